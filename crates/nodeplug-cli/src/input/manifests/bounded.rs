@@ -1,5 +1,5 @@
 //! Builds a JSON value from any parser, and stops if the value is larger or deeper than any real
-//! object.
+//! object. The items of the outermost list are passed on one at a time instead of being kept.
 
 use std::fmt;
 
@@ -13,7 +13,7 @@ const MAX_VALUES: usize = 250_000;
 const MAX_TEXT_BYTES: usize = 16 << 20;
 
 pub(super) const TOO_DEEP: &str = "it is nested over 100 levels deep";
-pub(super) const TOO_LARGE: &str = "one object has over 250,000 values or 16 MiB of text; split it";
+const TOO_LARGE: &str = "one object has over 250,000 values or 16 MiB of text; split it";
 
 /// The number of values and bytes of text that have been read for one object.
 #[derive(Default, Clone, Copy)]
@@ -23,39 +23,59 @@ pub(super) struct Size {
 }
 
 impl Size {
-    pub(super) fn add(&mut self, other: Self) {
-        self.values += other.values;
-        self.text_bytes += other.text_bytes;
-    }
-
-    pub(super) fn is_too_large(self) -> bool {
-        self.values > MAX_VALUES || self.text_bytes > MAX_TEXT_BYTES
-    }
-
-    /// Counts one value, or one key.
-    pub(super) fn count<E: de::Error>(&mut self, text: &str) -> Result<(), E> {
-        self.add(Self {
-            values: 1,
-            text_bytes: text.len(),
-        });
-        if self.is_too_large() {
+    /// Counts one value.
+    fn count<E: de::Error>(&mut self, text: &str) -> Result<(), E> {
+        self.values += 1;
+        self.text_bytes += text.len();
+        if self.values > MAX_VALUES || self.text_bytes > MAX_TEXT_BYTES {
             return Err(E::custom(TOO_LARGE));
         }
         Ok(())
     }
 }
 
-/// Reads one value at nesting level `depth`, and adds its size to `size`.
-pub(super) struct Bounded<'a> {
-    pub(super) size: &'a mut Size,
-    pub(super) depth: usize,
+/// Where an item of the outermost list is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Parent {
+    /// The outermost value is an array.
+    Array,
+    /// The outermost value is an object with an `items` field.
+    ItemsField,
 }
 
-impl Bounded<'_> {
-    fn inner(&mut self) -> Bounded<'_> {
+/// Receives each item of the outermost list. An item that it returns stays in the list.
+type TakeItem<'a> = dyn FnMut(Parent, Value) -> Option<Value> + 'a;
+
+/// Reads one value at nesting level `depth`, and adds its size to `size`.
+pub(super) struct Bounded<'a, 'b> {
+    size: &'a mut Size,
+    depth: usize,
+    /// This is set only for the outermost value and its `items` field.
+    take_item: Option<(Parent, &'a mut TakeItem<'b>)>,
+}
+
+impl<'a, 'b> Bounded<'a, 'b> {
+    /// Returns a reader for the outermost value.
+    pub(super) fn new(size: &'a mut Size, take_item: &'a mut TakeItem<'b>) -> Self {
+        Self {
+            size,
+            depth: 0,
+            take_item: Some((Parent::Array, take_item)),
+        }
+    }
+
+    /// Returns a reader for an element of this array, or for the field `key` of this object.
+    fn inner(&mut self, key: Option<&str>) -> Bounded<'_, 'b> {
+        let take_item = match (&mut self.take_item, self.depth, key) {
+            (Some((_, take_item)), 0, Some("items")) => {
+                Some((Parent::ItemsField, &mut **take_item))
+            }
+            _ => None,
+        };
         Bounded {
             size: self.size,
             depth: self.depth + 1,
+            take_item,
         }
     }
 
@@ -72,7 +92,7 @@ impl Bounded<'_> {
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Bounded<'_> {
+impl<'de> DeserializeSeed<'de> for Bounded<'_, '_> {
     type Value = Value;
 
     fn deserialize<D: Deserializer<'de>>(self, parser: D) -> Result<Value, D::Error> {
@@ -80,7 +100,7 @@ impl<'de> DeserializeSeed<'de> for Bounded<'_> {
     }
 }
 
-impl<'de> Visitor<'de> for Bounded<'_> {
+impl<'de> Visitor<'de> for Bounded<'_, '_> {
     type Value = Value;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -119,8 +139,19 @@ impl<'de> Visitor<'de> for Bounded<'_> {
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Value, A::Error> {
         self.enter()?;
         let mut values = Vec::new();
-        while let Some(value) = items.next_element_seed(self.inner())? {
-            values.push(value);
+        let mut size_of_kept = *self.size;
+        while let Some(value) = items.next_element_seed(self.inner(None))? {
+            let kept = match &mut self.take_item {
+                Some((parent, take_item)) => take_item(*parent, value),
+                None => Some(value),
+            };
+            match kept {
+                Some(value) => {
+                    values.push(value);
+                    size_of_kept = *self.size;
+                }
+                None => *self.size = size_of_kept,
+            }
         }
         Ok(values.into())
     }
@@ -130,7 +161,8 @@ impl<'de> Visitor<'de> for Bounded<'_> {
         let mut fields = Map::new();
         while let Some(key) = entries.next_key::<String>()? {
             self.size.text_bytes += key.len();
-            fields.insert(key, entries.next_value_seed(self.inner())?);
+            let value = entries.next_value_seed(self.inner(Some(&key)))?;
+            fields.insert(key, value);
         }
         Ok(fields.into())
     }

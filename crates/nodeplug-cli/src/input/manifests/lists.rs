@@ -1,65 +1,86 @@
 //! Flattens arrays, `List`s and typed lists such as `PersistentVolumeList` into their objects.
 
-use std::io;
-
 use anyhow::anyhow;
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::Callback;
-use super::bounded::TOO_LARGE;
-use super::outermost::Outermost;
 
 /// No API group and version is longer than this. The limit bounds memory, since each item of a
 /// typed list gets a copy.
 const MAX_TYPE_BYTES: usize = 320;
 
+/// The `kind` and `apiVersion` of a list.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct ListType {
+    kind: String,
+    api_version: Option<String>,
+}
+
+impl ListType {
+    /// Returns the type of `value`, if it is a list.
+    fn of(value: &Value) -> Option<Self> {
+        let kind = value["kind"].as_str()?;
+        let is_list = kind.ends_with("List") && value.get("items").is_some();
+        is_list.then(|| Self {
+            kind: kind.into(),
+            api_version: value["apiVersion"].as_str().map(String::from),
+        })
+    }
+
+    pub(super) fn is_valid(&self) -> bool {
+        let version_length = self.api_version.as_ref().map_or(0, String::len);
+        self.kind.ends_with("List") && self.kind.len().max(version_length) <= MAX_TYPE_BYTES
+    }
+
+    /// Fills in the `kind` and `apiVersion` of an item, since the API server omits those fields
+    /// from the items of a typed list.
+    pub(super) fn apply_to(&self, mut item: Value) -> Value {
+        let kind = self.kind.strip_suffix("List").unwrap_or_default();
+        if !kind.is_empty()
+            && let Value::Object(fields) = &mut item
+        {
+            fields.entry("kind").or_insert_with(|| kind.into());
+            fields
+                .entry("apiVersion")
+                .or_insert_with(|| self.api_version.as_deref().into());
+        }
+        item
+    }
+}
+
+/// Returns whether an item states its own type, and so needs nothing from its list.
+pub(super) fn has_type(item: &Value) -> bool {
+    item["kind"].is_string() && item["apiVersion"].is_string()
+}
+
 /// Passes each object of one document to a callback, or an error for any value that is not a
 /// Kubernetes object.
 pub(super) struct Flattener<'a, 'b> {
     callback: &'a mut Callback<'b>,
+    /// The callback's error is kept here, because it cannot be returned through the parser.
+    callback_error: Option<anyhow::Error>,
     count: usize,
 }
 
 impl<'a, 'b> Flattener<'a, 'b> {
     pub(super) fn new(callback: &'a mut Callback<'b>) -> Self {
-        Self { callback, count: 0 }
+        Self {
+            callback,
+            callback_error: None,
+            count: 0,
+        }
     }
 
-    pub(super) fn add_outermost(&mut self, value: anyhow::Result<Outermost>) -> anyhow::Result<()> {
-        let (mut rest, items) = match value {
-            Err(error) => return self.emit(Err(error)),
-            Ok(Outermost { rest, items: None }) => return self.add(rest),
-            Ok(Outermost {
-                rest,
-                items: Some(items),
-            }) => (rest, items),
-        };
-        if rest.is_null() || is_list(&rest) {
-            return self.add_items(&rest, items.read());
-        }
-
-        // The object is not a list, but has a field named `items`. Put that field back.
-        if items.size.is_too_large() {
-            return self.emit(Err(anyhow!(TOO_LARGE)));
-        }
-        match items.read().collect() {
-            Ok(items) => rest["items"] = items,
-            Err(error) => return self.emit(Err(anyhow!(error))),
-        }
-        self.add(rest)
-    }
-
-    fn add(&mut self, mut value: Value) -> anyhow::Result<()> {
-        if is_list(&value) {
-            return match value["items"].take() {
-                Value::Array(items) => self.add_items(&value, items.into_iter().map(Ok)),
-                other => self.add(other),
-            };
+    pub(super) fn add(&mut self, mut value: Value) {
+        if let Some(list_type) = ListType::of(&value) {
+            return self.add_items(&list_type, value["items"].take());
         }
         match value {
             // A null document is, for example, a template that rendered to nothing but comments.
-            Value::Null => Ok(()),
-            Value::Array(items) => self.add_items(&Value::Null, items.into_iter().map(Ok)),
+            Value::Null => {}
+            Value::Array(items) => items.into_iter().for_each(|item| self.add(item)),
             object if object["kind"].is_string() => self.emit(Ok(object)),
             other => {
                 let name = match other["metadata"]["name"].as_str() {
@@ -68,52 +89,34 @@ impl<'a, 'b> Flattener<'a, 'b> {
                 };
                 self.emit(Err(anyhow!(
                     "{name} is not a Kubernetes object, since it has no kind"
-                )))
+                )));
             }
         }
     }
 
-    /// Adds the items of a list. Items of a typed list get their `kind` and `apiVersion` from the
-    /// list, since the API server omits those fields from them.
-    fn add_items(
-        &mut self,
-        list: &Value,
-        items: impl Iterator<Item = io::Result<Value>>,
-    ) -> anyhow::Result<()> {
-        let list_kind = list["kind"].as_str().unwrap_or_default();
-        let kind = list_kind.strip_suffix("List").unwrap_or_default();
-        let api_version = list["apiVersion"].as_str();
-        if kind.len().max(api_version.map_or(0, str::len)) > MAX_TYPE_BYTES {
+    fn add_items(&mut self, list_type: &ListType, items: Value) {
+        if !list_type.is_valid() {
             return self.emit(Err(anyhow!(
                 "the list's kind or apiVersion is too long to be valid"
             )));
         }
-
+        let Value::Array(items) = items else {
+            return self.add(items);
+        };
         for item in items {
-            let mut item = match item {
-                Ok(item) => item,
-                Err(error) => return self.emit(Err(anyhow!(error))),
-            };
-            if !kind.is_empty()
-                && let Value::Object(fields) = &mut item
-            {
-                fields.entry("kind").or_insert_with(|| kind.into());
-                fields
-                    .entry("apiVersion")
-                    .or_insert_with(|| api_version.into());
-            }
-            self.add(item)?;
+            self.add(list_type.apply_to(item));
         }
-        Ok(())
     }
 
-    fn emit(&mut self, object: anyhow::Result<Value>) -> anyhow::Result<()> {
+    pub(super) fn emit(&mut self, object: anyhow::Result<Value>) {
         self.count += 1;
-        (self.callback)(object)
+        if self.callback_error.is_none() {
+            self.callback_error = (self.callback)(object).err();
+        }
     }
-}
 
-fn is_list(value: &Value) -> bool {
-    let kind = value["kind"].as_str().unwrap_or_default();
-    kind.ends_with("List") && value.get("items").is_some()
+    /// Returns the callback's error, if it has failed.
+    pub(super) fn check_callback(&mut self) -> anyhow::Result<()> {
+        self.callback_error.take().map_or(Ok(()), Err)
+    }
 }

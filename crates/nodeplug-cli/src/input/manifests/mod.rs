@@ -1,22 +1,27 @@
 //! Reads Kubernetes objects from YAML or JSON, as leniently as kubectl does.
 //!
 //! The text is [split](documents) into documents, each document is [parsed](parse), and [lists] are
-//! flattened. A parsed value takes up to a hundred times as much memory as its text, so only one
-//! object at a time is held in parsed form, and its size is [bounded].
+//! flattened. A parsed value takes up to a hundred times as much memory as its text. So each item
+//! of a list is passed on as soon as it is parsed, and the size of one object is [bounded].
 
 mod bounded;
 mod documents;
 mod lists;
-mod outermost;
 mod parse;
+
+use std::cell::LazyCell;
+use std::marker::PhantomData;
 
 use anyhow::Context;
 use serde_json::Value;
 
+use bounded::{Bounded, Parent, Size};
 use documents::Documents;
+use lists::{Flattener, ListType};
+use parse::Source;
 
 /// A callback that receives each object, or the error that occurred in its place. If the callback
-/// returns an error, reading stops.
+/// returns an error, it is not called again.
 type Callback<'a> = dyn FnMut(anyhow::Result<Value>) -> anyhow::Result<()> + 'a;
 
 /// Passes each object in `text` to `callback`. An invalid document or item is passed as one error,
@@ -26,10 +31,36 @@ pub(crate) fn for_each(text: &str, callback: &mut Callback<'_>) -> anyhow::Resul
         let location = || format!("the document at line {}", document.first_line);
         let mut callback_with_location =
             |object: anyhow::Result<Value>| callback(object.with_context(location));
-        let mut flattener = lists::Flattener::new(&mut callback_with_location);
-        for value in parse::values(document) {
-            flattener.add_outermost(value)?;
+        let mut flattener = Flattener::new(&mut callback_with_location);
+        for source in parse::sources(document) {
+            match source.and_then(|source| read(source, &mut flattener)) {
+                Ok(value) => flattener.add(value),
+                Err(error) => flattener.emit(Err(error)),
+            }
+            flattener.check_callback()?;
         }
     }
     Ok(())
+}
+
+/// Parses one value. If it is a list, its items go to `flattener`, and the returned list is empty.
+fn read(source: Source<'_>, flattener: &mut Flattener<'_, '_>) -> anyhow::Result<Value> {
+    // A list's `kind` may come after its `items`, so finding it takes another pass over the text.
+    // kubectl's output does not need that pass, because each item states its own type.
+    let list_type = LazyCell::new(|| {
+        let list_type = source.parse(PhantomData::<ListType>).ok();
+        list_type.filter(ListType::is_valid)
+    });
+    let mut take_item = |parent, item: Value| {
+        if parent == Parent::Array || lists::has_type(&item) {
+            flattener.add(item);
+        } else if let Some(list_type) = &*list_type {
+            flattener.add(list_type.apply_to(item));
+        } else {
+            // This is an object that is not a list, but has a field named `items`.
+            return Some(item);
+        }
+        None
+    };
+    source.parse(Bounded::new(&mut Size::default(), &mut take_item))
 }

@@ -1,11 +1,11 @@
 //! Parses one document as JSON or YAML, with limits on its depth and on alias expansion.
 
 use anyhow::anyhow;
-use serde::de::IgnoredAny;
+use serde::de::{DeserializeSeed, IgnoredAny};
+use serde_json::value::RawValue;
 
 use super::bounded::{MAX_DEPTH, TOO_DEEP};
 use super::documents::Document;
-use super::outermost::Outermost;
 
 /// Aliases may expand a document to this many times its size.
 const MAX_EXPANSION: usize = 32;
@@ -14,58 +14,65 @@ const BASE_BUDGET: usize = 64;
 /// The number of parser events that aliases may replay for each byte of a document.
 const MAX_REPLAYS_PER_BYTE: usize = 2;
 
-type Values<'a> = Box<dyn Iterator<Item = anyhow::Result<Outermost>> + 'a>;
+/// The text of one value.
+#[derive(Clone, Copy)]
+pub(super) enum Source<'a> {
+    Json(&'a str),
+    Yaml(Document<'a>),
+}
 
-/// Returns the values in a document. There may be several, since JSON objects need no `---` between
-/// them.
-pub(super) fn values(document: Document<'_>) -> Values<'_> {
+/// Returns the values in a document, up to the first syntax error. There may be several, since JSON
+/// objects need no `---` between them.
+pub(super) fn sources(
+    document: Document<'_>,
+) -> Box<dyn Iterator<Item = anyhow::Result<Source<'_>>> + '_> {
     let body = document.text.strip_prefix("---").unwrap_or(document.text);
-    let mut good_json_values = 0;
-    if body.trim_start().starts_with(['{', '[']) {
-        let mut checked = serde_json::Deserializer::from_str(body).into_iter::<IgnoredAny>();
-        let is_json = checked.all(|value| {
-            good_json_values += usize::from(value.is_ok());
-            value.is_ok()
-        });
-        if is_json {
-            return json(body);
+    if !is_json(body) {
+        return Box::new([Ok(Source::Yaml(document))].into_iter());
+    }
+    let values = serde_json::Deserializer::from_str(body).into_iter::<&RawValue>();
+    Box::new(values.map(|value| match value {
+        Ok(value) => Ok(Source::Json(value.get())),
+        Err(error) => Err(anyhow!("stopped reading at invalid JSON: {error}")),
+    }))
+}
+
+/// Returns whether the text is one JSON value, or starts a series of them. The first character does
+/// not tell, because YAML can also start with `{` or `[`.
+fn is_json(text: &str) -> bool {
+    let mut values = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
+    if !matches!(values.next(), Some(Ok(_))) {
+        return false;
+    }
+    let rest = text[values.byte_offset()..].trim_start();
+    rest.is_empty() || rest.starts_with(['{', '['])
+}
+
+impl<'a> Source<'a> {
+    pub(super) fn parse<S: DeserializeSeed<'a>>(self, seed: S) -> anyhow::Result<S::Value> {
+        match self {
+            Self::Json(text) => seed
+                .deserialize(&mut serde_json::Deserializer::from_str(text))
+                .map_err(|error| anyhow!(reword(&error.to_string()))),
+            Self::Yaml(document) => serde_saphyr::with_deserializer_from_str_with_options(
+                document.text,
+                yaml_options(document.text.len()),
+                |parser| seed.deserialize(parser),
+            )
+            .map_err(|error| explain_yaml_error(&error, document)),
         }
     }
-
-    // YAML can also start with `{` or `[`.
-    match yaml(document) {
-        Ok(values) => Box::new(values.into_iter().map(Ok)),
-        // Keep the values that are valid JSON, and report the JSON error.
-        Err(_) if good_json_values > 0 => json(body),
-        Err(error) => Box::new([Err(error)].into_iter()),
-    }
 }
 
-/// Returns the JSON values up to the first error, followed by that error.
-fn json(text: &str) -> Values<'_> {
-    let values = serde_json::Deserializer::from_str(text).into_iter();
-    Box::new(
-        values.map(|value| {
-            value.map_err(|error| anyhow!("stopped reading at invalid JSON: {error}"))
-        }),
-    )
-}
-
-fn yaml(document: Document<'_>) -> anyhow::Result<Vec<Outermost>> {
-    let options = yaml_options(document.text.len());
-    let error = match serde_saphyr::from_multiple_with_options(document.text, options) {
-        Ok(values) => return Ok(values),
-        Err(error) => error,
-    };
-
+fn explain_yaml_error(error: &serde_saphyr::Error, document: Document<'_>) -> anyhow::Error {
     let reason = reword(&error.to_string());
     match error.location() {
         // The parser counts lines from the start of the document.
-        Some(location) => Err(anyhow!(
+        Some(location) => anyhow!(
             "line {}: {reason}",
             document.first_line + location.line() - 1
-        )),
-        None => Err(anyhow!(reason)),
+        ),
+        None => anyhow!(reason),
     }
 }
 
@@ -76,7 +83,9 @@ fn yaml_options(document_bytes: usize) -> serde_saphyr::Options {
     let mut options = serde_saphyr::options! {
         // Kubernetes reads YAML 1.1.
         legacy_octal_numbers: true,
-        duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins,
+        // The last duplicate wins in `Bounded`. With `LastWins`, the parser would buffer a whole
+        // document to read a struct from it.
+        duplicate_keys: serde_saphyr::DuplicateKeyPolicy::PassThrough,
         with_snippet: false,
         budget: serde_saphyr::budget! {
             max_depth: MAX_DEPTH,

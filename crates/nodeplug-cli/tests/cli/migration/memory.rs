@@ -56,6 +56,15 @@ fn a_list_of_small_objects_is_read_one_at_a_time() {
     translate_under_cap(list).ok().warns("skipped 3000 objects");
 }
 
+/// The items are over the limit for one object, and their type is stated only after them.
+#[test]
+fn a_typed_list_in_yaml_is_read_one_item_at_a_time() {
+    let item = format!("- spec: [{}]\n", ["0"; 1000].join(","));
+    let list = format!("items:\n{}kind: PodList\n", item.repeat(300));
+
+    translate_under_cap(list).ok().warns("skipped 300 objects");
+}
+
 #[test]
 fn one_huge_object_is_refused() {
     let object = format!(

@@ -101,6 +101,40 @@ fn the_items_of_a_typed_list_get_its_type() {
 }
 
 #[test]
+fn a_typed_list_may_state_its_type_after_its_items() {
+    let volume = volume_as_json();
+    let item = json!({"metadata": volume["metadata"], "spec": volume["spec"]});
+    assert_reads_as_the_volume(format!(
+        "items:\n- {item}\nkind: PersistentVolumeList\napiVersion: v1\n"
+    ));
+}
+
+#[test]
+fn arrays_and_nested_lists_are_flattened() {
+    let list = json!({"apiVersion": "v1", "kind": "List", "items": [volume_as_json()]});
+    assert_reads_as_the_volume(json!([list, null]).to_string());
+}
+
+#[test]
+fn an_object_that_is_not_a_list_keeps_its_items_field() {
+    let translated = translate(format!("{VOLUME}items: [1, {{a: b}}]")).ok();
+    assert_eq!(translated.json()["items"], json!([1, {"a": "b"}]));
+}
+
+#[test]
+fn yaml_that_starts_like_json_is_read() {
+    let json = volume_as_json().to_string();
+    assert_reads_as_the_volume(format!("{json}\n# The end.\n"));
+    assert_reads_as_the_volume(json.replace(r#""kind""#, "kind"));
+}
+
+#[test]
+fn a_key_beside_a_merge_key_overrides_the_merged_one() {
+    let translated = translate(format!("{VOLUME}x: &x {{a: 1, b: 1}}\nz: {{a: 2, <<: *x}}")).ok();
+    assert_eq!(translated.json()["z"], json!({"a": 2, "b": 1}));
+}
+
+#[test]
 fn a_file_from_windows_is_read_in_each_encoding() {
     let text = format!("\u{feff}{}", VOLUME.replace('\n', "\r\n"));
     let little_endian: Vec<_> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
@@ -292,9 +326,15 @@ fn a_directory_is_read_file_by_file() {
 }
 
 #[test]
-fn an_archive_is_reported_as_an_archive() {
-    translate(b"\x1f\x8b\x08\x00").fails(1, "it is an archive");
-    translate([&[0; 257][..], b"ustar"].concat()).fails(1, "unpack it with tar");
+fn a_file_that_is_not_utf_8_text_is_refused() {
+    let gzip = b"\x1f\x8b\x08\x00".to_vec();
+    let tar = [&[0; 257][..], b"ustar"].concat();
+    let latin_1 = b"kind: Caf\xe9".to_vec();
+    let utf_16_without_a_mark = VOLUME.encode_utf16().flat_map(u16::to_le_bytes).collect();
+
+    for content in [gzip, tar, latin_1, utf_16_without_a_mark] {
+        translate(content).fails(1, "save it as UTF-8, or unpack it");
+    }
 }
 
 #[test]
