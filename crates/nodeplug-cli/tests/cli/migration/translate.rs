@@ -125,7 +125,7 @@ fn an_object_that_is_not_a_list_keeps_its_items_field() {
 fn yaml_that_starts_like_json_is_read() {
     let json = volume_as_json().to_string();
     assert_reads_as_the_volume(format!("{json}\n# The end.\n"));
-    assert_reads_as_the_volume(json.replace(r#""kind""#, "kind"));
+    assert_reads_as_the_volume(json.replace(r#""kind":"#, "kind: "));
 }
 
 #[test]
