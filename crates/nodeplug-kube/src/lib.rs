@@ -29,7 +29,7 @@ pub mod cluster;
 mod connect;
 pub mod migration;
 mod node;
-mod objects;
+pub mod objects;
 pub mod pods;
 mod publish;
 #[cfg(feature = "kube")]

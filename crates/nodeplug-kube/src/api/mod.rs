@@ -5,7 +5,6 @@ pub(crate) mod clock;
 mod connection;
 pub(crate) mod error;
 mod rate_limit;
-pub(crate) mod release;
 pub(crate) mod requests;
 pub(crate) mod throttle;
 pub(crate) mod watch;

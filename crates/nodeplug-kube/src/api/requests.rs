@@ -14,9 +14,9 @@ use super::client::ApiClient;
 use super::connection::{Connection, error_message, read_body};
 use super::error::ApiError;
 use super::rate_limit::RateLimit;
-use super::release::minor_release;
 use super::throttle::{Throttle, retry_after};
 use super::watch::{Selection, Watch};
+use crate::objects::minor_release;
 
 /// The deadline of each request.
 const DEADLINE: Duration = Duration::from_secs(10);

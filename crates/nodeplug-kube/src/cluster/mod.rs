@@ -9,7 +9,7 @@ mod read;
 mod renewal;
 mod transport;
 
-pub use crate::api::release::minor_release;
+pub use crate::objects::minor_release;
 pub use connect::{connect, connect_in_root};
 pub use error::Error;
 pub use read::request;

@@ -7,8 +7,8 @@ use kube::{Api, Client, Resource};
 use serde::de::DeserializeOwned;
 
 use super::error::Error;
-use crate::api::release::minor_release;
 use crate::api::unwrap_service_error;
+use crate::objects::minor_release;
 
 const REQUEST_DEADLINE: Duration = Duration::from_secs(60);
 

@@ -1,4 +1,53 @@
 //! Kubernetes objects as small structs, with only the fields that nodeplug reads.
+//!
+//! These types need neither kube nor k8s-openapi. The fields of k8s-openapi's types depend on the
+//! Kubernetes version that the final program selects, and those types would keep every field of
+//! 5,000 Nodes in memory.
+//!
+//! An absent field gets its default value, and an unknown field is skipped. So never send one of
+//! these objects back to the API server as a replacement: that would erase the skipped fields.
+//!
+//! ```
+//! use nodeplug_kube::objects::Node;
+//!
+//! let json = r#"{"metadata": {"name": "a"}, "status": {"allocatable": {"example.com/gpu": "1k"}}}"#;
+//! let node: Node = serde_json::from_str(json)?;
+//! assert_eq!(node.allocatable("example.com/gpu"), 1000);
+//! # Ok::<(), serde_json::Error>(())
+//! ```
 
-pub(crate) mod node;
-pub(crate) mod node_selector;
+mod dra;
+mod meta;
+mod node;
+mod node_selector;
+mod pod;
+mod pod_spec;
+mod quantity;
+mod secret;
+mod storage;
+mod version;
+mod volume;
+
+pub use dra::{
+    AllocatedDevice, AllocatedDevices, Allocation, ResourceClaim, ResourceClaimStatus,
+    ResourceSlice, ResourceSliceSpec,
+};
+pub use meta::{Condition, Labels, Metadata, ObjectReference, OwnerReference};
+pub use node::{AttachedVolume, Node, NodeInfo, NodeSpec, NodeStatus, Taint};
+pub use node_selector::{NodeSelector, Requirement};
+pub use pod::{ContainerState, ContainerStatus, Pod, PodStatus, Running, Terminated, Waiting};
+pub use pod_spec::{
+    Container, ContainerClaim, EnvVar, PodResourceClaim, PodSecurityContext, PodSpec, Resources,
+    Toleration, VolumeDevice, VolumeMount,
+};
+pub use quantity::Quantity;
+pub use secret::Secret;
+pub use storage::{
+    CsiDriver, CsiDriverSpec, CsiNode, CsiNodeDriver, CsiNodeSpec, StorageClass, TokenRequest,
+    VolumeAttachment, VolumeAttachmentStatus, VolumeError, VolumeLimit,
+};
+pub use version::{Version, minor_release};
+pub use volume::{
+    BindingStatus, CsiSource, FlexSource, HostPath, PersistentVolume, PersistentVolumeClaim,
+    PersistentVolumeClaimSpec, PersistentVolumeSpec, Volume, VolumeNodeAffinity,
+};

@@ -1,25 +1,21 @@
 //! The node affinity of a pod or of a PersistentVolume.
-#![cfg_attr(
-    not(feature = "kube"),
-    expect(dead_code, unreachable_pub, reason = "only `survey` exports all of it")
-)]
 
-use std::collections::BTreeMap;
 use std::fmt;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
-type Labels = BTreeMap<String, String>;
+use super::meta::{Labels, null_as_default};
 
 /// A Kubernetes `NodeSelector`. It matches a node that meets every requirement of at least one
 /// term.
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NodeSelector {
+    #[serde(deserialize_with = "null_as_default")]
     node_selector_terms: Vec<Term>,
 }
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Term {
     match_expressions: Vec<Requirement>,
@@ -28,7 +24,7 @@ struct Term {
 }
 
 /// A condition on one label of a node, or on its name.
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Requirement {
     key: String,

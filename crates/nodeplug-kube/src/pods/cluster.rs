@@ -23,7 +23,7 @@ use super::pod::Pod;
 use crate::api::error::ApiError;
 use crate::api::requests::{RESOURCE_API_VERSIONS, Requests};
 use crate::migration::{Controller, InTreePlugin, Stage};
-use crate::objects::node::Node;
+use crate::objects::Node;
 
 /// The API server lets a node read a pod's objects only after the Node authorizer's cache has seen
 /// the pod. That usually takes milliseconds, and these retries cover about a second.

@@ -12,7 +12,7 @@ mod pages;
 mod volume;
 mod whole_cluster;
 
-pub use crate::objects::node_selector::{NodeSelector, Requirement};
+pub use crate::objects::{NodeSelector, Requirement};
 pub use one_node::uses_on;
 pub use pages::Progress;
 pub use volume::{Source, VolumeUse};

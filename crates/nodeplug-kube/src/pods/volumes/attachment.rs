@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 
 use super::job::Job;
 use crate::api::error::ApiError;
-use crate::objects::node::Node;
+use crate::objects::Node;
 use crate::pods::cluster::{Cluster, Object};
 use crate::pods::error::Error;
 use crate::pods::json::{self, is_being_deleted, text};

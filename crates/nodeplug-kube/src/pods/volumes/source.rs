@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::job::Job;
 use crate::migration::{self, InTreePlugin};
-use crate::objects::node_selector::NodeSelector;
+use crate::objects::NodeSelector;
 use crate::pods::cluster::Object;
 use crate::pods::error::Error;
 use crate::pods::json::{is_being_deleted, items, text};

@@ -22,10 +22,8 @@ pub(super) fn edit(workload: &Workload<'_>) -> String {
     let Some(owner) = owners.find(|owner| owner.kind == "StatefulSet") else {
         return on("describe", "pod", workload.metadata);
     };
-    let statefulset = Metadata {
-        name: owner.name.clone(),
-        ..workload.metadata.clone()
-    };
+    let mut statefulset = workload.metadata.clone();
+    statefulset.name = owner.name.clone();
     on("edit", "statefulset", &statefulset)
 }
 

@@ -1,11 +1,9 @@
 //! A DaemonSet.
 
-use serde::Deserialize;
+use nodeplug_kube::objects::{Labels, Metadata, PodSpec};
+use serde::{Deserialize, Serialize};
 
-use super::meta::{Labels, Metadata};
-use super::pod_spec::PodSpec;
-
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct DaemonSet {
     pub(crate) metadata: Metadata,
@@ -13,21 +11,21 @@ pub(crate) struct DaemonSet {
     status: Status,
 }
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Spec {
     template: Template,
     update_strategy: serde_json::Value,
 }
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 struct Template {
     metadata: Metadata,
     spec: PodSpec,
 }
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Status {
     desired_number_scheduled: u64,

@@ -1,24 +1,29 @@
-//! The fields of Kubernetes' objects that `doctor` reads.
+//! The Kubernetes objects that `doctor` reads.
 //!
-//! These are not k8s-openapi's types, for two reasons. Their fields depend on the Kubernetes
-//! version that the final program selects, and they would keep every field of 5,000 Nodes in
-//! memory. An absent field gets its default value here.
+//! Most are the shared types of [`nodeplug_kube::objects`]. The kinds that only `doctor` reads are
+//! defined here in the same way, together with the conclusions that `doctor` draws from them.
 
 mod daemonset;
-mod dra;
+mod device_class;
 mod event;
-mod meta;
-mod node;
-mod pod;
-mod pod_spec;
-mod storage;
+mod lease;
 
 pub(crate) use daemonset::DaemonSet;
-pub(crate) use dra::{DeviceClass, ResourceClaim, ResourceSlice};
+pub(crate) use device_class::DeviceClass;
 pub(crate) use event::Event;
-pub(crate) use meta::{Metadata, seconds};
-pub(crate) use node::{Lease, Node, Taint};
-pub(crate) use nodeplug_kube::survey::NodeSelector;
-pub(crate) use pod::{ContainerStatus, POD_START_SECONDS, Pod, Terminated};
-pub(crate) use pod_spec::{Container, PodSpec, Volume};
-pub(crate) use storage::{Claim, CsiDriver, StorageClass, VolumeAttachment};
+use k8s_openapi::jiff::Timestamp;
+pub(crate) use lease::Lease;
+pub(crate) use nodeplug_kube::objects::{
+    Container, ContainerStatus, CsiDriver, Metadata, Node, NodeSelector,
+    PersistentVolumeClaim as Claim, Pod, PodSpec, ResourceClaim, ResourceSlice, StorageClass,
+    Taint, Terminated, Volume, VolumeAttachment,
+};
+
+/// A busy node always has some pod that is starting. A pod counts as stuck only after this many
+/// seconds.
+pub(crate) const POD_START_SECONDS: i64 = 60;
+
+/// Returns the number of seconds from `start` to `end`.
+pub(crate) fn seconds(start: Timestamp, end: Timestamp) -> i64 {
+    end.duration_since(start).as_secs()
+}

@@ -1,7 +1,17 @@
-//! Parses the minor release out of a Kubernetes version string.
+//! The version of Kubernetes.
+
+use serde::{Deserialize, Serialize};
+
+/// The API server's response to `/version`.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Version {
+    /// The full version, such as `v1.34.1`.
+    pub git_version: String,
+}
 
 /// Returns the minor release of a version such as `1.25`, `v1.25.3` or `v1.30.4-eks-1`.
-#[cfg_attr(not(feature = "kube"), expect(unreachable_pub))]
 pub fn minor_release(version: &str) -> Option<u32> {
     let rest = version.trim_start_matches('v').strip_prefix("1.")?;
     let digits = rest.split(|c: char| !c.is_ascii_digit()).next()?;

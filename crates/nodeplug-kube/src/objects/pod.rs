@@ -1,0 +1,239 @@
+//! A Pod and its status.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::meta::{Condition, Metadata};
+use super::pod_spec::{PodResourceClaim, PodSpec};
+
+/// The kubelet resets a container's crash back-off after it has run for this many seconds.
+const LONGEST_CRASH_LOOP_RUN: i64 = 600;
+/// How many seconds the kubelet may take to report that a container has terminated.
+const STATUS_DELAY: i64 = 5;
+
+/// A Pod.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Pod {
+    /// The standard metadata.
+    pub metadata: Metadata,
+    /// The desired state.
+    pub spec: PodSpec,
+    /// The state that the kubelet and the controllers report.
+    pub status: PodStatus,
+}
+
+/// A Pod's `status`.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct PodStatus {
+    /// `Pending`, `Running`, `Succeeded`, `Failed` or `Unknown`.
+    pub phase: String,
+    /// The explanation of the phase, such as why the kubelet rejected the pod.
+    pub message: String,
+    /// When the kubelet accepted the pod.
+    pub start_time: Option<Timestamp>,
+    /// The pod's conditions, such as `PodScheduled`.
+    pub conditions: Vec<Condition>,
+    /// The status of each init container.
+    pub init_container_statuses: Vec<ContainerStatus>,
+    /// The status of each regular container.
+    pub container_statuses: Vec<ContainerStatus>,
+    /// The ResourceClaims that were created from the pod's templates.
+    pub resource_claim_statuses: Vec<PodResourceClaim>,
+    /// Set if DRA serves the pod's requests for extended resources.
+    pub extended_resource_claim_status: Option<PodResourceClaim>,
+}
+
+/// The status of one container.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct ContainerStatus {
+    /// The container's name.
+    pub name: String,
+    /// Returns whether the container passes its readiness probe.
+    pub ready: bool,
+    /// How often the container has been restarted.
+    pub restart_count: u32,
+    /// The current state.
+    pub state: ContainerState,
+    /// The state in which the previous run ended.
+    pub last_state: ContainerState,
+}
+
+/// The state of a container. At most one of the fields is set.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct ContainerState {
+    /// Set if the container has not started.
+    pub waiting: Option<Waiting>,
+    /// Set if the container is running.
+    pub running: Option<Running>,
+    /// Set if the container has exited.
+    pub terminated: Option<Terminated>,
+}
+
+/// The details of a container that has not started.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Waiting {
+    /// A short reason, such as `CrashLoopBackOff`.
+    pub reason: String,
+    /// The explanation for a human reader.
+    pub message: String,
+}
+
+/// The details of a running container.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Running {
+    /// When the container started.
+    pub started_at: Option<Timestamp>,
+}
+
+/// The details of a container that has exited.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Terminated {
+    /// The exit code.
+    pub exit_code: i32,
+    /// A short reason, such as `OOMKilled`.
+    pub reason: String,
+    /// The container's termination message.
+    pub message: String,
+    /// When the container started.
+    pub started_at: Option<Timestamp>,
+    /// When the container exited.
+    pub finished_at: Option<Timestamp>,
+}
+
+impl Pod {
+    /// Returns the pod's node. A DaemonSet's pod names its node in its affinity even before it is
+    /// scheduled.
+    pub fn node(&self) -> Option<&str> {
+        if self.is_scheduled() {
+            return Some(&self.spec.node_name);
+        }
+        self.spec.required_affinity()?.only_node()
+    }
+
+    /// Returns whether the pod is bound to a node.
+    pub fn is_scheduled(&self) -> bool {
+        !self.spec.node_name.is_empty()
+    }
+
+    /// Returns the scheduler's message, if the pod cannot be scheduled.
+    pub fn scheduler_message(&self) -> Option<&str> {
+        let condition = Condition::find(&self.status.conditions, "PodScheduled")?;
+        if condition.is_true() {
+            return None;
+        }
+        Some(&condition.message)
+    }
+
+    /// Returns whether the pod's phase is `Pending`.
+    pub fn is_pending(&self) -> bool {
+        self.status.phase == "Pending"
+    }
+
+    /// Returns whether none of the pod's containers is running. The phase does not show this: after a
+    /// reboot, a pod stays `Running` while it waits for its volumes again.
+    pub fn has_no_running_container(&self) -> bool {
+        let mut statuses = self.container_statuses();
+        statuses.all(|status| status.running_since().is_none())
+    }
+
+    /// Returns whether the pod's phase is `Succeeded` or `Failed`.
+    pub fn has_terminated(&self) -> bool {
+        matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
+    }
+
+    /// Returns whether the pod's deletion has been requested.
+    pub fn is_being_deleted(&self) -> bool {
+        self.metadata.is_being_deleted()
+    }
+
+    /// Returns whether the kubelet has created the pod's sandbox.
+    pub fn has_sandbox(&self) -> bool {
+        Condition::find(&self.status.conditions, "PodReadyToStartContainers")
+            .is_some_and(Condition::is_true)
+    }
+
+    /// Returns whether the kubelet is still setting up the pod's volumes and resource claims. Once it has
+    /// finished, the events about them are obsolete.
+    pub fn is_being_prepared(&self) -> bool {
+        let is_untouched = self
+            .container_statuses()
+            .all(ContainerStatus::is_being_created);
+        self.is_scheduled() && self.is_pending() && !self.has_sandbox() && is_untouched
+    }
+
+    /// Returns the statuses of all containers, starting with the init containers.
+    pub fn container_statuses(&self) -> impl Iterator<Item = &ContainerStatus> {
+        let init = self.status.init_container_statuses.iter();
+        init.chain(&self.status.container_statuses)
+    }
+
+    /// Returns the status of the container or init container with this name.
+    pub fn container_status(&self, name: &str) -> Option<&ContainerStatus> {
+        self.container_statuses().find(|status| status.name == name)
+    }
+
+    /// Returns whether the object with this metadata is one of the pod's owners.
+    pub fn is_owned_by(&self, owner: &Metadata) -> bool {
+        self.metadata.is_owned_by(&owner.uid)
+    }
+}
+
+impl ContainerStatus {
+    /// Returns the reason why the container is waiting, if it is.
+    pub fn waiting_reason(&self) -> Option<&str> {
+        Some(&self.state.waiting.as_ref()?.reason)
+    }
+
+    /// Returns whether the container is waiting for its first start, with no error so far.
+    pub fn is_being_created(&self) -> bool {
+        let is_first_start = self.last_state.terminated.is_none();
+        is_first_start
+            && matches!(
+                self.waiting_reason(),
+                Some("ContainerCreating" | "PodInitializing")
+            )
+    }
+
+    /// Returns when the container started, if it is running.
+    pub fn running_since(&self) -> Option<Timestamp> {
+        self.state.running.as_ref()?.started_at
+    }
+
+    /// Returns whether the container is running but appears to be in a crash loop: it has restarted
+    /// repeatedly, and has not yet run longer than it did last time.
+    pub fn is_crash_looping(&self, now: Timestamp) -> bool {
+        let last_run = self
+            .last_state
+            .terminated
+            .as_ref()
+            .and_then(|run| Some(run.finished_at?.duration_since(run.started_at?).as_secs()));
+        let (Some(since), Some(last_run)) = (self.running_since(), last_run) else {
+            return false;
+        };
+        self.restart_count >= 2
+            && last_run < LONGEST_CRASH_LOOP_RUN
+            && now.duration_since(since).as_secs() <= last_run + STATUS_DELAY
+    }
+
+    /// Returns the container's most recent termination.
+    pub fn last_exit(&self) -> Option<&Terminated> {
+        self.state
+            .terminated
+            .as_ref()
+            .or(self.last_state.terminated.as_ref())
+    }
+}

@@ -1,0 +1,232 @@
+//! A pod's volumes, PersistentVolumes and PersistentVolumeClaims.
+//!
+//! In-tree volume sources are kept as JSON, because the translation to CSI works on JSON.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use super::meta::{Metadata, ObjectReference, null_as_default};
+use super::node_selector::NodeSelector;
+
+/// An entry in a pod's `spec.volumes`.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Volume {
+    /// The name by which the pod's containers refer to the volume.
+    pub name: String,
+    /// Set if the volume is a path on the node.
+    pub host_path: Option<HostPath>,
+    /// Any other volume source, keyed by its field name.
+    #[serde(flatten)]
+    pub source: Map<String, Value>,
+}
+
+/// The source of a `hostPath` volume.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct HostPath {
+    /// The path on the node.
+    pub path: String,
+    /// The `type` that the path must have, such as `Directory`.
+    #[serde(rename = "type")]
+    pub kind: String,
+}
+
+/// The `csi` source of a PersistentVolume or of an inline volume.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct CsiSource {
+    /// The driver's name.
+    pub driver: String,
+    /// The driver's ID for the volume. It is empty for an inline volume.
+    pub volume_handle: String,
+    /// Returns whether the source is marked as read-only.
+    pub read_only: bool,
+    /// The file system type. Empty leaves the choice to the driver.
+    pub fs_type: String,
+    /// The volume context that is passed to the driver.
+    #[serde(deserialize_with = "null_as_default")]
+    pub volume_attributes: BTreeMap<String, String>,
+    /// The Secret for `NodeStageVolume`.
+    pub node_stage_secret_ref: Option<ObjectReference>,
+    /// The Secret for `NodePublishVolume`.
+    pub node_publish_secret_ref: Option<ObjectReference>,
+}
+
+/// The `flexVolume` source of a PersistentVolume or of an inline volume.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct FlexSource {
+    /// The driver's name, as `vendor/driver`.
+    pub driver: String,
+    /// Returns whether the source is marked as read-only.
+    pub read_only: bool,
+    /// The file system type. Empty leaves the choice to the driver.
+    pub fs_type: String,
+    /// The options that are passed to the driver.
+    #[serde(deserialize_with = "null_as_default")]
+    pub options: BTreeMap<String, String>,
+    /// The Secret that is passed to the driver.
+    pub secret_ref: Option<ObjectReference>,
+}
+
+/// A PersistentVolume.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct PersistentVolume {
+    /// The standard metadata.
+    pub metadata: Metadata,
+    /// The desired state.
+    pub spec: PersistentVolumeSpec,
+    /// Returns whether the volume is bound.
+    pub status: BindingStatus,
+}
+
+/// A PersistentVolume's `spec`.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct PersistentVolumeSpec {
+    /// The access modes, such as `ReadWriteOnce`.
+    pub access_modes: Vec<String>,
+    /// `Filesystem` or `Block`. Empty means `Filesystem`.
+    pub volume_mode: String,
+    /// The mount options.
+    pub mount_options: Vec<String>,
+    /// The claim that the volume is bound to or reserved for.
+    pub claim_ref: Option<ObjectReference>,
+    /// Limits the nodes that can use the volume.
+    pub node_affinity: Option<VolumeNodeAffinity>,
+    /// Set if a CSI driver handles the volume.
+    pub csi: Option<CsiSource>,
+    /// Set if a Flexvolume driver handles the volume.
+    pub flex_volume: Option<FlexSource>,
+    /// All other fields, including an in-tree volume source.
+    #[serde(flatten)]
+    pub other: Map<String, Value>,
+}
+
+/// A PersistentVolume's `spec.nodeAffinity`.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct VolumeNodeAffinity {
+    /// The selector that a node must match.
+    pub required: Option<NodeSelector>,
+}
+
+/// A PersistentVolumeClaim.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct PersistentVolumeClaim {
+    /// The standard metadata.
+    pub metadata: Metadata,
+    /// The desired state.
+    pub spec: PersistentVolumeClaimSpec,
+    /// Returns whether the claim is bound.
+    pub status: BindingStatus,
+}
+
+/// A PersistentVolumeClaim's `spec`.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct PersistentVolumeClaimSpec {
+    /// The claim's PersistentVolume. It is empty until one has been chosen.
+    pub volume_name: String,
+    /// The claim's StorageClass.
+    #[serde(deserialize_with = "null_as_default")]
+    pub storage_class_name: String,
+}
+
+/// The `status` of a PersistentVolume or of a PersistentVolumeClaim.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct BindingStatus {
+    /// The phase, such as `Pending`, `Bound` or `Released`.
+    pub phase: String,
+}
+
+impl Volume {
+    /// Returns the name of the PersistentVolumeClaim that this volume of the pod `pod_name` uses.
+    pub fn claim_name(&self, pod_name: &str) -> Option<String> {
+        if self.is_ephemeral() {
+            // This is how Kubernetes names the claim of a generic ephemeral volume.
+            return Some(format!("{pod_name}-{}", self.name));
+        }
+        let source = self.source.get("persistentVolumeClaim")?;
+        source["claimName"].as_str().map(String::from)
+    }
+
+    /// Returns whether this is a generic ephemeral volume, whose claim belongs to the pod.
+    pub fn is_ephemeral(&self) -> bool {
+        self.source.get("ephemeral").is_some_and(Value::is_object)
+    }
+
+    /// Returns whether the pod requests the volume as read-only, whatever its source is.
+    pub fn is_read_only(&self) -> bool {
+        self.source
+            .values()
+            .any(|source| source["readOnly"] == true)
+    }
+
+    /// Returns the source of an inline CSI volume, or `None` for any other volume.
+    ///
+    /// # Errors
+    ///
+    /// Returns an error if a field has the wrong type.
+    pub fn csi(&self) -> serde_json::Result<Option<CsiSource>> {
+        self.source.get("csi").map_or(Ok(None), Option::deserialize)
+    }
+
+    /// Returns the source of an inline Flexvolume, or `None` for any other volume.
+    ///
+    /// # Errors
+    ///
+    /// Returns an error if a field has the wrong type.
+    pub fn flex_volume(&self) -> serde_json::Result<Option<FlexSource>> {
+        self.source
+            .get("flexVolume")
+            .map_or(Ok(None), Option::deserialize)
+    }
+}
+
+impl PersistentVolume {
+    /// Returns the volume as a manifest, which [`migration`](crate::migration) can translate.
+    pub fn to_manifest(&self) -> Value {
+        json!({
+            "apiVersion": "v1",
+            "kind": "PersistentVolume",
+            "metadata": self.metadata,
+            "spec": self.spec,
+        })
+    }
+}
+
+impl PersistentVolumeSpec {
+    /// Returns whether the volume is a raw block device.
+    pub fn is_block(&self) -> bool {
+        self.volume_mode == "Block"
+    }
+
+    /// Returns the selector that a node must match to use the volume.
+    pub fn required_affinity(&self) -> Option<&NodeSelector> {
+        self.node_affinity.as_ref()?.required.as_ref()
+    }
+}
+
+impl BindingStatus {
+    /// Returns whether the phase is `Bound`.
+    pub fn is_bound(&self) -> bool {
+        self.phase == "Bound"
+    }
+}
