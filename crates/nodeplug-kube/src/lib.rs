@@ -7,6 +7,7 @@
 //! | Prepare and release a pod's volumes and devices | [`pods`] |
 //! | Publish a host's CSI drivers and devices in its Node and CSINode | [`Publisher`] |
 //! | Route an in-tree volume to its CSI driver | [`migration`] |
+//! | Make other requests to the API server, with the same deadlines and limits | [`api`], [`objects`] |
 //!
 //! # The feature `kube`
 //!
@@ -20,28 +21,18 @@
 #[doc = include_str!("../../../docs/pods.md")]
 mod manual {}
 
-// The hidden modules are for nodeplug's own crates, not a stable API.
-mod api;
+pub mod api;
 #[cfg(feature = "kube")]
-#[doc(hidden)]
-pub mod cluster;
-#[cfg(feature = "kube")]
-mod connect;
+mod cluster;
 pub mod migration;
 mod node;
 pub mod objects;
 pub mod pods;
 mod publish;
-#[cfg(feature = "kube")]
-#[doc(hidden)]
-pub mod survey;
-#[cfg(feature = "kube")]
-#[doc(hidden)]
-pub mod taints;
 
 pub use api::ApiClient;
 #[cfg(feature = "kube")]
-pub use connect::{ConnectError, connect};
+pub use cluster::{ClusterConfig, ConnectError, ConnectErrorKind, connect};
 pub use node::{Node, NodeBuilder, NodeHandle, Stopped};
 pub use publish::{CsiHandler, Error, Health, Publisher};
 pub use {http, nodeplug};

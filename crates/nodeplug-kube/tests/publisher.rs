@@ -8,7 +8,7 @@ use std::time::Duration;
 use http::{Request, Response};
 use kube::client::Body;
 use nodeplug::{Host, State, csi};
-use nodeplug_kube::Publisher;
+use nodeplug_kube::{Node, Publisher};
 use nodeplug_testkit::{Script, eventually_async, skip_time};
 
 /// Returns a client whose server never responds.
@@ -16,6 +16,16 @@ fn silent_client() -> kube::Client {
     let service =
         tower::service_fn(|_: Request<Body>| pending::<Result<Response<Body>, Infallible>>());
     kube::Client::new(service, "default")
+}
+
+#[tokio::test]
+async fn a_node_without_warnings_says_only_that_its_csinode_is_unwritten() {
+    let dir = tempfile::tempdir().unwrap();
+    let publisher = Publisher::new(silent_client(), "a").unwrap();
+    let node = Node::builder(dir.path()).publisher(publisher);
+
+    let reason = node.build().unwrap().handle().why_not_ready();
+    assert_eq!(reason.unwrap(), "the CSINode has not been written yet");
 }
 
 #[tokio::test]

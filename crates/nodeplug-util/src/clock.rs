@@ -2,12 +2,13 @@
 
 use std::time::Instant;
 
-pub(crate) fn now() -> Instant {
+/// Returns the current time, which tests can pause.
+pub fn now() -> Instant {
     tokio::time::Instant::now().into_std()
 }
 
 /// Sleeps until `deadline`, or forever if it is `None`.
-pub(crate) async fn sleep_until(deadline: Option<Instant>) {
+pub async fn sleep_until(deadline: Option<Instant>) {
     match deadline {
         Some(deadline) => tokio::time::sleep_until(deadline.into()).await,
         None => std::future::pending().await,

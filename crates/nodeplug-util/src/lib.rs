@@ -6,6 +6,7 @@
 
 pub mod backoff;
 pub mod budget;
+pub mod clock;
 mod connections;
 mod descriptors;
 mod directory_events;

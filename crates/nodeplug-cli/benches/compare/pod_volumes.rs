@@ -13,7 +13,7 @@ use k8s_openapi::api::core::v1 as core;
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client};
 use nodeplug_kube::pods::{Pod, Pods};
-use nodeplug_kube::{Node, Publisher, cluster};
+use nodeplug_kube::{ClusterConfig, Node, Publisher};
 use nodeplug_testkit::storage::{NodeCall, Storage};
 use nodeplug_testkit::{Script, lab};
 use serde_json::{Value, json};
@@ -39,7 +39,7 @@ pub(crate) async fn compare(table: &mut Table) {
     lab::control("stop-kubelet");
 
     let kubeconfig = lab::node_kubeconfig();
-    let client = cluster::connect_for_publishing(Some(kubeconfig.as_ref()));
+    let client = ClusterConfig::like_kubectl(Some(kubeconfig.as_ref()), None).connect();
     let client = client.await.unwrap();
     let publisher = Publisher::new(client.clone(), lab::NODE).unwrap();
     let node = Node::builder(AGENT_ROOT)

@@ -2,12 +2,12 @@
 
 use std::process::ExitCode;
 
-use nodeplug_kube::taints::{Rule, Status, Untainter};
+use nodeplug_ops::taints::{Rule, Status, Untainter};
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 
-use crate::flags::cluster::Access;
+use crate::flags::cluster::{Access, inconclusive};
 use crate::monitoring::{self, Monitored};
 
 #[derive(Debug, clap::Args)]
@@ -40,7 +40,12 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 /// Runs the controller. Returns only if it fails to start.
 async fn remove_taints(args: Args) -> anyhow::Result<ExitCode> {
-    let client = args.cluster.long_running_client().await?;
+    let client = args
+        .cluster
+        .config()
+        .connect()
+        .await
+        .map_err(inconclusive)?;
     let untainter = Untainter::new(client, args.rule).dry_run(args.dry_run);
     if let Some(address) = &args.metrics_address {
         let listener = monitoring::bind(address).await?;

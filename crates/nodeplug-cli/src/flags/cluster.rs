@@ -1,18 +1,13 @@
 //! The flags that select a cluster and configure its use.
-//!
-//! The functions here wrap those of [`nodeplug_kube::cluster`], so that a command exits with the
-//! status of [`Inconclusive`] if it cannot read the cluster.
 
 use std::collections::BTreeSet;
-use std::fmt::Debug;
 use std::path::PathBuf;
 
 use anyhow::Context;
-use kube::{Client, Resource};
 use nodeplug_kube::migration::{InTreePlugin, UnknownPlugin};
-use nodeplug_kube::{Publisher, cluster};
+use nodeplug_kube::{ClusterConfig, Publisher, api, objects};
+use nodeplug_ops::command_client;
 use nodeplug_util::text::with_causes;
-use serde::de::DeserializeOwned;
 
 use crate::terminal::exit::Inconclusive;
 
@@ -52,8 +47,12 @@ impl PublishArgs {
             return Ok(None);
         };
         // With --node-name, clap requires either --kubeconfig or --in-cluster.
-        let client = cluster::connect_for_publishing(self.kubeconfig.as_deref()).await;
-        let mut publisher = Publisher::new(client.map_err(inconclusive)?, node_name)
+        let config = match &self.kubeconfig {
+            Some(path) => ClusterConfig::like_kubectl(Some(path), None),
+            None => ClusterConfig::in_cluster(),
+        };
+        let client = config.connect().await.map_err(inconclusive)?;
+        let mut publisher = Publisher::new(client, node_name)
             .context(Inconclusive("invalid --node-name".into()))?
             .resync_period(*self.resync_period)
             .orphan_grace(*self.orphan_grace)
@@ -87,39 +86,23 @@ pub(crate) struct Access {
 }
 
 impl Access {
-    pub(crate) async fn client(&self) -> anyhow::Result<Client> {
-        cluster::connect(self.kubeconfig.as_deref(), self.context.as_deref())
-            .await
-            .map_err(inconclusive)
+    pub(crate) fn config(&self) -> ClusterConfig {
+        ClusterConfig::like_kubectl(self.kubeconfig.as_deref(), self.context.as_deref())
     }
 
-    /// Connects for a long-running command, which may outlive its initial credentials.
-    pub(crate) async fn long_running_client(&self) -> anyhow::Result<Client> {
-        cluster::connect_for_controller(self.kubeconfig.as_deref(), self.context.as_deref())
-            .await
-            .map_err(inconclusive)
+    /// Connects for a command that reads the cluster once and then exits.
+    pub(crate) async fn client(&self) -> anyhow::Result<api::Client> {
+        let transport = self.config().connect_once().await;
+        Ok(command_client(transport.map_err(inconclusive)?))
     }
-}
-
-/// Reads a cluster-scoped object, or returns `None` if it does not exist.
-pub(crate) async fn get<K>(client: &Client, name: &str) -> anyhow::Result<Option<K>>
-where
-    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug,
-{
-    cluster::get(client, name).await.map_err(inconclusive)
-}
-
-/// Reads the API server's minor version.
-pub(crate) async fn server_release(client: &Client) -> anyhow::Result<u32> {
-    cluster::server_release(client).await.map_err(inconclusive)
 }
 
 /// Parses a Kubernetes version from a flag, and returns its minor version.
 pub(crate) fn minor_release(version: &str) -> Result<u32, &'static str> {
-    cluster::minor_release(version).ok_or("expected a version such as 1.34")
+    objects::minor_release(version).ok_or("expected a version such as 1.34")
 }
 
 /// Wraps a cluster error as [`Inconclusive`], so that the command exits with status 2.
-pub(crate) fn inconclusive(error: cluster::Error) -> anyhow::Error {
+pub(crate) fn inconclusive(error: impl std::error::Error + 'static) -> anyhow::Error {
     Inconclusive(with_causes(&error)).into()
 }

@@ -1,174 +1,345 @@
-//! Raw JSON requests to the API server, for long-running callers that handle their own retries.
+//! The client, which applies the deadlines and the request budget to every request.
 
 use std::fmt;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::CONTENT_TYPE;
-use http::{Method, Request, Response, StatusCode};
+use http::header::{CONTENT_TYPE, DATE};
+use http::{HeaderMap, Method, Request, Response, StatusCode};
+use jiff::Timestamp;
+use jiff::fmt::rfc2822::DateTimeParser;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tokio::time::Instant;
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, timeout};
 
-use super::client::ApiClient;
-use super::connection::{Connection, error_message, read_body};
-use super::error::ApiError;
+use super::connection::{Body, Connection, parse, read_body, read_error};
+use super::error::{Error, ErrorKind};
+use super::list::Pages;
+use super::paths;
 use super::rate_limit::RateLimit;
-use super::throttle::{Throttle, retry_after};
+use super::throttle::{LONGEST_DELAY, Throttle, retry_after};
+use super::transport::ApiClient;
 use super::watch::{Selection, Watch};
-use crate::objects::minor_release;
+use crate::objects::{Version, minor_release};
 
-/// The deadline of each request.
-const DEADLINE: Duration = Duration::from_secs(10);
-/// How long a rate-limited request is retried after 429 responses before it fails.
-const THROTTLE_DEADLINE: Duration = Duration::from_secs(120);
+const DEFAULT_DEADLINE: Duration = Duration::from_secs(10);
+const DEFAULT_THROTTLE_DEADLINE: Duration = Duration::from_secs(120);
 
-pub(crate) const NODES: &str = "/api/v1/nodes";
-pub(crate) const CSINODES: &str = "/apis/storage.k8s.io/v1/csinodes";
-pub(crate) const CSIDRIVERS: &str = "/apis/storage.k8s.io/v1/csidrivers";
-/// The versions of the `resource.k8s.io` API, which DRA uses, newest first.
-pub(crate) const RESOURCE_API_VERSIONS: [&str; 3] = ["v1", "v1beta2", "v1beta1"];
-
-/// An API client. After a 429, all of its requests and watches honour the `Retry-After` delay.
+/// A client for the API server. Clones share the connection and the limits.
+///
+/// After a 429 response, the client and all of its clones send nothing until the `Retry-After`
+/// delay has passed. By default a request fails with [`ErrorKind::Throttled`] during that pause,
+/// and no request is ever sent twice. That suits a caller that paces and retries its own requests.
+/// Any other caller should use [`rate_limited`](Self::rate_limited).
+///
+/// Dropping the future of a request cancels it. A write may still take effect.
 #[derive(Clone)]
-pub(crate) struct Requests {
+pub struct Client {
     connection: Connection,
     throttle: Throttle,
     rate_limit: Option<RateLimit>,
+    in_flight: Option<Arc<Semaphore>>,
+    deadline: Duration,
+    throttle_deadline: Duration,
+    /// The first time that the server reported, and when it was received.
+    server_time: Arc<OnceLock<(Timestamp, Instant)>>,
 }
 
-impl Requests {
-    pub(crate) fn new(client: impl ApiClient, throttle: Throttle) -> Self {
+/// Settings.
+impl Client {
+    /// Creates a client that sends its requests through `transport`.
+    pub fn new(transport: impl ApiClient) -> Self {
         Self {
-            connection: Connection::new(client),
-            throttle,
+            connection: Connection::new(transport),
+            throttle: Throttle::default(),
             rate_limit: None,
+            in_flight: None,
+            deadline: DEFAULT_DEADLINE,
+            throttle_deadline: DEFAULT_THROTTLE_DEADLINE,
+            server_time: Arc::default(),
         }
     }
 
-    /// Adds a rate limit, for callers that have no state machine to pace them. Their requests queue
-    /// for one shared budget, and a request that gets a 429 is sent again after the delay.
-    pub(crate) fn rate_limited(mut self, per_second: u32) -> Self {
+    /// Sets how long a request may take once it has been sent. The default is 10 s.
+    #[must_use]
+    pub fn deadline(mut self, deadline: Duration) -> Self {
+        self.deadline = deadline;
+        self
+    }
+
+    /// Makes requests queue for a budget of `per_second`, with bursts of twice that number. A
+    /// request that gets a 429 is then sent again after the pause.
+    #[must_use]
+    pub fn rate_limited(mut self, per_second: u32) -> Self {
         self.rate_limit = Some(RateLimit::per_second(per_second));
         self
     }
 
+    /// Sets how long a rate-limited request waits for the pauses that 429 responses ask for, before
+    /// it fails. The default is 2 minutes.
+    #[must_use]
+    pub fn throttle_deadline(mut self, deadline: Duration) -> Self {
+        self.throttle_deadline = deadline.min(LONGEST_DELAY);
+        self
+    }
+
+    /// Limits the number of concurrent requests, not counting open watches. Over HTTP/1.1, each
+    /// takes a connection of its own. By default there is no limit.
+    #[must_use]
+    pub fn max_in_flight(mut self, requests: u16) -> Self {
+        self.in_flight = Some(Arc::new(Semaphore::new(requests.max(1).into())));
+        self
+    }
+}
+
+/// Requests.
+impl Client {
+    /// Reads the object at `path`, or returns `None` if it does not exist.
+    ///
+    /// # Errors
+    ///
+    /// Returns an error if the request fails, or if the response cannot be parsed as a `T`.
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, Error> {
+        let body = self.get_bytes(path).await?;
+        body.as_deref().map(parse).transpose()
+    }
+
+    /// Reads the object `name` in a collection, or returns `None` if it does not exist. The name may
+    /// be any text, such as a user's input.
+    ///
+    /// # Errors
+    ///
+    /// Returns the errors of [`get`](Self::get), with the object named in the message.
+    pub async fn get_named<T: DeserializeOwned>(
+        &self,
+        collection: &str,
+        name: &str,
+    ) -> Result<Option<T>, Error> {
+        // No object has such a name, and its path would lead to something else.
+        if matches!(name, "" | "." | "..") {
+            return Ok(None);
+        }
+        let result = self.get(&paths::object(collection, name)).await;
+        result.map_err(|error| {
+            error.context(format!("read {}/{name}", paths::resource_of(collection)))
+        })
+    }
+
+    /// Reads a raw response body, such as a log. Returns `None` for "404 Not Found".
+    ///
+    /// # Errors
+    ///
+    /// Returns an error if the request fails, or if the body is larger than 64 MiB.
+    pub async fn get_bytes(&self, path: &str) -> Result<Option<Bytes>, Error> {
+        none_if_not_found(self.request(Method::GET, path, None).await)
+    }
+
+    /// Lists the collection at `path`, which may include a selector. No request is sent until
+    /// [`Pages::next`] is called.
+    pub fn list<T: DeserializeOwned>(&self, path: &str) -> Pages<T> {
+        Pages::new(self.clone(), path)
+    }
+
+    /// Lists and then watches the selected objects. No request is sent until [`Watch::next`] is
+    /// called.
+    pub fn watch<T>(&self, selection: Selection) -> Watch<T>
+    where
+        T: DeserializeOwned + Send + 'static,
+    {
+        Watch::new(self.clone(), selection)
+    }
+
+    /// Sends a request with any method, and returns the object in the response, or `None` for
+    /// "404 Not Found". The objects are plain JSON, so that a write can preserve unknown fields.
+    ///
+    /// The body of a PATCH is sent as a JSON patch if it is an array, and as a merge patch
+    /// otherwise.
+    ///
+    /// # Errors
+    ///
+    /// Returns an error if the request fails, or if the response is not a Kubernetes object.
+    pub async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+    ) -> Result<Option<Value>, Error> {
+        let Some(response) = none_if_not_found(self.request(method, path, body).await)? else {
+            return Ok(None);
+        };
+        let object = parse(&response)?;
+        if !is_kubernetes_object(&object) {
+            return Err(Error::malformed("it is not a Kubernetes object"));
+        }
+        Ok(Some(object))
+    }
+
+    /// Reads the minor release of the API server, such as 34 for 1.34.
+    ///
+    /// # Errors
+    ///
+    /// Returns an error if the request fails, or if the version is not of the form 1.x.
+    pub async fn server_release(&self) -> Result<u32, Error> {
+        let with_context = |error: Error| error.context("read the server's version");
+        let version = self.get::<Version>("/version").await;
+        let version = version
+            .map_err(with_context)?
+            .unwrap_or_default()
+            .git_version;
+        minor_release(&version).ok_or_else(|| {
+            with_context(Error::unavailable(format!(
+                "{version:?} is not of the form 1.x"
+            )))
+        })
+    }
+
+    /// Returns the current time by the API server's clock, to within a second. Until the first
+    /// response, it returns the local time, which may be wrong.
+    pub fn server_time(&self) -> Timestamp {
+        match self.server_time.get() {
+            Some(&(then, at)) => then.checked_add(at.elapsed()).unwrap_or(then),
+            None => Timestamp::now(),
+        }
+    }
+}
+
+impl Client {
     /// Returns whether a request could be sent now without delaying any other request.
     pub(crate) fn has_spare_budget(&self) -> bool {
         self.throttle.remaining().is_none()
             && self.rate_limit.as_ref().is_none_or(RateLimit::is_idle)
     }
 
-    pub(crate) fn watch<K>(&self, selection: Selection) -> Watch<K>
-    where
-        K: DeserializeOwned + Send + 'static,
-    {
-        Watch::new(self.connection.clone(), self.throttle.clone(), selection)
+    pub(crate) fn throttle(&self) -> &Throttle {
+        &self.throttle
     }
 
-    /// Returns the minor release of the API server, such as 34 for 1.34.
-    pub(crate) async fn server_release(&self) -> Result<u32, ApiError> {
-        let answer = self.request_json(Method::GET, "/version", None).await?;
-        let answer = answer.unwrap_or_default();
-        let version = answer["gitVersion"].as_str().unwrap_or_default();
-        minor_release(version)
-            .ok_or_else(|| unavailable(format!("cannot parse its version {version:?}")))
-    }
-
-    /// Sends a request and returns the object in the response, or `None` for "404 Not Found".
-    ///
-    /// The body of a PATCH is sent as a JSON patch if it is an array, and as a merge patch
-    /// otherwise.
-    pub(crate) async fn send(
+    /// Sends a request within the budget, and returns the body of a successful response.
+    pub(super) async fn request(
         &self,
         method: Method,
-        uri: &str,
+        path: &str,
         body: Option<&Value>,
-    ) -> Result<Option<Value>, ApiError> {
-        match self.request_json(method, uri, body).await? {
-            Some(object) if !is_kubernetes_object(&object) => {
-                Err(unavailable("its response is not a Kubernetes object"))
-            }
-            answer => Ok(answer),
-        }
-    }
-
-    async fn request_json(
-        &self,
-        method: Method,
-        uri: &str,
-        body: Option<&Value>,
-    ) -> Result<Option<Value>, ApiError> {
+    ) -> Result<Bytes, Error> {
         let Some(rate_limit) = &self.rate_limit else {
-            return self.request_json_once(method, uri, body).await;
+            return self.request_once(method, path, body).await;
         };
-        let deadline = Instant::now() + THROTTLE_DEADLINE;
+        let deadline = Instant::now() + self.throttle_deadline;
         loop {
             rate_limit.acquire(&self.throttle, deadline).await?;
-            match self.request_json_once(method.clone(), uri, body).await {
-                Err(ApiError::Throttled(_)) if Instant::now() < deadline => {}
+            match self.request_once(method.clone(), path, body).await {
+                Err(error) if error.kind() == ErrorKind::Throttled && Instant::now() < deadline => {
+                }
                 result => return result,
             }
         }
     }
 
-    async fn request_json_once(
+    async fn request_once(
         &self,
         method: Method,
-        uri: &str,
+        path: &str,
         body: Option<&Value>,
-    ) -> Result<Option<Value>, ApiError> {
-        let content_type = match method {
-            Method::PATCH if body.is_some_and(Value::is_array) => "application/json-patch+json",
-            Method::PATCH => "application/merge-patch+json",
-            _ => "application/json",
+    ) -> Result<Bytes, Error> {
+        let _slot = match &self.in_flight {
+            // The semaphore is never closed.
+            Some(slots) => slots.acquire().await.ok(),
+            None => None,
         };
-        let request = Request::builder()
-            .method(method)
-            .uri(uri)
-            .header(CONTENT_TYPE, content_type)
-            .body(body.map(Value::to_string).unwrap_or_default().into_bytes())
-            .map_err(unavailable)?;
-
-        if let Some(remaining) = self.throttle.remaining() {
-            return Err(ApiError::Throttled(remaining));
-        }
-        let receiving = async { read_body(self.connection.open(request).await?).await };
-        let Ok(response) = tokio::time::timeout(DEADLINE, receiving).await else {
-            return Err(unavailable(format!("no response within {DEADLINE:?}")));
-        };
-        self.interpret(&response.map_err(unavailable)?)
+        self.within_deadline(async {
+            let response = self.open(method, path, body).await?;
+            read_body(response.into_body()).await
+        })
+        .await
     }
 
-    fn interpret(&self, response: &Response<Bytes>) -> Result<Option<Value>, ApiError> {
-        let status = response.status();
-        if status.is_success() {
-            let object = serde_json::from_slice(response.body());
-            return Ok(Some(object.unwrap_or_default()));
-        }
+    /// Sends a GET request, and returns the body as a stream. The deadline covers only the headers.
+    pub(super) async fn open_stream(&self, path: &str) -> Result<Body, Error> {
+        let response = self.within_deadline(self.open(Method::GET, path, None));
+        Ok(response.await?.into_body())
+    }
 
-        let message = error_message(status, response.body());
-        match status {
-            StatusCode::NOT_FOUND => Ok(None),
-            StatusCode::CONFLICT => Err(ApiError::Conflict),
+    async fn within_deadline<T>(
+        &self,
+        request: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        let deadline = self.deadline;
+        timeout(deadline, request).await.unwrap_or_else(|_| {
+            Err(Error::unavailable(format!(
+                "no response within the deadline of {deadline:?}"
+            )))
+        })
+    }
+
+    /// Sends one request, and returns as soon as the headers of a successful response have arrived.
+    async fn open(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+    ) -> Result<Response<Body>, Error> {
+        if let Some(remaining) = self.throttle.remaining() {
+            return Err(Error::throttled(remaining));
+        }
+        let request = build_request(method, path, body)?;
+        let response = self.connection.open(request).await?;
+        self.record_server_time(response.headers());
+
+        match response.status() {
+            status if status.is_success() => Ok(response),
             StatusCode::TOO_MANY_REQUESTS => {
-                let delay = self.throttle.pause_for(retry_after(response.headers()));
-                Err(ApiError::Throttled(delay))
+                let pause = self.throttle.pause_for(retry_after(response.headers()));
+                // Read the body anyway, so that the connection can be reused.
+                read_error(response).await;
+                Err(Error::throttled(pause))
             }
-            StatusCode::UNAUTHORIZED => Err(ApiError::Unavailable(format!(
-                "the API server rejected the credentials ({message}); renew them"
-            ))),
-            StatusCode::BAD_REQUEST
-            | StatusCode::FORBIDDEN
-            | StatusCode::PAYLOAD_TOO_LARGE
-            | StatusCode::UNPROCESSABLE_ENTITY => Err(ApiError::Rejected(message)),
-            _ => Err(unavailable(message)),
+            _ => Err(read_error(response).await),
+        }
+    }
+
+    fn record_server_time(&self, headers: &HeaderMap) {
+        if self.server_time.get().is_none()
+            && let Some(date) = headers.get(DATE)
+            && let Ok(time) = DateTimeParser::new().parse_timestamp(date)
+        {
+            self.server_time.get_or_init(|| (time, Instant::now()));
         }
     }
 }
 
-fn unavailable(reason: impl fmt::Display) -> ApiError {
-    ApiError::Unavailable(format!("the API server is not available: {reason}"))
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client")
+            .field("deadline", &self.deadline)
+            .finish_non_exhaustive()
+    }
+}
+
+fn build_request(
+    method: Method,
+    path: &str,
+    body: Option<&Value>,
+) -> Result<Request<Vec<u8>>, Error> {
+    let content_type = match method {
+        Method::PATCH if body.is_some_and(Value::is_array) => "application/json-patch+json",
+        Method::PATCH => "application/merge-patch+json",
+        _ => "application/json",
+    };
+    Request::builder()
+        .method(method)
+        .uri(path)
+        .header(CONTENT_TYPE, content_type)
+        .body(body.map(Value::to_string).unwrap_or_default().into_bytes())
+        .map_err(Error::unavailable)
+}
+
+fn none_if_not_found(result: Result<Bytes, Error>) -> Result<Option<Bytes>, Error> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
 }
 
 /// Checks the shape of a response. The publisher's plan assigns into these maps by index, which

@@ -1,27 +1,33 @@
-//! A type-erased [`ApiClient`], and helpers for reading its responses.
+//! A type-erased [`ApiClient`], and functions that read its responses.
 
-use std::error::Error;
+use std::io;
 use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
-use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use http::{Request, Response, StatusCode};
+use futures_util::stream::BoxStream;
+use futures_util::{FutureExt, StreamExt, TryStreamExt};
+use http::{Request, Response};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Limited};
-use nodeplug_util::text::{printable, with_causes};
-use serde_json::Value;
+use nodeplug_util::text::with_causes;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use tokio_util::codec::{FramedRead, LinesCodec};
+use tokio_util::io::StreamReader;
 
-use super::client::ApiClient;
+use super::error::Error;
+use super::transport::ApiClient;
 
 /// Large enough for one page of a list. The API server stores no object over 1.5 MiB.
-pub(super) const MAX_RESPONSE_BYTES: usize = 64 << 20;
+const MAX_RESPONSE_BYTES: usize = 64 << 20;
 
-type BoxError = Box<dyn Error + Send + Sync>;
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
 pub(super) type Body = UnsyncBoxBody<Bytes, BoxError>;
+pub(super) type Lines = BoxStream<'static, Result<String, Error>>;
 type ResponseFuture = BoxFuture<'static, Result<Response<Body>, BoxError>>;
 
-/// A type-erased [`ApiClient`]. Its errors are strings that are safe to print.
+/// A type-erased [`ApiClient`].
 #[derive(Clone)]
 pub(super) struct Connection(Arc<dyn Fn(Request<Vec<u8>>) -> ResponseFuture + Send + Sync>);
 
@@ -35,8 +41,8 @@ impl Connection {
     }
 
     /// Sends a request, and returns as soon as the response headers have arrived.
-    pub(super) async fn open(&self, request: Request<Vec<u8>>) -> Result<Response<Body>, String> {
-        self.0(request).await.map_err(describe)
+    pub(super) async fn open(&self, request: Request<Vec<u8>>) -> Result<Response<Body>, Error> {
+        self.0(request).await.map_err(unavailable)
     }
 }
 
@@ -49,27 +55,44 @@ where
         .boxed_unsync()
 }
 
-pub(super) async fn read_body(response: Response<Body>) -> Result<Response<Bytes>, String> {
-    let (head, body) = response.into_parts();
+pub(super) async fn read_body(body: Body) -> Result<Bytes, Error> {
     let limited: Body = Limited::new(body, MAX_RESPONSE_BYTES).boxed_unsync();
-    let body = limited.collect().await.map_err(describe)?;
-    Ok(Response::from_parts(head, body.to_bytes()))
+    Ok(limited.collect().await.map_err(unavailable)?.to_bytes())
 }
 
-/// Formats an error and its causes as one printable line.
-pub(super) fn describe(error: BoxError) -> String {
-    printable(&with_causes(&*error))
+/// Splits the body of a watch response into lines. Each line is one event.
+pub(super) fn read_lines(body: Body) -> Lines {
+    let chunks = TryStreamExt::map_err(body.into_data_stream(), io_error);
+    let codec = LinesCodec::new_with_max_length(MAX_RESPONSE_BYTES);
+    let lines = FramedRead::new(StreamReader::new(chunks), codec);
+    lines.map_err(Error::unavailable).boxed()
 }
 
-/// Returns the error message of a failed response.
-pub(super) fn error_message(status: StatusCode, body: &[u8]) -> String {
-    let object: Value = serde_json::from_slice(body).unwrap_or_default();
-    match object["message"].as_str() {
-        Some(message) => printable(message),
-        // The body is not a Kubernetes Status. A proxy, for example, responds in plain text.
-        None => printable(&format!(
-            "{status} {}",
-            String::from_utf8_lossy(body).trim()
-        )),
+fn io_error(error: BoxError) -> io::Error {
+    io::Error::other(with_causes(&*error))
+}
+
+fn unavailable(error: BoxError) -> Error {
+    Error::unavailable(with_causes(&*error))
+}
+
+pub(super) fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, Error> {
+    serde_json::from_slice(json).map_err(Error::malformed)
+}
+
+/// Returns the error that a failed response describes.
+pub(super) async fn read_error(response: Response<Body>) -> Error {
+    #[derive(Deserialize)]
+    struct Status {
+        message: String,
     }
+
+    let status = response.status();
+    let body = read_body(response.into_body()).await.unwrap_or_default();
+    let message = match parse::<Status>(&body) {
+        Ok(object) => object.message,
+        // The body is not a Kubernetes Status. A proxy, for example, responds in plain text.
+        Err(_) => format!("{status} {}", String::from_utf8_lossy(&body).trim()),
+    };
+    Error::from_status(status, message.trim_end())
 }

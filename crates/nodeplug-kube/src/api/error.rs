@@ -1,20 +1,148 @@
-//! Request errors, classified by how the caller should retry.
+//! The error of a request, classified by how the caller should retry.
 
+use std::fmt;
 use std::time::Duration;
 
-#[derive(Debug, Clone, thiserror::Error)]
-pub(crate) enum ApiError {
-    /// The object was modified, created or deleted after it was read. The message is shown only
-    /// after several conflicts in a row.
-    #[error("the Node or the CSINode keeps changing")]
-    Conflict,
-    /// Validation, admission or authorisation rejected the request, so a retry would fail too.
-    #[error("the API server refused: {0}")]
-    Rejected(String),
-    /// The server responded with "429 Too Many Requests". No request may be sent for this long.
-    #[error("the API server is overloaded (429 Too Many Requests), and asks for a pause of {}s", .0.as_secs_f64().ceil())]
-    Throttled(Duration),
-    /// Any failure that may be transient. A write may have been stored despite the error.
-    #[error("{0}")]
-    Unavailable(String),
+use http::StatusCode;
+use nodeplug_util::text::printable;
+
+/// A request to the API server failed. The message is safe to print, and includes all causes.
+///
+/// ```
+/// use nodeplug_kube::api::{Error, ErrorKind};
+///
+/// let error = Error::new(ErrorKind::Rejected, "pods is forbidden").context("list pods");
+/// assert_eq!(error.to_string(), "cannot list pods: pods is forbidden");
+/// assert!(!error.should_retry());
+/// ```
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+    /// What the request was for, as a phrase that follows "cannot".
+    action: Option<String>,
+    status: Option<StatusCode>,
+    retry_after: Option<Duration>,
 }
+
+/// The category of an [`Error`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The object was modified, created or deleted after it was read. Read it again first.
+    Conflict,
+    /// Something that the request needs does not exist, such as the resource of a list.
+    NotFound,
+    /// Validation, admission or authorization rejected the request, so a retry would fail too.
+    Rejected,
+    /// The server responded with "429 Too Many Requests". See [`Error::retry_after`].
+    Throttled,
+    /// The server did not accept the credentials. A retry may succeed once they are renewed.
+    Unauthorized,
+    /// Any other failure, which may be transient. A write may have been stored despite the error.
+    Unavailable,
+}
+
+impl Error {
+    /// Creates an error. Control characters in the message are escaped.
+    pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
+        Self {
+            kind,
+            message: printable(&message.to_string()),
+            action: None,
+            status: None,
+            retry_after: None,
+        }
+    }
+
+    /// Creates the error for a 429 response after which no request may be sent for `pause`.
+    pub fn throttled(pause: Duration) -> Self {
+        let message = format!(
+            "the API server is overloaded (429 Too Many Requests), and asks for a pause of {}s",
+            pause.as_secs_f64().ceil()
+        );
+        Self {
+            status: Some(StatusCode::TOO_MANY_REQUESTS),
+            retry_after: Some(pause),
+            ..Self::new(ErrorKind::Throttled, message)
+        }
+    }
+
+    pub(crate) fn unavailable(reason: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Unavailable, reason)
+    }
+
+    pub(crate) fn malformed(reason: impl fmt::Display) -> Self {
+        Self::unavailable(format!("the response is malformed: {reason}"))
+    }
+
+    /// Classifies a failed response by its status code.
+    pub(super) fn from_status(status: StatusCode, message: &str) -> Self {
+        let error = match status {
+            StatusCode::NOT_FOUND => Self::new(ErrorKind::NotFound, message),
+            StatusCode::CONFLICT => Self::new(ErrorKind::Conflict, message),
+            StatusCode::UNAUTHORIZED => Self::new(
+                ErrorKind::Unauthorized,
+                format!("the API server rejected the credentials ({message}); renew them"),
+            ),
+            StatusCode::BAD_REQUEST
+            | StatusCode::FORBIDDEN
+            | StatusCode::PAYLOAD_TOO_LARGE
+            | StatusCode::UNPROCESSABLE_ENTITY => Self::new(ErrorKind::Rejected, message),
+            _ => Self::unavailable(message),
+        };
+        Self {
+            status: Some(status),
+            ..error
+        }
+    }
+
+    /// Says what the request was for. The error then displays as "cannot `action`: `message`".
+    #[must_use]
+    pub fn context(mut self, action: impl Into<String>) -> Self {
+        self.action = Some(printable(&action.into()));
+        self
+    }
+
+    /// Returns the category of this error.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// Returns whether a later attempt may succeed without anyone changing the request or its
+    /// permissions.
+    pub fn should_retry(&self) -> bool {
+        self.kind != ErrorKind::Rejected
+    }
+
+    /// Returns the reason alone, which is usually the API server's own message.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
+    /// Returns the HTTP status, or `None` if there was no usable response.
+    pub fn status(&self) -> Option<StatusCode> {
+        self.status
+    }
+
+    /// Returns how long the API server has asked the client to wait before the next request.
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.retry_after
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let message = &self.message;
+        match (&self.action, self.kind) {
+            (Some(action), _) => write!(f, "cannot {action}: {message}"),
+            (None, ErrorKind::Rejected) => write!(f, "the API server refused: {message}"),
+            (None, ErrorKind::Unavailable) => {
+                write!(f, "the API server is not available: {message}")
+            }
+            (None, _) => f.write_str(message),
+        }
+    }
+}
+
+impl std::error::Error for Error {}

@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nodeplug_util::budget::Budget;
+use nodeplug_util::clock;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::clock;
-use super::error::ApiError;
+use super::error::Error;
 use super::throttle::Throttle;
 
 /// The size of a burst, in seconds' worth of requests.
@@ -39,7 +39,7 @@ impl RateLimit {
         &self,
         throttle: &Throttle,
         deadline: Instant,
-    ) -> Result<(), ApiError> {
+    ) -> Result<(), Error> {
         let mut budget = self.budget.lock().await;
         loop {
             sleep_until_available(&budget).await;
@@ -47,7 +47,7 @@ impl RateLimit {
                 break;
             };
             if Instant::now() + pause > deadline {
-                return Err(ApiError::Throttled(pause));
+                return Err(Error::throttled(pause));
             }
             sleep(pause).await;
             // A burst right after the pause would overload the API server again.
@@ -112,6 +112,6 @@ mod tests {
 
         let result = limit.acquire(&throttle, Instant::now() + SECOND).await;
 
-        assert!(matches!(result, Err(ApiError::Throttled(pause)) if pause == 5 * SECOND));
+        assert_eq!(result, Err(Error::throttled(5 * SECOND)));
     }
 }

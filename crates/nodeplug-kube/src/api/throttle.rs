@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 /// The delay after a 429 without a `Retry-After`. It is the shortest that the API server asks for.
 const DEFAULT_DELAY: Duration = Duration::from_secs(1);
 /// One year is effectively forever, and cannot overflow when it is added to an `Instant`.
-const LONGEST_DELAY: Duration = Duration::from_secs(365 * 86_400);
+pub(super) const LONGEST_DELAY: Duration = Duration::from_secs(365 * 86_400);
 
 /// The time until which no request may be sent. Clones share it, so that all requests of a program
 /// honour the same pause.

@@ -70,7 +70,7 @@ impl ApiClient for kube::Client {
 /// Removes kube's wrapper from a connection error. The wrapper only adds "ServiceError: " to the
 /// message, which means nothing to an operator.
 #[cfg(feature = "kube")]
-pub(crate) fn unwrap_service_error(error: kube::Error) -> Box<dyn Error + Send + Sync> {
+fn unwrap_service_error(error: kube::Error) -> Box<dyn Error + Send + Sync> {
     match error {
         kube::Error::Service(cause) => cause,
         other => Box::new(other),

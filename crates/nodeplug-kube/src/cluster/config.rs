@@ -1,6 +1,9 @@
 //! Builds a client from a kubeconfig or from a pod's service account.
 
+use std::ffi::OsString;
+use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -8,55 +11,26 @@ use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
 use nodeplug_util::disk;
 
-use super::error::Error;
+use super::error::Step;
 use super::{proxy, transport};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 
-/// Creates a client for the cluster in `kubeconfig`. If that is `None`, it tries `$KUBECONFIG`,
-/// `~/.kube/config` and then the pod's service account, as kubectl does.
-///
-/// If the future is dropped, a credential helper that has already started runs to completion.
-///
-/// # Errors
-///
-/// Fails if there is no usable configuration. It sends no request, so it succeeds even if the
-/// cluster is down.
-pub async fn connect(kubeconfig: Option<&Path>, context: Option<&str>) -> Result<Client, Error> {
-    let source = Source::like_kubectl(kubeconfig);
-    let context = context.map(String::from);
-    run_blocking(move || client(source.read(context)?)).await
-}
+/// Maps a path in another root file system to a path that this process can open.
+#[derive(Clone)]
+pub(super) struct Resolver(pub(super) Arc<dyn Fn(&Path) -> PathBuf + Send + Sync>);
 
-/// Like [`connect`], for a kubeconfig that belongs to another root file system, such as a node's
-/// root that is mounted in a pod. `resolve` maps the kubeconfig's path, and each path inside the
-/// file, to a path that this process can open.
-///
-/// # Errors
-///
-/// Fails as [`connect`] does.
-pub async fn connect_in_root(
-    kubeconfig: PathBuf,
-    context: Option<String>,
-    resolve: impl Fn(&Path) -> PathBuf + Send + 'static,
-) -> Result<Client, Error> {
-    run_blocking(move || {
-        let config =
-            read_in_root(&kubeconfig, &resolve).and_then(|file| config_for_context(file, context));
-        let path = kubeconfig;
-        client(config.map_err(|source| Error::Kubeconfig { path, source })?)
-    })
-    .await
+impl fmt::Debug for Resolver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Resolver").finish_non_exhaustive()
+    }
 }
 
 #[expect(
     clippy::disallowed_methods,
     reason = "runs on a thread for blocking file I/O"
 )]
-fn read_in_root(
-    path: &Path,
-    resolve: &impl Fn(&Path) -> PathBuf,
-) -> Result<Kubeconfig, KubeconfigError> {
+fn read_in_root(path: &Path, Resolver(resolve): &Resolver) -> Result<Kubeconfig, KubeconfigError> {
     let text = std::fs::read_to_string(resolve(path));
     let text = text.map_err(|error| KubeconfigError::ReadConfig(error, path.to_owned()))?;
     let mut file = Kubeconfig::from_yaml(&text)?;
@@ -93,15 +67,17 @@ fn read_in_root(
 /// Runs `work` on its own thread. It reads files and may run a credential helper, so it can block
 /// for any length of time.
 pub(super) async fn run_blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
-) -> Result<T, Error> {
-    disk::spawn(work).await.map_err(Error::CredentialsTask)?
+    work: impl FnOnce() -> Result<T, Step> + Send + 'static,
+) -> Result<T, Step> {
+    disk::spawn(work).await.map_err(Step::CredentialsThread)?
 }
 
 /// Where a configuration comes from.
 #[derive(Debug, Clone)]
 pub(super) enum Source {
     File(PathBuf),
+    /// A kubeconfig in another root file system.
+    InRoot(PathBuf, Resolver),
     /// The default locations that kubectl tries.
     Default,
     /// The pod's service account.
@@ -109,10 +85,13 @@ pub(super) enum Source {
 }
 
 impl Source {
-    pub(super) fn like_kubectl(kubeconfig: Option<&Path>) -> Self {
-        match kubeconfig {
-            Some(path) => Self::File(path.to_owned()),
-            None => Self::Default,
+    /// Returns the kubeconfig files that the configuration is read from. This may block.
+    pub(super) fn files(&self) -> Vec<PathBuf> {
+        match self {
+            Self::File(path) => vec![path.clone()],
+            Self::InRoot(path, Resolver(resolve)) => vec![resolve(path)],
+            Self::Default => default_files(std::env::var_os("KUBECONFIG"), std::env::home_dir()),
+            Self::Pod => Vec::new(),
         }
     }
 
@@ -120,6 +99,7 @@ impl Source {
     pub(super) fn current_context(&self) -> Option<String> {
         let file = match self {
             Self::File(path) => Kubeconfig::read_from(path),
+            Self::InRoot(path, resolver) => read_in_root(path, resolver),
             Self::Default => Kubeconfig::read(),
             Self::Pod => return None,
         };
@@ -129,23 +109,32 @@ impl Source {
 
     /// Loads the configuration. This does blocking file I/O. The result has a proxy only if the
     /// kubeconfig sets one.
-    pub(super) fn read(&self, context: Option<String>) -> Result<Config, Error> {
-        match self {
-            Self::File(path) => {
-                let config =
-                    Kubeconfig::read_from(path).and_then(|file| config_for_context(file, context));
-                config.map_err(|source| Error::Kubeconfig {
-                    path: path.clone(),
-                    source,
-                })
-            }
-            Self::Default => default_config(context),
-            Self::Pod => Config::incluster().map_err(Error::NotInPod),
-        }
+    pub(super) fn read(&self, context: Option<String>) -> Result<Config, Step> {
+        let (path, file) = match self {
+            Self::File(path) => (path, Kubeconfig::read_from(path)),
+            Self::InRoot(path, resolver) => (path, read_in_root(path, resolver)),
+            Self::Default => return default_config(context),
+            Self::Pod => return Config::incluster().map_err(Step::NotInPod),
+        };
+        let config = file.and_then(|file| config_for_context(file, context));
+        config.map_err(|source| Step::Kubeconfig {
+            path: path.clone(),
+            source: Box::new(source),
+        })
     }
 }
 
-fn default_config(context: Option<String>) -> Result<Config, Error> {
+/// Returns the files that kubectl reads by default, given `$KUBECONFIG` and the home directory.
+fn default_files(variable: Option<OsString>, home: Option<PathBuf>) -> Vec<PathBuf> {
+    let mut files = Vec::from_iter(std::env::split_paths(&variable.unwrap_or_default()));
+    files.retain(|path| !path.as_os_str().is_empty());
+    if files.is_empty() {
+        files.extend(home.map(|home| home.join(".kube/config")));
+    }
+    files
+}
+
+fn default_config(context: Option<String>) -> Result<Config, Step> {
     let names_a_context = context.is_some();
     let error = match Kubeconfig::read().and_then(|file| config_for_context(file, context)) {
         Ok(config) => return Ok(config),
@@ -155,7 +144,7 @@ fn default_config(context: Option<String>) -> Result<Config, Error> {
     if !names_a_context && let Ok(config) = Config::incluster() {
         return Ok(config);
     }
-    Err(Error::NoCluster(error))
+    Err(Step::NoCluster(Box::new(error)))
 }
 
 fn config_for_context(
@@ -193,16 +182,40 @@ fn config_for_context(
 }
 
 /// Builds a client from a configuration. This blocks, because it reads the credentials.
-pub(super) fn client(mut config: Config) -> Result<Client, Error> {
+pub(super) fn client(mut config: Config) -> Result<Client, Step> {
     config.connect_timeout = Some(CONNECT_DEADLINE);
     // As with kubectl, `NO_PROXY` does not apply to the kubeconfig's own setting.
-    let proxy = match config.proxy_url.take() {
-        Some(url) => Some(proxy::parse(
-            &url.to_string(),
-            "the kubeconfig's proxy-url",
-        )?),
-        None => proxy::from_environment(&config.cluster_url, |name| std::env::var(name).ok())?,
+    let (proxy, setting) = match config.proxy_url.take() {
+        Some(url) => {
+            let setting = "the kubeconfig's proxy-url";
+            (Some(proxy::parse(&url.to_string(), setting)?), setting)
+        }
+        None => {
+            let server = &config.cluster_url;
+            let proxy = proxy::from_environment(server, |name| std::env::var(name).ok())?;
+            (proxy, proxy::variable_for(server))
+        }
     };
-    let client = transport::client(&config, proxy.as_ref());
-    client.map_err(|error| Error::Credentials(Box::new(error)))
+    let client = transport::client(&config, proxy.as_ref(), setting);
+    client.map_err(|error| Step::Credentials(Box::new(error)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn files(variable: Option<&str>) -> Vec<PathBuf> {
+        default_files(variable.map(OsString::from), Some("/home/a".into()))
+    }
+
+    #[test]
+    fn every_file_in_the_kubeconfig_variable_is_a_default_file() {
+        assert_eq!(files(Some("/a::/b")), ["/a", "/b"].map(PathBuf::from));
+    }
+
+    #[test]
+    fn without_the_kubeconfig_variable_the_default_file_is_in_the_home_directory() {
+        assert_eq!(files(None), [PathBuf::from("/home/a/.kube/config")]);
+        assert_eq!(files(Some("")), files(None));
+    }
 }

@@ -1,57 +1,74 @@
-//! Errors from connecting to a cluster or reading from it.
+//! The errors from loading a cluster's configuration.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use kube::config::{InClusterError, KubeconfigError};
 
-/// An error from connecting to a cluster or reading from it. The hints in the messages name flags
-/// of the `nodeplug` program.
+/// There is no usable configuration for the cluster. The message names the step that failed, and
+/// `source()` returns the cause. A retry helps only after someone has changed the configuration.
 ///
-/// Each `purpose` is a phrase that follows "cannot", such as "list pods".
+/// ```no_run
+/// use nodeplug_kube::ConnectErrorKind;
+///
+/// # async fn example() {
+/// match nodeplug_kube::connect().await {
+///     Ok(_) => println!("joining the cluster"),
+///     Err(error) if error.kind() == ConnectErrorKind::NotFound => println!("running alone"),
+///     Err(error) => eprintln!("{error}"),
+/// }
+/// # }
+/// ```
 #[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct ConnectError(pub(super) Step);
+
+/// The category of a [`ConnectError`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Error {
-    /// The given kubeconfig is unreadable, or does not have the context.
+pub enum ConnectErrorKind {
+    /// No kubeconfig was named, and neither a default kubeconfig nor a service account was found.
+    NotFound,
+    /// The named kubeconfig or the proxy setting is unusable.
+    Invalid,
+    /// A certificate, a key or a token is unusable, or the credential helper failed.
+    Credentials,
+}
+
+/// The step that failed.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Step {
     #[error("cannot use the kubeconfig {}", path.display())]
     Kubeconfig {
         path: PathBuf,
-        source: KubeconfigError,
+        source: Box<KubeconfigError>,
     },
-    /// No kubeconfig was given, and none was found in the default locations.
-    #[error("found no cluster configuration; pass --kubeconfig")]
-    NoCluster(#[source] KubeconfigError),
-    /// This process has no service account.
-    #[error("--in-cluster works only in a pod; use --kubeconfig")]
+    #[error("found no cluster configuration; set $KUBECONFIG to a kubeconfig file")]
+    NoCluster(#[source] Box<KubeconfigError>),
+    #[error("found no service account; outside a pod, use a kubeconfig")]
     NotInPod(#[source] InClusterError),
-    /// A certificate or a key is unusable, or the credential helper failed.
     #[error("cannot use the cluster's credentials")]
     Credentials(#[source] Box<kube::Error>),
-    /// The token file is unreadable.
     #[error("cannot read the token in {path}")]
     Token {
         path: String,
         source: std::io::Error,
     },
-    /// The task that loads the credentials did not run to completion.
+    /// The thread that loads the credentials did not run to completion.
     #[error(transparent)]
-    CredentialsTask(std::io::Error),
-    /// A proxy URL is malformed, or has a scheme that kubectl does not support either.
+    CredentialsThread(std::io::Error),
     #[error("{setting} is not an http, https or socks5 URL; correct it or unset it")]
     Proxy { setting: &'static str },
-    /// The API server responded with an error.
-    #[error("cannot {purpose}: {message}")]
-    Refused { purpose: String, message: String },
-    /// The API server could not be reached, or its response could not be read.
-    #[error("cannot {purpose}")]
-    Request {
-        purpose: String,
-        source: Box<dyn std::error::Error + Send + Sync>,
-    },
-    /// The API server did not respond in time.
-    #[error("cannot {purpose}: no response within {deadline:?}")]
-    TimedOut { purpose: String, deadline: Duration },
-    /// The API server's version is not of the form 1.x.
-    #[error("cannot parse the API server's version {0:?}; pass --controller-version")]
-    UnknownVersion(String),
+}
+
+impl ConnectError {
+    /// Returns the category of this error.
+    pub fn kind(&self) -> ConnectErrorKind {
+        match self.0 {
+            Step::NoCluster(_) | Step::NotInPod(_) => ConnectErrorKind::NotFound,
+            Step::Kubeconfig { .. } | Step::Proxy { .. } => ConnectErrorKind::Invalid,
+            Step::Credentials(_) | Step::Token { .. } | Step::CredentialsThread(_) => {
+                ConnectErrorKind::Credentials
+            }
+        }
+    }
 }

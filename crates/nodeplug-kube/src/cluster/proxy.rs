@@ -8,23 +8,19 @@ use std::net::IpAddr;
 use http::Uri;
 use ipnet::IpNet;
 
-use super::error::Error;
+use super::error::Step;
 
 /// Returns the proxy to use for `server`, if any. `variable` looks up an environment variable.
 pub(super) fn from_environment(
     server: &Uri,
     variable: impl Fn(&str) -> Option<String>,
-) -> Result<Option<Uri>, Error> {
+) -> Result<Option<Uri>, Step> {
     let either_case = |name: &str| {
         let values = [variable(name), variable(&name.to_lowercase())];
         values.into_iter().flatten().find(|value| !value.is_empty())
     };
     let is_plain = server.scheme_str() == Some("http");
-    let name = if is_plain {
-        "HTTP_PROXY"
-    } else {
-        "HTTPS_PROXY"
-    };
+    let name = variable_for(server);
     let Some(proxy) = either_case(name) else {
         return Ok(None);
     };
@@ -40,6 +36,14 @@ pub(super) fn from_environment(
     parse(&proxy, name).map(Some)
 }
 
+/// Returns the environment variable that sets the proxy for `server`.
+pub(super) fn variable_for(server: &Uri) -> &'static str {
+    match server.scheme_str() {
+        Some("http") => "HTTP_PROXY",
+        _ => "HTTPS_PROXY",
+    }
+}
+
 /// Returns the URL's host and port as written, without the user name and password.
 pub(super) fn address_of(url: &Uri) -> &str {
     let authority = url.authority().map_or("", |authority| authority.as_str());
@@ -50,25 +54,25 @@ pub(super) fn address_of(url: &Uri) -> &str {
 
 /// Parses a proxy URL. Errors name the `setting` that the URL came from and never quote the URL,
 /// which may contain a password.
-pub(super) fn parse(text: &str, setting: &'static str) -> Result<Uri, Error> {
+pub(super) fn parse(text: &str, setting: &'static str) -> Result<Uri, Step> {
     let url = if text.contains("://") {
         text.parse::<Uri>()
     } else {
         format!("http://{text}").parse()
     };
-    let url = url.map_err(|_| Error::Proxy { setting })?;
+    let url = url.map_err(|_| Step::Proxy { setting })?;
     // `Uri` reports an out-of-range port as no port at all.
     if url.port().is_none() && Some(address_of(&url)) != url.host() {
-        return Err(Error::Proxy { setting });
+        return Err(Step::Proxy { setting });
     }
     match (url.scheme_str(), url.authority()) {
         // Add the default SOCKS port, because the connector would use HTTP's.
         (Some("socks5" | "socks5h"), Some(authority)) if url.port().is_none() => {
             let with_port = format!("socks5://{authority}:1080").parse();
-            with_port.map_err(|_| Error::Proxy { setting })
+            with_port.map_err(|_| Step::Proxy { setting })
         }
         (Some("http" | "https" | "socks5" | "socks5h"), _) => Ok(url),
-        _ => Err(Error::Proxy { setting }),
+        _ => Err(Step::Proxy { setting }),
     }
 }
 

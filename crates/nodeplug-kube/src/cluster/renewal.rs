@@ -16,42 +16,16 @@ use nodeplug_util::text::with_causes;
 use nodeplug_util::{FileId, disk, lock};
 use tokio::sync::Mutex as AsyncMutex;
 
-use super::connect::{Source, client, run_blocking};
-use super::error::Error;
+use super::config::{Source, client, run_blocking};
+use super::error::Step;
 
 /// Limits how often the credentials are reloaded, because each reload may run a credential helper.
 const RELOAD_BUDGET: Budget = Budget::new(3, Duration::from_secs(5));
 
-/// Creates a client for a publisher, from `kubeconfig` or else from the pod's service account.
-///
-/// The client reloads renewed credentials, and leaves all retries to its caller.
-///
-/// If the future is dropped, a credential helper that has already started runs to completion.
-///
-/// # Errors
-///
-/// Fails if there is no usable configuration.
-pub async fn connect_for_publishing(kubeconfig: Option<&Path>) -> Result<Client, Error> {
-    let source = match kubeconfig {
-        Some(path) => Source::File(path.to_owned()),
-        None => Source::Pod,
-    };
-    reloading_client(source, None).await
-}
-
-/// Like [`connect_for_publishing`], but finds the cluster as [`connect`](super::connect()) does.
-///
-/// # Errors
-///
-/// Fails if there is no usable configuration.
-pub async fn connect_for_controller(
-    kubeconfig: Option<&Path>,
-    context: Option<&str>,
-) -> Result<Client, Error> {
-    reloading_client(Source::like_kubectl(kubeconfig), context.map(String::from)).await
-}
-
-async fn reloading_client(source: Source, context: Option<String>) -> Result<Client, Error> {
+pub(super) async fn reloading_client(
+    source: Source,
+    context: Option<String>,
+) -> Result<Client, Step> {
     // Pin the context. If someone later changes the file's `current-context`, a reload must not
     // switch this client to another identity.
     let context = match context {
@@ -150,13 +124,16 @@ impl ReloadingClient {
 }
 
 impl LoadedClient {
-    async fn read(source: Source, context: Option<String>) -> Result<Self, Error> {
+    async fn read(source: Source, context: Option<String>) -> Result<Self, Step> {
         // Record each file's version before reading the file, so that no change is missed.
         let mut files = Vec::new();
-        if let Source::File(path) = &source {
-            files.push(WatchedFile::at(path.clone()).await);
+        let kubeconfigs = source.clone();
+        for path in run_blocking(move || Ok(kubeconfigs.files())).await? {
+            files.push(WatchedFile::at(path).await);
         }
-        let mut config = run_blocking(move || source.read(context)).await?;
+        // A kubeconfig that appears later must not replace the pod's service account.
+        files.retain(|file| file.version.is_some());
+        let config = run_blocking(move || source.read(context)).await?;
         let identity = &config.auth_info;
         let paths = [
             &identity.client_certificate,
@@ -167,8 +144,6 @@ impl LoadedClient {
             files.push(WatchedFile::at(path.into()).await);
         }
 
-        // kube would retry a request 15 times, hidden from the caller and outside its rate limit.
-        config.default_retry = false;
         let client = run_blocking(|| client(inline_token_file(config)?)).await?;
         Ok(Self { client, files })
     }
@@ -190,9 +165,9 @@ impl LoadedClient {
     clippy::disallowed_methods,
     reason = "runs on a thread for blocking file I/O"
 )]
-fn inline_token_file(mut config: Config) -> Result<Config, Error> {
+fn inline_token_file(mut config: Config) -> Result<Config, Step> {
     if let Some(path) = config.auth_info.token_file.take() {
-        let token = fs::read_to_string(&path).map_err(|source| Error::Token { path, source })?;
+        let token = fs::read_to_string(&path).map_err(|source| Step::Token { path, source })?;
         config.auth_info.token = Some(token.trim().into());
     }
     Ok(config)

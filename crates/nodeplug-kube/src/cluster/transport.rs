@@ -11,20 +11,25 @@ use hyper_util::client::legacy::Client as HttpClient;
 use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
 use hyper_util::client::legacy::connect::{Connection, HttpConnector};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
-use kube::client::retry::RetryPolicy;
 use kube::client::{Body, ConfigExt};
 use kube::{Client, Config};
 use percent_encoding::percent_decode_str;
-use tower::retry::RetryLayer;
 use tower::{BoxError, Service, ServiceBuilder, ServiceExt};
 
 use super::proxy::address_of;
 
 /// Builds a client. This replaces `Client::try_from`, which supports a proxy only together with
-/// kube's `NO_PROXY` rules, and leaves Nagle's algorithm enabled.
+/// kube's `NO_PROXY` rules, and leaves Nagle's algorithm enabled. It would also retry a request 15
+/// times, hidden from the caller and outside its rate limit.
+///
+/// `setting` names where the proxy was configured, for use in errors.
 ///
 /// This reads files and runs the credential helper, so it blocks.
-pub(super) fn client(config: &Config, proxy: Option<&Uri>) -> kube::Result<Client> {
+pub(super) fn client(
+    config: &Config,
+    proxy: Option<&Uri>,
+    setting: &'static str,
+) -> kube::Result<Client> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     // With Nagle's algorithm, the first request waits 40 ms for the ACK of the TLS handshake's end.
@@ -35,18 +40,20 @@ pub(super) fn client(config: &Config, proxy: Option<&Uri>) -> kube::Result<Clien
 
     let credentials = ProxyCredentials::of(proxy);
     match proxy.scheme_str() {
-        Some("http") => client_through_proxy(config, proxy, http_tunnel(proxy, tcp, credentials)),
+        Some("http") => {
+            client_through_proxy(config, proxy, setting, http_tunnel(proxy, tcp, credentials))
+        }
         // As in kubectl, an HTTPS proxy is verified with the API server's TLS settings.
         Some("https") => {
             let tls = config.rustls_https_connector_with_connector(tcp)?;
-            client_through_proxy(config, proxy, http_tunnel(proxy, tls, credentials))
+            client_through_proxy(config, proxy, setting, http_tunnel(proxy, tls, credentials))
         }
         _ => {
             let mut socks = SocksV5::new(proxy.clone(), tcp);
             if let Some(ProxyCredentials { user, password }) = credentials {
                 socks = socks.with_auth(user, password);
             }
-            client_through_proxy(config, proxy, socks)
+            client_through_proxy(config, proxy, setting, socks)
         }
     }
 }
@@ -83,14 +90,20 @@ fn http_tunnel<C>(proxy: &Uri, connector: C, credentials: Option<ProxyCredential
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("cannot connect through the proxy {address} (set by proxy-url or HTTPS_PROXY)")]
+#[error("cannot connect through the proxy {address} (set by {setting})")]
 struct ProxyError {
     /// The proxy's host and port, without the credentials.
     address: String,
+    setting: &'static str,
     source: BoxError,
 }
 
-fn client_through_proxy<C>(config: &Config, proxy: &Uri, connector: C) -> kube::Result<Client>
+fn client_through_proxy<C>(
+    config: &Config,
+    proxy: &Uri,
+    setting: &'static str,
+    connector: C,
+) -> kube::Result<Client>
 where
     C: Service<Uri> + Clone + Send + Sync + 'static,
     C::Response: Connection + Read + Write + Send + Unpin + 'static,
@@ -100,6 +113,7 @@ where
     let address = address_of(proxy).to_owned();
     let connector = connector.map_err(move |error| ProxyError {
         address: address.clone(),
+        setting,
         source: error.into(),
     });
     client_with_connector(config, connector)
@@ -122,13 +136,36 @@ where
     let http: HttpClient<_, Body> = HttpClient::builder(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
         .build(connector);
-    let retry = RetryLayer::new(RetryPolicy::server_retry());
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
-        .option_layer(config.default_retry.then_some(retry))
         .option_layer(config.auth_layer()?)
         .layer(config.extra_headers_layer()?)
         .map_err(BoxError::from)
         .service(http);
     Ok(Client::new(service, config.default_namespace.clone()))
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::net::TcpListener;
+
+    use super::*;
+    use crate::api;
+    use crate::cluster::proxy::variable_for;
+
+    #[tokio::test]
+    async fn a_proxy_error_names_the_variable_that_set_the_proxy() {
+        // The listener stands for both the proxy and the server, and closes every connection.
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap();
+        let url: Uri = format!("http://{address}").parse().unwrap();
+        tokio::spawn(async move { while listener.accept().await.is_ok() {} });
+
+        let mut config = Config::new(url.clone());
+        config.root_cert = Some(Vec::new());
+        let client = client(&config, Some(&url), variable_for(&url)).unwrap();
+        let error = api::Client::new(client).server_release().await.unwrap_err();
+
+        assert!(error.message().contains("(set by HTTP_PROXY)"), "{error}");
+    }
 }

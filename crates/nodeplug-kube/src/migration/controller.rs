@@ -74,7 +74,6 @@ impl Controller {
     }
 
     /// Returns the minor release whose defaults these settings are based on.
-    #[doc(hidden)]
     pub fn release(&self) -> u32 {
         self.release
     }

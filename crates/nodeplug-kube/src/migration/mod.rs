@@ -30,9 +30,8 @@ pub use removed::RemovedPlugin;
 pub use route::{Route, Volume, route};
 #[cfg(feature = "kube")]
 pub use router::Router;
-#[doc(hidden)]
-pub use translate::POD_VOLUMES;
 pub use translate::{
-    TranslateError, Translated, manifest_to_csi, manifest_to_in_tree, repair_volume_handle,
+    POD_VOLUMES, TranslateError, Translated, manifest_to_csi, manifest_to_in_tree,
+    repair_volume_handle,
 };
 pub(crate) use translate::{inline_to_csi, plugin_of, volume_to_csi};

@@ -27,7 +27,6 @@ impl Controller {
     /// Checks whether an entry in a Node's `volumesInUse` or `volumesAttached` is an in-tree name
     /// of a plugin that is migrated on the node, and if so returns that plugin. CSI can neither
     /// unmount nor detach such a volume.
-    #[doc(hidden)]
     pub fn stranded_by_migration(
         &self,
         name: &str,

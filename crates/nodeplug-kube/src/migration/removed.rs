@@ -89,7 +89,6 @@ impl RemovedPlugin {
 
     /// Returns the usual CSI driver for the same storage, if there is one. That driver can use an
     /// existing volume only through a new PersistentVolume.
-    #[doc(hidden)]
     pub fn successor(self) -> Option<&'static str> {
         match self {
             Self::CephFs => Some("cephfs.csi.ceph.com"),
@@ -99,7 +98,6 @@ impl RemovedPlugin {
     }
 
     /// Returns advice on what to do about the plugin's volumes, as a phrase for use in messages.
-    #[doc(hidden)]
     pub fn advice(self) -> String {
         match self.successor() {
             Some(driver) => format!("install {driver}, and recreate each volume for that driver"),
@@ -108,7 +106,6 @@ impl RemovedPlugin {
     }
 
     /// Returns the removed plugin whose source is set in a PV's spec or in a pod's volume.
-    #[doc(hidden)]
     pub fn of(sources: &Value) -> Option<Self> {
         let mut all = Self::ALL.iter().copied();
         all.find(|plugin| !sources[plugin.volume_field()].is_null())

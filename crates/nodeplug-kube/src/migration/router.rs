@@ -1,19 +1,16 @@
 //! Routes volumes on any node of a cluster, using a cache of the cluster's CSINodes.
 
-use std::pin::pin;
 use std::sync::Arc;
 
-use futures_util::{Stream, StreamExt};
+use futures_util::StreamExt;
 use k8s_openapi::api::storage::v1::CSINode;
-use kube::runtime::reflector::{self, ObjectRef, Store};
-use kube::runtime::{WatchStreamExt, watcher};
-use kube::{Api, Client, ResourceExt};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::controller::{Controller, MigrationState, Stage};
 use super::plugin::InTreePlugin;
 use super::route::{Route, Volume, route_by};
+use crate::api::{self, ApiClient, Cache, Selection, Watch, paths};
 
 /// Routes volumes using a cache of all CSINodes. It needs permission to list and watch `csinodes`.
 ///
@@ -36,9 +33,7 @@ use super::route::{Route, Volume, route_by};
 #[derive(Debug, Clone)]
 pub struct Router {
     controller: Controller,
-    csinodes: Store<CSINode>,
-    /// Whether the initial list has been loaded into the cache.
-    synced: watch::Receiver<bool>,
+    csinodes: watch::Receiver<Cache<CSINode>>,
     _watch: Arc<AbortOnDropHandle<()>>,
 }
 
@@ -49,19 +44,13 @@ impl Router {
     /// # Panics
     ///
     /// Panics outside a Tokio runtime.
-    pub fn start(client: Client, controller: Controller) -> Self {
-        let (csinodes, writer) = reflector::store();
-        let events = watcher(Api::<CSINode>::all(client), watcher::Config::default())
-            .default_backoff()
-            // Routing never reads the managed fields, so they would only waste memory.
-            .modify(|node| node.managed_fields_mut().clear())
-            .reflect(writer);
-        let (synced_sender, synced) = watch::channel(false);
-        let task = tokio::spawn(drive_watch(events, synced_sender));
+    pub fn start(client: impl ApiClient, controller: Controller) -> Self {
+        let events = api::Client::new(client).watch(Selection::all(paths::CSINODES));
+        let (cache, csinodes) = watch::channel(Cache::default());
+        let task = tokio::spawn(fill_cache(events, cache));
         Self {
             controller,
             csinodes,
-            synced,
             _watch: Arc::new(AbortOnDropHandle::new(task)),
         }
     }
@@ -70,7 +59,7 @@ impl Router {
     /// effect.
     pub async fn synced(&self) {
         // This cannot fail, because the sender lives as long as `self`.
-        let _ = self.synced.clone().wait_for(|synced| *synced).await;
+        let _ = self.csinodes.clone().wait_for(Cache::has_been_listed).await;
     }
 
     /// Returns the route of a volume on a node. Until the cache has synced, any route that depends
@@ -82,37 +71,38 @@ impl Router {
     }
 
     fn migration_state(&self, plugin: InTreePlugin, node: &str) -> MigrationState {
+        let csinodes = self.csinodes.borrow();
         // A CSINode that is not in the cache yet must not be mistaken for one that does not exist.
-        if !*self.synced.borrow() && self.controller.stage(plugin) != Stage::Off {
+        if !csinodes.has_been_listed() && self.controller.stage(plugin) != Stage::Off {
             return MigrationState::NotKnownYet;
         }
-        let csinode = self.csinodes.get(&ObjectRef::new(node));
-        self.controller.standing(plugin, csinode.as_deref())
+        self.controller.standing(plugin, csinodes.get(node))
     }
 }
 
-/// Polls the watch, which fills the cache, and logs the first error of each outage.
-async fn drive_watch(
-    events: impl Stream<Item = watcher::Result<watcher::Event<CSINode>>>,
-    synced: watch::Sender<bool>,
-) {
-    let mut events = pin!(events);
+/// Applies the watch's events to the cache, and logs the first error of each outage.
+async fn fill_cache(events: Watch<CSINode>, cache: watch::Sender<Cache<CSINode>>) {
+    let mut failure = events.failure();
+    let mut events = events.into_stream();
     let mut is_failing = false;
-    while let Some(event) = events.next().await {
-        match event {
-            // `Init` precedes each attempt to list, so it does not mean that an outage is over.
-            Ok(watcher::Event::Init) => {}
-            Ok(watcher::Event::InitDone) => {
-                synced.send_replace(true);
-                is_failing = false;
+    loop {
+        tokio::select! {
+            Some(event) = events.next() => {
+                cache.send_modify(|cache| drop(cache.apply(event.map(cache_entry))));
             }
-            Ok(_) => is_failing = false,
-            Err(error) => {
-                if !is_failing {
-                    tracing::warn!("cannot watch CSINodes: {error}");
+            Ok(()) = failure.changed() => {
+                let failure = failure.borrow_and_update();
+                if let Some(error) = &*failure && !is_failing {
+                    tracing::warn!("{error}");
                 }
-                is_failing = true;
+                is_failing = failure.is_some();
             }
         }
     }
+}
+
+fn cache_entry(mut csinode: CSINode) -> (String, CSINode) {
+    // Routing never reads the managed fields, so they would only waste memory.
+    csinode.metadata.managed_fields = None;
+    (csinode.metadata.name.clone().unwrap_or_default(), csinode)
 }

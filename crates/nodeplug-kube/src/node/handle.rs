@@ -82,8 +82,9 @@ impl NodeHandle {
         if let Some(health) = &self.health
             && !health.is_ready()
         {
-            let warnings = health.warnings().join(" ");
-            return Some(format!("the CSINode has not been written yet. {warnings}"));
+            let mut reasons = vec!["the CSINode has not been written yet".to_owned()];
+            reasons.extend(health.warnings());
+            return Some(reasons.join("; "));
         }
         if !self.parts.registry.is_synced() {
             return Some("the first scan for plugins has not finished".into());

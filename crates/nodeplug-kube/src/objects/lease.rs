@@ -1,19 +1,21 @@
 //! A node's Lease.
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Metadata, seconds};
+use super::meta::Metadata;
 
-/// A kubelet renews its Lease every 10 s.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+/// The Lease that a kubelet renews every 10 s to show that it is running.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Lease {
-    pub(crate) metadata: Metadata,
+#[non_exhaustive]
+pub struct Lease {
+    /// The standard metadata. The name is the node's name.
+    pub metadata: Metadata,
     spec: LeaseSpec,
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct LeaseSpec {
     renew_time: Option<Timestamp>,
@@ -21,10 +23,39 @@ struct LeaseSpec {
 }
 
 impl Lease {
+    /// Returns the number of seconds until the Lease expires, or `None` if it is not held.
+    pub fn seconds_left(&self, now: Timestamp) -> Option<i64> {
+        let renewed = self.spec.renew_time?.as_second();
+        let end = renewed.saturating_add(self.spec.lease_duration_seconds);
+        Some(end.saturating_sub(now.as_second())).filter(|&left| left > 0)
+    }
+
     /// Returns the seconds since the last renewal, if the kubelet has missed two renewals.
-    pub(crate) fn age_if_stale(&self, now: Timestamp) -> Option<i64> {
-        let age = seconds(self.spec.renew_time?, now);
+    pub fn age_if_stale(&self, now: Timestamp) -> Option<i64> {
+        let age = now.duration_since(self.spec.renew_time?).as_secs();
         // A renewal is due after a quarter of the duration.
         (age > self.spec.lease_duration_seconds / 8 * 5).then_some(age)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_lease_is_held_until_its_duration_has_passed() {
+        let spec = json!({"renewTime": "2026-01-01T00:00:00.000000Z", "leaseDurationSeconds": 40});
+        let lease = Lease::deserialize(json!({"spec": spec})).unwrap();
+        let left_at = |time: &str| lease.seconds_left(time.parse().unwrap());
+        assert_eq!(left_at("2026-01-01T00:00:39Z"), Some(1));
+        assert_eq!(left_at("2026-01-01T00:00:40Z"), None);
+    }
+
+    #[test]
+    fn a_lease_that_was_never_renewed_is_not_held() {
+        let lease = Lease::deserialize(json!({"spec": {"leaseDurationSeconds": 40}})).unwrap();
+        assert_eq!(lease.seconds_left(Timestamp::UNIX_EPOCH), None);
     }
 }

@@ -17,6 +17,7 @@
 //! ```
 
 mod dra;
+mod lease;
 mod meta;
 mod node;
 mod node_selector;
@@ -32,6 +33,7 @@ pub use dra::{
     AllocatedDevice, AllocatedDevices, Allocation, ResourceClaim, ResourceClaimStatus,
     ResourceSlice, ResourceSliceSpec,
 };
+pub use lease::Lease;
 pub use meta::{Condition, Labels, Metadata, ObjectReference, OwnerReference};
 pub use node::{AttachedVolume, Node, NodeInfo, NodeSpec, NodeStatus, Taint};
 pub use node_selector::{NodeSelector, Requirement};

@@ -20,8 +20,8 @@ use tokio::time::{Instant, sleep};
 use super::error::Error;
 use super::json::{self, text};
 use super::pod::Pod;
-use crate::api::error::ApiError;
-use crate::api::requests::{RESOURCE_API_VERSIONS, Requests};
+use crate::api::paths::RESOURCE_API_VERSIONS;
+use crate::api::{Client, Error as ApiError, ErrorKind as ApiErrorKind};
 use crate::migration::{Controller, InTreePlugin, Stage};
 use crate::objects::Node;
 
@@ -36,7 +36,7 @@ const STORAGE: &str = "/apis/storage.k8s.io/v1";
 
 /// The connection to the cluster that this node belongs to.
 pub(crate) struct Cluster {
-    pub(super) requests: Requests,
+    pub(super) requests: Client,
     pub(super) node_name: String,
     /// The in-tree plugins that the node's CSINode lists as migrated.
     migrated_plugins: BTreeSet<InTreePlugin>,
@@ -128,7 +128,7 @@ impl std::fmt::Display for Object<'_> {
 
 impl Cluster {
     pub(crate) fn new(
-        requests: Requests,
+        requests: Client,
         node_name: String,
         migrated_plugins: BTreeSet<InTreePlugin>,
     ) -> Self {
@@ -200,7 +200,7 @@ impl Cluster {
         let mut backoff = REJECTION_BACKOFF;
         for _ in 0..REJECTION_RETRIES {
             match self.requests.send(method.clone(), path, body).await {
-                Err(ApiError::Rejected(_)) => sleep(backoff.next_delay()).await,
+                Err(error) if !error.should_retry() => sleep(backoff.next_delay()).await,
                 result => return result,
             }
         }
@@ -257,10 +257,8 @@ impl Cluster {
             .await
         {
             Ok(Some(mut response)) => return Ok(response["status"].take()),
-            Ok(None) | Err(ApiError::Conflict) => {
-                "the ServiceAccount or the pod no longer exists".to_owned()
-            }
-            Err(error) => error.to_string(),
+            Err(error) if error.kind() != ApiErrorKind::Conflict => error.to_string(),
+            _ => "the ServiceAccount or the pod no longer exists".to_owned(),
         };
         Err(Error::retryable(format!(
             "cannot get a token for {account}: {reason}"

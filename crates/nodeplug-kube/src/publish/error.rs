@@ -4,11 +4,9 @@
 /// An error that keeps a [`Publisher`](crate::Publisher) from starting, or stops it.
 ///
 /// ```
-/// use nodeplug_kube::Error;
-///
-/// /// Whether the same command may succeed later.
-/// fn is_worth_retrying(error: &Error) -> bool {
-///     matches!(error, Error::LiveKubelet { .. })
+/// /// Returns the exit status for a supervisor that restarts the program only after status 1.
+/// fn exit_status(error: &nodeplug_kube::Error) -> u8 {
+///     if error.should_retry() { 1 } else { 2 }
 /// }
 /// ```
 #[derive(Debug, thiserror::Error)]
@@ -28,4 +26,11 @@ pub enum Error {
         /// The number of seconds until the Lease expires, unless it is renewed.
         seconds_left: i64,
     },
+}
+
+impl Error {
+    /// Returns whether a new publisher with the same settings may succeed later.
+    pub fn should_retry(&self) -> bool {
+        matches!(self, Self::LiveKubelet { .. })
+    }
 }

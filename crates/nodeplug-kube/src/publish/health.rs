@@ -3,7 +3,7 @@
 use tokio::sync::watch;
 
 use super::plan::{ApiError, Status};
-use crate::api::throttle::Throttle;
+use crate::api::Throttle;
 
 /// Reports whether the node's plugins are published in the cluster, and if not, why. Get it from
 /// [`Publisher::health`](crate::Publisher::health). Clones are cheap.
@@ -53,7 +53,7 @@ impl Health {
         let pause = self
             .throttle
             .remaining()
-            .map(|pause| ApiError::Throttled(pause).to_string());
+            .map(|pause| ApiError::throttled(pause).to_string());
         let outage = status.outage.clone().or(pause);
         outage.into_iter().chain(status.warnings.clone()).collect()
     }

@@ -15,9 +15,7 @@ use std::time::Duration;
 use nodeplug::{Registry, csi, device};
 use nodeplug_wire::names::check_node_name;
 
-use crate::api::ApiClient;
-use crate::api::requests::Requests;
-use crate::api::throttle::Throttle;
+use crate::api::{ApiClient, Client};
 use crate::migration::InTreePlugin;
 use crate::pods::Cluster;
 use apply::{Api, Inputs, Parts};
@@ -64,6 +62,7 @@ const LONGEST_PERIOD: Duration = Duration::from_secs(365 * 86_400);
 #[must_use]
 pub struct Publisher {
     parts: Parts,
+    migrated_plugins: BTreeSet<InTreePlugin>,
 }
 
 impl Publisher {
@@ -90,23 +89,27 @@ impl Publisher {
     pub fn with_client(client: impl ApiClient, node_name: &str) -> Result<Self, Error> {
         check_node_name(node_name).map_err(|error| Error::NodeName(error.to_string()))?;
         let (inputs, receiver) = Inputs::new();
-        let throttle = Throttle::default();
+        let client = Client::new(client);
+        let migrated_plugins = BTreeSet::from_iter(InTreePlugin::ALL.iter().copied());
         let parts = Parts {
-            api: Api::new(Requests::new(client, throttle.clone()), node_name),
+            health: Health::new(client.throttle().clone()),
+            api: Api::new(client, node_name),
             settings: Settings {
                 node_name: node_name.into(),
                 resync_period: DEFAULT_RESYNC_PERIOD,
                 orphan_grace: DEFAULT_ORPHAN_GRACE,
                 yield_to_kubelet: false,
-                migrated_plugins: migration_annotation(InTreePlugin::ALL.iter().copied()),
+                migrated_plugins: migration_annotation(&migrated_plugins),
             },
-            health: Health::new(throttle),
             inputs,
             receiver,
             drivers: csi::Drivers::new(),
             devices: None,
         };
-        Ok(Self { parts })
+        Ok(Self {
+            parts,
+            migrated_plugins,
+        })
     }
 
     /// Sets how often to read the Node and the CSINode again, with 20 % of jitter either way. The
@@ -130,7 +133,8 @@ impl Publisher {
     /// Sets the in-tree plugins that the CSINode lists as migrated, whether or not their drivers
     /// are installed. The default is all of them, as with kubelet 1.34.
     pub fn migrated_plugins(mut self, plugins: impl IntoIterator<Item = InTreePlugin>) -> Self {
-        self.parts.settings.migrated_plugins = migration_annotation(plugins);
+        self.migrated_plugins = plugins.into_iter().collect();
+        self.parts.settings.migrated_plugins = migration_annotation(&self.migrated_plugins);
         self
     }
 
@@ -165,18 +169,10 @@ impl Publisher {
     /// Returns a client of the same cluster for the `pods` module, limited to `api_rate` requests
     /// per second.
     pub(crate) fn cluster(&self, api_rate: u32) -> Cluster {
-        let Settings {
-            node_name,
-            migrated_plugins,
-            ..
-        } = &self.parts.settings;
-        let plugins = migrated_plugins
-            .split(',')
-            .filter_map(|name| name.parse().ok());
         Cluster::new(
-            self.parts.api.requests().rate_limited(api_rate),
-            node_name.clone(),
-            plugins.collect(),
+            self.parts.api.client().rate_limited(api_rate),
+            self.parts.settings.node_name.clone(),
+            self.migrated_plugins.clone(),
         )
     }
 
@@ -207,7 +203,7 @@ impl Publisher {
 }
 
 /// Returns the plugins' names, sorted and joined by commas, as the kubelet writes them.
-fn migration_annotation(plugins: impl IntoIterator<Item = InTreePlugin>) -> String {
-    let names: BTreeSet<_> = plugins.into_iter().map(InTreePlugin::name).collect();
+fn migration_annotation(plugins: &BTreeSet<InTreePlugin>) -> String {
+    let names: BTreeSet<_> = plugins.iter().map(|plugin| plugin.name()).collect();
     Vec::from_iter(names).join(",")
 }

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use nodeplug_kube::cluster;
+use nodeplug_kube::{ConnectError, api};
 
 /// An error that prevented `doctor` from producing a report.
 ///
@@ -47,7 +47,9 @@ pub(crate) enum Step {
     )]
     RootHangs { root: Option<PathBuf> },
     #[error(transparent)]
-    ReadCluster(cluster::Error),
+    ReadCluster(ConnectError),
+    #[error(transparent)]
+    Request(api::Error),
     #[error(transparent)]
     ReadObject(ReadFailure),
     #[error(
@@ -83,7 +85,7 @@ impl Error {
             | Step::FindRoot
             | Step::RootHangs { .. }
             | Step::ReadRegistry { .. } => ErrorKind::NoRegistry,
-            Step::ReadCluster(_) | Step::ReadObject(_) => ErrorKind::Cluster,
+            Step::ReadCluster(_) | Step::Request(_) | Step::ReadObject(_) => ErrorKind::Cluster,
             Step::NoSuchPod { .. } | Step::NoSuchNode(_) => ErrorKind::NotFound,
             Step::Interrupted | Step::PodLeftBehind { .. } => ErrorKind::Interrupted,
             Step::System(_) => ErrorKind::System,

@@ -1,49 +1,65 @@
-//! The report of `migration status`. JSON keys may be added, but never removed.
+//! Determines the migration state of each plugin, and which pods are at risk.
 
 use std::collections::BTreeSet;
 
 use nodeplug_kube::migration::{Controller, InTreePlugin, MigrationState, RemovedPlugin, Stage};
-use nodeplug_kube::survey::{Source, Survey, VolumeUse};
 use serde::Serialize;
 
 use super::upgrade::Upgrade;
+use crate::survey::{Source, Survey, VolumeUse};
 
+/// The migration state of a cluster.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Report<'a> {
-    pub(super) plugins: Vec<PluginReport<'a>>,
+pub struct Report<'a> {
+    /// Every migratable plugin.
+    pub plugins: Vec<PluginReport<'a>>,
     /// The removed plugins that at least one volume uses.
-    pub(super) removed_plugins: Vec<RemovedReport<'a>>,
-    pub(super) undrained: Vec<Undrained<'a>>,
+    pub removed_plugins: Vec<RemovedReport<'a>>,
+    /// The volumes that were attached before their plugin was migrated.
+    pub undrained: Vec<Undrained<'a>>,
+    /// What a later release would break, if the user asked about one.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) upgrade: Option<Upgrade<'a>>,
+    pub upgrade: Option<Upgrade<'a>>,
 }
 
+/// The report for a migratable plugin.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct PluginReport<'a> {
-    pub(super) plugin: &'static str,
-    pub(super) driver: &'static str,
-    pub(super) controller: &'static str,
-    pub(super) nodes: Nodes<'a>,
-    pub(super) volumes: usize,
-    pub(super) volumes_at_risk: BTreeSet<&'a str>,
-    pub(super) pods_at_risk: Vec<Risk<'a>>,
+pub struct PluginReport<'a> {
+    /// The plugin's full name.
+    pub plugin: &'static str,
+    /// The CSI driver that replaces the plugin.
+    pub driver: &'static str,
+    /// The plugin's stage in the controller: `off`, `on` or `complete`.
+    pub controller: &'static str,
+    /// The plugin's state on each node.
+    pub nodes: Nodes<'a>,
+    /// The number of the plugin's PersistentVolumes.
+    pub volumes: usize,
+    /// The volumes in `pods_at_risk`.
+    pub volumes_at_risk: BTreeSet<&'a str>,
+    /// The pods whose volumes of this plugin might fail to attach or mount.
+    pub pods_at_risk: Vec<Risk<'a>>,
     /// Whether any PersistentVolume or pod has a volume of this plugin.
     #[serde(skip)]
-    pub(super) is_used: bool,
+    pub is_used: bool,
 }
 
 /// The report for a plugin that is removed in this release or a later one.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct RemovedReport<'a> {
-    pub(super) plugin: &'static str,
-    pub(super) removed_in: String,
-    pub(super) volumes: usize,
+pub struct RemovedReport<'a> {
+    /// The plugin's full name.
+    pub plugin: &'static str,
+    /// The first release without the plugin, such as `1.31`.
+    pub removed_in: String,
+    /// The number of the plugin's PersistentVolumes.
+    pub volumes: usize,
     /// Empty while the cluster's release still has the plugin.
-    pub(super) pods_at_risk: Vec<Risk<'a>>,
-    pub(super) advice: String,
+    pub pods_at_risk: Vec<Risk<'a>>,
+    /// What to do about the volumes.
+    pub advice: String,
     #[serde(skip)]
     is_used: bool,
 }
@@ -51,32 +67,43 @@ pub(super) struct RemovedReport<'a> {
 /// A volume that a Node's status lists under its in-tree name, although its plugin is migrated on
 /// that node.
 #[derive(Serialize)]
-pub(super) struct Undrained<'a> {
-    pub(super) node: &'a str,
-    pub(super) volume: &'a str,
+pub struct Undrained<'a> {
+    /// The node's name.
+    pub node: &'a str,
+    /// The volume's unique name in the Node's status.
+    pub volume: &'a str,
 }
 
 /// Node names, grouped by the migration state of one plugin on each node.
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Nodes<'a> {
-    pub(super) in_tree: Vec<&'a str>,
-    pub(super) migrated: Vec<&'a str>,
-    pub(super) driver_missing: Vec<&'a str>,
-    pub(super) unknown: Vec<&'a str>,
+pub struct Nodes<'a> {
+    /// The nodes that use the in-tree plugin.
+    pub in_tree: Vec<&'a str>,
+    /// The nodes that use CSI and have the driver.
+    pub migrated: Vec<&'a str>,
+    /// The nodes that use CSI but do not have the driver.
+    pub driver_missing: Vec<&'a str>,
+    /// The nodes that have no CSINode yet.
+    pub unknown: Vec<&'a str>,
 }
 
 /// A pod's volume that might fail to attach or mount on the pod's node.
 #[derive(Serialize)]
-pub(super) struct Risk<'a> {
-    pub(super) pod: &'a str,
-    pub(super) node: &'a str,
-    pub(super) volume: &'a str,
-    pub(super) route: &'static str,
+pub struct Risk<'a> {
+    /// The pod, as `namespace/name`.
+    pub pod: &'a str,
+    /// The pod's node.
+    pub node: &'a str,
+    /// The PersistentVolume's name, or `namespace/pod:volume` for an inline volume.
+    pub volume: &'a str,
+    /// One of `driver-missing`, `untranslatable`, `removed` and `unknown`.
+    pub route: &'static str,
 }
 
 impl<'a> Report<'a> {
-    pub(super) fn new(controller: &Controller, survey: &'a Survey) -> Self {
+    /// Analyzes a survey of a cluster that has this attach/detach controller.
+    pub fn new(controller: &Controller, survey: &'a Survey) -> Self {
         let plugins = InTreePlugin::ALL
             .iter()
             .map(|&plugin| PluginReport::new(plugin, controller, survey))
@@ -105,7 +132,8 @@ impl<'a> Report<'a> {
         }
     }
 
-    pub(super) fn has_risks(&self) -> bool {
+    /// Returns whether any pod is at risk.
+    pub fn has_risks(&self) -> bool {
         let migratable = self.plugins.iter().map(|plugin| &plugin.pods_at_risk);
         let removed = self
             .removed_plugins

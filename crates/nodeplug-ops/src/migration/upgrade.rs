@@ -3,45 +3,53 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use nodeplug_kube::migration::{Controller, InTreePlugin, MigrationState, RemovedPlugin, Stage};
-use nodeplug_kube::survey::Survey;
 use serde::Serialize;
 
 use super::report::{PluginReport, RemovedReport, Risk};
+use crate::survey::Survey;
 
+/// What an upgrade to a later release would break.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Upgrade<'a> {
-    pub(super) to: String,
-    pub(super) breaks: Vec<Break<'a>>,
+pub struct Upgrade<'a> {
+    /// The release, such as `1.31`.
+    pub to: String,
+    /// The breakage, by plugin and cause.
+    pub breaks: Vec<Break<'a>>,
     /// For each driver that a volume would need, the nodes that do not have it. A drain may move a
     /// pod to one of those nodes.
-    pub(super) nodes_without_driver: BTreeMap<&'static str, Vec<&'a str>>,
+    pub nodes_without_driver: BTreeMap<&'static str, Vec<&'a str>>,
 }
 
 /// The objects of one plugin that would stop working.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Break<'a> {
-    pub(super) plugin: &'static str,
+pub struct Break<'a> {
+    /// The plugin's full name.
+    pub plugin: &'static str,
     /// One of `driver-missing`, `untranslatable` and `removed`.
-    pub(super) route: &'static str,
+    pub route: &'static str,
     /// The driver to install first, if one would help.
-    pub(super) install: Option<&'static str>,
+    pub install: Option<&'static str>,
     /// The nodes that do not have that driver, although their pods need it.
-    pub(super) nodes: BTreeSet<&'a str>,
-    pub(super) pods: Vec<Risk<'a>>,
+    pub nodes: BTreeSet<&'a str>,
+    /// The pods whose volumes could not be mounted.
+    pub pods: Vec<Risk<'a>>,
     /// How many PersistentVolumes no node could mount, whether or not a pod uses them.
-    pub(super) volumes: usize,
+    pub volumes: usize,
     /// The StorageClasses that could no longer provision volumes.
-    pub(super) storage_classes: Vec<String>,
-    pub(super) advice: String,
+    pub storage_classes: Vec<String>,
+    /// What to do before the upgrade.
+    pub advice: String,
 }
 
 /// The provisioner of each StorageClass, keyed by class name.
 type Classes = BTreeMap<String, String>;
 
 impl<'a> Upgrade<'a> {
-    pub(super) fn new(release: u32, survey: &'a Survey, classes: &Classes) -> Self {
+    /// Analyzes an upgrade to the minor release `release`. `classes` maps the name of each
+    /// StorageClass to its provisioner.
+    pub fn new(release: u32, survey: &'a Survey, classes: &Classes) -> Self {
         let mut controller = Controller::of_release(release);
         let mut breaks = Vec::new();
         let mut nodes_without_driver = BTreeMap::new();
@@ -81,7 +89,8 @@ impl<'a> Upgrade<'a> {
         }
     }
 
-    pub(super) fn breaks_anything(&self) -> bool {
+    /// Returns whether any pod, volume or StorageClass would stop working.
+    pub fn breaks_anything(&self) -> bool {
         !self.breaks.is_empty()
     }
 }

@@ -3,17 +3,39 @@
 //! [`Survey::take`] reads the whole cluster, and [`uses_on`] reads the pods of one node. A cluster
 //! may have a hundred thousand pods, so lists are paginated and only a few fields of each object
 //! are kept.
-//!
-//! This module is for nodeplug's own crates, and is not a stable API.
 
-mod objects;
 mod one_node;
-mod pages;
+mod pod_volume;
 mod volume;
 mod whole_cluster;
 
-pub use crate::objects::{NodeSelector, Requirement};
+use nodeplug_kube::api::{Client, Error, paths};
+use serde::de::DeserializeOwned;
+
 pub use one_node::uses_on;
-pub use pages::Progress;
 pub use volume::{Source, VolumeUse};
 pub use whole_cluster::{Node, Survey, Volumes, csinodes, provisioners, volumes};
+
+/// A callback that receives the number of objects in each page.
+pub type Progress<'a> = &'a (dyn Fn(usize) + Sync);
+
+/// Lists the collection at `path`, and passes each object to `visit`.
+async fn for_each<T: DeserializeOwned>(
+    client: &Client,
+    path: &str,
+    progress: Progress<'_>,
+    mut visit: impl FnMut(T),
+) -> Result<(), Error> {
+    let mut pages = client.list::<T>(path);
+    while let Some(page) = pages.next().await? {
+        progress(page.len());
+        page.into_iter().for_each(&mut visit);
+    }
+    Ok(())
+}
+
+/// Returns the path of the pods that match `node_selector` and have not terminated.
+fn live_pods(node_selector: &str) -> String {
+    let selector = format!("{node_selector},status.phase!=Succeeded,status.phase!=Failed");
+    paths::with_fields(paths::PODS, &selector)
+}

@@ -1,15 +1,12 @@
 //! Reads the volumes of one node's pods, using only the permissions that the node itself has.
 
 use futures_util::future::try_join_all;
-use k8s_openapi::api::core::v1 as core;
-use kube::{Api, Client};
-use serde::Deserialize;
-use serde_json::json;
+use nodeplug_kube::api::{Client, Error, paths};
+use nodeplug_kube::objects::{PersistentVolume, PersistentVolumeClaim, Pod};
 
-use super::objects::{ClaimName, PersistentVolume, Pod, PodVolume, Reference, Volume};
-use super::pages::{List, Progress};
+use super::pod_volume::{ClaimName, PodVolume, Reference, Volume};
 use super::volume::VolumeUse;
-use crate::cluster::{self, Error};
+use super::{Progress, for_each, live_pods};
 
 /// Reads the volumes that the pods on `node` use. Unbound claims are skipped.
 ///
@@ -24,9 +21,9 @@ pub async fn uses_on(
     progress: Progress<'_>,
 ) -> Result<Vec<VolumeUse>, Error> {
     let mut volumes = Vec::new();
-    List::pods_on(node)
-        .for_each(client, progress, |pod: Pod| volumes.extend(pod.volumes()))
-        .await?;
+    let keep = |pod: Pod| volumes.extend(PodVolume::all_of(&pod));
+    let pods = live_pods(&format!("spec.nodeName={node}"));
+    for_each(client, &pods, progress, keep).await?;
 
     // A node may get the claims and PersistentVolumes of its pods one by one, but may not list
     // them.
@@ -44,19 +41,13 @@ async fn resolve(client: &Client, pod_volume: PodVolume) -> Result<Option<Volume
 }
 
 async fn bound_volume(client: &Client, name: &ClaimName) -> Result<Option<Volume>, Error> {
-    let claims = Api::<core::PersistentVolumeClaim>::namespaced(client.clone(), &name.namespace);
-    let Some(claim) = cluster::request("read a claim", claims.get_opt(&name.name)).await? else {
+    let claims = paths::in_namespace(&name.namespace, "persistentvolumeclaims");
+    let claim = client.get_named::<PersistentVolumeClaim>(&claims, &name.name);
+    let Some(claim) = claim.await? else {
         return Ok(None);
     };
-    let Some(volume_name) = claim.spec.unwrap_or_default().volume_name else {
-        return Ok(None);
-    };
-
-    let Some(object) = cluster::get::<core::PersistentVolume>(client, &volume_name).await? else {
-        return Ok(None);
-    };
-    let Ok(object) = PersistentVolume::deserialize(json!(object)) else {
-        return Ok(None);
-    };
-    Ok(object.volume())
+    // An unbound claim has an empty volume name, for which no request is sent.
+    let volume =
+        client.get_named::<PersistentVolume>(paths::PERSISTENT_VOLUMES, &claim.spec.volume_name);
+    Ok(volume.await?.as_ref().and_then(Volume::of))
 }

@@ -1,59 +1,31 @@
-//! Minimal Node, Pod and PersistentVolume types with only the fields that the survey reads.
-//!
-//! Volumes are kept as JSON, because the translation to CSI works on JSON.
-
-use std::collections::BTreeSet;
+//! Extracts the little that the survey keeps from each Pod and PersistentVolume.
 
 use k8s_openapi::jiff::Timestamp;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use nodeplug_kube::objects::{self, PersistentVolume, Pod};
+use serde_json::json;
 
 use super::volume::{Source, VolumeUse};
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(super) struct Metadata {
-    pub(super) name: String,
-    namespace: String,
-    pub(super) labels: Value,
-}
-
-#[derive(Deserialize)]
-pub(super) struct Node {
-    pub(super) metadata: Metadata,
-    #[serde(default)]
-    status: NodeStatus,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct NodeStatus {
-    volumes_in_use: Vec<String>,
-    volumes_attached: Vec<AttachedVolume>,
-}
-
-#[derive(Deserialize)]
-struct AttachedVolume {
-    name: String,
-}
-
-impl Node {
-    pub(super) fn in_tree_volumes(&self) -> BTreeSet<String> {
-        let attached = self.status.volumes_attached.iter().map(|one| &one.name);
-        let names = attached.chain(&self.status.volumes_in_use);
-        names
-            .filter(|name| !name.starts_with("kubernetes.io/csi/"))
-            .cloned()
-            .collect()
-    }
-}
-
 /// The namespace and name of a PersistentVolumeClaim.
-#[derive(Debug, Default, Clone, PartialEq, Eq, Hash, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(super) struct ClaimName {
     pub(super) namespace: String,
     pub(super) name: String,
+}
+
+impl ClaimName {
+    /// Returns the claim that a volume is bound to.
+    pub(super) fn of(volume: &PersistentVolume) -> Option<Self> {
+        // A released volume still refers to its old claim, whose name may have been reused.
+        if matches!(volume.status.phase.as_str(), "Released" | "Failed") {
+            return None;
+        }
+        let claim = volume.spec.claim_ref.as_ref()?;
+        Some(Self {
+            namespace: claim.namespace.clone(),
+            name: claim.name.clone(),
+        })
+    }
 }
 
 /// A volume that is handled by a CSI driver, or by a migratable or removed in-tree plugin.
@@ -63,80 +35,17 @@ pub(super) struct Volume {
     pub(super) source: Source,
 }
 
-#[derive(Deserialize)]
-pub(super) struct PersistentVolume {
-    metadata: Metadata,
-    spec: Value,
-    #[serde(default)]
-    status: VolumeStatus,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct VolumeStatus {
-    phase: String,
-}
-
-impl PersistentVolume {
+impl Volume {
     /// Returns `None` if the volume belongs to neither a CSI driver nor a migratable or removed
     /// plugin.
-    pub(super) fn volume(&self) -> Option<Volume> {
-        let manifest = || {
-            json!({
-                "kind": "PersistentVolume",
-                "metadata": {"labels": self.metadata.labels},
-                "spec": self.spec,
-            })
+    pub(super) fn of(volume: &PersistentVolume) -> Option<Self> {
+        let source = match &volume.spec.csi {
+            Some(csi) => Source::Csi(csi.driver.clone()),
+            None => Source::in_tree(&volume.spec.other, || volume.to_manifest())?,
         };
-        Some(Volume {
-            source: Source::of(&self.spec, manifest)?,
-            name: self.metadata.name.clone(),
-        })
+        let name = volume.metadata.name.clone();
+        Some(Self { name, source })
     }
-
-    pub(super) fn is_bound(&self) -> bool {
-        self.status.phase == "Bound"
-    }
-
-    /// Returns the claim that the volume is bound to.
-    pub(super) fn claim(&self) -> Option<ClaimName> {
-        // A released volume still refers to its old claim, whose name may have been reused.
-        if matches!(self.status.phase.as_str(), "Released" | "Failed") {
-            return None;
-        }
-        ClaimName::deserialize(&self.spec["claimRef"]).ok()
-    }
-}
-
-#[derive(Deserialize)]
-pub(super) struct Pod {
-    metadata: Metadata,
-    spec: PodSpec,
-    #[serde(default)]
-    status: PodStatus,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct PodStatus {
-    phase: String,
-    /// The time at which the kubelet accepted the pod.
-    start_time: Option<Timestamp>,
-    conditions: Vec<Condition>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Condition {
-    r#type: String,
-    status: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct PodSpec {
-    node_name: String,
-    volumes: Vec<Value>,
 }
 
 /// A [`VolumeUse`] whose claim may still have to be looked up.
@@ -154,6 +63,17 @@ pub(super) enum Reference {
 }
 
 impl PodVolume {
+    /// Returns the pod's volumes that may need a driver. Others, such as ConfigMaps, are skipped.
+    pub(super) fn all_of(pod: &Pod) -> impl Iterator<Item = Self> {
+        pod.spec.volumes.iter().filter_map(|volume| {
+            Some(Self {
+                reference: Reference::of(pod, volume)?,
+                pod: pod.metadata.full_name(),
+                node: pod.spec.node_name.clone(),
+            })
+        })
+    }
+
     /// Combines this with the volume that its reference resolves to.
     pub(super) fn into_use(self, volume: Volume) -> VolumeUse {
         VolumeUse {
@@ -165,65 +85,38 @@ impl PodVolume {
     }
 }
 
-impl Pod {
-    /// Returns the pod's volumes that may need a driver. Others, such as ConfigMaps, are skipped.
-    pub(super) fn volumes(&self) -> Vec<PodVolume> {
-        let mut volumes = Vec::new();
-        for volume in &self.spec.volumes {
-            if let Some(reference) = self.reference(volume) {
-                volumes.push(PodVolume {
-                    pod: self.full_name(),
-                    node: self.spec.node_name.clone(),
-                    reference,
-                });
-            }
+impl Reference {
+    fn of(pod: &Pod, volume: &objects::Volume) -> Option<Self> {
+        if let Some(name) = volume.claim_name(&pod.metadata.name) {
+            let namespace = pod.metadata.namespace.clone();
+            return Some(Self::Claim(ClaimName { namespace, name }));
         }
-        volumes
-    }
-
-    /// Returns the pod's start time if it is still pending and has no sandbox yet.
-    pub(super) fn waiting_since(&self) -> Option<Timestamp> {
-        let mut conditions = self.status.conditions.iter();
-        let has_sandbox =
-            conditions.any(|one| one.r#type == "PodReadyToStartContainers" && one.status == "True");
-        if has_sandbox || self.status.phase != "Pending" {
-            return None;
-        }
-        self.status.start_time
-    }
-
-    pub(super) fn full_name(&self) -> String {
-        format!("{}/{}", self.metadata.namespace, self.metadata.name)
-    }
-
-    fn reference(&self, volume: &Value) -> Option<Reference> {
-        let volume_name = volume["name"].as_str()?;
 
         let manifest = || json!({"kind": "Pod", "spec": {"volumes": [volume]}});
-        if let Some(source) = Source::of(volume, manifest) {
-            let name = format!("{}:{volume_name}", self.full_name());
-            return Some(Reference::Inline(Volume { name, source }));
-        }
-
-        let claim = if let Some(claim) = volume["persistentVolumeClaim"]["claimName"].as_str() {
-            claim.to_owned()
-        } else if volume["ephemeral"].is_object() {
-            // This is how Kubernetes names the claim of a generic ephemeral volume.
-            format!("{}-{volume_name}", self.metadata.name)
-        } else {
-            return None;
+        let source = match volume.csi() {
+            Ok(Some(csi)) => Source::Csi(csi.driver),
+            _ => Source::in_tree(&volume.source, manifest)?,
         };
-        Some(Reference::Claim(ClaimName {
-            namespace: self.metadata.namespace.clone(),
-            name: claim,
-        }))
+        let name = format!("{}:{}", pod.metadata.full_name(), volume.name);
+        Some(Self::Inline(Volume { name, source }))
     }
+}
+
+/// Returns the pod's start time if it is still pending and has no sandbox yet.
+pub(super) fn waiting_since(pod: &Pod) -> Option<Timestamp> {
+    if pod.has_sandbox() || !pod.is_pending() {
+        return None;
+    }
+    pod.status.start_time
 }
 
 #[cfg(test)]
 mod tests {
+    use nodeplug_kube::migration::InTreePlugin;
+    use serde::Deserialize;
+    use serde_json::Value;
+
     use super::*;
-    use crate::migration::InTreePlugin;
 
     /// Returns how the pod `shop/web` refers to a volume, or `None` if the survey skips the volume.
     fn reference(volume: Value) -> Option<Reference> {
@@ -231,7 +124,7 @@ mod tests {
             "metadata": {"namespace": "shop", "name": "web"},
             "spec": {"nodeName": "a", "volumes": [volume]},
         });
-        let kept = Pod::deserialize(pod).unwrap().volumes().pop()?;
+        let kept = PodVolume::all_of(&Pod::deserialize(pod).unwrap()).next()?;
         Some(kept.reference)
     }
 
@@ -283,7 +176,7 @@ mod tests {
 
     #[test]
     fn an_in_tree_volume_is_classified_by_whether_it_can_be_translated() {
-        let source = |id| ebs_volume(id, "Bound").volume().unwrap().source;
+        let source = |id| Volume::of(&ebs_volume(id, "Bound")).unwrap().source;
         let plugin = InTreePlugin::AwsEbs;
         assert_eq!(source("vol-1"), Source::InTree(plugin));
         assert_eq!(source("aws://a/b"), Source::Untranslatable(plugin));
@@ -298,7 +191,7 @@ mod tests {
                 "conditions": [{"type": "PodReadyToStartContainers", "status": has_sandbox}],
             });
             let pod = Pod::deserialize(json!({"metadata": {}, "spec": {}, "status": status}));
-            pod.unwrap().waiting_since().is_some()
+            waiting_since(&pod.unwrap()).is_some()
         };
         assert!(waits("Pending", "False"));
         assert!(!waits("Pending", "True"));
@@ -307,8 +200,11 @@ mod tests {
 
     #[test]
     fn a_volume_has_its_claim_until_it_is_released() {
-        assert_eq!(ebs_volume("vol-1", "Bound").claim(), Some(claim("data")));
-        assert_eq!(ebs_volume("vol-1", "Released").claim(), None);
-        assert_eq!(ebs_volume("vol-1", "Failed").claim(), None);
+        assert_eq!(
+            ClaimName::of(&ebs_volume("vol-1", "Bound")),
+            Some(claim("data"))
+        );
+        assert_eq!(ClaimName::of(&ebs_volume("vol-1", "Released")), None);
+        assert_eq!(ClaimName::of(&ebs_volume("vol-1", "Failed")), None);
     }
 }

@@ -1,8 +1,7 @@
 //! The survey's view of a volume: which pod uses it, and which plugin or driver handles it.
 
-use serde_json::Value;
-
-use crate::migration::{InTreePlugin, RemovedPlugin, manifest_to_csi};
+use nodeplug_kube::migration::{InTreePlugin, RemovedPlugin, manifest_to_csi};
+use serde_json::{Map, Value};
 
 /// One volume of a pod that is scheduled to a node and has not terminated.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -31,18 +30,22 @@ pub enum Source {
 }
 
 impl Source {
-    /// Classifies the spec of a PersistentVolume, or a volume of a pod. Returns `None` if the
-    /// volume belongs to neither a CSI driver nor a migratable or removed plugin.
+    /// Classifies a volume by the in-tree source among its `fields`. Returns `None` if the volume
+    /// belongs to neither a migratable nor a removed plugin.
     ///
     /// `manifest` builds an object that contains the volume, which is used to test the translation.
-    /// It is called only for an in-tree volume.
-    pub(super) fn of(volume: &Value, manifest: impl FnOnce() -> Value) -> Option<Self> {
-        let Some(plugin) = crate::migration::plugin_of(volume) else {
-            if let Some(plugin) = RemovedPlugin::of(volume) {
-                return Some(Self::Removed(plugin));
-            }
-            let driver = volume["csi"]["driver"].as_str()?;
-            return Some(Self::Csi(driver.into()));
+    /// It is called only for a migratable volume.
+    pub(super) fn in_tree(
+        fields: &Map<String, Value>,
+        manifest: impl FnOnce() -> Value,
+    ) -> Option<Self> {
+        let has = |field: &str| fields.get(field).is_some_and(|source| !source.is_null());
+        let mut migratable = InTreePlugin::ALL.iter().copied();
+        let Some(plugin) = migratable.find(|plugin| has(plugin.volume_field())) else {
+            let mut removed = RemovedPlugin::ALL.iter().copied();
+            return removed
+                .find(|plugin| has(plugin.volume_field()))
+                .map(Self::Removed);
         };
 
         if manifest_to_csi(&manifest()).iter().all(Result::is_ok) {

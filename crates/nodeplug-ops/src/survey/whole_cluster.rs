@@ -2,15 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use k8s_openapi::api::storage::v1::{CSINode, StorageClass};
+use k8s_openapi::api::storage::v1::CSINode;
 use k8s_openapi::jiff::Timestamp;
-use kube::{Client, ResourceExt};
+use nodeplug_kube::api::{Client, Error, paths};
+use nodeplug_kube::migration::{InTreePlugin, RemovedPlugin};
+use nodeplug_kube::objects::{self, PersistentVolume, Pod, StorageClass};
 
-use super::objects::{self, ClaimName, PersistentVolume, Pod, PodVolume, Reference, Volume};
-use super::pages::{List, Progress};
+use super::pod_volume::{ClaimName, PodVolume, Reference, Volume, waiting_since};
 use super::volume::{Source, VolumeUse};
-use crate::cluster::Error;
-use crate::migration::{InTreePlugin, RemovedPlugin};
+use super::{Progress, for_each, live_pods};
 
 /// A cluster's nodes, and the volumes that its pods use.
 #[derive(Debug, Default)]
@@ -85,13 +85,15 @@ async fn list_nodes(
 ) -> Result<BTreeMap<String, Node>, Error> {
     let mut nodes = BTreeMap::new();
     let keep = |object: objects::Node| {
+        let mut volumes = object.volumes();
+        volumes.retain(|name| !name.starts_with("kubernetes.io/csi/"));
         let node = Node {
             csinode: None,
-            in_tree_volumes: object.in_tree_volumes(),
+            in_tree_volumes: volumes.into_iter().map(String::from).collect(),
         };
         nodes.insert(object.metadata.name, node);
     };
-    List::nodes().for_each(client, progress, keep).await?;
+    for_each(client, paths::NODES, progress, keep).await?;
     Ok(nodes)
 }
 
@@ -103,10 +105,9 @@ async fn list_nodes(
 /// Returns the same errors as [`Survey::take`].
 pub async fn provisioners(client: &Client) -> Result<BTreeMap<String, String>, Error> {
     let mut provisioners = BTreeMap::new();
-    let keep = |class: StorageClass| drop(provisioners.insert(class.name_any(), class.provisioner));
-    List::storage_classes()
-        .for_each(client, &|_| {}, keep)
-        .await?;
+    let keep =
+        |class: StorageClass| drop(provisioners.insert(class.metadata.name, class.provisioner));
+    for_each(client, paths::STORAGE_CLASSES, &|_| {}, keep).await?;
     Ok(provisioners)
 }
 
@@ -151,9 +152,9 @@ pub async fn csinodes(
     let keep = |mut csinode: CSINode| {
         // The managed fields can be larger than the rest of the object, and are not needed here.
         csinode.metadata.managed_fields = None;
-        csinodes.insert(csinode.name_any(), csinode);
+        csinodes.insert(csinode.metadata.name.clone().unwrap_or_default(), csinode);
     };
-    List::csinodes().for_each(client, progress, keep).await?;
+    for_each(client, paths::CSINODES, progress, keep).await?;
     Ok(csinodes)
 }
 
@@ -174,7 +175,7 @@ struct Counts {
 
 impl PersistentVolumes {
     fn add(&mut self, object: &PersistentVolume) {
-        let Some(volume) = object.volume() else {
+        let Some(volume) = Volume::of(object) else {
             return;
         };
         if let Some(plugin) = volume.source.plugin() {
@@ -189,8 +190,8 @@ impl PersistentVolumes {
         }
         // A volume may be reserved for a claim that is still bound to another volume. Prefer the
         // bound one.
-        if let Some(claim) = object.claim()
-            && (object.is_bound() || !self.by_claim.contains_key(&claim))
+        if let Some(claim) = ClaimName::of(object)
+            && (object.status.is_bound() || !self.by_claim.contains_key(&claim))
         {
             self.by_claim.insert(claim, volume);
         }
@@ -202,9 +203,8 @@ async fn list_persistent_volumes(
     progress: Progress<'_>,
 ) -> Result<PersistentVolumes, Error> {
     let mut volumes = PersistentVolumes::default();
-    List::persistent_volumes()
-        .for_each(client, progress, |object| volumes.add(&object))
-        .await?;
+    let keep = |object| volumes.add(&object);
+    for_each(client, paths::PERSISTENT_VOLUMES, progress, keep).await?;
     Ok(volumes)
 }
 
@@ -217,17 +217,16 @@ struct Pods {
 
 impl Pods {
     fn add(&mut self, pod: &Pod) {
-        self.volumes.extend(pod.volumes());
-        if let Some(since) = pod.waiting_since() {
-            self.waiting.insert(pod.full_name(), since);
+        self.volumes.extend(PodVolume::all_of(pod));
+        if let Some(since) = waiting_since(pod) {
+            self.waiting.insert(pod.metadata.full_name(), since);
         }
     }
 }
 
 async fn list_pods(client: &Client, progress: Progress<'_>) -> Result<Pods, Error> {
     let mut pods = Pods::default();
-    List::scheduled_pods()
-        .for_each(client, progress, |pod| pods.add(&pod))
-        .await?;
+    let scheduled = live_pods("spec.nodeName!=");
+    for_each(client, &scheduled, progress, |pod| pods.add(&pod)).await?;
     Ok(pods)
 }

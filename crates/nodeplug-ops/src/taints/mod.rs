@@ -1,11 +1,8 @@
 //! Removes each node's start-up taints once its drivers are registered.
 //!
-//! This is for nodeplug's own crates, and is not a stable API.
-//!
 //! | Module | Job |
 //! | --- | --- |
-//! | `objects` | The few fields of a Node and of a CSINode that are needed |
-//! | `listing` | Caches the objects that a watch reports |
+//! | `cached` | The few fields of each Node and CSINode that stay in memory |
 //! | `rules` | Maps each taint to its requirements, and checks them |
 //! | `removal` | Builds the patch and the Events for one node |
 //! | `plan` | Decides which node to process next, without I/O or a clock |
@@ -15,8 +12,7 @@
 //! reads the CSINode again, and its patch makes the API server test every assumption about the
 //! Node.
 
-mod listing;
-mod objects;
+mod cached;
 mod plan;
 mod removal;
 mod rules;

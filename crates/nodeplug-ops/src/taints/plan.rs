@@ -16,17 +16,16 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use nodeplug_kube::api::{self, Cache, Event};
+use nodeplug_kube::objects;
 use nodeplug_util::backoff::Backoff;
 use nodeplug_util::budget::Budget;
 use nodeplug_util::text::printable;
 
-use super::listing::ObjectCache;
-use super::objects::{CsiNode, Node, PartialObject};
+use super::cached::{CsiNode, Node};
 use super::removal::Removal;
 use super::rules::Rules;
 use super::status::Counts;
-use crate::api::error::ApiError;
-use crate::api::watch::Event;
 
 /// 50 requests per second, the same as the kubelet's default limit.
 const REQUESTS: Budget = Budget::new(100, Duration::from_millis(20));
@@ -56,7 +55,7 @@ pub(super) enum Outcome {
     Logged,
     /// The Node or the CSINode no longer matches the watch caches.
     Outdated,
-    Failed(ApiError),
+    Failed(api::Error),
 }
 
 /// The state machine. After each call of a `handle_` method, call
@@ -65,8 +64,8 @@ pub(super) enum Outcome {
 #[derive(Debug)]
 pub(super) struct Plan {
     rules: Arc<Rules>,
-    nodes: ObjectCache<Node>,
-    csinodes: ObjectCache<CsiNode>,
+    nodes: Cache<Node>,
+    csinodes: Cache<CsiNode>,
     /// The retry state of each node that has had a start-up taint.
     progress: HashMap<String, Progress>,
     /// The nodes that currently have a start-up taint.
@@ -99,8 +98,8 @@ impl Plan {
     pub(super) fn new(rules: Arc<Rules>) -> Self {
         Self {
             rules,
-            nodes: ObjectCache::new(),
-            csinodes: ObjectCache::new(),
+            nodes: Cache::default(),
+            csinodes: Cache::default(),
             progress: HashMap::new(),
             tainted: HashSet::new(),
             schedule: BTreeSet::new(),
@@ -114,15 +113,17 @@ impl Plan {
         }
     }
 
-    pub(super) fn handle_node(&mut self, event: Event<PartialObject>, now: Instant) {
-        for name in self.nodes.apply(event, PartialObject::into_node) {
+    pub(super) fn handle_node(&mut self, event: Event<objects::Node>, now: Instant) {
+        let event = event.map(|node| (node.name().to_owned(), Node::from(&node)));
+        for name in self.nodes.apply(event) {
             self.on_change(&name, now);
         }
     }
 
-    pub(super) fn handle_csinode(&mut self, event: Event<PartialObject>, now: Instant) {
+    pub(super) fn handle_csinode(&mut self, event: Event<objects::CsiNode>, now: Instant) {
+        let event = event.map(|csinode| (csinode.metadata.name.clone(), CsiNode::from(&csinode)));
         let had_been_listed = self.csinodes.has_been_listed();
-        let mut changed = self.csinodes.apply(event, PartialObject::into_csinode);
+        let mut changed = self.csinodes.apply(event);
         if !had_been_listed && self.csinodes.has_been_listed() {
             // Before the first list, it was unknown which drivers these nodes were waiting for.
             changed.extend(self.tainted.iter().cloned());
@@ -193,7 +194,7 @@ impl Plan {
 
     pub(super) fn counts(&self) -> Counts {
         Counts {
-            nodes: self.nodes.len(),
+            nodes: self.nodes.count(),
             tainted_nodes: self.tainted.len(),
             ..self.counts
         }
@@ -259,10 +260,10 @@ impl Plan {
     ///
     /// A patch whose `test` operation fails gets the same HTTP status as a patch that is denied. In
     /// the first case the Node has changed, and the watch reports that before the next attempt.
-    fn on_failure(&mut self, name: &str, error: &ApiError, now: Instant) {
+    fn on_failure(&mut self, name: &str, error: &api::Error, now: Instant) {
         self.counts.failures += 1;
-        if let ApiError::Throttled(pause) = error {
-            self.paused_until = self.paused_until.max(Some(now + *pause));
+        if let Some(pause) = error.retry_after() {
+            self.paused_until = self.paused_until.max(Some(now + pause));
         }
 
         let Some(progress) = self.progress.get_mut(name) else {

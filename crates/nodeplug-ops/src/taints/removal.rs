@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::{Value, json};
 
-use super::objects::{CsiNode, Node, Taint};
+use super::cached::{CsiNode, Node, Taint};
 use super::rules::{Requirement, Rules};
 
 /// The field manager of the patches, and the source component of the Events.
@@ -64,7 +64,7 @@ impl<'a> Removal<'a> {
                     && let Some(quantity) = self.node.allocatable.get(name)
                 {
                     let path = format!("/status/allocatable/{}", name.replace('/', "~1"));
-                    steps.push(test(&path, quantity));
+                    steps.push(test(&path, quantity.as_str()));
                 }
             }
             let path = format!("/spec/taints/{}", removable.index);

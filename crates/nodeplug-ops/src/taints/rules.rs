@@ -8,7 +8,7 @@ use nodeplug_wire::names::{
     InvalidName, check_driver_name, check_qualified_name, check_resource_name,
 };
 
-use super::objects::{CsiNode, Node};
+use super::cached::{CsiNode, Node};
 
 /// A taint key that is a driver's name followed by this suffix needs no rule.
 const DEFAULT_KEY_SUFFIX: &str = "/agent-not-ready";
@@ -87,7 +87,7 @@ impl Requirement {
     pub(super) fn unmet_reason(&self, node: &Node, csinode: Option<&CsiNode>) -> Option<String> {
         match self {
             Self::Resource(name) => match node.allocatable.get(name) {
-                Some(quantity) if quantity != "0" => None,
+                Some(quantity) if quantity.as_str() != "0" => None,
                 _ => Some(format!("no {name} is allocatable")),
             },
             Self::Driver(name) => match csinode {

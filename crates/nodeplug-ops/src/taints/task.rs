@@ -6,22 +6,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use http::Method;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
+use nodeplug_kube::api::paths::{self, CSINODES, NODES};
+use nodeplug_kube::api::{self, Client, Selection};
+use nodeplug_kube::{ApiClient, objects};
+use nodeplug_util::clock::{now, sleep_until};
 use nodeplug_util::text::printable;
-use tokio::task::JoinSet;
 
-use super::objects::{CsiNode, Node, PartialObject};
+use super::cached::{CsiNode, Node};
 use super::plan::{Action, Outcome, Plan};
 use super::removal::{COMPONENT, Removal};
 use super::rules::{Rule, Rules};
 use super::status::Status;
-use crate::api::clock::{now, sleep_until};
-use crate::api::error::ApiError;
-use crate::api::requests::{CSINODES, NODES, Requests};
-use crate::api::throttle::Throttle;
-use crate::api::watch::Selection;
 
 /// Each page is held in memory in full, and one Node can take 50 kB.
 const PAGE_SIZE: u32 = 100;
@@ -31,10 +30,9 @@ const WATCH_DURATION: Duration = Duration::from_secs(60);
 const EVENTS: &str = "/api/v1/namespaces/default/events";
 
 /// A controller that removes the start-up taints of every node. Several replicas may run
-/// concurrently. Clones share the status.
-#[derive(Clone)]
+/// concurrently.
 pub struct Untainter {
-    requests: Requests,
+    client: Client,
     rules: Arc<Rules>,
     is_dry_run: bool,
     status: Status,
@@ -42,9 +40,9 @@ pub struct Untainter {
 
 impl Untainter {
     /// Creates the controller. `<driver>/agent-not-ready` taints are removed even without a rule.
-    pub fn new(client: kube::Client, rules: impl IntoIterator<Item = Rule>) -> Self {
+    pub fn new(client: impl ApiClient, rules: impl IntoIterator<Item = Rule>) -> Self {
         Self {
-            requests: Requests::new(client, Throttle::default()),
+            client: Client::new(client),
             rules: Arc::new(Rules::new(rules)),
             is_dry_run: false,
             status: Status::new(),
@@ -65,33 +63,33 @@ impl Untainter {
 
     /// Runs until the future is dropped. A removal that is in progress then may not get its Event.
     pub async fn run(self) -> Infallible {
-        let all = |collection| Selection {
-            page_size: PAGE_SIZE,
-            duration: WATCH_DURATION,
-            ..Selection::all(collection)
+        let all = |collection| {
+            Selection::all(collection)
+                .page_size(PAGE_SIZE)
+                .duration(WATCH_DURATION)
         };
-        let nodes = self.requests.watch::<PartialObject>(all(NODES));
-        let csinodes = self.requests.watch::<PartialObject>(all(CSINODES));
-        let mut node_failure = nodes.failure().subscribe();
-        let mut csinode_failure = csinodes.failure().subscribe();
+        let nodes = self.client.watch::<objects::Node>(all(NODES));
+        let csinodes = self.client.watch::<objects::CsiNode>(all(CSINODES));
+        let mut node_failure = nodes.failure();
+        let mut csinode_failure = csinodes.failure();
         let mut nodes = nodes.into_stream();
         let mut csinodes = csinodes.into_stream();
 
         let mut plan = Plan::new(self.rules.clone());
-        let mut attempts = JoinSet::new();
+        // The attempts run in this task, so that a panic cannot leave a node in flight forever.
+        let mut attempts = FuturesUnordered::new();
         let mut log = WatchLog::default();
         loop {
             while let Some(action) = plan.poll_action(now()) {
                 match action {
-                    Action::Attempt(node) => {
-                        attempts.spawn(self.clone().attempt_removal(node));
-                    }
+                    Action::Attempt(node) => attempts.push(self.attempt_removal(node)),
                     Action::Info(text) => tracing::info!("{text}"),
                     Action::Warn(text) => tracing::warn!("{text}"),
                 }
             }
             let failure = node_failure.borrow().clone();
             let failure = failure.or(csinode_failure.borrow().clone());
+            let failure = failure.map(|error| error.to_string());
             log.report(failure.as_deref(), &plan);
             self.status
                 .update(plan.counts(), failure.or(plan.problem()));
@@ -99,7 +97,7 @@ impl Untainter {
             tokio::select! {
                 Some(event) = nodes.next() => plan.handle_node(event, now()),
                 Some(event) = csinodes.next() => plan.handle_csinode(event, now()),
-                Some(Ok((name, outcome))) = attempts.join_next() => {
+                Some((name, outcome)) = attempts.next() => {
                     plan.handle_outcome(&name, outcome, now());
                 }
                 Ok(()) = node_failure.changed() => {}
@@ -109,12 +107,12 @@ impl Untainter {
         }
     }
 
-    async fn attempt_removal(self, node: Node) -> (String, Outcome) {
+    async fn attempt_removal(&self, node: Node) -> (String, Outcome) {
         let outcome = self.remove_taints(&node).await;
         (node.name, outcome.unwrap_or_else(Outcome::Failed))
     }
 
-    async fn remove_taints(&self, node: &Node) -> Result<Outcome, ApiError> {
+    async fn remove_taints(&self, node: &Node) -> Result<Outcome, api::Error> {
         let csinode = self.read_csinode(&node.name).await?;
         let Some(removal) = Removal::of(node, csinode.as_ref(), &self.rules) else {
             return Ok(Outcome::Outdated);
@@ -130,7 +128,7 @@ impl Untainter {
         let uri = format!("{NODES}/{}?fieldManager={COMPONENT}", node.name);
         let patch = removal.patch();
         if self
-            .requests
+            .client
             .send(Method::PATCH, &uri, Some(&patch))
             .await?
             .is_none()
@@ -140,7 +138,7 @@ impl Untainter {
         for taint in &removal.taints {
             tracing::info!("node {name}: removed {}", taint.describe());
             let event = removal.event(taint, &Time(Timestamp::now()));
-            if let Err(error) = self.requests.send(Method::POST, EVENTS, Some(&event)).await {
+            if let Err(error) = self.client.send(Method::POST, EVENTS, Some(&event)).await {
                 tracing::warn!("node {name}: cannot create the TaintRemoved Event: {error}");
             }
         }
@@ -148,17 +146,10 @@ impl Untainter {
         Ok(Outcome::Removed { taints })
     }
 
-    async fn read_csinode(&self, name: &str) -> Result<Option<CsiNode>, ApiError> {
-        let uri = format!("{CSINODES}/{name}");
-        let Some(object) = self.requests.send(Method::GET, &uri, None).await? else {
-            return Ok(None);
-        };
-        match serde_json::from_value::<PartialObject>(object) {
-            Ok(csinode) => Ok(Some(csinode.into_csinode())),
-            Err(error) => Err(ApiError::Unavailable(printable(&format!(
-                "the CSINode {name} is malformed: {error}"
-            )))),
-        }
+    async fn read_csinode(&self, name: &str) -> Result<Option<CsiNode>, api::Error> {
+        let path = paths::object(CSINODES, name);
+        let csinode = self.client.get::<objects::CsiNode>(&path).await?;
+        Ok(csinode.as_ref().map(CsiNode::from))
     }
 }
 

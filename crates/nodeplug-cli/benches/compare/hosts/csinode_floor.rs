@@ -38,7 +38,8 @@ impl BareHost {
 #[tokio::main(flavor = "current_thread")]
 async fn publish_each(mut sockets: mpsc::UnboundedReceiver<PathBuf>, mut csinode: Value) {
     let kubeconfig = PathBuf::from(lab::node_kubeconfig());
-    let connecting = nodeplug_kube::cluster::connect(Some(&kubeconfig), None);
+    let connecting =
+        nodeplug_kube::ClusterConfig::like_kubectl(Some(&kubeconfig), None).connect_once();
     let client = connecting.await.unwrap();
 
     let mut node_ids = Map::new();

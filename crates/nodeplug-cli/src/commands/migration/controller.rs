@@ -4,10 +4,10 @@
 use std::collections::HashMap;
 
 use anyhow::bail;
-use kube::Client;
+use nodeplug_kube::api::Client;
 use nodeplug_kube::migration::{Controller, InTreePlugin, Stage};
 
-use crate::flags::cluster::{minor_release, server_release};
+use crate::flags::cluster::{inconclusive, minor_release};
 use crate::terminal::exit::Inconclusive;
 
 #[derive(Debug, clap::Args)]
@@ -32,7 +32,7 @@ impl ControllerArgs {
     pub(super) async fn resolve(&self, client: &Client) -> anyhow::Result<Controller> {
         let minor = match self.controller_version {
             Some(minor) => minor,
-            None => server_release(client).await?,
+            None => client.server_release().await.map_err(inconclusive)?,
         };
         let mut controller = Controller::of_release(minor);
 

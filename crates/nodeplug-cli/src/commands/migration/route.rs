@@ -4,20 +4,21 @@
 use std::process::ExitCode;
 
 use anyhow::bail;
-use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim};
+use k8s_openapi::api::core::v1::PersistentVolume;
 use k8s_openapi::api::storage::v1::CSINode;
-use kube::{Api, Client};
-use nodeplug_kube::cluster;
+use nodeplug_kube::api::{Client, paths};
 use nodeplug_kube::migration::{
     self, Controller, InTreePlugin, RemovedPlugin, Route, Stage, Volume,
 };
+use nodeplug_kube::objects::{Node, PersistentVolumeClaim};
 use nodeplug_util::text::printable;
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use super::controller::ControllerArgs;
 use crate::flags::NamespacedName;
-use crate::flags::cluster::{Access, get, inconclusive};
+use crate::flags::cluster::{Access, inconclusive};
 use crate::terminal::exit::Inconclusive;
 use crate::terminal::output::{BAD, GOOD, Output, paint, paragraph};
 
@@ -91,8 +92,8 @@ async fn decide(args: &Args) -> anyhow::Result<RouteReport> {
     };
     let (controller, volume, csinode) = tokio::try_join!(
         args.controller.resolve(&client),
-        get::<PersistentVolume>(&client, &name),
-        get::<CSINode>(&client, &args.node)
+        get::<PersistentVolume>(&client, paths::PERSISTENT_VOLUMES, &name),
+        get::<CSINode>(&client, paths::CSINODES, &args.node)
     )?;
     let Some(volume) = volume else {
         bail!(Inconclusive(format!("there is no PersistentVolume {name}")));
@@ -102,7 +103,9 @@ async fn decide(args: &Args) -> anyhow::Result<RouteReport> {
     // A mistyped node name has no CSINode either, and must not be treated like a real node.
     if csinode.is_none()
         && let Some(plugin) = plugin_without_csinode(&route)
-        && get::<Node>(&client, &args.node).await?.is_none()
+        && get::<Node>(&client, paths::NODES, &args.node)
+            .await?
+            .is_none()
     {
         let reason = format!("there is no Node {}", args.node);
         return Ok(RouteReport::new(UNKNOWN, Some(plugin), &reason));
@@ -121,17 +124,28 @@ async fn decide(args: &Args) -> anyhow::Result<RouteReport> {
 
 /// Returns the name of the PersistentVolume that a claim is bound to.
 async fn volume_of(client: &Client, claim: &NamespacedName) -> anyhow::Result<String> {
-    let claims = Api::<PersistentVolumeClaim>::namespaced(client.clone(), &claim.namespace);
-    let found = cluster::request("read the claim", claims.get_opt(&claim.name)).await;
-    let Some(object) = found.map_err(inconclusive)? else {
+    let claims = paths::in_namespace(&claim.namespace, "persistentvolumeclaims");
+    let Some(object) = get::<PersistentVolumeClaim>(client, &claims, &claim.name).await? else {
         bail!(Inconclusive(format!("there is no claim {claim}")));
     };
-    match object.spec.and_then(|spec| spec.volume_name) {
-        Some(name) if !name.is_empty() => Ok(name),
-        _ => bail!(Inconclusive(format!(
+    if object.spec.volume_name.is_empty() {
+        bail!(Inconclusive(format!(
             "the claim {claim} is not bound, so it has no route yet"
-        ))),
+        )));
     }
+    Ok(object.spec.volume_name)
+}
+
+/// Reads an object, or returns `None` if it does not exist.
+async fn get<T: DeserializeOwned>(
+    client: &Client,
+    collection: &str,
+    name: &str,
+) -> anyhow::Result<Option<T>> {
+    client
+        .get_named(collection, name)
+        .await
+        .map_err(inconclusive)
 }
 
 /// Returns the route's plugin, if a valid volume can have this route on a node without a CSINode.

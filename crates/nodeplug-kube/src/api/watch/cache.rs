@@ -2,11 +2,22 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::objects::PartialObject;
-use crate::api::watch::Event;
+use super::Event;
 
+/// Holds one value for each object that a [`Watch`](super::Watch) reports, keyed by name. It also
+/// notices objects that were deleted between two watch requests.
+///
+/// ```
+/// use nodeplug_kube::api::{Cache, Event};
+///
+/// let mut cache = Cache::default();
+/// cache.apply(Event::Changed(("a".to_owned(), 1)));
+/// cache.apply(Event::ListStarted);
+/// assert_eq!(cache.apply(Event::ListEnded), ["a"]);
+/// assert_eq!(cache.get("a"), None);
+/// ```
 #[derive(Debug)]
-pub(super) struct ObjectCache<T> {
+pub struct Cache<T> {
     objects: HashMap<String, T>,
     /// Cached objects that the current list has not returned yet. Those that remain when the list
     /// ends were deleted between two watch requests.
@@ -14,58 +25,57 @@ pub(super) struct ObjectCache<T> {
     has_been_listed: bool,
 }
 
-impl<T: PartialEq> ObjectCache<T> {
-    pub(super) fn new() -> Self {
+impl<T> Default for Cache<T> {
+    fn default() -> Self {
         Self {
             objects: HashMap::new(),
             unlisted: HashSet::new(),
             has_been_listed: false,
         }
     }
+}
 
-    pub(super) fn get(&self, name: &str) -> Option<&T> {
+impl<T: PartialEq> Cache<T> {
+    /// Returns the value for the object with this name.
+    pub fn get(&self, name: &str) -> Option<&T> {
         self.objects.get(name)
     }
 
-    pub(super) fn len(&self) -> usize {
+    /// Returns the number of objects.
+    pub fn count(&self) -> usize {
         self.objects.len()
     }
 
-    pub(super) fn has_been_listed(&self) -> bool {
+    /// Returns whether the first list is complete. Until then, a missing object may still exist.
+    pub fn has_been_listed(&self) -> bool {
         self.has_been_listed
     }
 
-    /// Applies an event, and returns the names of the objects that were added, deleted, or changed
-    /// in a field that the cache keeps.
-    pub(super) fn apply(
-        &mut self,
-        event: Event<PartialObject>,
-        convert: impl Fn(PartialObject) -> T,
-    ) -> Vec<String> {
+    /// Applies an event that carries an object's name and the value to keep for it, as
+    /// [`Event::map`] can produce. Returns the names whose value was added, changed or removed.
+    pub fn apply(&mut self, event: Event<(String, T)>) -> Vec<String> {
         match event {
             Event::ListStarted => {
                 self.unlisted = self.objects.keys().cloned().collect();
                 Vec::new()
             }
-            Event::Listed(object) | Event::Changed(object) => {
-                let name = object.name();
-                let object = convert(object);
+            Event::Listed((name, value)) | Event::Changed((name, value)) => {
                 self.unlisted.remove(&name);
-                if self.objects.get(&name) == Some(&object) {
+                if self.objects.get(&name) == Some(&value) {
                     return Vec::new();
                 }
-                self.objects.insert(name.clone(), object);
+                self.objects.insert(name.clone(), value);
                 vec![name]
             }
             Event::ListEnded => {
                 self.has_been_listed = true;
-                let gone = std::mem::take(&mut self.unlisted);
-                self.objects.retain(|name, _| !gone.contains(name));
-                gone.into_iter().collect()
+                let deleted = std::mem::take(&mut self.unlisted);
+                self.objects.retain(|name, _| !deleted.contains(name));
+                deleted.into_iter().collect()
             }
-            Event::Deleted(object) => {
-                self.objects.remove(&object.name());
-                vec![object.name()]
+            Event::Deleted((name, _)) => {
+                self.objects.remove(&name);
+                vec![name]
             }
         }
     }

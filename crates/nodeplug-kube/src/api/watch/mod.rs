@@ -6,55 +6,77 @@
 //! an outage, so a watch that failed or received no event also checks the server's current resource
 //! version before it resumes.
 
-mod lines;
+mod cache;
 mod source;
 #[cfg(test)]
 mod tests;
 
 use std::collections::VecDeque;
+use std::fmt;
 use std::time::Duration;
 
+use futures_util::{Stream, StreamExt};
 use http::StatusCode;
 use nodeplug_util::backoff::{Backoff, jitter};
-use nodeplug_util::text::printable;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use super::connection::Connection;
-use super::throttle::Throttle;
-use lines::Lines;
-pub(crate) use source::Selection;
-use source::{ListMeta, Source, WatchError, parse};
+use super::client::Client;
+use super::connection::{Lines, parse};
+use super::error::Error;
+use super::list::ListMeta;
+use super::paths::resource_of;
+pub use cache::Cache;
+pub use source::Selection;
+use source::Source;
 
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LONGEST_RETRY: Duration = Duration::from_secs(10);
 /// How long to wait past a watch's `timeoutSeconds` before treating the connection as dead.
 const END_MARGIN: Duration = Duration::from_secs(5);
 
-/// An event of a watch. A known object that is missing from a new list was deleted between two
+/// An event of a [`Watch`]. A known object that is missing from a new list was deleted between two
 /// watch requests.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum Event<K> {
+#[non_exhaustive]
+pub enum Event<K> {
+    /// A new list of all objects begins. If it fails, another begins before it has ended.
     ListStarted,
+    /// The current list contains this object.
     Listed(K),
+    /// The current list is complete.
     ListEnded,
     /// The object was added or modified.
     Changed(K),
+    /// The object was deleted.
     Deleted(K),
 }
 
-/// The error that currently keeps a watch from running. It is `None` at first, and again after each
-/// successful list page or watch request.
-pub(crate) type Failure = tokio::sync::watch::Sender<Option<String>>;
+impl<K> Event<K> {
+    /// Converts the event's object, if it has one.
+    pub fn map<T>(self, convert: impl FnOnce(K) -> T) -> Event<T> {
+        match self {
+            Self::ListStarted => Event::ListStarted,
+            Self::Listed(object) => Event::Listed(convert(object)),
+            Self::ListEnded => Event::ListEnded,
+            Self::Changed(object) => Event::Changed(convert(object)),
+            Self::Deleted(object) => Event::Deleted(convert(object)),
+        }
+    }
+}
 
-pub(crate) struct Watch<K> {
+/// Lists objects and then reports their changes, from [`Client::watch`]. A watch never ends. It
+/// retries every error with a back-off, and reports the error through [`failure`](Self::failure).
+#[must_use]
+pub struct Watch<K> {
     source: Source,
     stage: Stage,
     /// The resource version of the latest list or event, from which the watch resumes.
     version: String,
     pending_events: VecDeque<Event<K>>,
-    failure: Failure,
+    failure: watch::Sender<Option<Error>>,
     backoff: Backoff,
     /// A separate back-off for 403 responses, so that a single 403 after a long outage does not
     /// start at the longest delay.
@@ -94,13 +116,13 @@ struct ObjectHeader {
 }
 
 impl<K: DeserializeOwned + Send + 'static> Watch<K> {
-    pub(super) fn new(connection: Connection, throttle: Throttle, selection: Selection) -> Self {
+    pub(super) fn new(client: Client, selection: Selection) -> Self {
         Self {
-            source: Source::new(connection, throttle, selection),
+            source: Source::new(client, selection),
             stage: Stage::Unlisted,
             version: String::new(),
             pending_events: VecDeque::new(),
-            failure: Failure::default(),
+            failure: watch::Sender::default(),
             backoff: Backoff::new(FIRST_RETRY, LONGEST_RETRY),
             backoff_if_forbidden: Backoff::new(FIRST_RETRY, LONGEST_RETRY),
         }
@@ -111,33 +133,33 @@ impl<K: DeserializeOwned + Send + 'static> Watch<K> {
         self
     }
 
-    #[cfg(feature = "kube")]
-    pub(crate) fn failure(&self) -> Failure {
-        self.failure.clone()
+    /// Returns a receiver of the error that currently keeps the watch from running. Its value is
+    /// `None` at first, and again after each successful list page or watch request.
+    pub fn failure(&self) -> watch::Receiver<Option<Error>> {
+        self.failure.subscribe()
     }
 
     /// Converts the watch into a stream. Unlike [`next`](Self::next), the stream can be polled in a
     /// `select!` without cutting a retry delay short.
-    #[cfg(feature = "kube")]
-    pub(crate) fn into_stream(self) -> futures_util::stream::BoxStream<'static, Event<K>> {
+    pub fn into_stream(self) -> impl Stream<Item = Event<K>> + Send + Unpin {
         let next = async |mut watch: Self| Some((watch.next().await, watch));
-        Box::pin(futures_util::stream::unfold(self, next))
+        futures_util::stream::unfold(self, next).boxed()
     }
 
     /// Returns the next event. Dropping the future loses no event, but cuts a retry delay short.
-    pub(crate) async fn next(&mut self) -> Event<K> {
+    pub async fn next(&mut self) -> Event<K> {
         loop {
             if let Some(event) = self.pending_events.pop_front() {
                 return event;
             }
             if let Err(error) = self.advance().await {
-                let delay = self.on_error(&error);
+                let delay = self.on_error(error);
                 sleep(jitter(delay, &mut fastrand::Rng::new())).await;
             }
         }
     }
 
-    async fn advance(&mut self) -> Result<(), WatchError> {
+    async fn advance(&mut self) -> Result<(), Error> {
         match &mut self.stage {
             Stage::Unlisted => {
                 self.pending_events.push_back(Event::ListStarted);
@@ -152,7 +174,7 @@ impl<K: DeserializeOwned + Send + 'static> Watch<K> {
                 let current = self.source.current_version().await?;
                 self.stage = if is_older(&current, &self.version) {
                     tracing::warn!(
-                        collection = self.source.selection.collection,
+                        collection = self.source.selection.path,
                         "the API server has returned to an older resource version, as happens \
                          when etcd is restored; listing again"
                     );
@@ -172,13 +194,13 @@ impl<K: DeserializeOwned + Send + 'static> Watch<K> {
             Stage::Watching { lines, is_silent } => {
                 let deadline = self.source.selection.duration + END_MARGIN;
                 match timeout(deadline, lines.next()).await {
-                    Ok(Ok(Some(line))) => {
+                    Ok(Some(Ok(line))) => {
                         *is_silent = false;
-                        self.on_line(&line)?;
+                        self.on_line(line.as_bytes())?;
                     }
-                    Ok(Err(reason)) => return Err(reason.into()),
-                    Ok(Ok(None)) if !*is_silent => self.stage = Stage::Listed,
-                    Ok(Ok(None)) | Err(_) => self.stage = Stage::Unverified,
+                    Ok(Some(Err(error))) => return Err(error),
+                    Ok(None) if !*is_silent => self.stage = Stage::Listed,
+                    Ok(None) | Err(_) => self.stage = Stage::Unverified,
                 }
             }
         }
@@ -200,12 +222,12 @@ impl<K: DeserializeOwned + Send + 'static> Watch<K> {
         self.reset_backoff();
     }
 
-    fn on_line(&mut self, line: &[u8]) -> Result<(), WatchError> {
+    fn on_line(&mut self, line: &[u8]) -> Result<(), Error> {
         let Line { kind, object } = parse::<Line<ObjectHeader>>(line)?;
         if kind == "ERROR" {
-            return Err(WatchError {
-                status: StatusCode::from_u16(object.code).ok(),
-                reason: printable(&object.message),
+            return Err(match StatusCode::from_u16(object.code) {
+                Ok(status) => Error::from_status(status, &object.message),
+                Err(_) => Error::unavailable(object.message),
             });
         }
         // Advance the version first, so that an object which cannot be parsed is not fetched again.
@@ -228,12 +250,13 @@ impl<K: DeserializeOwned + Send + 'static> Watch<K> {
     }
 
     /// Chooses the stage to resume from, and returns the delay before the next request.
-    fn on_error(&mut self, error: &WatchError) -> Duration {
+    fn on_error(&mut self, error: Error) -> Duration {
+        let status = error.status();
         // An expired resource version (410 Gone) is routine. It causes a new list and is not
         // reported.
-        let has_expired = error.status == Some(StatusCode::GONE);
-        let is_server_error = error.status.is_some_and(|one| one.is_server_error());
-        self.stage = match (&self.stage, error.status) {
+        let has_expired = status == Some(StatusCode::GONE);
+        let is_server_error = status.is_some_and(|one| one.is_server_error());
+        self.stage = match (&self.stage, status) {
             _ if has_expired || is_server_error => Stage::Unlisted,
             (Stage::Watching { .. }, _) | (Stage::Unverified, Some(_)) => Stage::Unverified,
             (Stage::Listed, Some(_)) => Stage::Listed,
@@ -242,16 +265,23 @@ impl<K: DeserializeOwned + Send + 'static> Watch<K> {
         };
 
         if !has_expired {
-            let kind = self.source.selection.collection.rsplit('/').next();
-            let (kind, reason) = (kind.unwrap_or_default(), &error.reason);
-            let failure = format!("cannot watch {kind}: {reason}");
+            let resource = resource_of(&self.source.selection.path);
+            let failure = error.context(format!("watch {resource}"));
             tracing::debug!("{failure}");
             self.failure.send_replace(Some(failure));
         }
-        match error.status {
+        match status {
             Some(StatusCode::FORBIDDEN) => self.backoff_if_forbidden.next_delay(),
             _ => self.backoff.next_delay(),
         }
+    }
+}
+
+impl<K> fmt::Debug for Watch<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Watch")
+            .field("selection", &self.source.selection)
+            .finish_non_exhaustive()
     }
 }
 

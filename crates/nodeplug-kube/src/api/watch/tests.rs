@@ -1,48 +1,21 @@
 //! Tests of watches against scripted servers, on a paused clock.
 
-use std::error::Error;
 use std::sync::{Arc, Mutex};
 
-use bytes::Bytes;
-use http::{Request, Response};
-use http_body_util::Full;
 use nodeplug_util::lock;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::source::PAGE_DEADLINE;
 use super::*;
-use crate::api::ApiClient;
+use crate::api::tests::Server;
 
 const EMPTY_LIST: &str = r#"{"metadata": {"resourceVersion": "1"}, "items": []}"#;
-
-/// A server that computes each response from the request's query. If the function returns `None`,
-/// the server never responds.
-struct Server<F>(F);
-
-impl<F> ApiClient for Server<F>
-where
-    F: Fn(&str) -> Option<(u16, String)> + Send + Sync + 'static,
-{
-    type Body = Full<Bytes>;
-
-    async fn send(
-        &self,
-        request: Request<Vec<u8>>,
-    ) -> Result<Response<Self::Body>, Box<dyn Error + Send + Sync>> {
-        let Some((status, body)) = self.0(request.uri().query().unwrap()) else {
-            return std::future::pending().await;
-        };
-        let response = Response::builder().status(status).header("Retry-After", 30);
-        Ok(response.body(body.into())?)
-    }
-}
 
 fn watch_of(
     answer: impl Fn(&str) -> Option<(u16, String)> + Send + Sync + 'static,
 ) -> Watch<Value> {
-    let connection = Connection::new(Server(answer));
-    Watch::new(connection, Throttle::default(), Selection::all("/nodes"))
+    Client::new(Server(answer)).watch(Selection::all("/nodes"))
 }
 
 async fn events_within(time: Duration, watch: &mut Watch<Value>) -> Vec<Event<Value>> {
@@ -91,14 +64,8 @@ async fn a_list_without_a_response_times_out() {
 
     events_within(2 * PAGE_DEADLINE, &mut watch).await;
 
-    assert!(
-        watch
-            .failure
-            .borrow()
-            .as_ref()
-            .unwrap()
-            .contains("deadline")
-    );
+    let failure = watch.failure().borrow().clone().unwrap();
+    assert!(failure.message().contains("deadline"));
 }
 
 #[tokio::test(start_paused = true)]

@@ -52,7 +52,6 @@ impl Translated {
     }
 
     /// Returns the volume's name in its pod, if it was an inline volume.
-    #[doc(hidden)]
     pub fn inline_name(&self) -> Option<&str> {
         self.inline_name.as_deref()
     }

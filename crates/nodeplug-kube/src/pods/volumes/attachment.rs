@@ -12,7 +12,6 @@ use nodeplug_util::backoff::Backoff;
 use tokio::time::{Instant, sleep};
 
 use super::job::Job;
-use crate::api::error::ApiError;
 use crate::objects::Node;
 use crate::pods::cluster::{Cluster, Object};
 use crate::pods::error::Error;
@@ -110,11 +109,9 @@ async fn attachment_context(
             "" => "is not attached yet; check that the driver's attacher is running".to_owned(),
             message => format!("has failed: {message}"),
         },
+        Err(error) if error.should_retry() => format!("cannot be read: {error}"),
         // With a node's credentials, a request for a missing VolumeAttachment is rejected.
-        Ok(None) | Err(ApiError::Rejected(_)) => {
-            "does not exist, or this node may not read it; see the pod's events".to_owned()
-        }
-        Err(error) => format!("cannot be read: {error}"),
+        _ => "does not exist, or this node may not read it; see the pod's events".to_owned(),
     };
     let name = Object::VolumeAttachment(name);
     Err(Error::retryable(format!("{name} {problem}")))

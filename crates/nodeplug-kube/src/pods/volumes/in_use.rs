@@ -14,8 +14,8 @@ use serde_json::json;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::paths;
-use crate::api::error::ApiError;
-use crate::api::requests::NODES;
+use crate::api::ErrorKind as ApiErrorKind;
+use crate::api::paths::NODES;
 use crate::pods::error::Error;
 use crate::pods::record::Record;
 use crate::pods::shared::Shared;
@@ -191,7 +191,8 @@ async fn try_write(
         .await
     {
         Ok(Some(_)) => Some(wanted),
-        Ok(None) | Err(ApiError::Conflict) => None,
+        Ok(None) => None,
+        Err(error) if error.kind() == ApiErrorKind::Conflict => None,
         Err(error) => return Err(Error::retryable(error)),
     };
     // In both cases the Node has moved past `version`, and no earlier patch specifies a newer one.

@@ -1,68 +1,74 @@
-//! The publisher's requests about one node. Objects are kept as raw JSON, so that a write preserves
-//! fields that nodeplug does not know.
+//! The publisher's requests about one node.
 
-use std::fmt;
 use std::time::Duration;
 
 use http::Method;
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::api::requests::{CSINODES, NODES, RESOURCE_API_VERSIONS, Requests};
-use crate::api::watch::{Selection, Watch};
-use crate::publish::plan::{ApiError, FIELD_MANAGER, Mode, Objects};
+use crate::api::paths::{self, CSINODES, NODE_LEASES, NODES, RESOURCE_API_VERSIONS};
+use crate::api::{Client, ErrorKind, Selection, Watch};
+use crate::objects::{Lease, ResourceSlice};
+use crate::publish::plan::{ApiError, FIELD_MANAGER, Mode};
 
 /// The longest retry delay for a watch that gets a 403. A node's own credentials may never be
 /// allowed to watch, and thousands of nodes should not keep retrying quickly.
 const LONGEST_RETRY_IF_FORBIDDEN: Duration = Duration::from_secs(600);
 
-const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
-
-#[derive(Clone)]
+#[derive(Debug, Clone)]
 pub(in crate::publish) struct Api {
-    requests: Requests,
+    client: Client,
     node_name: String,
 }
 
 impl Api {
-    pub(in crate::publish) fn new(requests: Requests, node_name: &str) -> Self {
+    pub(in crate::publish) fn new(client: Client, node_name: &str) -> Self {
         Self {
-            requests,
+            client,
             node_name: node_name.into(),
         }
     }
 
-    pub(super) fn watch(&self, selection: Selection) -> Watch<Value> {
-        self.requests
+    pub(super) fn watch<K: DeserializeOwned + Send + 'static>(
+        &self,
+        selection: Selection,
+    ) -> Watch<K> {
+        self.client
             .watch(selection)
             .longest_retry_if_forbidden(LONGEST_RETRY_IF_FORBIDDEN)
     }
 
-    pub(in crate::publish) fn requests(&self) -> Requests {
-        self.requests.clone()
+    pub(in crate::publish) fn client(&self) -> Client {
+        self.client.clone()
     }
 
     pub(super) fn node_name(&self) -> &str {
         &self.node_name
     }
 
-    pub(super) async fn get_lease(&self) -> Result<Option<Value>, ApiError> {
-        self.get(LEASES).await
+    /// Returns the number of seconds until the node's Lease expires, or `None` if no kubelet holds
+    /// the Lease.
+    pub(super) async fn lease_seconds_left(&self) -> Result<Option<i64>, ApiError> {
+        let path = paths::object(NODE_LEASES, &self.node_name);
+        let lease = self.client.get::<Lease>(&path).await?;
+        Ok(lease.and_then(|lease| lease.seconds_left(Timestamp::now())))
     }
 
-    pub(super) async fn get_objects(&self) -> Result<Objects, ApiError> {
+    /// Reads the Node, and the CSINode if it exists.
+    pub(super) async fn get_objects(&self) -> Result<(Value, Option<Value>), ApiError> {
         let (node, csinode) = tokio::join!(self.get(NODES), self.get(CSINODES));
         // If either request was throttled, report that, because it determines when to retry.
-        if let Err(throttled @ ApiError::Throttled(_)) = csinode {
-            return Err(throttled);
+        if let Err(error) = &csinode
+            && error.kind() == ErrorKind::Throttled
+        {
+            return Err(error.clone());
         }
         let Some(node) = node? else {
             let reason = format!("the Node {} does not exist yet", self.node_name);
-            return Err(ApiError::Unavailable(reason));
+            return Err(ApiError::new(ErrorKind::NotFound, reason));
         };
-        Ok(Objects {
-            node,
-            csinode: csinode?,
-        })
+        Ok((node, csinode?))
     }
 
     /// Patches the Node. Like the kubelet, this uses the `status` subresource, which also accepts
@@ -82,44 +88,46 @@ impl Api {
     }
 
     /// Lists the node's ResourceSlices.
-    pub(super) async fn list_slices(&self) -> Result<Vec<Value>, ApiError> {
-        let selector = format!("spec.nodeName%3D{}", self.node_name);
-        let list = self
-            .send_to_slices(Method::GET, &selector)
-            .await?
-            .unwrap_or_default();
-        Ok(list["items"].as_array().cloned().unwrap_or_default())
+    pub(super) async fn list_slices(&self) -> Result<Vec<ResourceSlice>, ApiError> {
+        for path in slice_paths(&format!("spec.nodeName={}", self.node_name)) {
+            match self.list_all(&path).await {
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                result => return result,
+            }
+        }
+        Ok(Vec::new())
+    }
+
+    async fn list_all(&self, path: &str) -> Result<Vec<ResourceSlice>, ApiError> {
+        let mut slices = Vec::new();
+        let mut pages = self.client.list::<ResourceSlice>(path);
+        while let Some(page) = pages.next().await? {
+            slices.extend(page);
+        }
+        Ok(slices)
     }
 
     /// Deletes a driver's ResourceSlices on this node. `driver` must be a valid driver name,
-    /// because it is put into the URL unescaped.
+    /// because it is put into a field selector.
     pub(super) async fn delete_slices(&self, driver: &str) -> Result<(), ApiError> {
-        let selector = format!("spec.nodeName%3D{},spec.driver%3D{driver}", self.node_name);
-        self.send_to_slices(Method::DELETE, &selector).await?;
-        Ok(())
-    }
-
-    /// Sends a request for ResourceSlices to the newest API version that the server supports.
-    /// Returns `None` if it supports none.
-    async fn send_to_slices(
-        &self,
-        method: Method,
-        selector: &str,
-    ) -> Result<Option<Value>, ApiError> {
-        for version in RESOURCE_API_VERSIONS {
-            let path =
-                format!("/apis/resource.k8s.io/{version}/resourceslices?fieldSelector={selector}");
-            if let Some(reply) = self.requests.send(method.clone(), &path, None).await? {
-                return Ok(Some(reply));
+        let selector = format!("spec.nodeName={},spec.driver={driver}", self.node_name);
+        for path in slice_paths(&selector) {
+            if self
+                .client
+                .send(Method::DELETE, &path, None)
+                .await?
+                .is_some()
+            {
+                break;
             }
         }
-        Ok(None)
+        Ok(())
     }
 
     /// Reads the object in `collection` that has the node's name.
     async fn get(&self, collection: &str) -> Result<Option<Value>, ApiError> {
         let path = format!("{collection}/{}", self.node_name);
-        self.requests.send(Method::GET, &path, None).await
+        self.client.send(Method::GET, &path, None).await
     }
 
     async fn write(
@@ -133,16 +141,17 @@ impl Api {
             Mode::Write => format!("{path}?fieldManager={FIELD_MANAGER}"),
             Mode::DryRun => format!("{path}?dryRun=All"),
         };
-        let written = self.requests.send(method, &uri, Some(body)).await?;
+        let written = self.client.send(method, &uri, Some(body)).await?;
         // A 404 means that the object was deleted after it was read.
-        written.ok_or(ApiError::Conflict)
+        written.ok_or_else(|| ApiError::new(ErrorKind::Conflict, "the object was deleted"))
     }
 }
 
-impl fmt::Debug for Api {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Api")
-            .field("node_name", &self.node_name)
-            .finish_non_exhaustive()
-    }
+/// Returns the paths of the selected ResourceSlices in each API version, newest first. The API
+/// server responds with a 404 for a version that it does not serve.
+fn slice_paths(selector: &str) -> [String; 3] {
+    RESOURCE_API_VERSIONS.map(|version| {
+        let collection = format!("/apis/resource.k8s.io/{version}/resourceslices");
+        paths::with_fields(&collection, selector)
+    })
 }

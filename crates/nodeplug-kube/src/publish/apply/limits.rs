@@ -1,87 +1,44 @@
 //! Periodically asks CSI drivers for their volume limit, at the interval that each CSIDriver sets
 //! in `nodeAllocatableUpdatePeriodSeconds`.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::convert::Infallible;
 use std::time::Duration;
 
 use nodeplug::csi;
 use nodeplug_util::text::with_causes;
-use serde_json::Value;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::api::Api;
 use super::input::{Input, Inputs};
-use crate::api::requests::CSIDRIVERS;
-use crate::api::watch::{Event, Selection};
-
-/// The task that polls one driver. Dropping the timer aborts the task.
-struct Timer {
-    period: Duration,
-    _task: AbortOnDropHandle<()>,
-}
+use crate::api::paths::CSIDRIVERS;
+use crate::api::{Cache, Selection};
+use crate::objects::CsiDriver;
 
 /// Keeps a timer running for each CSIDriver that sets an update period.
 pub(super) async fn refresh(api: &Api, inputs: &Inputs, drivers: &csi::Drivers) -> Infallible {
-    let mut watch = api.watch(Selection::all(CSIDRIVERS));
+    let mut watch = api.watch::<CsiDriver>(Selection::all(CSIDRIVERS));
+    let mut periods = Cache::default();
+    // The task that polls each driver. Removing a timer aborts its task.
     let mut timers = HashMap::new();
-    // The names in the current list. Any other CSIDriver was deleted between two watch requests.
-    let mut listed = HashSet::new();
     loop {
-        match watch.next().await {
-            Event::ListStarted => listed.clear(),
-            Event::Listed(object) => {
-                listed.insert(name_of(&object));
-                update_timer(&mut timers, &object, inputs, drivers);
-            }
-            Event::ListEnded => timers.retain(|name, _| listed.contains(name)),
-            Event::Changed(object) => update_timer(&mut timers, &object, inputs, drivers),
-            Event::Deleted(object) => {
-                timers.remove(&name_of(&object));
-            }
+        // The cache reports only periods that have changed, so other timers are not restarted.
+        for name in periods.apply(watch.next().await.map(period_of)) {
+            let Some(&Some(period)) = periods.get(&name) else {
+                timers.remove(&name);
+                continue;
+            };
+            let timer = refresh_periodically(period, name.clone(), inputs.clone(), drivers.clone());
+            timers.insert(name, AbortOnDropHandle::new(tokio::spawn(timer)));
         }
     }
 }
 
-fn name_of(object: &Value) -> String {
-    object["metadata"]["name"]
-        .as_str()
-        .unwrap_or_default()
-        .into()
-}
-
-fn update_timer(
-    timers: &mut HashMap<String, Timer>,
-    object: &Value,
-    inputs: &Inputs,
-    drivers: &csi::Drivers,
-) {
-    let name = name_of(object);
-    let Some(seconds) = object["spec"]["nodeAllocatableUpdatePeriodSeconds"].as_i64() else {
-        timers.remove(&name);
-        return;
-    };
-    let period = Duration::from_secs(seconds.max(1).unsigned_abs());
-    // Keep an unchanged timer, because replacing it would restart its period.
-    if timers
-        .get(&name)
-        .is_some_and(|timer| timer.period == period)
-    {
-        return;
-    }
-    let task = tokio::spawn(refresh_periodically(
-        period,
-        name.clone(),
-        inputs.clone(),
-        drivers.clone(),
-    ));
-    timers.insert(
-        name,
-        Timer {
-            period,
-            _task: AbortOnDropHandle::new(task),
-        },
-    );
+/// Returns a driver's name and its update period.
+fn period_of(driver: CsiDriver) -> (String, Option<Duration>) {
+    let seconds = driver.spec.node_allocatable_update_period_seconds;
+    let period = seconds.map(|seconds| Duration::from_secs(seconds.max(1)));
+    (driver.metadata.name, period)
 }
 
 async fn refresh_periodically(

@@ -2,13 +2,12 @@
 //! actions.
 //!
 //! `task` owns the plan. `watch`, `limits`, `devices` and the CSI handler send it [`Input`]s, and
-//! `api` and `lease` send its requests. `slices` runs alongside it and deletes the ResourceSlices
+//! `api` sends its requests. `slices` runs alongside it and deletes the ResourceSlices
 //! of DRA drivers. The only timing decision in this module is when `limits` polls a driver.
 
 mod api;
 mod devices;
 mod input;
-mod lease;
 mod limits;
 mod slices;
 mod task;

@@ -8,9 +8,9 @@ use nodeplug::{Change, PluginStatus, Registry, State, dra};
 use nodeplug_wire::names::check_driver_name;
 
 use super::api::Api;
-use crate::api::clock::{now, sleep_until};
 use crate::publish::health::Health;
 use crate::publish::plan::{ApiError, SliceCleanup, SliceRequest};
+use nodeplug_util::clock::{now, sleep_until};
 
 pub(super) async fn clean_up(
     api: &Api,
@@ -61,14 +61,9 @@ async fn send(api: &Api, request: SliceRequest, cleanup: &mut SliceCleanup) {
 }
 
 async fn drivers_with_slices(api: &Api) -> Result<Vec<String>, ApiError> {
-    let mut drivers = Vec::new();
-    for slice in &api.list_slices().await? {
-        if let Some(name) = slice["spec"]["driver"].as_str()
-            && check_driver_name(name).is_ok()
-        {
-            drivers.push(name.to_owned());
-        }
-    }
+    let slices = api.list_slices().await?;
+    let mut drivers = Vec::from_iter(slices.into_iter().map(|slice| slice.spec.driver));
+    drivers.retain(|name| check_driver_name(name).is_ok());
     Ok(drivers)
 }
 

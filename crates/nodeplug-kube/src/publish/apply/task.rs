@@ -10,13 +10,12 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::api::Api;
 use super::input::Input;
-use super::lease;
-use crate::api::clock::{now, sleep_until};
 use crate::publish::error::Error;
 use crate::publish::health::Health;
 use crate::publish::plan::{
     Action, Answer, ApiError, Plan, Proposal, ProposalId, Reply, Request, Settings,
 };
+use nodeplug_util::clock::{now, sleep_until};
 
 pub(super) struct Task {
     plan: Plan,
@@ -120,12 +119,16 @@ impl Task {
 async fn send(request: Request, api: Api, registry: Registry) -> Result<Reply, ApiError> {
     let reply = match request {
         Request::ReadLease => Reply::Lease {
-            seconds_left: lease::seconds_left(&api).await?,
+            seconds_left: api.lease_seconds_left().await?,
         },
-        Request::ReadObjects => Reply::Objects {
-            objects: api.get_objects().await?,
-            expected_drivers: expected_drivers(&registry),
-        },
+        Request::ReadObjects => {
+            let (node, csinode) = api.get_objects().await?;
+            Reply::Objects {
+                node,
+                csinode,
+                expected_drivers: expected_drivers(&registry),
+            }
+        }
         Request::PatchNode(patch, mode) => Reply::Written(api.patch_node(&patch, mode).await?),
         Request::PutCsiNode(csinode, mode) => {
             Reply::Written(api.put_csinode(&csinode, mode).await?)

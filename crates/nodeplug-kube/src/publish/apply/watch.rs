@@ -2,13 +2,20 @@
 
 use std::convert::Infallible;
 
-use serde_json::Value;
+use serde::Deserialize;
 
 use super::api::Api;
 use super::input::{Input, Inputs};
-use crate::api::requests::{CSINODES, NODES};
-use crate::api::watch::{Event, Selection};
+use crate::api::paths::{CSINODES, NODES};
+use crate::api::{Event, Selection};
+use crate::objects::Metadata;
 use crate::publish::plan::ObjectKind;
+
+/// A Node or a CSINode, of which only the metadata is parsed.
+#[derive(Deserialize)]
+struct AnyObject {
+    metadata: Metadata,
+}
 
 /// Reports each new resource version of the Node and of the CSINode to the plan.
 pub(super) async fn report_changes(api: &Api, inputs: &Inputs) -> Infallible {
@@ -23,10 +30,7 @@ async fn report_versions(api: &Api, inputs: &Inputs, object: ObjectKind) -> Infa
         ObjectKind::Node => NODES,
         ObjectKind::CsiNode => CSINODES,
     };
-    let mut watch = api.watch(Selection {
-        name: Some(api.node_name().to_owned()),
-        ..Selection::all(collection)
-    });
+    let mut watch = api.watch::<AnyObject>(Selection::named(collection, api.node_name()));
     // The version in the current list. It stays `None` if the object was deleted between two watch
     // requests.
     let mut listed = None;
@@ -37,18 +41,13 @@ async fn report_versions(api: &Api, inputs: &Inputs, object: ObjectKind) -> Infa
                 continue;
             }
             Event::Listed(found) => {
-                listed = version_of(&found);
+                listed = Some(found.metadata.resource_version);
                 continue;
             }
             Event::ListEnded => listed.take(),
-            Event::Changed(changed) => version_of(&changed),
+            Event::Changed(changed) => Some(changed.metadata.resource_version),
             Event::Deleted(_) => None,
         };
         inputs.send(Input::WatchEvent { object, version }).await;
     }
-}
-
-fn version_of(object: &Value) -> Option<String> {
-    let version = object["metadata"]["resourceVersion"].as_str()?;
-    Some(version.to_owned())
 }

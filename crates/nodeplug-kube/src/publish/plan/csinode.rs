@@ -3,10 +3,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::target::{Entry, Target};
 use crate::migration::MIGRATED_PLUGINS;
+use crate::objects::{CsiNodeDriver, Node};
 
 /// Whether the API server allows an entry's volume limit to be updated in place, which requires the
 /// feature gate `MutableCSINodeAllocatableCount`. The other fields of an entry are always
@@ -40,13 +42,13 @@ pub(super) fn node_ids(csinode: Option<&Value>) -> BTreeMap<String, String> {
 }
 
 /// Returns the desired CSINode, or `None` if `present` already equals it.
-pub(super) fn update(node: &Value, present: Option<&Value>, target: &Target) -> Option<Value> {
+pub(super) fn update(node: &Node, present: Option<&Value>, target: &Target) -> Option<Value> {
     let mut csinode = match present {
         Some(present) => present.clone(),
         None => json!({
             "apiVersion": "storage.k8s.io/v1",
             "kind": "CSINode",
-            "metadata": {"name": node["metadata"]["name"]},
+            "metadata": {"name": node.name()},
             "spec": {"drivers": []},
         }),
     };
@@ -132,12 +134,14 @@ fn wanted_entries(present: &[Value], target: &Target) -> Vec<Value> {
 }
 
 fn is_entry_of(entry: &Value, driver: &Entry) -> bool {
+    let Ok(entry) = CsiNodeDriver::deserialize(entry) else {
+        return false;
+    };
     // A kubelet may have written the keys, in any order.
-    let keys = entry["topologyKeys"].as_array().into_iter().flatten();
-    let keys: BTreeSet<_> = keys.filter_map(Value::as_str).collect();
-    entry["nodeID"] == driver.node_id
+    let keys = BTreeSet::from_iter(&entry.topology_keys);
+    entry.node_id == driver.node_id
         && keys.into_iter().eq(driver.topology.keys())
-        && entry["allocatable"]["count"].as_i64() == driver.max_volumes.map(i64::from)
+        && entry.allocatable.and_then(|limit| limit.count) == driver.max_volumes
 }
 
 fn new_entry(name: &str, driver: &Entry) -> Value {
@@ -154,9 +158,9 @@ fn new_entry(name: &str, driver: &Entry) -> Value {
 
 /// Makes `node` the CSINode's only Node owner. A CSINode that is still owned by an earlier Node
 /// with the same name would be garbage collected.
-fn set_owner(csinode: &mut Value, node: &Value) {
-    let name = &node["metadata"]["name"];
-    let uid = &node["metadata"]["uid"];
+fn set_owner(csinode: &mut Value, node: &Node) {
+    let name = node.name();
+    let uid = &node.metadata.uid;
     let references = &mut csinode["metadata"]["ownerReferences"];
     let mut owners = references.as_array().cloned().unwrap_or_default();
     owners.retain(|owner| owner["kind"] != "Node" || owner["uid"] == *uid);

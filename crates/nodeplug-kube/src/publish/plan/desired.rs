@@ -190,7 +190,7 @@ impl Desired {
             unconfirmed_labels: self.unconfirmed_labels.clone(),
             forbidden_labels: self.forbidden_labels.clone(),
             migrated_plugins: self.migrated_plugins.clone(),
-            device_counts: self.devices.wanted(&objects.node, is_grace_over),
+            device_counts: self.devices.wanted(objects, is_grace_over),
         }
     }
 

@@ -4,12 +4,16 @@
 //! count must be kept. The Node's `managedFields` distinguish it from a count that nodeplug or a
 //! kubelet wrote for a device plugin.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use nodeplug_wire::names::check_resource_name;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
+use super::objects::Objects;
 use super::target::{DeviceCount, DeviceCounts};
+use crate::objects::Node;
 
 /// The field manager name under which the API server records the publisher's writes.
 pub(in crate::publish) const FIELD_MANAGER: &str = "nodeplug";
@@ -56,54 +60,72 @@ impl Devices {
 
     /// Returns the counts to write to the Node. Counts from before the publisher started are left
     /// alone during the grace period, because their plugins may register again.
-    pub(super) fn wanted(&mut self, node: &Value, is_grace_over: bool) -> DeviceCounts {
+    pub(super) fn wanted(&mut self, objects: &Objects, is_grace_over: bool) -> DeviceCounts {
         let Some(mut wanted) = self.counts.clone() else {
             return DeviceCounts::new();
         };
 
+        let node = &objects.node;
         self.removed.retain(|name| is_advertised(node, name));
         for name in &self.removed {
             wanted.insert(name.clone(), NONE);
         }
         if is_grace_over {
-            for name in written_for_plugins(node) {
-                wanted.entry(name.into()).or_insert(NONE);
+            for name in &objects.plugin_resources {
+                if is_advertised(node, name) {
+                    wanted.entry(name.clone()).or_insert(NONE);
+                }
             }
         }
         wanted
     }
 }
 
-fn is_advertised(node: &Value, name: &str) -> bool {
-    let capacity = &node["status"]["capacity"][name];
-    !capacity.is_null() && capacity != "0"
+fn is_advertised(node: &Node, name: &str) -> bool {
+    let capacity = node.status.capacity.get(name);
+    capacity.is_some_and(|capacity| capacity.as_str() != "0")
 }
 
-/// Returns the advertised resources that nodeplug or a kubelet wrote for a device plugin.
+/// An entry in the Node's `managedFields`, with only the part about `status.capacity`.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ManagedFields {
+    manager: String,
+    fields_v1: NodeFields,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct NodeFields {
+    #[serde(rename = "f:status")]
+    status: StatusFields,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct StatusFields {
+    #[serde(rename = "f:capacity")]
+    capacity: BTreeMap<String, IgnoredAny>,
+}
+
+/// Returns the resources of a Node that nodeplug or a kubelet wrote for a device plugin.
 ///
 /// Only the manager of `capacity` is meaningful, because a kubelet copies every resource into
 /// `allocatable`, no matter who advertised it.
-fn written_for_plugins(node: &Value) -> Vec<&str> {
+pub(super) fn written_for_plugins(node: &Value) -> serde_json::Result<Vec<String>> {
+    let entries = Option::<Vec<ManagedFields>>::deserialize(&node["metadata"]["managedFields"])?;
     let mut ours = Vec::new();
     let mut others = BTreeSet::new();
-    for entry in node["metadata"]["managedFields"]
-        .as_array()
-        .into_iter()
-        .flatten()
-    {
-        let Some(fields) = entry["fieldsV1"]["f:status"]["f:capacity"].as_object() else {
-            continue;
-        };
-        let names = fields.keys().filter_map(|key| key.strip_prefix("f:"));
-        if entry["manager"] == FIELD_MANAGER || entry["manager"] == KUBELETS_FIELD_MANAGER {
+    for entry in entries.iter().flatten() {
+        let keys = entry.fields_v1.status.capacity.keys();
+        let names = keys.filter_map(|key| key.strip_prefix("f:"));
+        if entry.manager == FIELD_MANAGER || entry.manager == KUBELETS_FIELD_MANAGER {
             ours.extend(names);
         } else {
             others.extend(names);
         }
     }
     // Skip the kubelet's own resources, such as `cpu`. Their names are invalid for a device plugin.
-    ours.retain(|name| {
-        check_resource_name(name).is_ok() && !others.contains(name) && is_advertised(node, name)
-    });
-    ours
+    ours.retain(|name| check_resource_name(name).is_ok() && !others.contains(name));
+    Ok(ours.into_iter().map(String::from).collect())
 }

@@ -11,6 +11,7 @@ use super::node;
 use super::objects::Objects;
 use super::target::{DriverLabel, Target};
 use super::writes::Writes;
+use crate::api::ErrorKind;
 
 /// One test, which takes one or a few dry runs. Probes run in the order of these variants.
 #[derive(Debug)]
@@ -63,8 +64,8 @@ impl RejectedProposal {
 /// A search in progress.
 #[derive(Debug)]
 pub(super) struct Isolation {
-    /// The API server's error message for the shared write.
-    rejection: String,
+    /// The API server's rejection of the shared write.
+    rejection: ApiError,
     base: Target,
     /// The remaining probes. `dry_runs` belongs to the first one.
     probes: VecDeque<Probe>,
@@ -74,7 +75,7 @@ pub(super) struct Isolation {
 
 impl Isolation {
     pub(super) fn new(
-        rejection: String,
+        rejection: ApiError,
         base: &Target,
         batch: &[Proposal],
         objects: &Objects,
@@ -113,9 +114,9 @@ impl Isolation {
             Ok(()) => {
                 self.probes.pop_front();
             }
-            Err(ApiError::Rejected(reason)) => {
+            Err(error) if error.kind() == ErrorKind::Rejected => {
                 if let Some(probe) = self.probes.pop_front() {
-                    self.handle_rejection(probe, reason, objects)?;
+                    self.handle_rejection(probe, error, objects)?;
                 }
             }
             Err(error) => return Err(error),
@@ -132,7 +133,7 @@ impl Isolation {
     pub(super) fn into_findings(self) -> Result<Findings, ApiError> {
         if self.findings.forbidden_labels.is_empty() && self.findings.rejected_proposals.is_empty()
         {
-            return Err(ApiError::Rejected(self.rejection));
+            return Err(self.rejection);
         }
         Ok(self.findings)
     }
@@ -140,11 +141,12 @@ impl Isolation {
     fn handle_rejection(
         &mut self,
         probe: Probe,
-        reason: String,
+        error: ApiError,
         objects: &Objects,
     ) -> Result<(), ApiError> {
+        let reason = error.message().to_owned();
         match probe {
-            Probe::Access | Probe::Base => return Err(ApiError::Rejected(reason)),
+            Probe::Access | Probe::Base => return Err(error),
             Probe::PublishedLabel(label) => {
                 self.findings.forbidden_labels.push(label);
                 // Every other probe would include this label, and would be rejected because of it.

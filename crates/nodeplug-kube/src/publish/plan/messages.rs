@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::objects::Objects;
 use super::target::Entry;
 
 /// A unique ID of a proposal, chosen by the caller.
@@ -82,7 +81,9 @@ pub(in crate::publish) enum Reply {
         seconds_left: Option<i64>,
     },
     Objects {
-        objects: Objects,
+        node: Value,
+        /// `None` if the CSINode does not exist.
+        csinode: Option<Value>,
         /// The CSI drivers that the host currently lists as pending or unreachable.
         expected_drivers: BTreeSet<String>,
     },

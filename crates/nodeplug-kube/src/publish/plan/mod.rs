@@ -69,12 +69,12 @@ use std::time::{Duration, Instant};
 
 use nodeplug_util::backoff::Backoff;
 
-pub(super) use crate::api::error::ApiError;
+pub(super) use crate::api::Error as ApiError;
 use desired::Desired;
 pub(super) use devices::FIELD_MANAGER;
 use isolation::Isolation;
 pub(super) use messages::{Action, Answer, Mode, Proposal, ProposalId, Reply, Request, Status};
-pub(super) use objects::{ObjectKind, Objects};
+pub(super) use objects::ObjectKind;
 use pace::{Pacer, Purpose};
 use pass::Pass;
 pub(super) use slices::{SliceCleanup, SliceRequest};

@@ -7,28 +7,25 @@ use serde_json::{Map, Value, json};
 
 use super::csinode;
 use super::target::{DeviceCounts, DriverLabel, Entry, Target};
+use crate::objects::{Node, Quantity};
 
 /// The annotation that maps each driver's name to its node ID, as JSON.
 pub(super) const NODE_IDS: &str = "csi.volume.kubernetes.io/nodeid";
 
 /// Parses the [`NODE_IDS`] annotation. Returns `None` if it is not a JSON object of strings.
-pub(super) fn node_ids(node: &Value) -> Option<BTreeMap<String, String>> {
-    match node["metadata"]["annotations"][NODE_IDS].as_str() {
+pub(super) fn node_ids(node: &Node) -> Option<BTreeMap<String, String>> {
+    match node.metadata.annotations.get(NODE_IDS).map(String::as_str) {
         None | Some("") => Some(BTreeMap::new()),
         Some(text) => serde_json::from_str(text).ok(),
     }
 }
 
-pub(super) fn label<'a>(node: &'a Value, key: &str) -> Option<&'a str> {
-    node["metadata"]["labels"][key].as_str()
-}
-
-fn name_of(node: &Value) -> &str {
-    node["metadata"]["name"].as_str().unwrap_or_default()
+pub(super) fn label<'a>(node: &'a Node, key: &str) -> Option<&'a str> {
+    node.metadata.labels.get(key).map(String::as_str)
 }
 
 /// Returns a merge patch that makes the Node match `target`, or `None` if it already does.
-pub(super) fn patch(node: &Value, csinode: Option<&Value>, target: &Target) -> Option<Value> {
+pub(super) fn patch(node: &Node, csinode: Option<&Value>, target: &Target) -> Option<Value> {
     let mut metadata = Map::new();
     let labels = label_changes(node, target);
     if !labels.is_empty() {
@@ -43,13 +40,13 @@ pub(super) fn patch(node: &Value, csinode: Option<&Value>, target: &Target) -> O
     }
     // The resource version makes the patch fail with a conflict if the Node has changed since it
     // was read.
-    let version = node["metadata"]["resourceVersion"].clone();
-    metadata.insert("resourceVersion".into(), version);
+    let version = node.metadata.resource_version.as_str();
+    metadata.insert("resourceVersion".into(), version.into());
     Some(json!({"metadata": metadata, "status": status}))
 }
 
 /// Returns whether the patch changes a label or sets a driver's node ID.
-pub(super) fn gains_driver_data(node: &Value, target: &Target) -> bool {
+pub(super) fn gains_driver_data(node: &Node, target: &Target) -> bool {
     let ids = node_ids(node).unwrap_or_default();
     let mut drivers = target.drivers.iter();
     drivers.any(|(name, entry)| ids.get(name) != Some(&entry.node_id))
@@ -76,7 +73,7 @@ pub(super) fn labels_set_by(patch: &Value) -> BTreeMap<String, String> {
 /// Volumes may be bound to the node by a label. An existing label is therefore never overwritten,
 /// and like the kubelet, the publisher keeps a driver's labels after the driver is removed. The
 /// exception is a label that was added for a driver that then failed to be published.
-fn label_changes(node: &Value, target: &Target) -> Map<String, Value> {
+fn label_changes(node: &Node, target: &Target) -> Map<String, Value> {
     let mut changes = Map::new();
     for key in target.unconfirmed_labels.keys() {
         if is_unconfirmed(node, target, key) {
@@ -95,14 +92,14 @@ fn label_changes(node: &Value, target: &Target) -> Map<String, Value> {
 }
 
 /// Returns whether the Node's label still has the value that a failed pass wrote.
-fn is_unconfirmed(node: &Value, target: &Target, key: &str) -> bool {
+fn is_unconfirmed(node: &Node, target: &Target, key: &str) -> bool {
     let ours = target.unconfirmed_labels.get(key);
     ours.is_some_and(|value| label(node, key) == Some(value))
 }
 
 /// Returns the new value of the [`NODE_IDS`] annotation, where null removes the annotation. Returns
 /// `None` if the current value is correct.
-fn annotation_change(node: &Value, csinode: Option<&Value>, target: &Target) -> Option<Value> {
+fn annotation_change(node: &Node, csinode: Option<&Value>, target: &Target) -> Option<Value> {
     let present = node_ids(node);
     let mut wanted = present.clone().unwrap_or_default();
     // For an orphan, the node ID in the CSINode takes precedence. The annotation may be corrupt, or
@@ -122,15 +119,15 @@ fn annotation_change(node: &Value, csinode: Option<&Value>, target: &Target) -> 
 }
 
 /// Returns the `status` of the patch.
-fn status_changes(node: &Value, counts: &DeviceCounts) -> Map<String, Value> {
+fn status_changes(node: &Node, counts: &DeviceCounts) -> Map<String, Value> {
     let mut changes = Map::new();
     for (name, count) in counts {
-        for (field, count) in [
-            ("capacity", count.capacity),
-            ("allocatable", count.allocatable),
+        for (field, present, count) in [
+            ("capacity", &node.status.capacity, count.capacity),
+            ("allocatable", &node.status.allocatable, count.allocatable),
         ] {
             let wanted = quantity(count);
-            if node["status"][field][name] != wanted {
+            if present.get(name).map(Quantity::as_str) != Some(&wanted) {
                 changes.entry(field).or_insert_with(|| json!({}))[name] = wanted.into();
             }
         }
@@ -149,15 +146,10 @@ fn quantity(count: usize) -> String {
 
 /// Returns an error message if a driver's topology conflicts with another driver in `target`, or
 /// with an existing label of the Node.
-pub(super) fn collision(
-    node: &Value,
-    target: &Target,
-    name: &str,
-    entry: &Entry,
-) -> Option<String> {
+pub(super) fn collision(node: &Node, target: &Target, name: &str, entry: &Entry) -> Option<String> {
     for (key, wanted) in &entry.topology {
         let claim = format!("topology label collision: the driver reports {key}={wanted}");
-        let command = label_command(name_of(node), key, wanted);
+        let command = label_command(node.name(), key, wanted);
         for (other, other_entry) in &target.drivers {
             if other != name
                 && let Some(value) = other_entry.topology.get(key)
@@ -183,7 +175,7 @@ pub(super) fn collision(
 
 /// Returns a warning for each wrong or missing label of a published driver that the publisher
 /// cannot fix. Those drivers stay published, because they have volumes to serve.
-pub(super) fn label_warnings(node: &Value, target: &Target) -> Vec<String> {
+pub(super) fn label_warnings(node: &Node, target: &Target) -> Vec<String> {
     let mut warnings = Vec::new();
     for (name, entry) in &target.drivers {
         if let Some(reason) = collision(node, &Target::default(), name, entry) {
@@ -195,7 +187,7 @@ pub(super) fn label_warnings(node: &Value, target: &Target) -> Vec<String> {
             continue;
         }
         let DriverLabel { driver, key, .. } = &label;
-        let remedy = forbidden_label_remedy(name_of(node), &label);
+        let remedy = forbidden_label_remedy(node.name(), &label);
         warnings.push(format!(
             "{driver}: the host's credentials may not restore the label {key}. {remedy}"
         ));

@@ -2,9 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use serde::Deserialize;
 use serde_json::Value;
 
-use super::{csinode, node};
+use super::{ApiError, csinode, devices, node};
+use crate::objects::Node;
 
 /// Identifies the Node or the CSINode.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -13,16 +15,32 @@ pub(in crate::publish) enum ObjectKind {
     CsiNode,
 }
 
-/// The Node and the CSINode. Both are kept as raw JSON, so that a write preserves fields that
-/// nodeplug does not know.
+/// The Node and the CSINode.
 #[derive(Debug, Clone)]
-pub(in crate::publish) struct Objects {
-    pub(in crate::publish) node: Value,
-    /// `None` if the CSINode does not exist. The publisher creates it, unlike the Node.
-    pub(in crate::publish) csinode: Option<Value>,
+pub(super) struct Objects {
+    pub(super) node: Node,
+    /// The resources whose capacity on the Node was written for a device plugin.
+    pub(super) plugin_resources: Vec<String>,
+    /// `None` if the CSINode does not exist. The publisher creates it, unlike the Node. It is kept
+    /// as raw JSON, because a write replaces it and must preserve fields that nodeplug does not know.
+    pub(super) csinode: Option<Value>,
 }
 
 impl Objects {
+    pub(super) fn parse(node: &Value, csinode: Option<Value>) -> Result<Self, ApiError> {
+        Ok(Self {
+            node: Node::deserialize(node).map_err(ApiError::malformed)?,
+            plugin_resources: devices::written_for_plugins(node).map_err(ApiError::malformed)?,
+            csinode,
+        })
+    }
+
+    /// Replaces the Node with the result of a write.
+    pub(super) fn set_node(&mut self, node: &Value) -> Result<(), ApiError> {
+        *self = Self::parse(node, self.csinode.clone())?;
+        Ok(())
+    }
+
     /// Returns the drivers that are listed in the Node's annotation or in the CSINode.
     pub(super) fn listed_drivers(&self) -> BTreeSet<String> {
         let mut names = BTreeSet::new();
@@ -42,7 +60,7 @@ impl Objects {
             .as_array()
             .into_iter()
             .flatten();
-        owners.any(|owner| owner["kind"] == "Node" && owner["uid"] != self.node["metadata"]["uid"])
+        owners.any(|owner| owner["kind"] == "Node" && owner["uid"] != self.node.metadata.uid)
     }
 
     pub(super) fn has_label(&self, key: &str) -> bool {
@@ -51,7 +69,10 @@ impl Objects {
 
     pub(super) fn resource_versions(&self) -> BTreeMap<ObjectKind, Option<String>> {
         BTreeMap::from([
-            (ObjectKind::Node, resource_version(&self.node)),
+            (
+                ObjectKind::Node,
+                Some(self.node.metadata.resource_version.clone()),
+            ),
             (
                 ObjectKind::CsiNode,
                 self.csinode.as_ref().and_then(resource_version),

@@ -14,6 +14,7 @@ use super::pace::Purpose;
 use super::target::Target;
 use super::writes::Writes;
 use super::{Plan, State, node};
+use crate::api::ErrorKind;
 
 /// How many times one pass may read the objects before it fails.
 const MAX_ATTEMPTS: u32 = 8;
@@ -107,17 +108,21 @@ impl Plan {
             }
             // The check is only a safeguard. Publishing needs no permission to read Leases, so a
             // rejection does not fail the pass.
-            (State::CheckingLease, Err(ApiError::Rejected(reason))) => {
-                self.warn_lease_unreadable(&reason);
+            (State::CheckingLease, Err(error)) if error.kind() == ErrorKind::Rejected => {
+                self.warn_lease_unreadable(error.message());
                 Ok(self.after_lease(None, now))
             }
             (
                 State::Reading { attempt },
                 Ok(Reply::Objects {
-                    objects,
+                    node,
+                    csinode,
                     expected_drivers,
                 }),
-            ) => Ok(self.after_read(attempt, objects, &expected_drivers, now)),
+            ) => {
+                let objects = Objects::parse(&node, csinode)?;
+                Ok(self.after_read(attempt, objects, &expected_drivers, now))
+            }
             (State::Writing { pass, writes }, Ok(Reply::Written(object))) => {
                 self.after_write(pass, writes, Ok(object), now)
             }
@@ -132,8 +137,8 @@ impl Plan {
             }
             (_, Err(error)) => Err(error),
             // This would be a bug in the caller. Failing the pass reports it and starts over.
-            (_, Ok(_)) => Err(ApiError::Unavailable(
-                "internal error: a reply does not match its request".into(),
+            (_, Ok(_)) => Err(ApiError::malformed(
+                "internal error: a reply does not match its request",
             )),
         }
     }
@@ -218,10 +223,10 @@ impl Plan {
         }
         match result {
             Ok(()) => Ok(self.write_or_finish(pass, writes, now)),
-            Err(ApiError::Conflict) => pass.read_again(),
+            Err(error) if error.kind() == ErrorKind::Conflict => pass.read_again(),
             // The write is shared, so the rejection does not identify the driver at fault.
-            Err(ApiError::Rejected(reason)) => {
-                let isolation = Isolation::new(reason, &pass.base, &pass.admitted, &pass.objects);
+            Err(error) if error.kind() == ErrorKind::Rejected => {
+                let isolation = Isolation::new(error, &pass.base, &pass.admitted, &pass.objects);
                 let isolation = Box::new(isolation);
                 Ok(State::Isolating { pass, isolation })
             }
@@ -237,7 +242,7 @@ impl Plan {
     ) -> Result<State, ApiError> {
         match isolation.handle_reply(reply, &mut pass.objects) {
             Ok(()) => {}
-            Err(ApiError::Conflict) => return pass.read_again(),
+            Err(error) if error.kind() == ErrorKind::Conflict => return pass.read_again(),
             Err(error) => return Err(error),
         }
         if !isolation.is_done() {
@@ -286,8 +291,8 @@ impl Plan {
         }
         self.status.outage = Some(outage);
         let mut delay = jitter(self.backoff.next_delay(), &mut self.rng);
-        if let ApiError::Throttled(retry_after) = error {
-            delay = delay.max(*retry_after);
+        if let Some(retry_after) = error.retry_after() {
+            delay = delay.max(retry_after);
         }
         State::BackingOff { until: now + delay }
     }
@@ -319,7 +324,8 @@ impl Plan {
 impl Pass {
     fn read_again(&self) -> Result<State, ApiError> {
         if self.attempt >= MAX_ATTEMPTS {
-            return Err(ApiError::Conflict);
+            let reason = "the Node or the CSINode keeps changing";
+            return Err(ApiError::new(ErrorKind::Conflict, reason));
         }
         Ok(State::Reading {
             attempt: self.attempt + 1,

@@ -121,7 +121,7 @@ impl SliceCleanup {
                 }
             }
             // Do not retry. Credentials that may not list slices could not delete them either.
-            Err(ApiError::Rejected(_)) => {}
+            Err(error) if !error.should_retry() => {}
             Err(_) => self.listing = Listing::Due(now + RETRY),
         }
     }
@@ -139,13 +139,11 @@ impl SliceCleanup {
         };
         self.due.insert(driver, now + RETRY);
 
-        match error {
-            ApiError::Rejected(reason) if !self.has_warned => {
-                self.has_warned = true;
-                Some(format!("cannot delete ResourceSlices: {reason}"))
-            }
-            _ => None,
+        if error.should_retry() || self.has_warned {
+            return None;
         }
+        self.has_warned = true;
+        Some(format!("cannot delete ResourceSlices: {}", error.message()))
     }
 
     /// Returns when [`poll_request`](Self::poll_request) will next return a request.

@@ -10,6 +10,7 @@ use super::messages::{Mode, Request};
 use super::node;
 use super::objects::Objects;
 use super::target::{DriverLabel, Target};
+use crate::api::ErrorKind;
 
 #[derive(Debug)]
 enum Write {
@@ -100,13 +101,14 @@ impl Writes {
         };
         match (write, reply) {
             // An "already exists" conflict means that the object passed validation.
-            (Write::ValidateCsiNode(_), Ok(_) | Err(ApiError::Conflict)) => {}
-            (Write::CsiNode(_), Err(ApiError::Rejected(reason)))
-                if reason.contains("immutable") =>
+            (Write::ValidateCsiNode(_), Err(error)) if error.kind() == ErrorKind::Conflict => {}
+            (Write::ValidateCsiNode(_), Ok(_)) => {}
+            (Write::CsiNode(_), Err(error))
+                if error.kind() == ErrorKind::Rejected && error.message().contains("immutable") =>
             {
                 // This rejection is the only way to learn that volume limits are immutable.
                 let Some(target) = self.target.take() else {
-                    return Err(ApiError::Rejected(reason));
+                    return Err(error);
                 };
                 self.queue = plan_writes(&target, objects, self.mode, VolumeLimits::Immutable);
             }
@@ -114,7 +116,7 @@ impl Writes {
             (_, Ok(_)) if self.mode == Mode::DryRun => {}
             (Write::Node(patch), Ok(written)) => {
                 self.added_labels.extend(node::labels_set_by(&patch));
-                objects.node = written;
+                objects.set_node(&written)?;
             }
             (Write::CsiNode(_), Ok(written)) => objects.csinode = Some(written),
         }

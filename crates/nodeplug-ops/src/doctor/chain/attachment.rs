@@ -4,14 +4,13 @@
 
 use std::collections::BTreeSet;
 
-use nodeplug_kube::survey::Source;
-
 use super::csidriver::{self, Attaching};
 use super::{Chain, Outcome, age, broken, kubectl, mount};
 use crate::doctor::facts::objects::{VolumeAttachment, seconds};
 use crate::doctor::facts::remote::{CsiVolume, NodeContext, PodFacts, VolumeFacts};
 use crate::doctor::report::Finding;
 use crate::doctor::shell::quote;
+use crate::survey::Source;
 
 const LINK: &str = "attachment";
 /// The seconds allowed for the controller manager to create a VolumeAttachment, and for a cloud to

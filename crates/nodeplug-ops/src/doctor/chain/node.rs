@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use nodeplug_kube::migration::{InTreePlugin, MigrationState};
-use nodeplug_kube::survey::Source;
 
 use super::driver_pod::DriverPod;
 use super::{
@@ -16,6 +15,7 @@ use crate::doctor::checks::volumes;
 use crate::doctor::facts::objects::{DaemonSet, Node, Pod};
 use crate::doctor::facts::remote::{Kind, NodeContext, PodFacts, Role, Workload};
 use crate::doctor::report::{LinkState, Report, UNKNOWN_TYPE};
+use crate::survey::Source;
 
 /// One check of a node, which produces one chain.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]

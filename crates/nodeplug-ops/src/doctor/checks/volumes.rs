@@ -7,13 +7,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::storage::v1::CSINode;
 use nodeplug_kube::migration::{Controller, InTreePlugin, MigrationState, RemovedPlugin};
-use nodeplug_kube::survey::{Source, VolumeUse};
 
 use super::advice::{EXAMINE_NODE, examine_node_command};
 use crate::doctor::facts::cluster::listed_driver;
 use crate::doctor::facts::objects::Node;
 use crate::doctor::report::{Finding, Report};
 use crate::doctor::shell::quote;
+use crate::survey::{Source, VolumeUse};
 
 /// Pods, as `namespace/name`.
 type Pods<'a> = BTreeSet<&'a str>;

@@ -61,9 +61,8 @@ pub(crate) fn check(
 
 #[cfg(test)]
 mod tests {
-    use nodeplug_kube::survey::{Source, VolumeUse};
-
     use super::*;
+    use crate::survey::{Source, VolumeUse};
 
     /// Checks a node whose pod `shop/web` has waited since `time`. It is 12:00 now.
     fn check_pod(time: &str, mut report: Report) -> Vec<String> {

@@ -6,9 +6,7 @@
 use std::collections::HashMap;
 
 use k8s_openapi::jiff::Timestamp;
-use nodeplug_kube::cluster;
 use nodeplug_kube::migration::Controller;
-use nodeplug_kube::survey::{self, VolumeUse};
 
 use super::causes;
 use crate::doctor::checks::{peers, volumes, waiting};
@@ -18,6 +16,7 @@ use crate::doctor::facts::objects::{Lease, Node};
 use crate::doctor::facts::reader::{Read, Reader};
 use crate::doctor::facts::remote::{Installed, NodeFacts};
 use crate::doctor::report::Report;
+use crate::survey::{self, VolumeUse};
 
 /// The result of the cluster-wide list requests.
 struct Cluster {
@@ -85,11 +84,11 @@ async fn read_nodes(reader: &Reader<'_>) -> Result<Cluster, Step> {
         },
         async {
             let lists = tokio::try_join!(
-                cluster::server_release(client),
+                client.server_release(),
                 survey::csinodes(client, progress),
                 survey::volumes(client, progress)
             );
-            lists.map_err(Step::ReadCluster)
+            lists.map_err(Step::Request)
         },
     )?;
 

@@ -3,14 +3,13 @@
 
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1 as core;
-use kube::api::{DeleteParams, LogParams, PostParams};
-use kube::{Api, Client};
-use nodeplug_util::text::with_causes;
-use serde::Deserialize;
+use http::Method;
+use kube::Client;
+use nodeplug_kube::api::{self, paths};
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
+use crate::command_client;
 use crate::doctor::error::Step;
 use crate::doctor::facts::cluster::NodeObjects;
 use crate::doctor::facts::objects::{Node, Pod};
@@ -40,7 +39,9 @@ pub(crate) struct DebugPodConfig {
 
 /// The debug pod, from just before its creation until its deletion.
 struct DebugPod {
-    api: Api<core::Pod>,
+    client: api::Client,
+    /// The path of the namespace's pods.
+    collection: String,
     /// The name is chosen here and not by the API server, so that the pod can be deleted even if
     /// the create request gets no response.
     name: String,
@@ -69,7 +70,10 @@ impl DebugPodConfig {
             .take(8)
             .collect();
         let mut pod = DebugPod {
-            api: Api::namespaced(client.clone(), &self.namespace),
+            client: command_client(client.clone())
+                .deadline(REQUEST_DEADLINE)
+                .throttle_deadline(REQUEST_DEADLINE),
+            collection: paths::in_namespace(&self.namespace, "pods"),
             name: format!("nodeplug-doctor-{suffix}"),
             may_exist: true,
         };
@@ -148,24 +152,31 @@ impl DebugPodConfig {
 
 /// Each error is a message that goes into the report as it is.
 impl DebugPod {
+    fn path(&self) -> String {
+        paths::object(&self.collection, &self.name)
+    }
+
     async fn create(&mut self, manifest: Value) -> Result<(), String> {
-        let pod = core::Pod::deserialize(manifest).map_err(|error| error.to_string())?;
-        let result = timeout(
-            REQUEST_DEADLINE,
-            self.api.create(&PostParams::default(), &pod),
-        )
-        .await;
-        if let Ok(Err(kube::Error::Api(refusal))) = &result
-            && (400..500).contains(&refusal.code)
-        {
-            self.may_exist = false;
-            return Err(format!(
-                "cannot create the debug pod: {}; use --image-namespace to choose another \
-                 namespace",
-                refusal.message
-            ));
-        }
-        explain("create the debug pod", result).map(drop)
+        let request = self
+            .client
+            .send(Method::POST, &self.collection, Some(&manifest));
+        let refusal = match request.await {
+            Ok(Some(_)) => return Ok(()),
+            Ok(None) => "its namespace does not exist".to_owned(),
+            Err(error)
+                if error
+                    .status()
+                    .is_some_and(|status| status.is_client_error()) =>
+            {
+                error.message().to_owned()
+            }
+            Err(error) => return Err(error.context("create the debug pod").to_string()),
+        };
+        self.may_exist = false;
+        Err(format!(
+            "cannot create the debug pod: {refusal}; use --image-namespace to choose another \
+             namespace"
+        ))
     }
 
     async fn report(&self) -> Result<NodeReport, String> {
@@ -176,14 +187,12 @@ impl DebugPod {
         };
         ended?;
 
-        let params = LogParams {
-            limit_bytes: Some(MAX_REPORT_BYTES),
-            ..LogParams::default()
-        };
-        let log = explain(
+        let path = format!("{}/log?limitBytes={MAX_REPORT_BYTES}", self.path());
+        let log = require(
             "read the debug pod's log",
-            timeout(REQUEST_DEADLINE, self.api.logs(&self.name, &params)).await,
+            self.client.get_bytes(&path).await,
         )?;
+        let log = String::from_utf8_lossy(&log);
         // Standard error is in the log too.
         let json = log.find('{').map_or("", |start| &log[start..]);
         match serde_json::Deserializer::from_str(json).into_iter().next() {
@@ -199,11 +208,7 @@ impl DebugPod {
     async fn end(&self) -> Result<(), String> {
         loop {
             sleep(POLL_PERIOD).await;
-            let pod = explain(
-                "read the debug pod",
-                timeout(REQUEST_DEADLINE, self.api.get(&self.name)).await,
-            )?;
-            let pod = Pod::deserialize(json!(pod)).map_err(|error| error.to_string())?;
+            let pod: Pod = require("read the debug pod", self.client.get(&self.path()).await)?;
 
             match pod
                 .container_status("doctor")
@@ -237,7 +242,7 @@ impl DebugPod {
         if !self.may_exist {
             return Ok(());
         }
-        let result = delete(&self.api, &self.name).await;
+        let result = delete(&self.client, &self.path()).await;
         self.may_exist = false;
         result
     }
@@ -249,31 +254,26 @@ impl Drop for DebugPod {
         if self.may_exist
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
-            let (api, name) = (self.api.clone(), self.name.clone());
-            runtime.spawn(async move { delete(&api, &name).await });
+            let (client, path) = (self.client.clone(), self.path());
+            runtime.spawn(async move { delete(&client, &path).await });
         }
     }
 }
 
-async fn delete(api: &Api<core::Pod>, name: &str) -> Result<(), String> {
+async fn delete(client: &api::Client, path: &str) -> Result<(), String> {
     // With a grace period, the pod would stay Terminating for as long as the kubelet is down.
-    let params = DeleteParams::default().grace_period(0);
-    match timeout(REQUEST_DEADLINE, api.delete(name, &params)).await {
-        Ok(Err(kube::Error::Api(status))) if status.code == 404 => Ok(()),
-        result => explain("delete it", result).map(drop),
+    let options = json!({"gracePeriodSeconds": 0});
+    match client.send(Method::DELETE, path, Some(&options)).await {
+        Ok(_) => Ok(()),
+        Err(error) => Err(error.context("delete it").to_string()),
     }
 }
 
-fn explain<T>(
-    purpose: &str,
-    result: Result<kube::Result<T>, tokio::time::error::Elapsed>,
-) -> Result<T, String> {
+/// Returns the result of a read that needs the pod to exist. Errors read "cannot `action`".
+fn require<T>(action: &str, result: Result<Option<T>, api::Error>) -> Result<T, String> {
     match result {
-        Ok(Ok(answer)) => Ok(answer),
-        Ok(Err(kube::Error::Api(status))) => Err(format!("cannot {purpose}: {}", status.message)),
-        Ok(Err(error)) => Err(format!("cannot {purpose}: {}", with_causes(&error))),
-        Err(_) => Err(format!(
-            "cannot {purpose}: no response within {REQUEST_DEADLINE:?}"
-        )),
+        Ok(Some(found)) => Ok(found),
+        Ok(None) => Err(format!("cannot {action}: the pod has been deleted")),
+        Err(error) => Err(error.context(action).to_string()),
     }
 }

@@ -7,7 +7,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use nodeplug_kube::survey::Source;
 use nodeplug_util::disk;
 use nodeplug_util::text::with_causes;
 use tokio::time::timeout;
@@ -21,6 +20,7 @@ use crate::doctor::facts::node::Node;
 use crate::doctor::facts::reader::Read;
 use crate::doctor::facts::resource_name;
 use crate::doctor::report::Report;
+use crate::survey::Source;
 
 /// The deadline for each part of the examination, except for the sockets, which have their own.
 const DEADLINE: Duration = Duration::from_secs(4);

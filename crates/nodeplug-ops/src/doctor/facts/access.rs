@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use kube::Client;
-use nodeplug_kube::cluster;
+use nodeplug_kube::{ClusterConfig, ConnectError};
 
 use super::host_root::HostRoot;
 use super::node::Node;
@@ -31,20 +31,23 @@ pub(crate) enum Credentials<'a> {
 }
 
 impl Access {
-    pub(crate) async fn connect(&self) -> Result<Client, cluster::Error> {
-        cluster::connect(self.kubeconfig.as_deref(), self.context.as_deref()).await
+    pub(crate) async fn connect(&self) -> Result<Client, ConnectError> {
+        let config =
+            ClusterConfig::like_kubectl(self.kubeconfig.as_deref(), self.context.as_deref());
+        config.connect_once().await
     }
 
     pub(crate) async fn connect_with(
         &self,
         credentials: Credentials<'_>,
-    ) -> Result<Client, cluster::Error> {
+    ) -> Result<Client, ConnectError> {
         match credentials {
             Credentials::Users => self.connect().await,
             Credentials::InFileSystem(root, file) => {
                 let root = Arc::clone(root);
                 let resolve = move |path: &Path| root.resolve(path);
-                cluster::connect_in_root(file, self.context.clone(), resolve).await
+                let config = ClusterConfig::in_root(file, self.context.as_deref(), resolve);
+                config.connect_once().await
             }
         }
     }

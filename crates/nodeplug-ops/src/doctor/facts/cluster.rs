@@ -1,18 +1,17 @@
 //! Reads one node's objects from the API server.
 
 use k8s_openapi::api::storage::v1::{CSINode, CSINodeDriver};
-use nodeplug_kube::cluster::{self, minor_release};
+use nodeplug_kube::api::paths;
 use nodeplug_kube::migration::Controller;
-use nodeplug_kube::survey::{self, VolumeUse};
-use nodeplug_util::text::with_causes;
+use nodeplug_kube::{ConnectError, ConnectErrorKind};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use tokio::time::Instant;
 
 use super::access::Access;
 use super::node::Node;
 use super::objects;
-use super::reader::{Read, ReadFailure, Reader, encode};
+use super::reader::{Read, ReadFailure, Reader};
+use crate::survey::{self, VolumeUse};
 
 /// The objects to which a node's plugins are published.
 #[derive(Debug, Serialize, Deserialize)]
@@ -22,7 +21,9 @@ pub(crate) struct NodeObjects {
 }
 
 impl NodeObjects {
-    pub(crate) fn new(node: objects::Node, mut csinode: Option<CSINode>) -> Self {
+    pub(crate) fn new(mut node: objects::Node, mut csinode: Option<CSINode>) -> Self {
+        // The annotations are not needed, and may not fit in an environment variable.
+        node.metadata.annotations.clear();
         if let Some(csinode) = &mut csinode {
             // The managed fields can be larger than the rest of the object, and are not needed.
             csinode.metadata.managed_fields = None;
@@ -50,9 +51,15 @@ pub(crate) enum ReadError {
     )]
     AnotherMachine(String),
     #[error(transparent)]
-    Connect(#[from] cluster::Error),
+    Connect(#[from] ConnectError),
     #[error(transparent)]
     Request(#[from] ReadFailure),
+}
+
+impl ReadError {
+    fn is_missing_configuration(&self) -> bool {
+        matches!(self, Self::Connect(error) if error.kind() == ConnectErrorKind::NotFound)
+    }
 }
 
 /// Reads the objects of the node that `doctor` runs on, trying each source of credentials in turn.
@@ -70,14 +77,17 @@ pub(crate) async fn read_for(
             let reader = reader.within(deadline.saturating_duration_since(Instant::now()));
             read_with(&reader, node.name.as_deref().ok_or(ReadError::NoNodeName)?).await
         };
-        match (read.await, &first_error) {
-            (Ok(read), _) => return Ok(read),
-            // The reason why the kubelet's kubeconfig failed is more useful than "the user has no
-            // kubeconfig".
-            (Err(error), None | Some(ReadError::Connect(cluster::Error::NoCluster(_)))) => {
-                first_error = Some(error)
-            }
-            (Err(_), Some(_)) => {}
+        let error = match read.await {
+            Ok(read) => return Ok(read),
+            Err(error) => error,
+        };
+        // The reason why the kubelet's kubeconfig failed is more useful than "the user has no
+        // kubeconfig".
+        if first_error
+            .as_ref()
+            .is_none_or(ReadError::is_missing_configuration)
+        {
+            first_error = Some(error);
         }
     }
     Err(first_error.unwrap_or(ReadError::NoNodeName))
@@ -130,33 +140,23 @@ fn boot_id() -> String {
 
 pub(crate) async fn read_node(reader: &Reader<'_>, name: &str) -> Read<Option<objects::Node>> {
     reader
-        .get("the Node", &format!("/api/v1/nodes/{}", encode(name)))
+        .get("the Node", &paths::object(paths::NODES, name))
         .await
 }
 
 pub(crate) async fn read_csinode(reader: &Reader<'_>, name: &str) -> Read<Option<CSINode>> {
-    let path = format!("/apis/storage.k8s.io/v1/csinodes/{}", encode(name));
+    let path = paths::object(paths::CSINODES, name);
     reader.get("the CSINode", &path).await
 }
 
 /// Returns the API server's minor version: 34 for 1.34.
 pub(crate) async fn read_release(reader: &Reader<'_>) -> Read<u32> {
-    let what = "the server's version";
-    let version: Value = reader.get(what, "/version").await?.unwrap_or_default();
-    version["gitVersion"]
-        .as_str()
-        .and_then(minor_release)
-        .ok_or_else(|| ReadFailure {
-            what: what.into(),
-            reason: "the version is not of the form 1.x".into(),
-        })
+    let release = reader.client.server_release();
+    reader.with_deadline("the server's version", release).await
 }
 
 pub(crate) async fn read_uses(reader: &Reader<'_>, node: &str) -> Read<Vec<VolumeUse>> {
-    let uses = async {
-        let uses = survey::uses_on(&reader.client, node, reader.progress).await;
-        uses.map_err(|error| with_causes(&error))
-    };
+    let uses = survey::uses_on(&reader.client, node, reader.progress);
     reader
         .with_deadline("the volumes of the node's pods", uses)
         .await

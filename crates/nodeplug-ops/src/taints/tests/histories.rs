@@ -3,11 +3,11 @@
 
 use std::time::Duration;
 
+use nodeplug_kube::api::{Error as ApiError, ErrorKind};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::simulation::{KEYS, Kind, Simulation};
-use crate::api::error::ApiError;
 
 const NODES: [&str; 2] = ["m", "n"];
 const DRIVERS: [&[&str]; 4] = [&[], &["a"], &["b"], &["a", "b"]];
@@ -67,7 +67,9 @@ fn perform(cluster: &mut Simulation, step: Step) {
         Step::Answer(replica) => {
             cluster.answer(replica);
         }
-        Step::SetDown(true) => cluster.failure = Some(ApiError::Unavailable("down".into())),
+        Step::SetDown(true) => {
+            cluster.failure = Some(ApiError::new(ErrorKind::Unavailable, "down"))
+        }
         Step::SetDown(false) => cluster.failure = None,
         Step::Wait(millis) => cluster.wait(Duration::from_millis(millis)),
     }

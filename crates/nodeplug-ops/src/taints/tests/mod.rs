@@ -7,7 +7,7 @@ mod task;
 use std::time::Duration;
 
 use super::Rule;
-use crate::api::error::ApiError;
+use nodeplug_kube::api::{Error as ApiError, ErrorKind};
 use simulation::{KEYS, Kind, Simulation};
 
 const A: &str = KEYS[0];
@@ -122,7 +122,7 @@ fn a_thousand_nodes_are_processed_at_50_requests_a_second() {
 #[test]
 fn in_an_outage_each_node_backs_off_and_is_logged_once() {
     let mut cluster = with_removable_taints(100);
-    cluster.failure = Some(ApiError::Unavailable("down".into()));
+    cluster.failure = Some(ApiError::new(ErrorKind::Unavailable, "down"));
 
     cluster.run(10 * MINUTE);
 
@@ -144,7 +144,7 @@ fn in_an_outage_each_node_backs_off_and_is_logged_once() {
 #[test]
 fn a_node_that_keeps_failing_does_not_delay_other_nodes() {
     let mut cluster = with_removable_taints(1);
-    cluster.failure = Some(ApiError::Unavailable("its webhook is down".into()));
+    cluster.failure = Some(ApiError::new(ErrorKind::Unavailable, "its webhook is down"));
     cluster.run(MINUTE);
     cluster.failure = None;
 
@@ -159,7 +159,7 @@ fn a_node_that_keeps_failing_does_not_delay_other_nodes() {
 fn a_deleted_node_is_forgotten_even_if_the_watch_missed_the_deletion() {
     for is_watch_down in [false, true] {
         let mut cluster = with_removable_taints(1);
-        cluster.failure = Some(ApiError::Rejected("forbidden".into()));
+        cluster.failure = Some(ApiError::new(ErrorKind::Rejected, "forbidden"));
         cluster.run(MINUTE);
 
         cluster.delete(Kind::Node, "0");
@@ -180,7 +180,7 @@ fn a_deleted_node_is_forgotten_even_if_the_watch_missed_the_deletion() {
 #[test]
 fn no_request_is_sent_during_the_pause_after_a_429() {
     let mut cluster = with_removable_taints(1);
-    cluster.failure = Some(ApiError::Throttled(2 * MINUTE));
+    cluster.failure = Some(ApiError::throttled(2 * MINUTE));
 
     cluster.run(2 * MINUTE - Duration::from_secs(1));
 
@@ -190,7 +190,7 @@ fn no_request_is_sent_during_the_pause_after_a_429() {
 #[test]
 fn a_persistent_rejection_is_reported_until_it_ends() {
     let mut cluster = with_removable_taints(1);
-    cluster.failure = Some(ApiError::Rejected("forbidden".into()));
+    cluster.failure = Some(ApiError::new(ErrorKind::Rejected, "forbidden"));
     cluster.run(10 * MINUTE);
     assert_eq!(cluster.warnings.len(), 1);
     assert!(

@@ -8,11 +8,12 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use nodeplug_kube::api::{Error as ApiError, ErrorKind, Event};
+use nodeplug_kube::objects;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::api::error::ApiError;
-use crate::api::watch::Event;
-use crate::taints::objects::{CsiNode, Node, PartialObject};
+use crate::taints::cached::{CsiNode, Node};
 use crate::taints::plan::{Action, Outcome, Plan};
 use crate::taints::removal::Removal;
 use crate::taints::rules::Rules;
@@ -44,7 +45,7 @@ pub(super) struct Simulation {
 pub(super) struct Replica {
     pub(super) plan: Plan,
     /// Indexed by [`Kind`].
-    undelivered: [VecDeque<Event<PartialObject>>; 2],
+    undelivered: [VecDeque<Event<Value>>; 2],
     attempts: VecDeque<Attempt>,
 }
 
@@ -53,8 +54,8 @@ enum Attempt {
     HasRead(Node, Value),
 }
 
-fn partial_object(object: &Value) -> PartialObject {
-    serde_json::from_value(object.clone()).unwrap()
+fn parse<T: DeserializeOwned>(object: Value) -> T {
+    serde_json::from_value(object).unwrap()
 }
 
 impl Simulation {
@@ -87,7 +88,7 @@ impl Simulation {
 
     fn store(&mut self, kind: Kind, name: &str, object: Value) {
         for replica in &mut self.replicas {
-            replica.undelivered[kind as usize].push_back(Event::Changed(partial_object(&object)));
+            replica.undelivered[kind as usize].push_back(Event::Changed(object.clone()));
         }
         self.objects[kind as usize].insert(name.into(), object);
     }
@@ -95,8 +96,7 @@ impl Simulation {
     pub(super) fn delete(&mut self, kind: Kind, name: &str) {
         if let Some(object) = self.objects[kind as usize].remove(name) {
             for replica in &mut self.replicas {
-                replica.undelivered[kind as usize]
-                    .push_back(Event::Deleted(partial_object(&object)));
+                replica.undelivered[kind as usize].push_back(Event::Deleted(object.clone()));
             }
         }
     }
@@ -159,7 +159,7 @@ impl Simulation {
         let events = &mut self.replicas[replica].undelivered[kind as usize];
         *events = [Event::ListStarted].into();
         let objects = self.objects[kind as usize].values();
-        events.extend(objects.map(|object| Event::Listed(partial_object(object))));
+        events.extend(objects.map(|object| Event::Listed(object.clone())));
         events.push_back(Event::ListEnded);
     }
 
@@ -172,8 +172,8 @@ impl Simulation {
             return false;
         };
         match kind {
-            Kind::Node => plan.handle_node(event, self.now),
-            Kind::CsiNode => plan.handle_csinode(event, self.now),
+            Kind::Node => plan.handle_node(event.map(parse), self.now),
+            Kind::CsiNode => plan.handle_csinode(event.map(parse), self.now),
         }
         self.poll(replica);
         true
@@ -222,7 +222,7 @@ impl Simulation {
     fn patch(&mut self, node: &Node, csinode: &Value) -> Outcome {
         let read: Option<CsiNode> = csinode
             .as_object()
-            .map(|_| partial_object(csinode).into_csinode());
+            .map(|_| CsiNode::from(&parse::<objects::CsiNode>(csinode.clone())));
         let Some(removal) = Removal::of(node, read.as_ref(), &self.rules) else {
             return Outcome::Outdated;
         };
@@ -230,7 +230,7 @@ impl Simulation {
         let mut after = before.clone();
         let patch: json_patch::Patch = serde_json::from_value(removal.patch()).unwrap();
         if let Err(error) = json_patch::patch(&mut after, &patch) {
-            return Outcome::Failed(ApiError::Rejected(error.to_string()));
+            return Outcome::Failed(ApiError::new(ErrorKind::Rejected, error));
         }
 
         let kept = keys_of(&after);

@@ -2,21 +2,18 @@
 //! risk.
 
 mod render;
-mod report;
-mod upgrade;
 
 use std::process::ExitCode;
 
 use anyhow::ensure;
-use nodeplug_kube::survey::{self, Survey};
+use nodeplug_ops::migration::{Report, Upgrade};
+use nodeplug_ops::survey::{self, Survey};
 
 use super::controller::ControllerArgs;
 use crate::flags::cluster::{Access, inconclusive, minor_release};
 use crate::terminal::exit::Inconclusive;
 use crate::terminal::output::Output;
 use crate::terminal::spinner;
-use report::Report;
-use upgrade::Upgrade;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {

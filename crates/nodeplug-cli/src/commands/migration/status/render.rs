@@ -1,7 +1,7 @@
 //! Renders the report of `migration status` as text.
 
-use super::report::{PluginReport, Report, Risk};
-use super::upgrade::{Break, Upgrade};
+use nodeplug_ops::migration::{Break, PluginReport, Report, Risk, Upgrade};
+
 use crate::terminal::output::{self, BAD, GOOD, WARN, counted, paint, paragraph};
 
 /// The maximum number of pods or nodes in one list of the text output. JSON output has no limit.

@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use json_patch::merge;
 use serde_json::{Value, json};
 
-use crate::publish::plan::{ApiError, Mode, ObjectKind, Objects};
+use crate::api::ErrorKind;
+use crate::publish::plan::{ApiError, Mode, ObjectKind};
 
 pub(in crate::publish::plan) const NODE_NAME: &str = "node-1";
 /// An admission policy rejects a CSINode that has this node ID.
@@ -116,32 +118,35 @@ impl ApiServer {
         Ok(self.lease_seconds_left)
     }
 
-    pub(super) fn read_objects(&self) -> Result<Objects, ApiError> {
+    pub(super) fn read_objects(&self) -> Result<(Value, Option<Value>), ApiError> {
         if self.condition != Condition::Forbidding {
             self.authorize()?;
         }
         let Some(node) = self.node.clone() else {
-            return Err(ApiError::Unavailable("the Node does not exist yet".into()));
+            return Err(ApiError::new(
+                ErrorKind::NotFound,
+                "the Node does not exist yet",
+            ));
         };
-        Ok(Objects {
-            node,
-            csinode: self.csinode.clone(),
-        })
+        Ok((node, self.csinode.clone()))
     }
 
     pub(super) fn patch_node(&mut self, patch: &Value, mode: Mode) -> Result<Value, ApiError> {
         self.authorize()?;
-        let old = self.node.as_ref().ok_or(ApiError::Conflict)?;
+        let old = self.node.as_ref().ok_or_else(conflict)?;
         let mut new = old.clone();
         merge(&mut new, patch);
         // A patch without a resource version applies unconditionally.
         if new["metadata"]["resourceVersion"] != old["metadata"]["resourceVersion"] {
-            return Err(ApiError::Conflict);
+            return Err(conflict());
         }
         if new["metadata"]["labels"][RESTRICTED_LABEL]
             != old["metadata"]["labels"][RESTRICTED_LABEL]
         {
-            return Err(ApiError::Rejected("not allowed to modify labels".into()));
+            return Err(ApiError::new(
+                ErrorKind::Rejected,
+                "not allowed to modify labels",
+            ));
         }
         self.finish_write(ObjectKind::Node, new, mode)
     }
@@ -154,11 +159,11 @@ impl ApiServer {
             // The API server validates a create before it notices that the object exists.
             admit(new)?;
             if !old.is_null() {
-                return Err(ApiError::Conflict);
+                return Err(conflict());
             }
         } else {
             if *version != old["metadata"]["resourceVersion"] {
-                return Err(ApiError::Conflict);
+                return Err(conflict());
             }
             self.check_immutable(old, new)?;
             admit(new)?;
@@ -172,9 +177,9 @@ impl ApiServer {
 
     fn authorize(&self) -> Result<(), ApiError> {
         match self.condition {
-            Condition::Down => Err(ApiError::Unavailable("connection refused".into())),
-            Condition::Forbidding => Err(ApiError::Rejected("forbidden".into())),
-            Condition::Throttling(delay) => Err(ApiError::Throttled(delay)),
+            Condition::Down => Err(ApiError::new(ErrorKind::Unavailable, "connection refused")),
+            Condition::Forbidding => Err(ApiError::new(ErrorKind::Rejected, "forbidden")),
+            Condition::Throttling(delay) => Err(ApiError::throttled(delay)),
             Condition::Healthy | Condition::LosingReplies => Ok(()),
         }
     }
@@ -189,7 +194,7 @@ impl ApiServer {
                 continue;
             };
             if fields.iter().any(|field| old[field] != new[field]) {
-                return Err(ApiError::Rejected("field is immutable".into()));
+                return Err(ApiError::new(ErrorKind::Rejected, "field is immutable"));
             }
         }
         Ok(())
@@ -209,7 +214,7 @@ impl ApiServer {
             }
         };
         if self.condition == Condition::LosingReplies {
-            return Err(ApiError::Unavailable("no answer".into()));
+            return Err(ApiError::new(ErrorKind::Unavailable, "no answer"));
         }
         Ok(reply)
     }
@@ -220,7 +225,7 @@ fn admit(csinode: &Value) -> Result<(), ApiError> {
         .iter()
         .any(|entry| entry["nodeID"] == BANNED_ID)
     {
-        return Err(ApiError::Rejected("denied by a policy".into()));
+        return Err(ApiError::new(ErrorKind::Rejected, "denied by a policy"));
     }
     Ok(())
 }
@@ -231,19 +236,6 @@ pub(super) fn entries(csinode: &Value) -> &[Value] {
         .map_or(&[], Vec::as_slice)
 }
 
-/// JSON Merge Patch, RFC 7386.
-fn merge(target: &mut Value, patch: &Value) {
-    let Value::Object(patch) = patch else {
-        *target = patch.clone();
-        return;
-    };
-    let mut map = target.as_object().cloned().unwrap_or_default();
-    for (key, value) in patch {
-        if value.is_null() {
-            map.remove(key);
-        } else {
-            merge(map.entry(key).or_insert(Value::Null), value);
-        }
-    }
-    *target = map.into();
+fn conflict() -> ApiError {
+    ApiError::new(ErrorKind::Conflict, "the object has been modified")
 }

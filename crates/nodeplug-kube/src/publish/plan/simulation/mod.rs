@@ -299,10 +299,14 @@ impl Simulation {
             Request::ReadLease => Reply::Lease {
                 seconds_left: self.server.read_lease()?,
             },
-            Request::ReadObjects => Reply::Objects {
-                objects: self.server.read_objects()?,
-                expected_drivers: self.unreachable.clone(),
-            },
+            Request::ReadObjects => {
+                let (node, csinode) = self.server.read_objects()?;
+                Reply::Objects {
+                    node,
+                    csinode,
+                    expected_drivers: self.unreachable.clone(),
+                }
+            }
             Request::PatchNode(patch, mode) => {
                 Reply::Written(self.server.patch_node(patch, *mode)?)
             }
@@ -317,13 +321,14 @@ impl Simulation {
         match (reply, written_kind(request)) {
             (
                 Reply::Objects {
-                    objects,
+                    node,
+                    csinode,
                     expected_drivers,
                 },
                 _,
             ) => {
-                self.seen.node = objects.node.clone();
-                self.seen.csinode = objects.csinode.clone().unwrap_or_default();
+                self.seen.node = node.clone();
+                self.seen.csinode = csinode.clone().unwrap_or_default();
                 self.record_read(expected_drivers);
             }
             (Reply::Written(node), Some(ObjectKind::Node)) => self.seen.node = node.clone(),

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use nodeplug::State;
 
+use crate::api::ErrorKind;
 use crate::publish::plan::{ApiError, SliceCleanup, SliceRequest};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -26,11 +27,11 @@ fn delete(driver: &str) -> Option<SliceRequest> {
 }
 
 fn rejected<T>() -> Result<T, ApiError> {
-    Err(ApiError::Rejected("forbidden".into()))
+    Err(ApiError::new(ErrorKind::Rejected, "forbidden"))
 }
 
 fn unavailable<T>() -> Result<T, ApiError> {
-    Err(ApiError::Unavailable("down".into()))
+    Err(ApiError::new(ErrorKind::Unavailable, "down"))
 }
 
 #[test]

@@ -6,15 +6,13 @@
 mod daemonset;
 mod device_class;
 mod event;
-mod lease;
 
 pub(crate) use daemonset::DaemonSet;
 pub(crate) use device_class::DeviceClass;
 pub(crate) use event::Event;
 use k8s_openapi::jiff::Timestamp;
-pub(crate) use lease::Lease;
 pub(crate) use nodeplug_kube::objects::{
-    Container, ContainerStatus, CsiDriver, Metadata, Node, NodeSelector,
+    Container, ContainerStatus, CsiDriver, Lease, Metadata, Node, NodeSelector,
     PersistentVolumeClaim as Claim, Pod, PodSpec, ResourceClaim, ResourceSlice, StorageClass,
     Taint, Terminated, Volume, VolumeAttachment,
 };

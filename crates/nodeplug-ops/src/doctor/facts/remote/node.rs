@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use k8s_openapi::api::storage::v1::{CSINode, CSINodeDriver};
-use nodeplug_kube::survey::{Source, VolumeUse};
 use tokio::time::timeout;
 
 use super::installed::Installed;
@@ -17,6 +16,7 @@ use super::read_events;
 use crate::doctor::facts::cluster::{listed_driver, read_csinode, read_node, read_uses};
 use crate::doctor::facts::objects::{Container, Event, Lease, Metadata, Node, Pod, ResourceSlice};
 use crate::doctor::facts::reader::{Read, ReadFailure, Reader, encode};
+use crate::survey::{Source, VolumeUse};
 
 /// The API server fetches logs from the kubelet, and waits a long time if the kubelet is
 /// unreachable.

@@ -1,0 +1,21 @@
+//! The API client of the commands that read a cluster once and then exit.
+
+use std::time::Duration;
+
+use nodeplug_kube::{ApiClient, api};
+
+/// Matches the API server's own request timeout. A page of a large list can be slow.
+const DEADLINE: Duration = Duration::from_secs(60);
+/// Each request in flight takes a connection of its own.
+const MAX_IN_FLIGHT: u16 = 16;
+/// An operator is waiting, so this is high enough that the concurrency limit usually applies first.
+const REQUESTS_PER_SECOND: u32 = 1000;
+
+/// Returns a client with the limits for a short command. It waits out a 429, and then retries.
+pub fn command_client(transport: impl ApiClient) -> api::Client {
+    api::Client::new(transport)
+        .deadline(DEADLINE)
+        .throttle_deadline(DEADLINE)
+        .max_in_flight(MAX_IN_FLIGHT)
+        .rate_limited(REQUESTS_PER_SECOND)
+}
