@@ -12,6 +12,7 @@
 
 mod cached;
 mod create;
+pub mod mount_point;
 mod mount_table;
 mod mounts;
 mod permissions;

@@ -88,6 +88,18 @@ impl Health {
     }
 }
 
+/// Returns whether something is mounted at `path`, and is not dead. A mount whose server hangs or
+/// fails counts as alive, because the server may recover. Dropping the future has no effect.
+///
+/// Use this for a mount that no [`Manager`](super::Manager) knows, such as a Flexvolume.
+///
+/// # Errors
+///
+/// Returns [`Disk`](super::ErrorKind::Disk) if the path cannot be inspected.
+pub async fn is_mount_alive(path: &Path) -> Result<bool, Error> {
+    Ok(Checker::default().check_path(path).await?.is_present())
+}
+
 /// Checks any number of mounts at one point in time. It reads the mount table at most once, and
 /// probes each local disk once.
 pub(super) struct Checker {
@@ -227,7 +239,7 @@ impl Checker {
     }
 
     /// Returns the mount table entry of the mount that contains `file`.
-    pub(super) async fn entry_of(&self, file: &Statx) -> Result<Option<&MountEntry>, Error> {
+    async fn entry_of(&self, file: &Statx) -> Result<Option<&MountEntry>, Error> {
         // Reads of one path are serialized, so a burst of mounts uses only one thread for them.
         let read = || {
             paths::on_disk("read", Path::new("/proc/self/mountinfo"), |_| {

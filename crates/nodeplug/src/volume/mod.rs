@@ -26,8 +26,7 @@ mod mount_search;
 mod mounting;
 mod operations;
 mod parameters;
-#[doc(hidden)]
-pub mod paths;
+mod paths;
 #[doc(hidden)]
 pub mod pod;
 mod reconcile;
@@ -43,6 +42,7 @@ mod table;
 mod teardown;
 
 pub use error::{Error, ErrorKind};
+pub use health::is_mount_alive;
 pub use manager::Manager;
 #[doc(hidden)]
 pub use request::User;

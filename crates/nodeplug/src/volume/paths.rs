@@ -1,77 +1,32 @@
-//! Inspects, creates and removes targets and staging directories.
+//! The file system calls on targets and staging directories.
 //!
-//! nodeplug-kube uses this module too. It is not a stable API.
-//!
-//! This module removes only empty directories, symlinks, and files that it wrote. Calls that need a
-//! blocking thread are serialized by the path's parent directory, because identifying a new mount
-//! would require a pass over the whole mount table.
+//! This module removes only empty directories, and files that it wrote.
 #![expect(clippy::disallowed_methods, reason = "these run on a blocking thread")]
 
 use std::collections::BTreeMap;
-use std::fs::{self, DirBuilder};
+use std::fs;
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use nodeplug_util::disk::{self, Symlink};
-use rustix::fs::{AtFlags, CWD, FileType, Statx, StatxAttributes, StatxFlags};
+pub(super) use nodeplug_util::disk::mount_point::{Content, remove_if_empty};
+use nodeplug_util::disk::{self, Symlink, mount_point};
+use rustix::fs::Statx;
 
 use super::error::Error;
-use super::health::Checker;
 
-/// The mode that the kubelet uses.
-const DIRECTORY_MODE: u32 = 0o750;
 /// The file that the kubelet writes next to a pod's mount. Some drivers read it, and a kubelet
 /// needs it to unmount the volume.
 const VOL_DATA_FILE: &str = "vol_data.json";
-/// A file system journal that is busy with other volumes' records can delay a `mkdir` for seconds.
-const DEADLINE: Duration = Duration::from_secs(20);
 
-/// What exists at a path.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Content {
-    Missing,
-    /// An empty directory or an empty file.
-    Empty,
-    Files,
-    MountPoint,
-    /// Some drivers create a symlink to the volume when they cannot mount it.
-    Symlink,
-}
-
-impl Content {
-    /// Returns whether the path leads to a volume, through a mount or a symlink.
-    pub fn is_mounted(self) -> bool {
-        matches!(self, Self::MountPoint | Self::Symlink)
-    }
-}
-
-/// Returns what exists at `path`, without contacting the server of a mount.
-pub async fn inspect(path: &Path) -> Result<Content, Error> {
-    // Most checks during a mount find a mount point or nothing. The kernel's cache answers both,
-    // which is cheaper than using a thread.
-    match disk::stat_cached(path, Symlink::Keep) {
-        Some(Ok(file)) if file.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) => {
-            Ok(Content::MountPoint)
-        }
-        Some(Err(error)) if error.kind() == ErrorKind::NotFound => Ok(Content::Missing),
-        _ => on_disk("inspect", path, content_of).await,
-    }
-}
-
-/// Returns whether `target` has a mount that is not dead. A mount whose server hangs or fails
-/// counts as mounted, because the server may recover.
-pub async fn is_still_mounted(target: &Path) -> Result<bool, Error> {
-    let health = Checker::default().check_path(target).await?;
-    Ok(health.is_present())
+pub(super) async fn inspect(path: &Path) -> Result<Content, Error> {
+    mount_point::inspect(path).await.map_err(Error::disk)
 }
 
 /// Returns the kernel's cached attributes of `path`, without contacting the server of a mount.
 pub(super) async fn stat_without_server(path: &Path) -> Result<Statx, Error> {
     match disk::stat_cached(path, Symlink::Keep) {
         Some(Ok(file)) => Ok(file),
-        _ => on_disk("stat", path, stat).await,
+        _ => on_disk("stat", path, mount_point::stat).await,
     }
 }
 
@@ -88,19 +43,8 @@ pub(super) async fn set_aside(dir: &Path) -> Result<PathBuf, Error> {
     .await
 }
 
-pub async fn create_dir(dir: &Path) -> Result<(), Error> {
-    on_disk("create", dir, |dir| {
-        // A mount whose server is down cannot be recognized as a directory, so accept anything that
-        // exists.
-        if content_of(dir)? != Content::Missing {
-            return Ok(());
-        }
-        DirBuilder::new()
-            .recursive(true)
-            .mode(DIRECTORY_MODE)
-            .create(dir)
-    })
-    .await
+pub(super) async fn create_dir(dir: &Path) -> Result<(), Error> {
+    mount_point::create_dir(dir).await.map_err(Error::disk)
 }
 
 /// Removes a directory that the host created, and its parent, if they are empty.
@@ -112,19 +56,6 @@ pub(super) async fn remove_with_parent(dir: &Path) {
     });
     // The parent stays if it contains another owner's target, or a file that the driver left.
     let _ = removing.await;
-}
-
-/// Removes a directory if it is empty.
-pub async fn remove_if_empty(dir: &Path) {
-    let _ = on_disk("remove", dir, |dir| fs::remove_dir(dir)).await;
-}
-
-/// Removes `path` if it is a symlink. The symlink's target is never removed.
-pub async fn remove_if_symlink(path: &Path) -> Result<(), Error> {
-    if inspect(path).await? != Content::Symlink {
-        return Ok(());
-    }
-    on_disk("remove", path, |path| fs::remove_file(path)).await
 }
 
 /// Writes `vol_data.json` next to the pod's mount at `dir`. The parent directory must exist.
@@ -167,54 +98,6 @@ pub(super) async fn on_disk<T: Send + 'static>(
     path: &Path,
     call: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
 ) -> Result<T, Error> {
-    let owned = PathBuf::from(path);
-    let result = disk::run_within(DEADLINE, parent_of(path), move || call(&owned)).await;
-    result
-        .flatten()
-        .map_err(|error| Error::disk(format!("cannot {verb} {}: {error}", path.display())))
-}
-
-fn content_of(path: &Path) -> io::Result<Content> {
-    let file = match stat(path) {
-        Ok(file) => file,
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Content::Missing),
-        // On a mount whose disk or server has died, `statx` can fail with many different errors.
-        Err(_) if disk::is_in_mount_table(path)? => return Ok(Content::MountPoint),
-        Err(error) => return Err(error),
-    };
-    if is_mount_point(path, &file)? {
-        return Ok(Content::MountPoint);
-    }
-
-    let is_empty = match FileType::from_raw_mode(file.stx_mode.into()) {
-        FileType::Symlink => return Ok(Content::Symlink),
-        FileType::Directory => fs::read_dir(path)?.next().is_none(),
-        FileType::RegularFile => file.stx_size == 0,
-        _ => false,
-    };
-    Ok(if is_empty {
-        Content::Empty
-    } else {
-        Content::Files
-    })
-}
-
-/// Calls `statx` without contacting the server of a mount, which may hang.
-fn stat(path: &Path) -> io::Result<Statx> {
-    let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::STATX_DONT_SYNC;
-    let wanted = StatxFlags::BASIC_STATS | StatxFlags::BTIME;
-    Ok(rustix::fs::statx(CWD, path, flags, wanted)?)
-}
-
-fn is_mount_point(path: &Path, file: &Statx) -> io::Result<bool> {
-    if file
-        .stx_attributes_mask
-        .contains(StatxAttributes::MOUNT_ROOT)
-    {
-        return Ok(file.stx_attributes.contains(StatxAttributes::MOUNT_ROOT));
-    }
-    // Before Linux 5.8, only the device numbers can be compared. That misses a bind mount within
-    // one file system.
-    let device = |file: &Statx| (file.stx_dev_major, file.stx_dev_minor);
-    Ok(device(file) != device(&stat(&parent_of(path).join("."))?))
+    let result = mount_point::run(verb, path, call).await;
+    result.map_err(Error::disk)
 }

@@ -8,7 +8,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use nodeplug_util::disk::{self, MountTable};
+use nodeplug_util::disk::{self, MountTable, mount_point};
 
 use super::error::Error;
 use super::health::{Checker, Health};
@@ -200,6 +200,6 @@ pub(super) async fn create_link(link: &Path, target: &Path) -> Result<(), Error>
 
 pub(super) async fn remove_link(link: &Path) {
     // A leftover link points to no mount, and the next search removes it.
-    let _ = paths::remove_if_symlink(link).await;
+    let _ = mount_point::remove_if_symlink(link).await;
     paths::remove_if_empty(paths::parent_of(link)).await;
 }

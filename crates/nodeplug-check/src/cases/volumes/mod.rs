@@ -9,8 +9,8 @@ use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use nodeplug::csi::Secrets;
-use nodeplug::volume::paths::Content;
 use nodeplug_util::disk;
+use nodeplug_util::disk::mount_point::Content;
 use nodeplug_wire::is_listening;
 use nodeplug_wire::proto::registration::CSI_PLUGIN;
 use rustix::fs::StatVfsMountFlags;

@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use nodeplug::csi::{self, Attachment, Target, Volume};
-use nodeplug::volume::paths::{self, Content};
 use nodeplug_util::disk;
+use nodeplug_util::disk::mount_point::{self, Content};
 use tokio::time::{Instant, sleep};
 
 use super::driver::Driver;
@@ -487,13 +487,13 @@ where
 }
 
 async fn inspect(path: &Path) -> Outcome<Content> {
-    paths::inspect(path)
+    mount_point::inspect(path)
         .await
         .map_err(|error| error.to_string())
 }
 
 async fn make_dir(dir: &Path) -> Outcome {
-    paths::create_dir(dir)
+    mount_point::create_dir(dir)
         .await
         .map_err(|error| error.to_string())
 }

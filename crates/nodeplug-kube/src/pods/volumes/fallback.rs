@@ -7,8 +7,7 @@ use std::ffi::CStr;
 use std::io;
 use std::path::Path;
 
-use nodeplug_util::disk;
-use rustix::fs::StatVfsMountFlags;
+use nodeplug_util::disk::{self, mount_point};
 use rustix::io::Errno;
 use rustix::mount::{self, MountFlags, UnmountFlags};
 
@@ -52,7 +51,7 @@ pub(super) async fn bind(source: &Path, dir: &Path, is_read_only: bool) -> Resul
     let (from, to) = (source.to_owned(), dir.to_owned());
     let binding = run_blocking(move || {
         mount::mount_bind(&from, &to)?;
-        if is_read_only && let Err(error) = make_read_only(&to) {
+        if is_read_only && let Err(error) = mount_point::remount_read_only(&to) {
             // Otherwise a retry would mistake the writable mount for a completed one.
             mount::unmount(&to, UnmountFlags::NOFOLLOW)?;
             return Err(error);
@@ -67,17 +66,6 @@ pub(super) async fn bind(source: &Path, dir: &Path, is_read_only: bool) -> Resul
     })
 }
 
-/// Remounts a bind mount read-only. A bind mount accepts flags only on a remount, and a remount
-/// clears the existing flags, so they are copied.
-fn make_read_only(dir: &Path) -> rustix::io::Result<()> {
-    let old = rustix::fs::statvfs(dir)?.f_flag;
-    let mut flags = MountFlags::BIND | MountFlags::RDONLY;
-    flags.set(MountFlags::NOSUID, old.contains(StatVfsMountFlags::NOSUID));
-    flags.set(MountFlags::NODEV, old.contains(StatVfsMountFlags::NODEV));
-    flags.set(MountFlags::NOEXEC, old.contains(StatVfsMountFlags::NOEXEC));
-    mount::mount_remount(dir, flags, "")
-}
-
 pub(super) async fn unmount(dir: &Path) -> Result<(), Error> {
     let target = dir.to_owned();
     let unmounting = run_blocking(move || mount::unmount(target, UnmountFlags::NOFOLLOW));
@@ -87,8 +75,8 @@ pub(super) async fn unmount(dir: &Path) -> Result<(), Error> {
 
 /// Runs a mount call on a blocking thread. There is no deadline, because it is unknown what is
 /// mounted until the call returns.
-async fn run_blocking(
-    call: impl FnOnce() -> rustix::io::Result<()> + Send + 'static,
+async fn run_blocking<E: Into<io::Error> + Send + 'static>(
+    call: impl FnOnce() -> Result<(), E> + Send + 'static,
 ) -> io::Result<()> {
-    Ok(disk::spawn(call).await??)
+    disk::spawn(call).await?.map_err(Into::into)
 }

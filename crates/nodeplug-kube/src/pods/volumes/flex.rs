@@ -4,7 +4,8 @@
 use std::path::Path;
 
 use nodeplug::flex::{self, Driver, Options, Outcome};
-use nodeplug::volume::paths::{self as volume_paths, Content};
+use nodeplug::volume::is_mount_alive;
+use nodeplug_util::disk::mount_point::{self, Content};
 
 use super::job::{Job, Mounted};
 use super::source::Spec;
@@ -158,10 +159,8 @@ async fn mount_for_pod(
     options: &Options,
 ) -> Result<(), Error> {
     orphans::check_none("mount", dir).await?;
-    let is_alive = volume_paths::is_still_mounted(dir)
-        .await
-        .map_err(Error::from_volume)?;
-    if !is_alive && look(dir).await?.is_mounted() {
+    let is_alive = is_mount_alive(dir).await.map_err(Error::from_volume)?;
+    if !is_alive && inspect(dir).await?.is_mounted() {
         finish_unmount(driver.unmount(dir).await, dir).await?;
     }
     if !prepare_mount_point(dir).await? {
@@ -177,36 +176,36 @@ async fn mount_for_pod(
         (Err(error), _) => Err(Error::retryable(error)),
     };
     if result.is_err() {
-        volume_paths::remove_if_empty(dir).await;
+        mount_point::remove_if_empty(dir).await;
     }
     result
 }
 
 /// Creates the mount point directory. Returns `false` if something is already mounted on it.
 async fn prepare_mount_point(dir: &Path) -> Result<bool, Error> {
-    if look(dir).await?.is_mounted() {
+    if inspect(dir).await?.is_mounted() {
         return Ok(false);
     }
-    volume_paths::create_dir(dir)
+    mount_point::create_dir(dir)
         .await
-        .map_err(Error::from_volume)?;
+        .map_err(Error::retryable)?;
     Ok(true)
 }
 
-async fn look(dir: &Path) -> Result<Content, Error> {
-    volume_paths::inspect(dir).await.map_err(Error::from_volume)
+async fn inspect(dir: &Path) -> Result<Content, Error> {
+    mount_point::inspect(dir).await.map_err(Error::retryable)
 }
 
 /// Unmounts the volume, and also its device if no other pod uses it. The caller must hold the
 /// device's lock if the volume has a device.
 pub(super) async fn unmount(shared: &Shared, volume: &VolumeRecord) -> Result<(), Error> {
     orphans::check_none("mount", &volume.path).await?;
-    if look(&volume.path).await? != Content::Missing {
+    if inspect(&volume.path).await? != Content::Missing {
         let driver = driver(shared, &volume.driver).await?;
         finish_unmount(driver.unmount(&volume.path).await, &volume.path).await?;
     }
     // The kubelet fails here too. The files may be secrets, or data that must not be deleted.
-    if look(&volume.path).await? == Content::Files {
+    if inspect(&volume.path).await? == Content::Files {
         return Err(Error::retryable(format!(
             "{} still has files after the driver's unmount; move or delete them",
             volume.path.display()
@@ -229,30 +228,30 @@ pub(super) async fn unmount(shared: &Shared, volume: &VolumeRecord) -> Result<()
         return Ok(());
     }
     orphans::check_none("mountdevice", dir).await?;
-    if look(dir).await?.is_mounted() {
+    if inspect(dir).await?.is_mounted() {
         let driver = driver(shared, &volume.driver).await?;
         finish_unmount(driver.unmount_device(dir).await, dir).await?;
     }
-    volume_paths::remove_if_empty(dir).await;
+    mount_point::remove_if_empty(dir).await;
     Ok(())
 }
 
 async fn finish_unmount(result: Result<Outcome<()>, flex::Error>, dir: &Path) -> Result<(), Error> {
     let outcome = result.map_err(Error::retryable)?;
-    if outcome == Outcome::NotSupported && look(dir).await? == Content::MountPoint {
+    if outcome == Outcome::NotSupported && inspect(dir).await? == Content::MountPoint {
         fallback::unmount(dir).await?;
     }
     // Otherwise the next mount would mistake a leftover symlink for the mounted volume.
-    volume_paths::remove_if_symlink(dir)
+    mount_point::remove_if_symlink(dir)
         .await
-        .map_err(Error::from_volume)?;
+        .map_err(Error::retryable)?;
     // Stop here, because the next step would remove the device from under a live mount.
-    if look(dir).await? == Content::MountPoint {
+    if inspect(dir).await? == Content::MountPoint {
         return Err(Error::retryable(format!(
             "{} is still a mount point after the driver's call; unmount it manually",
             dir.display()
         )));
     }
-    volume_paths::remove_if_empty(dir).await;
+    mount_point::remove_if_empty(dir).await;
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use nodeplug::volume::paths as volume_paths;
+use nodeplug::volume::is_mount_alive;
 use nodeplug_util::lock;
 use nodeplug_util::text::printable;
 
@@ -98,7 +98,7 @@ impl Job<'_> {
                 manager.is_mounted_for_pod(volume, owner).await
             }
             Plugin::Flex { .. } => {
-                let result = volume_paths::is_still_mounted(&record.path).await;
+                let result = is_mount_alive(&record.path).await;
                 result.unwrap_or(false)
             }
         }

@@ -4,7 +4,7 @@
 use std::path::PathBuf;
 
 use futures_util::future::join_all;
-use nodeplug::volume::paths as volume_paths;
+use nodeplug_util::disk::mount_point;
 
 use super::{cleanup, flex, in_use, paths};
 use crate::pods::error::Error;
@@ -113,9 +113,7 @@ async fn check_not_mounted(shared: &Shared, volume: &VolumeRecord) -> Result<(),
     }
 
     for dir in dirs {
-        let content = volume_paths::inspect(&dir)
-            .await
-            .map_err(Error::from_volume)?;
+        let content = mount_point::inspect(&dir).await.map_err(Error::retryable)?;
         if content.is_mounted() {
             return Err(Error::retryable(format!(
                 "{} is mounted, but the node has no record of that mount; mount the pod's volumes \

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use rustix::mount::{MountFlags, mount_remount};
+use nodeplug_util::disk::mount_point;
 use tokio::time::{Instant, sleep};
 
 use crate::volume::error::{Error, ErrorKind};
@@ -116,23 +116,6 @@ pub(super) async fn ensure_read_only(target: &Path) -> Result<(), Error> {
     if paths::inspect(target).await? != Content::MountPoint {
         return Ok(());
     }
-    let (checker, file) = (
-        Checker::default(),
-        paths::stat_without_server(target).await?,
-    );
-    let entry = checker.entry_of(&file).await?;
-    let Some(entry) = entry.filter(|entry| !entry.has_option("ro")) else {
-        return Ok(());
-    };
-
-    // A remount clears every restriction that is not passed again.
-    let mut flags = MountFlags::BIND | MountFlags::RDONLY;
-    flags.set(MountFlags::NODEV, entry.has_option("nodev"));
-    flags.set(MountFlags::NOEXEC, entry.has_option("noexec"));
-    flags.set(MountFlags::NOSUID, entry.has_option("nosuid"));
     let verb = "set the read-only flag, which the driver has ignored, on";
-    paths::on_disk(verb, target, move |target| {
-        Ok(mount_remount(target, flags, "")?)
-    })
-    .await
+    paths::on_disk(verb, target, mount_point::remount_read_only).await
 }

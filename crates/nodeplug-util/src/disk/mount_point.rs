@@ -1,0 +1,169 @@
+//! Inspects, creates and removes the directories that volumes are mounted on.
+//!
+//! This module removes only empty directories and symlinks. Calls that need a blocking thread are
+//! serialized by the path's parent directory, because identifying a new mount would require a pass
+//! over the whole mount table. The error of each async function names the operation and the path.
+#![expect(clippy::disallowed_methods, reason = "these run on a blocking thread")]
+
+use std::fs::{self, DirBuilder};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
+use std::time::Duration;
+
+use rustix::fs::{AtFlags, CWD, FileType, Statx, StatxAttributes, StatxFlags};
+use rustix::mount::{MountFlags, mount_remount};
+
+use crate::disk::{self, MountTable, Symlink};
+
+/// The mode that the kubelet uses.
+const DIRECTORY_MODE: u32 = 0o750;
+/// A file system journal that is busy with other volumes' records can delay a `mkdir` for seconds.
+const DEADLINE: Duration = Duration::from_secs(20);
+
+/// What exists at a path.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Content {
+    /// Nothing exists at the path.
+    Missing,
+    /// An empty directory or an empty file.
+    Empty,
+    /// A directory or a file that is not empty.
+    Files,
+    /// The root of a mount.
+    MountPoint,
+    /// Some drivers create a symlink to the volume when they cannot mount it.
+    Symlink,
+}
+
+impl Content {
+    /// Returns whether the path leads to a volume, through a mount or a symlink.
+    pub fn is_mounted(self) -> bool {
+        matches!(self, Self::MountPoint | Self::Symlink)
+    }
+}
+
+/// Returns what exists at `path`, without contacting the server of a mount.
+pub async fn inspect(path: &Path) -> io::Result<Content> {
+    // Most checks during a mount find a mount point or nothing. The kernel's cache answers both,
+    // which is cheaper than using a thread.
+    match disk::stat_cached(path, Symlink::Keep) {
+        Some(Ok(file)) if file.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) => {
+            Ok(Content::MountPoint)
+        }
+        Some(Err(error)) if error.kind() == ErrorKind::NotFound => Ok(Content::Missing),
+        _ => run("inspect", path, content_of).await,
+    }
+}
+
+/// Creates a directory and its parents, unless something exists at `dir`.
+pub async fn create_dir(dir: &Path) -> io::Result<()> {
+    run("create", dir, |dir| {
+        // A mount whose server is down cannot be recognized as a directory, so accept anything that
+        // exists.
+        if content_of(dir)? != Content::Missing {
+            return Ok(());
+        }
+        DirBuilder::new()
+            .recursive(true)
+            .mode(DIRECTORY_MODE)
+            .create(dir)
+    })
+    .await
+}
+
+/// Removes a directory if it is empty.
+pub async fn remove_if_empty(dir: &Path) {
+    let _ = run("remove", dir, |dir| fs::remove_dir(dir)).await;
+}
+
+/// Removes `path` if it is a symlink. The symlink's target is never removed.
+pub async fn remove_if_symlink(path: &Path) -> io::Result<()> {
+    if inspect(path).await? != Content::Symlink {
+        return Ok(());
+    }
+    run("remove", path, |path| fs::remove_file(path)).await
+}
+
+/// Remounts the mount at `path` read-only, unless it already is. This blocks.
+pub fn remount_read_only(path: &Path) -> io::Result<()> {
+    // The flags come from the mount table, because `statvfs` would wait for the mount's server.
+    let (file, table) = (stat(path)?, MountTable::own()?);
+    let Some(mount) = table.get(file.stx_mnt_id) else {
+        return Err(io::Error::other("it is not in the mount table"));
+    };
+    if mount.has_option("ro") {
+        return Ok(());
+    }
+
+    // A remount clears every restriction that is not passed again.
+    let mut flags = MountFlags::BIND | MountFlags::RDONLY;
+    flags.set(MountFlags::NODEV, mount.has_option("nodev"));
+    flags.set(MountFlags::NOEXEC, mount.has_option("noexec"));
+    flags.set(MountFlags::NOSUID, mount.has_option("nosuid"));
+    Ok(mount_remount(path, flags, "")?)
+}
+
+/// Runs `call` on a blocking thread, with a deadline. An error reads "cannot `verb` `path`".
+pub async fn run<T: Send + 'static>(
+    verb: &str,
+    path: &Path,
+    call: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
+    let owned = path.to_owned();
+    let result = disk::run_within(DEADLINE, parent_of(path), move || call(&owned)).await;
+    result.flatten().map_err(|error| {
+        let message = format!("cannot {verb} {}: {error}", path.display());
+        io::Error::new(error.kind(), message)
+    })
+}
+
+fn parent_of(path: &Path) -> &Path {
+    path.parent().unwrap_or(path)
+}
+
+fn content_of(path: &Path) -> io::Result<Content> {
+    let file = match stat(path) {
+        Ok(file) => file,
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Content::Missing),
+        // On a mount whose disk or server has died, `statx` can fail with many different errors.
+        Err(_) if disk::is_in_mount_table(path)? => return Ok(Content::MountPoint),
+        Err(error) => return Err(error),
+    };
+    if is_mount_point(path, &file)? {
+        return Ok(Content::MountPoint);
+    }
+
+    let is_empty = match FileType::from_raw_mode(file.stx_mode.into()) {
+        FileType::Symlink => return Ok(Content::Symlink),
+        FileType::Directory => fs::read_dir(path)?.next().is_none(),
+        FileType::RegularFile => file.stx_size == 0,
+        _ => false,
+    };
+    Ok(if is_empty {
+        Content::Empty
+    } else {
+        Content::Files
+    })
+}
+
+/// Calls `statx` without contacting the server of a mount, which may hang. This blocks on the
+/// parent directories.
+pub fn stat(path: &Path) -> io::Result<Statx> {
+    let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::STATX_DONT_SYNC;
+    let wanted = StatxFlags::BASIC_STATS | StatxFlags::BTIME;
+    Ok(rustix::fs::statx(CWD, path, flags, wanted)?)
+}
+
+fn is_mount_point(path: &Path, file: &Statx) -> io::Result<bool> {
+    if file
+        .stx_attributes_mask
+        .contains(StatxAttributes::MOUNT_ROOT)
+    {
+        return Ok(file.stx_attributes.contains(StatxAttributes::MOUNT_ROOT));
+    }
+    // Before Linux 5.8, only the device numbers can be compared. That misses a bind mount within
+    // one file system.
+    let device = |file: &Statx| (file.stx_dev_major, file.stx_dev_minor);
+    Ok(device(file) != device(&stat(&parent_of(path).join("."))?))
+}
