@@ -123,7 +123,7 @@ impl InTreePlugin {
     }
 
     /// Returns the first plugin, in name order, for which `matches` is true.
-    pub(super) fn find(matches: impl Fn(Self) -> bool) -> Option<Self> {
+    pub(crate) fn find(matches: impl Fn(Self) -> bool) -> Option<Self> {
         Self::ALL.iter().copied().find(|&plugin| matches(plugin))
     }
 }

@@ -6,8 +6,7 @@ use std::sync::Arc;
 use nodeplug_util::lock;
 
 use super::cluster::Object;
-use super::error::Error;
-use super::json::text;
+use super::error::{Error, ErrorKind};
 use super::manager::Pods;
 use super::pending::{PendingRequest, Purpose};
 use super::pod::Pod;
@@ -15,8 +14,16 @@ use super::volumes::{self, Volumes};
 
 /// A request to mount a pod's volumes by the pod's name. It can be attempted several times.
 ///
-/// An unmount cancels all attempts, even before the pod has been read from the API server. This is
-/// not a stable API.
+/// An unmount cancels all attempts, even before the pod has been read from the API server.
+///
+/// ```no_run
+/// # async fn example(pods: nodeplug_kube::pods::Pods) -> Result<(), nodeplug_kube::pods::Error> {
+/// let request = pods.mount_named("shop", "web");
+/// let volumes = request.try_once().await?.complete()?;
+/// println!("{:?}", volumes.mounted());
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Debug)]
 pub struct NamedMount {
     pods: Pods,
@@ -47,8 +54,7 @@ impl NamedMount {
     }
 }
 
-/// This is not a stable API.
-#[doc(hidden)]
+/// Requests for a program whose users refer to a pod by its name, and have no Pod object.
 impl Pods {
     /// Registers a request to mount the volumes of the named pod.
     pub fn mount_named(&self, namespace: &str, name: &str) -> NamedMount {
@@ -74,26 +80,28 @@ impl Pods {
     /// Reads a pod from the API server, and checks that it is scheduled to this node.
     async fn fetch(&self, namespace: &str, name: &str) -> Result<Pod, Error> {
         let cluster = self.shared.cluster()?;
-        let object = match cluster.find(Object::Pod(namespace, name)).await {
-            Ok(Some(object)) => object,
-            // The Node authorizer rejects a request for any pod that is not on this node with this
-            // message.
-            Err(error) if !error.to_string().contains("no relationship found") => {
-                return Err(error);
-            }
-            _ => {
-                return Err(Error::retryable(format!(
-                    "there is no pod {namespace}/{name} on {}; check its name, its namespace and \
-                     its node",
-                    cluster.node_name
-                )));
-            }
+        let missing = || {
+            format!(
+                "there is no pod {namespace}/{name} on {}",
+                cluster.node_name
+            )
         };
-        let pod = Pod::new(&object)?;
-        match text(&pod.spec()["nodeName"]) {
+        let pod = match cluster.find(Object::Pod(namespace, name)).await {
+            Ok(Some(object)) => Pod::of(object)?,
+            Ok(None) => {
+                let error = Error::not_ready(missing());
+                return Err(error.with_hint("check its name, its namespace and its node"));
+            }
+            // The Node authorizer denies a request for any pod that is not on this node.
+            Err(error) if error.kind() == ErrorKind::Forbidden => {
+                return Err(error.context(format!("{}, or this node may not read it", missing())));
+            }
+            Err(error) => return Err(error),
+        };
+        match pod.spec().node_name.as_str() {
             node if node == cluster.node_name => Ok(pod),
-            "" => Err(Error::retryable(format!("{pod} is not scheduled yet"))),
-            node => Err(Error::permanent(format!(
+            "" => Err(Error::not_ready(format!("{pod} is not scheduled yet"))),
+            node => Err(Error::invalid(format!(
                 "{pod} is on the node {node}, but this node is {}; mount it on its own node",
                 cluster.node_name
             ))),

@@ -5,16 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures_util::future::join_all;
 use nodeplug::{CallErrorKind, dra};
 use nodeplug_util::text::with_causes;
-use serde_json::Value;
 use tokio::sync::OwnedMutexGuard;
 
 use super::cluster::Object;
-use super::error::Error;
-use super::json::{items, text};
+use super::error::{Error, ErrorKind};
 use super::pending::PendingRequest;
 use super::pod::Pod;
 use super::record::{ClaimRecord, Record};
 use super::shared::{LockKey, Shared};
+use crate::objects::{self, PodResourceClaim, ResourceClaim};
 
 /// The devices of a pod's ResourceClaims. See [`Pods`](super::Pods) for an example.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -78,7 +77,7 @@ pub(super) async fn prepare(
 
 async fn read_all(shared: &Shared, pod: &Pod) -> Result<Vec<Claim>, Error> {
     let pod = &with_claim_names(shared, pod).await?;
-    let references = items(&pod.spec()["resourceClaims"]);
+    let references = &pod.spec().resource_claims;
     let mut claims = Vec::new();
     let mut failures = Vec::new();
     for result in join_all(references.iter().map(|one| read(shared, pod, one))).await {
@@ -90,61 +89,64 @@ async fn read_all(shared: &Shared, pod: &Pod) -> Result<Vec<Claim>, Error> {
 /// Returns a copy of the pod whose status names the claims that were created from templates. The
 /// caller's copy may predate those claims, in which case the pod is read again.
 async fn with_claim_names(shared: &Shared, pod: &Pod) -> Result<Pod, Error> {
-    let references = items(&pod.spec()["resourceClaims"]).iter();
-    let templates = references.filter(|reference| reference["resourceClaimName"].is_null());
-    if templates.count() <= items(&pod.status()["resourceClaimStatuses"]).len() {
+    let references = pod.spec().resource_claims.iter();
+    let templates = references.filter(|reference| reference.resource_claim_name.is_none());
+    if templates.count() <= pod.status().resource_claim_statuses.len() {
         return Ok(pod.clone());
     }
     let name = Object::Pod(pod.namespace(), pod.name());
-    match shared.cluster()?.find(name).await? {
-        Some(newer) if newer["metadata"]["uid"] == pod.uid() => Pod::new(&newer),
-        _ => Err(Error::permanent(format!("{name} has been deleted"))),
+    match shared.cluster()?.find::<objects::Pod>(name).await? {
+        Some(newer) if newer.metadata.uid == pod.uid() => Pod::of(newer),
+        _ => Err(Error::invalid(format!("{name} has been deleted"))),
     }
 }
 
 /// Reads and checks one of the pod's claims. Returns `None` for a template for which no claim had
 /// to be created.
-async fn read(shared: &Shared, pod: &Pod, reference: &Value) -> Result<Option<Claim>, Error> {
-    let alias = text(&reference["name"]);
-    let is_from_template = reference["resourceClaimName"].is_null();
+async fn read(
+    shared: &Shared,
+    pod: &Pod,
+    reference: &PodResourceClaim,
+) -> Result<Option<Claim>, Error> {
+    let alias = reference.name.as_str();
+    let is_from_template = reference.resource_claim_name.is_none();
     let mut source = reference;
     if is_from_template {
-        let mut statuses = items(&pod.status()["resourceClaimStatuses"]).iter();
+        let mut statuses = pod.status().resource_claim_statuses.iter();
         source = statuses
-            .find(|status| status["name"] == alias)
+            .find(|status| status.name == alias)
             .ok_or_else(|| {
-                Error::retryable(format!("no ResourceClaim has been created for {alias} yet"))
+                Error::not_ready(format!("no ResourceClaim has been created for {alias} yet"))
             })?;
     }
-    let Some(name) = source["resourceClaimName"].as_str() else {
+    let Some(name) = &source.resource_claim_name else {
         return Ok(None);
     };
 
     let object_name = Object::ResourceClaim(pod.namespace(), name);
-    let object = shared.cluster()?.require(object_name).await?;
-    let status = &object["status"];
-    let is_reserved = |consumer: &Value| consumer["uid"] == pod.uid();
-    let problem = if is_from_template && !pod.controls(&object) {
+    let object: ResourceClaim = shared.cluster()?.require(object_name).await?;
+    let mut consumers = object.status.reserved_for.iter();
+    let problem = if is_from_template && !object.metadata.is_controlled_by(pod.uid()) {
         Some("was not created for this pod; delete it")
-    } else if status["allocation"].is_null() {
+    } else if object.status.allocation.is_none() {
         Some("is not allocated yet")
-    } else if !items(&status["reservedFor"]).iter().any(is_reserved) {
+    } else if !consumers.any(|consumer| consumer.uid == pod.uid()) {
         Some("is not reserved for this pod yet")
     } else {
         None
     };
     if let Some(problem) = problem {
-        return Err(Error::retryable(format!("{object_name} {problem}")));
+        return Err(Error::not_ready(format!("{object_name} {problem}")));
     }
 
-    let devices = items(&status["allocation"]["devices"]["results"]).iter();
+    let drivers = object.allocated_drivers().unwrap_or_default();
     Ok(Some(Claim {
         alias: alias.to_owned(),
         record: ClaimRecord {
             name: name.to_owned(),
-            uid: text(&object["metadata"]["uid"]).to_owned(),
+            uid: object.metadata.uid.clone(),
         },
-        drivers: devices.map(|one| text(&one["driver"]).to_owned()).collect(),
+        drivers: drivers.into_iter().map(String::from).collect(),
     }))
 }
 
@@ -162,7 +164,7 @@ fn claim_failed(
     error: &nodeplug::CallError,
 ) -> Error {
     let name = Object::ResourceClaim(namespace, &claim.name);
-    Error::retryable(format!("{driver} returned an error for {name}: {error}"))
+    Error::plugin_failed(format!("{driver} returned an error for {name}: {error}"))
 }
 
 /// Locks each claim. All callers take the locks in UID order, so they cannot deadlock.
@@ -215,14 +217,18 @@ async fn remove_from_record(
 async fn find_driver(shared: &Shared, name: &str) -> Result<dra::Driver, Error> {
     shared.wait_for_discovery(dra::PLUGIN_TYPE, name).await?;
     shared.parts.dra.get(name).ok_or_else(|| {
-        Error::retryable(format!(
+        Error::plugin_absent(format!(
             "the DRA driver {name} is not registered on this node, or is unreachable; start it"
         ))
     })
 }
 
 fn call_failed(driver: &str, error: &nodeplug::CallError) -> Error {
-    Error::retryable(with_causes(error)).context(driver)
+    let kind = match error.kind() {
+        CallErrorKind::Absent => ErrorKind::PluginAbsent,
+        _ => ErrorKind::PluginFailed,
+    };
+    Error::new(kind, with_causes(error)).context(driver)
 }
 
 /// Prepares the pod's claims that belong to one driver.
@@ -282,19 +288,19 @@ async fn prepare_on(
 /// request in it.
 fn assign_to_containers(pod: &Pod, claims: &[Claim], prepared: &Prepared) -> PreparedClaims {
     let mut by_container = BTreeMap::new();
-    for container in pod.containers() {
+    for container in pod.spec().all_containers() {
         let mut devices = Vec::new();
-        for wanted in items(&container["resources"]["claims"]) {
-            let Some(claim) = claims.iter().find(|claim| wanted["name"] == claim.alias) else {
+        for wanted in &container.resources.claims {
+            let Some(claim) = claims.iter().find(|claim| wanted.name == claim.alias) else {
                 continue;
             };
             for device in prepared.get(&claim.record.uid).into_iter().flatten() {
-                if serves_request(device, text(&wanted["request"])) && !devices.contains(device) {
+                if serves_request(device, &wanted.request) && !devices.contains(device) {
                     devices.push(device.clone());
                 }
             }
         }
-        by_container.insert(text(&container["name"]).to_owned(), devices);
+        by_container.insert(container.name.clone(), devices);
     }
     PreparedClaims { by_container }
 }

@@ -12,18 +12,18 @@ use base64::engine::general_purpose::STANDARD;
 use http::Method;
 use nodeplug_util::backoff::Backoff;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, OnceCell};
 use tokio::time::{Instant, sleep};
 
-use super::error::Error;
-use super::json::{self, text};
+use super::error::{Error, ErrorKind};
 use super::pod::Pod;
 use crate::api::paths::RESOURCE_API_VERSIONS;
 use crate::api::{Client, Error as ApiError, ErrorKind as ApiErrorKind};
 use crate::migration::{Controller, InTreePlugin, Stage};
-use crate::objects::Node;
+use crate::objects::{self, Node, ObjectReference, TokenRequest};
 
 /// The API server lets a node read a pod's objects only after the Node authorizer's cache has seen
 /// the pod. That usually takes milliseconds, and these retries cover about a second.
@@ -73,7 +73,31 @@ pub(super) struct Secret {
     pub(super) data: BTreeMap<String, Vec<u8>>,
 }
 
+/// The `status` of a TokenRequest. It is passed to the driver in this form, with the fields in the
+/// same order as the kubelet's.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Token {
+    token: String,
+    expiration_timestamp: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct TokenResponse {
+    status: Token,
+}
+
 impl Object<'_> {
+    pub(super) fn parse<T: DeserializeOwned>(&self, json: Value) -> Result<T, Error> {
+        let cannot_parse = |error| {
+            Error::new(
+                ErrorKind::ApiServer,
+                format!("cannot parse {self}: {error}"),
+            )
+        };
+        serde_json::from_value(json).map_err(cannot_parse)
+    }
+
     /// Returns the object's kind, its namespace if it has one, and its name.
     fn parts(&self) -> (&'static str, Option<&str>, &str) {
         match *self {
@@ -93,7 +117,7 @@ impl Object<'_> {
     fn path(&self, group: &str) -> Result<String, Error> {
         let (kind, namespace, name) = self.parts();
         let segment = |part| match part {
-            "" | "." | ".." => Err(Error::permanent(format!("{self} has no valid name"))),
+            "" | "." | ".." => Err(Error::invalid(format!("{self} has no valid name"))),
             _ => Ok(utf8_percent_encode(part, ESCAPED)),
         };
         let (plural, name) = (kind.to_lowercase() + "s", segment(name)?);
@@ -158,10 +182,7 @@ impl Cluster {
         }
 
         let (started, name) = (Instant::now(), Object::Node(&self.node_name));
-        let result = self.require(name).await.and_then(|object| {
-            let node = Node::deserialize(object).map(Arc::new);
-            node.map_err(|error| Error::retryable(format!("cannot parse {name}: {error}")))
-        });
+        let result = self.require(name).await.map(Arc::new);
         last_read
             .insert(NodeRead { started, result })
             .result
@@ -169,12 +190,18 @@ impl Cluster {
     }
 
     /// Reads an object, and returns an error if it does not exist.
-    pub(super) async fn require(&self, object: Object<'_>) -> Result<Value, Error> {
+    pub(super) async fn require<T: DeserializeOwned>(
+        &self,
+        object: Object<'_>,
+    ) -> Result<T, Error> {
         let found = self.find(object).await?;
-        found.ok_or_else(|| Error::retryable(format!("{object} does not exist; create it")))
+        found.ok_or_else(|| Error::not_ready(format!("{object} does not exist; create it")))
     }
 
-    pub(super) async fn find(&self, object: Object<'_>) -> Result<Option<Value>, Error> {
+    pub(super) async fn find<T: DeserializeOwned>(
+        &self,
+        object: Object<'_>,
+    ) -> Result<Option<T>, Error> {
         for group in object.groups() {
             let path = object.path(&group)?;
             match self
@@ -182,9 +209,9 @@ impl Cluster {
                 .await
             {
                 Ok(None) => {}
-                Ok(found) => return Ok(found),
+                Ok(Some(json)) => return object.parse(json).map(Some),
                 Err(error) => {
-                    return Err(Error::retryable(format!("cannot read {object}: {error}")));
+                    return Err(Error::from_api(error).context(format!("cannot read {object}")));
                 }
             }
         }
@@ -208,33 +235,37 @@ impl Cluster {
     }
 
     /// Reads the Secret that `reference` names. The namespace defaults to the pod's.
-    pub(super) async fn secret(&self, reference: &Value, pod: &Pod) -> Result<Secret, Error> {
-        let namespace = match text(&reference["namespace"]) {
+    pub(super) async fn secret(
+        &self,
+        reference: &ObjectReference,
+        pod: &Pod,
+    ) -> Result<Secret, Error> {
+        let namespace = match reference.namespace.as_str() {
             "" => pod.namespace(),
             namespace => namespace,
         };
-        let name = Object::Secret(namespace, text(&reference["name"]));
-        let object = self.require(name).await?;
+        let name = Object::Secret(namespace, &reference.name);
+        let found = self.require::<objects::Secret>(name).await;
+        let object = found.map_err(|error| suggest_role_binding(error, namespace))?;
 
         let mut data = BTreeMap::new();
-        for (key, encoded) in json::map(&object["data"]) {
+        for (key, encoded) in object.data {
             let Ok(value) = STANDARD.decode(encoded) else {
-                return Err(Error::retryable(format!(
+                return Err(Error::not_ready(format!(
                     "the key {key} of {name} is not valid base64"
                 )));
             };
             data.insert(key, value);
         }
-        let kind = text(&object["type"]).to_owned();
+        let kind = object.kind;
         Ok(Secret { kind, data })
     }
 
-    /// Requests a service account token for one of a CSIDriver's `tokenRequests`, and returns the
-    /// TokenRequest's `status`. The token is bound to the pod, so it becomes invalid when the pod
-    /// is deleted.
-    pub(super) async fn token(&self, pod: &Pod, wanted: &Value) -> Result<Value, Error> {
+    /// Requests a service account token for one of a CSIDriver's `tokenRequests`. The token is
+    /// bound to the pod, so it becomes invalid when the pod is deleted.
+    pub(super) async fn token(&self, pod: &Pod, wanted: &TokenRequest) -> Result<Token, Error> {
         let account = Object::ServiceAccount(pod.namespace(), pod.service_account());
-        let audiences = match text(&wanted["audience"]) {
+        let audiences = match wanted.audience.as_str() {
             // An empty audience means the API server's default audience.
             "" => Vec::new(),
             audience => vec![audience],
@@ -246,23 +277,23 @@ impl Cluster {
             "kind": "TokenRequest",
             "spec": {
                 "audiences": audiences,
-                "expirationSeconds": wanted["expirationSeconds"],
+                "expirationSeconds": wanted.expiration_seconds,
                 "boundObjectRef": bound_to,
             },
         });
 
         let path = account.path(CORE)? + "/token";
-        let reason = match self
+        let error = match self
             .send_retrying_rejections(Method::POST, &path, Some(&request))
             .await
         {
-            Ok(Some(mut response)) => return Ok(response["status"].take()),
-            Err(error) if error.kind() != ApiErrorKind::Conflict => error.to_string(),
-            _ => "the ServiceAccount or the pod no longer exists".to_owned(),
+            Ok(Some(json)) => return Ok(account.parse::<TokenResponse>(json)?.status),
+            Err(error) if error.kind() != ApiErrorKind::Conflict => {
+                suggest_role_binding(Error::from_api(error), pod.namespace())
+            }
+            _ => Error::not_ready("the ServiceAccount or the pod no longer exists"),
         };
-        Err(Error::retryable(format!(
-            "cannot get a token for {account}: {reason}"
-        )))
+        Err(error.context(format!("cannot get a token for {account}")))
     }
 
     /// Returns whether an in-tree plugin's volumes use CSI on this node, according to the rules of
@@ -276,9 +307,7 @@ impl Cluster {
         };
         let controller = self.controller.get_or_try_init(from_server).await;
         let controller = controller.map_err(|error| {
-            Error::retryable(format!(
-                "cannot determine whether {plugin} is migrated: {error}"
-            ))
+            Error::from_api(error).context(format!("cannot determine whether {plugin} is migrated"))
         })?;
         Ok(match controller.stage(plugin) {
             Stage::Off => false,
@@ -286,4 +315,16 @@ impl Cluster {
             Stage::Complete => true,
         })
     }
+}
+
+/// Adds the usual fix to an error about a Secret or a token that the API server has denied.
+fn suggest_role_binding(error: Error, namespace: &str) -> Error {
+    if error.kind() != ErrorKind::Forbidden {
+        return error;
+    }
+    error.with_hint(format!(
+        "if this node uses a service account, the namespace {namespace} lacks a RoleBinding for \
+         it. Create one with `kubectl create rolebinding nodeplug-pod-secrets --namespace \
+         {namespace} --clusterrole nodeplug-pod-secrets --serviceaccount kube-system:nodeplug`"
+    ))
 }

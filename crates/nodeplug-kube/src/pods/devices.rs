@@ -7,26 +7,17 @@ use std::time::Duration;
 
 use nodeplug::device::{self, Allocation, Request};
 use nodeplug_wire::names::check_resource_name;
-use serde_json::Value;
 use tokio::time::timeout;
 
 use super::error::Error;
-use super::json::text;
 use super::pod::Pod;
 use super::shared::Shared;
+use crate::objects::Container;
 
 /// The owner name of a container's allocation is this prefix followed by `POD_UID/CONTAINER`.
 const OWNER_PREFIX: &str = "pod:";
 /// How long to wait for the first device list of a plugin that has just registered.
 const FIRST_LIST_DEADLINE: Duration = Duration::from_secs(5);
-/// Quantity suffixes and their multipliers. Kubernetes writes 1000 as `1k`, for example.
-const SUFFIXES: [(&str, usize); 5] = [
-    ("Ki", 1 << 10),
-    ("Mi", 1 << 20),
-    ("k", 1_000),
-    ("M", 1_000_000),
-    ("", 1),
-];
 
 /// The devices of a pod's containers. See [`Pods`](super::Pods) for an example.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -70,8 +61,8 @@ pub(super) fn requests_of(
 ) -> Result<Vec<ContainerRequest>, Error> {
     let mut requests = Vec::new();
     let mut finished_owners = Vec::new();
-    for (index, container) in pod.containers().enumerate() {
-        let name = text(&container["name"]);
+    for container in pod.spec().all_containers() {
+        let name = container.name.as_str();
         let owner = owner_of(pod.uid(), name);
         for (resource, count) in counts_of(container).map_err(|error| error.context(name))? {
             let mut request = Request::new(resource, &owner, count).defer_pre_start();
@@ -87,7 +78,7 @@ pub(super) fn requests_of(
 
         // An init container's devices can be reused after it exits. That does not apply to a
         // sidecar, which is an init container that keeps running.
-        if index < pod.init_containers().len() && container["restartPolicy"] != "Always" {
+        if pod.spec().runs_once(container) {
             finished_owners.push(owner);
         }
     }
@@ -95,35 +86,22 @@ pub(super) fn requests_of(
 }
 
 /// Returns the quantity of each extended resource in a container's limits.
-fn counts_of(container: &Value) -> Result<BTreeMap<&str, usize>, Error> {
-    let limits = container["resources"]["limits"].as_object();
+fn counts_of(container: &Container) -> Result<BTreeMap<&str, usize>, Error> {
     let mut counts = BTreeMap::new();
-    for (resource, limit) in limits.into_iter().flatten() {
+    for (resource, limit) in &container.resources.limits {
         if check_resource_name(resource).is_err() {
             continue;
         }
-        match count_of(limit) {
+        match limit.count().and_then(|count| usize::try_from(count).ok()) {
             Some(0) => {}
             Some(count) => drop(counts.insert(resource.as_str(), count)),
             None => {
                 let reason = format!("the limit of {resource} is {limit}, not an integer");
-                return Err(Error::permanent(reason));
+                return Err(Error::invalid(reason));
             }
         }
     }
     Ok(counts)
-}
-
-fn count_of(quantity: &Value) -> Option<usize> {
-    let Some(quantity) = quantity.as_str() else {
-        return quantity.as_u64()?.try_into().ok();
-    };
-    for (suffix, factor) in SUFFIXES {
-        if let Some(digits) = quantity.strip_suffix(suffix) {
-            return digits.parse::<usize>().ok()?.checked_mul(factor);
-        }
-    }
-    None
 }
 
 pub(super) async fn allocate(
@@ -188,7 +166,7 @@ async fn allocate_one(shared: &Shared, request: Request) -> Result<Option<Alloca
             if shared.settings.agent_resources.contains(&name) {
                 return Ok(None);
             }
-            Err(Error::retryable(format!(
+            Err(Error::plugin_absent(format!(
                 "no device plugin offers {name} on this node; start its plugin, correct the name, \
                  or declare it with NodeBuilder::agent_resources"
             )))
@@ -222,9 +200,15 @@ pub(super) fn uids(shared: &Shared) -> BTreeSet<String> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
+
+    fn count_of(limit: &Value) -> Option<usize> {
+        let container = json!({"resources": {"limits": {"example.com/gpu": limit}}});
+        let container = serde_json::from_value(container).unwrap();
+        counts_of(&container).ok()?.into_values().next()
+    }
 
     #[test]
     fn counts_are_parsed_from_each_kubernetes_quantity_format() {
@@ -233,11 +217,12 @@ mod tests {
             json!(2),
             json!("1k"),
             json!("2Ki"),
+            json!("1e3"),
             json!("500m"),
         ];
         assert_eq!(
             counts.map(|count| count_of(&count)),
-            [Some(2), Some(2), Some(1000), Some(2048), None]
+            [Some(2), Some(2), Some(1000), Some(2048), Some(1000), None]
         );
     }
 }

@@ -5,13 +5,19 @@ use std::fmt::Display;
 use nodeplug::{device, volume};
 use nodeplug_util::text::{printable, with_causes};
 
+use crate::api;
+
 /// A pod's volume, device or claim could not be set up or released.
 ///
 /// The message names the object and the cause. It contains no secrets and is safe to print.
 ///
 /// ```
-/// fn report(error: &nodeplug_kube::pods::Error) {
-///     if error.should_retry() {
+/// use nodeplug_kube::pods::{Error, ErrorKind};
+///
+/// fn report(error: &Error) {
+///     if error.kind() == ErrorKind::Forbidden {
+///         println!("the node needs another permission: {error}");
+///     } else if error.should_retry() {
 ///         println!("the pod is waiting: {error}");
 ///     } else {
 ///         println!("the pod cannot run here: {error}");
@@ -21,45 +27,107 @@ use nodeplug_util::text::{printable, with_causes};
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
+    kind: ErrorKind,
     message: String,
-    retry: bool,
+}
+
+/// The kinds of failure of a request for a pod. See [`Error`] for an example.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The pod cannot run on this node as it is specified. Only this kind is not worth a retry.
+    Invalid,
+    /// An object that the pod refers to is missing or not ready, such as a claim that is not bound
+    /// or a volume that is not attached.
+    NotReady,
+    /// The API server denied a request. The node's credentials lack a permission.
+    Forbidden,
+    /// The API server is unreachable or overloaded, or its response cannot be parsed.
+    ApiServer,
+    /// A driver or a device plugin is not registered on this node, or is unreachable.
+    PluginAbsent,
+    /// A call to a driver or a device plugin failed.
+    PluginFailed,
+    /// The state of the node prevents the request, for example a full disk, a damaged record, a
+    /// volume that is still in use, or too few free devices.
+    Node,
+    /// The pod was released, or the node stopped, during the request.
+    Cancelled,
 }
 
 impl Error {
+    /// Returns the kind of failure. An error about several volumes or claims has the kind of the
+    /// first, unless one of them is [`Invalid`](ErrorKind::Invalid).
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
     /// Returns whether a retry may succeed, for example after a claim is bound or a driver has
     /// registered. If not, the pod or its volume has to be recreated, or the node reconfigured.
     pub fn should_retry(&self) -> bool {
-        self.retry
+        self.kind != ErrorKind::Invalid
     }
 
-    pub(super) fn retryable(message: impl Display) -> Self {
-        Self {
-            message: printable(&message.to_string()),
-            retry: true,
-        }
+    pub(super) fn new(kind: ErrorKind, message: impl Display) -> Self {
+        let message = printable(&message.to_string());
+        Self { kind, message }
     }
 
-    pub(super) fn permanent(message: impl Display) -> Self {
-        Self {
-            retry: false,
-            ..Self::retryable(message)
+    pub(super) fn invalid(message: impl Display) -> Self {
+        Self::new(ErrorKind::Invalid, message)
+    }
+
+    pub(super) fn not_ready(message: impl Display) -> Self {
+        Self::new(ErrorKind::NotReady, message)
+    }
+
+    pub(super) fn plugin_absent(message: impl Display) -> Self {
+        Self::new(ErrorKind::PluginAbsent, message)
+    }
+
+    pub(super) fn plugin_failed(message: impl Display) -> Self {
+        Self::new(ErrorKind::PluginFailed, message)
+    }
+
+    pub(super) fn node(message: impl Display) -> Self {
+        Self::new(ErrorKind::Node, message)
+    }
+
+    pub(super) fn from_api(error: api::Error) -> Self {
+        match error.kind() {
+            api::ErrorKind::Rejected => Self::new(ErrorKind::Forbidden, error),
+            _ => Self::new(ErrorKind::ApiServer, error),
         }
     }
 
     pub(super) fn from_volume(error: volume::Error) -> Self {
-        match error.kind() {
-            volume::ErrorKind::Invalid => Self::permanent(error),
-            _ => Self::retryable(error),
-        }
+        let kind = match error.kind() {
+            volume::ErrorKind::Invalid => ErrorKind::Invalid,
+            volume::ErrorKind::DriverAbsent => ErrorKind::PluginAbsent,
+            volume::ErrorKind::Refused | volume::ErrorKind::Uncertain => ErrorKind::PluginFailed,
+            _ => ErrorKind::Node,
+        };
+        // The volume's name in the manager means nothing to the pod's owner.
+        Self::new(kind, error.reason())
     }
 
     pub(super) fn from_device(error: device::Error) -> Self {
-        match error {
-            device::Error::InvalidRequest(_) | device::Error::CountDiffers { .. } => {
-                Self::permanent(error)
+        let kind = match error {
+            device::Error::InvalidRequest { .. } | device::Error::CountDiffers { .. } => {
+                ErrorKind::Invalid
             }
-            _ => Self::retryable(with_causes(&error)),
-        }
+            device::Error::Offline { .. } | device::Error::Awaited { .. } => {
+                ErrorKind::PluginAbsent
+            }
+            device::Error::Call { .. } => ErrorKind::PluginFailed,
+            _ => ErrorKind::Node,
+        };
+        Self::new(kind, with_causes(&error))
+    }
+
+    /// Appends advice on how to fix the error.
+    pub(super) fn with_hint(self, hint: impl Display) -> Self {
+        Self::new(self.kind, format!("{}; {hint}", self.message))
     }
 
     /// Prefixes the message with the part of the pod or the step that failed.
@@ -77,7 +145,9 @@ impl Error {
         };
         for error in errors {
             joined.message = format!("{}; {}", joined.message, error.message);
-            joined.retry &= error.retry;
+            if !error.should_retry() {
+                joined.kind = error.kind;
+            }
         }
         Err(joined)
     }

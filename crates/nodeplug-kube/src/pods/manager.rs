@@ -56,7 +56,9 @@ impl Pods {
     }
 
     pub(crate) async fn run(self) -> Infallible {
-        volumes::run_background_tasks(&self.shared).await
+        let resuming = volumes::resume_republishing(&self.shared);
+        let (never, ()) = tokio::join!(volumes::run_background_tasks(&self.shared), resuming);
+        never
     }
 
     /// Mounts all of the pod's CSI and Flexvolume volumes concurrently.
@@ -213,7 +215,7 @@ impl Pods {
             let _guard = guard;
             work.await
         });
-        task.await.map_err(Error::retryable)?
+        task.await.map_err(Error::node)?
     }
 }
 

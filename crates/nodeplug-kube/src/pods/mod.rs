@@ -5,13 +5,14 @@
 
 // `manager` is the public API. `volumes`, `devices` and `claims` do the work, and read API objects
 // through `cluster`. Anything that has to be undone later is first written to the pod's `record`.
+// The state of a CSI mount is in the volume manager's record, to which the pod's record refers.
 mod by_name;
 mod claims;
 mod cluster;
 mod devices;
 mod error;
-mod json;
 mod manager;
+mod old_record;
 mod pending;
 mod pod;
 mod record;
@@ -20,13 +21,12 @@ mod records;
 mod shared;
 mod volumes;
 
+pub use by_name::NamedMount;
 pub use claims::PreparedClaims;
 pub(crate) use cluster::Cluster;
 pub use devices::Allocations;
-pub use error::Error;
+pub use error::{Error, ErrorKind};
 pub use manager::Pods;
 pub use pod::Pod;
 pub(crate) use shared::{Parts, Settings};
-#[doc(hidden)]
-pub use volumes::attachment_name;
-pub use volumes::{FailedVolume, MountedVolume, Volumes};
+pub use volumes::{FailedVolume, MountedVolume, Volumes, attachment_name};

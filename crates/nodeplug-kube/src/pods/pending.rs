@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, Weak};
 use nodeplug_util::lock;
 use tokio_util::sync::CancellationToken;
 
-use super::error::Error;
+use super::error::{Error, ErrorKind};
 
 /// What a request sets up. Volumes and devices are torn down separately.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -70,7 +70,7 @@ impl PendingRequest {
     }
 
     fn cancelled(&self) -> Error {
-        Error::retryable(match self.purpose {
+        let message = match self.purpose {
             Purpose::Volumes => {
                 "the mount was cancelled, since the pod is being unmounted or the node is stopping"
             }
@@ -78,7 +78,8 @@ impl PendingRequest {
                 "the request was cancelled, since the pod's devices are being released or the node \
                  is stopping"
             }
-        })
+        };
+        Error::new(ErrorKind::Cancelled, message)
     }
 }
 

@@ -1,13 +1,12 @@
-//! A wrapper around a Pod object in JSON form.
+//! A Pod object whose name and UID have been validated.
 
 use std::fmt;
 use std::sync::Arc;
 
-use serde::Serialize;
-use serde_json::Value;
+use serde::{Deserialize, Serialize};
 
 use super::error::Error;
-use super::json::{items, text};
+use crate::objects::{self, PodSpec, PodStatus};
 
 /// Longer than any real UID, and short enough for a file name.
 const MAX_UID: usize = 128;
@@ -24,7 +23,7 @@ const MAX_UID: usize = 128;
 /// # Ok::<(), nodeplug_kube::pods::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Pod(Arc<Value>);
+pub struct Pod(Arc<objects::Pod>);
 
 impl Pod {
     /// Creates a pod from any value that serializes to a Kubernetes Pod, such as the `Pod` type of
@@ -32,16 +31,23 @@ impl Pod {
     ///
     /// # Errors
     ///
-    /// Returns an error if the namespace, the name or the spec is missing, or if the UID is
-    /// invalid.
+    /// Returns an error if the namespace, the name or the spec is missing, if a field has the
+    /// wrong type, or if the UID is invalid.
     pub fn new(pod: &impl Serialize) -> Result<Self, Error> {
         let object = serde_json::to_value(pod)
-            .map_err(|error| Error::permanent(format!("cannot serialize the pod: {error}")))?;
+            .map_err(|error| Error::invalid(format!("cannot serialize the pod: {error}")))?;
+        if !object["spec"].is_object() {
+            return Err(incomplete());
+        }
+        let object = objects::Pod::deserialize(object)
+            .map_err(|error| Error::invalid(format!("cannot parse the pod: {error}")))?;
+        Self::of(object)
+    }
+
+    pub(super) fn of(object: objects::Pod) -> Result<Self, Error> {
         let pod = Self(Arc::new(object));
-        if pod.namespace().is_empty() || pod.name().is_empty() || !pod.spec().is_object() {
-            return Err(Error::permanent(
-                "the pod's namespace, name or spec is missing; pass the complete Pod object",
-            ));
+        if pod.namespace().is_empty() || pod.name().is_empty() {
+            return Err(incomplete());
         }
         check_uid(pod.uid()).map_err(|error| error.context(&pod))?;
         Ok(pod)
@@ -49,68 +55,56 @@ impl Pod {
 
     /// Returns the pod's namespace.
     pub fn namespace(&self) -> &str {
-        text(&self.0["metadata"]["namespace"])
+        &self.0.metadata.namespace
     }
 
     /// Returns the pod's name.
     pub fn name(&self) -> &str {
-        text(&self.0["metadata"]["name"])
+        &self.0.metadata.name
     }
 
     /// Returns the pod's UID, which distinguishes it from earlier pods with the same name.
     pub fn uid(&self) -> &str {
-        text(&self.0["metadata"]["uid"])
+        &self.0.metadata.uid
     }
 
     /// Returns the names of the pod's containers in start order, init containers first.
     pub fn container_names(&self) -> impl Iterator<Item = &str> {
-        self.containers().map(|container| text(&container["name"]))
+        let containers = self.spec().all_containers();
+        containers.map(|container| container.name.as_str())
     }
 
-    pub(super) fn spec(&self) -> &Value {
-        &self.0["spec"]
+    pub(super) fn spec(&self) -> &PodSpec {
+        &self.0.spec
     }
 
-    pub(super) fn status(&self) -> &Value {
-        &self.0["status"]
+    pub(super) fn status(&self) -> &PodStatus {
+        &self.0.status
     }
 
-    /// Returns the pod's phase if it is terminal, meaning that no container will run again.
-    pub(super) fn terminal_phase(&self) -> Option<&str> {
-        let phase = text(&self.status()["phase"]);
-        matches!(phase, "Succeeded" | "Failed").then_some(phase)
+    /// Returns whether no container will run again.
+    pub(super) fn has_terminated(&self) -> bool {
+        self.0.has_terminated()
     }
 
     pub(super) fn service_account(&self) -> &str {
-        text(&self.spec()["serviceAccountName"])
+        &self.spec().service_account_name
     }
 
     pub(super) fn fs_group(&self) -> Option<i64> {
-        self.spec()["securityContext"]["fsGroup"].as_i64()
+        self.spec().security_context.fs_group
     }
+}
 
-    pub(super) fn init_containers(&self) -> &[Value] {
-        items(&self.spec()["initContainers"])
-    }
-
-    /// Returns the pod's containers in start order.
-    pub(super) fn containers(&self) -> impl Iterator<Item = &Value> {
-        let regular = items(&self.spec()["containers"]);
-        self.init_containers().iter().chain(regular)
-    }
-
-    /// Returns whether this pod, identified by its UID, is the controlling owner of `object`.
-    pub(super) fn controls(&self, object: &Value) -> bool {
-        let mut owners = items(&object["metadata"]["ownerReferences"]).iter();
-        owners.any(|owner| owner["uid"] == self.uid() && owner["controller"] == true)
-    }
+fn incomplete() -> Error {
+    Error::invalid("the pod's namespace, name or spec is missing; pass the complete Pod object")
 }
 
 /// Validates a pod UID, which is used in paths and in owner names.
 pub(super) fn check_uid(uid: &str) -> Result<(), Error> {
     let is_plain = uid.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
     if uid.is_empty() || uid.len() > MAX_UID || !is_plain {
-        return Err(Error::permanent(format!(
+        return Err(Error::invalid(format!(
             "the UID {uid:?} must have 1 to {MAX_UID} letters, digits and hyphens"
         )));
     }

@@ -1,7 +1,5 @@
-//! The JSON format of a pod's record, version 2. Any change to these types requires a new version.
-//!
-//! Version 1 has no `fsGroupPending` field. It is read as if the field were false, and written back
-//! as version 2.
+//! The JSON format of a pod's record, version 3. Any change to these types requires a new version.
+//! [`old_record`](super::old_record) reads the earlier versions.
 //!
 //! A record contains everything that is needed to release the pod without the API server, and it
 //! contains no secrets. An unknown key is an error, since rewriting the file would lose it.
@@ -11,18 +9,20 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-const VERSION: u64 = 2;
+use super::old_record;
+
+const VERSION: u64 = 3;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub(super) struct Record {
+pub(super) struct Record<Volume = VolumeRecord> {
     version: u64,
     pub(super) uid: String,
     pub(super) namespace: String,
     pub(super) name: String,
     /// The pod's volumes, keyed by their names in the pod spec. An entry is added before the first
     /// driver call for the volume, and removed after the last.
-    pub(super) volumes: BTreeMap<String, VolumeRecord>,
+    pub(super) volumes: BTreeMap<String, Volume>,
     /// Whether an unmount of the pod's volumes has been requested and has not finished.
     pub(super) unmounting: bool,
     /// The entries that still have to be removed from the Node's `volumesInUse`.
@@ -34,38 +34,55 @@ pub(super) struct Record {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(super) struct VolumeRecord {
-    pub(super) driver: String,
-    pub(super) path: PathBuf,
     pub(super) plugin: Plugin,
     /// The volume's name in the Node's `volumesInUse`, if the volume requires attachment.
     pub(super) in_use_as: Option<String>,
-    /// Whether the volume has been reported to the caller as mounted.
-    pub(super) ready: bool,
-    /// Whether the volume is being remounted after its mount was lost, and the pod's `fsGroup` has
-    /// not been applied to the new mount yet.
-    #[serde(default)]
-    pub(super) fs_group_pending: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(
-    rename_all = "camelCase",
-    rename_all_fields = "camelCase",
-    deny_unknown_fields
-)]
+#[serde(rename_all = "camelCase")]
 pub(super) enum Plugin {
-    Csi {
-        /// The volume's name in the volume manager. Together with `owner`, it identifies the mount.
-        volume: String,
-        owner: String,
-        block: bool,
-        republish: bool,
-    },
-    Flex {
-        /// The global mount point of the device, which all pods share. It is set only if the driver
-        /// supports attach.
-        device_dir: Option<PathBuf>,
-    },
+    Csi(CsiReference),
+    Flex(FlexMount),
+}
+
+/// Identifies a mount in the volume manager, whose record has the state of that mount.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub(super) struct CsiReference {
+    /// The volume's name in the volume manager.
+    pub(super) volume: String,
+    /// The name of the PersistentVolume, or of the pod's volume if there is no PersistentVolume.
+    /// The mount's owner and its paths are derived from it.
+    pub(super) name: String,
+    pub(super) carried_over: Option<CarriedOver>,
+    /// Whether the pod's background task republishes the volume. This is not stored, but derived
+    /// from the volume's record after each mount and at startup.
+    #[serde(skip)]
+    pub(super) is_republished: bool,
+}
+
+/// The state of a CSI mount that an earlier version kept in the pod's record.
+///
+/// The next successful mount or republish stores that state in the volume's record, and only then
+/// removes it here. So a crash between the two writes loses nothing.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub(super) struct CarriedOver {
+    pub(super) setup_pending: bool,
+    pub(super) republish: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub(super) struct FlexMount {
+    pub(super) driver: String,
+    pub(super) path: PathBuf,
+    /// The global mount point of the device, which all pods share. It is set only if the driver
+    /// supports attach.
+    pub(super) device_dir: Option<PathBuf>,
+    /// Whether the driver has mounted the volume, and the pod's `fsGroup` has been applied to it.
+    pub(super) ready: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -107,13 +124,28 @@ impl Record {
     pub(super) fn parse(bytes: &[u8]) -> Result<Self, Invalid> {
         let syntax = |error: serde_json::Error| Invalid::Syntax(error.line());
         match serde_json::from_slice(bytes).map_err(syntax)? {
-            Header {
-                version: 1..=VERSION,
-            } => Ok(Self {
-                version: VERSION,
-                ..serde_json::from_slice(bytes).map_err(syntax)?
-            }),
+            Header { version: VERSION } => serde_json::from_slice(bytes).map_err(syntax),
+            Header { version: 1 | 2 } => {
+                let old = serde_json::from_slice(bytes).map_err(syntax)?;
+                Ok(Self::from_old(old))
+            }
             Header { version } => Err(Invalid::Version(version)),
+        }
+    }
+
+    fn from_old(old: Record<old_record::Volume>) -> Self {
+        let volumes = old.volumes.into_iter();
+        Self {
+            version: VERSION,
+            uid: old.uid,
+            namespace: old.namespace,
+            name: old.name,
+            volumes: volumes
+                .map(|(name, volume)| (name, volume.into()))
+                .collect(),
+            unmounting: old.unmounting,
+            no_longer_in_use: old.no_longer_in_use,
+            claims: old.claims,
         }
     }
 
@@ -141,24 +173,19 @@ impl Record {
 impl VolumeRecord {
     /// Returns whether both records describe the same mount, so that undoing one undoes the other.
     pub(super) fn is_same_mount(&self, other: &Self) -> bool {
-        let is_same_volume = match (&self.plugin, &other.plugin) {
-            (Plugin::Csi { volume: ours, .. }, Plugin::Csi { volume: theirs, .. }) => {
-                ours == theirs
+        match (&self.plugin, &other.plugin) {
+            (Plugin::Csi(ours), Plugin::Csi(theirs)) => {
+                ours.volume == theirs.volume && ours.name == theirs.name
             }
-            (ours, theirs) => ours == theirs,
-        };
-        is_same_volume && self.path == other.path
+            (Plugin::Flex(ours), Plugin::Flex(theirs)) => {
+                ours.path == theirs.path && ours.device_dir == theirs.device_dir
+            }
+            _ => false,
+        }
     }
 
     pub(super) fn needs_republishing(&self) -> bool {
-        self.ready
-            && matches!(
-                self.plugin,
-                Plugin::Csi {
-                    republish: true,
-                    ..
-                }
-            )
+        matches!(&self.plugin, Plugin::Csi(reference) if reference.is_republished)
     }
 }
 
@@ -169,28 +196,45 @@ mod tests {
     /// Every later release must be able to read these files without losing data. Never edit them.
     const VERSION_1: &str = include_str!("../../tests/fixtures/pod-record-v1.json");
     const VERSION_2: &str = include_str!("../../tests/fixtures/pod-record-v2.json");
+    const VERSION_3: &str = include_str!("../../tests/fixtures/pod-record-v3.json");
 
-    #[test]
-    fn version_1_is_read_with_fs_group_pending_false() {
-        let record = Record::parse(VERSION_1.as_bytes()).unwrap();
-
-        let expected = VERSION_2.replace(r#"Pending": true"#, r#"Pending": false"#);
-        assert_eq!(record.to_json().unwrap(), expected.as_bytes());
+    fn migrate(json: &str) -> String {
+        let record = Record::parse(json.as_bytes()).unwrap();
+        String::from_utf8(record.to_json().unwrap()).unwrap()
     }
 
     #[test]
-    fn version_2_round_trips_unchanged() {
-        let record = Record::parse(VERSION_2.as_bytes()).unwrap();
+    fn version_1_is_read_with_no_fs_group_pending() {
+        let expected = VERSION_3.replace(r#"Pending": true"#, r#"Pending": false"#);
+
+        assert_eq!(migrate(VERSION_1), expected);
+    }
+
+    #[test]
+    fn version_2_is_migrated_without_loss() {
+        assert_eq!(migrate(VERSION_2), VERSION_3);
+    }
+
+    #[test]
+    fn an_ordinary_mount_carries_nothing_over() {
+        let ordinary = VERSION_1.replace(r#""republish": true"#, r#""republish": false"#);
+
+        assert!(migrate(&ordinary).contains(r#""carriedOver": null"#));
+    }
+
+    #[test]
+    fn version_3_round_trips_unchanged() {
+        let record = Record::parse(VERSION_3.as_bytes()).unwrap();
 
         assert_eq!(record.in_use().count(), 2);
-        assert_eq!(record.to_json().unwrap(), VERSION_2.as_bytes());
+        assert_eq!(record.to_json().unwrap(), VERSION_3.as_bytes());
     }
 
     #[test]
     fn a_newer_version_or_an_unknown_key_is_rejected() {
         let parse = |to| Record::parse(VERSION_2.replace(r#""version": 2"#, to).as_bytes());
 
-        assert_eq!(parse(r#""version": 3"#), Err(Invalid::Version(3)));
+        assert_eq!(parse(r#""version": 4"#), Err(Invalid::Version(4)));
         assert_eq!(parse(r#""version": 2, "more": 1"#), Err(Invalid::Syntax(2)));
     }
 }

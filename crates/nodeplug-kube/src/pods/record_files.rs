@@ -1,7 +1,6 @@
 //! Connects the format of a pod's record to the record store.
 
 use std::error::Error;
-use std::path::Path;
 
 use nodeplug_util::records::{FileKind, Format};
 
@@ -49,10 +48,11 @@ impl Format for PodFormat {
     }
 
     fn parse(&self, bytes: &[u8]) -> Result<Content, Box<dyn Error>> {
-        let saved = Record::parse(bytes)?;
-        let record = without_stale_republishing(saved.clone());
-        let is_saved = record == saved;
-        Ok(Content { record, is_saved })
+        let record = Record::parse(bytes)?;
+        Ok(Content {
+            record,
+            is_saved: true,
+        })
     }
 
     fn to_json(&self, content: &Content) -> serde_json::Result<Vec<u8>> {
@@ -62,20 +62,4 @@ impl Format for PodFormat {
     fn is_obsolete(content: &Content) -> bool {
         content.record.is_empty()
     }
-}
-
-/// Marks a republished volume as not ready if it has already been unmounted. This does blocking
-/// I/O.
-///
-/// After an unmount on a full disk, the file may still list the volume as ready, and republishing
-/// would then mount it again. The target's parent directory shows which case applies: an unmount
-/// removes it, while a lost mount or a reboot does not.
-#[expect(clippy::disallowed_methods, reason = "documented as blocking")]
-fn without_stale_republishing(mut record: Record) -> Record {
-    for volume in record.volumes.values_mut() {
-        if volume.needs_republishing() && !volume.path.parent().is_some_and(Path::exists) {
-            volume.ready = false;
-        }
-    }
-    record
 }

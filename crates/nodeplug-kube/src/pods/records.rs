@@ -133,7 +133,7 @@ impl Records {
             self.changes.send_replace(());
             Ok(())
         };
-        self.store.load(uid, adopt).await.map_err(Error::retryable)
+        self.store.load(uid, adopt).await.map_err(Error::node)
     }
 
     /// Returns an error if any record is unusable. The pod of such a record may share the claim or
@@ -142,7 +142,7 @@ impl Records {
         let uids = if self.is_complete.load(Ordering::Acquire) {
             self.unusable_uids()
         } else {
-            self.store.list().await.map_err(Error::retryable)?
+            self.store.list().await.map_err(Error::node)?
         };
         for uid in uids {
             let result = self.check(&uid).await;
@@ -308,7 +308,7 @@ impl Records {
         let Some(entry) = entries.get_mut(uid) else {
             return Ok(());
         };
-        let result = written.as_ref().map(drop).map_err(Error::retryable);
+        let result = written.as_ref().map(drop).map_err(Error::node);
         let batch = entry.uncommitted.take();
         let draft = batch.map(|batch| {
             batch.result.get_or_init(|| result.clone());

@@ -11,7 +11,7 @@ use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard};
 use tokio_util::sync::CancellationToken;
 
 use super::cluster::Cluster;
-use super::error::Error;
+use super::error::{Error, ErrorKind};
 use super::pending::PendingRequests;
 use super::records::Records;
 use super::volumes::InUseState;
@@ -85,7 +85,7 @@ impl Shared {
 
     pub(super) fn cluster(&self) -> Result<&Cluster, Error> {
         self.cluster.as_ref().ok_or_else(|| {
-            Error::permanent(
+            Error::invalid(
                 "this node is not connected to a cluster; start the host with --kubeconfig, or in \
                  Rust set NodeBuilder::publisher",
             )
@@ -109,5 +109,8 @@ impl Shared {
 }
 
 pub(super) fn stopped() -> Error {
-    Error::retryable("the node has stopped; retry after it restarts")
+    Error::new(
+        ErrorKind::Cancelled,
+        "the node has stopped; retry after it restarts",
+    )
 }

@@ -22,6 +22,8 @@ pub(crate) struct State {
     pub(crate) hangs_on: Option<&'static str>,
     /// The next request for a path that contains this text gets a 429 response.
     pub(crate) throttles_once: Option<&'static str>,
+    /// Requests for paths that contain this text get a 403 response.
+    pub(crate) forbids: Option<&'static str>,
     /// The path of each request so far.
     pub(crate) requested: Vec<String>,
     tokens: usize,
@@ -91,6 +93,9 @@ impl ApiClient for ApiServer {
         }
         if state.throttles_once.take_if(|text| matches(text)).is_some() {
             return Ok(Response::builder().status(429).body(Full::default())?);
+        }
+        if state.forbids.is_some_and(matches) {
+            return Ok(Response::builder().status(403).body(Full::default())?);
         }
         let body = serde_json::from_slice(request.body()).unwrap_or_default();
         Ok(match state.answer(request.method(), path, &body) {

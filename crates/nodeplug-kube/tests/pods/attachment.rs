@@ -199,6 +199,26 @@ async fn a_mount_whose_volume_record_is_lost_stays_in_use_until_it_is_adopted() 
 }
 
 #[tokio::test]
+async fn a_staged_block_volume_whose_record_is_lost_stays_in_use() {
+    let (mut world, pod) = world_that_attaches().await;
+    world.bind("data", json!({"volumeMode": "Block"}));
+    attach(&world);
+    let volumes = world.mount(&pod).await;
+    world.stop().await;
+    fs::remove_file(world.volume_record()).unwrap();
+    // The scripted driver's mounts are symlinks. Leave only one at the staging path.
+    let staging = world.path("plugins/kubernetes.io/csi/volumeDevices/staging/pv-data");
+    fs::remove_dir(&staging).unwrap();
+    fs::rename(volumes.mounted()[0].path(), &staging).unwrap();
+    world.start();
+
+    let error = world.pods().unmount_volumes(pod.uid()).await.unwrap_err();
+
+    assert_error(&error, "staging/pv-data is mounted", true);
+    assert_eq!(world.volumes_in_use(), json!([IN_USE]));
+}
+
+#[tokio::test]
 async fn a_volume_is_removed_from_volumes_in_use_even_if_its_pods_record_is_lost() {
     let (mut world, pod) = world_that_attaches().await;
     attach(&world);

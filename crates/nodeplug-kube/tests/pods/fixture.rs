@@ -114,6 +114,14 @@ impl World {
         self.root.path().join(relative)
     }
 
+    /// Returns the path of the record of the only volume in the volume manager.
+    pub(crate) fn volume_record(&self) -> PathBuf {
+        let [volume] = &self.node.volumes().list()[..] else {
+            panic!("there is not exactly one volume");
+        };
+        self.path(&format!("volumes/{}.json", volume.name()))
+    }
+
     /// Serves another plugin, and waits until it is registered.
     pub(crate) async fn serve(&self, script: Script) -> Fake {
         let (kind, name) = (script.info.r#type.clone(), script.info.name.clone());

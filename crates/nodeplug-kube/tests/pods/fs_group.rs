@@ -26,7 +26,7 @@ fn mode_of(path: &Path) -> u32 {
 }
 
 /// Blocks the next publish call, mounts a tmpfs on its target as a driver would, and lets the call
-/// finish. Returns the pod's record as it was during the call.
+/// finish. Returns the volume's record as it was during the call.
 async fn answer_publish(world: &World, target: &Path) -> Vec<u8> {
     let before = world.driver.calls(PUBLISH);
     world
@@ -34,7 +34,7 @@ async fn answer_publish(world: &World, target: &Path) -> Vec<u8> {
         .edit(|script| script.hanging = [PUBLISH].into());
     let is_publishing = || world.driver.calls(PUBLISH) > before;
     eventually_async("the publish hangs", is_publishing).await;
-    let record = fs::read(world.path("pod-records/uid-a.json")).unwrap();
+    let record = fs::read(world.volume_record()).unwrap();
     // The scripted driver has created a file there, which a driver that mounts would not do.
     fs::remove_file(target.join("file")).unwrap();
     mount_tmpfs(target, c"mode=700");
@@ -68,7 +68,7 @@ fn the_fs_group_is_applied_after_a_crash_that_follows_a_remount_by_republishing(
         world.restart_with(rarely).await;
         let _ = world.mount(&pod).await;
         world.stop().await;
-        fs::write(world.path("pod-records/uid-a.json"), record).unwrap();
+        fs::write(world.volume_record(), record).unwrap();
         rustix::fs::chmod(&target, 0o700.into()).unwrap();
         world.start_with(rarely);
 

@@ -16,4 +16,5 @@ mod leftovers;
 mod node;
 mod other_client;
 mod requests;
+mod upgrade;
 mod volumes;

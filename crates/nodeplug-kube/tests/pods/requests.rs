@@ -73,3 +73,13 @@ async fn an_unmount_by_uid_cancels_a_mount_by_name_only_if_its_pod_has_that_uid(
         assert_eq!(mount.is_cancelled(), is_cancelled, "{unmounted}");
     }
 }
+
+#[tokio::test]
+async fn a_pod_that_the_node_may_not_read_is_reported_as_possibly_missing() {
+    let world = World::new().await;
+    world.api.state().forbids = Some("/pods/");
+
+    let result = world.pods().mount_named("shop", "a").try_once().await;
+
+    assert_error(&result.unwrap_err(), "there is no pod shop/a on n", true);
+}

@@ -3,6 +3,7 @@
 use std::fs;
 
 use nodeplug_kube::migration::Controller;
+use nodeplug_kube::pods::ErrorKind;
 use nodeplug_testkit::eventually_async;
 use serde_json::json;
 
@@ -85,8 +86,27 @@ async fn a_missing_dependency_is_a_retryable_error_that_names_it() {
     ] {
         let error = world.failure(&world.pod_with_claims(claim, &[claim])).await;
         assert_error(&error, text, true);
+        let kind = match claim {
+            "driver" | "ebs" => ErrorKind::PluginAbsent,
+            _ => ErrorKind::NotReady,
+        };
+        assert_eq!(error.kind(), kind, "{error}");
     }
     assert_eq!(world.take_calls(), [""; 0]);
+}
+
+#[tokio::test]
+async fn a_secret_that_the_node_may_not_read_is_reported_as_a_missing_role_binding() {
+    let world = World::new().await;
+    let secret = json!({"name": "login", "namespace": "vault"});
+    world.bind_disk("data");
+    world.bind("data", json!({"csi": {"nodeStageSecretRef": secret}}));
+    world.api.state().forbids = Some("secrets");
+
+    let error = world.failure(&world.pod_with_claims("a", &["data"])).await;
+
+    assert_error(&error, "the namespace vault lacks a RoleBinding", true);
+    assert_eq!(error.kind(), ErrorKind::Forbidden);
 }
 
 #[tokio::test]

@@ -6,8 +6,8 @@ use nodeplug_wire::names::check_driver_name;
 
 use super::error::{Error, ErrorKind};
 use super::locking::{NameGuard, VolumeGuard};
-use super::machine::{Goal, Origin, Progress, Refusal, Unsaved, Volume};
-use super::operations::{note_background_retry, unsupported};
+use super::machine::{Goal, Origin, Progress, Refusal, Unsaved, Volume, note_background_retry};
+use super::operations::unsupported;
 use super::parameters::apply_reserved_parameters;
 use super::request::{Definition, Source, check_text, checked_path};
 use super::shared::Shared;
@@ -62,7 +62,7 @@ pub(super) async fn add(locked: NameGuard, definition: Definition) -> Result<Sta
 pub(super) async fn finish_creation(guard: &mut VolumeGuard) -> Result<(), Error> {
     if let Err(error) = guard.drive(&Goal::Create).await {
         if guard.volume().creation != Progress::Refused {
-            return Err(note_background_retry(error, guard));
+            return Err(note_background_retry(error, guard.volume()));
         }
         return Err(error.with_hint(format!(
             "fix the cause and create it again, or remove it with `nodeplug volume remove {}`",

@@ -5,8 +5,7 @@ use std::path::Path;
 
 use nodeplug_util::text::printable;
 
-use super::health::Health;
-use super::machine::Refusal;
+use super::machine::{Health, Refusal};
 use crate::csi;
 
 /// A request for a volume failed.
@@ -29,6 +28,8 @@ use crate::csi;
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    /// Where the reason starts in `message`, after the description of the request.
+    reason_start: usize,
     /// Whether the driver does not implement the call, in which case retrying does not help.
     pub(super) is_unimplemented: bool,
     /// Whether the driver rejected the request before it started any work.
@@ -68,10 +69,17 @@ impl Error {
         matches!(self.kind, ErrorKind::DriverAbsent | ErrorKind::Uncertain)
     }
 
+    /// Returns the message without its opening, such as "cannot mount data: ". This is for callers
+    /// whose users know the volume by another name.
+    pub fn reason(&self) -> &str {
+        &self.message[self.reason_start..]
+    }
+
     pub(super) fn new(kind: ErrorKind, message: impl Display) -> Self {
         Self {
             kind,
             message: printable(&message.to_string()),
+            reason_start: 0,
             is_unimplemented: false,
             is_rejection: false,
         }
@@ -118,7 +126,9 @@ impl Error {
 
     /// Prefixes the message with the request that failed, as in "cannot mount data".
     pub(super) fn in_request(mut self, verb: &str, volume: &str) -> Self {
-        self.message = format!("cannot {verb} {}: {}", printable(volume), self.message);
+        let opening = format!("cannot {verb} {}: ", printable(volume));
+        self.message.insert_str(0, &opening);
+        self.reason_start += opening.len();
         self
     }
 

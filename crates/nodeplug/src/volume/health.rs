@@ -13,6 +13,7 @@ use tokio::sync::OnceCell;
 
 use super::error::Error;
 use super::layout::sha256;
+pub(super) use super::machine::Health;
 use super::machine::Mount;
 use super::paths;
 use crate::runtime::lock;
@@ -41,52 +42,6 @@ const SERVER_ERRORS: [Errno; 4] = [
 ];
 const EXT4_ROOT_INODE: u64 = 2;
 const INODE_IDENTITY: &str = "inode";
-
-/// The result of checking a mount.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Health {
-    Working,
-    /// Nothing is mounted at the path.
-    NotMounted,
-    /// Every system call on the mount fails with this error.
-    Dead(Errno),
-    /// The mount's server currently fails with this error. Remounting would permanently break the
-    /// mount for the programs that use it.
-    Failing(Errno),
-    /// The mount at the path is not the one that the driver created.
-    Foreign,
-    /// The mount did not respond in time.
-    Unresponsive,
-}
-
-impl Health {
-    /// Returns whether the mount exists, and either works or may recover on its own.
-    pub(super) fn is_present(self) -> bool {
-        matches!(self, Self::Working | Self::Unresponsive | Self::Failing(_))
-    }
-
-    /// Describes the problem with the mount at `target` and how to fix it. Returns `None` if the
-    /// mount's state needs no explanation.
-    pub(super) fn describe(self, target: &Path) -> Option<String> {
-        match self {
-            Self::Working | Self::NotMounted => None,
-            Self::Dead(error) => Some(format!(
-                "the mount at {target:?} is dead: {error}. Mount the volume again to repair it, \
-                 and then restart whatever uses it"
-            )),
-            Self::Failing(error) => Some(format!(
-                "the mount at {target:?} is failing: {error}. Check its server or its disk; if it \
-                 does not recover, stop whatever uses it, unmount it and mount it again"
-            )),
-            Self::Foreign => Some(format!(
-                "something other than this volume is mounted at {target:?}; unmount that first"
-            )),
-            Self::Unresponsive => Some(format!(
-                "the mount at {target:?} is not responding; check its server or its disk"
-            )),
-        }
-    }
-}
 
 /// Returns whether something is mounted at `path`, and is not dead. A mount whose server hangs or
 /// fails counts as alive, because the server may recover. Dropping the future has no effect.
@@ -211,8 +166,8 @@ impl Checker {
         let Some(entry) = self.entry_of_disk(&mount.target).await else {
             return false;
         };
-        // A pod's volume, which has no identity, may be read-only because of settings that are not
-        // in its record.
+        // A node-only mount, which has no identity, may be read-only because of settings that are
+        // not in its record.
         let has_identity = mount.identity.is_some();
         let mut options = entry.fs_options.split(',');
         !entry.has_option("ro")

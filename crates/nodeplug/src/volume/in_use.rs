@@ -35,7 +35,7 @@ pub(super) async fn check_unmount(guard: &mut VolumeGuard, owner: &str) -> Resul
     // A pod's target is not checked, because another pod's subPath mount would look like a user of
     // it.
     let is_checked = guard.is_forced || guard.unused_owner.as_deref() == Some(owner);
-    if is_checked || volume.origin == Origin::Pod || mount.kind != MountKind::MountPoint {
+    if is_checked || volume.origin == Origin::NodeOnly || mount.kind != MountKind::MountPoint {
         return Ok(());
     }
     let others = volume.mounts.iter().filter(|(other, _)| *other != owner);
@@ -135,7 +135,7 @@ async fn check(guard: &VolumeGuard, path: &Path, scope: Scope) -> Result<(), Err
     }
 
     let advice = match volume.origin {
-        Origin::Pod => "stop or unmount that first",
+        Origin::NodeOnly => "stop or unmount that first",
         _ => "stop or unmount that first. To unmount the volume anyway, add --force",
     };
     Err(Error::conflict(format!(

@@ -1,4 +1,4 @@
-//! The lock on one volume, and the loop that performs the state machine's steps while it is held.
+//! The lock on one volume, and the saving of its record while the lock is held.
 
 use std::sync::Arc;
 
@@ -6,12 +6,11 @@ use tokio::sync::OwnedMutexGuard;
 
 use super::error::{Error, ErrorKind};
 use super::layout::is_valid_name;
-use super::machine::{Call, Failure, Goal, Mount, Origin, RequiredSteps, Step, Unsaved, Volume};
-use super::request::Publication;
+use super::machine::{self, Goal, Unsaved, Volume};
+use super::node_request::NodeMountRequest;
 use super::shared::Shared;
 use super::table::Entry;
-use super::{calls, in_use, reconcile};
-use crate::runtime::{Revision, lock, may_log};
+use crate::runtime::{Revision, lock};
 
 /// The lock on a volume name, whether or not a volume of that name exists.
 pub(super) struct NameGuard {
@@ -25,8 +24,8 @@ pub(super) struct NameGuard {
 pub(super) struct VolumeGuard {
     name: NameGuard,
     pub(super) entry: Entry,
-    /// The settings and secrets of the current request, if it is for a pod.
-    pub(super) publication: Option<Publication>,
+    /// The settings and secrets of the current request, if it is a node-only mount.
+    pub(super) node_request: Option<NodeMountRequest>,
     /// Whether the current request overrides the safety checks of a teardown.
     pub(super) is_forced: bool,
     /// The owner whose mount the current request has already found to be unused by containers.
@@ -34,6 +33,8 @@ pub(super) struct VolumeGuard {
     /// Whether the current request is an unmount that has verified that the mount at the target is
     /// the driver's.
     pub(super) has_identified_target: bool,
+    /// Whether the current request has already searched for mounts that are not in the record.
+    pub(super) has_searched_for_mounts: bool,
 }
 
 impl NameGuard {
@@ -79,10 +80,14 @@ impl NameGuard {
         Ok(VolumeGuard::new(self, entry))
     }
 
+    /// Returns a guard for a new volume under this name. Nothing is saved yet.
+    pub(super) fn with_new_volume(self, volume: Volume) -> VolumeGuard {
+        VolumeGuard::new(self, Entry::new(volume, Revision::Missing))
+    }
+
     /// Adds a new volume under this name, and saves its record.
     pub(super) async fn insert(self, volume: Volume) -> Result<VolumeGuard, Error> {
-        let entry = Entry::new(volume, Revision::Missing);
-        let mut guard = VolumeGuard::new(self, entry);
+        let mut guard = self.with_new_volume(volume);
         let saved = guard.claim_and_save().await;
         if saved.is_err() {
             lock(&guard.shared().table).remove(&guard.name.name);
@@ -96,10 +101,11 @@ impl VolumeGuard {
         Self {
             name,
             entry,
-            publication: None,
+            node_request: None,
             is_forced: false,
             unused_owner: None,
             has_identified_target: false,
+            has_searched_for_mounts: false,
         }
     }
 
@@ -120,19 +126,15 @@ impl VolumeGuard {
         &mut self,
         change: impl FnOnce(&mut Volume) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        let before = self.volume().clone();
-        let mut result = change(&mut self.entry.volume);
-        if result.is_ok() {
-            result = self.claim_and_save().await;
-        }
-        if result.is_err() {
-            self.entry.volume = before;
-            self.update_table();
-        }
-        result
+        machine::begin(self, change).await
     }
 
-    async fn claim_and_save(&mut self) -> Result<(), Error> {
+    /// Performs steps until the goal is reached or a step fails.
+    pub(super) async fn drive(&mut self, goal: &Goal) -> Result<(), Error> {
+        machine::drive(self, goal).await
+    }
+
+    pub(super) async fn claim_and_save(&mut self) -> Result<(), Error> {
         {
             // Check and claim the handle and the targets under one table lock, because requests for
             // other volumes run concurrently.
@@ -141,117 +143,6 @@ impl VolumeGuard {
             table.put(self.entry.clone());
         }
         self.save().await
-    }
-
-    /// Returns the steps that the driver currently requires before it publishes the volume.
-    pub(super) async fn required_steps(&self) -> Result<RequiredSteps, Error> {
-        let volume = self.volume();
-        if let (Origin::Pod, Some(publication)) = (&volume.origin, &self.publication) {
-            return publication.required_steps(self.shared()).await;
-        }
-
-        let client = self.shared().client(&volume.driver).await;
-        let capabilities = client.capabilities().await.map_err(Error::call)?;
-        let mut required = RequiredSteps::default();
-        if capabilities.attaches() {
-            required.node_id = Some(client.driver().map_err(Error::call)?.node_id().to_owned());
-        }
-        if capabilities.stages() {
-            let layout = &self.shared().layout;
-            required.staging = Some(layout.staging(&volume.driver, &volume.csi.handle));
-        }
-        Ok(required)
-    }
-
-    /// Performs steps until the goal is reached or a step fails.
-    pub(super) async fn drive(&mut self, goal: &Goal) -> Result<(), Error> {
-        let result = self.run_steps(goal).await;
-        if let Err(error) = &result {
-            // If this save fails too, the background retries save the record.
-            let _ = self.save().await;
-            self.entry.error = Some(error.clone());
-        }
-        self.update_table();
-        result
-    }
-
-    async fn run_steps(&mut self, goal: &Goal) -> Result<(), Error> {
-        loop {
-            if let Goal::Mount(owner) = goal {
-                self.refresh_required_steps(owner).await?;
-            }
-            match self.volume().next_step(goal) {
-                None => return Ok(()),
-                Some(Step::Call(call)) => self.call(&call).await?,
-                Some(Step::Save) => match self.save().await {
-                    Err(error) if goal.is_teardown() => self.defer_save(error),
-                    result => result?,
-                },
-            }
-        }
-    }
-
-    /// Passes the driver's current requirements to the state machine, if the owner's mount is still
-    /// being published.
-    async fn refresh_required_steps(&mut self, owner: &str) -> Result<(), Error> {
-        if !self
-            .volume()
-            .mounts
-            .get(owner)
-            .is_some_and(Mount::is_publishing)
-        {
-            return Ok(());
-        }
-        let required = self.required_steps().await;
-        let volume = &mut self.entry.volume;
-        match &required {
-            Ok(required) => volume.require(required),
-            Err(_) => volume.on_failure(&Call::Publish(owner.to_owned()), Failure::NotSent),
-        }
-        required.map(drop)
-    }
-
-    fn defer_save(&mut self, error: Error) {
-        let name = self.volume().name.as_str();
-        if may_log(name) {
-            tracing::warn!(
-                volume = name,
-                "{error}; continuing the teardown without saving the record"
-            );
-        }
-        self.entry.volume.on_save_failed();
-        self.entry.error = Some(error);
-    }
-
-    async fn call(&mut self, call: &Call) -> Result<(), Error> {
-        in_use::check_call(self, call).await?;
-        if *call == Call::Delete {
-            // The pending deletion may come from a restored record, so check for mounts first.
-            reconcile::adopt_unrecorded_mounts(self).await?;
-            if self.volume().removal.is_none() {
-                return Err(Error::conflict("it is still mounted; unmount it first"));
-            }
-        }
-
-        self.entry.call = Some(call.method());
-        self.update_table();
-        let result = calls::send(self, call).await;
-        self.entry.call = None;
-
-        match result {
-            Ok(reply) => {
-                self.entry.volume.on_reply(reply);
-                self.entry.error = None;
-                if let Call::Publish(owner) | Call::Unpublish(owner) = call {
-                    self.entry.faults.remove(owner);
-                }
-                Ok(())
-            }
-            Err(calls::Failed { failure, error }) => {
-                self.entry.volume.on_failure(call, failure);
-                Err(error)
-            }
-        }
     }
 
     /// Writes the record, if it has unsaved changes.

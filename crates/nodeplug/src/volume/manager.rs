@@ -10,7 +10,10 @@ use tokio::sync::oneshot;
 use super::error::Error;
 #[cfg(doc)]
 use super::error::ErrorKind;
+use super::health::{Checker, Health};
 use super::locking::NameGuard;
+use super::machine::{Goal, MountKind, Phase};
+use super::node_request::{NodeMount, NodeMountRequest};
 use super::request::{Definition, MountRequest, Source};
 use super::shared::Shared;
 use super::status::{MountStatus, Status};
@@ -154,6 +157,86 @@ impl Manager {
         .await
     }
 
+    /// Stages and publishes a *node-only* volume: one that somebody else, such as a cluster,
+    /// creates and attaches. Only the driver's node service is called.
+    ///
+    /// There is no need to [`add`](Self::add) the volume. The manager records it under `name` from
+    /// its first mount until its last [`unmount`](Self::unmount), which works after a restart and
+    /// needs no secrets. Use the same name for all owners, so that the volume is staged once.
+    ///
+    /// A mount that is missing or dead is repaired. For a working mount, only `NodePublishVolume`
+    /// is repeated, with the request's secrets, and the volume stays mounted if that call fails.
+    ///
+    /// ```no_run
+    /// use nodeplug::csi;
+    /// use nodeplug::volume::{self, NodeMountRequest};
+    ///
+    /// # async fn example(volumes: volume::Manager) -> Result<(), volume::Error> {
+    /// let disk = csi::Volume::new("vol-0123", csi::Access::file_system());
+    /// let request = NodeMountRequest::new("disk.example.com", disk, "job-1", "/srv/job-1/data")
+    ///     .publish_context([("lun".into(), "7".into())].into())
+    ///     .stage_secrets(csi::Secrets::from_iter([("password", "hunter2")]));
+    /// let mount = volumes.mount_on_node("vol-0123", request).await?;
+    /// println!("mounted at {}", mount.path().display());
+    /// volumes.unmount("vol-0123", "job-1").await?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Can return any [`ErrorKind`]. The manager does not keep the secrets, so it cannot retry a
+    /// mount: after [`Uncertain`](ErrorKind::Uncertain), repeat the request or unmount the volume.
+    /// After any other kind, the steps that were performed for a new owner are undone.
+    pub async fn mount_on_node(
+        &self,
+        name: &str,
+        request: NodeMountRequest,
+    ) -> Result<NodeMount, Error> {
+        self.request("mount", name, |locked| {
+            mounting::mount_on_node(locked, request)
+        })
+        .await
+    }
+
+    /// Records that the [setup](NodeMountRequest::needs_setup) of a node-only mount has finished.
+    ///
+    /// # Errors
+    ///
+    /// Returns an error if there is no such volume, or if its record cannot be written.
+    pub async fn finish_setup(&self, name: &str, owner: &str) -> Result<(), Error> {
+        let owner = owner.to_owned();
+        self.request("finish the setup of", name, async move |locked| {
+            let mut guard = locked.into_volume()?;
+            guard.entry.volume.finish_setup(&owner);
+            guard.drive(&Goal::Save).await
+        })
+        .await
+    }
+
+    /// Returns what is recorded about an owner's mount of a node-only volume. The mount may be
+    /// unfinished or lost, which [`is_mounted`](Self::is_mounted) detects.
+    pub fn node_mount(&self, name: &str, owner: &str) -> Option<NodeMount> {
+        NodeMount::of(&lock(&self.shared.table).get(name)?.volume, owner)
+    }
+
+    /// Returns whether the kernel has an owner's mount, and that mount needs no repair. This
+    /// neither calls the driver nor waits for other requests. Dropping the future has no effect.
+    pub async fn is_mounted(&self, name: &str, owner: &str) -> bool {
+        let mount = lock(&self.shared.table)
+            .get(name)
+            .and_then(|entry| entry.volume.mounts.get(owner).cloned());
+        match mount {
+            Some(mount)
+                if mount.phase == Phase::Published && mount.kind == MountKind::MountPoint =>
+            {
+                let health = Checker::default().check(&mount).await;
+                matches!(health, Ok(Health::Working | Health::Unresponsive))
+            }
+            _ => false,
+        }
+    }
+
     /// Unpublishes a volume for an owner. After the last owner, this also unstages and detaches the
     /// volume. It needs neither free disk space nor a working mount.
     ///
@@ -189,8 +272,12 @@ impl Manager {
     }
 
     /// Removes one [`User`](super::User) from a shared mount, and [unmounts](Self::unmount) the
-    /// volume if that was the last user. Returns an error only if the user was not removed.
-    #[doc(hidden)]
+    /// volume if that was the last user. If the driver fails, the manager keeps retrying.
+    ///
+    /// # Errors
+    ///
+    /// Returns an error only if the user was not removed, for example because there is no such
+    /// volume.
     pub async fn unmount_for_user(&self, name: &str, owner: &str, user: &str) -> Result<(), Error> {
         let (owner, user) = (owner.to_owned(), user.to_owned());
         self.request("unmount", name, async move |locked| {

@@ -3,17 +3,20 @@
 //! A [`Manager`] calls a driver in the order that CSI requires. It attaches and stages a volume
 //! once, publishes it for each owner, and undoes these steps after the last owner has unmounted. It
 //! records its intent on disk before each call, so it can finish an operation even after `kill -9`.
+//!
+//! If somebody else creates and attaches the volume, use [`Manager::mount_on_node`].
 
 // `manager` locks the volume and passes the request to `add`, `mounting`, `teardown` or
-// `operations`. The guard in `locking` asks the state machine in `machine` for each step, and
-// performs the step through `calls` (a CSI call) or `records` (a save). `retries` finishes
-// interrupted work, and `record_watch` detects external changes to the records.
+// `operations`. The state machine in `machine` decides each step, and `effects` performs it through
+// `calls` (a CSI call), `records` (a save) or `health` (a check). `retries` finishes interrupted
+// work, and `record_watch` detects external changes to the records.
 //
 // A record can be out of date, so four modules check with the kernel: `reconcile` finds mounts that
 // are missing from a record, `health` checks one mount, `monitor` checks all mounts periodically,
 // and `in_use` finds other mounts of the same files.
 mod add;
 mod calls;
+mod effects;
 mod error;
 mod health;
 mod in_use;
@@ -24,11 +27,10 @@ mod manager;
 mod monitor;
 mod mount_search;
 mod mounting;
+mod node_request;
 mod operations;
 mod parameters;
 mod paths;
-#[doc(hidden)]
-pub mod pod;
 mod reconcile;
 mod record;
 mod record_watch;
@@ -44,9 +46,7 @@ mod teardown;
 pub use error::{Error, ErrorKind};
 pub use health::is_mount_alive;
 pub use manager::Manager;
-#[doc(hidden)]
-pub use request::User;
-pub use request::{Definition, MountRequest};
-#[doc(hidden)]
+pub use node_request::{NodeMount, NodeMountRequest};
+pub use request::{Definition, MountRequest, User};
 pub use secrets_file::read as read_secrets_file;
 pub use status::{MountStatus, State, Status};

@@ -6,7 +6,7 @@ use super::calls::target_of;
 use super::error::{Error, ErrorKind};
 use super::health::{Checker, Health};
 use super::locking::VolumeGuard;
-use super::machine::{Goal, MountKind, Origin, Side, Volume};
+use super::machine::{Goal, MountKind, Side, Volume, note_background_retry};
 use super::reconcile;
 use super::shared::Shared;
 use super::status::Status;
@@ -20,7 +20,7 @@ pub(super) fn interrupted<T>(reason: Interrupted) -> Result<T, Error> {
 
 pub(super) async fn expand(mut guard: VolumeGuard, size: u64) -> Result<Status, Error> {
     reconcile::reconcile_once(&mut guard).await?;
-    check_not_pod_volume(guard.volume())?;
+    check_not_node_only(guard.volume())?;
     let client = guard.shared().client(&guard.volume().driver).await;
     let capabilities = client.capabilities().await.map_err(Error::call)?;
     let side = if capabilities.expands() {
@@ -37,7 +37,7 @@ pub(super) async fn expand(mut guard: VolumeGuard, size: u64) -> Result<Status, 
     guard
         .drive(&Goal::Expand)
         .await
-        .map_err(|error| note_background_retry(error, &guard))?;
+        .map_err(|error| note_background_retry(error, guard.volume()))?;
     Ok(guard.entry.status())
 }
 
@@ -83,18 +83,11 @@ pub(super) async fn stats(shared: &Shared, name: &str) -> Result<csi::Stats, Err
         .map_err(Error::call)
 }
 
-/// Adds a note to the error if the host keeps retrying in the background.
-pub(super) fn note_background_retry(error: Error, guard: &VolumeGuard) -> Error {
-    if error.is_unimplemented || guard.volume().unfinished().is_empty() {
-        return error;
-    }
-    error.with_hint("the host keeps trying, and the request is safe to repeat")
-}
-
-pub(super) fn check_not_pod_volume(volume: &Volume) -> Result<(), Error> {
-    if volume.origin == Origin::Pod {
+pub(super) fn check_not_node_only(volume: &Volume) -> Result<(), Error> {
+    if volume.is_node_only() {
         return Err(Error::conflict(
-            "it belongs to a pod, and only the cluster has its settings; use Kubernetes instead",
+            "it belongs to a pod or to another program, and only that owner has its settings; \
+             for a pod, use Kubernetes instead",
         ));
     }
     Ok(())

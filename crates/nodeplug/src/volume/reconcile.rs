@@ -13,7 +13,7 @@ use nodeplug_util::disk::{self, MountTable, mount_point};
 use super::error::Error;
 use super::health::{Checker, Health};
 use super::locking::VolumeGuard;
-use super::machine::{Mount, MountKind, Origin, Phase, Progress, Unsaved};
+use super::machine::{Effects, Mount, MountKind, Phase, Progress, Unsaved};
 use super::paths::{self, Content};
 use super::shared::Shared;
 use crate::runtime::lock;
@@ -30,7 +30,7 @@ pub(super) async fn reconcile_once(guard: &mut VolumeGuard) -> Result<(), Error>
 }
 
 async fn check_recorded_mounts(guard: &mut VolumeGuard) {
-    let is_pod_volume = guard.volume().origin == Origin::Pod;
+    let is_node_only = guard.volume().is_node_only();
     for (owner, mut mount) in guard.volume().mounts.clone() {
         let was_mounted = mount.phase == Phase::Published && mount.kind == MountKind::MountPoint;
         let is_gone = was_mounted
@@ -39,13 +39,13 @@ async fn check_recorded_mounts(guard: &mut VolumeGuard) {
                 .is_ok_and(|content| !content.is_mounted());
 
         // A version 1 record has neither the resolved target nor the identity.
-        if !is_pod_volume
+        if !is_node_only
             && mount.resolved_target == mount.target
             && let Ok(resolved) = guard.shared().layout.resolve(&mount.target).await
         {
             mount.resolved_target = resolved;
         }
-        if !is_pod_volume && was_mounted && mount.identity.is_none() {
+        if !is_node_only && was_mounted && mount.identity.is_none() {
             mount.identity = Some(Mount::NO_IDENTITY.to_owned());
             if !is_gone {
                 mount.identity = Checker::default().identify(&mount.target).await;
@@ -74,11 +74,21 @@ async fn check_recorded_mounts(guard: &mut VolumeGuard) {
 
 /// Adds the mounts that are missing from the record, which also cancels a pending removal. If there
 /// are any, the driver must be available, to determine whether the volume is also attached.
+///
+/// A request searches only once, because nothing mounts the volume while it holds the lock.
 pub(super) async fn adopt_unrecorded_mounts(guard: &mut VolumeGuard) -> Result<(), Error> {
-    let (shared, volume) = (guard.shared(), guard.volume());
-    if volume.origin == Origin::Pod || volume.creation != Progress::Done || volume.is_removed() {
-        return Ok(());
+    let volume = guard.volume();
+    let can_have_any =
+        !volume.is_node_only() && volume.creation == Progress::Done && !volume.is_removed();
+    if can_have_any && !guard.has_searched_for_mounts {
+        search_and_adopt(guard).await?;
+        guard.has_searched_for_mounts = true;
     }
+    Ok(())
+}
+
+async fn search_and_adopt(guard: &mut VolumeGuard) -> Result<(), Error> {
+    let (shared, volume) = (guard.shared(), guard.volume());
     let mut found = Vec::new();
     for (owner, target) in unrecorded_targets(shared, &volume.name).await? {
         let mount = mount_found_at(shared, target).await?;

@@ -1,7 +1,8 @@
 //! The JSON format of a volume's record. Any change to these types requires a new version.
 //!
 //! Version 2 adds `creator`, `createdAs.refused`, and a mount's `resolvedTarget` and `identity`.
-//! Version 1 is read as if each of them were null.
+//! Version 1 is read as if each of them were null. Version 3 adds a mount's `setupPending` and
+//! `republish`, which are read as false from earlier versions.
 //!
 //! These types duplicate the fields of the state machine's [`Volume`], so that `Volume` can change
 //! without changing the file format. An unknown key is an error, because rewriting the file would
@@ -18,7 +19,7 @@ use super::machine::{
 use crate::csi::{self, AccessMode};
 
 /// The version that is written. All earlier versions can be read.
-const VERSION: u64 = 2;
+const VERSION: u64 = 3;
 
 type Map = BTreeMap<String, String>;
 
@@ -49,7 +50,7 @@ struct Record {
     /// The kernel's boot ID at the time that the record was written.
     boot_id: String,
     creator: Option<String>,
-    /// `None` for an imported volume and for a pod's volume.
+    /// `None` for an imported volume and for a node-only volume.
     created_as: Option<CreationRecord>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     for_pods: bool,
@@ -115,6 +116,10 @@ struct MountRecord {
     kind: KindRecord,
     identity: Option<String>,
     users: Option<BTreeMap<String, u32>>,
+    #[serde(default)]
+    setup_pending: bool,
+    #[serde(default)]
+    republish: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -177,7 +182,7 @@ fn progress(is_done: bool) -> Progress {
 
 impl Record {
     fn of(volume: Volume, boot_id: &str) -> Self {
-        let for_pods = volume.origin == Origin::Pod;
+        let for_pods = volume.origin == Origin::NodeOnly;
         let created_as = match volume.origin {
             Origin::Created {
                 request_name,
@@ -189,7 +194,7 @@ impl Record {
                 parameters,
                 refused: volume.creation == Progress::Refused,
             }),
-            Origin::Imported | Origin::Pod => None,
+            Origin::Imported | Origin::NodeOnly => None,
         };
         let access = volume.csi.access;
         let mounts = volume.mounts.into_iter();
@@ -273,7 +278,7 @@ impl Record {
                 size: creation.size,
                 parameters: creation.parameters,
             },
-            None if self.for_pods => Origin::Pod,
+            None if self.for_pods => Origin::NodeOnly,
             None => Origin::Imported,
         };
         let access = csi::Access {
@@ -349,6 +354,8 @@ impl MountRecord {
                 MountKind::Files => KindRecord::Files,
             },
             users: mount.users,
+            setup_pending: mount.is_setup_pending,
+            republish: mount.requires_republish,
         }
     }
 
@@ -375,6 +382,8 @@ impl MountRecord {
                 KindRecord::Files => MountKind::Files,
             },
             users: self.users,
+            is_setup_pending: self.setup_pending,
+            requires_republish: self.republish,
         }
     }
 }
@@ -387,6 +396,7 @@ mod tests {
 
     /// Every later release must be able to read these files without losing a field. Never edit
     /// them.
+    const VERSION_3: &str = include_str!("../../tests/fixtures/volume-record-v3.json");
     const VERSION_2: &str = include_str!("../../tests/fixtures/volume-record-v2.json");
     const VERSION_1: &str = include_str!("../../tests/fixtures/volume-record-v1.json");
     const BOOT_ID: &str = "5f1d7c1e-0b52-4a8e-9d0c-3a6f4e2b7c90";
@@ -396,16 +406,28 @@ mod tests {
         read(VERSION_1.replace(from, to).as_bytes(), BOOT_ID)
     }
 
-    /// Reads a version 1 record and writes it again. Checks that the fields that version 2 adds are
-    /// empty, and returns the result without them.
-    fn migrate_and_strip(json: &str) -> Value {
+    fn strip(object: &mut Value, key: &str, empty: Value) {
+        assert_eq!(object.as_object_mut().unwrap().remove(key), Some(empty));
+    }
+
+    /// Reads an older record and writes it again. Checks that the fields that version 3 adds are
+    /// false, and returns the result without them.
+    fn migrate_and_strip_to_version_2(json: &str) -> Value {
         let written = write(&read(json.as_bytes(), BOOT_ID).unwrap(), BOOT_ID).unwrap();
         let mut record: Value = serde_json::from_slice(&written).unwrap();
-        let strip = |object: &mut Value, key: &str, empty: Value| {
-            assert_eq!(object.as_object_mut().unwrap().remove(key), Some(empty));
-        };
 
-        assert_eq!(std::mem::replace(&mut record["version"], 1.into()), 2);
+        assert_eq!(std::mem::replace(&mut record["version"], 2.into()), 3);
+        for mount in record["mounts"].as_object_mut().unwrap().values_mut() {
+            strip(mount, "setupPending", false.into());
+            strip(mount, "republish", false.into());
+        }
+        record
+    }
+
+    /// Does the same for the fields that version 2 adds.
+    fn migrate_and_strip(json: &str) -> Value {
+        let mut record = migrate_and_strip_to_version_2(json);
+        record["version"] = 1.into();
         strip(&mut record, "creator", Value::Null);
         if !record["createdAs"].is_null() {
             strip(&mut record["createdAs"], "refused", false.into());
@@ -428,7 +450,7 @@ mod tests {
     }
 
     #[test]
-    fn version_2_round_trips_unchanged() {
+    fn version_2_is_migrated_without_loss() {
         let volume = read(VERSION_2.as_bytes(), BOOT_ID).unwrap();
 
         assert_eq!(volume.csi.handle, "vol-0123");
@@ -438,13 +460,23 @@ mod tests {
             volume.mounts["web"].resolved_target,
             PathBuf::from("/data/srv/web")
         );
-        assert_eq!(write(&volume, BOOT_ID).unwrap(), VERSION_2.as_bytes());
+        let original: Value = serde_json::from_str(VERSION_2).unwrap();
+        assert_eq!(migrate_and_strip_to_version_2(VERSION_2), original);
+    }
+
+    #[test]
+    fn version_3_round_trips_unchanged() {
+        let volume = read(VERSION_3.as_bytes(), BOOT_ID).unwrap();
+
+        assert!(volume.mounts["backup"].is_setup_pending);
+        assert!(volume.mounts["web"].requires_republish);
+        assert_eq!(write(&volume, BOOT_ID).unwrap(), VERSION_3.as_bytes());
     }
 
     #[test]
     fn a_newer_version_or_an_unknown_key_is_refused() {
-        let newer = read_edited(r#""version": 1"#, r#""version": 3"#);
-        assert_eq!(newer, Err(Invalid::Version(3)));
+        let newer = read_edited(r#""version": 1"#, r#""version": 4"#);
+        assert_eq!(newer, Err(Invalid::Version(4)));
 
         let unknown = read_edited(r#""version": 1"#, r#""version": 1, "more": 1"#);
         assert_eq!(unknown, Err(Invalid::Syntax(2)));

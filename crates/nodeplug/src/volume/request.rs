@@ -1,6 +1,5 @@
 //! The request types, and their validation.
 
-use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
 use super::error::Error;
@@ -71,13 +70,35 @@ pub struct MountRequest {
     pub(super) user: Option<User>,
 }
 
-/// One of several users that share an owner's mount, such as a container of an engine.
+/// One of several users that share an owner's mount, such as the containers of an engine.
+///
+/// ```
+/// use nodeplug::volume::{MountRequest, User};
+///
+/// let request = MountRequest::new("engine").for_user(User::counted("container-1"));
+/// ```
 #[derive(Debug, Clone)]
 pub struct User {
-    /// The engine's ID for the user.
-    pub id: String,
-    /// Whether the user has to unmount as many times as it has mounted.
-    pub counts_each: bool,
+    pub(super) id: String,
+    pub(super) counts_each: bool,
+}
+
+impl User {
+    /// Returns a user that has to unmount as many times as it has mounted.
+    pub fn counted(id: impl Into<String>) -> Self {
+        Self {
+            id: id.into(),
+            counts_each: true,
+        }
+    }
+
+    /// Returns a user that one unmount removes, however many times it has mounted.
+    pub fn uncounted(id: impl Into<String>) -> Self {
+        Self {
+            id: id.into(),
+            counts_each: false,
+        }
+    }
 }
 
 impl MountRequest {
@@ -104,35 +125,12 @@ impl MountRequest {
         self
     }
 
-    /// Adds a user to the mount. The mount then lasts until its last user has unmounted.
-    #[doc(hidden)]
+    /// Adds a user to the mount. The mount then lasts until its last user has been removed with
+    /// [`unmount_for_user`](super::Manager::unmount_for_user). A reboot removes every user.
     pub fn for_user(mut self, user: User) -> Self {
         self.user = Some(user);
         self
     }
-}
-
-/// Everything that the calls for one pod's volume need. It does not implement `Debug`, because it
-/// may contain tokens.
-#[doc(hidden)]
-pub struct Publication {
-    /// The volume's name, which is the same for all pods that use this driver and handle.
-    pub name: String,
-    pub owner: String,
-    pub driver: String,
-    pub volume: csi::Volume,
-    pub target: PathBuf,
-    pub is_read_only: bool,
-    /// The staging directory, if the driver stages volumes. An inline volume is never staged.
-    pub staging: Option<PathBuf>,
-    /// The publish context that `ControllerPublishVolume` returned.
-    pub publish_context: BTreeMap<String, String>,
-    /// The keys that `NodePublishVolume` receives in addition to the volume's attributes.
-    pub pod_context: BTreeMap<String, String>,
-    pub stage_secrets: csi::Secrets,
-    pub publish_secrets: csi::Secrets,
-    /// The content of `vol_data.json` next to the target. A block volume has no such file.
-    pub description: BTreeMap<String, String>,
 }
 
 /// The maximum length of an owner, a user ID or a handle. All of them are stored in the record.

@@ -11,11 +11,9 @@ use nodeplug_util::{Interrupted, run_to_completion};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::error::Error;
 use super::locking::VolumeGuard;
-use super::machine::Goal;
 use super::shared::Shared;
-use super::{mounting, reconcile};
+use super::{machine, reconcile};
 use crate::runtime::{lock, may_log};
 
 /// The same delays as the kubelet's.
@@ -68,7 +66,7 @@ async fn try_once(mut guard: VolumeGuard) -> Outcome {
     }
 
     for goal in guard.volume().unfinished() {
-        errors.extend(resume(&mut guard, &goal).await.err());
+        errors.extend(machine::resume(&mut guard, &goal).await.err());
     }
     let name = guard.volume().name.as_str();
     if let Some(error) = errors.first()
@@ -85,12 +83,5 @@ async fn try_once(mut guard: VolumeGuard) -> Outcome {
         Outcome::RetryAfter(LONGEST_DELAY)
     } else {
         Outcome::Retry
-    }
-}
-
-async fn resume(guard: &mut VolumeGuard, goal: &Goal) -> Result<(), Error> {
-    match goal {
-        Goal::Mount(owner) => mounting::resume(guard, owner).await,
-        _ => guard.drive(goal).await,
     }
 }

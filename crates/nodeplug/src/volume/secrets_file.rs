@@ -41,7 +41,13 @@ struct Secret {
     string_data: Option<Map>,
 }
 
-/// Reads and parses a secrets file. The `nodeplug` program uses this too. It is not a stable API.
+/// Reads a file in the format of [`Definition::secrets_file`](super::Definition::secrets_file).
+/// Dropping the future has no effect.
+///
+/// # Errors
+///
+/// Returns [`Invalid`](super::ErrorKind::Invalid) if the file cannot be read or parsed. The message
+/// never quotes a secret.
 pub async fn read(path: &Path) -> Result<Secrets, Error> {
     let file = StateFile::new(path.to_owned());
     let read = disk::run(path, move || file.read(MAX_BYTES)).await;

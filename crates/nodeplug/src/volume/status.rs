@@ -112,7 +112,7 @@ impl Status {
             capacity: volume.csi.capacity,
             creator: volume.creator.clone(),
             imported: !matches!(volume.origin, Origin::Created { .. }),
-            for_pods: volume.origin == Origin::Pod,
+            for_pods: volume.origin == Origin::NodeOnly,
             block: volume.csi.access.is_block,
             mounts,
         }
@@ -164,8 +164,8 @@ impl Status {
         self.imported
     }
 
-    /// Returns whether the volume belongs to Kubernetes. Such a volume is listed only while a pod
-    /// uses it.
+    /// Returns whether the volume is [node-only](super::Manager::mount_on_node), as a pod's volume
+    /// is. Such a volume is listed only while it is mounted.
     pub fn is_for_pods(&self) -> bool {
         self.for_pods
     }

@@ -86,7 +86,7 @@ impl Table {
             && *other != volume.name
         {
             let advice = match self.entries.get(other) {
-                Some(entry) if entry.volume.origin == Origin::Pod => "unmount its pods first",
+                Some(entry) if entry.volume.origin == Origin::NodeOnly => "unmount its pods first",
                 _ => "mount that volume instead, for any number of owners",
             };
             return Err(Error::conflict(format!(

@@ -6,8 +6,9 @@
 use super::error::{Error, ErrorKind};
 use super::health::{Checker, Health};
 use super::locking::VolumeGuard;
-use super::machine::{Goal, Origin, Progress, RequiredSteps, Volume};
-use super::operations::note_background_retry;
+use super::machine::{
+    self, Effects, Goal, Origin, Progress, RequiredSteps, Volume, note_background_retry,
+};
 use super::{in_use, reconcile};
 
 pub(super) async fn unmount(guard: &mut VolumeGuard, owner: &str) -> Result<(), Error> {
@@ -23,9 +24,7 @@ pub(super) async fn unmount(guard: &mut VolumeGuard, owner: &str) -> Result<(), 
             guard.has_identified_target = true;
         }
     }
-    guard.entry.volume.begin_unmount(owner);
-    let result = guard.drive(&Goal::Unmount(owner.to_owned())).await;
-    result.map_err(|error| note_background_retry(error, guard))
+    machine::unmount(guard, owner).await
 }
 
 /// Removes one user from an owner's mount, and unmounts the volume after the last user. If the
@@ -81,7 +80,7 @@ pub(super) async fn remove(guard: &mut VolumeGuard) -> Result<(), Error> {
         // abandoned.
         return guard.drive(&Goal::Remove).await;
     }
-    Err(note_background_retry(error, guard))
+    Err(note_background_retry(error, guard.volume()))
 }
 
 /// Returns an error if the driver reports the volume on another node. Another host may have

@@ -10,6 +10,7 @@ mod dra;
 mod endpoints;
 mod fixture;
 mod lifecycle;
+mod node_mounts;
 mod random;
 mod recorder;
 mod registry;

@@ -150,9 +150,10 @@ async fn mount(State(agent): State<Agent>, body: Bytes) -> Answer {
         )));
     }
 
-    let user = User {
-        id: id.clone(),
-        counts_each: id != PODMANS_ID,
+    let user = if id == PODMANS_ID {
+        User::uncounted(&id)
+    } else {
+        User::counted(&id)
     };
     let request = MountRequest::new(OWNER).for_user(user);
     let mount = agent.node.volumes().mount(&name, request).await?;

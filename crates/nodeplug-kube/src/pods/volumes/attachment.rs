@@ -11,11 +11,11 @@ use http::Method;
 use nodeplug_util::backoff::Backoff;
 use tokio::time::{Instant, sleep};
 
+use super::in_use;
 use super::job::Job;
-use crate::objects::Node;
+use crate::objects::{Node, VolumeAttachment};
 use crate::pods::cluster::{Cluster, Object};
 use crate::pods::error::Error;
-use crate::pods::json::{self, is_being_deleted, text};
 
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(25), Duration::from_secs(1));
 const ATTACHMENTS: &str = "/apis/storage.k8s.io/v1/volumeattachments";
@@ -27,15 +27,18 @@ pub(super) struct Attached {
     pub(super) context: BTreeMap<String, String>,
 }
 
-/// Waits until the volume is attached, or until the attach deadline expires.
+/// Adds the volume to the Node's `volumesInUse`, and waits until it is attached or the attach
+/// deadline expires.
 ///
-/// `unique_name` must already be in the Node's `volumesInUse`. For a CSI volume, `attachment` is
-/// the name of its VolumeAttachment.
-pub(super) async fn wait(
+/// `unique_name` must already be in the pod's record. For a CSI volume, `attachment` is the name of
+/// its VolumeAttachment.
+pub(super) async fn mark_in_use_and_wait(
     job: &Job<'_>,
     unique_name: &str,
     attachment: Option<&str>,
 ) -> Result<Attached, Error> {
+    in_use::add(job.shared, unique_name).await?;
+
     let deadline = job.shared.settings.attach_deadline;
     let cluster = job.cluster()?;
     let started = Instant::now();
@@ -89,7 +92,7 @@ async fn check(
             let device = volume.device_path.clone();
             Ok(Attached { device, context })
         }
-        None => Err(Error::retryable(format!(
+        None => Err(Error::not_ready(format!(
             "the controller has not listed {unique_name} in the Node's volumesAttached"
         ))),
     }
@@ -100,19 +103,24 @@ async fn attachment_context(
     name: &str,
 ) -> Result<BTreeMap<String, String>, Error> {
     let path = format!("{ATTACHMENTS}/{name}");
+    let name = Object::VolumeAttachment(name);
     let problem = match cluster.requests.send(Method::GET, &path, None).await {
-        Ok(Some(object)) if is_being_deleted(&object) => "is being deleted".to_owned(),
-        Ok(Some(object)) if object["status"]["attached"] == true => {
-            return Ok(json::map(&object["status"]["attachmentMetadata"]));
+        Ok(Some(json)) => {
+            let VolumeAttachment { metadata, status } = name.parse(json)?;
+            match status.attach_error {
+                _ if metadata.is_being_deleted() => "is being deleted".to_owned(),
+                _ if status.attached => return Ok(status.attachment_metadata),
+                Some(error) if !error.message.is_empty() => {
+                    format!("has failed: {}", error.message)
+                }
+                _ => "is not attached yet; check that the driver's attacher is running".to_owned(),
+            }
         }
-        Ok(Some(object)) => match text(&object["status"]["attachError"]["message"]) {
-            "" => "is not attached yet; check that the driver's attacher is running".to_owned(),
-            message => format!("has failed: {message}"),
-        },
-        Err(error) if error.should_retry() => format!("cannot be read: {error}"),
+        Err(error) if error.should_retry() => {
+            return Err(Error::from_api(error).context(format!("{name} cannot be read")));
+        }
         // With a node's credentials, a request for a missing VolumeAttachment is rejected.
         _ => "does not exist, or this node may not read it; see the pod's events".to_owned(),
     };
-    let name = Object::VolumeAttachment(name);
-    Err(Error::retryable(format!("{name} {problem}")))
+    Err(Error::not_ready(format!("{name} {problem}")))
 }

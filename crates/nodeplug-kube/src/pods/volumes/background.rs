@@ -11,6 +11,7 @@ use nodeplug_util::retry::{Job, Outcome, Supervisor};
 use nodeplug_util::{Interrupted, run_to_completion};
 
 use super::{in_use, mount, unmount};
+use crate::objects;
 use crate::pods::cluster::Object;
 use crate::pods::error::Error;
 use crate::pods::pending::Purpose;
@@ -146,9 +147,11 @@ async fn republish(shared: &Shared, uid: &str) -> Result<(), Error> {
 
     // Read the pod before taking its lock, so that a slow API server does not delay other requests
     // for the pod.
-    let reading = shared.cluster()?.find(Object::Pod(&namespace, &name));
+    let reading = shared
+        .cluster()?
+        .find::<objects::Pod>(Object::Pod(&namespace, &name));
     let pod = match request.cancellation.run_until_cancelled(reading).await {
-        Some(Ok(Some(pod))) if pod["metadata"]["uid"] == uid => Pod::new(&pod)?,
+        Some(Ok(Some(pod))) if pod.metadata.uid == uid => Pod::of(pod)?,
         Some(Err(error)) => return Err(error),
         // The pod has been deleted or is being unmounted.
         _ => return Ok(()),

@@ -34,13 +34,13 @@ pub(super) async fn mount_device(
     match mounting.await {
         Ok(()) => Ok(()),
         Err(error) if Errno::from_io_error(&error) == Some(Errno::INVAL) => {
-            Err(Error::permanent(format!(
+            Err(Error::invalid(format!(
                 "the driver does not support mountdevice, and {device} has no {fs_type} file \
                  system. The kubelet would format it, but nodeplug never does; run mkfs yourself, \
                  or correct fsType"
             )))
         }
-        Err(error) => Err(Error::retryable(format!(
+        Err(error) => Err(Error::node(format!(
             "the driver does not support mountdevice, and {device} cannot be mounted as \
              {fs_type}: {error}"
         ))),
@@ -59,7 +59,7 @@ pub(super) async fn bind(source: &Path, dir: &Path, is_read_only: bool) -> Resul
         Ok(())
     });
     binding.await.map_err(|error| {
-        Error::retryable(format!(
+        Error::node(format!(
             "the driver does not support mount, and {} cannot be bind-mounted: {error}",
             source.display()
         ))
@@ -70,7 +70,7 @@ pub(super) async fn unmount(dir: &Path) -> Result<(), Error> {
     let target = dir.to_owned();
     let unmounting = run_blocking(move || mount::unmount(target, UnmountFlags::NOFOLLOW));
     let result = unmounting.await;
-    result.map_err(|error| Error::retryable(format!("cannot unmount {}: {error}", dir.display())))
+    result.map_err(|error| Error::node(format!("cannot unmount {}: {error}", dir.display())))
 }
 
 /// Runs a mount call on a blocking thread. There is no deadline, because it is unknown what is

@@ -9,21 +9,25 @@ use nodeplug_util::disk::mount_point::{self, Content};
 
 use super::job::{Job, Mounted};
 use super::source::Spec;
-use super::{attachment, fallback, in_use, orphans, ownership, paths};
+use super::{attachment, fallback, orphans, ownership, paths};
+use crate::objects::FlexSource;
 use crate::pods::error::Error;
-use crate::pods::json::{self, items, text};
-use crate::pods::record::{Plugin, VolumeRecord};
+use crate::pods::record::{FlexMount, Plugin, VolumeRecord};
 use crate::pods::shared::{LockKey, Shared};
 
-pub(super) async fn mount(job: &Job<'_>, spec: &Spec) -> Result<Mounted, Error> {
-    if spec.is_block() || !items(&spec.fields["mountOptions"]).is_empty() {
-        return Err(Error::permanent(
+pub(super) async fn mount(
+    job: &Job<'_>,
+    spec: &Spec,
+    source: &FlexSource,
+) -> Result<Mounted, Error> {
+    if spec.is_block() || !spec.fields.mount_options.is_empty() {
+        return Err(Error::invalid(
             "a Flexvolume supports neither volumeMode: Block nor mountOptions",
         ));
     }
-    let name = text(&spec.fields["flexVolume"]["driver"]);
+    let name = source.driver.as_str();
     let driver = job.cancellable(driver(job.shared, name)).await?;
-    let options = job.cancellable(options_of(job, spec)).await?;
+    let options = job.cancellable(options_of(job, spec, source)).await?;
 
     let root = &job.shared.settings.root;
     let (mut device_dir, mut in_use_as) = (None, None);
@@ -31,38 +35,66 @@ pub(super) async fn mount(job: &Job<'_>, spec: &Spec) -> Result<Mounted, Error> 
         device_dir = Some(paths::flex_device_dir(root, name, &spec.name)?);
         in_use_as = Some(paths::flex_unique_name(name, &spec.name));
     }
-    let record = VolumeRecord {
+    let mut mount = FlexMount {
         driver: name.to_owned(),
         path: paths::volume_dir(root, job.pod.uid(), name, &spec.name)?,
-        plugin: Plugin::Flex {
-            device_dir: device_dir.clone(),
-        },
-        in_use_as,
+        device_dir,
         ready: false,
-        fs_group_pending: false,
     };
-    job.record_intent(&record).await?;
+    let entry = VolumeRecord {
+        plugin: Plugin::Flex(mount.clone()),
+        in_use_as,
+    };
+    job.record(entry.clone()).await?;
 
-    if let (Some(dir), Some(unique_name)) = (&device_dir, &record.in_use_as) {
+    if let (Some(dir), Some(unique_name)) = (&mount.device_dir, &entry.in_use_as) {
         let attaching = async {
-            in_use::add(job.shared, unique_name).await?;
-            let attached = attachment::wait(job, unique_name, None).await?;
+            let attached = attachment::mark_in_use_and_wait(job, unique_name, None).await?;
             job.set_step(format!("waiting for {name}"));
             wait_for_device(&driver, attached.device, &options).await
         };
         let device = job.cancellable(attaching).await?;
         let _guard = job.shared.lock(LockKey::FlexDevice(dir.clone())).await;
-        mount_device(&driver, dir, &device, spec, &options).await?;
+        mount_device(&driver, dir, &device, spec, source, &options).await?;
     }
 
     job.set_step(format!("waiting for {name}"));
-    job.record_if_repair(&record).await?;
-    mount_for_pod(&driver, &record.path, device_dir.as_deref(), spec, &options).await?;
+    if job.pod.fs_group().is_some() {
+        // A repaired volume must stop being ready first. Otherwise a crash before the `fsGroup` is
+        // applied would leave it mounted and ready, but with the wrong group.
+        job.update(Plugin::Flex(mount.clone())).await?;
+    }
+    mount_for_pod(
+        &driver,
+        &mount.path,
+        mount.device_dir.as_deref(),
+        spec,
+        &options,
+    )
+    .await?;
     let mut warnings = Vec::new();
     if driver.capabilities().fs_group() && !spec.is_read_only {
-        warnings.extend(ownership::apply(job, &record.path, ownership::OnUnreadable::Warn).await?);
+        warnings.extend(ownership::apply(job, &mount.path, ownership::OnUnreadable::Warn).await?);
     }
-    Ok(Mounted { record, warnings })
+
+    mount.ready = true;
+    job.update(Plugin::Flex(mount.clone())).await?;
+    Ok(mounted(mount, warnings))
+}
+
+/// Returns the volume if it is ready and the kernel has a live mount for it.
+pub(super) async fn existing_mount(mount: FlexMount) -> Option<Mounted> {
+    let is_ready = mount.ready && is_mount_alive(&mount.path).await.unwrap_or(false);
+    is_ready.then(|| mounted(mount, Vec::new()))
+}
+
+fn mounted(mount: FlexMount, warnings: Vec<String>) -> Mounted {
+    Mounted {
+        driver: mount.driver,
+        path: mount.path,
+        is_block: false,
+        warnings,
+    }
 }
 
 async fn driver(shared: &Shared, name: &str) -> Result<Driver, Error> {
@@ -76,36 +108,33 @@ async fn driver(shared: &Shared, name: &str) -> Result<Driver, Error> {
         .iter()
         .filter(|plugin| plugin.kind() == Some(flex::PLUGIN_TYPE) && plugin.name() == Some(name))
         .find_map(|plugin| plugin.error());
-    Err(Error::retryable(match load_error {
+    Err(Error::plugin_absent(match load_error {
         Some(error) => format!("the Flexvolume driver {name} has failed to load: {error}"),
         None => format!("the Flexvolume driver {name} is not loaded on this node; install it"),
     }))
 }
 
-async fn options_of(job: &Job<'_>, spec: &Spec) -> Result<Options, Error> {
-    let (pod, source) = (job.pod, &spec.fields["flexVolume"]);
+async fn options_of(job: &Job<'_>, spec: &Spec, source: &FlexSource) -> Result<Options, Error> {
+    let pod = job.pod;
     let mut options = Options::new(&spec.name)
-        .fs_type(text(&source["fsType"]))
+        .fs_type(&source.fs_type)
         .read_only(spec.is_read_only)
         .pod(pod.namespace(), pod.name(), pod.uid())
         .service_account(pod.service_account());
     if let Some(group) = pod.fs_group() {
         options = options.fs_group(group);
     }
-    for (key, value) in json::map(&source["options"]) {
-        options = options.option(&key, &value);
+    for (key, value) in &source.options {
+        options = options.option(key, value);
     }
 
-    let reference = &source["secretRef"];
-    if !reference.is_null() {
+    if let Some(reference) = &source.secret_ref {
         let secret = job.cluster()?.secret(reference, pod).await?;
         // The type check prevents a pod from passing the driver a Secret that is not meant for it.
-        if source["driver"] != secret.kind {
-            return Err(Error::retryable(format!(
+        if source.driver != secret.kind {
+            return Err(Error::not_ready(format!(
                 "the Secret {} has the type {}; recreate it with the type {}",
-                text(&reference["name"]),
-                secret.kind,
-                text(&source["driver"]),
+                reference.name, secret.kind, source.driver,
             )));
         }
         for (key, value) in secret.data {
@@ -124,11 +153,11 @@ async fn wait_for_device(
     let _ = driver
         .get_volume_name(options)
         .await
-        .map_err(Error::retryable)?;
+        .map_err(Error::plugin_failed)?;
     match driver.wait_for_attach(&device, options).await {
         Ok(Outcome::Done(found)) => Ok(found),
         Ok(_) => Ok(device),
-        Err(error) => Err(Error::retryable(error)),
+        Err(error) => Err(Error::plugin_failed(error)),
     }
 }
 
@@ -137,6 +166,7 @@ async fn mount_device(
     dir: &Path,
     device: &str,
     spec: &Spec,
+    source: &FlexSource,
     options: &Options,
 ) -> Result<(), Error> {
     orphans::check_none("mountdevice", dir).await?;
@@ -144,9 +174,8 @@ async fn mount_device(
         return Ok(());
     }
     let outcome = driver.mount_device(dir, device, options).await;
-    if outcome.map_err(Error::retryable)? == Outcome::NotSupported && !device.is_empty() {
-        let fs_type = text(&spec.fields["flexVolume"]["fsType"]);
-        fallback::mount_device(device, dir, fs_type, spec.is_read_only).await?;
+    if outcome.map_err(Error::plugin_failed)? == Outcome::NotSupported && !device.is_empty() {
+        fallback::mount_device(device, dir, &source.fs_type, spec.is_read_only).await?;
     }
     Ok(())
 }
@@ -169,11 +198,11 @@ async fn mount_for_pod(
     let result = match (driver.mount(dir, options).await, device_dir) {
         (Ok(Outcome::Done(())), _) => Ok(()),
         (Ok(_), Some(device_dir)) => fallback::bind(device_dir, dir, spec.is_read_only).await,
-        (Ok(_), None) => Err(Error::permanent(format!(
+        (Ok(_), None) => Err(Error::invalid(format!(
             "{} supports neither mount nor attach, so there is nothing to mount",
             driver.name()
         ))),
-        (Err(error), _) => Err(Error::retryable(error)),
+        (Err(error), _) => Err(Error::plugin_failed(error)),
     };
     if result.is_err() {
         mount_point::remove_if_empty(dir).await;
@@ -186,19 +215,17 @@ async fn prepare_mount_point(dir: &Path) -> Result<bool, Error> {
     if inspect(dir).await?.is_mounted() {
         return Ok(false);
     }
-    mount_point::create_dir(dir)
-        .await
-        .map_err(Error::retryable)?;
+    mount_point::create_dir(dir).await.map_err(Error::node)?;
     Ok(true)
 }
 
 async fn inspect(dir: &Path) -> Result<Content, Error> {
-    mount_point::inspect(dir).await.map_err(Error::retryable)
+    mount_point::inspect(dir).await.map_err(Error::node)
 }
 
 /// Unmounts the volume, and also its device if no other pod uses it. The caller must hold the
 /// device's lock if the volume has a device.
-pub(super) async fn unmount(shared: &Shared, volume: &VolumeRecord) -> Result<(), Error> {
+pub(super) async fn unmount(shared: &Shared, volume: &FlexMount) -> Result<(), Error> {
     orphans::check_none("mount", &volume.path).await?;
     if inspect(&volume.path).await? != Content::Missing {
         let driver = driver(shared, &volume.driver).await?;
@@ -206,21 +233,20 @@ pub(super) async fn unmount(shared: &Shared, volume: &VolumeRecord) -> Result<()
     }
     // The kubelet fails here too. The files may be secrets, or data that must not be deleted.
     if inspect(&volume.path).await? == Content::Files {
-        return Err(Error::retryable(format!(
+        return Err(Error::node(format!(
             "{} still has files after the driver's unmount; move or delete them",
             volume.path.display()
         )));
     }
 
-    let Plugin::Flex {
-        device_dir: Some(dir),
-    } = &volume.plugin
-    else {
+    let Some(dir) = &volume.device_dir else {
         return Ok(());
     };
     shared.records.check_all().await?;
-    let is_another_mount =
-        |other: &VolumeRecord| other.plugin == volume.plugin && other.path != volume.path;
+    let is_another_mount = |other: &VolumeRecord| match &other.plugin {
+        Plugin::Flex(other) => other.device_dir == volume.device_dir && other.path != volume.path,
+        Plugin::Csi(_) => false,
+    };
     if shared
         .records
         .any(|pod| pod.volumes.values().any(is_another_mount))
@@ -237,17 +263,17 @@ pub(super) async fn unmount(shared: &Shared, volume: &VolumeRecord) -> Result<()
 }
 
 async fn finish_unmount(result: Result<Outcome<()>, flex::Error>, dir: &Path) -> Result<(), Error> {
-    let outcome = result.map_err(Error::retryable)?;
+    let outcome = result.map_err(Error::plugin_failed)?;
     if outcome == Outcome::NotSupported && inspect(dir).await? == Content::MountPoint {
         fallback::unmount(dir).await?;
     }
     // Otherwise the next mount would mistake a leftover symlink for the mounted volume.
     mount_point::remove_if_symlink(dir)
         .await
-        .map_err(Error::retryable)?;
+        .map_err(Error::node)?;
     // Stop here, because the next step would remove the device from under a live mount.
     if inspect(dir).await? == Content::MountPoint {
-        return Err(Error::retryable(format!(
+        return Err(Error::plugin_failed(format!(
             "{} is still a mount point after the driver's call; unmount it manually",
             dir.display()
         )));

@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use super::paths;
 use crate::api::ErrorKind as ApiErrorKind;
 use crate::api::paths::NODES;
-use crate::pods::error::Error;
+use crate::pods::error::{Error, ErrorKind};
 use crate::pods::record::Record;
 use crate::pods::shared::Shared;
 
@@ -125,7 +125,7 @@ async fn resync(shared: &Shared) -> Result<(), Error> {
         shared.records.edit_for_teardown(&uid, forget).await;
     }
     match held.first() {
-        Some(name) => Err(Error::retryable(format!(
+        Some(name) => Err(Error::node(format!(
             "{name} cannot be removed while it is still mounted"
         ))),
         None => Ok(()),
@@ -150,7 +150,7 @@ async fn write(shared: &Shared, state: &mut InUseState, unwanted: &Names) -> Res
             return Ok(());
         }
     }
-    Err(Error::retryable("the Node keeps changing"))
+    Err(Error::new(ErrorKind::ApiServer, "the Node keeps changing"))
 }
 
 /// Returns the wanted names that are now in the list, or `None` after a conflict.
@@ -193,15 +193,15 @@ async fn try_write(
         Ok(Some(_)) => Some(wanted),
         Ok(None) => None,
         Err(error) if error.kind() == ApiErrorKind::Conflict => None,
-        Err(error) => return Err(Error::retryable(error)),
+        Err(error) => return Err(Error::from_api(error)),
     };
     // In both cases the Node has moved past `version`, and no earlier patch specifies a newer one.
     state.is_settled = true;
     Ok(written)
 }
 
-/// Returns whether the volume manager has this volume as a pod volume, or as a named volume that is
-/// mounted.
+/// Returns whether the volume manager has this volume as a node-only volume, or as a named volume
+/// that is mounted.
 pub(super) fn is_held(shared: &Shared, unique_name: &str) -> bool {
     shared.parts.volumes.list().iter().any(|volume| {
         let handle = volume.handle().unwrap_or_default();

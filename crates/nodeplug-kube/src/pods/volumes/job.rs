@@ -1,8 +1,8 @@
 //! The context for mounting one volume of one pod.
 
 use std::fmt::Display;
+use std::path::PathBuf;
 
-use nodeplug::volume::is_mount_alive;
 use nodeplug_util::lock;
 use nodeplug_util::text::printable;
 
@@ -23,7 +23,9 @@ pub(super) struct Job<'a> {
 
 /// A volume that is ready.
 pub(super) struct Mounted {
-    pub(super) record: VolumeRecord,
+    pub(super) driver: String,
+    pub(super) path: PathBuf,
+    pub(super) is_block: bool,
     pub(super) warnings: Vec<String>,
 }
 
@@ -47,73 +49,38 @@ impl Job<'_> {
         lock(&self.shared.steps).insert(self.key(), printable(&step.to_string()));
     }
 
-    /// Saves the information that is needed to undo the mount. Call this before the first driver
-    /// call.
-    pub(super) async fn record_intent(&self, volume: &VolumeRecord) -> Result<(), Error> {
-        let known = self.shared.records.get(self.pod.uid());
-        let mut volume = volume.clone();
-        if let Some(known) = known.as_ref().and_then(|pod| pod.volumes.get(self.name)) {
+    /// Returns the volume's entry in the pod's record.
+    pub(super) fn recorded(&self) -> Option<VolumeRecord> {
+        let mut pod = self.shared.records.get(self.pod.uid())?;
+        pod.volumes.remove(self.name)
+    }
+
+    /// Adds the volume to the pod's record, so that an unmount finds it. Call this before anything
+    /// that has to be undone. An entry that already exists keeps its state.
+    pub(super) async fn record(&self, mut volume: VolumeRecord) -> Result<(), Error> {
+        if let Some(known) = self.recorded() {
             if !known.is_same_mount(&volume) {
-                return Err(Error::retryable(
+                return Err(Error::node(
                     "its source has changed since it was mounted; unmount the pod first",
                 ));
             }
-            volume.ready = known.ready;
-            volume.fs_group_pending = known.fs_group_pending;
+            volume.plugin = known.plugin;
             // Keep the `volumesInUse` entry even if the driver's settings changed while the disk
             // was attached.
-            volume.in_use_as = volume.in_use_as.or(known.in_use_as.clone());
+            volume.in_use_as = volume.in_use_as.or(known.in_use_as);
         }
         let insert = |record: &mut Record| drop(record.volumes.insert(self.name.into(), volume));
         self.shared.records.add(self.pod, insert).await
     }
 
-    /// Sets `fs_group_pending` if the upcoming mount repairs a lost one. Call this just before the
-    /// driver mounts.
-    ///
-    /// The flag stays set until the `fsGroup` has been applied. Without it, a crash between the two
-    /// steps would leave a volume that is mounted and recorded as ready, but has the wrong group.
-    pub(super) async fn record_if_repair(&self, volume: &VolumeRecord) -> Result<(), Error> {
-        if self.pod.fs_group().is_none() || self.is_mounted(volume).await {
-            return Ok(());
-        }
-        self.edit(|volume| volume.fs_group_pending = volume.ready)
-            .await
-    }
-
-    /// Records that the volume is mounted and that its `fsGroup` has been applied.
-    pub(super) async fn record_ready(&self) -> Result<(), Error> {
-        let mark_ready = |volume: &mut VolumeRecord| {
-            volume.ready = true;
-            volume.fs_group_pending = false;
-        };
-        self.edit(mark_ready).await
-    }
-
-    /// Returns whether the kernel has a live mount for the volume. This does not call the driver.
-    pub(super) async fn is_mounted(&self, record: &VolumeRecord) -> bool {
-        match &record.plugin {
-            Plugin::Csi { volume, owner, .. } => {
-                let manager = &self.shared.parts.volumes;
-                manager.is_mounted_for_pod(volume, owner).await
-            }
-            Plugin::Flex { .. } => {
-                let result = is_mount_alive(&record.path).await;
-                result.unwrap_or(false)
-            }
-        }
-    }
-
-    async fn edit(&self, change: impl FnOnce(&mut VolumeRecord)) -> Result<(), Error> {
-        let change_volume = |record: &mut Record| {
+    /// Changes the volume's entry in the pod's record. Nothing is written if it stays the same.
+    pub(super) async fn update(&self, plugin: Plugin) -> Result<(), Error> {
+        let replace = |record: &mut Record| {
             if let Some(volume) = record.volumes.get_mut(self.name) {
-                change(volume);
+                volume.plugin = plugin;
             }
         };
-        self.shared
-            .records
-            .edit(self.pod.uid(), change_volume)
-            .await
+        self.shared.records.edit(self.pod.uid(), replace).await
     }
 
     fn key(&self) -> (String, String) {

@@ -1,22 +1,28 @@
 //! Mounts and unmounts a pod's volumes, with the same driver requests and paths as the kubelet.
 //!
+//! A CSI volume is resolved in `source`, and then takes the steps in `csi::mount`: it is marked as
+//! in use, waits for its attachment, is mounted by the volume manager, and gets its `fsGroup`.
+//!
 //! | Module | Purpose |
 //! | --- | --- |
 //! | `mount`, `unmount`, `results` | Mount or unmount all of a pod's volumes, and report results |
 //! | `job` | The context for mounting one volume |
 //! | `source` | Resolves a pod's volume to its PersistentVolume and its plugin |
-//! | `csi`, `flex`, `fallback` | The driver calls, and mounts for unsupported Flexvolume calls |
+//! | `csi`, `csi_request` | The steps of a CSI mount, and the request for the volume manager |
+//! | `flex`, `fallback` | The calls of a Flexvolume driver, and mounts for unsupported calls |
 //! | `orphans` | Finds Flexvolume calls that are still running after the host was killed |
 //! | `in_use`, `attachment` | The Node's `volumesInUse`, and the wait for attachment |
 //! | `ownership` | Applies the pod's `fsGroup` |
 //! | `cleanup` | Removes a pod's empty directories |
 //! | `paths` | The kubelet's directories and names |
+//! | `republishing` | Finds the volumes that have to be republished |
 //! | `background` | Background tasks, such as republishing and unmount retries |
 
 mod attachment;
 mod background;
 mod cleanup;
 mod csi;
+mod csi_request;
 mod fallback;
 mod flex;
 mod in_use;
@@ -25,6 +31,7 @@ mod mount;
 mod orphans;
 mod ownership;
 mod paths;
+mod republishing;
 mod results;
 mod source;
 mod unmount;
@@ -34,5 +41,6 @@ pub(super) use cleanup::remove_stale_directories;
 pub(super) use in_use::InUseState;
 pub(super) use mount::mount;
 pub use paths::attachment_name;
+pub(super) use republishing::resume_republishing;
 pub use results::{FailedVolume, MountedVolume, Volumes};
 pub(super) use unmount::{uids, unmount};

@@ -1,22 +1,21 @@
 //! Mounts all volumes of a pod. The caller must hold the lock for the pod's volumes.
 
 use futures_util::future::join_all;
-use serde_json::Value;
 
 use super::job::{Job, Mounted};
 use super::results::{FailedVolume, MountedVolume, Volumes};
 use super::source::{self, Source};
 use super::{csi, flex};
+use crate::objects::Volume;
 use crate::pods::error::Error;
-use crate::pods::json::{items, text};
 use crate::pods::pending::PendingRequest;
 use crate::pods::pod::Pod;
-use crate::pods::record::{Plugin, Record, VolumeRecord};
+use crate::pods::record::{Plugin, Record};
 use crate::pods::shared::Shared;
 
 /// The volumes of one pod that refer to the same claim. They have the same path, so they share a
 /// mount.
-type Group<'a> = Vec<&'a Value>;
+type Group<'a> = Vec<&'a Volume>;
 
 pub(in crate::pods) async fn mount(
     shared: &Shared,
@@ -26,8 +25,9 @@ pub(in crate::pods) async fn mount(
     request.check()?;
     // The controller detaches the volumes of a terminated pod, and the agent might never unmount
     // the pod again.
-    if let Some(phase) = pod.terminal_phase() {
-        return Err(Error::permanent(format!(
+    if pod.has_terminated() {
+        let phase = &pod.status().phase;
+        return Err(Error::invalid(format!(
             "{pod} has terminated: its phase is {phase}"
         )));
     }
@@ -38,7 +38,7 @@ pub(in crate::pods) async fn mount(
     let groups = groups_of(pod);
     let results = join_all(groups.iter().map(async |group| {
         let job = job_for(shared, pod, group, request);
-        match existing_mount(&job).await {
+        match existing_mount(&job).await? {
             Some(mounted) => Ok(Some(mounted)),
             None => mount_group(&job, group).await,
         }
@@ -50,7 +50,7 @@ pub(in crate::pods) async fn mount(
         failed: Vec::new(),
         others: Vec::new(),
     };
-    for volume in items(&pod.spec()["volumes"]) {
+    for volume in &pod.spec().volumes {
         let mut all = groups.iter().zip(&results);
         if let Some((_, result)) = all.find(|(group, _)| group.contains(&volume)) {
             report(&mut volumes, volume, result);
@@ -81,12 +81,9 @@ pub(super) async fn republish(
 }
 
 fn groups_of(pod: &Pod) -> Vec<Group<'_>> {
-    fn claim_of(volume: &Value) -> Option<&str> {
-        volume["persistentVolumeClaim"]["claimName"].as_str()
-    }
-
+    let claim_of = |volume: &Volume| volume.claim_name(pod.name());
     let mut groups: Vec<Group<'_>> = Vec::new();
-    for volume in items(&pod.spec()["volumes"]) {
+    for volume in &pod.spec().volumes {
         let claim = claim_of(volume);
         let has_claim = |group: &&mut Group<'_>| claim.is_some() && claim_of(group[0]) == claim;
         match groups.iter_mut().find(has_claim) {
@@ -106,47 +103,42 @@ fn job_for<'a>(
     Job {
         shared,
         pod,
-        name: text(&group[0]["name"]),
+        name: &group[0].name,
         request,
     }
 }
 
-async fn existing_mount(job: &Job<'_>) -> Option<Mounted> {
-    let mut pod = job.shared.records.get(job.pod.uid())?;
-    let record = pod.volumes.remove(job.name)?;
-    let is_ready = record.ready && !record.fs_group_pending && job.is_mounted(&record).await;
-    let warnings = Vec::new();
-    is_ready.then_some(Mounted { record, warnings })
+/// Returns the volume if it is ready, without a call to the API server or the driver.
+async fn existing_mount(job: &Job<'_>) -> Result<Option<Mounted>, Error> {
+    match job.recorded().map(|volume| volume.plugin) {
+        Some(Plugin::Csi(reference)) => csi::existing_mount(job, reference).await,
+        Some(Plugin::Flex(mount)) => Ok(flex::existing_mount(mount).await),
+        None => Ok(None),
+    }
 }
 
 /// Mounts one group of volumes. Returns `None` if no plugin handles the volume.
 async fn mount_group(job: &Job<'_>, group: &Group<'_>) -> Result<Option<Mounted>, Error> {
-    let is_read_only = group.iter().all(|volume| source::is_read_only(volume));
+    let is_read_only = group.iter().all(|volume| volume.is_read_only());
     let resolving = source::resolve(job, group[0], is_read_only);
-    let mounted = match job.cancellable(resolving).await? {
-        Source::Csi(spec) => csi::mount(job, &spec).await?,
-        Source::Flex(spec) => flex::mount(job, &spec).await?,
-        Source::Other => return Ok(None),
-    };
-
-    job.record_ready().await?;
-    Ok(Some(mounted))
+    match job.cancellable(resolving).await? {
+        Source::Csi(spec, source) => csi::mount(job, &spec, &source).await.map(Some),
+        Source::Flex(spec, source) => flex::mount(job, &spec, &source).await.map(Some),
+        Source::Other => Ok(None),
+    }
 }
 
-fn report(volumes: &mut Volumes, volume: &Value, result: &Result<Option<Mounted>, Error>) {
-    let name = text(&volume["name"]).to_owned();
+fn report(volumes: &mut Volumes, volume: &Volume, result: &Result<Option<Mounted>, Error>) {
+    let name = volume.name.clone();
     match result {
-        Ok(Some(Mounted { record, warnings })) => {
-            let VolumeRecord { driver, path, .. } = record.clone();
-            volumes.mounted.push(MountedVolume {
-                name,
-                driver,
-                path,
-                read_only: source::is_read_only(volume),
-                block: matches!(record.plugin, Plugin::Csi { block: true, .. }),
-                warnings: warnings.clone(),
-            });
-        }
+        Ok(Some(mounted)) => volumes.mounted.push(MountedVolume {
+            name,
+            driver: mounted.driver.clone(),
+            path: mounted.path.clone(),
+            read_only: volume.is_read_only(),
+            block: mounted.is_block,
+            warnings: mounted.warnings.clone(),
+        }),
         Ok(None) => volumes.others.push(name),
         Err(error) => {
             let error = error.clone();

@@ -14,9 +14,9 @@ use crate::pods::error::Error;
 pub(super) async fn check_none(call: &'static str, dir: &Path) -> Result<(), Error> {
     let owned = dir.to_owned();
     let found = disk::spawn(move || find(call, &owned)).await;
-    match found.map_err(Error::retryable)? {
+    match found.map_err(Error::node)? {
         None => Ok(()),
-        Some(pid) => Err(Error::retryable(format!(
+        Some(pid) => Err(Error::node(format!(
             "the driver's {call} call from before the host's restart is still running as process \
              {pid}; wait for it to finish, or kill it"
         ))),

@@ -66,12 +66,12 @@ pub(super) async fn apply(
     let group = match u32::try_from(group) {
         Ok(group) if group != u32::MAX => group,
         _ => {
-            return Err(Error::permanent(format!(
+            return Err(Error::invalid(format!(
                 "the fsGroup {group} is not a valid group ID"
             )));
         }
     };
-    let policy = &job.pod.spec()["securityContext"]["fsGroupChangePolicy"];
+    let policy = &job.pod.spec().security_context.fs_group_change_policy;
     let only_on_root_mismatch = policy == "OnRootMismatch";
 
     job.set_step(format!("changing the group of its files to {group}"));
@@ -92,7 +92,7 @@ pub(super) async fn apply(
             let _guard = guard;
             walk.run(&dir, only_on_root_mismatch)
         });
-        thread.await.map_err(Error::retryable)?
+        thread.await.map_err(Error::node)?
     };
     // The walk is cancellable, so that a hung mount cannot block its own unmount.
     let warning = job.cancellable(walking).await?;
@@ -118,7 +118,7 @@ async fn lock_key_for(dir: &Path) -> io::Result<LockKey> {
 
 fn unreadable(path: &Path, error: &io::Error) -> Error {
     let path = path.display();
-    Error::retryable(format!(
+    Error::node(format!(
         "cannot read {path} to apply the pod's fsGroup: {error}"
     ))
 }

@@ -7,12 +7,14 @@ use sha2::{Digest, Sha256};
 
 use crate::pods::error::Error;
 
-pub(super) const CSI_PLUGIN: &str = "kubernetes.io/csi";
+const CSI_PLUGIN: &str = "kubernetes.io/csi";
+/// The start of the name of each pod volume in the volume manager.
+pub(super) const MANAGED_PREFIX: &str = "pod-";
 
 /// Escapes a name for use as a single path component.
 pub(super) fn escape(name: &str) -> Result<String, Error> {
     if matches!(name, "" | "." | "..") || name.contains('\0') {
-        return Err(Error::permanent(format!(
+        return Err(Error::invalid(format!(
             "{name:?} is not a valid directory name"
         )));
     }
@@ -44,6 +46,20 @@ pub(super) fn volume_dir(
     Ok(volumes.join(escape(plugin)?).join(escape(name)?))
 }
 
+/// Returns the target of a pod's CSI volume.
+pub(super) fn csi_target(
+    root: &Path,
+    uid: &str,
+    name: &str,
+    is_block: bool,
+) -> Result<PathBuf, Error> {
+    if is_block {
+        let dir = csi_dir(root).join("volumeDevices/publish");
+        return Ok(dir.join(escape(name)?).join(uid));
+    }
+    Ok(volume_dir(root, uid, CSI_PLUGIN, name)?.join("mount"))
+}
+
 fn csi_dir(root: &Path) -> PathBuf {
     root.join("plugins").join(CSI_PLUGIN)
 }
@@ -59,11 +75,6 @@ pub(super) fn block_staging(root: &Path, name: &str) -> Result<PathBuf, Error> {
         .join(escape(name)?))
 }
 
-pub(super) fn block_target(root: &Path, uid: &str, name: &str) -> Result<PathBuf, Error> {
-    let dir = csi_dir(root).join("volumeDevices/publish");
-    Ok(dir.join(escape(name)?).join(uid))
-}
-
 /// Returns the global mount point of a Flexvolume device. `driver` is not escaped: it is the name
 /// of a loaded driver, and therefore a valid qualified name.
 pub(super) fn flex_device_dir(root: &Path, driver: &str, name: &str) -> Result<PathBuf, Error> {
@@ -76,6 +87,11 @@ pub(super) fn inline_handle(uid: &str, name: &str) -> String {
 }
 
 /// Returns the name that the attach/detach controller gives to a volume's VolumeAttachment.
+///
+/// ```
+/// let name = nodeplug_kube::pods::attachment_name("vol-0123", "disk.example.com", "node-1");
+/// assert!(name.starts_with("csi-"));
+/// ```
 pub fn attachment_name(handle: &str, driver: &str, node: &str) -> String {
     format!("csi-{}", sha256(&format!("{handle}{driver}{node}")))
 }
@@ -85,6 +101,12 @@ pub(super) fn csi_unique_name(driver: &str, handle: &str) -> String {
     format!("{CSI_PLUGIN}/{driver}^{handle}")
 }
 
+/// Returns the driver and the handle in a [`csi_unique_name`].
+pub(super) fn parse_csi_unique_name(unique_name: &str) -> Option<(&str, &str)> {
+    let rest = unique_name.strip_prefix(CSI_PLUGIN)?.strip_prefix('/')?;
+    rest.split_once('^')
+}
+
 /// Returns the name of a Flexvolume in the Node's status.
 pub(super) fn flex_unique_name(driver: &str, name: &str) -> String {
     format!("{driver}/{name}")
@@ -92,7 +114,12 @@ pub(super) fn flex_unique_name(driver: &str, name: &str) -> String {
 
 /// Returns the name of a CSI volume in nodeplug's volume manager.
 pub(super) fn managed_name(unique_name: &str) -> String {
-    format!("pod-{}", &sha256(unique_name)[..24])
+    format!("{MANAGED_PREFIX}{}", &sha256(unique_name)[..24])
+}
+
+/// Returns the owner of a pod's mount in the volume manager. `name` is as in [`volume_dir`].
+pub(super) fn owner(uid: &str, name: &str) -> String {
+    format!("{uid}/{name}")
 }
 
 /// Returns the SHA-256 digest in hexadecimal.

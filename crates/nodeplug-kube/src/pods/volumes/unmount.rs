@@ -4,9 +4,8 @@
 use std::path::PathBuf;
 
 use futures_util::future::join_all;
-use nodeplug_util::disk::mount_point;
 
-use super::{cleanup, flex, in_use, paths};
+use super::{cleanup, csi, flex, paths};
 use crate::pods::error::Error;
 use crate::pods::record::{Plugin, Record, VolumeRecord};
 use crate::pods::shared::{LockKey, Shared};
@@ -26,7 +25,10 @@ pub(in crate::pods) async fn unmount(shared: &Shared, uid: &str) -> Result<(), E
     let mark_unmounting = |record: &mut Record| {
         record.unmounting = !record.volumes.is_empty();
         for volume in record.volumes.values_mut() {
-            volume.ready = false;
+            match &mut volume.plugin {
+                Plugin::Csi(reference) => reference.is_republished = false,
+                Plugin::Flex(mount) => mount.ready = false,
+            }
         }
     };
     shared.records.edit_for_teardown(uid, mark_unmounting).await;
@@ -48,9 +50,7 @@ pub(in crate::pods) async fn unmount(shared: &Shared, uid: &str) -> Result<(), E
                 |record: &mut Record| record.no_longer_in_use.extend([mount.unique_name]);
             shared.records.add_for_teardown(uid, mark_unused).await;
 
-            let manager = &shared.parts.volumes;
-            let result = manager.unmount_for_pod(&mount.volume, &mount.owner).await;
-            result.map_err(Error::from_volume)?;
+            csi::unmount_in_manager(shared, &mount.volume, &mount.owner).await?;
             cleanup::remove_directories(&shared.settings.root, uid, &mount.path).await;
         }
     }
@@ -65,63 +65,26 @@ async fn unmount_one(
 ) -> Result<(), Error> {
     let mut _device_guard = None;
     match &volume.plugin {
-        Plugin::Csi {
-            volume: managed,
-            owner,
-            ..
-        } => {
-            let result = shared.parts.volumes.unmount_for_pod(managed, owner).await;
-            result.map_err(Error::from_volume)?;
-            check_not_mounted(shared, volume).await?;
+        Plugin::Csi(reference) => {
+            csi::unmount(shared, uid, reference, volume.in_use_as.as_deref()).await?;
         }
-        Plugin::Flex { device_dir } => {
+        Plugin::Flex(mount) => {
             // Hold the lock until the record is updated. Otherwise two pods that unmount
             // concurrently each see the other's mount, and neither unmounts the device.
-            if let Some(dir) = device_dir {
+            if let Some(dir) = &mount.device_dir {
                 _device_guard = Some(shared.lock(LockKey::FlexDevice(dir.clone())).await);
             }
-            flex::unmount(shared, volume).await?;
+            flex::unmount(shared, mount).await?;
+            cleanup::remove_directories(&shared.settings.root, uid, &mount.path).await;
         }
     }
 
-    cleanup::remove_directories(&shared.settings.root, uid, &volume.path).await;
     let forget = |record: &mut Record| {
         record.volumes.remove(name);
         record.no_longer_in_use.extend(volume.in_use_as.clone());
         record.unmounting = !record.volumes.is_empty();
     };
     shared.records.edit_for_teardown(uid, forget).await;
-    Ok(())
-}
-
-/// Returns an error if the target or staging path is still mounted.
-///
-/// The volume manager undoes only the mounts that it has records of. If a mount's record is lost,
-/// or if a kubelet created the mount, its disk must stay attached.
-async fn check_not_mounted(shared: &Shared, volume: &VolumeRecord) -> Result<(), Error> {
-    let mut dirs = vec![volume.path.clone()];
-    let prefix = paths::csi_unique_name(&volume.driver, "");
-    if let Some(unique_name) = &volume.in_use_as
-        && let Some(handle) = unique_name.strip_prefix(&prefix)
-        && !in_use::is_held(shared, unique_name)
-    {
-        dirs.push(paths::staging(
-            &shared.settings.root,
-            &volume.driver,
-            handle,
-        )?);
-    }
-
-    for dir in dirs {
-        let content = mount_point::inspect(&dir).await.map_err(Error::retryable)?;
-        if content.is_mounted() {
-            return Err(Error::retryable(format!(
-                "{} is mounted, but the node has no record of that mount; mount the pod's volumes \
-                 again to adopt it, or unmount it manually",
-                dir.display()
-            )));
-        }
-    }
     Ok(())
 }
 
@@ -136,6 +99,7 @@ fn managed_mounts(shared: &Shared) -> Vec<ManagedMount> {
         for mount in volume.mounts() {
             if let Some((uid, _)) = mount.owner().split_once('/')
                 && volume.is_for_pods()
+                && volume.name().starts_with(paths::MANAGED_PREFIX)
             {
                 mounts.push(ManagedMount {
                     uid: uid.to_owned(),

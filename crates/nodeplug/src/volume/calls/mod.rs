@@ -8,7 +8,7 @@ mod published;
 use super::error::Error;
 use super::locking::VolumeGuard;
 use super::machine::{Call, Failure, Reply, Volume};
-use super::request::Publication;
+use super::node_request::NodeMountRequest;
 use super::secrets_file;
 use super::shared::Shared;
 use crate::csi::{self, Secrets};
@@ -44,7 +44,7 @@ struct Calls<'a> {
     shared: &'a Shared,
     driver: csi::Client,
     volume: &'a Volume,
-    publication: Option<&'a Publication>,
+    node_request: Option<&'a NodeMountRequest>,
     is_forced: bool,
     /// Whether this request has already verified that the mount to unpublish is the driver's.
     is_checked: bool,
@@ -56,7 +56,7 @@ pub(super) async fn send(guard: &VolumeGuard, call: &Call) -> Result<Reply, Fail
         shared,
         driver: shared.client(&volume.driver).await,
         volume,
-        publication: guard.publication.as_ref(),
+        node_request: guard.node_request.as_ref(),
         is_forced: guard.is_forced,
         is_checked: guard.has_identified_target,
     };

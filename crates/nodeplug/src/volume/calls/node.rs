@@ -26,16 +26,17 @@ impl Calls<'_> {
         }
         let mut target = target_of(self.volume, None);
         let dir = target.staging.clone().unwrap_or_default();
-        let (volume, secrets) = match self.publication {
-            Some(pod) => (&pod.volume, pod.stage_secrets.clone()),
+        let (volume, secrets) = match self.node_request {
+            Some(request) => (&request.volume, request.stage_secrets.clone()),
             None => (&self.volume.csi, self.secrets().await?),
         };
         paths::create_dir(&dir).await?;
-        if let Some(pod) = self.publication {
-            target.attachment.context = pod.publish_context.clone();
-            let mut description = pod.description.clone();
-            description.retain(|key, _| key == "driverName" || key == "volumeHandle");
-            self.write_vol_data(&dir, &description).await?;
+        if let Some(request) = self.node_request {
+            target.attachment.context = request.publish_context.clone();
+            if let Some(mut keys) = self.vol_data().cloned() {
+                keys.retain(|key, _| key == "driverName" || key == "volumeHandle");
+                paths::write_vol_data(&dir, &keys).await?;
+            }
         }
 
         let result = self.driver.stage(volume, &target, &secrets).await;
@@ -69,8 +70,8 @@ impl Calls<'_> {
 
     pub(super) async fn publish(&self, owner: &str) -> Result<Reply, Failed> {
         let mut target = target_of(self.volume, Some(owner));
-        let (mut volume, secrets) = match self.publication {
-            Some(pod) => (pod.volume.clone(), pod.publish_secrets.clone()),
+        let (mut volume, secrets) = match self.node_request {
+            Some(request) => (request.volume.clone(), request.publish_secrets.clone()),
             None => (self.volume.csi.clone(), self.secrets().await?),
         };
         self.check_no_stray_files(owner).await?;
@@ -78,10 +79,12 @@ impl Calls<'_> {
         if let Some(link) = self.link_to(&target.path, owner) {
             reconcile::create_link(&link, &target.path).await?;
         }
-        if let Some(pod) = self.publication {
-            target.attachment.context = pod.publish_context.clone();
-            volume.attributes.extend(pod.pod_context.clone());
-            self.write_vol_data(&target.path, &pod.description).await?;
+        if let Some(request) = self.node_request {
+            target.attachment.context = request.publish_context.clone();
+            volume.attributes.extend(request.publish_attributes.clone());
+            if let Some(keys) = self.vol_data() {
+                paths::write_vol_data(&target.path, keys).await?;
+            }
         }
 
         let result = self.driver.publish(&volume, &target, &secrets).await;
@@ -96,10 +99,10 @@ impl Calls<'_> {
             error,
         })?;
 
-        // A pod's mount gets no identity. Nobody else mounts in a pod's directory, and a pod has no
-        // `--force` to override a mount that is wrongly classified as foreign.
+        // A node-only mount gets no identity. Nobody else mounts in a pod's directory, and a pod
+        // has no `--force` to override a mount that is wrongly classified as foreign.
         let mut identity = None;
-        if kind == MountKind::MountPoint && self.volume.origin != Origin::Pod {
+        if kind == MountKind::MountPoint && self.volume.origin != Origin::NodeOnly {
             identity = Checker::default().identify(&target.path).await;
         }
         Ok(Reply::Published {
@@ -121,7 +124,9 @@ impl Calls<'_> {
         if let Some(staging) = &target.staging {
             check_not_empty_staging(&target.path, staging).await?;
         }
-        if target.is_read_only && volume.origin != Origin::Pod && !volume.csi.access.is_block {
+        // Under a kubelet, the container runtime enforces the read-only flag.
+        let is_like_kubelet = self.node_request.is_some_and(|it| it.is_like_kubelet());
+        if target.is_read_only && !is_like_kubelet && !volume.csi.access.is_block {
             ensure_read_only(&target.path).await?;
         }
         // The new mount is a bind mount of the same file system as the other owners' mounts, so it
@@ -140,7 +145,7 @@ impl Calls<'_> {
         // If the other owners only read, their mounts do not show that.
         if !is_fresh
             && !target.is_read_only
-            && volume.origin != Origin::Pod
+            && !is_like_kubelet
             && volume.csi.access.allows_writes()
         {
             check_writable(&target.path).await?;
@@ -223,25 +228,29 @@ impl Calls<'_> {
 
     fn link_to(&self, target: &Path, owner: &str) -> Option<PathBuf> {
         let link = self.shared.layout.link_to(target, &self.volume.name, owner);
-        link.filter(|_| self.volume.origin != Origin::Pod)
+        link.filter(|_| self.volume.origin != Origin::NodeOnly)
     }
 
-    async fn write_vol_data(
-        &self,
-        dir: &Path,
-        keys: &BTreeMap<String, String>,
-    ) -> Result<(), Error> {
-        if self.volume.csi.access.is_block {
-            return Ok(());
-        }
-        paths::write_vol_data(dir, keys).await
+    /// Returns the content of `vol_data.json`, if the mount has that file.
+    fn vol_data(&self) -> Option<&BTreeMap<String, String>> {
+        let keys = self.node_request?.vol_data.as_ref();
+        keys.filter(|_| !self.volume.csi.access.is_block)
     }
 
     async fn clean_up_staging(&self, dir: &Path) {
-        match self.volume.origin {
-            // The staging directories of all block volumes have one parent.
-            Origin::Pod if self.volume.csi.access.is_block => paths::remove_if_empty(dir).await,
-            Origin::Pod => paths::remove_with_vol_data(dir).await,
+        let volume = self.volume;
+        let is_default = || {
+            dir == self
+                .shared
+                .layout
+                .staging(&volume.driver, &volume.csi.handle)
+        };
+        match volume.origin {
+            // The kubelet's staging directories of all block volumes have one parent.
+            Origin::NodeOnly if volume.csi.access.is_block && !is_default() => {
+                paths::remove_if_empty(dir).await
+            }
+            Origin::NodeOnly => paths::remove_with_vol_data(dir).await,
             _ => paths::remove_with_parent(dir).await,
         }
     }
@@ -253,7 +262,7 @@ impl Calls<'_> {
             reconcile::remove_link(&link).await;
         }
         let grandparent = paths::parent_of(paths::parent_of(target));
-        if self.volume.origin == Origin::Pod {
+        if self.volume.origin == Origin::NodeOnly {
             paths::remove_with_vol_data(target).await;
         } else if grandparent == self.shared.layout.default_targets() {
             paths::remove_with_parent(target).await;

@@ -14,6 +14,12 @@ pub(crate) struct RequiredSteps {
     pub(crate) staging: Option<PathBuf>,
 }
 
+impl RequiredSteps {
+    fn keeps(&self, step: &Attached) -> bool {
+        self.node_id.as_ref() == Some(&step.attachment.node_id)
+    }
+}
+
 impl Volume {
     /// Adapts the shared steps (attach and stage) to the driver's current requirements. An upgrade
     /// or a reboot can change the driver's capabilities and its node ID between any two calls, so
@@ -22,21 +28,28 @@ impl Volume {
     /// A step that no longer matches is undone first, unless another owner's mount works. In that
     /// case the step has served its purpose and is kept.
     pub(crate) fn require(&mut self, required: &RequiredSteps) {
-        let is_outdated =
-            |step: &Attached| Some(&step.attachment.node_id) != required.node_id.as_ref();
         self.attachment
-            .take_if(|step| step.progress == Progress::Planned && is_outdated(step));
+            .take_if(|step| step.progress == Progress::Planned && !required.keeps(step));
         self.staging
             .take_if(|step| step.progress == Progress::Planned && required.staging.is_none());
 
-        if self.attachment.as_ref().is_some_and(is_outdated) {
-            self.begin_reset(Reset::Attachment);
-        } else if self.staging.is_some() && required.staging.is_none() {
-            self.begin_reset(Reset::Staging);
+        if let Some(reset) = self.outdated_steps(required) {
+            self.begin_reset(reset);
         }
         if self.next_to_reset().is_none() {
             self.reset = None;
             self.plan_missing_steps(required);
+        }
+    }
+
+    /// Returns the shared steps that no longer match the driver's requirements.
+    pub(super) fn outdated_steps(&self, required: &RequiredSteps) -> Option<Reset> {
+        if self.attachment.iter().any(|step| !required.keeps(step)) {
+            Some(Reset::Attachment)
+        } else if self.staging.is_some() && required.staging.is_none() {
+            Some(Reset::Staging)
+        } else {
+            None
         }
     }
 
@@ -83,7 +96,7 @@ impl Volume {
             }
             // Anything that is mounted at the target now was not mounted by a call from the
             // previous boot.
-            if self.origin != Origin::Pod {
+            if self.origin != Origin::NodeOnly {
                 mount
                     .identity
                     .get_or_insert_with(|| Mount::NO_IDENTITY.to_owned());

@@ -8,9 +8,13 @@
 //! ```
 //!
 //! A request changes the desired state (`requests`), and an observation changes the known state
-//! (`events`). The caller then asks for the next [`Step`] towards a [`Goal`] (`steps`), performs
-//! it, and reports the result (`results`), until no step is left. Attach and stage are the *shared
-//! steps*, because all owners of a volume share them.
+//! (`events`). [`drive`] then asks for the next step towards a [`Goal`] (`steps`), performs it, and
+//! reports the result (`results`), until no step is left. Attach and stage are the *shared steps*,
+//! because all owners of a volume share them.
+//!
+//! `mounting` decides what a mount request has to check, undo and repeat. Like `drive`, it reaches
+//! the driver, the record and the kernel only through [`Effects`], so the simulation runs the same
+//! code as a real host.
 //!
 //! These rules make a crash or a failed call harmless:
 //!
@@ -23,9 +27,12 @@
 //!    setup and undone during teardown. CSI calls are idempotent, so both are safe.
 //! 3. A step no longer counts as done once its reverse call may have been sent.
 
+mod effects;
 mod events;
+mod health;
 #[cfg(test)]
 mod model_driver;
+mod mounting;
 mod requests;
 mod results;
 #[cfg(test)]
@@ -35,10 +42,13 @@ mod steps;
 #[cfg(test)]
 mod tests;
 
+pub(super) use effects::{Effects, begin, drive, note_background_retry};
 pub(super) use events::RequiredSteps;
+pub(super) use health::Health;
+pub(super) use mounting::{Wanted, mount, resume, unmount};
 pub(super) use requests::Refusal;
 pub(super) use results::{Failure, Reply};
 pub(super) use state::{
     Attached, Expanding, Mount, MountKind, Origin, Phase, Progress, Side, Staged, Unsaved, Volume,
 };
-pub(super) use steps::{Call, Goal, Step};
+pub(super) use steps::{Call, Goal};

@@ -2,6 +2,9 @@
 //! order.
 
 use std::collections::BTreeSet;
+use std::path::Path;
+
+use rustix::io::Errno;
 
 use super::simulation::Change;
 use super::*;
@@ -12,6 +15,8 @@ pub(super) struct Driver {
     pub(super) attaches: bool,
     pub(super) stages: bool,
     pub(super) is_imported: bool,
+    /// Whether somebody else creates and attaches the volume.
+    pub(super) is_node_only: bool,
     /// The numeric suffix of the node ID.
     pub(super) node: u32,
     pub(super) has_changed: bool,
@@ -44,6 +49,22 @@ impl Driver {
         self.targets.contains(owner) && !self.dead_targets.contains(owner)
     }
 
+    /// Returns the health of the staging directory, or of the target `/OWNER`.
+    pub(super) fn health_at(&self, path: &Path) -> Health {
+        let (is_mounted, is_dead) = match &path.to_str().unwrap()[1..] {
+            "staging" => (self.is_staged, self.is_staging_dead),
+            owner => (
+                self.targets.contains(owner),
+                self.dead_targets.contains(owner),
+            ),
+        };
+        match (is_mounted, is_dead) {
+            (false, _) => Health::NotMounted,
+            (true, true) => Health::Dead(Errno::IO),
+            (true, false) => Health::Working,
+        }
+    }
+
     pub(super) fn is_idle(&self) -> bool {
         self.targets.is_empty() && !self.is_staged && self.attached_to.is_empty()
     }
@@ -52,7 +73,7 @@ impl Driver {
         self.has_changed = true;
         match change {
             Change::NodeId => self.node += 1,
-            Change::Attaching => self.attaches = !self.attaches,
+            Change::Attaching => self.attaches = !self.attaches && !self.is_node_only,
             Change::Staging => self.stages = !self.stages,
         }
     }
@@ -119,7 +140,9 @@ impl Driver {
             }
             Call::Publish(owner) => {
                 assert!(self.is_reachable() && has_context);
-                assert!(!self.stages || self.is_staged);
+                // A republish of a working mount uses no staging directory.
+                let is_republish = self.is_node_only && self.is_working(owner);
+                assert!(!self.stages || self.is_staged || is_republish);
                 if self.targets.insert(owner.clone()) && self.stages && self.is_staging_dead {
                     self.dead_targets.insert(owner.clone());
                 }

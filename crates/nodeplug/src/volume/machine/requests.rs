@@ -34,6 +34,10 @@ impl Volume {
         new: Mount,
         required: &RequiredSteps,
     ) -> Result<(), Refusal> {
+        if self.is_node_only() {
+            // A node-only volume exists for as long as it has a mount.
+            self.removal = None;
+        }
         self.check_usable()?;
         if self.csi.access.mode == AccessMode::ReadWriteOncePod
             && let Some(other) = self.mounts.keys().find(|other| *other != owner)
@@ -44,6 +48,8 @@ impl Volume {
         if let Some(mount) = self.mounts.get_mut(owner) {
             mount.identity = None;
             mount.was_refused = false;
+            mount.is_setup_pending = new.is_setup_pending;
+            mount.requires_republish = new.requires_republish;
             if mount.phase == Phase::Unpublishing {
                 mount.was_published = false;
                 mount.users = new.users;
@@ -62,6 +68,26 @@ impl Volume {
         self.require(required);
         self.mark_unsaved(Unsaved::Intent);
         Ok(())
+    }
+
+    /// Records that the owner has prepared the files of its mount.
+    pub(crate) fn finish_setup(&mut self, owner: &str) {
+        if let Some(mount) = self.mounts.get_mut(owner)
+            && mount.is_setup_pending
+        {
+            mount.is_setup_pending = false;
+            // If this change is lost, the owner only repeats the setup.
+            self.mark_unsaved(Unsaved::Results);
+        }
+    }
+
+    pub(super) fn set_requires_republish(&mut self, owner: &str, is_required: bool) {
+        if let Some(mount) = self.mounts.get_mut(owner)
+            && mount.requires_republish != is_required
+        {
+            mount.requires_republish = is_required;
+            self.mark_unsaved(Unsaved::Intent);
+        }
     }
 
     /// Starts an unmount for `owner`. Does nothing if the owner has no mount.
@@ -137,7 +163,7 @@ impl Volume {
         // shrinking.
         let requested_size = self.expanded_to.or(match self.origin {
             Origin::Created { size, .. } => size,
-            Origin::Imported | Origin::Pod => None,
+            Origin::Imported | Origin::NodeOnly => None,
         });
         if let Some(capacity) = self.csi.capacity.max(requested_size)
             && size <= capacity
@@ -174,7 +200,7 @@ impl Volume {
         }
 
         match self.origin {
-            Origin::Imported | Origin::Pod => self.removal = Some(Progress::Done),
+            Origin::Imported | Origin::NodeOnly => self.removal = Some(Progress::Done),
             Origin::Created { .. } => drop(self.removal.get_or_insert(Progress::Planned)),
         }
         self.mark_unsaved(Unsaved::Intent);
@@ -200,12 +226,12 @@ impl Volume {
             self.reset = None;
             self.mark_shared_steps_uncertain();
         }
-        self.remove_if_unused_by_pods();
+        self.remove_if_unused();
         self.mark_unsaved(Unsaved::Intent);
     }
 
-    pub(super) fn remove_if_unused_by_pods(&mut self) {
-        if self.origin == Origin::Pod && self.mounts.is_empty() && self.staging.is_none() {
+    pub(super) fn remove_if_unused(&mut self) {
+        if self.origin == Origin::NodeOnly && self.mounts.is_empty() && self.staging.is_none() {
             self.removal = Some(Progress::Done);
         }
     }

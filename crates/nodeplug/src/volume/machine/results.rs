@@ -100,7 +100,7 @@ impl Volume {
             Reply::Unpublished { owner } => self.on_unpublished(&owner),
             Reply::Unstaged => {
                 self.staging = None;
-                self.remove_if_unused_by_pods();
+                self.remove_if_unused();
                 self.mark_unsaved(Unsaved::Intent);
             }
             Reply::Detached => {

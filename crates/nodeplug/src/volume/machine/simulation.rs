@@ -2,11 +2,16 @@
 //! step.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::future::pending;
+use std::path::{Path, PathBuf};
+
+use futures_util::FutureExt;
+use nodeplug_util::disk::mount_point::Content;
 
 use super::model_driver::Driver;
 use super::*;
 use crate::csi;
+use crate::volume::error::{Error, ErrorKind};
 use crate::volume::record;
 
 /// The simulated outcome of one call.
@@ -56,9 +61,6 @@ pub(super) enum Request {
     Restore,
 }
 
-/// The host has been killed.
-struct Crash;
-
 #[derive(Debug, Default)]
 pub(super) struct Simulation {
     pub(super) driver: Driver,
@@ -91,15 +93,18 @@ impl Simulation {
     }
 
     pub(super) fn handle(&mut self, request: Request) {
-        if self.execute(request).is_err() {
+        // Only a crash makes the future wait, and nothing after the crash point runs.
+        if self.execute(request).now_or_never().is_none() {
             self.restart();
         }
+        self.volume
+            .take_if(|volume| volume.is_removed() && volume.unsaved == Unsaved::Nothing);
         for owner in &self.promised {
             assert!(self.driver.is_working(owner), "{owner} has lost its mount");
         }
     }
 
-    fn execute(&mut self, request: Request) -> Result<(), Crash> {
+    async fn execute(&mut self, request: Request) {
         match (request, &mut self.volume) {
             (Request::Reboot, _) => self.reboot(),
             (Request::ChangeDriver(change), _) => self.driver.change(change),
@@ -108,25 +113,31 @@ impl Simulation {
                 self.promised.clear();
             }
             (Request::SetDiskFull(is_full), _) => self.is_disk_full = is_full,
+            (Request::Mount(owner), None) if self.driver.is_node_only => {
+                let csi = self.new_volume().csi;
+                self.volume = Some(Volume::node_only("v".into(), "driver".into(), csi));
+                self.mount(owner).await;
+            }
+            (Request::Create | Request::Expand | Request::BackUp, _)
+                if self.driver.is_node_only => {}
             (Request::Create, None) if self.is_disk_full => {}
             (Request::Create, None) => {
                 self.backup = None;
                 self.volume = Some(self.new_volume());
-                self.drive(&Goal::Create)?;
+                let _ = drive(self, &Goal::Create).await;
             }
             (_, None) => {}
-            (Request::Create, Some(_)) => drop(self.drive(&Goal::Create)?),
-            (Request::Mount(owner), Some(_)) => self.mount(owner)?,
+            (Request::Create, Some(_)) => drop(drive(self, &Goal::Create).await),
+            (Request::Mount(owner), Some(_)) => self.mount(owner).await,
             (Request::Repair(owner), Some(volume)) => {
                 self.promised.remove(owner);
                 volume.on_mount_lost(owner);
-                self.mount(owner)?;
+                self.mount(owner).await;
             }
-            (Request::Unmount(owner), Some(volume)) => {
+            (Request::Unmount(owner), Some(_)) => {
                 self.promised.remove(owner);
-                volume.begin_unmount(owner);
                 let is_certain = self.outcomes.is_empty();
-                let is_done = self.drive(&Goal::Unmount(owner.into()))?;
+                let is_done = unmount(self, owner).await.is_ok();
                 assert!(
                     is_done || !is_certain,
                     "only the driver can fail an unmount"
@@ -136,16 +147,17 @@ impl Simulation {
             (Request::Expand, Some(volume)) => {
                 let size = volume.csi.capacity.unwrap_or(0) + 1;
                 if volume.begin_expand(size, Side::Controller).is_ok() {
-                    self.drive(&Goal::Expand)?;
+                    let _ = drive(self, &Goal::Expand).await;
                 }
             }
-            (Request::Remove, Some(_)) => self.remove()?,
+            (Request::Remove, Some(volume)) => {
+                if volume.begin_remove().is_ok() {
+                    let _ = drive(self, &Goal::Remove).await;
+                }
+            }
             (Request::Retry, Some(volume)) => {
                 for goal in volume.unfinished() {
-                    if matches!(goal, Goal::Mount(_)) {
-                        self.check_staging();
-                    }
-                    self.drive(&goal)?;
+                    let _ = resume(self, &goal).await;
                 }
             }
             (Request::BackUp, Some(volume)) => {
@@ -155,7 +167,6 @@ impl Simulation {
             }
             (Request::Restore, Some(_)) => self.restore(),
         }
-        Ok(())
     }
 
     fn new_volume(&mut self) -> Volume {
@@ -174,119 +185,25 @@ impl Simulation {
         Volume::new("v".into(), "driver".into(), origin, csi)
     }
 
-    fn mount(&mut self, owner: &'static str) -> Result<(), Crash> {
-        self.detect_lost_mounts();
-        let mount = self.volume.as_ref().unwrap().mounts.get(owner);
-        if mount.is_some_and(|mount| mount.phase == Phase::Published) {
+    async fn mount(&mut self, owner: &'static str) {
+        let wanted = Wanted {
+            mount: mount_of(owner),
+            adopts_target: self.driver.is_node_only,
+            is_inline: false,
+        };
+        // A mount that the record lists as published and that works must survive the request.
+        let known = self.volume().mounts.get(owner);
+        if known.is_none_or(|mount| mount.phase != Phase::Published) {
+            self.promised.remove(owner);
+        }
+        if mount(self, owner, wanted).await.is_ok() {
             self.promised.insert(owner);
-            return Ok(());
-        }
-        self.promised.remove(owner);
-        if !self.drive(&Goal::Clear(owner.into()))? {
-            return Ok(());
-        }
-        self.check_staging();
-        let required = self.driver.required_steps();
-        let volume = self.volume.as_mut().unwrap();
-        if self.is_disk_full
-            || volume
-                .begin_mount(owner, mount_of(owner), &required)
-                .is_err()
-        {
-            return Ok(());
-        }
-
-        if self.drive(&Goal::Mount(owner.into()))? {
-            self.promised.insert(owner);
-        } else {
-            self.drive(&Goal::Unmount(owner.into()))?;
-        }
-        Ok(())
-    }
-
-    fn remove(&mut self) -> Result<(), Crash> {
-        let volume = self.volume.as_mut().unwrap();
-        if volume.begin_remove().is_ok() {
-            self.drive(&Goal::Remove)?;
-        }
-        Ok(())
-    }
-
-    /// Compares the recorded mounts with the simulated kernel's, and reports the lost ones.
-    fn detect_lost_mounts(&mut self) {
-        let volume = self.volume.as_mut().unwrap();
-        for owner in volume.mounts.clone().keys() {
-            if !self.driver.is_working(owner) {
-                volume.on_mount_lost(owner);
-            }
         }
     }
 
-    fn check_staging(&mut self) {
-        self.detect_lost_mounts();
-        let volume = self.volume.as_mut().unwrap();
-        if self.driver.is_staging_dead {
-            volume.on_staging_dead();
-        } else if volume.staging.is_some() && !self.driver.is_staged {
-            volume.mark_shared_steps_uncertain();
-        }
-    }
-
-    /// Runs the steps towards `goal`, and returns whether the goal was reached.
-    fn drive(&mut self, goal: &Goal) -> Result<bool, Crash> {
-        while let Some(volume) = &mut self.volume {
-            if let Goal::Mount(owner) = goal
-                && volume.mounts.get(owner).is_some_and(Mount::is_publishing)
-            {
-                volume.require(&self.driver.required_steps());
-            }
-            match volume.next_step(goal) {
-                None => break,
-                Some(Step::Save) if self.save()? => {}
-                Some(Step::Save) if goal.is_teardown() => {
-                    self.volume.as_mut().unwrap().on_save_failed();
-                }
-                Some(Step::Save) => return Ok(false),
-                Some(Step::Call(call)) if self.call(&call)? => {}
-                Some(Step::Call(_)) => {
-                    self.save()?;
-                    return Ok(false);
-                }
-            }
-        }
-        Ok(true)
-    }
-
-    /// Returns whether the record was saved. Deleting a record needs no free space.
-    fn save(&mut self) -> Result<bool, Crash> {
-        self.crash_point()?;
-        let boot_id = self.boots.to_string();
-        let volume = self.volume.as_mut().unwrap();
-        let unsaved = volume.unsaved;
-        if unsaved == Unsaved::Nothing {
-            return Ok(true);
-        }
-        if self.is_disk_full && !volume.is_removed() {
-            return Ok(false);
-        }
-        volume.on_saved();
-
-        self.saves += 1;
-        self.record = Some(record::write(volume, &boot_id).unwrap());
-        if volume.is_removed() {
-            self.record = None;
-            self.volume = None;
-        }
-        if unsaved == Unsaved::Intent {
-            self.synced_record = self.record.clone();
-        }
-        self.crash_point()?;
-        Ok(true)
-    }
-
-    /// Returns whether the call succeeded.
-    fn call(&mut self, call: &Call) -> Result<bool, Crash> {
-        self.crash_point()?;
+    /// Sends a call to the driver, with the next outcome.
+    async fn send(&mut self, call: &Call) -> Result<Reply, Failure> {
+        self.crash_point().await;
         let volume = self.volume.as_ref().unwrap();
         let outcome = self.outcomes.pop().unwrap_or(Outcome::Succeeds);
 
@@ -307,23 +224,16 @@ impl Simulation {
             Outcome::RequestLost => Err(Failure::Uncertain),
             Outcome::ReplyLost => self.driver.serve(call, volume).and(Err(Failure::Uncertain)),
         };
-        self.crash_point()?;
-
-        let volume = self.volume.as_mut().unwrap();
-        let has_succeeded = result.is_ok();
-        match result {
-            Ok(reply) => volume.on_reply(reply),
-            Err(failure) => volume.on_failure(call, failure),
-        }
-        Ok(has_succeeded)
+        self.crash_point().await;
+        result
     }
 
-    fn crash_point(&mut self) -> Result<(), Crash> {
+    /// Never returns if the host is killed at this point.
+    async fn crash_point(&mut self) {
         self.crash_points += 1;
         if self.crash_at.contains(&self.crash_points) {
-            return Err(Crash);
+            pending::<()>().await;
         }
-        Ok(())
     }
 
     /// Simulates a new host, which reads the record and compares it with the kernel's mounts.
@@ -335,8 +245,12 @@ impl Simulation {
             return;
         }
 
-        self.detect_lost_mounts();
         let volume = self.volume.as_mut().unwrap();
+        for owner in volume.mounts.clone().keys() {
+            if !self.driver.targets.contains(owner) {
+                volume.on_mount_lost(owner);
+            }
+        }
         volume.on_record_checked();
         let mut found = Vec::new();
         for owner in &self.driver.targets {
@@ -385,6 +299,103 @@ impl Simulation {
         self.promised.clear();
         self.restart();
     }
+}
+
+impl Effects for Simulation {
+    fn volume(&self) -> &Volume {
+        self.volume.as_ref().unwrap()
+    }
+
+    fn volume_mut(&mut self) -> &mut Volume {
+        self.volume.as_mut().unwrap()
+    }
+
+    async fn required_steps(&self) -> Result<RequiredSteps, Error> {
+        Ok(self.driver.required_steps())
+    }
+
+    async fn call(&mut self, call: &Call) -> Result<(), Error> {
+        match self.send(call).await {
+            Ok(reply) => {
+                self.volume_mut().on_reply(reply);
+                Ok(())
+            }
+            Err(failure) => {
+                self.volume_mut().on_failure(call, failure);
+                Err(error_of(failure))
+            }
+        }
+    }
+
+    async fn republish(&mut self, owner: &str) -> Result<(), Error> {
+        let result = self.send(&Call::Publish(owner.to_owned())).await;
+        result.map(drop).map_err(error_of)
+    }
+
+    async fn save(&mut self) -> Result<(), Error> {
+        self.crash_point().await;
+        let boot_id = self.boots.to_string();
+        let volume = self.volume.as_mut().unwrap();
+        let unsaved = volume.unsaved;
+        if unsaved == Unsaved::Nothing {
+            return Ok(());
+        }
+        // Deleting a record needs no free space.
+        if self.is_disk_full && !volume.is_removed() {
+            return Err(Error::disk("the disk is full"));
+        }
+        volume.on_saved();
+
+        self.saves += 1;
+        self.record = (!volume.is_removed()).then(|| record::write(volume, &boot_id).unwrap());
+        if unsaved == Unsaved::Intent {
+            self.synced_record = self.record.clone();
+        }
+        self.crash_point().await;
+        Ok(())
+    }
+
+    async fn claim_and_save(&mut self) -> Result<(), Error> {
+        self.save().await
+    }
+
+    async fn inspect(&self, path: &Path) -> Result<Content, Error> {
+        Ok(match self.driver.health_at(path) {
+            Health::NotMounted => Content::Missing,
+            _ => Content::MountPoint,
+        })
+    }
+
+    async fn check_path(&self, path: &Path) -> Result<Health, Error> {
+        Ok(self.driver.health_at(path))
+    }
+
+    async fn check_mount(&self, mount: &Mount) -> Result<Health, Error> {
+        Ok(self.driver.health_at(&mount.target))
+    }
+
+    async fn is_foreign(&self, _: &Mount) -> bool {
+        false
+    }
+
+    async fn find_lost_mounts(&self) -> Result<Vec<String>, Error> {
+        let owners = self.volume().mounts.keys();
+        let lost = owners.filter(|owner| !self.driver.is_working(owner));
+        Ok(lost.cloned().collect())
+    }
+
+    fn report(&mut self, _: Option<&Error>) {}
+
+    fn report_deferred_save(&mut self, _: Error) {}
+}
+
+fn error_of(failure: Failure) -> Error {
+    let kind = match failure {
+        Failure::Uncertain => ErrorKind::Uncertain,
+        Failure::NotSent => ErrorKind::DriverAbsent,
+        _ => ErrorKind::Refused,
+    };
+    Error::new(kind, "the call failed")
 }
 
 fn mount_of(owner: &str) -> Mount {

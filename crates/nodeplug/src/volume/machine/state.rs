@@ -68,9 +68,10 @@ pub(crate) enum Origin {
     },
     /// The volume was created elsewhere, and the host never deletes it.
     Imported,
-    /// The volume belongs to the cluster. The host tracks it only while it is staged or published
-    /// on this node.
-    Pod,
+    /// Somebody else, such as a cluster, creates and attaches the volume, and each mount request
+    /// brings its settings and secrets. The host tracks it only while it is staged or published on
+    /// this node.
+    NodeOnly,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -108,6 +109,10 @@ pub(crate) struct Mount {
     /// The reference count of each user, if the owner shares the mount among users. The volume is
     /// unmounted when the last user is removed.
     pub(crate) users: Option<BTreeMap<String, u32>>,
+    /// Whether the owner still has to prepare the files, for example by applying an `fsGroup`.
+    pub(crate) is_setup_pending: bool,
+    /// Whether the driver requires the owner to repeat the publish periodically.
+    pub(crate) requires_republish: bool,
 }
 
 /// What the driver has put at a target, as seen from the host.
@@ -166,11 +171,11 @@ pub(crate) enum Unsaved {
 }
 
 impl Volume {
-    /// Returns a new volume. It still has to be created, unless it is imported or belongs to a pod.
+    /// Returns a new volume. It still has to be created, unless it is imported or node-only.
     pub(crate) fn new(name: String, driver: String, origin: Origin, csi: csi::Volume) -> Self {
         let creation = match origin {
             Origin::Created { .. } => Progress::Planned,
-            Origin::Imported | Origin::Pod => Progress::Done,
+            Origin::Imported | Origin::NodeOnly => Progress::Done,
         };
         Self {
             name,
@@ -190,6 +195,20 @@ impl Volume {
             unsaved: Unsaved::Intent,
             is_save_deferred: false,
         }
+    }
+
+    /// Returns a node-only volume that has no mount. Such a volume has no record, so it counts as
+    /// removed until a mount begins.
+    pub(crate) fn node_only(name: String, driver: String, csi: csi::Volume) -> Self {
+        Self {
+            removal: Some(Progress::Done),
+            unsaved: Unsaved::Nothing,
+            ..Self::new(name, driver, Origin::NodeOnly, csi)
+        }
+    }
+
+    pub(crate) fn is_node_only(&self) -> bool {
+        self.origin == Origin::NodeOnly
     }
 
     pub(crate) fn is_removed(&self) -> bool {
@@ -252,6 +271,8 @@ impl Mount {
             kind: MountKind::Unseen,
             identity: None,
             users: None,
+            is_setup_pending: false,
+            requires_republish: false,
         }
     }
 

@@ -88,8 +88,8 @@ impl Volume {
             goals.push(Goal::Create);
         }
         goals.extend(owners().map(Goal::Unmount));
-        // A pod's mount needs secrets that only a request provides, so it is not retried here.
-        if self.origin != Origin::Pod {
+        // A node-only mount needs secrets that only a request provides, so it is not retried here.
+        if self.origin != Origin::NodeOnly {
             goals.extend(owners().map(Goal::Mount));
         }
         // An expansion that the node service has refused waits for the next mount or request.

@@ -85,8 +85,58 @@ fn a_dead_staged_mount_is_unstaged_and_set_up_again() {
 
     let calls = host.calls_of(Request::Mount("a"), &[]);
 
-    assert_eq!(calls[calls.len() - 4..], [UNSTAGE, ATTACH, STAGE, PUBLISH]);
+    assert_eq!(calls[..3], [UNPUBLISH; 3]);
+    assert_eq!(calls[3..7], [UNSTAGE, ATTACH, STAGE, PUBLISH]);
     assert!(host.promised.contains("a"));
+    assert!(host.driver.is_working("b"));
+}
+
+#[test]
+fn a_dead_mount_of_another_owner_does_not_keep_an_outdated_attachment() {
+    let mut host = created();
+    host.driver.stages = false;
+    host.handle(Request::Mount("a"));
+    host.handle(Request::KillDisk);
+    host.handle(Request::ChangeDriver(Change::NodeId));
+
+    let calls = host.calls_of(Request::Mount("b"), &[]);
+
+    assert_eq!(calls[..4], [UNPUBLISH, DETACH, ATTACH, PUBLISH]);
+}
+
+/// Returns a simulation with a node-only volume that is mounted for both owners.
+fn mounted_on_node() -> Simulation {
+    let mut simulation = Simulation::new(Driver {
+        stages: true,
+        is_imported: true,
+        is_node_only: true,
+        ..Driver::default()
+    });
+    for owner in OWNERS {
+        simulation.handle(Request::Mount(owner));
+    }
+    simulation
+}
+
+#[test]
+fn a_refused_republish_undoes_nothing() {
+    let mut host = mounted_on_node();
+
+    let calls = host.calls_of(Request::Mount("a"), &[Outcome::Refused]);
+
+    assert_eq!(calls, [PUBLISH]);
+    assert_eq!(host.machine().mounts["a"].phase, Phase::Published);
+}
+
+#[test]
+fn a_repair_of_a_node_only_mount_does_not_publish_for_another_owner() {
+    let mut host = mounted_on_node();
+    host.handle(Request::KillDisk);
+
+    let calls = host.calls_of(Request::Mount("a"), &[]);
+
+    assert_eq!(calls[..3], [UNPUBLISH; 3]);
+    assert_eq!(calls[3..], [UNSTAGE, STAGE, PUBLISH]);
 }
 
 #[test]
@@ -238,6 +288,7 @@ struct History {
     attaches: bool,
     stages: bool,
     is_imported: bool,
+    is_node_only: bool,
     requests: Vec<Request>,
     outcomes: Vec<Outcome>,
     /// The number of crash points between the first crash and the second.
@@ -270,19 +321,22 @@ fn histories() -> impl Strategy<Value = History> {
     ];
 
     let parts = (
-        any::<[bool; 3]>(),
+        any::<[bool; 4]>(),
         vec(request, 1..16),
         vec(outcome, 0..24),
         1..30_usize,
     );
     parts.prop_map(
-        |([attaches, stages, is_imported], requests, outcomes, second_crash)| History {
-            attaches,
-            stages,
-            is_imported,
-            requests,
-            outcomes,
-            second_crash,
+        |([attaches, stages, is_imported, is_node_only], requests, outcomes, second_crash)| {
+            History {
+                attaches: attaches && !(is_imported && is_node_only),
+                stages,
+                is_imported,
+                is_node_only: is_imported && is_node_only,
+                requests,
+                outcomes,
+                second_crash,
+            }
         },
     )
 }
@@ -293,8 +347,12 @@ fn play(history: &History, crash_at: Option<usize>) -> usize {
         attaches: history.attaches,
         stages: history.stages,
         is_imported: history.is_imported,
+        is_node_only: history.is_node_only,
         ..Driver::default()
     });
+    if history.is_imported {
+        host.driver.volumes.insert("theirs".into());
+    }
     host.outcomes = history.outcomes.clone();
     if let Some(point) = crash_at {
         host.crash_at = [point, point + history.second_crash].into();
@@ -337,7 +395,7 @@ fn play(history: &History, crash_at: Option<usize>) -> usize {
 
 proptest! {
     #![proptest_config(Config {
-        cases: 300,
+        cases: 400,
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
         ..Config::default()

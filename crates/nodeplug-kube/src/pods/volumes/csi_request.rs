@@ -1,0 +1,304 @@
+//! Builds the mount request for a pod's CSI volume, with the same parameters as the kubelet.
+
+use std::collections::BTreeMap;
+
+use nodeplug::csi::{self, AccessMode};
+use nodeplug::volume::NodeMountRequest;
+
+use super::job::Job;
+use super::paths;
+use super::republishing::needs_republishing;
+use super::source::Spec;
+use crate::objects::{CsiDriver, CsiSource, ObjectReference};
+use crate::pods::cluster::Object;
+use crate::pods::error::Error;
+use crate::pods::record::Plugin;
+
+const KEY_PREFIX: &str = "csi.storage.k8s.io/";
+
+type Map = BTreeMap<String, String>;
+
+/// A pod's CSI volume, together with its driver's CSIDriver object.
+pub(super) struct Volume<'a> {
+    job: &'a Job<'a>,
+    spec: &'a Spec,
+    source: &'a CsiSource,
+    driver: &'a str,
+    handle: String,
+    has_csi_driver: bool,
+    /// It has the default settings if the driver has no CSIDriver object.
+    csi_driver: CsiDriver,
+}
+
+impl<'a> Volume<'a> {
+    /// Reads the CSIDriver, and checks that the driver can mount the volume.
+    pub(super) async fn read(
+        job: &'a Job<'a>,
+        spec: &'a Spec,
+        source: &'a CsiSource,
+    ) -> Result<Self, Error> {
+        let driver = source.driver.as_str();
+        let csi_driver: Option<CsiDriver> = job.cluster()?.find(Object::CsiDriver(driver)).await?;
+        let handle = if spec.is_persistent {
+            source.volume_handle.clone()
+        } else {
+            paths::inline_handle(job.pod.uid(), &spec.name)
+        };
+
+        let volume = Self {
+            job,
+            spec,
+            source,
+            driver,
+            handle,
+            has_csi_driver: csi_driver.is_some(),
+            csi_driver: csi_driver.unwrap_or_default(),
+        };
+        volume.check_registered().await?;
+        volume.check_csi_driver_not_deleted()?;
+        volume.check_lifecycle()?;
+        Ok(volume)
+    }
+
+    async fn check_registered(&self) -> Result<(), Error> {
+        let (shared, driver) = (self.job.shared, self.driver);
+        shared.wait_for_discovery(csi::PLUGIN_TYPE, driver).await?;
+        if shared.parts.csi.get(driver).is_some() {
+            return Ok(());
+        }
+
+        let mut reason =
+            format!("the CSI driver {driver} is not registered on this node; start it");
+        if let Some(plugin) = self.spec.migrated_from {
+            reason +=
+                &format!(", since {plugin} is migrated to it and there is no in-tree fallback");
+        }
+        Err(Error::plugin_absent(reason))
+    }
+
+    /// Returns an error if the CSIDriver of a republished volume has disappeared.
+    ///
+    /// The CSIDriver object is briefly missing while a driver is being reinstalled. Its volumes
+    /// must not fall back to the default settings then, because that would stop their republishing.
+    fn check_csi_driver_not_deleted(&self) -> Result<(), Error> {
+        let is_republished = || match self.job.recorded().map(|volume| volume.plugin) {
+            Some(Plugin::Csi(reference)) => {
+                needs_republishing(self.job.shared, self.job.pod.uid(), &reference)
+            }
+            _ => false,
+        };
+        if !self.has_csi_driver && is_republished() {
+            let name = Object::CsiDriver(self.driver);
+            return Err(Error::not_ready(format!(
+                "{name} no longer exists; create it"
+            )));
+        }
+        Ok(())
+    }
+
+    /// Adds a hint to an attachment error if the driver has no CSIDriver object. Such a driver is
+    /// assumed to require attachment, which is seldom intended.
+    pub(super) fn add_attachment_hint(&self, error: Error) -> Error {
+        if self.has_csi_driver {
+            return error;
+        }
+        let name = Object::CsiDriver(self.driver);
+        error.context(format!(
+            "{name} does not exist, so the volume has to be attached (if the driver does not \
+             attach volumes, create a CSIDriver with attachRequired: false)"
+        ))
+    }
+
+    fn lifecycle(&self) -> &'static str {
+        if self.spec.is_persistent {
+            "Persistent"
+        } else {
+            "Ephemeral"
+        }
+    }
+
+    fn check_lifecycle(&self) -> Result<(), Error> {
+        let (name, lifecycle) = (Object::CsiDriver(self.driver), self.lifecycle());
+        if self.csi_driver.allows(lifecycle) {
+            return Ok(());
+        }
+        Err(if !self.has_csi_driver {
+            Error::not_ready(format!(
+                "{name} does not exist, and an inline volume needs it"
+            ))
+        } else {
+            Error::invalid(format!(
+                "{name} lacks {lifecycle} in its volumeLifecycleModes"
+            ))
+        })
+    }
+
+    /// Returns the volume's name in the Node's status.
+    pub(super) fn unique_name(&self) -> String {
+        paths::csi_unique_name(self.driver, &self.handle)
+    }
+
+    pub(super) fn requires_attachment(&self) -> bool {
+        self.spec.is_persistent && self.csi_driver.requires_attachment()
+    }
+
+    pub(super) fn attachment_name(&self) -> Result<String, Error> {
+        let node = &self.job.cluster()?.node_name;
+        Ok(paths::attachment_name(&self.handle, self.driver, node))
+    }
+
+    /// Returns the parts of the request that need no further call to the API server.
+    pub(super) fn request(&self) -> Result<NodeMountRequest, Error> {
+        let (root, uid) = (&self.job.shared.settings.root, self.job.pod.uid());
+        let (name, is_block) = (&self.spec.name, self.spec.is_block());
+        let vol_data = to_map([
+            ("driverName", self.driver),
+            ("volumeHandle", &self.handle),
+            ("specVolID", name),
+            ("nodeName", &self.job.cluster()?.node_name),
+            ("volumeLifecycleMode", self.lifecycle()),
+            ("attachmentID", &self.attachment_name()?),
+        ]);
+
+        let (owner, target) = (
+            paths::owner(uid, name),
+            paths::csi_target(root, uid, name, is_block)?,
+        );
+        let request = NodeMountRequest::new(self.driver, self.csi_volume(), owner, target)
+            .like_kubelet(vol_data)
+            .read_only(self.spec.is_read_only)
+            .inline(!self.spec.is_persistent)
+            .needs_setup(self.should_apply_fs_group())
+            .requires_republish(self.csi_driver.spec.requires_republish && !is_block);
+        if is_block {
+            return Ok(request.staging(paths::block_staging(root, name)?));
+        }
+        Ok(request)
+    }
+
+    /// Fetches the volume's Secrets and the pod's tokens, and adds them to the request.
+    pub(super) async fn add_secrets(
+        &self,
+        request: NodeMountRequest,
+    ) -> Result<NodeMountRequest, Error> {
+        let (stage_secrets, mut publish_secrets, tokens) = tokio::try_join!(
+            self.secrets(self.source.node_stage_secret_ref.as_ref()),
+            self.secrets(self.source.node_publish_secret_ref.as_ref()),
+            self.tokens(),
+        )?;
+        let mut attributes = self.pod_information();
+        if self.csi_driver.spec.service_account_token_in_secrets {
+            publish_secrets.extend(tokens);
+        } else {
+            attributes.extend(tokens);
+        }
+        Ok(request
+            .publish_attributes(attributes)
+            .stage_secrets(stage_secrets.into_iter().collect())
+            .publish_secrets(publish_secrets.into_iter().collect()))
+    }
+
+    fn csi_volume(&self) -> csi::Volume {
+        let mut access = csi::Access::block();
+        if !self.spec.is_block() {
+            access = csi::Access::file_system()
+                .fs_type(&self.source.fs_type)
+                .mount_flags(&self.spec.fields.mount_options);
+            if let Some(group) = self.job.pod.fs_group() {
+                access = access.mount_group(group);
+            }
+        }
+        // Only the first access mode is used.
+        let mode = self.access_modes().next().unwrap_or_default();
+
+        let mut volume = csi::Volume::new(&self.handle, access.mode(mode));
+        for (key, value) in &self.source.volume_attributes {
+            volume = volume.attribute(key, value);
+        }
+        volume
+    }
+
+    fn access_modes(&self) -> impl Iterator<Item = AccessMode> {
+        let modes = self.spec.fields.access_modes.iter();
+        modes.filter_map(|mode| mode.parse().ok())
+    }
+
+    async fn secrets(&self, reference: Option<&ObjectReference>) -> Result<Map, Error> {
+        let Some(reference) = reference else {
+            return Ok(Map::new());
+        };
+
+        let secret = self.job.cluster()?.secret(reference, self.job.pod).await?;
+        let mut secrets = Map::new();
+        for (key, value) in secret.data {
+            let Ok(value) = String::from_utf8(value) else {
+                return Err(Error::not_ready(format!(
+                    "the key {key} of the Secret {} is not valid UTF-8, which CSI requires",
+                    reference.name
+                )));
+            };
+            secrets.insert(key, value);
+        }
+        Ok(secrets)
+    }
+
+    fn pod_information(&self) -> Map {
+        if !self.csi_driver.spec.pod_info_on_mount {
+            return Map::new();
+        }
+        let pod = self.job.pod;
+        let is_ephemeral = !self.spec.is_persistent;
+        let information = [
+            ("pod.name", pod.name()),
+            ("pod.namespace", pod.namespace()),
+            ("pod.uid", pod.uid()),
+            ("serviceAccount.name", pod.service_account()),
+            ("ephemeral", &is_ephemeral.to_string()),
+        ];
+        to_map(information.map(|(key, value)| (format!("{KEY_PREFIX}{key}"), value)))
+    }
+
+    /// Returns a map with a single key, whose value is the JSON of each audience's token. As with
+    /// the kubelet, a block volume gets no tokens.
+    async fn tokens(&self) -> Result<Map, Error> {
+        let requests = &self.csi_driver.spec.token_requests;
+        if requests.is_empty() || self.spec.is_block() {
+            return Ok(Map::new());
+        }
+
+        let mut tokens = BTreeMap::new();
+        for request in requests {
+            let token = self.job.cluster()?.token(self.job.pod, request).await?;
+            tokens.insert(&request.audience, token);
+        }
+        let json = serde_json::to_string(&tokens).map_err(Error::invalid)?;
+        Ok(to_map([(
+            format!("{KEY_PREFIX}serviceAccount.tokens"),
+            json,
+        )]))
+    }
+
+    /// Returns whether nodeplug should apply the pod's `fsGroup` to the volume, according to the
+    /// CSIDriver's `fsGroupPolicy`.
+    pub(super) fn should_apply_fs_group(&self) -> bool {
+        if self.job.pod.fs_group().is_none() || self.spec.is_read_only || self.spec.is_block() {
+            return false;
+        }
+        let is_for_one_node = |mode| {
+            matches!(
+                mode,
+                AccessMode::ReadWriteOnce | AccessMode::ReadWriteOncePod
+            )
+        };
+        match self.csi_driver.spec.fs_group_policy.as_str() {
+            "None" => false,
+            "File" => true,
+            _ if self.source.fs_type.is_empty() => false,
+            _ => !self.spec.is_persistent || self.access_modes().any(is_for_one_node),
+        }
+    }
+}
+
+fn to_map<const N: usize>(pairs: [(impl Into<String>, impl Into<String>); N]) -> Map {
+    Map::from(pairs.map(|(key, value)| (key.into(), value.into())))
+}

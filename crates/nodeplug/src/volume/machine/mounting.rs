@@ -1,0 +1,242 @@
+//! Mounts, repairs and unmounts one owner's mount. Every caller takes this path: the command line,
+//! a container engine, a pod and the background retries.
+
+use nodeplug_util::disk::mount_point::Content;
+
+use super::effects::{Effects, begin, drive, mark_lost_mounts, note_background_retry};
+use super::health::Health;
+use super::state::{Mount, MountKind, Phase, Unsaved, Volume};
+use super::steps::Goal;
+use crate::volume::error::{Error, ErrorKind};
+
+/// The mount that a request asks for.
+pub(crate) struct Wanted {
+    pub(crate) mount: Mount,
+    /// Whether the request takes over whatever is at the target, such as a kubelet's mount.
+    pub(crate) adopts_target: bool,
+    /// Whether the volume exists only while it is published, so that an unpublish deletes it.
+    pub(crate) is_inline: bool,
+}
+
+/// How a request gets from the owner's existing mount, if there is one, to the wanted mount.
+enum Plan {
+    /// The mount works.
+    Keep,
+    /// The mount works, and the request has new secrets for the driver.
+    Republish,
+    /// The owner has no mount.
+    Create,
+    /// An unmount has to be finished first. A driver that has the target in its own records would
+    /// not mount it again.
+    Recreate,
+    /// The remains of the mount have to be unpublished first. See [`Goal::Clear`].
+    ClearAndRepair,
+    /// Every call is repeated, and nothing is removed.
+    Repair,
+}
+
+/// Mounts the volume for `owner`, or repairs the mount that the owner has.
+pub(crate) async fn mount(
+    host: &mut impl Effects,
+    owner: &str,
+    mut wanted: Wanted,
+) -> Result<(), Error> {
+    let health = health_of(host, owner).await?;
+    match plan(host.volume(), owner, &wanted, health)? {
+        Plan::Keep => return host.save().await,
+        Plan::Republish => return republish(host, owner, wanted.mount.requires_republish).await,
+        Plan::Create => check_target(host, &mut wanted).await?,
+        Plan::Recreate => {
+            drive(host, &Goal::Unmount(owner.to_owned())).await?;
+            check_target(host, &mut wanted).await?;
+        }
+        Plan::ClearAndRepair => clear(host, owner).await?,
+        Plan::Repair => {}
+    }
+    check_staging(host, matches!(health, Health::Dead(_))).await?;
+    publish(host, owner, wanted.mount).await?;
+    restore_other_mounts(host).await;
+    Ok(())
+}
+
+/// Unpublishes the volume for `owner`, and undoes the shared steps after the last owner.
+pub(crate) async fn unmount(host: &mut impl Effects, owner: &str) -> Result<(), Error> {
+    host.volume_mut().begin_unmount(owner);
+    let result = drive(host, &Goal::Unmount(owner.to_owned())).await;
+    result.map_err(|error| note_background_retry(error, host.volume()))
+}
+
+/// Continues towards a goal that an earlier request or an earlier host has started.
+pub(crate) async fn resume(host: &mut impl Effects, goal: &Goal) -> Result<(), Error> {
+    if let Goal::Mount(owner) = goal {
+        if let Some(mount) = host.volume().mounts.get(owner)
+            && host.is_foreign(mount).await
+        {
+            return Err(Error::from_health(Health::Foreign, &mount.target));
+        }
+        let volume = host.volume_mut();
+        let mount = volume.mounts.get_mut(owner);
+        if mount.and_then(|mount| mount.identity.take()).is_some() {
+            volume.mark_unsaved(Unsaved::Intent);
+        }
+        check_staging(host, false).await?;
+    }
+    drive(host, goal).await
+}
+
+async fn health_of(host: &impl Effects, owner: &str) -> Result<Health, Error> {
+    let volume = host.volume();
+    let Some(mount) = volume.mounts.get(owner) else {
+        return Ok(Health::NotMounted);
+    };
+    // A driver that only writes files has no mount that could fail, and a republish renews them.
+    let has_only_files = mount.phase == Phase::Published && mount.kind != MountKind::MountPoint;
+    if has_only_files && volume.is_node_only() {
+        return Ok(Health::Working);
+    }
+    host.check_mount(mount).await
+}
+
+fn plan(volume: &Volume, owner: &str, wanted: &Wanted, health: Health) -> Result<Plan, Error> {
+    let Some(mount) = volume.mounts.get(owner) else {
+        return Ok(Plan::Create);
+    };
+    let is_wanted = mount.resolved_target == wanted.mount.resolved_target
+        && mount.is_read_only == wanted.mount.is_read_only;
+
+    match (mount.phase, health) {
+        // A server that hangs may be waiting for the new secrets.
+        (Phase::Published, Health::Working | Health::Unresponsive)
+            if is_wanted && volume.is_node_only() =>
+        {
+            Ok(Plan::Republish)
+        }
+        (_, Health::Foreign | Health::Unresponsive | Health::Failing(_)) => {
+            Err(Error::from_health(health, &mount.target))
+        }
+        (Phase::Published, Health::Working) if is_wanted => Ok(Plan::Keep),
+        (Phase::Unpublishing, Health::Working) if is_wanted => Ok(Plan::Repair),
+        (Phase::Unpublishing, _) => Ok(Plan::Recreate),
+        _ if !is_wanted => Err(mounted_differently(owner, mount)),
+        _ => Ok(match mount.kind {
+            // Files that the driver has written are still there, and the owner may be reading them.
+            MountKind::Files => Plan::Repair,
+            // The mount may have been adopted, and may be in use.
+            MountKind::Unseen if wanted.adopts_target => Plan::Repair,
+            // An unpublish would delete an inline volume, so it is only used against a dead mount.
+            _ if wanted.is_inline && health == Health::NotMounted => Plan::Repair,
+            _ => Plan::ClearAndRepair,
+        }),
+    }
+}
+
+fn mounted_differently(owner: &str, mount: &Mount) -> Error {
+    let mode = if mount.is_read_only {
+        "read-only"
+    } else {
+        "writable"
+    };
+    Error::conflict(format!(
+        "it is already mounted for {owner:?} at {}, {mode}; unmount that first, or use another \
+         owner",
+        mount.target.display()
+    ))
+}
+
+/// Returns an error unless a new mount can use the target.
+async fn check_target(host: &impl Effects, wanted: &mut Wanted) -> Result<(), Error> {
+    let content = host.inspect(&wanted.mount.target).await?;
+    if wanted.adopts_target {
+        // A mount that another host created may be in use, so a failed call must not undo it.
+        wanted.mount.was_published = content.is_mounted();
+        return Ok(());
+    }
+    let reason = match content {
+        Content::Empty if host.volume().csi.access.is_block => {
+            "exists, and a block volume needs a new path"
+        }
+        Content::Missing | Content::Empty => return Ok(()),
+        Content::Files => "is not empty, and the driver might delete its contents",
+        Content::MountPoint => "is already a mount point",
+        Content::Symlink => "is a symlink",
+    };
+    let target = wanted.mount.target.display();
+    Err(Error::conflict(format!(
+        "{target} {reason}; choose another target"
+    )))
+}
+
+async fn clear(host: &mut impl Effects, owner: &str) -> Result<(), Error> {
+    host.volume_mut().on_mount_lost(owner);
+    match drive(host, &Goal::Clear(owner.to_owned())).await {
+        // The driver may have removed the dead mount before it failed. Continuing is safe, because
+        // the result of the publish is verified.
+        Err(error) if error.kind() == ErrorKind::Refused => Ok(()),
+        result => result,
+    }
+}
+
+/// Schedules a new stage if the staged mount is missing or dead. A publish from an empty staging
+/// directory would give the owner a directory on the node's own disk.
+async fn check_staging(host: &mut impl Effects, has_dead_target: bool) -> Result<(), Error> {
+    let Some(staging) = &host.volume().staging else {
+        return Ok(());
+    };
+    match host.check_path(&staging.path).await? {
+        Health::Dead(_) => {}
+        // The driver mounts nothing at the staging path, so only the target shows whether the
+        // staged volume works.
+        Health::NotMounted if has_dead_target && !staging.is_mount_point => {}
+        Health::NotMounted => {
+            if staging.is_mount_point || host.inspect(&staging.path).await? == Content::Missing {
+                host.volume_mut().mark_shared_steps_uncertain();
+            }
+            return Ok(());
+        }
+        _ => return Ok(()),
+    }
+    mark_lost_mounts(host).await?;
+    host.volume_mut().on_staging_dead();
+    Ok(())
+}
+
+async fn publish(host: &mut impl Effects, owner: &str, mount: Mount) -> Result<(), Error> {
+    let required = host.required_steps().await?;
+    let begin_mount = |volume: &mut Volume| {
+        volume
+            .begin_mount(owner, mount, &required)
+            .map_err(Error::refusal)
+    };
+    begin(host, begin_mount).await?;
+
+    let Err(error) = drive(host, &Goal::Mount(owner.to_owned())).await else {
+        return Ok(());
+    };
+    // If the failure has abandoned the mount, this undoes it. A failure to undo it is retried in
+    // the background.
+    let _ = drive(host, &Goal::Unmount(owner.to_owned())).await;
+    if host.volume().is_node_only() {
+        return Err(error);
+    }
+    Err(note_background_retry(error, host.volume()))
+}
+
+async fn republish(host: &mut impl Effects, owner: &str, is_required: bool) -> Result<(), Error> {
+    host.volume_mut().set_requires_republish(owner, is_required);
+    host.save().await?;
+    host.republish(owner).await
+}
+
+/// Publishes the other owners' mounts again if this repair, or an earlier attempt, had to unpublish
+/// them. A mount whose publish fails stays lost.
+async fn restore_other_mounts(host: &mut impl Effects) {
+    // Each node-only mount needs its own secrets, so only its owner's request can repair it.
+    if host.volume().is_node_only() {
+        return;
+    }
+    for (owner, mount) in host.volume().mounts.clone() {
+        if mount.phase == (Phase::Lost { is_cleared: true }) && !mount.has_no_user_left() {
+            let _ = publish(host, &owner, mount).await;
+        }
+    }
+}
