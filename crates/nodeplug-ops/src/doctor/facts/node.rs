@@ -1,309 +1,253 @@
-//! Finds the node's plugin directories and the node's name.
-#![expect(clippy::disallowed_methods, reason = "this runs on a blocking thread")]
+//! Reads one node through the API server: its objects, its pods, and the events and logs of its
+//! plugin pods.
 
-use std::fs;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::time::Duration;
 
-use nodeplug_util::FileId;
-use nodeplug_wire::is_listening;
-use nodeplug_wire::proto::device::KUBELET_SOCKET;
+use futures_util::future::join_all;
+use k8s_openapi::api::storage::v1::{CSINode, CSINodeDriver};
+use nodeplug_kube::survey::{Source, VolumeUse};
+use tokio::time::timeout;
 
-use super::host_root::HostRoot;
-use super::kubelet::{DEFAULT_ROOT, Kubelet, POD_RESOURCES, Settings};
-use super::mounts::MountTable;
-use super::process::Process;
-use crate::doctor::error::Step;
+use super::installed::Installed;
+use super::log::Log;
+use super::plugin_spec::{PluginSpec, Role};
+use super::read_events;
+use crate::doctor::facts::cluster::{listed_driver, read_csinode, read_node, read_uses};
+use crate::doctor::facts::objects::{Container, Event, Lease, Metadata, Node, Pod, ResourceSlice};
+use crate::doctor::facts::reader::{Read, ReadFailure, Reader, encode};
 
-/// The kubelet's root directory in common distributions, most common first. These are used when no
-/// process reveals the path: when the kubelet is down, or when we may not inspect the plugins'
-/// processes.
-pub(crate) const USUAL_ROOTS: [&str; 7] = [
-    DEFAULT_ROOT,
-    "/var/lib/k0s/kubelet",
-    "/var/snap/microk8s/common/var/lib/kubelet",
-    "/var/lib/rancher/k3s/agent/kubelet",
-    "/opt/rke/var/lib/kubelet",
-    "/var/vcap/data/kubelet",
-    "/var/data/kubelet",
-];
+/// The API server fetches logs from the kubelet, and waits a long time if the kubelet is
+/// unreachable.
+const LOG_DEADLINE: Duration = Duration::from_secs(2);
+const LOG_LINES: usize = 300;
+const LOG_BYTES: usize = 512 << 10;
 
-/// The directory in a root that the kubelet watches for registration sockets.
-pub(crate) const REGISTRY: &str = "plugins_registry";
-/// The socket in a root on which `nodeplug run` serves its control API.
-pub(crate) const CONTROL_SOCKET: &str = "nodeplug.sock";
-
-/// The kubelet uses this directory whatever its root.
-pub(crate) const KUBELET_DEVICE_PLUGINS: &str = "/var/lib/kubelet/device-plugins";
-const DEFAULT_VOLUME_PLUGINS: &str = "/usr/libexec/kubernetes/kubelet-plugins/volume/exec";
-
-/// The user's settings for the node. Each one that is `None` is detected automatically.
-#[derive(Debug, Default)]
-pub(crate) struct Overrides {
-    pub(crate) host_root: Option<PathBuf>,
+pub(crate) struct NodeFacts {
+    /// Empty if no node matches the pod.
+    pub(crate) name: String,
+    pub(crate) node: Read<Option<Node>>,
+    pub(crate) csinode: Read<Option<CSINode>>,
+    pub(crate) lease: Read<Option<Lease>>,
+    /// The pods on the node, and the unscheduled DaemonSet pods that are meant for it.
+    pub(crate) pods: Read<Vec<Pod>>,
+    pub(crate) uses: Read<Vec<VolumeUse>>,
+    pub(crate) slices: Read<Vec<ResourceSlice>>,
+    /// The kubelet's root directory, if the debug pod has found it.
     pub(crate) root: Option<PathBuf>,
-    pub(crate) device_plugins: Option<PathBuf>,
-    pub(crate) volume_plugins: Option<PathBuf>,
-    pub(crate) name: Option<String>,
+    /// Keyed by the UID of a plugin's pod or DaemonSet.
+    pub(crate) events: HashMap<String, Read<Vec<Event>>>,
+    /// Keyed by the UID of a plugin's pod and the container's name.
+    pub(crate) logs: HashMap<(String, String), Read<Log>>,
 }
 
-/// The node that is examined.
-///
-/// Its paths are as the kubelet sees them. Resolve a path through `view` before opening it.
-#[derive(Debug)]
-pub(crate) struct Node {
-    /// The node's own file system, against which hostPath volumes are resolved.
-    pub(crate) host: Arc<HostRoot>,
-    /// The kubelet's file system. It is `host`, unless the kubelet runs in a container.
-    pub(crate) view: Arc<HostRoot>,
-    pub(crate) root: PathBuf,
-    /// The same directory as `root`, as a hostPath must name it.
-    pub(crate) root_on_host: PathBuf,
-    pub(crate) device_plugins: PathBuf,
-    pub(crate) device_plugins_on_host: PathBuf,
-    pub(crate) volume_plugins: PathBuf,
-    pub(crate) name: Option<String>,
-    /// The kubelet that runs in `root`.
-    pub(crate) kubelet: Option<Kubelet>,
-    sees_nodes_proc: bool,
-}
-
-impl Node {
-    /// Finds the kubelet and its directories. Fails unless the node has a readable registry. This
-    /// does blocking I/O.
-    pub(crate) fn locate(overrides: Overrides) -> Result<Self, Step> {
-        let path = overrides.host_root.unwrap_or_else(|| "/".into());
-        let host = HostRoot::open(&path).map_err(|source| Step::OpenHostRoot { path, source })?;
-        let host = Arc::new(host);
-
-        let given_root = overrides.root.map(absolute).transpose()?;
-        let kubelet = find_kubelet(&host, given_root.as_deref());
-        let (view, root) = match (&kubelet, &given_root) {
-            // The kubelet dials its own path, which may be longer than the one that was given.
-            (Some(kubelet), _) => (Arc::clone(&kubelet.view), kubelet.root.clone()),
-            (None, Some(given)) => (Arc::clone(&host), given.clone()),
-            (None, None) => (
-                Arc::clone(&host),
-                find_usual_root(&host).ok_or(Step::FindRoot)?,
-            ),
-        };
-
-        let path = root.join(REGISTRY);
-        if let Err(source) = fs::read_dir(view.resolve(&path)) {
-            return Err(Step::ReadRegistry { path, source });
-        }
-
-        let found = match &kubelet {
-            Some(kubelet) => PluginDirs::of_kubelet(kubelet),
-            None if given_root.is_some() => PluginDirs::inside(&root, &host),
-            None => PluginDirs::default(),
-        };
-        let device_plugins = absolute(overrides.device_plugins.unwrap_or(found.device_plugins))?;
-        Ok(Self {
-            root_on_host: on_host(&root, kubelet.as_ref(), &host),
-            device_plugins_on_host: on_host(&device_plugins, kubelet.as_ref(), &host),
-            device_plugins,
-            volume_plugins: absolute(overrides.volume_plugins.unwrap_or(found.volume_plugins))?,
-            name: overrides
-                .name
-                .or_else(|| kubelet.as_ref().map(Kubelet::node_name)),
-            sees_nodes_proc: host.has_proc(),
-            host,
-            view,
-            root,
-            kubelet,
-        })
-    }
-
-    pub(crate) fn kubelet_process(&self) -> Option<&Process> {
-        self.kubelet.as_ref()?.process.as_ref()
-    }
-
-    pub(crate) fn settings(&self) -> Option<&Settings> {
-        self.kubelet.as_ref()?.settings.as_ref()
-    }
-
-    /// Whether the processes that we see are the node's, and not just those of our container.
-    pub(crate) fn shows_all_processes(&self) -> bool {
-        match &self.kubelet {
-            Some(kubelet) => kubelet.process.is_some(),
-            None => self.sees_nodes_proc,
-        }
-    }
-
-    pub(crate) fn registry(&self) -> PathBuf {
-        self.root.join(REGISTRY)
-    }
-}
-
-/// The plugin directories that are configured separately from the kubelet's root.
-struct PluginDirs {
-    device_plugins: PathBuf,
-    volume_plugins: PathBuf,
-}
-
-impl Default for PluginDirs {
-    fn default() -> Self {
+impl NodeFacts {
+    /// Returns the facts of a node that has no objects and no pods.
+    pub(crate) fn empty(name: &str) -> Self {
         Self {
-            device_plugins: KUBELET_DEVICE_PLUGINS.into(),
-            volume_plugins: DEFAULT_VOLUME_PLUGINS.into(),
+            name: name.to_owned(),
+            node: Ok(None),
+            csinode: Ok(None),
+            lease: Ok(None),
+            pods: Ok(Vec::new()),
+            uses: Ok(Vec::new()),
+            slices: Ok(Vec::new()),
+            root: None,
+            events: HashMap::new(),
+            logs: HashMap::new(),
         }
     }
-}
 
-impl PluginDirs {
-    fn of_kubelet(kubelet: &Kubelet) -> Self {
-        let mut dirs = Self::default();
-        if let Some(settings) = &kubelet.settings
-            && let Some(dir) = &settings.volume_plugin_dir
-        {
-            dirs.volume_plugins.clone_from(dir);
-        }
-        dirs
-    }
-
-    /// Returns the directories for a root in which no kubelet runs. It may be the root of
-    /// `nodeplug run`, which keeps both directories inside its root.
-    fn inside(root: &Path, host: &HostRoot) -> Self {
-        let mut dirs = Self::default();
-
-        // List the root and do not `stat` the two directories, because either may be a hung mount.
-        let Ok(entries) = fs::read_dir(host.resolve(root)) else {
-            return dirs;
+    pub(crate) async fn read(reader: &Reader<'_>, installed: &Installed, name: &str) -> Self {
+        let lease = format!(
+            "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{}",
+            encode(name)
+        );
+        let (node, csinode, lease, pods, slices) = tokio::join!(
+            read_node(reader, name),
+            read_csinode(reader, name),
+            reader.get("the node's Lease", &lease),
+            read_pods(reader, name),
+            read_slices(reader, installed, name),
+        );
+        let mut facts = Self {
+            node,
+            csinode,
+            lease,
+            pods,
+            slices,
+            ..Self::empty(name)
         };
-        for name in entries.flatten().map(|entry| entry.file_name()) {
-            if name == "device-plugins" {
-                dirs.device_plugins = root.join(name);
-            } else if name == "volumeplugins" {
-                dirs.volume_plugins = root.join(name);
+        let ((), uses) = tokio::join!(
+            facts.read_details(reader, installed),
+            read_uses(reader, name)
+        );
+        facts.uses = uses;
+        facts
+    }
+
+    /// Reads the events and the logs of the plugins.
+    pub(crate) async fn read_details(&mut self, reader: &Reader<'_>, installed: &Installed) {
+        if self.object().is_some_and(Node::is_known_not_ready) {
+            return;
+        }
+
+        let mut wanted_events = Vec::new();
+        let mut wanted_logs = Vec::new();
+        for pod in self.plugin_pods() {
+            if pod.is_pending() || pod.has_no_running_container() {
+                wanted_events.push(&pod.metadata);
+            }
+            let containers = pod
+                .spec
+                .all_containers()
+                .filter(|container| has_useful_log(pod, container));
+            wanted_logs.extend(containers.map(|container| (pod, container)));
+        }
+        for daemonset in installed.daemonsets.iter().flatten() {
+            if !self
+                .plugin_pods()
+                .any(|pod| pod.is_owned_by(&daemonset.metadata))
+            {
+                wanted_events.push(&daemonset.metadata);
             }
         }
-        dirs
+
+        let events = wanted_events
+            .into_iter()
+            .map(|object| async { (object.uid.clone(), read_events(reader, object).await) });
+        let logs = wanted_logs.into_iter().map(|(pod, container)| async {
+            let key = (pod.metadata.uid.clone(), container.name.clone());
+            (key, read_log(reader, pod, container).await)
+        });
+        let (events, logs) = tokio::join!(join_all(events), join_all(logs));
+        self.events.extend(events);
+        self.logs.extend(logs);
     }
-}
 
-fn absolute(path: PathBuf) -> Result<PathBuf, Step> {
-    std::path::absolute(path).map_err(Step::System)
-}
+    pub(crate) fn object(&self) -> Option<&Node> {
+        self.node.as_ref().ok()?.as_ref()
+    }
 
-/// Returns the first kubelet whose root has a registry. If `wanted_root` is given, the root must
-/// also match it.
-fn find_kubelet(host: &Arc<HostRoot>, wanted_root: Option<&Path>) -> Option<Kubelet> {
-    for kubelet in Kubelet::find_all(host) {
-        let Ok(registry) = FileId::at(&kubelet.view.resolve(kubelet.root.join(REGISTRY))) else {
-            continue;
-        };
-        let Some(wanted) = wanted_root else {
-            return Some(kubelet);
-        };
+    pub(crate) fn known_csinode(&self) -> Option<&CSINode> {
+        self.csinode.as_ref().ok()?.as_ref()
+    }
 
-        // The user may give the root as the node sees it, or as the kubelet does.
-        let is_wanted = match FileId::at(&host.resolve(wanted.join(REGISTRY))) {
-            Ok(on_host) => on_host == registry,
-            Err(_) => wanted == kubelet.root,
-        };
-        if is_wanted {
-            return Some(kubelet);
+    pub(crate) fn listed_driver(&self, name: &str) -> Option<&CSINodeDriver> {
+        listed_driver(self.known_csinode(), name)
+    }
+
+    /// Returns the CSI drivers that the volumes of the node's pods use.
+    pub(crate) fn used_csi_drivers(&self) -> impl Iterator<Item = &str> {
+        self.uses
+            .iter()
+            .flatten()
+            .filter_map(|used| match &used.source {
+                Source::Csi(driver) => Some(driver.as_str()),
+                _ => None,
+            })
+    }
+
+    /// Whether a pod on the node has a volume of this driver, or of the in-tree plugin that the
+    /// driver replaces.
+    pub(crate) fn needs(&self, driver: &str) -> bool {
+        let mut in_tree = self
+            .uses
+            .iter()
+            .flatten()
+            .filter_map(|used| used.source.plugin());
+        self.used_csi_drivers().any(|name| name == driver)
+            || in_tree.any(|plugin| plugin.driver() == driver)
+    }
+
+    pub(crate) fn plugin_pods(&self) -> impl Iterator<Item = &Pod> {
+        let pods = self.pods.iter().flatten();
+        pods.filter(|pod| PluginSpec(&pod.spec).kind().is_some())
+    }
+
+    /// Returns an object's events. The list is empty if they were not requested.
+    pub(crate) fn events_of(&self, object: &Metadata) -> Read<&[Event]> {
+        match self.events.get(&object.uid) {
+            Some(events) => events.as_deref().map_err(ReadFailure::clone),
+            None => Ok(&[]),
         }
     }
-    None
+
+    pub(crate) fn log_of(&self, pod: &Pod, container: &str) -> Option<&Read<Log>> {
+        self.logs
+            .get(&(pod.metadata.uid.clone(), container.to_owned()))
+    }
 }
 
-/// Translates one of the kubelet's directories to its path on the node.
-fn on_host(dir: &Path, kubelet: Option<&Kubelet>, host: &Arc<HostRoot>) -> PathBuf {
-    if let Some(Kubelet {
-        process: Some(process),
-        view,
-        ..
-    }) = kubelet
-        && !Arc::ptr_eq(view, host)
-    {
-        let node_mounts = MountTable::of(&host.own_process());
-        let translated = MountTable::of(process).translate(&view.real_path(dir), &node_mounts);
-        return translated.unwrap_or_else(|| dir.to_owned());
-    }
-    dir.to_owned()
+async fn read_pods(reader: &Reader<'_>, node: &str) -> Read<Vec<Pod>> {
+    // With `resourceVersion=0` the server responds from its cache, which is indexed by node.
+    let path = |fields: &str| {
+        format!(
+            "/api/v1/pods?resourceVersion=0&fieldSelector={}",
+            encode(fields)
+        )
+    };
+    let on_node = path(&format!("spec.nodeName={node}"));
+    // Every DaemonSet's pod has this label.
+    let unscheduled = path("spec.nodeName=") + "&labelSelector=pod-template-generation";
+
+    let what = "the node's pods";
+    let (on_node, unscheduled) = tokio::join!(
+        reader.list::<Pod>(what, &on_node),
+        reader.list(what, &unscheduled)
+    );
+    let mut pods = on_node?;
+    // A kubelet's credentials may list only the pods on its node, so ignore an error here.
+    pods.extend(unscheduled.unwrap_or_default());
+    pods.retain(|pod| pod.node() == Some(node));
+    Ok(pods)
 }
 
-/// Chooses among the usual roots that have a registry. A registry alone proves little, because a
-/// chart with the wrong root creates one too. So this prefers a root in which a kubelet is
-/// listening, then one in which a kubelet has run, then the first in the list.
-fn find_usual_root(host: &HostRoot) -> Option<PathBuf> {
-    let mut roots = Vec::from(USUAL_ROOTS.map(PathBuf::from));
-    // A root that we may not read counts as existing, so that the user is told to run as root.
-    roots.retain(|root| {
-        host.resolve(root.join(REGISTRY))
-            .try_exists()
-            .unwrap_or(true)
-    });
-
-    roots.into_iter().min_by_key(|root| {
-        let dir = host.resolve(root.join(POD_RESOURCES));
-        (!is_listening(&dir.join(KUBELET_SOCKET)), !dir.exists())
-    })
+async fn read_slices(
+    reader: &Reader<'_>,
+    installed: &Installed,
+    node: &str,
+) -> Read<Vec<ResourceSlice>> {
+    let selector = encode(&format!("spec.nodeName={node}"));
+    let path = format!(
+        "{}/resourceslices?fieldSelector={selector}",
+        installed.dra_api()
+    );
+    reader.list("the node's ResourceSlices", &path).await
 }
 
-#[cfg(test)]
-mod tests {
-    use std::os::unix::net::UnixListener;
+fn has_useful_log(pod: &Pod, container: &Container) -> bool {
+    let Some(status) = pod.container_status(&container.name) else {
+        return false;
+    };
+    let has_run = status.running_since().is_some() || status.last_exit().is_some();
+    let is_done = pod.spec.runs_once(container) && status.ready;
+    has_run && !is_done && PluginSpec(&pod.spec).role(container) != Role::Other
+}
 
-    use super::super::host_root::fake::FakeHost;
-    use super::*;
+async fn read_log(reader: &Reader<'_>, pod: &Pod, container: &Container) -> Read<Log> {
+    // If the driver has been restarted, its error is in the log of the previous run.
+    let status = pod.container_status(&container.name);
+    let previous = PluginSpec(&pod.spec).role(container) == Role::Driver
+        && status.is_some_and(|status| status.is_crash_looping(reader.now()));
+    let path = format!(
+        "/api/v1/namespaces/{}/pods/{}/log?container={}&previous={previous}&tailLines={LOG_LINES}&limitBytes={LOG_BYTES}",
+        encode(&pod.metadata.namespace),
+        encode(&pod.metadata.name),
+        encode(&container.name),
+    );
 
-    fn locate(host: &FakeHost, root: Option<&str>) -> Node {
-        let overrides = Overrides {
-            host_root: Some(host.root().path().into()),
-            root: root.map(PathBuf::from),
-            ..Overrides::default()
-        };
-        Node::locate(overrides).unwrap()
+    let what = format!("the log of {}", pod.metadata.full_name());
+    let Ok(answer) = timeout(LOG_DEADLINE, reader.bytes(&what, &path)).await else {
+        let reason = format!("the node's kubelet did not respond within {LOG_DEADLINE:?}");
+        return Err(ReadFailure { what, reason });
+    };
+    let bytes = answer?.unwrap_or_default();
+    if bytes.len() >= LOG_BYTES {
+        // The byte limit cuts off the end of the log, which is the part that matters.
+        let reason = "its lines are too long".to_owned();
+        return Err(ReadFailure { what, reason });
     }
-
-    #[test]
-    fn the_root_and_node_name_come_from_the_running_kubelet() {
-        let host = FakeHost::new();
-        host.dir("/var/lib/kubelet/plugins_registry");
-        host.dir("/data/plugins_registry");
-        host.process("kubelet --root-dir=/data --hostname-override=a");
-
-        let node = locate(&host, None);
-        assert_eq!(node.root, Path::new("/data"));
-        assert_eq!(node.name.as_deref(), Some("a"));
-    }
-
-    #[test]
-    fn a_kubelets_device_plugins_do_not_move_with_its_root() {
-        let host = FakeHost::new();
-        host.dir("/data/plugins_registry");
-        host.dir("/data/device-plugins");
-        host.process("kubelet --root-dir=/data");
-
-        let node = locate(&host, Some("/data"));
-        assert_eq!(node.device_plugins, Path::new(KUBELET_DEVICE_PLUGINS));
-    }
-
-    #[test]
-    fn a_root_without_a_kubelet_uses_its_own_device_plugin_directory() {
-        let host = FakeHost::new();
-        host.dir("/var/lib/kubelet/plugins_registry");
-        host.process("kubelet");
-        host.dir("/data/plugins_registry");
-        host.dir("/data/device-plugins");
-
-        let node = locate(&host, Some("/data"));
-        assert!(node.kubelet.is_none());
-        assert_eq!(node.device_plugins, Path::new("/data/device-plugins"));
-    }
-
-    #[test]
-    fn a_usual_root_with_a_listening_kubelet_is_preferred() {
-        let host = FakeHost::new();
-        host.dir("/var/lib/kubelet/plugins_registry");
-        host.dir("/var/data/kubelet/plugins_registry");
-        assert_eq!(locate(&host, None).root, Path::new("/var/lib/kubelet"));
-
-        let socket = host.path("/var/data/kubelet/pod-resources/kubelet.sock");
-        let _kubelet = UnixListener::bind(socket).unwrap();
-        assert_eq!(locate(&host, None).root, Path::new("/var/data/kubelet"));
-    }
+    Ok(Log::new(String::from_utf8_lossy(&bytes).into_owned()))
 }

@@ -1,0 +1,309 @@
+//! Finds the node's plugin directories and the node's name.
+#![expect(clippy::disallowed_methods, reason = "this runs on a blocking thread")]
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use nodeplug_util::FileId;
+use nodeplug_wire::is_listening;
+use nodeplug_wire::proto::device::KUBELET_SOCKET;
+
+use super::host_root::HostRoot;
+use super::kubelet::{DEFAULT_ROOT, Kubelet, POD_RESOURCES, Settings};
+use super::mounts::MountTable;
+use super::process::Process;
+use crate::doctor::error::Step;
+
+/// The kubelet's root directory in common distributions, most common first. These are used when no
+/// process reveals the path: when the kubelet is down, or when we may not inspect the plugins'
+/// processes.
+pub(crate) const USUAL_ROOTS: [&str; 7] = [
+    DEFAULT_ROOT,
+    "/var/lib/k0s/kubelet",
+    "/var/snap/microk8s/common/var/lib/kubelet",
+    "/var/lib/rancher/k3s/agent/kubelet",
+    "/opt/rke/var/lib/kubelet",
+    "/var/vcap/data/kubelet",
+    "/var/data/kubelet",
+];
+
+/// The directory in a root that the kubelet watches for registration sockets.
+pub(crate) const REGISTRY: &str = "plugins_registry";
+/// The socket in a root on which `nodeplug run` serves its control API.
+pub(crate) const CONTROL_SOCKET: &str = "nodeplug.sock";
+
+/// The kubelet uses this directory whatever its root.
+pub(crate) const KUBELET_DEVICE_PLUGINS: &str = "/var/lib/kubelet/device-plugins";
+const DEFAULT_VOLUME_PLUGINS: &str = "/usr/libexec/kubernetes/kubelet-plugins/volume/exec";
+
+/// The user's settings for the node. Each one that is `None` is detected automatically.
+#[derive(Debug, Default)]
+pub(crate) struct Overrides {
+    pub(crate) host_root: Option<PathBuf>,
+    pub(crate) root: Option<PathBuf>,
+    pub(crate) device_plugins: Option<PathBuf>,
+    pub(crate) volume_plugins: Option<PathBuf>,
+    pub(crate) name: Option<String>,
+}
+
+/// The node that is examined.
+///
+/// Its paths are as the kubelet sees them. Resolve a path through `view` before opening it.
+#[derive(Debug)]
+pub(crate) struct Node {
+    /// The node's own file system, against which hostPath volumes are resolved.
+    pub(crate) host: Arc<HostRoot>,
+    /// The kubelet's file system. It is `host`, unless the kubelet runs in a container.
+    pub(crate) view: Arc<HostRoot>,
+    pub(crate) root: PathBuf,
+    /// The same directory as `root`, as a hostPath must name it.
+    pub(crate) root_on_host: PathBuf,
+    pub(crate) device_plugins: PathBuf,
+    pub(crate) device_plugins_on_host: PathBuf,
+    pub(crate) volume_plugins: PathBuf,
+    pub(crate) name: Option<String>,
+    /// The kubelet that runs in `root`.
+    pub(crate) kubelet: Option<Kubelet>,
+    sees_nodes_proc: bool,
+}
+
+impl Node {
+    /// Finds the kubelet and its directories. Fails unless the node has a readable registry. This
+    /// does blocking I/O.
+    pub(crate) fn locate(overrides: Overrides) -> Result<Self, Step> {
+        let path = overrides.host_root.unwrap_or_else(|| "/".into());
+        let host = HostRoot::open(&path).map_err(|source| Step::OpenHostRoot { path, source })?;
+        let host = Arc::new(host);
+
+        let given_root = overrides.root.map(absolute).transpose()?;
+        let kubelet = find_kubelet(&host, given_root.as_deref());
+        let (view, root) = match (&kubelet, &given_root) {
+            // The kubelet dials its own path, which may be longer than the one that was given.
+            (Some(kubelet), _) => (Arc::clone(&kubelet.view), kubelet.root.clone()),
+            (None, Some(given)) => (Arc::clone(&host), given.clone()),
+            (None, None) => (
+                Arc::clone(&host),
+                find_usual_root(&host).ok_or(Step::FindRoot)?,
+            ),
+        };
+
+        let path = root.join(REGISTRY);
+        if let Err(source) = fs::read_dir(view.resolve(&path)) {
+            return Err(Step::ReadRegistry { path, source });
+        }
+
+        let found = match &kubelet {
+            Some(kubelet) => PluginDirs::of_kubelet(kubelet),
+            None if given_root.is_some() => PluginDirs::inside(&root, &host),
+            None => PluginDirs::default(),
+        };
+        let device_plugins = absolute(overrides.device_plugins.unwrap_or(found.device_plugins))?;
+        Ok(Self {
+            root_on_host: on_host(&root, kubelet.as_ref(), &host),
+            device_plugins_on_host: on_host(&device_plugins, kubelet.as_ref(), &host),
+            device_plugins,
+            volume_plugins: absolute(overrides.volume_plugins.unwrap_or(found.volume_plugins))?,
+            name: overrides
+                .name
+                .or_else(|| kubelet.as_ref().map(Kubelet::node_name)),
+            sees_nodes_proc: host.has_proc(),
+            host,
+            view,
+            root,
+            kubelet,
+        })
+    }
+
+    pub(crate) fn kubelet_process(&self) -> Option<&Process> {
+        self.kubelet.as_ref()?.process.as_ref()
+    }
+
+    pub(crate) fn settings(&self) -> Option<&Settings> {
+        self.kubelet.as_ref()?.settings.as_ref()
+    }
+
+    /// Whether the processes that we see are the node's, and not just those of our container.
+    pub(crate) fn shows_all_processes(&self) -> bool {
+        match &self.kubelet {
+            Some(kubelet) => kubelet.process.is_some(),
+            None => self.sees_nodes_proc,
+        }
+    }
+
+    pub(crate) fn registry(&self) -> PathBuf {
+        self.root.join(REGISTRY)
+    }
+}
+
+/// The plugin directories that are configured separately from the kubelet's root.
+struct PluginDirs {
+    device_plugins: PathBuf,
+    volume_plugins: PathBuf,
+}
+
+impl Default for PluginDirs {
+    fn default() -> Self {
+        Self {
+            device_plugins: KUBELET_DEVICE_PLUGINS.into(),
+            volume_plugins: DEFAULT_VOLUME_PLUGINS.into(),
+        }
+    }
+}
+
+impl PluginDirs {
+    fn of_kubelet(kubelet: &Kubelet) -> Self {
+        let mut dirs = Self::default();
+        if let Some(settings) = &kubelet.settings
+            && let Some(dir) = &settings.volume_plugin_dir
+        {
+            dirs.volume_plugins.clone_from(dir);
+        }
+        dirs
+    }
+
+    /// Returns the directories for a root in which no kubelet runs. It may be the root of
+    /// `nodeplug run`, which keeps both directories inside its root.
+    fn inside(root: &Path, host: &HostRoot) -> Self {
+        let mut dirs = Self::default();
+
+        // List the root and do not `stat` the two directories, because either may be a hung mount.
+        let Ok(entries) = fs::read_dir(host.resolve(root)) else {
+            return dirs;
+        };
+        for name in entries.flatten().map(|entry| entry.file_name()) {
+            if name == "device-plugins" {
+                dirs.device_plugins = root.join(name);
+            } else if name == "volumeplugins" {
+                dirs.volume_plugins = root.join(name);
+            }
+        }
+        dirs
+    }
+}
+
+fn absolute(path: PathBuf) -> Result<PathBuf, Step> {
+    std::path::absolute(path).map_err(Step::System)
+}
+
+/// Returns the first kubelet whose root has a registry. If `wanted_root` is given, the root must
+/// also match it.
+fn find_kubelet(host: &Arc<HostRoot>, wanted_root: Option<&Path>) -> Option<Kubelet> {
+    for kubelet in Kubelet::find_all(host) {
+        let Ok(registry) = FileId::at(&kubelet.view.resolve(kubelet.root.join(REGISTRY))) else {
+            continue;
+        };
+        let Some(wanted) = wanted_root else {
+            return Some(kubelet);
+        };
+
+        // The user may give the root as the node sees it, or as the kubelet does.
+        let is_wanted = match FileId::at(&host.resolve(wanted.join(REGISTRY))) {
+            Ok(on_host) => on_host == registry,
+            Err(_) => wanted == kubelet.root,
+        };
+        if is_wanted {
+            return Some(kubelet);
+        }
+    }
+    None
+}
+
+/// Translates one of the kubelet's directories to its path on the node.
+fn on_host(dir: &Path, kubelet: Option<&Kubelet>, host: &Arc<HostRoot>) -> PathBuf {
+    if let Some(Kubelet {
+        process: Some(process),
+        view,
+        ..
+    }) = kubelet
+        && !Arc::ptr_eq(view, host)
+    {
+        let node_mounts = MountTable::of(&host.own_process());
+        let translated = MountTable::of(process).translate(&view.real_path(dir), &node_mounts);
+        return translated.unwrap_or_else(|| dir.to_owned());
+    }
+    dir.to_owned()
+}
+
+/// Chooses among the usual roots that have a registry. A registry alone proves little, because a
+/// chart with the wrong root creates one too. So this prefers a root in which a kubelet is
+/// listening, then one in which a kubelet has run, then the first in the list.
+fn find_usual_root(host: &HostRoot) -> Option<PathBuf> {
+    let mut roots = Vec::from(USUAL_ROOTS.map(PathBuf::from));
+    // A root that we may not read counts as existing, so that the user is told to run as root.
+    roots.retain(|root| {
+        host.resolve(root.join(REGISTRY))
+            .try_exists()
+            .unwrap_or(true)
+    });
+
+    roots.into_iter().min_by_key(|root| {
+        let dir = host.resolve(root.join(POD_RESOURCES));
+        (!is_listening(&dir.join(KUBELET_SOCKET)), !dir.exists())
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::net::UnixListener;
+
+    use super::super::host_root::fake::FakeHost;
+    use super::*;
+
+    fn locate(host: &FakeHost, root: Option<&str>) -> Node {
+        let overrides = Overrides {
+            host_root: Some(host.root().path().into()),
+            root: root.map(PathBuf::from),
+            ..Overrides::default()
+        };
+        Node::locate(overrides).unwrap()
+    }
+
+    #[test]
+    fn the_root_and_node_name_come_from_the_running_kubelet() {
+        let host = FakeHost::new();
+        host.dir("/var/lib/kubelet/plugins_registry");
+        host.dir("/data/plugins_registry");
+        host.process("kubelet --root-dir=/data --hostname-override=a");
+
+        let node = locate(&host, None);
+        assert_eq!(node.root, Path::new("/data"));
+        assert_eq!(node.name.as_deref(), Some("a"));
+    }
+
+    #[test]
+    fn a_kubelets_device_plugins_do_not_move_with_its_root() {
+        let host = FakeHost::new();
+        host.dir("/data/plugins_registry");
+        host.dir("/data/device-plugins");
+        host.process("kubelet --root-dir=/data");
+
+        let node = locate(&host, Some("/data"));
+        assert_eq!(node.device_plugins, Path::new(KUBELET_DEVICE_PLUGINS));
+    }
+
+    #[test]
+    fn a_root_without_a_kubelet_uses_its_own_device_plugin_directory() {
+        let host = FakeHost::new();
+        host.dir("/var/lib/kubelet/plugins_registry");
+        host.process("kubelet");
+        host.dir("/data/plugins_registry");
+        host.dir("/data/device-plugins");
+
+        let node = locate(&host, Some("/data"));
+        assert!(node.kubelet.is_none());
+        assert_eq!(node.device_plugins, Path::new("/data/device-plugins"));
+    }
+
+    #[test]
+    fn a_usual_root_with_a_listening_kubelet_is_preferred() {
+        let host = FakeHost::new();
+        host.dir("/var/lib/kubelet/plugins_registry");
+        host.dir("/var/data/kubelet/plugins_registry");
+        assert_eq!(locate(&host, None).root, Path::new("/var/lib/kubelet"));
+
+        let socket = host.path("/var/data/kubelet/pod-resources/kubelet.sock");
+        let _kubelet = UnixListener::bind(socket).unwrap();
+        assert_eq!(locate(&host, None).root, Path::new("/var/data/kubelet"));
+    }
+}
