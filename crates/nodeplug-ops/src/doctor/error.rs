@@ -5,29 +5,14 @@ use std::path::{Path, PathBuf};
 
 use nodeplug_kube::{ConnectError, api};
 
+pub(crate) use crate::doctor::facts::ReadFailure;
+
 /// An error that prevented `doctor` from producing a report.
 ///
-/// The message names the step that failed, and `source()` returns the cause. Advice in the message
-/// refers to flags of the `nodeplug` program. Each flag has a builder method with a similar name.
+/// The message names the step that failed, and `source()` returns the cause.
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
 pub struct Error(Step);
-
-/// The category of an [`Error`], for callers that handle errors differently.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum ErrorKind {
-    /// `doctor` found no readable `plugins_registry` directory.
-    NoRegistry,
-    /// `doctor` could not find the cluster, or could not read from it.
-    Cluster,
-    /// `doctor` was interrupted before it finished its report.
-    Interrupted,
-    /// A system call failed.
-    System,
-    /// The pod or the node that `doctor` was asked about does not exist.
-    NotFound,
-}
 
 /// The step that failed.
 #[derive(Debug, thiserror::Error)]
@@ -69,27 +54,11 @@ pub(crate) enum Step {
     System(io::Error),
 }
 
-/// A failure to read something from the API server.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("cannot read {what}: {reason}")]
-pub(crate) struct ReadFailure {
-    pub(crate) what: String,
-    pub(crate) reason: String,
-}
-
 impl Error {
-    /// Returns the category of this error.
-    pub fn kind(&self) -> ErrorKind {
-        match self.0 {
-            Step::OpenHostRoot { .. }
-            | Step::FindRoot
-            | Step::RootHangs { .. }
-            | Step::ReadRegistry { .. } => ErrorKind::NoRegistry,
-            Step::ReadCluster(_) | Step::Request(_) | Step::ReadObject(_) => ErrorKind::Cluster,
-            Step::NoSuchPod { .. } | Step::NoSuchNode(_) => ErrorKind::NotFound,
-            Step::Interrupted | Step::PodLeftBehind { .. } => ErrorKind::Interrupted,
-            Step::System(_) => ErrorKind::System,
-        }
+    /// Whether this process itself is in trouble. Every other error means that the subject of the
+    /// examination is not accessible, or that the examination was interrupted.
+    pub fn is_system(&self) -> bool {
+        matches!(self.0, Step::System(_))
     }
 }
 

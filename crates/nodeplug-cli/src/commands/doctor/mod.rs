@@ -1,4 +1,4 @@
-//! `nodeplug doctor`: its flags and its exit status. The checks are in `nodeplug_ops::doctor`.
+//! `nodeplug doctor`: its flags and its exit status. The rules are in `nodeplug_ops::doctor`.
 
 mod render;
 mod wrap;
@@ -8,8 +8,7 @@ use std::process::ExitCode;
 
 use clap::ArgGroup;
 use clap::builder::NonEmptyStringValueParser;
-use nodeplug_ops::doctor::ErrorKind;
-use nodeplug_ops::doctor::{Doctor, Report};
+use nodeplug_ops::doctor::{self, DebugPod, Overrides, Report, Target};
 use nodeplug_util::text::with_causes;
 use nodeplug_wire::names::{InvalidName, check_node_name};
 
@@ -17,10 +16,10 @@ use crate::daemon::descriptors;
 use crate::flags::cluster::Access;
 use crate::flags::root::RootArgs;
 use crate::terminal::exit::Inconclusive;
-use crate::terminal::output::Output;
-use crate::terminal::spinner;
+use crate::terminal::output::{Output, print_data};
+use crate::terminal::{interrupts, spinner};
 
-const ON_NODE: [&str; 3] = ["host_root", "node_name", "run_flex_init"];
+const ON_NODE: [&str; 4] = ["host_root", "node_name", "run_flex_init", "host_facts"];
 
 #[derive(Debug, clap::Args)]
 #[command(group = ArgGroup::new("remote").conflicts_with("cluster").conflicts_with_all(ON_NODE))]
@@ -62,10 +61,9 @@ pub(crate) struct Args {
     /// Also run each Flexvolume driver's init
     #[arg(long)]
     run_flex_init: bool,
-    /// The Node and the CSINode that --image passes to its pod. This is a variable because an older
-    /// image ignores an unknown variable, but rejects an unknown flag
-    #[arg(long, env = "NODEPLUG_DOCTOR_OBJECTS", hide = true)]
-    given_objects: Option<String>,
+    /// Print the facts found on this node as JSON, and no report. The --image pod runs this
+    #[arg(long, env = "NODEPLUG_DOCTOR_OBJECTS", hide_env = true, value_parser = clap::builder::FalseyValueParser::new())]
+    host_facts: bool,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
@@ -109,33 +107,59 @@ fn node_name(text: &str) -> Result<String, InvalidName> {
 }
 
 pub(crate) async fn run(args: Args, dirs: RootArgs) -> anyhow::Result<ExitCode> {
-    let mut doctor = configure(&args, dirs);
-    let result = if let Some(pod) = &args.pod {
-        if let Some(namespace) = namespace_of(pod, args.namespace.as_ref())? {
-            doctor = doctor.namespace(namespace);
-        }
-        doctor
-            .examine_pod(&pod.name, crate::terminal::interrupts::listen()?)
-            .await
-    } else if let Some(node) = &args.node {
-        doctor
-            .examine_remote_node(node, crate::terminal::interrupts::listen()?)
-            .await
+    let access = doctor::Access {
+        kubeconfig: args.access.kubeconfig.clone(),
+        context: args.access.context.clone(),
+        progress: Box::new(spinner::objects_read()),
+    };
+    let result = if let Some(target) = target(&args)? {
+        let debug_pod = args.image.clone().map(|image| DebugPod {
+            image,
+            namespace: args.image_namespace.clone(),
+        });
+        doctor::examine(target, &access, debug_pod, interrupts::listen()?).await
     } else if args.cluster {
-        doctor.examine_cluster().await
+        doctor::examine_cluster(&access).await
     } else {
         // Every socket on the node is called concurrently, which needs many file descriptors.
         descriptors::raise_limit();
-        doctor.examine_node().await
+        let overrides = overrides(&args, dirs);
+        if args.host_facts {
+            return print_host_facts(overrides, args.run_flex_init).await;
+        }
+        doctor::examine_this_node(overrides, &access, args.run_flex_init).await
     };
+    // This clears the spinner before the report is printed.
+    drop(access);
 
-    let report = match result {
-        Ok(report) => report,
-        Err(error) if error.kind() == ErrorKind::System => return Err(error.into()),
-        Err(error) => return Err(Inconclusive(with_causes(&error)).into()),
-    };
+    let report = result.map_err(to_exit_error)?;
     args.output.print(&report, render::render)?;
     Ok(exit_status(&report))
+}
+
+/// Returns the pod or the node to examine through the API server, if the flags name one.
+fn target(args: &Args) -> Result<Option<Target<'_>>, Inconclusive> {
+    let Some(pod) = &args.pod else {
+        return Ok(args.node.as_deref().map(Target::Node));
+    };
+    Ok(Some(Target::Pod {
+        namespace: namespace_of(pod, args.namespace.as_ref())?.map(String::as_str),
+        name: &pod.name,
+    }))
+}
+
+async fn print_host_facts(overrides: Overrides, run_flex_init: bool) -> anyhow::Result<ExitCode> {
+    let facts = doctor::collect_host_facts(overrides, run_flex_init).await;
+    print_data(&(serde_json::to_string(&facts.map_err(to_exit_error)?)? + "\n"))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn to_exit_error(error: doctor::Error) -> anyhow::Error {
+    if error.is_system() {
+        error.into()
+    } else {
+        Inconclusive(with_causes(&error)).into()
+    }
 }
 
 fn namespace_of<'a>(
@@ -150,40 +174,14 @@ fn namespace_of<'a>(
     }
 }
 
-fn configure(args: &Args, dirs: RootArgs) -> Doctor {
-    let mut doctor = Doctor::new()
-        .host_root(&args.host_root)
-        .run_flex_init(args.run_flex_init)
-        .on_progress(spinner::objects_read());
-
-    if let Some(dir) = dirs.root_dir {
-        doctor = doctor.root_dir(dir);
+fn overrides(args: &Args, dirs: RootArgs) -> Overrides {
+    Overrides {
+        host_root: Some(args.host_root.clone()),
+        root: dirs.root_dir,
+        device_plugins: dirs.device_plugin_dir,
+        volume_plugins: dirs.volume_plugin_dir,
+        name: args.node_name.clone(),
     }
-    if let Some(dir) = dirs.device_plugin_dir {
-        doctor = doctor.device_plugin_dir(dir);
-    }
-    if let Some(dir) = dirs.volume_plugin_dir {
-        doctor = doctor.volume_plugin_dir(dir);
-    }
-    if let Some(name) = &args.node_name {
-        doctor = doctor.node_name(name);
-    }
-    if let Some(image) = &args.image {
-        doctor = doctor.image(image);
-    }
-    if let Some(name) = &args.image_namespace {
-        doctor = doctor.image_namespace(name);
-    }
-    if let Some(json) = &args.given_objects {
-        doctor = doctor.given_objects(json.clone());
-    }
-    if let Some(file) = &args.access.kubeconfig {
-        doctor = doctor.kubeconfig(file);
-    }
-    if let Some(name) = &args.access.context {
-        doctor = doctor.context(name);
-    }
-    doctor
 }
 
 fn exit_status(report: &Report) -> ExitCode {

@@ -1,6 +1,6 @@
 //! Renders the report of `doctor` as human-readable text.
 
-use nodeplug_ops::doctor::{Finding, Link, LinkState, Report, Severity, Skipped};
+use nodeplug_ops::doctor::{Finding, Link, LinkState, Report, Severity, Skipped, Unconfirmed};
 
 use super::wrap;
 use crate::terminal::output::{BAD, GOOD, QUIET, WARN, counted, paint};
@@ -20,34 +20,34 @@ struct Entry<'a> {
 
 pub(super) fn render(report: &Report) -> String {
     let mut text = wrap::prose("", &heading(report));
-    for links in report.chain().chunk_by(|a, b| a.of() == b.of()) {
+    for links in report.chain.chunk_by(|a, b| a.of == b.of) {
         text += &chain(links, report);
     }
     text += &plugins(report);
 
     let entries = entries(report);
-    for entries in entries.chunk_by(|a, b| a.finding.code() == b.finding.code()) {
+    for entries in entries.chunk_by(|a, b| a.finding.code == b.finding.code) {
         text += &entries_of_one_code(entries);
     }
 
     text += "\n";
-    text += &skipped_checks(report.skipped());
+    text += &skipped_checks(&report.skipped);
     text += &summary(report, &entries);
     text
 }
 
 fn heading(report: &Report) -> String {
-    let subject = match (report.pod(), report.node(), report.root()) {
+    let subject = match (&report.pod, &report.node, &report.root) {
         (Some(pod), Some(node), _) => format!("Pod {pod} on node {node}"),
         (Some(pod), None, _) => format!("Pod {pod}, which is not scheduled"),
         (None, Some(node), _) => format!("Node {node}"),
         (None, None, Some(root)) => return format!("Kubelet root {root}"),
         (None, None, None) => format!(
             "Cluster of {}",
-            counted(report.node_count().unwrap_or(0), "node")
+            counted(report.node_count.unwrap_or(0), "node")
         ),
     };
-    match report.root() {
+    match &report.root {
         Some(root) => format!("{subject}, kubelet root {root}"),
         None => subject,
     }
@@ -55,45 +55,41 @@ fn heading(report: &Report) -> String {
 
 fn chain(links: &[Link], report: &Report) -> String {
     let mut text = String::from("\n");
-    text += &wrap::prose("", links.first().map_or("", Link::of));
+    text += &wrap::prose("", links.first().map_or("", |link| &link.of));
     for link in links {
-        let is_error = |finding: &Finding| {
-            finding.code() == link.text() && finding.severity() == Severity::Error
-        };
-        let state = match link.state() {
-            LinkState::Sound => paint(GOOD, "ok  "),
-            LinkState::Broken if report.findings().iter().any(is_error) => {
-                paint(BAD.bold(), "FAIL")
-            }
+        let is_error = |finding: &Finding| finding.code == link.text && finding.is_error();
+        let state = match link.state {
+            LinkState::Ok => paint(GOOD, "ok  "),
+            LinkState::Broken if report.findings.iter().any(is_error) => paint(BAD.bold(), "FAIL"),
             LinkState::Broken => paint(WARN, "warn"),
-            _ => paint(WARN, "?   "),
+            LinkState::Unknown => paint(WARN, "?   "),
         };
-        text += &wrap::prose(&format!("  {state} {:<15} ", link.name()), link.text());
+        text += &wrap::prose(&format!("  {state} {:<15} ", link.name), &link.text);
     }
     text
 }
 
 fn plugins(report: &Report) -> String {
     let mut text = String::new();
-    let width = if report.unconfirmed().is_empty() {
+    let width = if report.unconfirmed.is_empty() {
         0
     } else {
         UNCONFIRMED.len()
     };
 
-    // The chains already show which plugins are healthy, so list them only if the node-local checks
-    // ran.
-    if report.root().is_some() {
+    // The chains already show which plugins are healthy, so list them only if facts were
+    // collected on the node.
+    if report.root.is_some() {
         let label = paint(GOOD, &format!("{:<width$}", "healthy"));
-        for plugin in report.healthy() {
-            text += &format!("{label} {:<13} {}\n", plugin.plugin_type(), plugin.name());
+        for plugin in &report.healthy {
+            text += &format!("{label} {:<13} {}\n", plugin.plugin_type, plugin.name);
         }
     }
 
     let label = paint(WARN, UNCONFIRMED);
-    for plugin in report.unconfirmed() {
-        text += &format!("{label} {:<13} {}\n", plugin.plugin_type(), plugin.name());
-        text += &wrap::prose(&" ".repeat(width + 1), plugin.reason());
+    for Unconfirmed { plugin, reason } in &report.unconfirmed {
+        text += &format!("{label} {:<13} {}\n", plugin.plugin_type, plugin.name);
+        text += &wrap::prose(&" ".repeat(width + 1), reason);
     }
 
     if text.is_empty() {
@@ -108,26 +104,27 @@ fn plugins(report: &Report) -> String {
 fn entries(report: &Report) -> Vec<Entry<'_>> {
     let mut entries = Vec::<Entry<'_>>::new();
     for finding in report
-        .findings()
+        .findings
         .iter()
-        .filter(|finding| finding.cause().is_none())
+        .filter(|finding| finding.cause.is_none())
     {
-        let is_on_one_node = report.node_count().is_some() && finding.nodes().is_empty();
         let is_same = |entry: &&mut Entry<'_>| {
             let first = entry.finding;
-            first.nodes().is_empty()
-                && (first.code(), first.plugin()) == (finding.code(), finding.plugin())
+            first.is_about_one_node
+                && (first.code, &first.plugin) == (finding.code, &finding.plugin)
         };
 
-        if is_on_one_node && let Some(entry) = entries.iter_mut().find(is_same) {
-            entry.nodes.push(finding.subject());
-        } else if is_on_one_node {
+        if finding.is_about_one_node
+            && let Some(entry) = entries.iter_mut().find(is_same)
+        {
+            entry.nodes.push(&finding.subject);
+        } else if finding.is_about_one_node {
             entries.push(Entry {
                 finding,
-                nodes: vec![finding.subject()],
+                nodes: vec![&finding.subject],
             });
         } else {
-            let nodes = finding.nodes().iter().map(String::as_str).collect();
+            let nodes = finding.nodes.iter().map(String::as_str).collect();
             entries.push(Entry { finding, nodes });
         }
     }
@@ -142,35 +139,35 @@ fn entries_of_one_code(entries: &[Entry<'_>]) -> String {
 
     if let Some(first_hidden) = entries.get(SHOWN_OF_A_KIND) {
         let hidden = entries.len() - SHOWN_OF_A_KIND;
-        let code = first_hidden.finding.code();
+        let code = first_hidden.finding.code;
         text += &format!("\nand {hidden} more {code}; use -o json to list them\n");
     }
     text
 }
 
 fn one_entry(Entry { finding, nodes }: &Entry<'_>) -> String {
-    let code = finding.code();
-    let title = match finding.severity() {
+    let code = finding.code;
+    let title = match finding.severity {
         Severity::Error => paint(BAD.bold(), &format!("error: {code}")),
-        _ => paint(WARN.bold(), &format!("warning: {code}")),
+        Severity::Warning => paint(WARN.bold(), &format!("warning: {code}")),
     };
 
     let mut text = format!("\n{title}\n");
-    if nodes.first() != Some(&finding.subject()) {
-        text += &wrap::prose(&paint(QUIET, "  what: "), finding.subject());
+    if nodes.first() != Some(&finding.subject.as_str()) {
+        text += &wrap::prose(&paint(QUIET, "  what: "), &finding.subject);
     }
     if !nodes.is_empty() {
         text += &wrap::prose(&paint(QUIET, " where: "), &node_list(nodes));
     }
-    text += &wrap::prose(&paint(QUIET, "   why: "), finding.message());
+    text += &wrap::prose(&paint(QUIET, "   why: "), &finding.message);
 
     let mut label = "  seen: ";
-    for line in finding.evidence() {
+    for line in &finding.evidence {
         text += &wrap::quotation(&paint(QUIET, label), line);
         label = "        ";
     }
-    text += &wrap::prose(&paint(QUIET, "   fix: "), finding.advice());
-    if let Some(command) = finding.command() {
+    text += &wrap::prose(&paint(QUIET, "   fix: "), &finding.fix.advice);
+    if let Some(command) = &finding.fix.command {
         text += &wrap::command(label.len(), command);
     }
     text
@@ -188,7 +185,7 @@ fn node_list(nodes: &[&str]) -> String {
 fn skipped_checks(checks: &[Skipped]) -> String {
     let mut text = String::new();
     for check in checks.iter().take(SHOWN_OF_A_KIND) {
-        let line = format!("{}: {}", check.subject(), check.reason());
+        let line = format!("{}: {}", check.subject, check.reason);
         text += &wrap::prose(&paint(QUIET, "skipped: "), &line);
     }
 
@@ -202,23 +199,23 @@ fn skipped_checks(checks: &[Skipped]) -> String {
 /// Returns the last line. It says "No problem found" only if nothing was skipped or unconfirmed.
 fn summary(report: &Report, entries: &[Entry<'_>]) -> String {
     let mut gaps = Vec::new();
-    if !report.unconfirmed().is_empty() {
+    if !report.unconfirmed.is_empty() {
         gaps.push(format!(
             "{} unconfirmed",
-            counted(report.unconfirmed().len(), "plugin")
+            counted(report.unconfirmed.len(), "plugin")
         ));
     }
-    if !report.skipped().is_empty() {
+    if !report.skipped.is_empty() {
         gaps.push(format!(
             "{} skipped",
-            counted(report.skipped().len(), "check")
+            counted(report.skipped.len(), "check")
         ));
     }
     let gaps = gaps.join(", ");
 
     let errors = entries
         .iter()
-        .filter(|entry| entry.finding.severity() == Severity::Error)
+        .filter(|entry| entry.finding.is_error())
         .count();
     let counts = format!(
         "{}, {}",
@@ -230,5 +227,26 @@ fn summary(report: &Report, entries: &[Entry<'_>]) -> String {
         (true, false) => format!("{}: no findings, but {gaps}.\n", paint(WARN, "Incomplete")),
         (false, true) => format!("{counts}.\n"),
         (false, false) => format!("{counts}; {gaps}.\n"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn in_a_cluster_report_only_a_node_is_printed_as_a_place() {
+        let mut about_node = Finding::warning("missing-unlike-peers", "worker-1", "", "");
+        about_node.is_about_one_node = true;
+        let mut report = Report::default();
+        report.node_count = Some(2);
+        report.findings = vec![
+            about_node,
+            Finding::warning("pod-stuck", "shop/web", "", ""),
+        ];
+
+        let places = entries(&report).into_iter().map(|entry| entry.nodes);
+
+        assert_eq!(Vec::from_iter(places), [vec!["worker-1"], vec![]]);
     }
 }

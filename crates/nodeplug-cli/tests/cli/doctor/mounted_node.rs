@@ -1,6 +1,8 @@
 //! Tests of `doctor` on a node's file system under `--host-root`, with no kubelet and no cluster.
 
+use std::ffi::OsStr;
 use std::fs;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
 use std::os::unix::net::UnixListener;
 use std::process::Command;
@@ -323,4 +325,16 @@ fn hanging_plugins_do_not_hide_other_findings() {
             "error invalid-name d",
             "error stale-socket e",
         ]);
+}
+
+#[test]
+fn host_facts_are_printed_even_if_a_socket_name_is_not_utf8() {
+    let node = Node::new();
+    let name = OsStr::from_bytes(b"stale-\xff");
+    drop(UnixListener::bind(node.root.path("plugins_registry").join(name)).unwrap());
+
+    let flags = format!("--host-facts --host-root {}", node.host.path("").display());
+    let ran = doctor(&flags).ok().prints(GOOD_PLUGIN).prints("stale-");
+
+    assert_eq!(ran.json()["sockets"].as_array().unwrap().len(), 2);
 }

@@ -1,24 +1,24 @@
 //! Which cluster to read, and with whose credentials.
 
-use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use kube::Client;
 use nodeplug_kube::{ClusterConfig, ConnectError};
 
-use super::host_root::HostRoot;
-use super::node::Node;
+use super::host::host_root::HostRoot;
+use super::host::locate::LocalNode;
 use crate::doctor::shell::quote;
 
 /// The user's settings for the cluster, and the progress callback.
-pub(crate) struct Access {
-    pub(crate) kubeconfig: Option<PathBuf>,
-    pub(crate) context: Option<String>,
-    /// The Node and the CSINode as JSON. This is set in a debug pod, by the `doctor` that created
-    /// it.
-    pub(crate) given_objects: Option<String>,
-    pub(crate) progress: Box<dyn Fn(usize) + Send + Sync>,
+pub struct Access {
+    /// The default is `$KUBECONFIG`, then `~/.kube/config`, then the pod's service account. On a
+    /// node, the kubelet's kubeconfig is tried too.
+    pub kubeconfig: Option<PathBuf>,
+    /// The kubeconfig context to use instead of the current context.
+    pub context: Option<String>,
+    /// Called with the number of objects in each page that is read from the API server.
+    pub progress: Box<dyn Fn(usize) + Send + Sync>,
 }
 
 /// A source of credentials for the cluster.
@@ -66,7 +66,7 @@ impl Access {
 
     /// Returns the credentials to try on a node, in order. If the user named a kubeconfig or a
     /// context, only that is tried.
-    pub(crate) fn credentials_on<'a>(&self, node: &'a Node) -> Vec<Credentials<'a>> {
+    pub(crate) fn credentials_on<'a>(&self, node: &'a LocalNode) -> Vec<Credentials<'a>> {
         if let Some(file) = &self.kubeconfig
             && !node.host.is_ours()
             && let Ok(on_node) = file.strip_prefix(node.host.path())
@@ -93,25 +93,5 @@ impl Access {
             }
             _ => vec![Credentials::Users],
         }
-    }
-}
-
-impl Default for Access {
-    fn default() -> Self {
-        Self {
-            kubeconfig: None,
-            context: None,
-            given_objects: None,
-            progress: Box::new(|_| {}),
-        }
-    }
-}
-
-impl fmt::Debug for Access {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Access")
-            .field("kubeconfig", &self.kubeconfig)
-            .field("context", &self.context)
-            .finish_non_exhaustive()
     }
 }

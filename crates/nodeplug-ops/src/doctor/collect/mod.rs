@@ -1,8 +1,9 @@
-//! The examinations. Each one collects facts and runs checks on them.
+//! Collects a snapshot of facts. All of `doctor`'s I/O is here, each part under a deadline.
+//!
+//! A collector records what it saw and what it could not read, and leaves the judgement to the
+//! rules. Where reading everything would be too slow, as in a large cluster, it calls a pure
+//! function of the rules to choose what to read next.
 
-mod causes;
-pub(super) mod cluster;
-pub(super) mod debug_pod;
-pub(super) mod node;
-pub(super) mod remote;
-mod sockets;
+pub(super) mod access;
+pub(super) mod api;
+pub(super) mod host;

@@ -17,15 +17,11 @@ use std::collections::BTreeSet;
 use k8s_openapi::jiff::Timestamp;
 use nodeplug_wire::names::check_driver_name;
 
-use super::installed::Installed;
-use super::log::Log;
-use super::node::NodeFacts;
-use super::plugin_spec::{Kind, PluginSpec};
-use crate::doctor::facts::cluster::listed_drivers;
-use crate::doctor::facts::objects::{DaemonSet, Metadata, Pod};
+use super::objects::{DaemonSet, Metadata, Pod};
+use super::{Installed, Kind, Log, NodeFacts, PluginSpec, listed_drivers};
 
-/// One node, together with the plugins that it has or should have. The remote checks take this as
-/// their input.
+/// One node, together with the plugins that it has or should have. Most rules take this as their
+/// input.
 pub(crate) struct NodeContext<'a> {
     pub(crate) installed: &'a Installed,
     pub(crate) node: &'a NodeFacts,
@@ -349,7 +345,7 @@ pub(crate) fn has_name(text: &str, name: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::has_name;
+    use super::*;
 
     #[test]
     fn part_of_a_longer_name_does_not_match() {

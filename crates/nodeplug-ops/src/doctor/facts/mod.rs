@@ -1,20 +1,42 @@
-//! Collects facts from the node and from the API server. Nothing here creates a finding.
+//! The facts that the rules evaluate. They are plain data, and nothing here does I/O.
+//!
+//! | Module | Contents |
+//! | --- | --- |
+//! | `snapshot` | Everything that one examination has collected |
+//! | `installed` | The DaemonSets and the CSIDrivers |
+//! | `node` | A node's objects, its pods, and the events and logs of its plugin pods |
+//! | `host` | What is visible only on the node: its kubelet, its sockets and its limits |
+//! | `pod`, `volume` | A pod, and the claims and volumes that it references |
+//! | `objects` | The fields of Kubernetes' objects that `doctor` uses |
+//! | `plugin_spec`, `log` | Interpret a plugin's pod spec and its log |
+//! | `context` | Determines which DaemonSet and which pod run each plugin |
 
-pub(super) mod access;
-pub(super) mod activity;
-pub(super) mod cluster;
-pub(super) mod connections;
-pub(super) mod host_root;
-pub(super) mod inotify;
-pub(super) mod kubelet;
-mod mounts;
-pub(super) mod node;
-pub(super) mod nodeplug_host;
+mod context;
+pub(super) mod host;
+mod installed;
+mod log;
+mod node;
 pub(super) mod objects;
-pub(super) mod plugin;
-pub(super) mod process;
-pub(super) mod reader;
-pub(super) mod remote;
-pub(super) mod resource_name;
-pub(super) mod sockets;
-pub(super) mod strays;
+mod plugin_spec;
+mod pod;
+mod snapshot;
+mod volume;
+
+pub(crate) use context::{NodeContext, Workload, has_name};
+pub(crate) use installed::Installed;
+pub(crate) use log::{Log, RegistrationState};
+pub(crate) use node::NodeFacts;
+pub(crate) use plugin_spec::{Kind, Location, PluginSpec, REGISTRATION_PATH, Role};
+pub(crate) use pod::{DraClaim, PodFacts};
+pub(crate) use snapshot::{Read, ReadFailure, Scope, Snapshot, Unread};
+pub(crate) use volume::{Backend, ClaimFacts, CsiVolume, VolumeFacts};
+
+#[cfg(test)]
+pub(crate) use super::collect::api::node_objects::csinode_with;
+pub(crate) use super::collect::api::node_objects::{listed_driver, listed_drivers};
+
+// The paths by which `examine/debug_pod.rs` imports these.
+pub(super) use super::collect::api::node_objects as cluster;
+pub(super) mod remote {
+    pub(crate) use super::NodeFacts;
+}

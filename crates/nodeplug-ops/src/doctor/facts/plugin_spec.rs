@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::doctor::facts::node::REGISTRY;
-use crate::doctor::facts::objects::{Container, PodSpec};
+use super::host::REGISTRY;
+use super::objects::{Container, PodSpec};
 
 /// The registrar's flag for the driver's socket on the node.
 pub(crate) const REGISTRATION_PATH: &str = "kubelet-registration-path";

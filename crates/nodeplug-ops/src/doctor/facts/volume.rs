@@ -1,4 +1,4 @@
-//! Reads one volume of a pod: its claim, its PersistentVolume, its backend and its attachment.
+//! One volume of a pod: its claim, its PersistentVolume, its backend and its attachment.
 
 use k8s_openapi::api::core::v1::{self as core, PersistentVolume};
 use k8s_openapi::api::storage::v1::CSINode;
@@ -6,18 +6,16 @@ use nodeplug_kube::migration::{self, Controller, InTreePlugin, RemovedPlugin, Ro
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::read_events;
-use crate::doctor::facts::objects::{
-    Claim, Event, NodeSelector, Pod, StorageClass, Volume, VolumeAttachment,
-};
-use crate::doctor::facts::reader::{Read, Reader, encode};
+use super::Read;
+use super::objects::{Claim, Event, NodeSelector, StorageClass, Volume, VolumeAttachment};
 
 pub(crate) struct VolumeFacts {
     /// The volume's name in the pod spec.
     pub(crate) name: String,
     /// `None` for an inline volume.
     pub(crate) claim: Option<ClaimFacts>,
-    inline: core::Volume,
+    /// The volume as the pod spec defines it.
+    pub(crate) inline: core::Volume,
     /// `None` until its claim is bound and its node is known.
     pub(crate) backend: Option<Read<Backend>>,
     pub(crate) attachment: Read<Option<VolumeAttachment>>,
@@ -59,21 +57,6 @@ pub(crate) struct CsiVolume {
 }
 
 impl VolumeFacts {
-    /// Returns `None` for a volume that never needs a plugin, such as a ConfigMap.
-    pub(super) async fn read(reader: &Reader<'_>, pod: &Pod, volume: &Volume) -> Option<Self> {
-        let mut facts = Self::new(volume)?;
-        let claim = match &facts.inline.persistent_volume_claim {
-            Some(source) => source.claim_name.clone(),
-            // Kubernetes gives this name to the claim of a generic ephemeral volume.
-            None if facts.inline.ephemeral.is_some() => {
-                format!("{}-{}", pod.metadata.name, volume.name)
-            }
-            None => return Some(facts),
-        };
-        facts.claim = Some(ClaimFacts::read(reader, &pod.metadata.namespace, claim).await);
-        Some(facts)
-    }
-
     /// Whether the volume's claim is unbound, and its StorageClass has `driver` provision it.
     pub(crate) fn will_be_provisioned_by(&self, driver: &str) -> bool {
         let Some(ClaimFacts {
@@ -93,7 +76,8 @@ impl VolumeFacts {
         class.provisioner == driver || InTreePlugin::ALL.iter().any(is_migrated_to_driver)
     }
 
-    fn new(volume: &Volume) -> Option<Self> {
+    /// Returns `None` for a volume that never needs a plugin.
+    pub(crate) fn new(volume: &Volume) -> Option<Self> {
         if !Self::may_need_plugin(volume) {
             return None;
         }
@@ -146,7 +130,7 @@ impl VolumeFacts {
     }
 
     /// Determines the volume's backend on the node that has this CSINode.
-    pub(super) fn route(
+    pub(crate) fn route(
         &mut self,
         namespace: &str,
         controller: &Read<Controller>,
@@ -184,21 +168,6 @@ impl VolumeFacts {
         };
         self.backend = Some(backend);
     }
-
-    pub(super) async fn read_attachment(&mut self, reader: &Reader<'_>, node: &str) {
-        let Some(CsiVolume {
-            driver,
-            handle: Some(handle),
-            ..
-        }) = self.csi()
-        else {
-            return;
-        };
-        // No field selector can find a VolumeAttachment, so compute its name.
-        let name = nodeplug_kube::pods::attachment_name(handle, driver, node);
-        let path = format!("/apis/storage.k8s.io/v1/volumeattachments/{name}");
-        self.attachment = reader.get("the VolumeAttachments", &path).await;
-    }
 }
 
 fn in_tree(route: Route) -> Backend {
@@ -223,42 +192,4 @@ fn in_tree(route: Route) -> Backend {
 
 fn name_of(volume: &PersistentVolume) -> String {
     volume.metadata.name.clone().unwrap_or_default()
-}
-
-impl ClaimFacts {
-    async fn read(reader: &Reader<'_>, namespace: &str, name: String) -> Self {
-        let path = format!(
-            "/api/v1/namespaces/{}/persistentvolumeclaims/{}",
-            encode(namespace),
-            encode(&name)
-        );
-        let mut facts = Self {
-            claim: reader.get(&format!("the claim {name}"), &path).await,
-            name,
-            volume: Ok(None),
-            events: Ok(Vec::new()),
-            classes: Ok(Vec::new()),
-        };
-        let Ok(Some(claim)) = &facts.claim else {
-            return facts;
-        };
-
-        let volume = &claim.spec.volume_name;
-        if !volume.is_empty() {
-            let path = format!("/api/v1/persistentvolumes/{}", encode(volume));
-            facts.volume = reader
-                .get(&format!("the PersistentVolume {volume}"), &path)
-                .await;
-        }
-        if claim.status.phase != "Bound" {
-            (facts.events, facts.classes) = tokio::join!(
-                read_events(reader, &claim.metadata),
-                reader.list(
-                    "the StorageClasses",
-                    "/apis/storage.k8s.io/v1/storageclasses"
-                ),
-            );
-        }
-        facts
-    }
 }

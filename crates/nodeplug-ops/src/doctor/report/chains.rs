@@ -1,21 +1,12 @@
-//! The methods that the remote checks use to write a report. Several chains may lead to the same
+//! The methods that chains use to write a report. Several chains may lead to the same
 //! plugin, so these methods ignore duplicates.
 
-use std::collections::HashMap;
 use std::fmt::Display;
 
 use super::finding::escaped;
-use super::{Finding, Link, LinkState, Report, Severity};
+use super::{Finding, Link, LinkState, Report, Severity, Unconfirmed};
 
 impl Report {
-    pub(crate) fn of_remote(pod: Option<String>, node: Option<&str>) -> Self {
-        Self {
-            pod: pod.map(escaped),
-            node: node.map(escaped),
-            ..Self::empty()
-        }
-    }
-
     pub(crate) fn add_link(&mut self, of: &str, name: &str, state: LinkState, text: impl Display) {
         self.chain.push(Link {
             of: escaped(of),
@@ -25,9 +16,14 @@ impl Report {
         });
     }
 
+    /// Adds a finding, unless an identical one exists. Two volumes of one driver share the code and
+    /// the subject, but each has its own message or event.
     pub(crate) fn add_once(&mut self, finding: Finding) {
         let is_same = |other: &Finding| {
-            other.code() == finding.code() && other.subject() == finding.subject()
+            other.code == finding.code
+                && other.subject == finding.subject
+                && other.message == finding.message
+                && other.evidence == finding.evidence
         };
         if !self.findings.iter().any(is_same) {
             self.add(finding);
@@ -67,7 +63,11 @@ impl Report {
         path: impl Display,
         reason: &str,
     ) {
-        if !self.unconfirmed.iter().any(|plugin| plugin.name() == name) {
+        if !self
+            .unconfirmed
+            .iter()
+            .any(|entry| entry.plugin.name == name)
+        {
             self.add_unconfirmed(plugin_type, name, path, reason);
         }
     }
@@ -75,11 +75,7 @@ impl Report {
     /// Copies the broken and unknown links of `part` into the chain named `of`, together with the
     /// findings and skipped checks of `part`.
     pub(crate) fn merge_failures(&mut self, of: &str, part: Self) {
-        for link in part
-            .chain
-            .iter()
-            .filter(|link| link.state != LinkState::Sound)
-        {
+        for link in part.chain.iter().filter(|link| link.state != LinkState::Ok) {
             self.add_link(of, &link.name, link.state, &link.text);
         }
         for finding in part.findings {
@@ -93,30 +89,12 @@ impl Report {
 
     pub(crate) fn lower_to_warnings(&mut self) {
         for finding in &mut self.findings {
-            finding.set_severity(Severity::Warning);
+            finding.severity = Severity::Warning;
         }
     }
 
     pub(crate) fn take_first_error(self) -> Option<Finding> {
         self.findings.into_iter().find(Finding::is_error)
-    }
-
-    /// Sets the cause of each finding that reports a missing driver. `causes` maps a node name and
-    /// a driver name to the code of the cause.
-    pub(crate) fn set_causes(&mut self, causes: &HashMap<(String, String), String>) {
-        for finding in self
-            .findings
-            .iter_mut()
-            .filter(|finding| finding.is_missing_driver())
-        {
-            let key = (
-                finding.subject().to_owned(),
-                finding.plugin().unwrap_or_default().to_owned(),
-            );
-            if let Some(code) = causes.get(&key) {
-                finding.set_cause(code);
-            }
-        }
     }
 
     /// Removes the plugins that have a finding from the healthy and unconfirmed lists. A chain may
@@ -131,11 +109,11 @@ impl Report {
         let has_finding = |name: &str| {
             findings
                 .iter()
-                .any(|finding| finding.plugin() == Some(name))
+                .any(|finding| finding.plugin.as_deref() == Some(name))
         };
         healthy.retain(|plugin| !has_finding(&plugin.name));
-        unconfirmed.retain(|plugin| {
-            !has_finding(plugin.name()) && !healthy.iter().any(|one| one.name == plugin.name())
+        unconfirmed.retain(|Unconfirmed { plugin, .. }| {
+            !has_finding(&plugin.name) && !healthy.iter().any(|one| one.name == plugin.name)
         });
     }
 
@@ -143,7 +121,7 @@ impl Report {
     /// examined.
     pub(crate) fn add_kubectl_flags(&mut self, flags: &str) {
         for finding in &mut self.findings {
-            finding.add_kubectl_flags(flags);
+            finding.fix.add_kubectl_flags(flags);
         }
     }
 }

@@ -1,21 +1,26 @@
 //! The report of `doctor`. Finding codes and JSON keys may be added, but never removed.
 
+mod chains;
 mod entries;
 mod finding;
-mod from_node;
+mod fix;
 mod link;
-mod remote;
+mod merge;
 
 use std::fmt::Display;
 use std::path::Path;
 
 use serde::Serialize;
 
-pub use entries::{Healthy, Skipped, Unconfirmed};
 use finding::escaped;
+
+pub use entries::{Healthy, Skipped, Unconfirmed};
 pub use finding::{Finding, Severity};
-pub(crate) use from_node::NodeReport;
+pub use fix::Fix;
 pub use link::{Link, LinkState};
+
+// The path by which `examine/debug_pod.rs` imports this.
+pub(crate) use super::facts::host::HostFacts as NodeReport;
 
 /// The type that is reported for a plugin when only its pod is known.
 pub(crate) const UNKNOWN_TYPE: &str = "unknown";
@@ -24,93 +29,44 @@ pub(crate) const UNKNOWN_TYPE: &str = "unknown";
 ///
 /// It serializes to the JSON of `nodeplug doctor`. Text that came from a plugin is escaped, so it
 /// is safe to print.
-///
-/// ```
-/// use nodeplug_ops::doctor::Report;
-///
-/// fn is_all_clear(report: &Report) -> bool {
-///     report.findings().is_empty() && report.skipped().is_empty() && report.unconfirmed().is_empty()
-/// }
-/// ```
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Default, Serialize)]
 pub struct Report {
-    root: Option<String>,
+    /// The kubelet's root directory, if facts were collected on a node.
+    pub root: Option<String>,
+    /// The path of `root` on the node, if the kubelet sees it under another path.
     #[serde(rename = "rootOnHost", skip_serializing_if = "Option::is_none")]
-    root_on_host: Option<String>,
-    node: Option<String>,
+    pub root_on_host: Option<String>,
+    /// The node's name, if a node was examined and its name is known.
+    pub node: Option<String>,
+    /// The pod as `namespace/name`, if a pod was examined.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pod: Option<String>,
+    pub pod: Option<String>,
+    /// The number of nodes, if a cluster was examined.
     #[serde(rename = "nodes", skip_serializing_if = "Option::is_none")]
-    node_count: Option<usize>,
+    pub node_count: Option<usize>,
+    /// The dependencies of a pod or a node. The links of each chain are adjacent and in order.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    chain: Vec<Link>,
-    healthy: Vec<Healthy>,
-    unconfirmed: Vec<Unconfirmed>,
-    findings: Vec<Finding>,
-    skipped: Vec<Skipped>,
+    pub chain: Vec<Link>,
+    /// The plugins that work and that the kubelet has registered, sorted by type and name.
+    pub healthy: Vec<Healthy>,
+    /// The plugins that seem to work, but whose registration could not be confirmed.
+    pub unconfirmed: Vec<Unconfirmed>,
+    /// The problems. Errors come before warnings, and each group is sorted by code and subject.
+    pub findings: Vec<Finding>,
+    /// The checks that could not be run.
+    pub skipped: Vec<Skipped>,
+    /// Whether some sockets were not examined, for lack of permission or time. In that case a
+    /// report with no findings does not prove that the plugins are healthy.
     #[serde(rename = "missedSockets", skip_serializing_if = "std::ops::Not::not")]
-    missed_sockets: bool,
+    pub missed_sockets: bool,
     #[serde(skip)]
     skipped_required: bool,
 }
 
 impl Report {
-    /// Returns the kubelet's root directory, if a node was examined.
-    pub fn root(&self) -> Option<&str> {
-        self.root.as_deref()
-    }
-
-    /// Returns the node's name, if a node was examined and its name is known.
-    pub fn node(&self) -> Option<&str> {
-        self.node.as_deref()
-    }
-
-    /// Returns the pod as `namespace/name`, if a pod was examined.
-    pub fn pod(&self) -> Option<&str> {
-        self.pod.as_deref()
-    }
-
-    /// Returns the dependencies of a pod or a node that was examined through the API server. The
-    /// links of each chain are adjacent and in order.
-    pub fn chain(&self) -> &[Link] {
-        &self.chain
-    }
-
-    /// Returns the number of nodes, if a cluster was examined.
-    pub fn node_count(&self) -> Option<usize> {
-        self.node_count
-    }
-
-    /// Returns the plugins that work and that the kubelet has registered, sorted by type and name.
-    pub fn healthy(&self) -> &[Healthy] {
-        &self.healthy
-    }
-
-    /// Returns the plugins that seem to work, but whose registration could not be confirmed.
-    pub fn unconfirmed(&self) -> &[Unconfirmed] {
-        &self.unconfirmed
-    }
-
-    /// Returns the problems that were found. Errors come before warnings, and each group is sorted
-    /// by code and subject.
-    pub fn findings(&self) -> &[Finding] {
-        &self.findings
-    }
-
-    /// Returns the checks that could not be run.
-    pub fn skipped(&self) -> &[Skipped] {
-        &self.skipped
-    }
-
     /// Whether any finding is an [error](Severity::Error).
     pub fn has_errors(&self) -> bool {
         self.findings.iter().any(Finding::is_error)
-    }
-
-    /// Whether some sockets were not examined, for lack of permission or time. In that case a
-    /// report with no findings does not prove that the plugins are healthy.
-    pub(super) fn missed_sockets(&self) -> bool {
-        self.missed_sockets
     }
 
     /// Whether the diagnosis is incomplete: sockets were not examined, a required object could not
@@ -120,39 +76,19 @@ impl Report {
     }
 }
 
-/// The methods that checks use to write a report.
+/// The methods that rules use to write a report. Each method escapes its input.
 impl Report {
-    pub(super) fn empty() -> Self {
-        Self {
-            root: None,
-            root_on_host: None,
-            node: None,
-            pod: None,
-            node_count: None,
-            chain: Vec::new(),
-            healthy: Vec::new(),
-            unconfirmed: Vec::new(),
-            findings: Vec::new(),
-            skipped: Vec::new(),
-            missed_sockets: false,
-            skipped_required: false,
-        }
+    pub(super) fn set_pod(&mut self, pod: &str) {
+        self.pod = Some(escaped(pod));
     }
 
-    pub(super) fn of_node(root: &Path, root_on_host: &Path, name: Option<&str>) -> Self {
-        Self {
-            root: Some(escaped(root.display())),
-            root_on_host: Some(escaped(root_on_host.display())).filter(|_| root_on_host != root),
-            node: name.map(escaped),
-            ..Self::empty()
-        }
+    pub(super) fn set_node(&mut self, name: &str) {
+        self.node = Some(escaped(name));
     }
 
-    pub(super) fn of_cluster(node_count: usize) -> Self {
-        Self {
-            node_count: Some(node_count),
-            ..Self::empty()
-        }
+    pub(super) fn set_root(&mut self, root: &Path, root_on_host: &Path) {
+        self.root = Some(escaped(root.display()));
+        self.root_on_host = (root_on_host != root).then(|| escaped(root_on_host.display()));
     }
 
     pub(super) fn add(&mut self, finding: Finding) {
@@ -164,7 +100,7 @@ impl Report {
         code: &'static str,
         subject: impl Display,
         message: impl Display,
-        fix: impl Display,
+        fix: impl Into<Fix>,
     ) {
         self.add(Finding::error(code, subject, message, fix));
     }
@@ -174,7 +110,7 @@ impl Report {
         code: &'static str,
         subject: impl Display,
         message: impl Display,
-        fix: impl Display,
+        fix: impl Into<Fix>,
     ) {
         self.add(Finding::warning(code, subject, message, fix));
     }
@@ -183,6 +119,16 @@ impl Report {
         self.skipped.push(Skipped {
             subject: escaped(subject),
             reason: escaped(reason),
+            plugin: None,
+        });
+    }
+
+    /// Records a skipped check that concerns only this plugin.
+    pub(super) fn skip_for_plugin(&mut self, plugin: &str, subject: impl Display, reason: &str) {
+        self.skipped.push(Skipped {
+            subject: escaped(subject),
+            reason: escaped(reason),
+            plugin: Some(escaped(plugin)),
         });
     }
 
@@ -220,7 +166,7 @@ impl Report {
     /// Whether the report has an error about this plugin.
     pub(super) fn has_error_for(&self, plugin: &str) -> bool {
         let mut findings = self.findings.iter();
-        findings.any(|finding| finding.is_error() && finding.plugin() == Some(plugin))
+        findings.any(|finding| finding.is_error() && finding.plugin.as_deref() == Some(plugin))
     }
 
     /// Whether nothing has been found or skipped.
@@ -228,7 +174,7 @@ impl Report {
         self.findings.is_empty() && self.skipped.is_empty()
     }
 
-    /// Merges a report that was written by a separately run check.
+    /// Merges a report that was written by a separately run rule.
     pub(super) fn merge(&mut self, other: Self) {
         self.chain.extend(other.chain);
         self.healthy.extend(other.healthy);
@@ -241,14 +187,12 @@ impl Report {
 
     pub(super) fn sort(&mut self) {
         self.findings.sort_by_cached_key(|finding| {
-            let code = finding.code().to_owned();
-            (!finding.is_error(), code, finding.subject().to_owned())
+            (!finding.is_error(), finding.code, finding.subject.clone())
         });
-        self.healthy
-            .sort_by_cached_key(|plugin| (plugin.plugin_type.clone(), plugin.name.clone()));
-        self.unconfirmed.sort_by_cached_key(|plugin| {
-            (plugin.plugin_type().to_owned(), plugin.name().to_owned())
-        });
+        let key = |plugin: &Healthy| (plugin.plugin_type.clone(), plugin.name.clone());
+        self.healthy.sort_by_cached_key(key);
+        self.unconfirmed
+            .sort_by_cached_key(|entry| key(&entry.plugin));
     }
 
     /// Returns each finding as `code subject`.
@@ -256,7 +200,7 @@ impl Report {
     pub(super) fn summary(&self) -> Vec<String> {
         self.findings
             .iter()
-            .map(|finding| format!("{} {}", finding.code(), finding.subject()))
+            .map(|finding| format!("{} {}", finding.code, finding.subject))
             .collect()
     }
 }
@@ -267,7 +211,7 @@ mod tests {
 
     #[test]
     fn findings_are_sorted_by_severity_then_code_then_subject() {
-        let mut report = Report::empty();
+        let mut report = Report::default();
         report.warning("a", "1", "", "");
         report.error("c", "1", "", "");
         report.error("b", "2", "", "");
@@ -278,20 +222,20 @@ mod tests {
 
     #[test]
     fn a_plugins_text_is_escaped() {
-        let mut report = Report::empty();
+        let mut report = Report::default();
         report.error("a", "\x1b[2J", "two\nlines", "");
-        assert_eq!(report.findings()[0].subject(), r"\u{1b}[2J");
-        assert_eq!(report.findings()[0].message(), r"two\nlines");
+        assert_eq!(report.findings[0].subject, r"\u{1b}[2J");
+        assert_eq!(report.findings[0].message, r"two\nlines");
     }
 
     #[test]
     fn missed_sockets_survive_a_merge() {
-        let mut part = Report::empty();
+        let mut part = Report::default();
         part.miss_sockets("a.sock", "forbidden");
 
-        let mut whole = Report::empty();
+        let mut whole = Report::default();
         whole.merge(part);
-        whole.merge(Report::empty());
-        assert!(whole.missed_sockets());
+        whole.merge(Report::default());
+        assert!(whole.missed_sockets);
     }
 }

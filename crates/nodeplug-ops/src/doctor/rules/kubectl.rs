@@ -2,19 +2,19 @@
 
 use serde_json::Value;
 
+use crate::doctor::facts::Workload;
 use crate::doctor::facts::objects::Metadata;
-use crate::doctor::facts::remote::Workload;
 use crate::doctor::shell::quote;
 
 /// Returns a command on one object, such as `kubectl delete -n shop pod/web`.
-pub(super) fn on(verb: &str, kind: &str, object: &Metadata) -> String {
+pub(crate) fn on(verb: &str, kind: &str, object: &Metadata) -> String {
     let name = quote(format!("{kind}/{}", object.name));
     format!("kubectl {verb} -n {} {name}", quote(&object.namespace))
 }
 
 /// Returns a command that edits the workload's DaemonSet or StatefulSet. For any other pod, the
 /// command only describes the pod.
-pub(super) fn edit(workload: &Workload<'_>) -> String {
+pub(crate) fn edit(workload: &Workload<'_>) -> String {
     if let Some(daemonset) = workload.daemonset {
         return on("edit", "daemonset", &daemonset.metadata);
     }
@@ -29,7 +29,7 @@ pub(super) fn edit(workload: &Workload<'_>) -> String {
 
 /// Returns a command that patches the workload's DaemonSet. An array is applied as a JSON patch.
 /// Any other value is merged into the spec of the pod template.
-pub(super) fn patch(workload: &Workload<'_>, patch: Value) -> String {
+pub(crate) fn patch(workload: &Workload<'_>, patch: Value) -> String {
     let Some(daemonset) = workload.daemonset else {
         return edit(workload);
     };
@@ -39,6 +39,12 @@ pub(super) fn patch(workload: &Workload<'_>, patch: Value) -> String {
     }
     let patch = serde_json::json!({"spec": {"template": {"spec": patch}}});
     format!("{command} -p {}", quote(spaced(&patch)))
+}
+
+/// Returns the command that lists the pods on a node.
+pub(crate) fn pods_on(node: &str) -> String {
+    let selector = quote(format!("spec.nodeName={node}"));
+    format!("kubectl get pods -A --field-selector {selector}")
 }
 
 /// Formats JSON on one line, with spaces at which the command can be wrapped.

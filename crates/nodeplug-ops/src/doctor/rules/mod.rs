@@ -1,21 +1,104 @@
-//! The checks that turn facts into findings. Each file lists its finding codes at the top.
+//! The rules, which turn a snapshot of facts into a report.
+//!
+//! Every rule is a pure, synchronous function, and each finding code is produced by one module,
+//! which lists its codes at the top. The folders are by subject:
+//!
+//! | Folder | Subject |
+//! | --- | --- |
+//! | `pod/` | A pod: its dependencies, and its own state |
+//! | `volume/` | The stages of a volume: claim, CSIDriver, attachment and mount |
+//! | `device/` | Device resources and DRA claims |
+//! | `plugin/` | A plugin: its pod, its sockets and its registration |
+//! | `node/` | A node: its kubelet, its taints and its limits |
+//! | `cluster/` | The comparison of nodes, and their grouping by cause |
 
-pub(super) mod advice;
-pub(super) mod allocatable;
-pub(super) mod csinode;
-pub(super) mod device_socket;
-pub(super) mod duplicates;
-mod endpoint;
-pub(super) mod evidence;
-pub(super) mod flex;
-pub(super) mod hung;
-pub(super) mod inotify;
-pub(super) mod kubelet;
-pub(super) mod mounts;
-pub(super) mod peers;
-pub(super) mod registration;
-mod socket;
-pub(super) mod topology;
-pub(super) mod unwatched;
-pub(super) mod volumes;
-pub(super) mod waiting;
+mod chain;
+pub(super) mod cluster;
+mod device;
+mod kubectl;
+mod node;
+mod plugin;
+pub(super) mod pod;
+mod spelling;
+#[cfg(test)]
+mod tests;
+mod volume;
+
+use crate::doctor::facts::{NodeContext, NodeFacts, PodFacts, Scope, Snapshot};
+use crate::doctor::report::Report;
+use cluster::causes::Analysis;
+use node::host;
+use pod::stuck;
+
+/// Evaluates every rule that applies to the snapshot's scope.
+pub(super) fn run(snapshot: &Snapshot) -> Report {
+    let mut report = Report::default();
+    for unread in &snapshot.unread {
+        if unread.is_required {
+            report.skip_required(&unread.what, &unread.reason);
+        } else {
+            report.skip(&unread.what, &unread.reason);
+        }
+    }
+
+    match &snapshot.scope {
+        Scope::Pod { pod, node } => {
+            report.set_pod(&pod.pod.metadata.full_name());
+            if pod.pod.is_scheduled() {
+                report.set_node(&node.name);
+            }
+            let context = context_of(snapshot, node, std::slice::from_ref(pod));
+            pod::check(&context, pod, &mut report);
+            add_host(&context, &mut report);
+        }
+        Scope::Node { node, waiting } => {
+            report.set_node(&node.name);
+            let context = context_of(snapshot, node, waiting);
+            node::check(&context, waiting, &mut report);
+            add_host(&context, &mut report);
+        }
+        Scope::Host { node } => {
+            let context = context_of(snapshot, node, &[]);
+            if context.has_node() {
+                report.set_node(&node.name);
+            }
+            host::check(&context, &mut report);
+            // This comes last, because it ignores the drivers that already have an error.
+            if let Ok(controller) = &snapshot.installed.controller {
+                volume::check_uses(node, controller, &mut report);
+            }
+        }
+        Scope::Cluster {
+            nodes,
+            listed_daemonsets,
+            waiting_since,
+        } => {
+            report.node_count = Some(nodes.len());
+            Analysis::new(&snapshot.installed, nodes, snapshot.now)
+                .check(listed_daemonsets, &mut report);
+            stuck::check_waiting(nodes, waiting_since, snapshot.now, &mut report);
+        }
+    }
+    report.sort();
+    report
+}
+
+fn context_of<'a>(
+    snapshot: &'a Snapshot,
+    node: &'a NodeFacts,
+    pods: &[PodFacts],
+) -> NodeContext<'a> {
+    let mut wanted = Vec::from_iter(pods.iter().flat_map(PodFacts::csi_drivers));
+    wanted.extend(node.used_csi_drivers());
+    NodeContext::new(&snapshot.installed, node, snapshot.now, wanted)
+}
+
+/// Completes a report of chains with what the facts from the node itself show, if there are any.
+fn add_host(context: &NodeContext<'_>, report: &mut Report) {
+    if context.node.host.is_some() {
+        let mut part = Report::default();
+        host::check(context, &mut part);
+        report.merge_from_host(part);
+    }
+    report.remove_plugins_with_findings();
+}

@@ -1,7 +1,7 @@
 //! Suggests the intended name for a misspelled one.
 
 /// Returns the name in `known` that is closest to `name`, if it is close enough to be a typo.
-pub(super) fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+pub(crate) fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let lower_case = name.to_lowercase();
     let distance = |other: &str| strsim::damerau_levenshtein(&lower_case, &other.to_lowercase());
     let limit = (name.len() / 4).clamp(1, 4);
@@ -13,7 +13,7 @@ pub(super) fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) 
 }
 
 /// Returns a "Did you mean" sentence to append to a message, or an empty string.
-pub(super) fn suggestion(nearest: Option<&str>) -> String {
+pub(crate) fn suggestion(nearest: Option<&str>) -> String {
     nearest
         .map(|name| format!(". Did you mean {name}?"))
         .unwrap_or_default()
@@ -21,7 +21,7 @@ pub(super) fn suggestion(nearest: Option<&str>) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::nearest;
+    use super::*;
 
     #[test]
     fn only_a_similar_name_is_suggested() {

@@ -1,21 +1,22 @@
-//! Examines a whole cluster, using only the API server.
+//! Collects the snapshot of a whole cluster.
 //!
-//! A few list requests show which nodes are missing a driver. [`causes`] then examines those nodes
-//! more closely.
+//! A few list requests show which nodes are missing a driver, and for a healthy cluster they are
+//! the only requests. Pods are listed only for a DaemonSet that shows signs of a problem, and logs
+//! and events are read on only a few nodes that have each problem.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
+use futures_util::future::join_all;
 use k8s_openapi::jiff::Timestamp;
 use nodeplug_kube::migration::Controller;
 
-use super::causes;
-use crate::doctor::checks::{peers, volumes, waiting};
+use super::reader::{Reader, encode};
+use super::{label_selector, node_facts, read_installed};
+use crate::doctor::collect::access::Access;
 use crate::doctor::error::Step;
-use crate::doctor::facts::access::Access;
-use crate::doctor::facts::objects::{Lease, Node};
-use crate::doctor::facts::reader::{Read, Reader};
-use crate::doctor::facts::remote::{Installed, NodeFacts};
-use crate::doctor::report::Report;
+use crate::doctor::facts::objects::{DaemonSet, Lease, Node, Pod};
+use crate::doctor::facts::{NodeFacts, Read, Scope, Snapshot, Unread};
+use crate::doctor::rules::cluster::causes::Analysis;
 use crate::survey::{self, VolumeUse};
 
 /// The result of the cluster-wide list requests.
@@ -26,31 +27,106 @@ struct Cluster {
     waiting_pods: HashMap<String, Timestamp>,
 }
 
-pub(crate) async fn run(access: &Access) -> Result<Report, Step> {
+pub(crate) async fn collect(access: &Access) -> Result<Snapshot, Step> {
     let client = access.connect().await.map_err(Step::ReadCluster)?;
     let reader = Reader::new(client, &access.progress);
-    let (cluster, (installed, leases)) = tokio::try_join!(read_nodes(&reader), async {
+    let (cluster, (mut installed, leases)) = tokio::try_join!(read_nodes(&reader), async {
         Ok(tokio::join!(
-            Installed::read(&reader),
+            read_installed(&reader),
             read_stale_leases(&reader)
         ))
     })?;
+    installed.controller = Ok(cluster.controller);
     let mut nodes = cluster.nodes;
 
-    let mut report = Report::of_cluster(nodes.len());
+    let mut unread = Vec::new();
     match leases {
         Ok(mut leases) => {
             for node in &mut nodes {
                 node.lease = Ok(leases.remove(&node.name));
             }
         }
-        Err(unread) => report.skip(unread.what, unread.reason),
+        Err(failure) => unread.push(Unread::optional(failure.what, failure.reason)),
     }
-    check_nodes(&nodes, &cluster.controller, &mut report);
-    causes::find(&reader, &installed, &mut nodes, &mut report).await;
-    waiting::check(&nodes, &cluster.waiting_pods, reader.now(), &mut report);
-    report.sort();
-    Ok(report)
+
+    let troubled = Analysis::new(&installed, &nodes, reader.now()).troubled_daemonsets();
+    let troubled = installed
+        .daemonsets
+        .iter()
+        .flatten()
+        .filter(|daemonset| troubled.contains(&daemonset.metadata.uid));
+    let listed_daemonsets = add_pods(&reader, troubled.collect(), &mut nodes, &mut unread).await;
+
+    let samples = Analysis::new(&installed, &nodes, reader.now()).samples(&listed_daemonsets);
+    let sampled = nodes
+        .iter_mut()
+        .enumerate()
+        .filter(|(index, _)| samples.contains(index));
+    join_all(sampled.map(|(_, facts)| node_facts::read_details(&reader, &installed, facts))).await;
+
+    Ok(Snapshot {
+        now: reader.now(),
+        installed,
+        scope: Scope::Cluster {
+            nodes,
+            listed_daemonsets,
+            waiting_since: cluster.waiting_pods,
+        },
+        unread,
+    })
+}
+
+/// Lists the pods of these DaemonSets, and adds them to their nodes' facts. Returns the UIDs of the
+/// DaemonSets whose pods could be listed.
+async fn add_pods(
+    reader: &Reader<'_>,
+    daemonsets: Vec<&DaemonSet>,
+    nodes: &mut [NodeFacts],
+    unread: &mut Vec<Unread>,
+) -> HashSet<String> {
+    let lists = daemonsets
+        .iter()
+        .map(|daemonset| read_pods_of(reader, daemonset));
+    let lists = join_all(lists).await;
+    let names = nodes.iter().map(|node| node.name.clone());
+    let indices: HashMap<String, usize> = names.zip(0..).collect();
+
+    let mut listed = HashSet::new();
+    for (daemonset, list) in daemonsets.into_iter().zip(lists) {
+        let pods = match list {
+            Ok(pods) => pods,
+            Err(failure) => {
+                unread.push(Unread::optional(failure.what, failure.reason));
+                continue;
+            }
+        };
+        listed.insert(daemonset.metadata.uid.clone());
+        for pod in pods {
+            if let Some(&index) = pod.node().and_then(|name| indices.get(name))
+                && let Ok(on_node) = &mut nodes[index].pods
+            {
+                on_node.push(pod);
+            }
+        }
+    }
+    listed
+}
+
+async fn read_pods_of(reader: &Reader<'_>, daemonset: &DaemonSet) -> Read<Vec<Pod>> {
+    let selector = label_selector(daemonset.template_labels());
+    let path = format!(
+        "/api/v1/namespaces/{}/pods?labelSelector={selector}",
+        encode(&daemonset.metadata.namespace)
+    );
+
+    let mut pods: Vec<Pod> = reader
+        .list(
+            &format!("the pods of {}", daemonset.metadata.full_name()),
+            &path,
+        )
+        .await?;
+    pods.retain(|pod| pod.is_owned_by(&daemonset.metadata));
+    Ok(pods)
 }
 
 /// Returns the Leases that their kubelets have stopped renewing, by node name.
@@ -111,19 +187,4 @@ async fn read_nodes(reader: &Reader<'_>) -> Result<Cluster, Step> {
         nodes: nodes.collect(),
         waiting_pods: volumes.waiting_pods,
     })
-}
-
-fn check_nodes(nodes: &[NodeFacts], controller: &Controller, report: &mut Report) {
-    let driver_counts = peers::DriverCounts::of(nodes);
-    for facts in nodes {
-        let (name, csinode) = (&facts.name, facts.known_csinode());
-        let uses = facts.uses.as_deref().unwrap_or_default();
-
-        volumes::check_migrated(name, csinode, uses, controller, report);
-        let missing_drivers = volumes::check_csi(name, csinode, uses, report);
-        peers::check(facts, &driver_counts, &missing_drivers, report);
-        if let Some(node) = facts.object() {
-            volumes::check_drained(node, csinode, controller, report);
-        }
-    }
 }

@@ -1,31 +1,56 @@
-//! Reads a pod, a node, and the plugins that they depend on from the API server.
-//!
-//! | Module | Job |
-//! | --- | --- |
-//! | `pod`, `volume` | Read a pod, and the claims and volumes that it references |
-//! | `node` | Reads a node, its pods, and the events and logs of its plugin pods |
-//! | `installed` | Reads the DaemonSets and the CSIDrivers |
-//! | `plugin_spec`, `log` | Interpret a plugin's pod spec and its log |
-//! | `context` | Determines which DaemonSet and which pod run each plugin |
+//! Collects facts from the API server.
 
-mod context;
-mod installed;
-mod log;
-mod node;
-mod plugin_spec;
-mod pod;
-mod volume;
+pub(crate) mod cluster;
+#[path = "../../examine/debug_pod.rs"]
+pub(crate) mod debug_pod;
+mod node_facts;
+#[path = "../../facts/cluster.rs"]
+pub(crate) mod node_objects;
+mod pod_facts;
+#[path = "../../facts/reader.rs"]
+mod reader;
+pub(crate) mod target;
 
-pub(crate) use context::{NodeContext, Workload, has_name};
-pub(crate) use installed::Installed;
-pub(crate) use log::{Log, RegistrationState};
-pub(crate) use node::NodeFacts;
-pub(crate) use plugin_spec::{Kind, Location, PluginSpec, REGISTRATION_PATH, Role};
-pub(crate) use pod::{DraClaim, PodFacts};
-pub(crate) use volume::{Backend, ClaimFacts, CsiVolume, VolumeFacts};
+use std::collections::BTreeMap;
 
-use super::objects::{Event, Metadata};
-use super::reader::{Read, Reader, encode};
+use nodeplug_kube::migration::Controller;
+
+use crate::doctor::facts::objects::{DaemonSet, Event, Metadata};
+use crate::doctor::facts::{Installed, PluginSpec, Read};
+use node_objects::read_release;
+use reader::{Reader, encode};
+
+async fn read_installed(reader: &Reader<'_>) -> Installed {
+    let keep_plugins = |daemonsets: &mut Vec<DaemonSet>| {
+        daemonsets.retain(|daemonset| PluginSpec(daemonset.template()).kind().is_some());
+        true
+    };
+    let (daemonsets, csidrivers, release) = tokio::join!(
+        reader.list_while("the DaemonSets", "/apis/apps/v1/daemonsets", keep_plugins),
+        reader.list("the CSIDrivers", "/apis/storage.k8s.io/v1/csidrivers"),
+        read_release(reader),
+    );
+    Installed {
+        daemonsets,
+        csidrivers,
+        controller: release.clone().map(Controller::of_release),
+        release,
+    }
+}
+
+/// Returns the path of the DRA API, in the newest version that the server can serve.
+fn dra_api(installed: &Installed) -> &'static str {
+    match installed.release {
+        Ok(..=33) => "/apis/resource.k8s.io/v1beta1",
+        _ => "/apis/resource.k8s.io/v1",
+    }
+}
+
+/// Returns a selector that matches these labels, encoded for use in a URL.
+fn label_selector(labels: &BTreeMap<String, String>) -> String {
+    let pairs = labels.iter().map(|(key, value)| format!("{key}={value}"));
+    encode(&Vec::from_iter(pairs).join(","))
+}
 
 async fn read_events(reader: &Reader<'_>, object: &Metadata) -> Read<Vec<Event>> {
     let namespace = encode(&object.namespace);
@@ -34,4 +59,11 @@ async fn read_events(reader: &Reader<'_>, object: &Metadata) -> Read<Vec<Event>>
     reader
         .list(&format!("the events of {}", object.namespace), &path)
         .await
+}
+
+// The paths by which `facts/cluster.rs` imports these.
+use crate::doctor::collect::access;
+use crate::doctor::facts::objects;
+mod node {
+    pub(super) use crate::doctor::collect::host::locate::LocalNode as Node;
 }

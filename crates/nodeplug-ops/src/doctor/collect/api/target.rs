@@ -1,20 +1,20 @@
-//! Examines one pod or one node through the API server.
+//! Collects the snapshot of one pod or one node.
 
 use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use k8s_openapi::jiff::Timestamp;
 use kube::Client;
 
 use super::debug_pod::DebugPodConfig;
-use crate::doctor::chain::{self, candidate};
+use super::reader::{Reader, encode};
+use super::{label_selector, node_facts, pod_facts, read_installed};
+use crate::doctor::collect::access::Access;
 use crate::doctor::error::Step;
-use crate::doctor::facts::access::Access;
 use crate::doctor::facts::objects::{Node, Pod};
-use crate::doctor::facts::reader::{Reader, encode};
-use crate::doctor::facts::remote::{Installed, NodeContext, NodeFacts, PodFacts};
+use crate::doctor::facts::{Installed, NodeFacts, PodFacts, Scope, Snapshot, Unread};
 use crate::doctor::report::Report;
+use crate::doctor::rules::pod::candidate;
 
 /// The deadline for all reads together, so that the report is ready within 5 s.
 const DEADLINE: Duration = Duration::from_millis(4500);
@@ -24,96 +24,65 @@ const MAX_WAITING_PODS: usize = 20;
 const MAX_CANDIDATES: usize = 1000;
 
 /// The object to examine.
-pub(crate) enum Target<'a> {
-    /// Without a namespace, the namespace of the kubeconfig context is used.
+#[derive(Debug, Clone, Copy)]
+pub enum Target<'a> {
+    /// A pod, and everything that it depends on.
     Pod {
+        /// The default is the namespace of the kubeconfig context.
         namespace: Option<&'a str>,
+        /// The pod's name.
         name: &'a str,
     },
+    /// The node of this name, and every plugin that it has or should have.
     Node(&'a str),
 }
 
-/// Everything that was read from the API server.
-struct Facts {
-    installed: Installed,
-    node: NodeFacts,
-    /// The pod that is examined or, for a node, the pods that are waiting to start on it.
-    pods: Vec<PodFacts>,
-    now: Timestamp,
-    /// A report that so far only lists what was skipped while reading.
-    report: Report,
-}
-
-pub(crate) async fn run(
+/// Collects the snapshot. With a `debug_pod`, it includes the facts from the node itself. Problems
+/// with that pod concern this run and not the cluster, so they are written to `run_report`.
+pub(crate) async fn collect(
     access: &Access,
     target: Target<'_>,
     debug_pod: Option<&DebugPodConfig>,
     interrupt: impl Future<Output = ()>,
-) -> Result<Report, Step> {
+    run_report: &mut Report,
+) -> Result<Snapshot, Step> {
     let mut interrupt = pin!(interrupt);
-    let (client, facts) = tokio::select! {
+    let (client, mut snapshot) = tokio::select! {
         biased;
         () = &mut interrupt => return Err(Step::Interrupted),
-        read = connect_and_read(access, &target) => read?,
+        read = connect_and_read(access, target) => read?,
     };
-    let Facts {
-        installed,
-        mut node,
-        pods,
-        now,
-        mut report,
-    } = facts;
 
-    // The debug pod runs first, because the fixes need the kubelet root that it finds.
-    let mut from_node = None;
-    if let Some(debug_pod) = debug_pod {
-        from_node = debug_pod
-            .run(&client, &node, interrupt, &mut report)
-            .await?;
-        node.root = from_node.as_ref().map(|other| other.root());
+    if let Some(debug_pod) = debug_pod
+        && let Scope::Pod { node, .. } | Scope::Node { node, .. } = &mut snapshot.scope
+    {
+        let host = debug_pod.run(&client, node, interrupt, run_report).await?;
+        node.host = host.map(Box::new);
     }
-
-    let mut wanted = Vec::from_iter(pods.iter().flat_map(PodFacts::csi_drivers));
-    wanted.extend(node.used_csi_drivers());
-    let context = NodeContext::new(&installed, &node, now, wanted);
-    match (target, &pods[..]) {
-        (Target::Pod { .. }, [pod]) => chain::pod::check(&context, pod, &mut report),
-        _ => chain::node::check(&context, &pods, &mut report),
-    }
-
-    if let Some(other) = from_node {
-        report.merge_from_node(other);
-    }
-    report.remove_plugins_with_findings();
-    report.sort();
-    Ok(report)
+    Ok(snapshot)
 }
 
-async fn connect_and_read(access: &Access, target: &Target<'_>) -> Result<(Client, Facts), Step> {
+async fn connect_and_read(access: &Access, target: Target<'_>) -> Result<(Client, Snapshot), Step> {
     let client = access.connect().await.map_err(Step::ReadCluster)?;
     let reader = Reader::new(client.clone(), &access.progress).within(DEADLINE);
-    let facts = match *target {
+    let snapshot = match target {
         Target::Pod { namespace, name } => {
-            read_pod(
-                &reader,
-                namespace.unwrap_or(client.default_namespace()),
-                name,
-            )
-            .await?
+            let namespace = namespace.unwrap_or(client.default_namespace());
+            collect_pod(&reader, namespace, name).await?
         }
-        Target::Node(name) => read_node(&reader, name).await?,
+        Target::Node(name) => collect_node(&reader, name).await?,
     };
-    Ok((client, facts))
+    Ok((client, snapshot))
 }
 
-async fn read_pod(reader: &Reader<'_>, namespace: &str, name: &str) -> Result<Facts, Step> {
+async fn collect_pod(reader: &Reader<'_>, namespace: &str, name: &str) -> Result<Snapshot, Step> {
     let what = format!("the pod {namespace}/{name}");
     let path = format!(
         "/api/v1/namespaces/{}/pods/{}",
         encode(namespace),
         encode(name)
     );
-    let (pod, installed) = tokio::join!(reader.get::<Pod>(&what, &path), Installed::read(reader));
+    let (pod, installed) = tokio::join!(reader.get::<Pod>(&what, &path), read_installed(reader));
     let Some(pod) = pod.map_err(Step::ReadObject)? else {
         return Err(Step::NoSuchPod {
             namespace: namespace.into(),
@@ -121,29 +90,26 @@ async fn read_pod(reader: &Reader<'_>, namespace: &str, name: &str) -> Result<Fa
         });
     };
 
-    let mut left_out = Report::empty();
+    let mut unread = Vec::new();
     let (mut pod, node) = match pod.node().map(String::from) {
         Some(node) => tokio::join!(
-            PodFacts::read(reader, &installed, pod),
-            NodeFacts::read(reader, &installed, &node)
+            pod_facts::read(reader, &installed, pod),
+            node_facts::read(reader, &installed, &node)
         ),
         None => {
-            let pod = PodFacts::read(reader, &installed, pod).await;
-            let node = read_candidate(reader, &installed, &pod, &mut left_out).await;
+            let pod = pod_facts::read(reader, &installed, pod).await;
+            let node = read_candidate(reader, &installed, &pod, &mut unread).await;
             (pod, node)
         }
     };
-    pod.place_on(reader, &installed, &node).await;
+    pod_facts::place_on(&mut pod, reader, &installed, &node).await;
 
-    let node_name = Some(node.name.as_str()).filter(|_| pod.pod.is_scheduled());
-    let mut report = Report::of_remote(Some(pod.pod.metadata.full_name()), node_name);
-    report.merge(left_out);
-    Ok(Facts {
-        installed,
-        node,
-        pods: vec![pod],
+    let pod = Box::new(pod);
+    Ok(Snapshot {
         now: reader.now(),
-        report,
+        installed,
+        scope: Scope::Pod { pod, node },
+        unread,
     })
 }
 
@@ -152,54 +118,43 @@ async fn read_candidate(
     reader: &Reader<'_>,
     installed: &Installed,
     pod: &PodFacts,
-    report: &mut Report,
+    unread: &mut Vec<Unread>,
 ) -> NodeFacts {
-    let labels = pod
-        .pod
-        .spec
-        .node_selector
-        .iter()
-        .map(|(key, value)| format!("{key}={value}"));
-    let path = format!(
-        "/api/v1/nodes?labelSelector={}",
-        encode(&Vec::from_iter(labels).join(","))
-    );
+    let selector = label_selector(&pod.pod.spec.node_selector);
+    let path = format!("/api/v1/nodes?labelSelector={selector}");
     let nodes = match reader
         .list_while::<Node>("the Nodes", &path, |nodes| nodes.len() < MAX_CANDIDATES)
         .await
     {
         Ok(nodes) => nodes,
-        Err(unread) => {
-            report.skip_required(&unread.what, unread.reason);
+        Err(failure) => {
+            unread.push(Unread::required(failure.what, failure.reason));
             Vec::new()
         }
     };
     if nodes.len() >= MAX_CANDIDATES {
-        report.skip(
-            "the other nodes",
-            format!(
-                "only the first {MAX_CANDIDATES} nodes were compared; --cluster examines all of \
-                 them"
-            ),
+        let reason = format!(
+            "only the first {MAX_CANDIDATES} nodes were compared; --cluster examines all of them"
         );
+        unread.push(Unread::optional("the other nodes", reason));
     }
 
     match candidate::nearest(pod, installed, &nodes) {
-        Some(node) => NodeFacts::read(reader, installed, node.name()).await,
+        Some(node) => node_facts::read(reader, installed, node.name()).await,
         None => NodeFacts::empty(""),
     }
 }
 
-async fn read_node(reader: &Reader<'_>, name: &str) -> Result<Facts, Step> {
-    let installed = Installed::read(reader).await;
-    let node = NodeFacts::read(reader, &installed, name).await;
+async fn collect_node(reader: &Reader<'_>, name: &str) -> Result<Snapshot, Step> {
+    let installed = read_installed(reader).await;
+    let node = node_facts::read(reader, &installed, name).await;
     match &node.node {
         Ok(Some(_)) => {}
         Ok(None) => return Err(Step::NoSuchNode(name.into())),
         Err(unread) => return Err(Step::ReadObject(unread.clone())),
     }
 
-    let mut report = Report::of_remote(None, Some(name));
+    let mut unread = Vec::new();
     let pods = node.pods.iter().flatten();
     let mut waiting = Vec::from_iter(
         pods.filter(|pod| pod.is_being_prepared() && PodFacts::may_need_plugin(pod)),
@@ -209,21 +164,23 @@ async fn read_node(reader: &Reader<'_>, name: &str) -> Result<Facts, Step> {
             "{} more pods that have not started",
             waiting.len() - MAX_WAITING_PODS
         );
-        report.skip(subject, "use --pod to examine any one of them");
+        unread.push(Unread::optional(
+            subject,
+            "use --pod to examine any one of them",
+        ));
         waiting.truncate(MAX_WAITING_PODS);
     }
-    let pods = join_all(waiting.into_iter().map(async |pod| {
-        let mut facts = PodFacts::read(reader, &installed, pod.clone()).await;
-        facts.place_on(reader, &installed, &node).await;
+    let waiting = join_all(waiting.into_iter().map(async |pod| {
+        let mut facts = pod_facts::read(reader, &installed, pod.clone()).await;
+        pod_facts::place_on(&mut facts, reader, &installed, &node).await;
         facts
     }))
     .await;
 
-    Ok(Facts {
-        installed,
-        node,
-        pods,
+    Ok(Snapshot {
         now: reader.now(),
-        report,
+        installed,
+        scope: Scope::Node { node, waiting },
+        unread,
     })
 }

@@ -10,16 +10,16 @@ use std::path::Path;
 use std::time::Duration;
 
 use nodeplug_util::disk;
+use nodeplug_wire::handshake::{CallFailureKind, Caller};
 use nodeplug_wire::proto::device::KUBELET_SOCKET;
 use serde::Deserialize;
 
 use super::connections::{Connections, UnixSockets};
 use super::kubelet::POD_RESOURCES;
-use super::node::Node;
-use super::nodeplug_host::{self, HostedPlugin};
-use super::plugin::Plugin;
+use super::locate::LocalNode;
+use super::nodeplug_host;
 use super::process::Process;
-use nodeplug_wire::handshake::{CallFailureKind, Caller};
+use crate::doctor::facts::host::{HostState, HostedPlugin, SocketState};
 
 const CALLER: Caller<'_> = Caller::within(Duration::from_secs(2));
 /// `nodeplug run` leaves this file in its root.
@@ -42,36 +42,14 @@ pub(crate) struct Activity {
     pub(crate) hosted: Option<Vec<HostedPlugin>>,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) enum HostState {
-    Running,
-    /// The kubelet's socket exists, but the kubelet does not respond on it.
-    Hangs,
-    /// A kubelet has run in this root, but none is running now.
-    KubeletStopped,
-    /// `nodeplug run` has run in this root, but is not running now.
-    NodeplugStopped,
-    /// The root has no sign of a host, or we lack permission to see it.
-    #[default]
-    Unknown,
-}
-
-/// How a host's socket responds to a connection.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) enum SocketState {
-    Responsive,
-    Unresponsive,
-    /// The socket is missing, or no process listens on it.
-    Absent,
-    #[default]
-    Unknown,
-}
-
 impl Activity {
-    pub(crate) async fn of(node: &Node) -> Self {
+    pub(crate) async fn of(node: &LocalNode) -> Self {
         let (own_socket, device_socket, hosted, devices, registry_inode, seen) = tokio::join!(
-            call(node, node.root.join(POD_RESOURCES).join(KUBELET_SOCKET)),
-            call(node, node.device_plugins.join(KUBELET_SOCKET)),
+            call(
+                node,
+                node.dirs.root.join(POD_RESOURCES).join(KUBELET_SOCKET)
+            ),
+            call(node, node.dirs.device_plugins.join(KUBELET_SOCKET)),
             nodeplug_host::plugins(node),
             read_checkpoint(node),
             inode(node, node.registry()),
@@ -79,8 +57,8 @@ impl Activity {
         );
 
         // The default directory for device plugins may be that of another root's kubelet.
-        let serves_devices =
-            device_socket == SocketState::Responsive && node.device_plugins.starts_with(&node.root);
+        let serves_devices = device_socket == SocketState::Responsive
+            && node.dirs.device_plugins.starts_with(&node.dirs.root);
         let host_state = match own_socket {
             SocketState::Responsive => HostState::Running,
             SocketState::Unresponsive => HostState::Hangs,
@@ -101,18 +79,20 @@ impl Activity {
         }
     }
 
-    /// Whether the kubelet is connected to the plugin. `None` if we cannot see its connections.
-    pub(crate) fn is_connected_to(&self, plugin: &Plugin) -> Option<bool> {
-        Some(self.connections.as_ref()?.include(plugin.endpoint?.inode))
+    /// Whether the kubelet is connected to the socket file with this inode. `None` if we cannot see
+    /// its connections.
+    pub(crate) fn is_connected_to(&self, inode: u64) -> Option<bool> {
+        Some(self.connections.as_ref()?.include(inode))
     }
 
-    /// Whether the kubelet watches the registry. `None` if we cannot see its watches.
-    pub(crate) fn watches_registry(&self) -> Option<bool> {
-        Some(self.watched.as_ref()?.contains(&self.registry_inode?))
+    /// Whether the kubelet watches the directory with this inode. `None` if we cannot see its
+    /// watches.
+    pub(crate) fn watches(&self, inode: u64) -> Option<bool> {
+        Some(self.watched.as_ref()?.contains(&inode))
     }
 }
 
-async fn call(node: &Node, socket: impl AsRef<Path>) -> SocketState {
+async fn call(node: &LocalNode, socket: impl AsRef<Path>) -> SocketState {
     let Ok(socket) = node.view.reach(socket.as_ref()).await else {
         return SocketState::Unknown;
     };
@@ -130,17 +110,20 @@ async fn call(node: &Node, socket: impl AsRef<Path>) -> SocketState {
 }
 
 /// Returns the inode of a path in the kubelet's file system, if the path exists.
-async fn inode(node: &Node, path: impl AsRef<Path>) -> Option<u64> {
+async fn inode(node: &LocalNode, path: impl AsRef<Path>) -> Option<u64> {
     let path = node.view.reach(path.as_ref()).await.ok()?;
     Some(disk::metadata(&path).await.ok()?.ino())
 }
 
 /// Infers the state from the files that are left in a root where no host responds.
-async fn state_from_files(node: &Node) -> HostState {
-    if inode(node, node.root.join(POD_RESOURCES)).await.is_some() {
+async fn state_from_files(node: &LocalNode) -> HostState {
+    if inode(node, node.dirs.root.join(POD_RESOURCES))
+        .await
+        .is_some()
+    {
         return HostState::KubeletStopped;
     }
-    if inode(node, node.root.join(LOCK_FILE)).await.is_some()
+    if inode(node, node.dirs.root.join(LOCK_FILE)).await.is_some()
         && nodeplug_host::is_absent(node).await
     {
         return HostState::NodeplugStopped;
@@ -169,7 +152,7 @@ async fn inspect_process(kubelet: Option<Process>) -> ProcessInfo {
 }
 
 #[expect(clippy::disallowed_methods, reason = "this runs on a blocking thread")]
-async fn read_checkpoint(node: &Node) -> BTreeMap<String, BTreeSet<String>> {
+async fn read_checkpoint(node: &LocalNode) -> BTreeMap<String, BTreeSet<String>> {
     #[derive(Deserialize)]
     #[serde(rename_all = "PascalCase")]
     struct Checkpoint {
@@ -184,7 +167,7 @@ async fn read_checkpoint(node: &Node) -> BTreeMap<String, BTreeSet<String>> {
     let read = async {
         let file = node
             .view
-            .reach(&node.device_plugins.join(CHECKPOINT))
+            .reach(&node.dirs.device_plugins.join(CHECKPOINT))
             .await
             .ok()?;
         let text = disk::run(&file.clone(), move || std::fs::read(file))
@@ -196,5 +179,20 @@ async fn read_checkpoint(node: &Node) -> BTreeMap<String, BTreeSet<String>> {
     match read.await {
         Some(checkpoint) => checkpoint.data.registered_devices,
         None => BTreeMap::new(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hidden_connections_are_not_mistaken_for_no_connection() {
+        let mut activity = Activity::default();
+        assert_eq!(activity.is_connected_to(7), None);
+
+        activity.connections = Some(Connections::to(&[7]));
+        assert_eq!(activity.is_connected_to(7), Some(true));
+        assert_eq!(activity.is_connected_to(8), Some(false));
     }
 }

@@ -1,23 +1,22 @@
-//! Finds Flexvolume drivers that the kubelet cannot run.
-//!
-//! Code: `flex-driver-broken`.
+//! Lists the Flexvolume drivers, and tests whether each one can be run.
 
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use nodeplug::flex::{Executable, PLUGIN_TYPE};
+use nodeplug::flex::Executable;
 use nodeplug_util::disk;
 use nodeplug_util::disk::{Gap, Walk, WalkEvent};
 use nodeplug_util::text::with_causes;
 use rustix::io::Errno;
 
-use super::hung;
-use crate::doctor::facts::node::Node;
-use crate::doctor::facts::plugin::{Plugin, SocketFile};
-use crate::doctor::report::{Finding, Report};
-use crate::doctor::shell::quote;
+use super::activity::Activity;
+use super::calls;
+use super::locate::LocalNode;
+use crate::doctor::facts::Unread;
+use crate::doctor::facts::host::{FlexDriver, FlexState, HostFacts, Hung};
 
 /// Short enough for the examination of a node to end within 5 s.
 const INIT_DEADLINE: Duration = Duration::from_secs(3);
@@ -35,81 +34,75 @@ enum Defect {
     InitWritesToStderr,
 }
 
-/// Checks each driver's executable, and also runs its `init` if `run_init` is set. Returns the
-/// drivers whose `init` succeeded.
-pub(crate) async fn check(node: &Node, run_init: bool, report: &mut Report) -> Vec<Plugin> {
+/// The Flexvolume drivers of a node.
+#[derive(Default)]
+pub(super) struct Drivers {
+    /// The name of each driver, and the result of testing it.
+    tested: Vec<(String, Result<Tested, Defect>)>,
+    hung: Option<Hung>,
+    unread: Vec<Unread>,
+}
+
+enum Tested {
+    NotRun,
+    Initialized { dir_inode: Option<u64> },
+}
+
+/// Checks each driver's executable, and also runs its `init` if `run_init` is set.
+pub(super) async fn collect(node: &LocalNode, run_init: bool) -> Drivers {
     // In a debug container a driver would run against the wrong root, and prove nothing.
     let run_init = run_init && node.host.is_ours();
+    try_collect(node, run_init)
+        .await
+        .unwrap_or_else(|hung| Drivers {
+            hung: Some(hung),
+            ..Drivers::default()
+        })
+}
 
-    let Some(dir) = hung::reach(&node.view, &node.volume_plugins, report).await else {
-        return Vec::new();
-    };
-    let (subject, listed) = (node.volume_plugins.clone(), dir.clone());
-    let listing = disk::run(&dir, move || {
-        let mut gaps = Report::empty();
-        (driver_names(&subject, listed, &mut gaps), gaps)
-    });
-    let names = match listing.await {
-        Ok((names, gaps)) => {
-            report.merge(gaps);
-            names
-        }
-        Err(error) => {
-            hung::report_hang(&node.volume_plugins, &error, report);
-            return Vec::new();
-        }
-    };
-    let results = join_all(
-        names
-            .iter()
-            .map(|name| try_driver(node, &dir, name, run_init)),
-    )
-    .await;
+async fn try_collect(node: &LocalNode, run_init: bool) -> Result<Drivers, Hung> {
+    let on_node = &node.dirs.volume_plugins;
+    let dir = calls::reach(&node.view, on_node).await?;
+    let (subject, listed) = (on_node.clone(), dir.clone());
+    let listing = disk::run(&dir, move || driver_names(&subject, listed));
+    let (names, unread) = listing.await.map_err(|error| Hung::new(on_node, error))?;
 
-    let mut working = Vec::new();
-    for (name, result) in names.iter().zip(results) {
-        match result {
-            Ok(()) if run_init => {
-                let dir_name = name.replace('/', "~");
-                working.push(Plugin {
-                    socket: node.volume_plugins.join(&dir_name),
-                    plugin_type: PLUGIN_TYPE.into(),
-                    name: name.clone(),
-                    endpoint: SocketFile::at(&dir.join(dir_name)).await,
-                    node_info: None,
-                    passed_handshake: true,
-                });
-            }
-            Ok(()) => {
-                let reason = "the executable looks valid; to run init, pass --run-flex-init on \
-                              the node itself";
-                report.skip(format!("init of {name}"), reason);
-            }
-            Err(Defect::Hangs { path, error }) => hung::report_hang(&path, &error, report),
-            Err(defect) => {
-                let command = format!(
-                    "nodeplug flex install {} FILE --volume-plugin-dir {}",
-                    quote(name),
-                    quote(node.volume_plugins.display())
-                );
-                let message = with_causes(&defect);
-                let finding = Finding::error(
-                    "flex-driver-broken",
-                    name,
-                    message,
-                    "Fix the driver's executable, then run this with its path as FILE:",
-                );
-                report.add(finding.with_command(command).with_plugin(name));
-            }
+    let results = names
+        .iter()
+        .map(|name| try_driver(node, &dir, name, run_init));
+    let results = join_all(results).await;
+    Ok(Drivers {
+        tested: names.into_iter().zip(results).collect(),
+        hung: None,
+        unread,
+    })
+}
+
+impl Drivers {
+    pub(super) fn add_to(self, facts: &mut HostFacts, activity: &Activity) {
+        facts.hung.extend(self.hung);
+        facts.unread.extend(self.unread);
+        for (name, result) in self.tested {
+            let state = match result {
+                Ok(Tested::NotRun) => FlexState::NotRun,
+                Ok(Tested::Initialized { dir_inode }) => FlexState::Initialized {
+                    is_watched: dir_inode.and_then(|inode| activity.watches(inode)),
+                },
+                Err(Defect::Hangs { path, error }) => {
+                    facts.hung.push(Hung::new(&path, error));
+                    continue;
+                }
+                Err(defect) => FlexState::Broken(with_causes(&defect)),
+            };
+            facts.flex_drivers.push(FlexDriver { name, state });
         }
     }
-    working
 }
 
 /// Lists the drivers. Each subdirectory is one driver, and `vendor~driver` contains
 /// `vendor/driver`.
 #[expect(clippy::disallowed_methods, reason = "this runs on a blocking thread")]
-fn driver_names(on_node: &Path, dir: PathBuf, report: &mut Report) -> Vec<String> {
+fn driver_names(on_node: &Path, dir: PathBuf) -> (Vec<String>, Vec<Unread>) {
     let subject = on_node.display();
     let top_level = Walk {
         max_depth: 0,
@@ -117,6 +110,7 @@ fn driver_names(on_node: &Path, dir: PathBuf, report: &mut Report) -> Vec<String
     };
 
     let mut names = Vec::new();
+    let mut unread = Vec::new();
     top_level.run(&[dir], |event| match event {
         WalkEvent::Entry(path, file_type) if file_type.is_dir() => {
             let dir_name = path.file_name().unwrap_or_default().to_string_lossy();
@@ -124,30 +118,36 @@ fn driver_names(on_node: &Path, dir: PathBuf, report: &mut Report) -> Vec<String
         }
         // Most nodes have no such directory, so report this only if another kind of file is there.
         WalkEvent::Gap(Gap::MissingRoot(path)) if path.exists() => {
-            report.skip(&subject, io::Error::from(Errno::NOTDIR));
+            unread.push(Unread::optional(&subject, io::Error::from(Errno::NOTDIR)));
         }
-        WalkEvent::Gap(Gap::Unreadable(_, error)) => report.skip(&subject, error),
-        WalkEvent::Gap(Gap::TooManyEntries(_)) => {
-            report.skip(&subject, "the directory has too many entries")
-        }
+        WalkEvent::Gap(Gap::Unreadable(_, error)) => unread.push(Unread::optional(&subject, error)),
+        WalkEvent::Gap(Gap::TooManyEntries(_)) => unread.push(Unread::optional(
+            &subject,
+            "the directory has too many entries",
+        )),
         _ => {}
     });
-    names
+    (names, unread)
 }
 
 #[expect(clippy::disallowed_methods, reason = "this runs on a blocking thread")]
-async fn try_driver(node: &Node, dir: &Path, name: &str, run_init: bool) -> Result<(), Defect> {
+async fn try_driver(
+    node: &LocalNode,
+    dir: &Path,
+    name: &str,
+    run_init: bool,
+) -> Result<Tested, Defect> {
     let driver = Executable::new(dir, name)?.deadline(INIT_DEADLINE);
     let (checked, view) = (driver.clone(), node.view.clone());
     match disk::run(driver.path(), move || checked.check(view.path())).await {
         Ok(result) => result?,
         Err(error) => {
-            let path = node.volume_plugins.join(name.replace('/', "~"));
+            let path = node.dirs.volume_plugins.join(name.replace('/', "~"));
             return Err(Defect::Hangs { path, error });
         }
     }
     if !run_init {
-        return Ok(());
+        return Ok(Tested::NotRun);
     }
 
     let reply = driver.call("init", &[]).await?;
@@ -157,5 +157,7 @@ async fn try_driver(node: &Node, dir: &Path, name: &str, run_init: bool) -> Resu
     if reply.noise().is_some() {
         return Err(Defect::InitWritesToStderr);
     }
-    Ok(())
+    let driver_dir = disk::metadata(&dir.join(name.replace('/', "~"))).await;
+    let dir_inode = driver_dir.ok().map(|metadata| metadata.ino());
+    Ok(Tested::Initialized { dir_inode })
 }

@@ -2,9 +2,9 @@
 //! file system is mounted in a subdirectory of ours.
 #![expect(clippy::disallowed_methods, reason = "this runs on a blocking thread")]
 
-use std::io;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
+use std::{fs, io};
 
 use nodeplug_util::disk;
 

@@ -10,10 +10,11 @@ use nodeplug_wire::is_listening;
 use nodeplug_wire::proto::device::KUBELET_SOCKET;
 
 use super::host_root::HostRoot;
-use super::kubelet::{DEFAULT_ROOT, Kubelet, POD_RESOURCES, Settings};
+use super::kubelet::{Kubelet, POD_RESOURCES, Settings};
 use super::mounts::MountTable;
 use super::process::Process;
 use crate::doctor::error::Step;
+use crate::doctor::facts::host::{DEFAULT_ROOT, Directories, KUBELET_DEVICE_PLUGINS, REGISTRY};
 
 /// The kubelet's root directory in common distributions, most common first. These are used when no
 /// process reveals the path: when the kubelet is down, or when we may not inspect the plugins'
@@ -28,47 +29,44 @@ pub(crate) const USUAL_ROOTS: [&str; 7] = [
     "/var/data/kubelet",
 ];
 
-/// The directory in a root that the kubelet watches for registration sockets.
-pub(crate) const REGISTRY: &str = "plugins_registry";
 /// The socket in a root on which `nodeplug run` serves its control API.
 pub(crate) const CONTROL_SOCKET: &str = "nodeplug.sock";
 
-/// The kubelet uses this directory whatever its root.
-pub(crate) const KUBELET_DEVICE_PLUGINS: &str = "/var/lib/kubelet/device-plugins";
 const DEFAULT_VOLUME_PLUGINS: &str = "/usr/libexec/kubernetes/kubelet-plugins/volume/exec";
 
-/// The user's settings for the node. Each one that is `None` is detected automatically.
+/// The user's settings for the node. Each one that is `None` is detected automatically. All paths
+/// except `host_root` are as the node sees them.
 #[derive(Debug, Default)]
-pub(crate) struct Overrides {
-    pub(crate) host_root: Option<PathBuf>,
-    pub(crate) root: Option<PathBuf>,
-    pub(crate) device_plugins: Option<PathBuf>,
-    pub(crate) volume_plugins: Option<PathBuf>,
-    pub(crate) name: Option<String>,
+pub struct Overrides {
+    /// Where the node's file system is mounted, such as `/host` in a debug container.
+    pub host_root: Option<PathBuf>,
+    /// The kubelet's root directory, which contains `plugins_registry`.
+    pub root: Option<PathBuf>,
+    /// The directory that contains `kubelet.sock`.
+    pub device_plugins: Option<PathBuf>,
+    /// The directory of Flexvolume drivers.
+    pub volume_plugins: Option<PathBuf>,
+    /// The node's name in the cluster.
+    pub name: Option<String>,
 }
 
-/// The node that is examined.
+/// The node that `doctor` runs on.
 ///
 /// Its paths are as the kubelet sees them. Resolve a path through `view` before opening it.
 #[derive(Debug)]
-pub(crate) struct Node {
+pub(crate) struct LocalNode {
     /// The node's own file system, against which hostPath volumes are resolved.
     pub(crate) host: Arc<HostRoot>,
     /// The kubelet's file system. It is `host`, unless the kubelet runs in a container.
     pub(crate) view: Arc<HostRoot>,
-    pub(crate) root: PathBuf,
-    /// The same directory as `root`, as a hostPath must name it.
-    pub(crate) root_on_host: PathBuf,
-    pub(crate) device_plugins: PathBuf,
-    pub(crate) device_plugins_on_host: PathBuf,
-    pub(crate) volume_plugins: PathBuf,
+    pub(crate) dirs: Directories,
     pub(crate) name: Option<String>,
     /// The kubelet that runs in `root`.
     pub(crate) kubelet: Option<Kubelet>,
     sees_nodes_proc: bool,
 }
 
-impl Node {
+impl LocalNode {
     /// Finds the kubelet and its directories. Fails unless the node has a readable registry. This
     /// does blocking I/O.
     pub(crate) fn locate(overrides: Overrides) -> Result<Self, Step> {
@@ -99,18 +97,21 @@ impl Node {
             None => PluginDirs::default(),
         };
         let device_plugins = absolute(overrides.device_plugins.unwrap_or(found.device_plugins))?;
-        Ok(Self {
+        let dirs = Directories {
             root_on_host: on_host(&root, kubelet.as_ref(), &host),
             device_plugins_on_host: on_host(&device_plugins, kubelet.as_ref(), &host),
             device_plugins,
             volume_plugins: absolute(overrides.volume_plugins.unwrap_or(found.volume_plugins))?,
+            root,
+        };
+        Ok(Self {
+            dirs,
             name: overrides
                 .name
                 .or_else(|| kubelet.as_ref().map(Kubelet::node_name)),
             sees_nodes_proc: host.has_proc(),
             host,
             view,
-            root,
             kubelet,
         })
     }
@@ -132,7 +133,7 @@ impl Node {
     }
 
     pub(crate) fn registry(&self) -> PathBuf {
-        self.root.join(REGISTRY)
+        self.dirs.root.join(REGISTRY)
     }
 }
 
@@ -247,16 +248,16 @@ fn find_usual_root(host: &HostRoot) -> Option<PathBuf> {
 mod tests {
     use std::os::unix::net::UnixListener;
 
-    use super::super::host_root::fake::FakeHost;
     use super::*;
+    use crate::doctor::collect::host::host_root::fake::FakeHost;
 
-    fn locate(host: &FakeHost, root: Option<&str>) -> Node {
+    fn locate(host: &FakeHost, root: Option<&str>) -> LocalNode {
         let overrides = Overrides {
             host_root: Some(host.root().path().into()),
             root: root.map(PathBuf::from),
             ..Overrides::default()
         };
-        Node::locate(overrides).unwrap()
+        LocalNode::locate(overrides).unwrap()
     }
 
     #[test]
@@ -267,7 +268,7 @@ mod tests {
         host.process("kubelet --root-dir=/data --hostname-override=a");
 
         let node = locate(&host, None);
-        assert_eq!(node.root, Path::new("/data"));
+        assert_eq!(node.dirs.root, Path::new("/data"));
         assert_eq!(node.name.as_deref(), Some("a"));
     }
 
@@ -279,7 +280,7 @@ mod tests {
         host.process("kubelet --root-dir=/data");
 
         let node = locate(&host, Some("/data"));
-        assert_eq!(node.device_plugins, Path::new(KUBELET_DEVICE_PLUGINS));
+        assert_eq!(node.dirs.device_plugins, Path::new(KUBELET_DEVICE_PLUGINS));
     }
 
     #[test]
@@ -292,7 +293,7 @@ mod tests {
 
         let node = locate(&host, Some("/data"));
         assert!(node.kubelet.is_none());
-        assert_eq!(node.device_plugins, Path::new("/data/device-plugins"));
+        assert_eq!(node.dirs.device_plugins, Path::new("/data/device-plugins"));
     }
 
     #[test]
@@ -300,10 +301,13 @@ mod tests {
         let host = FakeHost::new();
         host.dir("/var/lib/kubelet/plugins_registry");
         host.dir("/var/data/kubelet/plugins_registry");
-        assert_eq!(locate(&host, None).root, Path::new("/var/lib/kubelet"));
+        assert_eq!(locate(&host, None).dirs.root, Path::new("/var/lib/kubelet"));
 
         let socket = host.path("/var/data/kubelet/pod-resources/kubelet.sock");
         let _kubelet = UnixListener::bind(socket).unwrap();
-        assert_eq!(locate(&host, None).root, Path::new("/var/data/kubelet"));
+        assert_eq!(
+            locate(&host, None).dirs.root,
+            Path::new("/var/data/kubelet")
+        );
     }
 }

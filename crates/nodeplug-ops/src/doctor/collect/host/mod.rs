@@ -1,144 +1,262 @@
-//! Examines the node that `doctor` runs on.
+//! Collects facts on the node that `doctor` runs on.
 //!
-//! The parts of the examination run concurrently, each under a deadline, so that it finishes within
-//! 5 s even if something hangs. The plugins that were found are then compared with the node's
-//! objects in the cluster.
+//! The parts of the collection run concurrently under one deadline, so that it finishes within 5 s
+//! even if something hangs.
 
+mod activity;
+mod calls;
+#[path = "../../facts/connections.rs"]
+mod connections;
+mod flex;
+pub(super) mod host_root;
+#[path = "../../facts/inotify.rs"]
+mod inotify;
+mod kubelet;
+pub(crate) mod locate;
+#[path = "../../facts/mounts.rs"]
+mod mounts;
+mod nodeplug_host;
+mod probes;
+#[path = "../../facts/process.rs"]
+mod process;
+mod sockets;
+mod strays;
+
+use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use k8s_openapi::jiff::Timestamp;
 use nodeplug_util::disk;
 use nodeplug_util::text::with_causes;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout_at};
 
-use super::sockets::{self, Plugins};
-use crate::doctor::checks::{allocatable, csinode, evidence, flex, inotify, kubelet, volumes};
-use crate::doctor::facts::access::Access;
-use crate::doctor::facts::activity::{Activity, HostState};
-use crate::doctor::facts::cluster::{self, NodeObjects, NodeVolumes};
-use crate::doctor::facts::node::Node;
-use crate::doctor::facts::reader::Read;
-use crate::doctor::facts::resource_name;
-use crate::doctor::report::Report;
-use crate::survey::Source;
+use super::access::Access;
+use super::api::node_objects::{self, NodeObjects, NodeVolumes};
+use crate::doctor::error::Step;
+use crate::doctor::facts::host::{
+    HostFacts, INACCESSIBLE_PROCESSES, InotifyUsage, KubeletConfig, KubeletFacts,
+};
+use crate::doctor::facts::{Installed, NodeFacts, Read, ReadFailure, Scope, Snapshot, Unread};
+use activity::Activity;
+use kubelet::Settings;
+use locate::{LocalNode, Overrides};
+use process::Process;
 
-/// The deadline for each part of the examination, except for the sockets, which have their own.
-const DEADLINE: Duration = Duration::from_secs(4);
+/// Long enough to find the kubelet, to list the sockets, and for two consecutive calls that each
+/// use their whole deadline.
+const DEADLINE: Duration = Duration::from_millis(4500);
+const INOTIFY: &str = "inotify limits";
 
-pub(crate) async fn run(node: Node, access: &Access, run_flex_init: bool) -> Report {
-    let mut report = Report::of_node(&node.root, &node.root_on_host, node.name.as_deref());
-    let node = Arc::new(node);
+/// One collection on this node. Its deadline starts before the search for the kubelet.
+pub(crate) struct Collector {
+    node: Arc<LocalNode>,
+    deadline: Instant,
+}
 
-    let mut flex_report = Report::empty();
-    let (mut plugins, flex_drivers, activity, inotify_report, read) = tokio::join!(
-        sockets::run(&node, &mut report),
-        flex::check(&node, run_flex_init, &mut flex_report),
-        timeout(DEADLINE, Activity::of(&node)),
-        check_inotify(Arc::clone(&node)),
-        read_cluster(&node, access),
-    );
-    report.merge(flex_report);
-    report.merge(inotify_report);
-    plugins.found.extend(flex_drivers);
-    let activity = activity.unwrap_or_default();
-    resource_name::fill_in(&mut plugins.found, &activity);
+impl Collector {
+    /// Finds the kubelet and its directories.
+    pub(crate) async fn start(overrides: Overrides) -> Result<Self, Step> {
+        let deadline = Instant::now() + DEADLINE;
+        let root = overrides.root.clone();
+        let locating = disk::spawn(move || LocalNode::locate(overrides));
+        let Ok(located) = timeout_at(deadline, locating).await else {
+            return Err(Step::RootHangs { root });
+        };
+        let node = Arc::new(located.map_err(Step::System)??);
+        Ok(Self { node, deadline })
+    }
 
-    let (objects, node_volumes) = match read {
-        Ok((objects, node_volumes)) => (Some(objects), node_volumes),
-        Err(reason) => {
-            report.skip("the cluster", reason);
-            (None, None)
+    /// Whether `doctor` runs in a container that has the node's file system in a subdirectory.
+    pub(crate) fn is_in_container(&self) -> bool {
+        !self.node.host.is_ours()
+    }
+
+    /// Collects the facts on the node, and the node's objects in the cluster.
+    pub(crate) async fn snapshot(&self, access: &Access, run_flex_init: bool) -> Snapshot {
+        let (host, objects) =
+            tokio::join!(self.host_facts(run_flex_init), self.read_cluster(access));
+
+        fn not_read<T>(what: &str) -> Read<T> {
+            Err(ReadFailure {
+                what: what.into(),
+                reason: "doctor reads this only with --pod, --node or --cluster".into(),
+            })
         }
-    };
-    check_registrations(&node, &activity, &plugins, objects.as_ref(), &mut report);
-    if let (Some(objects), Some(node_volumes)) = (&objects, node_volumes) {
-        check_volumes(objects, node_volumes, &mut report);
-    }
+        let mut node = NodeFacts {
+            lease: not_read("the node's Lease"),
+            pods: not_read("the node's pods"),
+            slices: not_read("the node's ResourceSlices"),
+            host: Some(Box::new(host)),
+            ..NodeFacts::empty(self.node.name.as_deref().unwrap_or_default())
+        };
 
-    report.sort();
-    report
-}
+        let mut unread = Vec::new();
+        let volumes = match objects {
+            Ok((objects, volumes)) => {
+                node.node = Ok(Some(objects.node));
+                node.csinode = Ok(objects.csinode);
+                if let Err(failure) = &volumes {
+                    let what = "the volumes of this node's pods";
+                    unread.push(Unread::optional(what, &failure.reason));
+                }
+                volumes
+            }
+            Err(reason) => {
+                let what = "the cluster".to_owned();
+                unread.push(Unread::optional(&what, &reason));
+                let failure = ReadFailure { what, reason };
+                node.node = Err(failure.clone());
+                node.csinode = Err(failure.clone());
+                Err(failure)
+            }
+        };
+        let (controller, uses) = match volumes {
+            Ok(volumes) => (Ok(volumes.controller), Ok(volumes.uses)),
+            Err(failure) => (Err(failure.clone()), Err(failure)),
+        };
+        node.uses = uses;
 
-async fn check_inotify(node: Arc<Node>) -> Report {
-    let counting = disk::spawn(move || inotify::check(&node));
-    if let Ok(Ok(report)) = timeout(DEADLINE, counting).await {
-        return report;
-    }
-
-    let mut report = Report::empty();
-    report.skip(inotify::SUBJECT, "counting took too long");
-    report
-}
-
-/// Reads the node's objects and its pods' volumes. The error is the reason for skipping the cluster
-/// checks. In a debug pod no volumes are returned, because the `doctor` that created the pod checks
-/// them.
-async fn read_cluster(
-    node: &Node,
-    access: &Access,
-) -> Result<(NodeObjects, Option<Read<NodeVolumes>>), String> {
-    if let Some(given) = &access.given_objects {
-        let objects = serde_json::from_str(given);
-        return Ok((
-            objects.map_err(|_| "the Node and the CSINode were not passed to the debug pod")?,
-            None,
-        ));
-    }
-    // The requests time out first, so that one slow response does not discard the other results.
-    let requests_end = tokio::time::Instant::now() + DEADLINE - Duration::from_millis(100);
-    match timeout(DEADLINE, cluster::read_for(node, access, requests_end)).await {
-        Ok(Ok((objects, volumes))) => Ok((objects, Some(volumes))),
-        Ok(Err(error)) => Err(with_causes(&error)),
-        Err(_) => Err(format!(
-            "the API server did not respond within {DEADLINE:?}"
-        )),
-    }
-}
-
-/// Call this last, because it ignores the drivers that already have an error.
-fn check_volumes(objects: &NodeObjects, read: Read<NodeVolumes>, report: &mut Report) {
-    let (node, csinode) = (&objects.node, objects.csinode.as_ref());
-    match read {
-        Ok(NodeVolumes {
-            controller,
-            mut uses,
-        }) => {
-            volumes::check_migrated(node.name(), csinode, &uses, &controller, report);
-            volumes::check_drained(node, csinode, &controller, report);
-
-            uses.retain(
-                |used| !matches!(&used.source, Source::Csi(driver) if report.has_error_for(driver)),
-            );
-            volumes::check_csi(node.name(), csinode, &uses, report);
+        Snapshot {
+            now: Timestamp::now(),
+            installed: Installed {
+                daemonsets: not_read("the DaemonSets"),
+                csidrivers: not_read("the CSIDrivers"),
+                release: not_read("the server's version"),
+                controller,
+            },
+            scope: Scope::Host { node },
+            unread,
         }
-        Err(unread) => report.skip("the volumes of this node's pods", unread.reason),
+    }
+
+    /// Reads the node's objects and its pods' volumes. The error is the reason why the cluster
+    /// could not be read.
+    async fn read_cluster(
+        &self,
+        access: &Access,
+    ) -> Result<(NodeObjects, Read<NodeVolumes>), String> {
+        // The requests time out first, so that one slow response does not discard the other results.
+        let requests_end = self.deadline - Duration::from_millis(100);
+        let reading = node_objects::read_for(&self.node, access, requests_end);
+        match timeout_at(self.deadline, reading).await {
+            Ok(read) => read.map_err(|error| with_causes(&error)),
+            Err(_) => Err("the API server did not respond in time".into()),
+        }
+    }
+
+    /// Collects the facts that need no cluster.
+    pub(crate) async fn host_facts(&self, run_flex_init: bool) -> HostFacts {
+        let (node, deadline) = (&self.node, self.deadline);
+        let mut facts = HostFacts {
+            dirs: node.dirs.clone(),
+            ..HostFacts::default()
+        };
+
+        let counted = Arc::clone(node);
+        let (endpoints, flex, activity, inotify) = tokio::join!(
+            probes::run(node, deadline, &mut facts),
+            timeout_at(deadline, flex::collect(node, run_flex_init)),
+            timeout_at(deadline, Activity::of(node)),
+            timeout_at(deadline, disk::spawn(move || count_inotify(&counted))),
+        );
+
+        let activity = activity.unwrap_or_default();
+        for (socket, endpoint) in facts.sockets.iter_mut().zip(endpoints) {
+            socket.is_connected = endpoint.and_then(|file| activity.is_connected_to(file.ino()));
+        }
+        match flex {
+            Ok(flex) => flex.add_to(&mut facts, &activity),
+            Err(_) => {
+                let what = "the Flexvolume drivers";
+                facts
+                    .unread
+                    .push(Unread::optional(what, "examining them took too long"));
+            }
+        }
+        match inotify {
+            Ok(Ok((usage, unread))) => {
+                facts.inotify = usage;
+                facts.unread.extend(unread);
+            }
+            _ => facts
+                .unread
+                .push(Unread::optional(INOTIFY, "counting took too long")),
+        }
+
+        facts.kubelet = node.kubelet.as_ref().map(|kubelet| KubeletFacts {
+            watches_registry: activity
+                .registry_inode
+                .and_then(|inode| activity.watches(inode)),
+            device_socket: activity.device_socket,
+            config: kubelet.settings.as_ref().map(config_of),
+        });
+        facts.state = activity.host_state;
+        facts.devices = activity.devices;
+        facts.hosted = activity.hosted;
+        facts
     }
 }
 
-/// Compares the responding plugins with their state in the kubelet and in the cluster.
-fn check_registrations(
-    node: &Node,
-    activity: &Activity,
-    plugins: &Plugins,
-    objects: Option<&NodeObjects>,
-    report: &mut Report,
-) {
-    let found = &plugins.found;
-    kubelet::check(node, activity, found, report);
-    if let Some(settings) = node.settings() {
-        let release = objects.and_then(|objects| objects.node.kubelet_release());
-        kubelet::check_types(settings, release, found, report);
+fn config_of(settings: &Settings) -> KubeletConfig {
+    let unread = settings.unread.iter();
+    KubeletConfig {
+        feature_gates: settings.feature_gates.clone(),
+        unread: unread
+            .map(|(file, error)| (file.display().to_string(), error.clone()))
+            .collect(),
+    }
+}
+
+/// Counts the inotify usage of the kubelet's user. Also returns the reason if the count is missing
+/// or incomplete. This blocks.
+fn count_inotify(node: &LocalNode) -> (Vec<InotifyUsage>, Option<Unread>) {
+    let our_uid = rustix::process::geteuid();
+    let kubelet_uid = node.kubelet_process().and_then(Process::uid);
+    let kubelet_uid = kubelet_uid.unwrap_or(our_uid.as_raw());
+    if !our_uid.is_root() && our_uid.as_raw() != kubelet_uid {
+        let reason = "only root can count the kubelet's watches";
+        return (Vec::new(), Some(Unread::optional(INOTIFY, reason)));
     }
 
-    // If the kubelet is down, that explains every difference, so the comparison is skipped.
-    if let Some(NodeObjects { node, csinode }) = objects
-        && matches!(activity.host_state, HostState::Running | HostState::Unknown)
-    {
-        csinode::check_drivers(found, node, csinode.as_ref(), report);
-        if plugins.is_complete {
-            csinode::check_orphans(found, node, csinode.as_ref(), report);
-        }
-        allocatable::check(found, activity, node, report);
+    let usage = inotify::Usage::of_user(&node.host, kubelet_uid);
+    // A partial count is still returned, because even that may exceed a limit.
+    let is_partial = usage.inaccessible_processes > 0 || !node.shows_all_processes();
+    let unread = is_partial.then(|| {
+        let reason = format!("the count is too low, because {INACCESSIBLE_PROCESSES}");
+        Unread::optional(INOTIFY, reason)
+    });
+    let counts = [("watches", usage.watches), ("instances", usage.instances)];
+    let counts = counts.map(|(resource, used)| InotifyUsage {
+        resource: resource.into(),
+        used,
+        limit: inotify::limit(resource),
+    });
+    (counts.into(), unread)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::net::UnixListener;
+
+    use super::*;
+    use crate::doctor::collect::host::host_root::fake::FakeHost;
+
+    #[tokio::test]
+    async fn the_time_spent_finding_the_kubelet_counts_towards_the_deadline() {
+        let host = FakeHost::new();
+        let _silent = UnixListener::bind(host.path("/k/plugins_registry/a")).unwrap();
+        let overrides = Overrides {
+            host_root: Some(host.root().path().into()),
+            root: Some("/k".into()),
+            ..Overrides::default()
+        };
+        let mut collector = Collector::start(overrides).await.unwrap();
+        collector.deadline = Instant::now();
+
+        let facts = collector.host_facts(false).await;
+
+        assert!(facts.sockets.is_empty());
+        assert!(facts.unread.iter().any(|unread| unread.is_required));
     }
-    evidence::check(found, activity, objects, report);
 }

@@ -2,7 +2,6 @@
 //! directory.
 
 use std::io;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use http::Request;
@@ -15,19 +14,11 @@ use tokio::net::UnixStream;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::node::{CONTROL_SOCKET, Node};
+use super::locate::{CONTROL_SOCKET, LocalNode};
+use crate::doctor::facts::host::HostedPlugin;
 
 const DEADLINE: Duration = Duration::from_secs(2);
 const MAX_RESPONSE_BYTES: usize = 64 << 20;
-
-/// A row of `nodeplug status`.
-#[derive(Debug, Default, Deserialize)]
-pub(crate) struct HostedPlugin {
-    pub(crate) name: Option<String>,
-    pub(crate) path: PathBuf,
-    pub(crate) state: String,
-    pub(crate) error: Option<String>,
-}
 
 #[derive(Deserialize)]
 struct Status {
@@ -35,24 +26,27 @@ struct Status {
 }
 
 /// Returns the host's plugins, or `None` if there is no such host or it does not respond.
-pub(super) async fn plugins(node: &Node) -> Option<Vec<HostedPlugin>> {
+pub(super) async fn plugins(node: &LocalNode) -> Option<Vec<HostedPlugin>> {
     let status = timeout(DEADLINE, status(node)).await.ok()??;
     Some(status.plugins)
 }
 
 /// Whether it is certain that no `nodeplug run` is listening in the root.
-pub(super) async fn is_absent(node: &Node) -> bool {
+pub(super) async fn is_absent(node: &LocalNode) -> bool {
     use io::ErrorKind::{ConnectionRefused, NotFound};
     let result = connect(node).await;
     result.is_err_and(|error| matches!(error.kind(), NotFound | ConnectionRefused))
 }
 
-async fn connect(node: &Node) -> io::Result<UnixStream> {
-    let socket = node.view.reach(&node.root.join(CONTROL_SOCKET)).await?;
+async fn connect(node: &LocalNode) -> io::Result<UnixStream> {
+    let socket = node
+        .view
+        .reach(&node.dirs.root.join(CONTROL_SOCKET))
+        .await?;
     nodeplug_wire::connect(&socket).await
 }
 
-async fn status(node: &Node) -> Option<Status> {
+async fn status(node: &LocalNode) -> Option<Status> {
     let stream = connect(node).await.ok()?;
     let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await.ok()?;
     let _connection = AbortOnDropHandle::new(tokio::spawn(connection));

@@ -15,10 +15,11 @@ use nodeplug_wire::proto::device::KUBELET_SOCKET;
 use rustix::io::Errno;
 
 use super::host_root::HostRoot;
-use super::node::{Node, REGISTRY, USUAL_ROOTS};
+use super::locate::{LocalNode, USUAL_ROOTS};
+use crate::doctor::facts::host::{Hung, REGISTRY};
 
 /// The reason that is reported when a mount is skipped.
-pub(crate) const MOUNT_NOT_ENTERED: &str = "doctor does not search inside mounts";
+pub(super) const MOUNT_NOT_ENTERED: &str = "doctor does not search inside mounts";
 
 /// The kind of directory that a socket is in.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -44,13 +45,6 @@ pub(crate) struct Socket {
     pub(crate) is_symlink: bool,
 }
 
-/// A path that leads into a hung mount.
-#[derive(Debug)]
-pub(crate) struct Hung {
-    pub(crate) path: PathBuf,
-    pub(crate) error: io::Error,
-}
-
 /// A directory that was not listed, or only partly.
 #[derive(Debug)]
 pub(crate) struct Unlisted {
@@ -74,7 +68,7 @@ pub(crate) struct Listing {
 
 impl Listing {
     /// Walks every directory in which a plugin may have put its socket.
-    pub(crate) async fn of(node: &Node) -> io::Result<Self> {
+    pub(crate) async fn of(node: &LocalNode) -> io::Result<Self> {
         let mut listing = Self::default();
         let mut dirs = Vec::new();
         let reaching = directories(node)
@@ -199,7 +193,7 @@ impl Directory {
                 resolved,
                 place,
             }),
-            Err(error) => Err(Hung { path, error }),
+            Err(error) => Err(Hung::new(&path, error)),
         }
     }
 
@@ -222,18 +216,18 @@ impl Directory {
 
 /// Returns the two directories that the kubelet uses, followed by those that a plugin may use by
 /// mistake.
-fn directories(node: &Node) -> Vec<(&Arc<HostRoot>, PathBuf, Place)> {
+fn directories(node: &LocalNode) -> Vec<(&Arc<HostRoot>, PathBuf, Place)> {
     let mut dirs = vec![
         (&node.view, node.registry(), Place::Registry),
         (
             &node.view,
-            node.device_plugins.clone(),
+            node.dirs.device_plugins.clone(),
             Place::DevicePlugins,
         ),
     ];
 
     let usual_roots = USUAL_ROOTS.into_iter().map(Path::new);
-    for root in usual_roots.chain([node.root_on_host.as_path()]) {
+    for root in usual_roots.chain([node.dirs.root_on_host.as_path()]) {
         // Kubelets before 1.17 watched `plugins`.
         for name in [REGISTRY, "plugins", "device-plugins"] {
             dirs.push((&node.host, root.join(name), Place::Unwatched));
@@ -246,9 +240,9 @@ fn directories(node: &Node) -> Vec<(&Arc<HostRoot>, PathBuf, Place)> {
 mod tests {
     use std::os::unix::net::UnixListener;
 
-    use super::super::host_root::fake::FakeHost;
-    use super::super::node::Overrides;
     use super::*;
+    use crate::doctor::collect::host::host_root::fake::FakeHost;
+    use crate::doctor::collect::host::locate::Overrides;
 
     /// A host whose kubelet's root is `/k`, with sockets at these paths.
     fn host_with(sockets: &[&str]) -> FakeHost {
@@ -266,7 +260,7 @@ mod tests {
             root: Some("/k".into()),
             ..Overrides::default()
         };
-        let node = Node::locate(overrides).unwrap();
+        let node = LocalNode::locate(overrides).unwrap();
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build();

@@ -15,8 +15,8 @@ use nodeplug_util::FileId;
 use nodeplug_wire::proto::device::KUBELET_SOCKET;
 
 use super::host_root::HostRoot;
+use super::locate::LocalNode;
 use super::mounts::MountTable;
-use super::node::Node;
 use super::process::{Listener, Process};
 use super::sockets::{Place, Socket};
 
@@ -37,7 +37,7 @@ pub(crate) struct Strays {
 
 /// One search through the node's processes.
 struct Search<'a> {
-    node: &'a Node,
+    node: &'a LocalNode,
     node_mounts: MountTable,
     /// The directories whose sockets are listed already, at any depth.
     walked: &'a HashSet<FileId>,
@@ -47,7 +47,7 @@ struct Search<'a> {
 
 impl Strays {
     /// Searches all processes. This blocks, and can take a long time on a busy node.
-    pub(crate) fn of(node: &Node, walked: &HashSet<FileId>) -> Self {
+    pub(crate) fn of(node: &LocalNode, walked: &HashSet<FileId>) -> Self {
         let mut search = Search {
             node,
             node_mounts: MountTable::of(&node.host.own_process()),
@@ -169,9 +169,9 @@ fn sockets_in(dir: &Path) -> Vec<(PathBuf, FileId)> {
 mod tests {
     use std::os::unix::net::UnixListener;
 
-    use super::super::host_root::fake::FakeHost;
-    use super::super::node::Overrides;
     use super::*;
+    use crate::doctor::collect::host::host_root::fake::FakeHost;
+    use crate::doctor::collect::host::locate::Overrides;
 
     /// Returns the sockets that are found when `command` has bound `bound_at` and the socket
     /// `files` exist.
@@ -193,7 +193,7 @@ mod tests {
             ..Overrides::default()
         };
         let walked = HashSet::from([FileId::at(&host.path("/k/plugins_registry")).unwrap()]);
-        let strays = Strays::of(&Node::locate(overrides).unwrap(), &walked);
+        let strays = Strays::of(&LocalNode::locate(overrides).unwrap(), &walked);
         let paths = strays
             .sockets
             .iter()

@@ -1,19 +1,17 @@
 //! Groups a cluster's nodes by their problem, using the same checks as `--node`.
 //!
-//! For a healthy cluster this module makes no requests. It lists pods only for a DaemonSet that
-//! shows signs of a problem, and reads logs and events on only a few nodes of each group.
+//! The pods, logs and events of all nodes would be too much to read. So the collector first asks
+//! for the [troubled DaemonSets](Analysis::troubled_daemonsets) and lists their pods, and then asks
+//! for a few [samples](Analysis::samples) of each group and reads their logs and events.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use futures_util::future::join_all;
 use k8s_openapi::jiff::Timestamp;
 
-use crate::doctor::chain::node::{self, NodeCheck};
-use crate::doctor::facts::cluster::listed_drivers;
-use crate::doctor::facts::objects::{DaemonSet, Node, Pod, Taint};
-use crate::doctor::facts::reader::{Read, Reader, encode};
-use crate::doctor::facts::remote::{Installed, NodeContext, NodeFacts, Workload};
+use crate::doctor::facts::objects::{Node, Taint};
+use crate::doctor::facts::{Installed, NodeContext, NodeFacts, Workload, listed_drivers};
 use crate::doctor::report::{Finding, Report, Severity};
+use crate::doctor::rules::node::{self, NodeCheck};
 
 /// The number of nodes whose logs and events are read, for each group and in total.
 const SAMPLES_OF_GROUP: usize = 3;
@@ -32,57 +30,14 @@ struct Group {
 }
 
 /// The data that the checks of all nodes share.
-struct Analysis<'a> {
+pub(crate) struct Analysis<'a> {
     installed: &'a Installed,
+    nodes: &'a [NodeFacts],
     now: Timestamp,
+    /// The findings about single nodes, which the groups explain.
+    symptoms: Report,
     known_drivers: BTreeSet<String>,
     missing_drivers: MissingDrivers,
-    /// The DaemonSets whose pods have been listed, by UID.
-    listed: HashSet<String>,
-}
-
-pub(super) async fn find(
-    reader: &Reader<'_>,
-    installed: &Installed,
-    nodes: &mut [NodeFacts],
-    report: &mut Report,
-) {
-    for unread in [
-        installed.daemonsets.as_ref().err(),
-        installed.csidrivers.as_ref().err(),
-    ]
-    .into_iter()
-    .flatten()
-    {
-        report.skip(&unread.what, &unread.reason);
-    }
-    let mut analysis = Analysis::new(installed, reader.now(), nodes, report);
-    let suspects = analysis.list_pods(reader, nodes, report).await;
-
-    let mut groups = Groups::new();
-    for index in suspects {
-        for (node_check, finding) in analysis.failed_checks(&nodes[index]) {
-            join_group(&mut groups, node_check, finding, &[index]);
-        }
-    }
-
-    let samples: HashSet<usize> = groups
-        .values()
-        .flat_map(Group::samples)
-        .copied()
-        .take(MAX_SAMPLES)
-        .collect();
-    let sampled = nodes
-        .iter_mut()
-        .enumerate()
-        .filter(|(index, _)| samples.contains(index));
-    join_all(sampled.map(|(_, node)| node.read_details(reader, installed))).await;
-
-    let mut refined = Groups::new();
-    for ((node_check, _), group) in groups {
-        analysis.refine(&node_check, group, nodes, &mut refined);
-    }
-    analysis.write(refined, nodes, report);
 }
 
 impl Group {
@@ -100,17 +55,18 @@ fn join_group(groups: &mut Groups, node_check: NodeCheck, finding: Finding, node
 }
 
 impl<'a> Analysis<'a> {
-    fn new(installed: &'a Installed, now: Timestamp, nodes: &[NodeFacts], report: &Report) -> Self {
+    pub(crate) fn new(installed: &'a Installed, nodes: &'a [NodeFacts], now: Timestamp) -> Self {
+        let symptoms = super::check_drivers(nodes, installed);
         let mut missing_drivers = MissingDrivers::new();
-        for finding in report
-            .findings()
+        for finding in symptoms
+            .findings
             .iter()
             .filter(|finding| finding.is_missing_driver())
         {
             missing_drivers
-                .entry(finding.subject().into())
+                .entry(finding.subject.clone())
                 .or_default()
-                .extend(finding.plugin().map(String::from));
+                .extend(finding.plugin.clone());
         }
 
         let entries = nodes
@@ -122,11 +78,73 @@ impl<'a> Analysis<'a> {
             .collect();
         Self {
             installed,
+            nodes,
             now,
+            symptoms,
             known_drivers: known.into_iter().cloned().collect(),
             missing_drivers,
-            listed: HashSet::new(),
         }
+    }
+
+    /// Returns the UIDs of the DaemonSets that show signs of a problem.
+    pub(crate) fn troubled_daemonsets(&self) -> HashSet<String> {
+        let no_node = NodeFacts::empty("");
+        let mut troubled = HashSet::new();
+        for workload in &self.context(&no_node).workloads {
+            let is_missed = |node| self.is_missing_plugin(node, workload);
+            if workload
+                .daemonset
+                .is_some_and(|daemonset| !daemonset.is_ready())
+                || self.nodes.iter().any(is_missed)
+            {
+                troubled.insert(workload.metadata.uid.clone());
+            }
+        }
+        troubled
+    }
+
+    /// Returns the indices of the nodes whose logs and events should be read. `listed` contains the
+    /// UIDs of the DaemonSets whose pods were listed.
+    pub(crate) fn samples(&self, listed: &HashSet<String>) -> HashSet<usize> {
+        let groups = self.groups(listed);
+        let samples = groups.values().flat_map(Group::samples);
+        samples.copied().take(MAX_SAMPLES).collect()
+    }
+
+    /// Reports each node that is missing a driver, and each cause with the nodes that it affects.
+    pub(crate) fn check(self, listed: &HashSet<String>, report: &mut Report) {
+        let installed = self.installed;
+        let failures = [
+            installed.daemonsets.as_ref().err(),
+            installed.csidrivers.as_ref().err(),
+        ];
+        for failure in failures.into_iter().flatten() {
+            report.skip(&failure.what, &failure.reason);
+        }
+
+        let mut refined = Groups::new();
+        for ((node_check, _), group) in self.groups(listed) {
+            self.refine(&node_check, group, &mut refined);
+        }
+        self.write(refined, report);
+    }
+
+    /// Groups the nodes by the checks that they fail. Logs and events are ignored here, because
+    /// only the sampled nodes have them.
+    fn groups(&self, listed: &HashSet<String>) -> Groups {
+        let no_node = NodeFacts::empty("");
+        let workloads = self.context(&no_node).workloads;
+
+        let mut groups = Groups::new();
+        for (index, facts) in self.nodes.iter().enumerate() {
+            let is_missed = |workload| self.is_missing_plugin(facts, workload);
+            if looks_unhealthy(facts) || workloads.iter().any(is_missed) {
+                for (node_check, finding) in self.failed_checks(&facts.without_details(), listed) {
+                    join_group(&mut groups, node_check, finding, &[index]);
+                }
+            }
+        }
+        groups
     }
 
     fn context<'s>(&'s self, node: &'s NodeFacts) -> NodeContext<'s> {
@@ -144,77 +162,9 @@ impl<'a> Analysis<'a> {
             .is_some_and(|drivers| drivers.iter().any(|name| name == driver))
     }
 
-    /// Lists the pods of each DaemonSet that shows signs of a problem, and adds them to their
-    /// nodes' facts. Returns the indices of the nodes that need a closer check.
-    async fn list_pods(
-        &mut self,
-        reader: &Reader<'_>,
-        nodes: &mut [NodeFacts],
-        report: &mut Report,
-    ) -> BTreeSet<usize> {
-        let mut suspects =
-            BTreeSet::from_iter((0..nodes.len()).filter(|&index| looks_unhealthy(&nodes[index])));
-        let no_node = NodeFacts::empty("");
-        let mut troubled = Vec::new();
-        for (workload, daemonset) in self
-            .context(&no_node)
-            .workloads
-            .iter()
-            .zip(self.installed.daemonsets.iter().flatten())
-        {
-            let missed_on = Vec::from_iter(
-                (0..nodes.len())
-                    .filter(|&index| self.is_missing_plugin(&nodes[index], workload, daemonset)),
-            );
-            if !missed_on.is_empty() || !daemonset.is_ready() {
-                troubled.push(daemonset);
-            }
-            suspects.extend(missed_on);
-        }
-
-        let lists = join_all(
-            troubled
-                .iter()
-                .map(|daemonset| read_pods_of(reader, daemonset)),
-        )
-        .await;
-        let indices: HashMap<String, usize> = nodes
-            .iter()
-            .map(|node| node.name.clone())
-            .zip(0..)
-            .collect();
-        for (daemonset, list) in troubled.into_iter().zip(lists) {
-            let pods = match list {
-                Ok(pods) => pods,
-                Err(unread) => {
-                    report.skip(unread.what, unread.reason);
-                    continue;
-                }
-            };
-            self.listed.insert(daemonset.metadata.uid.clone());
-
-            for pod in pods {
-                if let Some(&index) = pod.node().and_then(|name| indices.get(name))
-                    && let Ok(on_node) = &mut nodes[index].pods
-                {
-                    if pod.is_pending() || pod.container_statuses().any(|status| !status.ready) {
-                        suspects.insert(index);
-                    }
-                    on_node.push(pod);
-                }
-            }
-        }
-        suspects
-    }
-
     /// Whether the node is missing the driver or the devices that this DaemonSet should provide.
-    fn is_missing_plugin(
-        &self,
-        facts: &NodeFacts,
-        workload: &Workload<'_>,
-        daemonset: &DaemonSet,
-    ) -> bool {
-        let Some(node) = facts.object() else {
+    fn is_missing_plugin(&self, facts: &NodeFacts, workload: &Workload<'_>) -> bool {
+        let (Some(node), Some(daemonset)) = (facts.object(), workload.daemonset) else {
             return false;
         };
         match &workload.csi_driver {
@@ -230,7 +180,11 @@ impl<'a> Analysis<'a> {
     }
 
     /// Returns the checks that this node fails, each with its finding.
-    fn failed_checks(&self, facts: &NodeFacts) -> Vec<(NodeCheck, Finding)> {
+    fn failed_checks(
+        &self,
+        facts: &NodeFacts,
+        listed: &HashSet<String>,
+    ) -> Vec<(NodeCheck, Finding)> {
         let context = self.context(facts);
         if let Some(finding) = first_error(&NodeCheck::Readiness, &context) {
             return vec![(NodeCheck::Readiness, finding)];
@@ -238,7 +192,7 @@ impl<'a> Analysis<'a> {
 
         let mut failed_checks = Vec::new();
         for node_check in node::node_checks(&context) {
-            if self.has_pods_for(&node_check, &context)
+            if self.has_pods_for(&node_check, &context, listed)
                 && let Some(finding) = first_error(&node_check, &context)
             {
                 failed_checks.push((node_check, finding));
@@ -249,8 +203,13 @@ impl<'a> Analysis<'a> {
 
     /// Whether the pods that this check needs were listed. Without the list, a DaemonSet would
     /// appear to have no pods.
-    fn has_pods_for(&self, node_check: &NodeCheck, context: &NodeContext<'_>) -> bool {
-        let is_listed = |workload: &Workload<'_>| self.listed.contains(&workload.metadata.uid);
+    fn has_pods_for(
+        &self,
+        node_check: &NodeCheck,
+        context: &NodeContext<'_>,
+        listed: &HashSet<String>,
+    ) -> bool {
+        let is_listed = |workload: &Workload<'_>| listed.contains(&workload.metadata.uid);
         match node_check {
             NodeCheck::CsiDriver(driver) => {
                 let is_of_interest = self.is_missing(context.node, driver)
@@ -266,15 +225,10 @@ impl<'a> Analysis<'a> {
         }
     }
 
-    /// Repeats the check on the sampled nodes, whose logs and events have now been read. If all
+    /// Repeats the check on the sampled nodes, this time with their logs and events. If all
     /// samples have the same cause, it is applied to the whole group.
-    fn refine(
-        &self,
-        node_check: &NodeCheck,
-        group: Group,
-        nodes: &[NodeFacts],
-        refined: &mut Groups,
-    ) {
+    fn refine(&self, node_check: &NodeCheck, group: Group, refined: &mut Groups) {
+        let nodes = self.nodes;
         let samples = group.samples();
         let answers = samples.iter().map(|&index| {
             first_error(node_check, &self.context(&nodes[index]))
@@ -299,7 +253,8 @@ impl<'a> Analysis<'a> {
         }
     }
 
-    fn write(&self, groups: Groups, nodes: &[NodeFacts], report: &mut Report) {
+    fn write(mut self, groups: Groups, report: &mut Report) {
+        let nodes = self.nodes;
         let mut causes = HashMap::new();
         for (
             (node_check, _),
@@ -323,26 +278,31 @@ impl<'a> Analysis<'a> {
                 }
                 for driver in explained {
                     is_needed |= facts.needs(driver);
-                    causes.insert(
-                        (facts.name.clone(), driver.clone()),
-                        finding.code().to_owned(),
-                    );
+                    causes.insert((facts.name.clone(), driver.clone()), finding.code);
                 }
             }
 
             // A large cluster always has some node with a problem, so this is an error only if a
             // pod needs the driver.
             if !is_needed {
-                finding.set_severity(Severity::Warning);
+                finding.severity = Severity::Warning;
             }
             report.add(finding.on_nodes(indices.iter().map(|&index| &nodes[index].name)));
         }
-        report.set_causes(&causes);
+
+        for finding in &mut self.symptoms.findings {
+            if let Some(driver) = finding.plugin.clone()
+                && finding.is_missing_driver()
+            {
+                finding.cause = causes.get(&(finding.subject.clone(), driver)).copied();
+            }
+        }
+        report.merge(self.symptoms);
     }
 }
 
 fn first_error(node_check: &NodeCheck, context: &NodeContext<'_>) -> Option<Finding> {
-    let mut report = Report::empty();
+    let mut report = Report::default();
     node_check.run(context, &mut report);
     report.take_first_error()
 }
@@ -350,8 +310,14 @@ fn first_error(node_check: &NodeCheck, context: &NodeContext<'_>) -> Option<Find
 fn looks_unhealthy(facts: &NodeFacts) -> bool {
     // Only stale Leases were kept when they were listed.
     let has_stale_lease = matches!(facts.lease, Ok(Some(_)));
+    let has_unready_pod = facts
+        .pods
+        .iter()
+        .flatten()
+        .any(|pod| pod.is_pending() || pod.container_statuses().any(|status| !status.ready));
     facts.object().is_some_and(|node| {
         has_stale_lease
+            || has_unready_pod
             || node.is_known_not_ready()
             || has_lost_devices(node)
             || node.spec.taints.iter().any(Taint::is_for_start_up)
@@ -361,25 +327,4 @@ fn looks_unhealthy(facts: &NodeFacts) -> bool {
 fn has_lost_devices(node: &Node) -> bool {
     node.extended_resources()
         .any(|resource| node.allocatable(resource) == 0)
-}
-
-async fn read_pods_of(reader: &Reader<'_>, daemonset: &DaemonSet) -> Read<Vec<Pod>> {
-    let labels = daemonset
-        .template_labels()
-        .iter()
-        .map(|(key, value)| format!("{key}={value}"));
-    let selector = encode(&Vec::from_iter(labels).join(","));
-    let path = format!(
-        "/api/v1/namespaces/{}/pods?labelSelector={selector}",
-        encode(&daemonset.metadata.namespace)
-    );
-
-    let mut pods: Vec<Pod> = reader
-        .list(
-            &format!("the pods of {}", daemonset.metadata.full_name()),
-            &path,
-        )
-        .await?;
-    pods.retain(|pod| pod.is_owned_by(&daemonset.metadata));
-    Ok(pods)
 }

@@ -4,10 +4,9 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::advice::{EXAMINE_NODE, examine_node_command};
-use crate::doctor::facts::cluster::listed_drivers;
-use crate::doctor::facts::remote::NodeFacts;
+use crate::doctor::facts::{NodeFacts, listed_drivers};
 use crate::doctor::report::{Finding, Report};
+use crate::doctor::rules::plugin::instance::{Instance, Presence};
 
 /// The nodes of one group are expected to run the same drivers.
 #[derive(PartialEq, Eq, Hash)]
@@ -70,19 +69,16 @@ pub(crate) fn check<'a>(
         let noun = if peers == 1 { "peer" } else { "peers" };
         let message =
             format!("the node is missing {driver}, unlike {having} of its {peers} {noun}");
-        let finding = Finding::warning("missing-unlike-peers", &node.name, message, EXAMINE_NODE);
-        report.add(
-            finding
-                .with_command(examine_node_command(&node.name))
-                .with_plugin(driver),
-        );
+        let fix = Instance::new(driver, Presence::NotSearched { node: &node.name }).register_fix();
+        let finding = Finding::warning("missing-unlike-peers", &node.name, message, fix);
+        report.add(finding.with_plugin(driver));
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::doctor::facts::cluster::csinode_with;
+    use crate::doctor::facts::csinode_with;
 
     fn node(drivers: &[&str]) -> NodeFacts {
         NodeFacts {
@@ -95,11 +91,11 @@ mod tests {
     fn messages(nodes: &[NodeFacts], already_reported: &[&str]) -> Vec<String> {
         let counts = DriverCounts::of(nodes);
         let already_reported = already_reported.iter().copied().collect();
-        let mut report = Report::empty();
+        let mut report = Report::default();
         check(&nodes[0], &counts, &already_reported, &mut report);
 
-        let findings = report.findings().iter();
-        findings.map(|finding| finding.message().into()).collect()
+        let findings = report.findings.iter();
+        findings.map(|finding| finding.message.clone()).collect()
     }
 
     #[test]

@@ -6,12 +6,48 @@ use std::collections::BTreeSet;
 
 use nodeplug_wire::proto::registration::DEVICE_PLUGIN;
 
-use crate::doctor::facts::activity::Activity;
+use crate::doctor::facts::Log;
+use crate::doctor::facts::host::HostFacts;
 use crate::doctor::facts::objects::Node;
-use crate::doctor::facts::plugin::Plugin;
 use crate::doctor::report::{Finding, Report};
+use crate::doctor::rules::plugin::Plugin;
+use crate::doctor::rules::plugin::instance::{Instance, Presence};
+use crate::doctor::rules::spelling;
 
-pub(crate) fn check(plugins: &[Plugin], activity: &Activity, node: &Node, report: &mut Report) {
+/// Returns the finding for a resource of which the Node has no allocatable devices.
+pub(crate) fn no_devices(node: &Node, plugin: &Instance<'_>) -> Finding {
+    let resource = plugin.name;
+    let why = match node.capacity(resource) {
+        0 => "the plugin has found no devices, or is not registered".to_owned(),
+        count => format!(
+            "all {count} devices are unhealthy, or the kubelet has lost the plugin's ListAndWatch \
+             stream"
+        ),
+    };
+    let working = node
+        .extended_resources()
+        .filter(|name| node.allocatable(name) > 0);
+    let nearest = spelling::nearest(resource, working).filter(|_| !node.has_resource(resource));
+
+    let message = format!(
+        "{} has no allocatable devices of this resource: {why}{}{}",
+        node.name(),
+        plugin.remark(),
+        spelling::suggestion(nearest)
+    );
+    let log = plugin.pod().and_then(|pod| pod.workload.log());
+    plugin
+        .error("no-allocatable-devices", message, plugin.register_fix())
+        .with_evidence(log.map(Log::error_lines).unwrap_or_default())
+}
+
+/// Checks each resource that has capacity on the Node, or a plugin that responds.
+pub(crate) fn check_plugins(
+    plugins: &[Plugin],
+    host: &HostFacts,
+    node: &Node,
+    report: &mut Report,
+) {
     let resources = node.extended_resources();
     let mut expected: BTreeSet<&str> = resources.filter(|name| node.capacity(name) > 0).collect();
     let has_devices = !expected.is_empty();
@@ -24,8 +60,8 @@ pub(crate) fn check(plugins: &[Plugin], activity: &Activity, node: &Node, report
         let has_found_none = has_devices
             && node.has_resource(&plugin.name)
             && node.capacity(&plugin.name) == 0
-            && activity.is_connected_to(plugin) == Some(true);
-        if has_found_none || is_node_status_behind(plugin, activity) {
+            && plugin.is_used_by_kubelet == Some(true);
+        if has_found_none || is_node_status_behind(plugin, host) {
             expected.remove(plugin.name.as_str());
         } else if !plugin.is_known_by_socket() || !has_devices {
             // A plugin whose resource name is unknown may provide any resource. So it has certainly
@@ -38,25 +74,27 @@ pub(crate) fn check(plugins: &[Plugin], activity: &Activity, node: &Node, report
         if node.allocatable(name) > 0 {
             continue;
         }
-        let message = "the Node has no allocatable devices of this resource: the devices are \
-                       unhealthy, the plugin found none, or the kubelet has lost the plugin's \
-                       ListAndWatch stream";
-        let fix = "Check the device plugin's log, and restart its pod.";
-        report.add(Finding::error("no-allocatable-devices", name, message, fix).with_plugin(name));
+        let plugin = plugins
+            .iter()
+            .find(|plugin| plugin.plugin_type == DEVICE_PLUGIN && plugin.name == name);
+        let instance = match plugin {
+            Some(plugin) => plugin.instance(),
+            None => Instance::new(name, Presence::NotSearched { node: node.name() }),
+        };
+        report.add(no_devices(node, &instance));
     }
 }
 
 /// Whether the kubelet has healthy devices from the plugin, so that the Node's status is merely
 /// behind. The kubelet updates that status only every 10 s.
-fn is_node_status_behind(plugin: &Plugin, activity: &Activity) -> bool {
-    let has_healthy_devices = match activity.devices.get(&plugin.name) {
+fn is_node_status_behind(plugin: &Plugin, host: &HostFacts) -> bool {
+    let has_healthy_devices = match host.devices.get(&plugin.name) {
         Some(devices) => !devices.is_empty(),
         None => {
-            plugin.is_known_by_socket()
-                && activity.devices.values().any(|devices| !devices.is_empty())
+            plugin.is_known_by_socket() && host.devices.values().any(|devices| !devices.is_empty())
         }
     };
-    has_healthy_devices && activity.is_connected_to(plugin) == Some(true)
+    has_healthy_devices && plugin.is_used_by_kubelet == Some(true)
 }
 
 #[cfg(test)]
@@ -76,8 +114,8 @@ mod tests {
         let plugins: Vec<_> = plugin_names.iter().map(working).collect();
         let node = serde_json::from_value(json!({"metadata": {}, "status": status})).unwrap();
 
-        let mut report = Report::empty();
-        check(&plugins, &Activity::default(), &node, &mut report);
+        let mut report = Report::default();
+        check_plugins(&plugins, &HostFacts::default(), &node, &mut report);
         report.summary()
     }
 

@@ -1,21 +1,23 @@
 //! Checks a DRA claim: its allocation, its drivers on the node, and the preparation of its devices.
 //!
-//! Codes: `claim-not-allocated`, `not-registered`, `prepare-fails`.
+//! Codes: `claim-not-allocated`, `prepare-fails`.
 
 use nodeplug_wire::proto::registration::DRA_PLUGIN;
 
-use super::driver_pod::{self, DriverPod};
-use super::{Chain, Outcome, broken, kubectl, mount, paths, placement, registration, spelling};
 use crate::doctor::facts::objects::{Event, ResourceClaim};
-use crate::doctor::facts::remote::{
-    DraClaim, Log, NodeContext, PodFacts, RegistrationState, has_name,
-};
+use crate::doctor::facts::{DraClaim, NodeContext, PodFacts, RegistrationState, has_name};
 use crate::doctor::report::{Finding, LinkState};
+use crate::doctor::rules::chain::{Chain, Outcome, broken};
+use crate::doctor::rules::plugin::driver_pod::{self, DriverPod};
+use crate::doctor::rules::plugin::instance::{Instance, Presence};
+use crate::doctor::rules::plugin::{directories, placement, registration};
+use crate::doctor::rules::volume::mount;
+use crate::doctor::rules::{kubectl, spelling};
 use crate::doctor::shell::quote;
 
 const LINK: &str = "claim";
 
-pub(super) fn follow_claim(
+pub(crate) fn follow_claim(
     chain: &mut Chain<'_>,
     context: &NodeContext<'_>,
     pod: &PodFacts,
@@ -65,7 +67,7 @@ pub(super) fn follow_claim(
         let has_served = pod.pod.is_scheduled() && !pod.pod.is_being_prepared();
         let driver_pod = follow_driver(chain, context, driver, has_served)?;
         if pod.pod.is_being_prepared() {
-            check_prepared(chain, pod, driver, driver_pod.as_ref())?;
+            check_prepared(chain, context, pod, driver, driver_pod.as_ref())?;
         }
     }
     Ok(())
@@ -154,7 +156,7 @@ fn not_allocated(
 }
 
 /// Checks a DRA driver on the node. Returns the driver's pod, if it is known.
-pub(super) fn follow_driver<'s, 'a>(
+pub(crate) fn follow_driver<'s, 'a>(
     chain: &mut Chain<'_>,
     context: &'s NodeContext<'a>,
     driver: &'s str,
@@ -177,13 +179,11 @@ pub(super) fn follow_driver<'s, 'a>(
     let pod = DriverPod::follow(chain, context, workload, driver)?;
     // No object records a DRA driver's registration, so only its log can show that its paths are
     // wrong.
-    paths::check_registry(&pod, true)?;
+    directories::check_registry(&pod, true)?;
     registration::check_not_refused(&pod)?;
     pod.report_running(chain);
 
-    if has_served
-        || workload.log().and_then(Log::registration_state) == Some(RegistrationState::Registered)
-    {
+    if has_served || pod.registration_state() == Some(RegistrationState::Registered) {
         chain.report.add_healthy_once(DRA_PLUGIN, driver, "");
     } else {
         let reason = "its pod is running, but its registration can only be checked on the node, \
@@ -197,6 +197,7 @@ pub(super) fn follow_driver<'s, 'a>(
 
 fn check_prepared(
     chain: &mut Chain<'_>,
+    context: &NodeContext<'_>,
     pod: &PodFacts,
     driver: &str,
     driver_pod: Option<&DriverPod<'_, '_>>,
@@ -233,28 +234,13 @@ fn check_prepared(
         return chain.inconclusive(LINK, mount::NOT_RETRIED_YET);
     }
 
-    let message = "this DRA driver is not registered with the kubelet";
-    let finding = match driver_pod {
+    let node = &context.node.name;
+    let plugin = match driver_pod {
         Some(driver_pod) => {
-            paths::check_registry(driver_pod, false)?;
-            Finding::error(
-                "not-registered",
-                driver,
-                message,
-                "Run doctor with --image to find out why, or restart the driver's pod so that it \
-                 registers again:",
-            )
-            .with_command(driver_pod.restart_command())
+            directories::check_registry(driver_pod, false)?;
+            driver_pod.instance()
         }
-        None => Finding::error(
-            "not-registered",
-            driver,
-            message,
-            "Install or start the driver on this node.",
-        ),
+        None => Instance::new(driver, Presence::NotFound { node }),
     };
-    broken(
-        LINK,
-        finding.with_evidence([&event.message]).with_plugin(driver),
-    )
+    broken(LINK, registration::not_registered(&plugin, &event.message))
 }

@@ -1,24 +1,29 @@
 //! Checks a device resource: whether the node has allocatable devices, and if not, the state of the
 //! device plugin.
 //!
-//! Codes: `no-allocatable-devices`, `not-enough-devices`.
+//! Code: `not-enough-devices`.
+
+pub(super) mod allocatable;
+pub(super) mod dra;
+pub(super) mod resource_name;
 
 use nodeplug_wire::proto::registration::DEVICE_PLUGIN;
 
-use super::driver_pod::DriverPod;
-use super::{Chain, Outcome, broken, paths, placement, registration, spelling};
-use crate::doctor::facts::objects::{Node, Pod};
-use crate::doctor::facts::remote::{Kind, Log, NodeContext};
+use super::chain::{Chain, Outcome, broken};
+use super::kubectl;
+use super::plugin::driver_pod::DriverPod;
+use super::plugin::instance::{Instance, Presence};
+use super::plugin::{directories, placement, registration};
+use crate::doctor::facts::objects::Pod;
+use crate::doctor::facts::{Kind, NodeContext};
 use crate::doctor::report::Finding;
-use crate::doctor::shell::quote;
 
 const LINK: &str = "devices";
-const CODE: &str = "no-allocatable-devices";
 /// The number of seconds for which the kubelet keeps a resource's capacity after its plugin exits.
 const CAPACITY_EXPIRY_SECONDS: i64 = 300;
 
 /// Checks a resource on the node. Returns the number of allocatable devices.
-pub(super) fn follow(
+pub(crate) fn follow(
     chain: &mut Chain<'_>,
     context: &NodeContext<'_>,
     resource: &str,
@@ -38,14 +43,11 @@ pub(super) fn follow(
         return Ok(allocatable);
     }
 
-    let working = node
-        .extended_resources()
-        .filter(|name| node.allocatable(name) > 0);
-    let nearest = spelling::nearest(resource, working).filter(|_| !node.has_resource(resource));
     let Some(workload) = placement::nearest(context, context.serving(resource)) else {
         chain.optional(&context.installed.daemonsets);
         chain.optional(&context.node.pods);
-        return broken(LINK, no_plugin(node, resource, nearest));
+        let plugin = Instance::new(resource, Presence::NotFound { node: node.name() });
+        return broken(LINK, allocatable::no_devices(node, &plugin));
     };
 
     let plugin = DriverPod::follow(chain, context, workload, resource)?;
@@ -53,66 +55,18 @@ pub(super) fn follow(
     // Once the earlier plugin's capacity must have expired, the paths are known to be right.
     if node.capacity(resource) == 0 || plugin.uptime() < CAPACITY_EXPIRY_SECONDS {
         match workload.spec.kind() {
-            Some(Kind::SelfRegistering) => paths::check_registry(&plugin, false)?,
-            _ => paths::check_device_plugins(&plugin)?,
+            Some(Kind::SelfRegistering) => directories::check_registry(&plugin, false)?,
+            _ => directories::check_device_plugins(&plugin)?,
         }
     }
     registration::check_not_refused(&plugin)?;
     plugin.report_running(chain);
 
-    let why = match node.capacity(resource) {
-        0 => "it has found no devices, or is not registered".to_owned(),
-        count => format!(
-            "all {count} devices are unhealthy, or the kubelet has lost the plugin's ListAndWatch \
-             stream"
-        ),
-    };
-    let message = format!(
-        "{} has no allocatable devices of this resource. The plugin's pod {} is running, but \
-         {why}{}",
-        node.name(),
-        plugin.name(),
-        spelling::suggestion(nearest)
-    );
-    let error_lines = workload.log().map(Log::error_lines).unwrap_or_default();
-    let finding = plugin.error(
-        CODE,
-        message,
-        "A plugin that has just started appears within 10 s. Otherwise, fix the error in the \
-         plugin's log, and restart its pod:",
-    );
-    broken(
-        LINK,
-        finding
-            .with_command(plugin.restart_command())
-            .with_evidence(error_lines),
-    )
-}
-
-fn no_plugin(node: &Node, resource: &str, nearest: Option<&str>) -> Finding {
-    let state = if node.has_resource(resource) {
-        "has no allocatable devices of this resource"
-    } else {
-        "has never had this resource"
-    };
-    let message = format!(
-        "{} {state}, and no device plugin for it was found{}",
-        node.name(),
-        spelling::suggestion(nearest)
-    );
-    let advice = "Install or start the device plugin, or correct the resource name. To list the \
-                  node's resources:";
-    let command = format!(
-        "kubectl get node {} -o jsonpath='{{.status.allocatable}}'",
-        quote(node.name())
-    );
-    Finding::error(CODE, resource, message, advice)
-        .with_command(command)
-        .with_plugin(resource)
+    broken(LINK, allocatable::no_devices(node, &plugin.instance()))
 }
 
 /// Checks a resource of which `pod` requests `wanted` devices.
-pub(super) fn follow_request(
+pub(crate) fn follow_request(
     chain: &mut Chain<'_>,
     context: &NodeContext<'_>,
     pod: &Pod,
@@ -151,10 +105,7 @@ pub(super) fn follow_request(
         message,
         "Request fewer devices, add a node, or stop one of the node's pods:",
     );
-    let command = format!(
-        "kubectl get pods -A --field-selector {}",
-        quote(format!("spec.nodeName={node}"))
-    );
+    let command = kubectl::pods_on(node);
     broken(
         "free devices",
         finding

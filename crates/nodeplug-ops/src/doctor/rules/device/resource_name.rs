@@ -9,18 +9,18 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use nodeplug_wire::proto::registration::DEVICE_PLUGIN;
 
-use super::activity::Activity;
-use super::plugin::Plugin;
+use crate::doctor::facts::host::HostFacts;
+use crate::doctor::rules::plugin::Plugin;
 
 /// Renames each device plugin that is still named after its socket, if its resource can be
 /// determined.
-pub(crate) fn fill_in(plugins: &mut [Plugin], activity: &Activity) {
-    let mut resources: BTreeSet<&str> = activity.devices.keys().map(String::as_str).collect();
+pub(crate) fn fill_in(plugins: &mut [Plugin], host: &HostFacts) {
+    let mut resources: BTreeSet<&str> = host.devices.keys().map(String::as_str).collect();
     for plugin in plugins
         .iter_mut()
         .filter(|plugin| plugin.is_known_by_socket())
     {
-        let hosted = activity
+        let hosted = host
             .hosted
             .iter()
             .flatten()
@@ -39,9 +39,9 @@ pub(crate) fn fill_in(plugins: &mut [Plugin], activity: &Activity) {
     {
         resources.remove(plugin.name.as_str());
     }
-    let mut unnamed = plugins.iter_mut().filter(|plugin| {
-        plugin.is_known_by_socket() && activity.is_connected_to(plugin) == Some(true)
-    });
+    let mut unnamed = plugins
+        .iter_mut()
+        .filter(|plugin| plugin.is_known_by_socket() && plugin.is_used_by_kubelet == Some(true));
     if let (Some(plugin), None) = (unnamed.next(), unnamed.next())
         && let [resource] = Vec::from_iter(resources)[..]
     {
@@ -82,8 +82,6 @@ fn words(text: &str) -> Vec<&str> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::connections::Connections;
-    use super::super::plugin::SocketFile;
     use super::*;
 
     /// Returns the names of the plugins with these sockets, when the kubelet is connected to all of
@@ -93,20 +91,19 @@ mod tests {
             plugin_type: DEVICE_PLUGIN.into(),
             socket: socket.into(),
             name: socket.to_string(),
-            endpoint: Some(SocketFile::with_inode(1)),
+            is_used_by_kubelet: Some(true),
             ..Plugin::default()
         };
         let mut plugins: Vec<_> = sockets.iter().map(plugin).collect();
-        let activity = Activity {
+        let host = HostFacts {
             devices: resources
                 .iter()
                 .map(|name| (name.to_string(), [].into()))
                 .collect(),
-            connections: Some(Connections::to(&[1])),
-            ..Activity::default()
+            ..HostFacts::default()
         };
 
-        fill_in(&mut plugins, &activity);
+        fill_in(&mut plugins, &host);
         plugins.into_iter().map(|plugin| plugin.name).collect()
     }
 

@@ -1,32 +1,25 @@
-//! Finds paths that lead into a hung mount, whose server does not respond.
+//! Finds paths that lead into a hung mount, and mounts below the registry.
 //!
-//! Code: `path-hangs`.
+//! Codes: `path-hangs`, `mount-in-registry`.
 
-use std::io;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use crate::doctor::facts::host::{HostFacts, Hung};
+use crate::doctor::report::{Finding, Report};
 
-use crate::doctor::facts::host_root::HostRoot;
-use crate::doctor::report::Report;
-
-/// Resolves a path of `view` to a path that we can open. If that hangs, adds a finding and returns
-/// `None`.
-pub(crate) async fn reach(
-    view: &Arc<HostRoot>,
-    path: &Path,
-    report: &mut Report,
-) -> Option<PathBuf> {
-    match view.reach(path).await {
-        Ok(resolved) => Some(resolved),
-        Err(error) => {
-            report_hang(path, &error, report);
-            None
-        }
+pub(crate) fn check(host: &HostFacts, report: &mut Report) {
+    for hung in &host.hung {
+        report.add(hangs(hung));
+    }
+    for mount in &host.mounts_in_registry {
+        let message = "the kubelet watches every directory in this mount, which can use up the \
+                       node's inotify watches";
+        let fix = "Change the program that creates this mount to use a path outside the registry, \
+                   and unmount it.";
+        report.warning("mount-in-registry", mount, message, fix);
     }
 }
 
-pub(crate) fn report_hang(path: &Path, error: &io::Error, report: &mut Report) {
+pub(crate) fn hangs(hung: &Hung) -> Finding {
     let fix = "Restart the server of the hung mount, or remove the link or path that leads into \
                it. `grep -E ' (fuse|nfs)' /proc/mounts` lists the likely mounts.";
-    report.error("path-hangs", path.display(), error, fix);
+    Finding::error("path-hangs", hung.path.display(), &hung.error, fix)
 }

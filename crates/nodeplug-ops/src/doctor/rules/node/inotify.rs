@@ -2,44 +2,18 @@
 //!
 //! Code: `inotify-limit`.
 
-use super::advice::INACCESSIBLE_PROCESSES;
-use crate::doctor::facts::inotify::{self, Usage};
-use crate::doctor::facts::node::Node;
-use crate::doctor::facts::process::Process;
+use crate::doctor::facts::host::InotifyUsage;
 use crate::doctor::report::{Finding, Report, Severity};
-
-/// The subject that is reported when the whole check is skipped.
-pub(crate) const SUBJECT: &str = "inotify limits";
 
 const WARN_FROM_PERCENT: usize = 90;
 /// The fix raises a limit by this factor, so that it is not reached again soon.
 const RAISE_FACTOR: usize = 4;
 const LOWEST_ADVISED_LIMIT: usize = 1024;
 
-/// Counts the inotify usage of the kubelet's user, and compares it with the limits. This blocks.
-pub(crate) fn check(node: &Node) -> Report {
-    let mut report = Report::empty();
-
-    let our_uid = rustix::process::geteuid();
-    let kubelet_uid = node.kubelet_process().and_then(Process::uid);
-    let kubelet_uid = kubelet_uid.unwrap_or(our_uid.as_raw());
-    if !our_uid.is_root() && our_uid.as_raw() != kubelet_uid {
-        report.skip(SUBJECT, "only root can count the kubelet's watches");
-        return report;
+pub(crate) fn check(usages: &[InotifyUsage], report: &mut Report) {
+    for usage in usages {
+        compare(&usage.resource, usage.used, usage.limit, report);
     }
-
-    let usage = Usage::of_user(&node.host, kubelet_uid);
-    // Continue anyway, because even a partial count may exceed a limit.
-    if usage.inaccessible_processes > 0 || !node.shows_all_processes() {
-        report.skip(
-            SUBJECT,
-            format!("the count is too low, because {INACCESSIBLE_PROCESSES}"),
-        );
-    }
-    for (resource, used) in [("watches", usage.watches), ("instances", usage.instances)] {
-        compare(resource, used, inotify::limit(resource), &mut report);
-    }
-    report
 }
 
 fn compare(resource: &str, used: usize, limit: Option<usize>, report: &mut Report) {
@@ -73,9 +47,9 @@ mod tests {
     use super::*;
 
     fn severity(used: usize, limit: usize) -> Option<Severity> {
-        let mut report = Report::empty();
+        let mut report = Report::default();
         compare("watches", used, Some(limit), &mut report);
-        Some(report.findings().first()?.severity())
+        Some(report.findings.first()?.severity)
     }
 
     #[test]
@@ -88,8 +62,8 @@ mod tests {
 
     #[test]
     fn a_limit_that_cannot_be_read_is_skipped() {
-        let mut report = Report::empty();
+        let mut report = Report::default();
         compare("watches", 1, None, &mut report);
-        assert_eq!(report.skipped()[0].subject(), "fs.inotify.max_user_watches");
+        assert_eq!(report.skipped[0].subject, "fs.inotify.max_user_watches");
     }
 }

@@ -6,12 +6,15 @@
 use nodeplug_wire::proto::device::KUBELET_SOCKET;
 use nodeplug_wire::proto::registration::{DEVICE_PLUGIN, DRA_PLUGIN};
 
-use super::advice::INACCESSIBLE_PROCESSES;
-use crate::doctor::facts::activity::{Activity, HostState, SocketState};
-use crate::doctor::facts::kubelet::Settings;
-use crate::doctor::facts::node::Node;
-use crate::doctor::facts::plugin::Plugin;
-use crate::doctor::report::{Finding, Report, Severity};
+use crate::doctor::facts::NodeContext;
+use crate::doctor::facts::host::{
+    Directories, HostFacts, HostState, INACCESSIBLE_PROCESSES, KubeletConfig, KubeletFacts,
+    REGISTRY, SocketState,
+};
+use crate::doctor::facts::objects::Node;
+use crate::doctor::report::{Finding, Fix, Report, Severity};
+use crate::doctor::rules::chain::age;
+use crate::doctor::rules::plugin::Plugin;
 use crate::doctor::shell::quote;
 
 const SUBJECT: &str = "the kubelet";
@@ -21,43 +24,106 @@ const DRA_BETA_FROM: u32 = 32;
 const RESTART: &str = "Restart the kubelet, or the service that embeds it:";
 const RESTART_COMMAND: &str = "systemctl restart kubelet";
 
-pub(crate) fn check(node: &Node, activity: &Activity, plugins: &[Plugin], report: &mut Report) {
-    let root = node.root.display();
-    let down = |message: String, advice, command: String| {
-        Finding::error("kubelet-down", SUBJECT, message, advice).with_command(command)
+/// Finds a kubelet that has stopped or hangs.
+pub(crate) fn check_down(context: &NodeContext<'_>) -> Option<Finding> {
+    let host = context.node.host.as_deref();
+    let (subject, evidence) = match host.and_then(sign_in_root) {
+        Some(evidence) => (SUBJECT, evidence),
+        None => (context.node.name.as_str(), sign_in_cluster(context)?),
     };
-    match activity.host_state {
-        HostState::Running => check_running(node, activity, plugins, report),
-        HostState::Hangs => report.add(down(
-            format!("the kubelet has a socket in {root}, but does not respond on it"),
-            RESTART,
-            RESTART_COMMAND.into(),
+    let (program, fix) = match host {
+        Some(host) if host.state == HostState::NodeplugStopped => {
+            let command = format!(
+                "nodeplug run --root-dir {}",
+                quote(host.dirs.root.display())
+            );
+            ("the plugin host", Fix::run("Start the host:", command))
+        }
+        _ => ("the kubelet", read_log_fix()),
+    };
+    let message = format!("{program} has stopped or is not responding, so no plugin can be used");
+    Some(Finding::error("kubelet-down", subject, message, fix).with_evidence([evidence]))
+}
+
+pub(crate) fn read_log_fix() -> Fix {
+    Fix::run(
+        "Check that the machine is up, and read the kubelet's log on it. Then fix the cause and \
+         restart the kubelet. To read the log:",
+        "journalctl -u kubelet -n 50",
+    )
+}
+
+fn sign_in_root(host: &HostFacts) -> Option<String> {
+    let root = host.dirs.root.display();
+    match host.state {
+        HostState::Running | HostState::Unknown => None,
+        HostState::Hangs => Some(format!(
+            "the kubelet has a socket in {root}, but does not respond on it"
         )),
-        HostState::KubeletStopped => report.add(down(
-            format!("the kubelet that used {root} is not running, so no plugin is registered"),
-            "Check why the kubelet stopped, and start it:",
-            "journalctl -u kubelet -n 50".into(),
+        HostState::KubeletStopped => Some(format!("the kubelet that used {root} is not running")),
+        HostState::NodeplugStopped => Some(format!(
+            "{root} is a nodeplug root directory, but neither nodeplug nor a kubelet is running in it"
         )),
-        HostState::NodeplugStopped => report.add(down(
-            format!(
-                "{root} is a nodeplug root directory, but neither nodeplug nor a kubelet is \
-                 running in it"
-            ),
-            "Start the host:",
-            format!("nodeplug run --root-dir {}", quote(&root)),
-        )),
-        HostState::Unknown => report.skip(SUBJECT, format!("found no kubelet running in {root}")),
     }
 }
 
-fn check_running(node: &Node, activity: &Activity, plugins: &[Plugin], report: &mut Report) {
+fn sign_in_cluster(context: &NodeContext<'_>) -> Option<String> {
+    if let Ok(Some(lease)) = &context.node.lease
+        && let Some(lease_age) = lease.age_if_stale(context.now)
+    {
+        return Some(format!(
+            "the node's Lease was last renewed {} ago",
+            age(lease_age)
+        ));
+    }
+
+    // The API server fetches logs from the kubelet, and its error shows when the kubelet refuses
+    // connections.
+    let logs = context.node.logs.values();
+    let refusal = logs.filter_map(|log| log.as_ref().err()).find(|failure| {
+        failure.reason.contains("/containerLogs/")
+            && failure.reason.ends_with("connect: connection refused")
+    })?;
+    let (_, dial) = refusal.reason.rsplit_once("\": ")?;
+    Some(format!("the API server cannot reach the kubelet: {dial}"))
+}
+
+/// Runs all rules of this module on the facts from the node itself.
+pub(crate) fn check(
+    context: &NodeContext<'_>,
+    host: &HostFacts,
+    plugins: &[Plugin],
+    report: &mut Report,
+) {
+    if let Some(finding) = check_down(context) {
+        report.add(finding);
+    }
+    if host.state == HostState::Unknown {
+        let root = host.dirs.root.display();
+        report.skip(SUBJECT, format!("found no kubelet running in {root}"));
+    }
+
     // Other hosts restore their watch on the registry automatically, and need not serve device
     // plugins.
-    let Some(kubelet) = &node.kubelet else {
+    let Some(kubelet) = &host.kubelet else {
         return;
     };
+    if host.state == HostState::Running {
+        check_running(&host.dirs, kubelet, plugins, report);
+    }
+    if let Some(config) = &kubelet.config {
+        let release = context.node.object().and_then(Node::kubelet_release);
+        check_types(config, release, plugins, report);
+    }
+}
 
-    match activity.watches_registry() {
+fn check_running(
+    dirs: &Directories,
+    kubelet: &KubeletFacts,
+    plugins: &[Plugin],
+    report: &mut Report,
+) {
+    match kubelet.watches_registry {
         Some(true) => {}
         Some(false) => {
             let message = "the kubelet is not watching this directory, so it cannot discover new \
@@ -66,7 +132,7 @@ fn check_running(node: &Node, activity: &Activity, plugins: &[Plugin], report: &
                            container runtime";
             let finding = Finding::error(
                 "registry-not-watched",
-                node.registry().display(),
+                dirs.root.join(REGISTRY).display(),
                 message,
                 RESTART,
             );
@@ -75,16 +141,16 @@ fn check_running(node: &Node, activity: &Activity, plugins: &[Plugin], report: &
         None => report.skip("the kubelet's watches", INACCESSIBLE_PROCESSES),
     }
 
-    if activity.device_socket == SocketState::Absent {
+    if kubelet.device_socket == SocketState::Absent {
         let is_needed = plugins
             .iter()
-            .any(|plugin| plugin.socket.starts_with(&node.device_plugins));
+            .any(|plugin| plugin.socket.starts_with(&dirs.device_plugins));
         let severity = if is_needed {
             Severity::Error
         } else {
             Severity::Warning
         };
-        let socket = node.device_plugins.join(KUBELET_SOCKET);
+        let socket = dirs.device_plugins.join(KUBELET_SOCKET);
         let message = "the kubelet is running but not listening on this socket, so no device \
                        plugin can register. The kubelet creates the socket only at startup";
         let finding = Finding::new(
@@ -97,30 +163,27 @@ fn check_running(node: &Node, activity: &Activity, plugins: &[Plugin], report: &
         report.add(finding.with_command(RESTART_COMMAND.into()));
     }
 
-    let Some(settings) = &kubelet.settings else {
+    let Some(config) = &kubelet.config else {
         let reason = "the kubelet's arguments are erased or hidden, so the default Flexvolume \
                       directory and node name are assumed";
         report.skip("the kubelet's configuration", reason);
         return;
     };
-    for (file, cause) in &settings.unread {
-        report.skip(
-            format!("the kubelet's configuration in {}", file.display()),
-            cause,
-        );
+    for (file, cause) in &config.unread {
+        report.skip(format!("the kubelet's configuration in {file}"), cause);
     }
 }
 
 /// Finds the plugins whose type is disabled by a feature gate. `release` is the kubelet's minor
 /// version.
-pub(crate) fn check_types(
-    settings: &Settings,
+fn check_types(
+    config: &KubeletConfig,
     release: Option<u32>,
     plugins: &[Plugin],
     report: &mut Report,
 ) {
     for plugin in plugins {
-        let Some(gate) = disabled_gate(&plugin.plugin_type, settings, release) else {
+        let Some(gate) = disabled_gate(&plugin.plugin_type, config, release) else {
             continue;
         };
         let message = format!(
@@ -141,7 +204,7 @@ pub(crate) fn check_types(
 
 fn disabled_gate(
     plugin_type: &str,
-    settings: &Settings,
+    config: &KubeletConfig,
     release: Option<u32>,
 ) -> Option<&'static str> {
     let gate = match plugin_type {
@@ -150,11 +213,11 @@ fn disabled_gate(
         _ => return None,
     };
     // A configuration file that we could not read may set the gate either way.
-    if !settings.unread.is_empty() {
+    if !config.unread.is_empty() {
         return None;
     }
 
-    let gates = &settings.feature_gates;
+    let gates = &config.feature_gates;
     let is_on = match (gates.get(gate), release) {
         (Some(&is_on), _) => is_on,
         (None, Some(release)) if gate == DRA_GATE && release < DRA_ON_BY_DEFAULT_FROM => {
@@ -175,9 +238,11 @@ mod tests {
     use super::*;
 
     fn dra_is_off(gates: &[(&str, bool)], release: Option<u32>) -> bool {
-        let mut settings = Settings::default();
-        settings.feature_gates = gates.iter().map(|&(gate, on)| (gate.into(), on)).collect();
-        disabled_gate(DRA_PLUGIN, &settings, release).is_some()
+        let config = KubeletConfig {
+            feature_gates: gates.iter().map(|&(gate, on)| (gate.into(), on)).collect(),
+            unread: Vec::new(),
+        };
+        disabled_gate(DRA_PLUGIN, &config, release).is_some()
     }
 
     #[test]

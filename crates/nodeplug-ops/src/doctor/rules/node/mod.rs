@@ -1,19 +1,26 @@
 //! Runs all the chains of one node: one for each plugin that the node has, should have, or that its
 //! pods need.
 
+pub(super) mod file_system;
+pub(super) mod host;
+mod inotify;
+mod kubelet;
+pub(super) mod readiness;
+pub(super) mod taints;
+
 use std::collections::BTreeSet;
 use std::fmt;
 
 use nodeplug_kube::migration::{InTreePlugin, MigrationState};
 
-use super::driver_pod::DriverPod;
-use super::{
-    Chain, Outcome, csi, device, dra, follow, paths, placement, pod, readiness, registration,
-    taints,
-};
-use crate::doctor::checks::volumes;
+use super::chain::{Chain, Outcome, follow};
+use super::device::{self, dra};
+use super::plugin::driver_pod::DriverPod;
+use super::plugin::{csi, directories, placement, registration};
+use super::pod;
+use super::volume::in_tree;
 use crate::doctor::facts::objects::{DaemonSet, Node, Pod};
-use crate::doctor::facts::remote::{Kind, NodeContext, PodFacts, Role, Workload};
+use crate::doctor::facts::{Kind, NodeContext, PodFacts, Role, Workload};
 use crate::doctor::report::{LinkState, Report, UNKNOWN_TYPE};
 use crate::survey::Source;
 
@@ -88,7 +95,7 @@ pub(crate) fn check(context: &NodeContext<'_>, waiting: &[PodFacts], report: &mu
 
     for node_check in node_checks(context) {
         if is_optional(context, &node_check) {
-            let mut part = Report::empty();
+            let mut part = Report::default();
             node_check.run(context, &mut part);
             part.lower_to_warnings();
             report.merge(part);
@@ -96,14 +103,13 @@ pub(crate) fn check(context: &NodeContext<'_>, waiting: &[PodFacts], report: &mu
             node_check.run(context, report);
         }
     }
-    if let (Some(node), Ok(controller)) = (context.node.object(), context.installed.controller()) {
-        volumes::check_drained(node, context.node.known_csinode(), &controller, report);
-        let uses = context.node.uses.as_deref().unwrap_or_default();
-        volumes::check_removed(node.name(), uses, &controller, report);
+    if let Ok(controller) = &context.installed.controller {
+        in_tree::check_drained(context.node, controller, report);
+        in_tree::check_removed(context.node, controller, report);
     }
 
     for facts in waiting {
-        let mut part = Report::empty();
+        let mut part = Report::default();
         pod::check_waiting(context, facts, &mut part);
         report.merge_failures(&format!("pod {}", facts.pod.metadata.full_name()), part);
     }
@@ -226,7 +232,8 @@ fn needed_drivers<'a>(context: &NodeContext<'a>) -> BTreeSet<&'a str> {
 fn is_migrated(context: &NodeContext<'_>, plugin: InTreePlugin) -> bool {
     let standing = context
         .installed
-        .controller()
+        .controller
+        .as_ref()
         .map(|controller| controller.standing(plugin, context.node.known_csinode()));
     matches!(
         standing,
@@ -276,7 +283,7 @@ fn resources<'a>(context: &NodeContext<'a>) -> BTreeSet<&'a str> {
 }
 
 /// Returns the check for the plugin that `pod` runs, if it is a plugin's pod.
-pub(super) fn check_for_plugin_pod(context: &NodeContext<'_>, pod: &Pod) -> Option<NodeCheck> {
+pub(crate) fn check_for_plugin_pod(context: &NodeContext<'_>, pod: &Pod) -> Option<NodeCheck> {
     let workload = context.workloads.iter().find(|workload| {
         let uid = workload.pod.map(|own| &own.metadata.uid);
         uid == Some(&pod.metadata.uid) && workload.spec.kind() != Some(Kind::Unclear)
@@ -299,8 +306,8 @@ fn follow_unnamed(
             .any(|resource| node.allocatable(resource) > 0)
     });
     match workload.spec.kind() {
-        Some(Kind::Device) if !has_devices => paths::check_device_plugins(&pod)?,
-        _ => paths::check_registry(&pod, true)?,
+        Some(Kind::Device) if !has_devices => directories::check_device_plugins(&pod)?,
+        _ => directories::check_registry(&pod, true)?,
     }
     registration::check_not_refused(&pod)?;
     pod.check_not_crashing(Role::Registrar)?;

@@ -2,13 +2,13 @@
 //!
 //! Code: `startup-taint-remains`.
 
-use super::{Outcome, broken};
+use crate::doctor::facts::NodeContext;
 use crate::doctor::facts::objects::Taint;
-use crate::doctor::facts::remote::NodeContext;
 use crate::doctor::report::Finding;
+use crate::doctor::rules::chain::{Outcome, broken};
 use crate::doctor::shell::quote;
 
-pub(super) fn for_start_up<'a>(context: &NodeContext<'a>) -> impl Iterator<Item = &'a Taint> {
+pub(crate) fn for_start_up<'a>(context: &NodeContext<'a>) -> impl Iterator<Item = &'a Taint> {
     let node = context.node.object();
     let taints = node.into_iter().flat_map(|node| &node.spec.taints);
     taints.filter(|taint| taint.is_for_start_up())
@@ -16,13 +16,13 @@ pub(super) fn for_start_up<'a>(context: &NodeContext<'a>) -> impl Iterator<Item 
 
 /// Returns the CSI driver that the taint waits for. Other programs use taints of the same form, so
 /// the name must be that of a known driver.
-pub(super) fn awaited_driver<'t>(context: &NodeContext<'_>, taint: &'t Taint) -> Option<&'t str> {
+pub(crate) fn awaited_driver<'t>(context: &NodeContext<'_>, taint: &'t Taint) -> Option<&'t str> {
     taint
         .awaited_driver()
         .filter(|driver| context.csi_drivers().contains(driver))
 }
 
-pub(super) fn report(context: &NodeContext<'_>, taint: &Taint) -> Outcome {
+pub(crate) fn report(context: &NodeContext<'_>, taint: &Taint) -> Outcome {
     let node = &context.node.name;
     let remove_taint = format!(
         "kubectl taint node {} {}",

@@ -1,21 +1,23 @@
 //! Checks a CSI driver: that it is installed, is running on the node, and is registered there.
 //!
-//! Codes: `driver-not-installed`, `migrated-without-driver`, `missing-from-csinode`.
+//! Code: `driver-not-installed`.
 
 use nodeplug_kube::migration::InTreePlugin;
 use nodeplug_wire::proto::registration::CSI_PLUGIN;
 
 use super::driver_pod::{self, DriverPod};
-use super::{Chain, Outcome, age, broken, mount, paths, placement, registration, spelling};
-use crate::doctor::checks::advice::why_not_listed;
-use crate::doctor::facts::remote::{Log, NodeContext, RegistrationState, Role};
+use super::instance::{Instance, Presence};
+use super::{csinode, directories, endpoint, placement, registration};
+use crate::doctor::facts::{Log, NodeContext, RegistrationState, Role};
 use crate::doctor::report::{Finding, LinkState};
+use crate::doctor::rules::chain::{Chain, Outcome, broken, broken_if};
+use crate::doctor::rules::spelling;
+use crate::doctor::rules::volume::{in_tree, mount};
 
 const CSINODE: &str = "CSINode";
-const LIST_DRIVERS: &str = "kubectl get csidrivers";
 
 /// Finds a driver that has neither a DaemonSet nor an entry in the node's CSINode.
-pub(super) fn check_installed(
+pub(crate) fn check_installed(
     chain: &mut Chain<'_>,
     context: &NodeContext<'_>,
     driver: &str,
@@ -31,20 +33,7 @@ pub(super) fn check_installed(
     }
 
     if let Some(plugin) = migrated_from {
-        let message =
-            format!("{plugin} is migrated to CSI, but its driver {driver} is not installed");
-        let subject = if context.has_node() {
-            &context.node.name
-        } else {
-            driver
-        };
-        let finding = Finding::error(
-            "migrated-without-driver",
-            subject,
-            message,
-            format!("Install {driver}."),
-        );
-        return broken("driver", finding.with_plugin(driver));
+        return broken("driver", in_tree::without_driver(context.node, plugin));
     }
 
     let nearest = spelling::nearest(driver, context.csi_drivers()).filter(|_| !has_object);
@@ -79,14 +68,14 @@ pub(super) fn check_installed(
     broken(
         "driver",
         finding
-            .with_command(LIST_DRIVERS.into())
+            .with_command("kubectl get csidrivers".into())
             .with_plugin(driver),
     )
 }
 
 /// Checks a driver's links up to its registration on the node. Returns the driver's pod, if it is
 /// known.
-pub(super) fn follow<'s, 'a>(
+pub(crate) fn follow<'s, 'a>(
     chain: &mut Chain<'_>,
     context: &'s NodeContext<'a>,
     driver: &'s str,
@@ -101,12 +90,11 @@ pub(super) fn follow<'s, 'a>(
 
     let pod = DriverPod::follow(chain, context, workload, driver)?;
     let may_be_listed = is_listed || context.node.csinode.is_err();
-    paths::check_registry(&pod, may_be_listed)?;
-    paths::check_endpoint(&pod, may_be_listed)?;
+    directories::check_registry(&pod, may_be_listed)?;
+    endpoint::check_pod(&pod, may_be_listed)?;
     if !is_listed {
         registration::check_not_refused(&pod)?;
     }
-    registration::check_reaches_driver(&pod)?;
     pod.check_not_crashing(Role::Registrar)?;
     pod.report_running(chain);
     mount::check_propagation(chain, &pod);
@@ -118,13 +106,18 @@ pub(super) fn follow<'s, 'a>(
             "the driver has just started, and is not listed yet",
         );
     }
-    if !is_listed {
-        return broken(CSINODE, not_listed(&pod));
+    if !is_listed && has_lost_registration(&pod) {
+        let sign = "the CSINode no longer lists the driver";
+        return broken(CSINODE, registration::lost(&pod, sign));
     }
+    broken_if(
+        CSINODE,
+        csinode::check_listed(context.node, &pod.instance()),
+    )?;
     chain.ok(CSINODE, format!("lists {driver}"));
 
     let path = workload.spec.registration_path().unwrap_or_default();
-    if workload.log().and_then(Log::registration_state) == Some(RegistrationState::Waiting) {
+    if pod.registration_state() == Some(RegistrationState::Waiting) {
         let reason =
             "the CSINode lists the driver, but the registrar's log shows no call from the kubelet";
         chain
@@ -136,41 +129,16 @@ pub(super) fn follow<'s, 'a>(
     Ok(Some(pod))
 }
 
-fn not_listed(pod: &DriverPod<'_, '_>) -> Finding {
-    let why = match (
-        pod.workload.log().and_then(Log::registration_state),
-        pod.context.node.object(),
-    ) {
-        (Some(RegistrationState::Registered), _) => {
-            return registration::lost(pod, "the CSINode no longer lists the driver");
+/// Whether a driver that the CSINode does not list has been deregistered, or has had its socket
+/// deleted by the pod that it replaced.
+fn has_lost_registration(pod: &DriverPod<'_, '_>) -> bool {
+    match pod.registration_state() {
+        Some(RegistrationState::Registered) => true,
+        Some(RegistrationState::Waiting) => {
+            pod.has_overlapped() && !pod.workload.log().is_some_and(Log::was_ever_called)
         }
-        (Some(RegistrationState::Waiting), _)
-            if pod.workload.log().is_some_and(Log::was_ever_called) =>
-        {
-            "The registrar has recreated its socket, which the kubelet normally notices within \
-             seconds"
-        }
-        (Some(RegistrationState::Waiting), _) if pod.has_overlapped() => {
-            return registration::lost(pod, "the CSINode no longer lists the driver");
-        }
-        (Some(RegistrationState::Waiting), _) => {
-            "The kubelet has not called the registrar. Run doctor with --image to find out why"
-        }
-        (_, Some(node)) => why_not_listed(node),
-        (_, None) => "The registrar's log does not show why",
-    };
-    let message = format!(
-        "the driver's pod {} has been running for {}, but the CSINode does not list the driver. \
-         {why}",
-        pod.name(),
-        age(pod.uptime())
-    );
-    pod.error(
-        "missing-from-csinode",
-        message,
-        "If this persists, restart the pod so that the driver registers again:",
-    )
-    .with_command(pod.restart_command())
+        _ => false,
+    }
 }
 
 /// Checks a driver that runs outside Kubernetes, or whose pod we cannot read or identify.
@@ -187,25 +155,9 @@ fn follow_without_pod(chain: &mut Chain<'_>, context: &NodeContext<'_>, driver: 
     }
 
     chain.require(CSINODE, &context.node.csinode)?;
-    if context.node.listed_driver(driver).is_none() {
-        let message = format!(
-            "the CSINode of {} does not list the driver, and the driver's pod was not found",
-            context.node.name
-        );
-        let finding = Finding::error(
-            "missing-from-csinode",
-            driver,
-            message,
-            "Check that the driver is installed and has a pod on that node. To list the installed \
-             drivers:",
-        );
-        return broken(
-            CSINODE,
-            finding
-                .with_command(LIST_DRIVERS.into())
-                .with_plugin(driver),
-        );
-    }
+    let node = &context.node.name;
+    let plugin = Instance::new(driver, Presence::NotFound { node });
+    broken_if(CSINODE, csinode::check_listed(context.node, &plugin))?;
 
     chain.ok(CSINODE, format!("lists {driver}"));
     // The kubelet keeps the entry of a driver that was killed.

@@ -1,68 +1,126 @@
-//! Compares the CSI drivers that respond on a node with the node's CSINode and labels.
+//! Compares the CSI drivers that a node has, or that its pods need, with the node's CSINode.
 //!
 //! Codes: `missing-from-csinode`, `csinode-out-of-date`, `orphaned-csinode-entry`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use k8s_openapi::api::storage::v1::{CSINode, CSINodeDriver};
-use nodeplug_wire::proto::csi::NodeGetInfoResponse;
+use k8s_openapi::api::storage::v1::CSINodeDriver;
+use crate::survey::Source;
 use nodeplug_wire::proto::registration::CSI_PLUGIN;
 use nodeplug_wire::rules;
 
-use super::advice::why_not_listed;
-use super::topology::{self, Collision};
-use crate::doctor::facts::cluster::{listed_driver, listed_drivers};
+use super::instance::{Instance, Presence};
+use super::{Plugin, topology};
+use crate::doctor::facts::host::NodeInfo;
 use crate::doctor::facts::objects::Node;
-use crate::doctor::facts::plugin::Plugin;
+use crate::doctor::facts::{Log, NodeContext, NodeFacts, RegistrationState, listed_drivers};
 use crate::doctor::report::{Finding, Report};
+use crate::doctor::rules::volume;
 use crate::doctor::shell::quote;
 
-const REGISTER_AGAIN: &str =
-    "Restart the driver's registrar container, so that it registers again.";
+/// Since this minor version, the kubelet retries a failed registration.
+const RETRIES_FROM: u32 = 36;
+
+/// Finds a driver that the node's CSINode does not list.
+pub(crate) fn check_listed(node: &NodeFacts, driver: &Instance<'_>) -> Option<Finding> {
+    let name = driver.name;
+    if node.csinode.is_err() || node.listed_driver(name).is_some() {
+        return None;
+    }
+
+    let users = volume::users(
+        node,
+        |source| matches!(source, Source::Csi(used) if used == name),
+    );
+    let mut message = format!(
+        "the node is missing {name}{users}: the CSINode does not list the driver{}",
+        driver.remark()
+    );
+    if driver.is_running() {
+        message = format!("{message}. {}", why_not_listed(node, driver));
+    }
+    // If nothing is known about the driver's process, the finding is about the node that lacks it.
+    let subject = match driver.presence {
+        Presence::NotSearched { node } => node,
+        _ => name,
+    };
+    Some(
+        Finding::error(
+            "missing-from-csinode",
+            subject,
+            message,
+            driver.register_fix(),
+        )
+        .with_plugin(name),
+    )
+}
+
+/// Returns a sentence on why a running driver is missing from the CSINode.
+fn why_not_listed(node: &NodeFacts, driver: &Instance<'_>) -> &'static str {
+    if let Some(pod) = driver.pod()
+        && pod.registration_state() == Some(RegistrationState::Waiting)
+    {
+        if pod.workload.log().is_some_and(Log::was_ever_called) {
+            return "The registrar has recreated its socket, which the kubelet normally notices \
+                    within seconds";
+        }
+        return "The kubelet has not called the registrar. Run doctor with --image to find out why";
+    }
+    match node.object().and_then(Node::kubelet_release) {
+        Some(RETRIES_FROM..) => {
+            "Either registration failed and the kubelet will retry within 2 minutes, or the \
+             CSINode was replaced"
+        }
+        Some(_) => {
+            "Either registration failed, which this kubelet does not retry, or the CSINode was \
+             replaced"
+        }
+        None => {
+            "Either registration failed, which kubelets before 1.36 do not retry, or the CSINode \
+             was replaced"
+        }
+    }
+}
+
+/// Checks that the CSINode lists each driver that the node's pods use. Drivers for which `report`
+/// already has an error are ignored. Returns the drivers that were reported.
+pub(crate) fn check_needed<'a>(node: &'a NodeFacts, report: &mut Report) -> BTreeSet<&'a str> {
+    let mut missing = BTreeSet::new();
+    for name in BTreeSet::from_iter(node.used_csi_drivers()) {
+        let driver = Instance::new(name, Presence::NotSearched { node: &node.name });
+        if let Some(finding) = check_listed(node, &driver)
+            && !report.has_error_for(name)
+        {
+            report.add(finding);
+            missing.insert(name);
+        }
+    }
+    missing
+}
 
 /// Checks that each working driver's CSINode entry matches its `NodeGetInfo` response.
-pub(crate) fn check_drivers(
-    plugins: &[Plugin],
-    node: &Node,
-    csinode: Option<&CSINode>,
-    report: &mut Report,
-) {
-    for plugin in plugins {
-        // The finding of a failed handshake already says why the driver is not listed.
-        if !plugin.passed_handshake {
-            continue;
-        }
+pub(crate) fn check_drivers(context: &NodeContext<'_>, plugins: &[Plugin], report: &mut Report) {
+    // The finding of a failed handshake already says why a driver is not listed.
+    for plugin in plugins.iter().filter(|plugin| plugin.passed_handshake) {
         let Some(info) = &plugin.node_info else {
             continue;
         };
-        let name = &plugin.name;
+        let mut segments = info.topology.iter();
+        let finding = segments
+            .find_map(|(key, value)| topology::check(context, &plugin.name, key, value))
+            .or_else(|| check_listed(context.node, &plugin.instance()));
 
-        if let Some(collision) = find_collision(info, node) {
-            let other_user = topology::other_user(&collision.key, name, csinode);
-            report.add(collision.finding(name, node.name(), other_user));
-        } else if let Some(entry) = listed_driver(csinode, name) {
+        if let Some(finding) = finding {
+            report.add(finding);
+        } else if let Some(entry) = context.node.listed_driver(&plugin.name) {
             check_entry(info, entry, report);
-        } else {
-            let message = format!(
-                "the driver responds correctly, but the CSINode does not list it. {}",
-                why_not_listed(node)
-            );
-            report.add(
-                Finding::error("missing-from-csinode", name, message, REGISTER_AGAIN)
-                    .with_plugin(name),
-            );
         }
     }
 }
 
 /// Finds CSINode entries whose driver is not in `plugins`, which must be the node's complete list.
-pub(crate) fn check_orphans(
-    plugins: &[Plugin],
-    node: &Node,
-    csinode: Option<&CSINode>,
-    report: &mut Report,
-) {
-    for entry in listed_drivers(csinode) {
+pub(crate) fn check_orphans(node: &NodeFacts, plugins: &[Plugin], report: &mut Report) {
+    for entry in listed_drivers(node.known_csinode()) {
         let answers = plugins
             .iter()
             .any(|plugin| plugin.plugin_type == CSI_PLUGIN && plugin.name == entry.name);
@@ -73,37 +131,23 @@ pub(crate) fn check_orphans(
         let message = "the CSINode lists this driver, but the driver does not respond on this \
                        node. Pods that need it will be scheduled here and then get stuck";
         let advice = "Start the driver, or remove its entry from the CSINode:";
-        let command = format!("kubectl edit csinode {}", quote(node.name()));
+        let command = format!("kubectl edit csinode {}", quote(&node.name));
         let finding = Finding::warning("orphaned-csinode-entry", &entry.name, message, advice);
         report.add(finding.with_command(command).with_plugin(&entry.name));
     }
 }
 
-fn find_collision(info: &NodeGetInfoResponse, node: &Node) -> Option<Collision> {
-    for (key, reported) in topology(info) {
-        if let Some(label) = node.metadata.labels.get(&key)
-            && *label != reported
-        {
-            return Some(Collision {
-                key,
-                reported,
-                label: label.clone(),
-            });
-        }
-    }
-    None
-}
-
 /// Compares an entry with the driver's current response. The kubelet writes the entry at
 /// registration, and the driver's response may change later.
-fn check_entry(info: &NodeGetInfoResponse, entry: &CSINodeDriver, report: &mut Report) {
+fn check_entry(info: &NodeInfo, entry: &CSINodeDriver, report: &mut Report) {
     let mut compare = |part: &str, listed: &str, reported: &str| {
         if listed != reported {
             let message = format!(
                 "the CSINode has the {part} {listed}, but the driver now reports {reported}"
             );
+            let fix = "Restart the driver's registrar container, so that it registers again.";
             report.add(
-                Finding::error("csinode-out-of-date", &entry.name, message, REGISTER_AGAIN)
+                Finding::error("csinode-out-of-date", &entry.name, message, fix)
                     .with_plugin(&entry.name),
             );
         }
@@ -116,13 +160,8 @@ fn check_entry(info: &NodeGetInfoResponse, entry: &CSINodeDriver, report: &mut R
     compare("volume limit", &listed, &reported);
 
     let listed = describe_keys(entry.topology_keys.iter().flatten());
-    let reported = describe_keys(topology(info).keys());
+    let reported = describe_keys(info.topology.keys());
     compare("topology keys", &listed, &reported);
-}
-
-fn topology(info: &NodeGetInfoResponse) -> BTreeMap<String, String> {
-    let topology = info.accessible_topology.clone().unwrap_or_default();
-    topology.segments
 }
 
 fn describe_limit(limit: Option<i32>) -> String {
@@ -140,14 +179,19 @@ fn describe_keys<'a>(keys: impl Iterator<Item = &'a String>) -> String {
 
 #[cfg(test)]
 mod tests {
+    use k8s_openapi::api::storage::v1::CSINode;
+    use k8s_openapi::jiff::Timestamp;
+    use crate::survey::VolumeUse;
+    use serde_json::json;
+
     use super::*;
-    use crate::doctor::facts::cluster::csinode_with;
+    use crate::doctor::facts::{Installed, csinode_with};
 
     /// Returns a working driver `d`. It matches `csinode_with(&["d"])` unless `change` modifies it.
-    fn driver(change: impl FnOnce(&mut NodeGetInfoResponse)) -> Plugin {
-        let mut info = NodeGetInfoResponse {
+    fn driver(change: impl FnOnce(&mut NodeInfo)) -> Plugin {
+        let mut info = NodeInfo {
             node_id: "id".into(),
-            ..NodeGetInfoResponse::default()
+            ..NodeInfo::default()
         };
         change(&mut info);
         Plugin {
@@ -159,18 +203,71 @@ mod tests {
         }
     }
 
-    fn set_zone(info: &mut NodeGetInfoResponse, zone: &str) {
-        let topology = info.accessible_topology.get_or_insert_default();
-        topology.segments.insert("zone".into(), zone.into());
+    fn set_zone(info: &mut NodeInfo, zone: &str) {
+        info.topology.insert("zone".into(), zone.into());
     }
 
-    /// Checks a driver on a Node in the zone `east`, whose CSINode lists `listed`.
-    fn check(driver: Plugin, listed: &[&str]) -> Report {
+    /// Returns a Node in the zone `east` that has this CSINode.
+    fn node(csinode: CSINode) -> NodeFacts {
         let mut node = Node::default();
         node.metadata.labels.insert("zone".into(), "east".into());
-        let mut report = Report::empty();
-        check_drivers(&[driver], &node, Some(&csinode_with(listed)), &mut report);
+        NodeFacts {
+            node: Ok(Some(node)),
+            csinode: Ok(Some(csinode)),
+            ..NodeFacts::empty("n")
+        }
+    }
+
+    fn check_with(driver: Plugin, csinode: CSINode) -> Report {
+        let (installed, node) = (Installed::empty(), node(csinode));
+        let context = NodeContext::new(&installed, &node, Timestamp::UNIX_EPOCH, []);
+        let mut report = Report::default();
+        check_drivers(&context, &[driver], &mut report);
         report
+    }
+
+    fn check(driver: Plugin, listed: &[&str]) -> Report {
+        check_with(driver, csinode_with(listed))
+    }
+
+    #[test]
+    fn a_kubelet_retries_from_1_36() {
+        let reason_for = |version: &str| {
+            let object = json!({"status": {"nodeInfo": {"kubeletVersion": version}}});
+            let mut node = NodeFacts::empty("n");
+            node.node = Ok(serde_json::from_value(object).unwrap());
+            why_not_listed(&node, &driver(|_| {}).instance())
+        };
+        assert!(reason_for("v1.35.2").contains("does not retry"));
+        assert!(reason_for("v1.36.0").contains("will retry"));
+    }
+
+    #[test]
+    fn a_needed_driver_is_reported_once_and_counts_each_pod_once() {
+        let used = |pod: &str, driver: &str| VolumeUse {
+            pod: pod.into(),
+            node: "n".into(),
+            volume: "v".into(),
+            source: Source::Csi(driver.into()),
+        };
+        let mut node = node(csinode_with(&["here"]));
+        node.uses = Ok(vec![
+            used("b", "d"),
+            used("a", "d"),
+            used("a", "d"),
+            used("c", "here"),
+        ]);
+
+        let mut report = Report::default();
+        let missing = check_needed(&node, &mut report);
+
+        assert_eq!(missing, BTreeSet::from(["d"]));
+        assert_eq!(report.summary(), ["missing-from-csinode n"]);
+        assert_eq!(
+            report.findings[0].message,
+            "the node is missing d, which 2 pods need, such as a: the CSINode does not list the \
+             driver"
+        );
     }
 
     #[test]
@@ -199,23 +296,24 @@ mod tests {
 
     #[test]
     fn relabeling_is_suggested_only_if_no_other_driver_uses_the_key() {
-        let mut node = Node::default();
-        node.metadata.labels.insert("zone".into(), "east".into());
         let fix_beside = |key: &str| {
             let mut csinode = csinode_with(&["other"]);
             csinode.spec.drivers[0].topology_keys = Some(vec![key.into()]);
-            let mut report = Report::empty();
-            check_drivers(
-                &[driver(|info| set_zone(info, "west"))],
-                &node,
-                Some(&csinode),
-                &mut report,
-            );
-            report.findings()[0].fix().to_owned()
+            let report = check_with(driver(|info| set_zone(info, "west")), csinode);
+            report.findings[0].fix.clone()
         };
 
-        assert!(fix_beside("rack").ends_with("zone=west --overwrite"));
-        assert!(fix_beside("zone").starts_with("Do not change the label, because other"));
+        assert!(
+            fix_beside("rack")
+                .command
+                .unwrap()
+                .ends_with("zone=west --overwrite")
+        );
+        assert!(
+            fix_beside("zone")
+                .advice
+                .starts_with("Do not change the label, because other")
+        );
     }
 
     #[test]
@@ -227,7 +325,7 @@ mod tests {
         });
         let report = check(changed, &["d"]);
 
-        let messages: Vec<_> = report.findings().iter().map(|f| f.message()).collect();
+        let messages: Vec<_> = report.findings.iter().map(|f| f.message.as_str()).collect();
         let expected = [
             "the CSINode has the node ID id, but the driver now reports new",
             "the CSINode has the volume limit none, but the driver now reports 5",
@@ -238,11 +336,10 @@ mod tests {
 
     #[test]
     fn an_entry_whose_driver_does_not_respond_is_orphaned() {
-        let csinode = csinode_with(&["d", "gone"]);
-        let node = Node::default();
+        let node = node(csinode_with(&["d", "gone"]));
 
-        let mut report = Report::empty();
-        check_orphans(&[driver(|_| {})], &node, Some(&csinode), &mut report);
+        let mut report = Report::default();
+        check_orphans(&node, &[driver(|_| {})], &mut report);
         assert_eq!(report.summary(), ["orphaned-csinode-entry gone"]);
     }
 }

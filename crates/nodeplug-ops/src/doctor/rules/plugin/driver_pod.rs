@@ -5,33 +5,36 @@
 
 use serde_json::json;
 
-use super::{Chain, Outcome, age, broken, kubectl, paths, placement};
+use super::instance::{Instance, Presence};
+use super::{kubelet_root, placement};
 use crate::doctor::facts::objects::{
     Container, ContainerStatus, DaemonSet, Event, Pod, Terminated, seconds,
 };
-use crate::doctor::facts::remote::{NodeContext, Role, Workload};
-use crate::doctor::report::Finding;
+use crate::doctor::facts::{NodeContext, RegistrationState, Role, Workload};
+use crate::doctor::report::{Finding, Fix};
+use crate::doctor::rules::chain::{Chain, Outcome, age, broken};
+use crate::doctor::rules::kubectl;
 use crate::doctor::shell::quote;
 
-pub(super) const LINK: &str = "plugin's pod";
+pub(crate) const LINK: &str = "plugin's pod";
 /// How many seconds a container may run before it has to be ready.
 const READINESS_SECONDS: i64 = 60;
 /// A kubelet normally calls a new socket within a second. This many seconds allow for a busy one.
 const KUBELET_CALL_SECONDS: i64 = 5;
 
 /// A plugin's pod on the node.
-pub(super) struct DriverPod<'s, 'a> {
-    pub(super) context: &'s NodeContext<'a>,
-    pub(super) workload: &'s Workload<'a>,
-    pub(super) pod: &'a Pod,
+pub(crate) struct DriverPod<'s, 'a> {
+    pub(crate) context: &'s NodeContext<'a>,
+    pub(crate) workload: &'s Workload<'a>,
+    pub(crate) pod: &'a Pod,
     /// The name of the driver or the resource.
-    pub(super) plugin: &'s str,
+    pub(crate) plugin: &'s str,
 }
 
 impl<'s, 'a> DriverPod<'s, 'a> {
     /// Checks a workload up to the point where the plugin's container is running. The registrar may
     /// still be crashing, because upstream's registrar exits when the kubelet rejects the driver.
-    pub(super) fn follow(
+    pub(crate) fn follow(
         chain: &mut Chain<'_>,
         context: &'s NodeContext<'a>,
         workload: &'s Workload<'a>,
@@ -58,38 +61,52 @@ impl<'s, 'a> DriverPod<'s, 'a> {
         Ok(this)
     }
 
-    pub(super) fn error(&self, code: &'static str, message: String, advice: &str) -> Finding {
-        Finding::error(code, self.plugin, message, advice).with_plugin(self.plugin)
+    pub(crate) fn error(
+        &self,
+        code: &'static str,
+        message: String,
+        fix: impl Into<Fix>,
+    ) -> Finding {
+        self.instance().error(code, message, fix.into())
     }
 
-    pub(super) fn name(&self) -> String {
+    pub(crate) fn name(&self) -> String {
         self.pod.metadata.full_name()
     }
 
-    pub(super) fn restart_command(&self) -> String {
-        // A pod without an owner would not be recreated, so do not suggest deleting it.
-        let verb = if self.pod.metadata.owner_references.is_empty() {
-            "describe"
-        } else {
-            "delete"
-        };
-        kubectl::on(verb, "pod", &self.pod.metadata)
+    pub(crate) fn instance(&self) -> Instance<'_> {
+        Instance::new(self.plugin, Presence::Pod(self))
+    }
+
+    pub(crate) fn restart_command(&self) -> String {
+        let pod = &self.pod.metadata;
+        if pod.owner_references.is_empty() {
+            // Nothing would recreate a pod that has no owner, so the command has to do that.
+            let get = kubectl::on("get", "pod", pod);
+            return format!("{get} -o json | kubectl replace --force -f -");
+        }
+        kubectl::on("delete", "pod", pod)
+    }
+
+    /// Returns the latest state of the registration, according to the plugin's log.
+    pub(crate) fn registration_state(&self) -> Option<RegistrationState<'a>> {
+        self.workload.log()?.registration_state()
     }
 
     /// Whether this pod may have run at the same time as the pod that it replaced.
-    pub(super) fn has_overlapped(&self) -> bool {
+    pub(crate) fn has_overlapped(&self) -> bool {
         let generation = self.pod.metadata.labels.get("pod-template-generation");
         let is_update = generation.is_some_and(|generation| generation != "1");
         is_update && self.workload.daemonset.is_some_and(DaemonSet::surges)
     }
 
     /// Whether the plugin started so recently that the kubelet may not have called it yet.
-    pub(super) fn has_just_started(&self) -> bool {
+    pub(crate) fn has_just_started(&self) -> bool {
         self.uptime() < KUBELET_CALL_SECONDS
     }
 
     /// Returns the number of seconds for which the plugin and its registrar have both been running.
-    pub(super) fn uptime(&self) -> i64 {
+    pub(crate) fn uptime(&self) -> i64 {
         let starts = self
             .containers(&[Role::Driver, Role::Registrar])
             .filter_map(|(_, status)| status.running_since());
@@ -182,12 +199,12 @@ impl<'s, 'a> DriverPod<'s, 'a> {
             "Create the missing ConfigMap, Secret or key in the namespace {}, or correct its name:",
             self.pod.metadata.namespace
         );
-        self.error("driver-config-missing", message, &advice)
+        self.error("driver-config-missing", message, advice)
             .with_command(kubectl::edit(self.workload))
     }
 
     /// Finds a container of this role that has exited or is in a crash loop.
-    pub(super) fn check_not_crashing(&self, role: Role) -> Outcome {
+    pub(crate) fn check_not_crashing(&self, role: Role) -> Outcome {
         for (container, status) in self.containers(&[role]) {
             let Some(exit) = status.last_exit() else {
                 continue;
@@ -331,9 +348,10 @@ impl<'s, 'a> DriverPod<'s, 'a> {
             self.name(),
             host_path.path
         );
-        let error = |advice: &str| self.error("driver-host-path-missing", message.clone(), advice);
-        if let Some(fix) = paths::other_root_for(self, &host_path.path) {
-            return Some(fix.apply(error));
+        let code = "driver-host-path-missing";
+        let error = |advice: &str| self.error(code, message.clone(), advice);
+        if let Some(fix) = kubelet_root::other_root_for(self, &host_path.path) {
+            return Some(self.error(code, message, fix));
         }
         if host_path.kind != "Directory" {
             return Some(
@@ -353,7 +371,7 @@ impl<'s, 'a> DriverPod<'s, 'a> {
 
     /// Adds the OK link for a pod that has passed the other checks, and warns if the pod is not
     /// ready.
-    pub(super) fn report_running(&self, chain: &mut Chain<'_>) {
+    pub(crate) fn report_running(&self, chain: &mut Chain<'_>) {
         let mut containers = self.containers(&[Role::Driver, Role::Registrar]);
         let unready = containers.find(|(_, status)| !status.ready);
         let Some((container, _)) = unready.filter(|_| self.uptime() > READINESS_SECONDS) else {

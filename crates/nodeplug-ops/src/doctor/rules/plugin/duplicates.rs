@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::doctor::facts::plugin::Plugin;
+use super::Plugin;
 use crate::doctor::report::Report;
 
 pub(crate) fn check(plugins: &[Plugin], report: &mut Report) {
@@ -50,7 +50,7 @@ mod tests {
             plugin("CSIPlugin", "b"),
         ];
 
-        let mut report = Report::empty();
+        let mut report = Report::default();
         check(&plugins, &mut report);
         assert_eq!(report.summary(), ["duplicate-name b"]);
     }

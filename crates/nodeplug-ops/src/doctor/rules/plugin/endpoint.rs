@@ -1,148 +1,162 @@
-//! Makes the kubelet's first call to the endpoint that a registration socket names.
+//! Checks the endpoint that a plugin reports to the kubelet: that it responds, and that it is the
+//! plugin's own socket.
 //!
-//! Codes: `endpoint-unreachable`, `wrong-endpoint`, `invalid-node-info`, `plugin-hangs`.
+//! Codes: `endpoint-unreachable`, `wrong-endpoint`.
 
 use std::path::Path;
 
-use nodeplug_wire::proto::csi::NodeGetInfoResponse;
-use nodeplug_wire::proto::registration::{CSI_PLUGIN, PluginInfo};
-use nodeplug_wire::rules;
+use serde_json::json;
 
-use super::advice::RESTART_PLUGIN;
-use super::hung;
-use super::socket::{CALLER, check_path_length};
-use crate::doctor::facts::node::Node;
-use crate::doctor::facts::plugin::SocketFile;
-use crate::doctor::report::Report;
-use nodeplug_wire::handshake::{self, CallFailure, CallFailureKind};
+use super::driver_pod::DriverPod;
+use super::instance::Instance;
+use crate::doctor::facts::{Location, Log, PluginSpec, REGISTRATION_PATH, RegistrationState};
+use crate::doctor::report::{Finding, Fix};
+use crate::doctor::rules::chain::{Outcome, broken_if};
+use crate::doctor::rules::kubectl;
 
-/// The result of calling a plugin's endpoint.
+const LINK: &str = "endpoint";
+/// A registrar waits for its driver at every start. A wait of more than this many seconds is a
+/// problem.
+const DRIVER_START_SECONDS: i64 = 10;
+
+/// What is known about a plugin's endpoint.
 #[derive(Default)]
-pub(super) struct Endpoint {
-    pub(super) file: Option<SocketFile>,
-    /// A CSI driver's response to `NodeGetInfo`, if it is valid.
-    pub(super) node_info: Option<NodeGetInfoResponse>,
+pub(crate) struct Endpoint<'a> {
+    /// The path that the plugin reports to the kubelet.
+    pub(crate) path: Option<&'a Path>,
+    /// Where the plugin really listens, if that is known to differ from `path`.
+    pub(crate) actual: Option<&'a Location>,
+    /// Another CSI driver that listens at `path`.
+    pub(crate) other_driver: Option<&'a str>,
+    /// The error of the latest attempt to call the plugin.
+    pub(crate) failure: Option<&'a str>,
 }
 
-pub(super) async fn check(
-    node: &Node,
-    socket: &Path,
-    info: &PluginInfo,
-    report: &mut Report,
-) -> Endpoint {
-    let endpoint = handshake::endpoint(info, socket);
-    if !endpoint.is_absolute() {
-        let message = format!("the plugin's endpoint {endpoint:?} is not a plain absolute path");
-        report_unreachable(node, socket, info, &message, report);
-        return Endpoint::default();
-    }
-    if endpoint != socket {
-        check_path_length(endpoint, report);
-    }
-    let Some(resolved) = hung::reach(&node.view, endpoint, report).await else {
-        return Endpoint::default();
-    };
-
-    let (file, answer, other_driver) = tokio::join!(
-        SocketFile::at(&resolved),
-        CALLER.probe_endpoint(&info.r#type, &resolved),
-        other_driver_at(&resolved, info),
-    );
-    if let Some(other_driver) = other_driver {
-        report_other_driver(socket, info, &other_driver, report);
-    }
-
-    let node_info = match answer {
-        Ok(Some(node_info)) => keep_if_valid(node_info, socket, report),
-        Ok(None) => None,
-        Err(failure) => {
-            report_failure(node, socket, info, &failure, report);
-            None
+pub(crate) fn check(plugin: &Instance<'_>, endpoint: &Endpoint<'_>) -> Option<Finding> {
+    let (code, why) = match (
+        endpoint.other_driver,
+        endpoint.actual.map(Location::on_node),
+    ) {
+        (Some(other), _) => (
+            "wrong-endpoint",
+            format!(
+                "that is the socket of {other}. The kubelet does not check this, and sends volume \
+                 requests to the wrong driver"
+            ),
+        ),
+        (None, actual) => {
+            let why = match actual {
+                Some(Some(socket)) => format!("its socket on the node is {}", socket.display()),
+                Some(None) => "its socket is not in a hostPath volume".to_owned(),
+                None if endpoint.failure.is_some() => "calls to the endpoint fail".to_owned(),
+                None => return None,
+            };
+            ("endpoint-unreachable", why)
         }
     };
-    Endpoint { file, node_info }
+    let reports = match endpoint.path {
+        Some(path) => format!("reports that its endpoint's path is {}", path.display()),
+        None => "reports an endpoint".to_owned(),
+    };
+
+    let message = format!("{} {reports}, but {why}", plugin.describe());
+    let finding = plugin.socket_error(code, message, fix(plugin, endpoint));
+    Some(finding.with_evidence(endpoint.failure))
 }
 
-/// Returns the name of the CSI driver at `endpoint`, if it differs from the name in `info`.
-async fn other_driver_at(endpoint: &Path, info: &PluginInfo) -> Option<String> {
-    if info.r#type != CSI_PLUGIN {
-        return None;
-    }
-    // The kubelet never makes this call, so a failure is not a problem.
-    let name = CALLER.driver_name(endpoint).await.ok()?;
-    if name == info.name {
-        return None;
-    }
-    Some(name)
-}
-
-fn report_other_driver(socket: &Path, info: &PluginInfo, other_driver: &str, report: &mut Report) {
-    let message = format!(
-        "this socket registers {}, but its endpoint {} is the socket of {other_driver}. The \
-         kubelet does not check this, and sends volume requests to the wrong driver",
-        info.name, info.endpoint
+fn fix(plugin: &Instance<'_>, endpoint: &Endpoint<'_>) -> Fix {
+    let advice = format!(
+        "Make sure that the plugin is running, listens in a hostPath directory of its own, and \
+         reports the host path of that socket. A CSI registrar connects to --csi-address, and \
+         reports --{REGISTRATION_PATH}"
     );
-    let fix = "Set the registrar's --kubelet-registration-path to the host path of its own \
-               driver's socket, and give each driver its own directory.";
-    report.error("wrong-endpoint", socket.display(), message, fix);
-}
-
-fn keep_if_valid(
-    node_info: NodeGetInfoResponse,
-    socket: &Path,
-    report: &mut Report,
-) -> Option<NodeGetInfoResponse> {
-    if let Err(reason) = rules::check_node_info(&node_info) {
-        let fix = "Correct the driver's node ID or topology settings.";
-        report.error("invalid-node-info", socket.display(), reason, fix);
-        return None;
-    }
-    Some(node_info)
-}
-
-fn report_failure(
-    node: &Node,
-    socket: &Path,
-    info: &PluginInfo,
-    failure: &CallFailure,
-    report: &mut Report,
-) {
-    let subject = socket.display();
-    match failure.kind {
-        CallFailureKind::Inaccessible => report.miss_sockets(subject, failure),
-        CallFailureKind::TimedOut => report.error("plugin-hangs", subject, failure, RESTART_PLUGIN),
-        CallFailureKind::BadAnswer if info.r#type == CSI_PLUGIN => {
-            report.error("invalid-node-info", subject, failure, RESTART_PLUGIN);
-        }
-        _ => {
-            let name = &info.name;
-            let message = format!(
-                "the registration socket of {name} responds, but the call to its endpoint failed: \
-                 {failure}"
-            );
-            report_unreachable(node, socket, info, &message, report);
-        }
+    match (plugin.pod(), endpoint.actual) {
+        (Some(pod), Some(actual)) => set_registration_path(pod, actual.on_node()),
+        (Some(pod), None) => Fix::run(format!("{advice}:"), kubectl::edit(pod.workload)),
+        (None, _) => format!("{advice}.").into(),
     }
 }
 
-fn report_unreachable(
-    node: &Node,
-    socket: &Path,
-    info: &PluginInfo,
-    message: &str,
-    report: &mut Report,
-) {
-    let fix = if info.r#type == CSI_PLUGIN {
+/// Checks the endpoint of a CSI driver, as the registrar's flags and log describe it.
+pub(crate) fn check_pod(driver: &DriverPod<'_, '_>, is_registered: bool) -> Outcome {
+    let spec = driver.workload.spec;
+    let (path, actual) = (spec.registration_path(), spec.endpoint());
+    let mut endpoint = Endpoint {
+        path: path.as_deref().map(Path::new),
+        ..Endpoint::default()
+    };
+
+    if let (Some(path), Some(actual)) = (endpoint.path, &actual) {
+        let is_own = actual.on_node() == Some(path);
+        endpoint.other_driver = other_driver_at(driver, path, is_own);
+        // If the driver is registered, a symlink that we cannot see must join the two paths.
+        if !is_own && (!is_registered || endpoint.other_driver.is_some()) {
+            endpoint.actual = Some(actual);
+        }
+    }
+
+    // A rejection by the kubelet is the better explanation, and has a rule of its own.
+    let is_refused = matches!(
+        driver.registration_state(),
+        Some(RegistrationState::Refused(_))
+    );
+    if driver.uptime() >= DRIVER_START_SECONDS && (is_registered || !is_refused) {
+        endpoint.failure = driver.workload.log().and_then(Log::waits_for_driver);
+    }
+    broken_if(LINK, check(&driver.instance(), &endpoint))
+}
+
+fn other_driver_at<'s>(driver: &DriverPod<'s, '_>, socket: &Path, is_own: bool) -> Option<&'s str> {
+    let context = driver.context;
+    for other in context.workloads.iter().filter(|other| other.pod.is_some()) {
+        if let Some(name) = other.csi_driver.as_deref()
+            && name != driver.plugin
+            && other
+                .spec
+                .endpoint()
+                .is_some_and(|endpoint| endpoint.on_node() == Some(socket))
+        {
+            return Some(name);
+        }
+    }
+
+    // A driver that runs outside a pod can only be recognized by the name of its socket's
+    // directory.
+    let mut names = context.csi_drivers().into_iter();
+    names.find(|name| !is_own && *name != driver.plugin && socket.iter().any(|part| part == *name))
+}
+
+fn set_registration_path(driver: &DriverPod<'_, '_>, socket: Option<&Path>) -> Fix {
+    let patch = socket.and_then(|socket| {
+        // Take the indices from the template, because a webhook may have added containers or
+        // arguments to the pod.
+        let template = driver.workload.daemonset?.template();
+        let registrar = PluginSpec(template).registrar()?;
+        let container = template
+            .containers
+            .iter()
+            .position(|one| one.name == registrar.name)?;
+        let index = registrar
+            .args
+            .iter()
+            .rposition(|arg| arg.trim_start_matches('-').starts_with(REGISTRATION_PATH))?;
+
+        let (index, value) = match registrar.args[index].split_once('=') {
+            Some((flag, _)) => (index, format!("{flag}={}", socket.display())),
+            None => (index + 1, socket.display().to_string()),
+        };
+        let path = format!("/spec/template/spec/containers/{container}/args/{index}");
+        Some(json!([{"op": "replace", "path": path, "value": value}]))
+    });
+
+    let command = match patch {
+        Some(patch) => kubectl::patch(driver.workload, patch),
+        None => kubectl::edit(driver.workload),
+    };
+    Fix::run(
         format!(
-            "Start the driver. If it is already running, set the registrar's \
-             --kubelet-registration-path to the host path of the driver's socket, usually under \
-             {}/plugins.",
-            node.root.display()
-        )
-    } else {
-        "Start the plugin's service. If it is already running, make the plugin report the host \
-         path of its socket as the endpoint."
-            .to_owned()
-    };
-    report.error("endpoint-unreachable", socket.display(), message, fix);
+            "Set the registrar's --{REGISTRATION_PATH} to the host path of the driver's own socket:"
+        ),
+        command,
+    )
 }

@@ -8,25 +8,22 @@
 //! | DRA driver | The kubelet is connected to it. Kubelets keep that connection open since 1.34 |
 //! | Flexvolume driver | Its `init` works, and the kubelet watches its directory |
 //! | Any, under `nodeplug run` | The host reports it as registered |
-//!
-//! Code: `not-registered`.
 
 use std::collections::HashSet;
 
 use nodeplug_wire::proto::registration::{CSI_PLUGIN, DEVICE_PLUGIN, DRA_PLUGIN};
 
-use super::advice::RESTART_PLUGIN;
-use crate::doctor::facts::activity::{Activity, HostState};
-use crate::doctor::facts::cluster::{NodeObjects, listed_driver};
-use crate::doctor::facts::nodeplug_host::HostedPlugin;
-use crate::doctor::facts::plugin::Plugin;
-use crate::doctor::report::{Finding, Report};
+use super::{Plugin, registration};
+use crate::doctor::facts::NodeFacts;
+use crate::doctor::facts::host::{HostFacts, HostState, HostedPlugin};
+use crate::doctor::facts::objects::Node;
+use crate::doctor::report::Report;
 
 /// Since this minor version, the kubelet keeps a connection open to each DRA driver.
 const DRA_CONNECTION_FROM: u32 = 34;
 
 #[derive(Debug, PartialEq)]
-enum RegistrationState {
+enum Conclusion {
     Registered,
     NotRegistered(String),
     Unconfirmed(String),
@@ -34,15 +31,10 @@ enum RegistrationState {
 
 /// Classifies each plugin that has no finding yet as healthy, unconfirmed or not registered. Call
 /// this after the other plugin checks.
-pub(crate) fn check(
-    plugins: &[Plugin],
-    activity: &Activity,
-    cluster: Option<&NodeObjects>,
-    report: &mut Report,
-) {
+pub(crate) fn check(plugins: &[Plugin], host: &HostFacts, node: &NodeFacts, report: &mut Report) {
     let mut with_findings = HashSet::new();
-    for finding in report.findings() {
-        with_findings.insert(finding.subject().to_owned());
+    for finding in &report.findings {
+        with_findings.insert(finding.subject.clone());
     }
 
     for plugin in plugins {
@@ -50,49 +42,41 @@ pub(crate) fn check(
             continue;
         }
         let (name, socket) = (&plugin.name, plugin.socket.display());
-        match registration_state(plugin, activity, cluster) {
-            RegistrationState::Registered => report.add_healthy(&plugin.plugin_type, name, socket),
-            RegistrationState::Unconfirmed(reason) => report.add_unconfirmed(
+        match conclude(plugin, host, node) {
+            Conclusion::Registered => report.add_healthy(&plugin.plugin_type, name, socket),
+            Conclusion::Unconfirmed(reason) => report.add_unconfirmed(
                 &plugin.plugin_type,
                 name,
                 socket,
                 format!("the plugin responds, but {reason}"),
             ),
-            RegistrationState::NotRegistered(reason) => {
-                let message = format!("the plugin responds at {socket}, but {reason}");
-                report.add(
-                    Finding::error("not-registered", name, message, RESTART_PLUGIN)
-                        .with_plugin(name),
-                );
+            Conclusion::NotRegistered(reason) => {
+                report.add(registration::not_registered(&plugin.instance(), &reason));
             }
         }
     }
 }
 
-fn registration_state(
-    plugin: &Plugin,
-    activity: &Activity,
-    cluster: Option<&NodeObjects>,
-) -> RegistrationState {
-    if let Some(hosted) = &activity.hosted {
+fn conclude(plugin: &Plugin, host: &HostFacts, node: &NodeFacts) -> Conclusion {
+    if let Some(hosted) = &host.hosted {
         return status_from_nodeplug_host(plugin, hosted);
     }
-    match activity.host_state {
+    match host.state {
         HostState::Running => {}
         HostState::Unknown => return unconfirmed("no kubelet was found"),
         _ => return unconfirmed("the kubelet is down"),
     }
 
-    let is_connected = activity.is_connected_to(plugin);
+    let is_connected = plugin.is_used_by_kubelet;
     match plugin.plugin_type.as_str() {
-        CSI_PLUGIN => csi_state(plugin, activity, cluster),
-        DEVICE_PLUGIN => device_state(plugin, is_connected, cluster),
-        DRA_PLUGIN => dra_state(is_connected, cluster),
-        _ => flex_state(plugin, activity),
+        CSI_PLUGIN => csi_state(plugin, host, node),
+        DEVICE_PLUGIN => device_state(plugin, is_connected, node),
+        DRA_PLUGIN => dra_state(is_connected, node),
+        _ => flex_state(plugin),
     }
 }
 
-fn status_from_nodeplug_host(plugin: &Plugin, hosted: &[HostedPlugin]) -> RegistrationState {
+fn status_from_nodeplug_host(plugin: &Plugin, hosted: &[HostedPlugin]) -> Conclusion {
     let row = hosted.iter().find(|row| {
         // The host may know its root by another path.
         let is_same_file = row.path.file_name() == plugin.socket.file_name();
@@ -103,59 +87,57 @@ fn status_from_nodeplug_host(plugin: &Plugin, hosted: &[HostedPlugin]) -> Regist
         return unconfirmed("`nodeplug status` does not list it");
     };
     match (row.state.as_str(), &row.error) {
-        ("registered", _) => RegistrationState::Registered,
+        ("registered", _) => Conclusion::Registered,
         ("failed", Some(error)) => {
-            RegistrationState::NotRegistered(format!("the host rejected it: {error}"))
+            Conclusion::NotRegistered(format!("the host rejected it: {error}"))
         }
-        (state, _) => {
-            RegistrationState::Unconfirmed(format!("`nodeplug status` shows it as {state}"))
-        }
+        (state, _) => Conclusion::Unconfirmed(format!("`nodeplug status` shows it as {state}")),
     }
 }
 
-fn csi_state(
-    plugin: &Plugin,
-    activity: &Activity,
-    cluster: Option<&NodeObjects>,
-) -> RegistrationState {
-    let Some(cluster) = cluster else {
+fn csi_state(plugin: &Plugin, host: &HostFacts, node: &NodeFacts) -> Conclusion {
+    if node.csinode.is_err() {
         return unconfirmed("the CSINode could not be read");
-    };
-    if listed_driver(cluster.csinode.as_ref(), &plugin.name).is_none() {
+    }
+    if node.listed_driver(&plugin.name).is_none() {
         return unconfirmed("the CSINode does not list it");
     }
     // A kubelet that does not watch the registry does not notice a removed socket either.
-    if activity.watches_registry() == Some(false) {
+    if host
+        .kubelet
+        .as_ref()
+        .and_then(|kubelet| kubelet.watches_registry)
+        == Some(false)
+    {
         return unconfirmed("the CSINode entry may be left over from an earlier socket");
     }
-    RegistrationState::Registered
+    Conclusion::Registered
 }
 
-fn device_state(
-    plugin: &Plugin,
-    is_connected: Option<bool>,
-    cluster: Option<&NodeObjects>,
-) -> RegistrationState {
+fn device_state(plugin: &Plugin, is_connected: Option<bool>, node: &NodeFacts) -> Conclusion {
     match is_connected {
-        Some(true) => RegistrationState::Registered,
-        Some(false) => RegistrationState::NotRegistered(
+        Some(true) => Conclusion::Registered,
+        Some(false) => Conclusion::NotRegistered(
             "the kubelet has no connection to it: the plugin was rejected, has not registered, or \
              its ListAndWatch stream has ended"
                 .into(),
         ),
-        None if cluster.is_some_and(|cluster| cluster.node.allocatable(&plugin.name) > 0) => {
-            RegistrationState::Registered
+        None if node
+            .object()
+            .is_some_and(|node| node.allocatable(&plugin.name) > 0) =>
+        {
+            Conclusion::Registered
         }
         None => unconfirmed("the kubelet's connections cannot be seen from here"),
     }
 }
 
-fn dra_state(is_connected: Option<bool>, cluster: Option<&NodeObjects>) -> RegistrationState {
-    let release = cluster.and_then(|cluster| cluster.node.kubelet_release());
+fn dra_state(is_connected: Option<bool>, node: &NodeFacts) -> Conclusion {
+    let release = node.object().and_then(Node::kubelet_release);
     match is_connected {
-        Some(true) => RegistrationState::Registered,
+        Some(true) => Conclusion::Registered,
         Some(false) if release >= Some(DRA_CONNECTION_FROM) => {
-            RegistrationState::NotRegistered("the kubelet has no connection to it".into())
+            Conclusion::NotRegistered("the kubelet has no connection to it".into())
         }
         Some(false) => {
             unconfirmed("the kubelet has no connection to it, which is normal before 1.34")
@@ -164,16 +146,16 @@ fn dra_state(is_connected: Option<bool>, cluster: Option<&NodeObjects>) -> Regis
     }
 }
 
-fn flex_state(plugin: &Plugin, activity: &Activity) -> RegistrationState {
-    match (&activity.watched, plugin.endpoint) {
-        (Some(watched), Some(dir)) if watched.contains(&dir.inode) => RegistrationState::Registered,
-        (Some(_), _) => unconfirmed("the kubelet does not watch its directory"),
-        (None, _) => unconfirmed("the kubelet's watches cannot be seen from here"),
+fn flex_state(plugin: &Plugin) -> Conclusion {
+    match plugin.is_used_by_kubelet {
+        Some(true) => Conclusion::Registered,
+        Some(false) => unconfirmed("the kubelet does not watch its directory"),
+        None => unconfirmed("the kubelet's watches cannot be seen from here"),
     }
 }
 
-fn unconfirmed(reason: &str) -> RegistrationState {
-    RegistrationState::Unconfirmed(reason.into())
+fn unconfirmed(reason: &str) -> Conclusion {
+    Conclusion::Unconfirmed(reason.into())
 }
 
 #[cfg(test)]
@@ -181,91 +163,87 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::doctor::facts::cluster::csinode_with;
-    use crate::doctor::facts::connections::Connections;
-    use crate::doctor::facts::plugin::SocketFile;
+    use crate::doctor::facts::{ReadFailure, csinode_with};
 
     const NAME: &str = "a.com/b";
 
-    fn running(connected_to: Option<&[u32]>) -> Activity {
-        Activity {
-            host_state: HostState::Running,
-            connections: connected_to.map(Connections::to),
-            ..Activity::default()
+    /// Returns a node that lists the plugin both as a CSI driver and as an allocatable resource.
+    fn node(version: &str) -> NodeFacts {
+        let status = json!({"nodeInfo": {"kubeletVersion": version}, "allocatable": {NAME: "1"}});
+        NodeFacts {
+            node: Ok(serde_json::from_value(json!({"status": status})).unwrap()),
+            csinode: Ok(Some(csinode_with(&[NAME]))),
+            ..NodeFacts::empty("n")
         }
     }
 
-    /// Returns objects that list the plugin both as a CSI driver and as an allocatable resource.
-    fn cluster(version: &str) -> NodeObjects {
-        let status = json!({"nodeInfo": {"kubeletVersion": version}, "allocatable": {NAME: "1"}});
-        NodeObjects {
-            node: serde_json::from_value(json!({"status": status})).unwrap(),
-            csinode: Some(csinode_with(&[NAME])),
+    fn node_without_cluster() -> NodeFacts {
+        let failure = ReadFailure {
+            what: "the cluster".into(),
+            reason: "forbidden".into(),
+        };
+        NodeFacts {
+            node: Err(failure.clone()),
+            csinode: Err(failure),
+            ..NodeFacts::empty("n")
         }
     }
 
     fn judged(
         plugin_type: &str,
-        activity: &Activity,
-        cluster: Option<&NodeObjects>,
+        state: HostState,
+        is_connected: Option<bool>,
+        node: &NodeFacts,
     ) -> &'static str {
         let plugin = Plugin {
             plugin_type: plugin_type.into(),
             name: NAME.into(),
-            endpoint: Some(SocketFile::with_inode(7)),
+            is_used_by_kubelet: is_connected,
             ..Plugin::default()
         };
-        match registration_state(&plugin, activity, cluster) {
-            RegistrationState::Registered => "registered",
-            RegistrationState::NotRegistered(_) => "not registered",
-            RegistrationState::Unconfirmed(_) => "unconfirmed",
+        let host = HostFacts {
+            state,
+            ..HostFacts::default()
+        };
+        match conclude(&plugin, &host, node) {
+            Conclusion::Registered => "registered",
+            Conclusion::NotRegistered(_) => "not registered",
+            Conclusion::Unconfirmed(_) => "unconfirmed",
         }
     }
 
     #[test]
     fn plugins_are_unconfirmed_while_the_kubelet_is_down() {
-        let stopped = Activity {
-            host_state: HostState::KubeletStopped,
-            ..Activity::default()
-        };
         for plugin_type in [CSI_PLUGIN, DEVICE_PLUGIN] {
-            let cluster = cluster("v1.34.0");
-            assert_eq!(
-                judged(plugin_type, &running(None), Some(&cluster)),
-                "registered"
-            );
-            assert_eq!(judged(plugin_type, &stopped, Some(&cluster)), "unconfirmed");
+            let with_kubelet = |state| judged(plugin_type, state, None, &node("v1.34.0"));
+            assert_eq!(with_kubelet(HostState::Running), "registered");
+            assert_eq!(with_kubelet(HostState::KubeletStopped), "unconfirmed");
         }
     }
 
     #[test]
     fn a_csi_driver_is_unconfirmed_without_a_csinode() {
+        let node = node_without_cluster();
         assert_eq!(
-            judged(CSI_PLUGIN, &running(Some(&[7])), None),
+            judged(CSI_PLUGIN, HostState::Running, Some(true), &node),
             "unconfirmed"
         );
     }
 
     #[test]
     fn a_device_plugin_with_no_connection_is_not_registered_even_if_allocatable() {
-        let cluster = cluster("v1.34.0");
+        let node = node("v1.34.0");
         assert_eq!(
-            judged(DEVICE_PLUGIN, &running(Some(&[8])), Some(&cluster)),
+            judged(DEVICE_PLUGIN, HostState::Running, Some(false), &node),
             "not registered"
         );
     }
 
     #[test]
     fn a_dra_driver_needs_a_connection_only_from_1_34() {
-        let idle = running(Some(&[]));
-        assert_eq!(
-            judged(DRA_PLUGIN, &idle, Some(&cluster("v1.34.0"))),
-            "not registered"
-        );
-        assert_eq!(
-            judged(DRA_PLUGIN, &idle, Some(&cluster("v1.33.0"))),
-            "unconfirmed"
-        );
-        assert_eq!(judged(DRA_PLUGIN, &idle, None), "unconfirmed");
+        let on = |node| judged(DRA_PLUGIN, HostState::Running, Some(false), &node);
+        assert_eq!(on(node("v1.34.0")), "not registered");
+        assert_eq!(on(node("v1.33.0")), "unconfirmed");
+        assert_eq!(on(node_without_cluster()), "unconfirmed");
     }
 }

@@ -1,24 +1,44 @@
-//! The result of the handshake with a plugin, which later checks use.
+//! The rules about a plugin: its pod, its sockets and its registration.
+//!
+//! A plugin can be seen as a pod through the API server, or as a socket on its node. The rules that
+//! apply to both take an [`Instance`].
 
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+pub(super) mod csi;
+pub(super) mod csinode;
+pub(super) mod directories;
+pub(super) mod driver_pod;
+pub(super) mod duplicates;
+pub(super) mod endpoint;
+pub(super) mod evidence;
+pub(super) mod flex;
+pub(super) mod instance;
+mod kubelet_root;
+pub(super) mod placement;
+pub(super) mod registration;
+pub(super) mod sockets;
+pub(super) mod topology;
 
-use nodeplug_util::disk;
-use nodeplug_wire::proto::csi::NodeGetInfoResponse;
+use std::path::PathBuf;
+
 use nodeplug_wire::proto::registration::DEVICE_PLUGIN;
+
+use crate::doctor::facts::host::NodeInfo;
+use instance::{Instance, Presence};
 
 /// A plugin that responds in a directory that the kubelet uses.
 #[derive(Debug, Default)]
 pub(crate) struct Plugin {
+    /// The plugin's socket, or a Flexvolume driver's directory.
     pub(crate) socket: PathBuf,
     pub(crate) plugin_type: String,
     /// A plugin in the device plugin directory is named after its socket, until its resource name
-    /// is [determined](super::resource_name).
+    /// is [determined](super::device::resource_name).
     pub(crate) name: String,
-    /// The socket on which the kubelet calls the plugin, or a Flexvolume driver's directory.
-    pub(crate) endpoint: Option<SocketFile>,
+    /// Whether the kubelet is connected to the plugin's endpoint, or watches the Flexvolume
+    /// driver's directory. `None` if we cannot see that.
+    pub(crate) is_used_by_kubelet: Option<bool>,
     /// A CSI driver's response to `NodeGetInfo`, if it is valid.
-    pub(crate) node_info: Option<NodeGetInfoResponse>,
+    pub(crate) node_info: Option<NodeInfo>,
     /// Whether the plugin completed the handshake without a finding.
     pub(crate) passed_handshake: bool,
 }
@@ -28,27 +48,8 @@ impl Plugin {
     pub(crate) fn is_known_by_socket(&self) -> bool {
         self.plugin_type == DEVICE_PLUGIN && self.socket.file_name() == Some(self.name.as_ref())
     }
-}
 
-/// The identity of the file that a socket's path resolves to.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct SocketFile {
-    device: u64,
-    pub(crate) inode: u64,
-}
-
-impl SocketFile {
-    /// `path` must already be resolved to our own file system.
-    pub(crate) async fn at(path: &Path) -> Option<Self> {
-        let metadata = disk::metadata(path).await.ok()?;
-        Some(Self {
-            device: metadata.dev(),
-            inode: metadata.ino(),
-        })
-    }
-
-    #[cfg(test)]
-    pub(crate) fn with_inode(inode: u64) -> Self {
-        Self { device: 0, inode }
+    pub(crate) fn instance(&self) -> Instance<'_> {
+        Instance::new(&self.name, Presence::Socket(&self.socket))
     }
 }

@@ -4,18 +4,19 @@
 
 use serde_json::json;
 
-use super::{Chain, Outcome, broken, kubectl};
-use crate::doctor::checks::topology;
+use super::topology;
 use crate::doctor::facts::objects::{DaemonSet, Event, Node, Pod, PodSpec, Taint};
-use crate::doctor::facts::remote::{NodeContext, Workload};
+use crate::doctor::facts::{NodeContext, Workload};
 use crate::doctor::report::Finding;
+use crate::doctor::rules::chain::{Chain, Outcome, broken};
+use crate::doctor::rules::kubectl;
 use crate::doctor::shell::quote;
 
 const LINK: &str = "DaemonSet";
 const CODE: &str = "driver-not-on-node";
 
 /// The reason why a pod cannot be scheduled on a node.
-pub(super) enum Obstacle<'a> {
+pub(crate) enum Obstacle<'a> {
     Selector {
         key: &'a str,
         value: &'a str,
@@ -30,7 +31,7 @@ pub(super) enum Obstacle<'a> {
 
 impl<'a> Obstacle<'a> {
     /// Finds an unmet node selector or node affinity. Taints are ignored.
-    pub(super) fn in_labels(spec: &'a PodSpec, node: &Node) -> Option<Self> {
+    pub(crate) fn in_labels(spec: &'a PodSpec, node: &Node) -> Option<Self> {
         for (key, value) in &spec.node_selector {
             if node.metadata.labels.get(key) != Some(value) {
                 return Some(Self::Selector { key, value });
@@ -45,7 +46,7 @@ impl<'a> Obstacle<'a> {
         })
     }
 
-    pub(super) fn to(daemonset: &'a DaemonSet, node: &'a Node) -> Option<Self> {
+    pub(crate) fn to(daemonset: &'a DaemonSet, node: &'a Node) -> Option<Self> {
         let spec = daemonset.template();
         // The DaemonSet controller adds tolerations for the taints that reflect node conditions.
         let is_waived = |taint: &Taint| {
@@ -62,7 +63,7 @@ impl<'a> Obstacle<'a> {
 
     /// Whether charts commonly use this obstacle on purpose, to exclude an operating system or a
     /// node role.
-    pub(super) fn is_usual(&self) -> bool {
+    pub(crate) fn is_usual(&self) -> bool {
         match self {
             Self::Selector { key, .. } | Self::Affinity { key, .. } => {
                 key.ends_with("kubernetes.io/os")
@@ -73,7 +74,7 @@ impl<'a> Obstacle<'a> {
 }
 
 /// Returns what prevents a workload's DaemonSet from running on the node.
-pub(super) fn obstacle<'a>(
+pub(crate) fn obstacle<'a>(
     context: &NodeContext<'a>,
     workload: &Workload<'a>,
 ) -> Option<Obstacle<'a>> {
@@ -81,7 +82,7 @@ pub(super) fn obstacle<'a>(
 }
 
 /// Chooses, among the workloads of one plugin, the one that is meant for this node.
-pub(super) fn nearest<'w, 'a>(
+pub(crate) fn nearest<'w, 'a>(
     context: &NodeContext<'a>,
     workloads: Vec<&'w Workload<'a>>,
 ) -> Option<&'w Workload<'a>> {
@@ -92,7 +93,7 @@ pub(super) fn nearest<'w, 'a>(
 }
 
 /// Returns the workload's pod on the node, or ends the chain with the reason why there is none.
-pub(super) fn check<'a>(
+pub(crate) fn check<'a>(
     chain: &mut Chain<'_>,
     context: &NodeContext<'a>,
     workload: &Workload<'a>,
@@ -220,7 +221,7 @@ fn excluded_from_node(
 }
 
 /// Returns a plugin, other than `plugin`, that would break if the node got the label `key=value`.
-pub(super) fn label_needed_by(
+pub(crate) fn label_needed_by(
     context: &NodeContext<'_>,
     key: &str,
     value: &str,

@@ -1,53 +1,55 @@
-//! Checks the registration, using the kubelet's response as it appears in the plugin's log.
+//! Checks whether the kubelet has accepted a plugin, and still knows it.
 //!
-//! Codes: `topology-collision`, `driver-refused`, `registration-lost`, `endpoint-unreachable`.
+//! Codes: `driver-refused`, `registration-lost`, `not-registered`.
 
 use nodeplug_wire::names::check_label_value;
 
 use super::driver_pod::DriverPod;
-use super::{Outcome, broken, kubectl, placement};
-use crate::doctor::checks::topology::Collision;
-use crate::doctor::facts::remote::{Log, RegistrationState};
-use crate::doctor::report::Finding;
+use super::instance::Instance;
+use super::topology;
+use crate::doctor::facts::RegistrationState;
+use crate::doctor::report::{Finding, Fix};
+use crate::doctor::rules::chain::{Outcome, broken, broken_if};
 
-pub(super) const LINK: &str = "registration";
-/// A registrar waits for its driver at every start. A wait of more than this many seconds is a
-/// problem.
-const DRIVER_START_SECONDS: i64 = 10;
+pub(crate) const LINK: &str = "registration";
+
+/// A topology key for which the kubelet found another value in the Node's labels.
+#[derive(Debug, PartialEq)]
+struct Collision {
+    key: String,
+    reported: String,
+    label: String,
+}
 
 /// Finds a plugin whose registration the kubelet has rejected.
-pub(super) fn check_not_refused(driver: &DriverPod<'_, '_>) -> Outcome {
-    let Some(RegistrationState::Refused(log_line)) =
-        driver.workload.log().and_then(Log::registration_state)
-    else {
+pub(crate) fn check_not_refused(driver: &DriverPod<'_, '_>) -> Outcome {
+    let Some(RegistrationState::Refused(log_line)) = driver.registration_state() else {
         return Ok(());
     };
-    let collision =
-        parse_collision(log_line).filter(|collision| is_confirmed_by_node(collision, driver));
-    let Some(collision) = collision else {
-        let message = format!(
-            "the plugin's pod {} is running, but the kubelet rejected its registration",
-            driver.name()
-        );
-        let finding = driver.error(
-            "driver-refused",
-            message,
-            "Fix the error that the kubelet reports above, and restart the pod so that the plugin \
-             registers again:",
-        );
-        return broken(
+    if let Some(collision) = parse_collision(log_line)
+        && is_confirmed_by_node(&collision, driver)
+    {
+        let Collision { key, reported, .. } = &collision;
+        broken_if(
             LINK,
-            finding
-                .with_command(driver.restart_command())
-                .with_evidence([log_line]),
-        );
-    };
+            topology::check(driver.context, driver.plugin, key, reported),
+        )?;
+    }
 
-    let (context, Collision { key, reported, .. }) = (driver.context, &collision);
-    let needed_by = placement::label_needed_by(context, key, reported, driver.plugin);
+    let message = format!(
+        "the plugin's pod {} is running, but the kubelet rejected its registration",
+        driver.name()
+    );
+    let fix = Fix::run(
+        "Fix the error that the kubelet reports above, and restart the pod so that the plugin \
+         registers again:",
+        driver.restart_command(),
+    );
     broken(
         LINK,
-        collision.finding(driver.plugin, &context.node.name, needed_by.as_deref()),
+        driver
+            .error("driver-refused", message, fix)
+            .with_evidence([log_line]),
     )
 }
 
@@ -75,35 +77,20 @@ fn parse_collision(log_line: &str) -> Option<Collision> {
     })
 }
 
-/// Finds a driver that is running, but not listening on the socket that its registrar connects to.
-pub(super) fn check_reaches_driver(driver: &DriverPod<'_, '_>) -> Outcome {
-    let Some(log_line) = driver.workload.log().and_then(Log::waits_for_driver) else {
-        return Ok(());
-    };
-    if driver.uptime() < DRIVER_START_SECONDS {
-        return Ok(());
-    }
+/// Returns the finding for a plugin that the kubelet does not know. `evidence` is what shows that.
+pub(crate) fn not_registered(plugin: &Instance<'_>, evidence: &str) -> Finding {
     let message = format!(
-        "the driver in the pod {} is running, but does not respond at the registrar's \
-         --csi-address",
-        driver.name()
+        "the plugin is not registered with the kubelet{}",
+        plugin.remark()
     );
-    let finding = driver.error(
-        "endpoint-unreachable",
-        message,
-        "Check the driver's log, and make sure that the driver listens on that same socket:",
-    );
-    broken(
-        LINK,
-        finding
-            .with_command(kubectl::edit(driver.workload))
-            .with_evidence([log_line]),
-    )
+    plugin
+        .error("not-registered", message, plugin.register_fix())
+        .with_evidence([evidence])
 }
 
 /// Returns the finding for a plugin that was registered and no longer is. `sign` is the clause that
 /// states the evidence.
-pub(super) fn lost(driver: &DriverPod<'_, '_>, sign: &str) -> Finding {
+pub(crate) fn lost(driver: &DriverPod<'_, '_>, sign: &str) -> Finding {
     let message = format!(
         "the driver's pod {} is running, but {sign}. In a rolling update, the old registrar \
          deletes the new registrar's socket if it exits last",

@@ -1,66 +1,90 @@
-//! Performs the kubelet's handshake with a socket in the registry, except for the final
-//! `NotifyRegistrationStatus`.
+//! Evaluates how the sockets in the kubelet's directories responded to the kubelet's first calls.
 //!
-//! Codes: `unknown-type`, `invalid-name`, `unsupported-version`, `authority-rejected`.
+//! Codes: `stale-socket`, `plugin-hangs`, `not-a-registration-socket`, `socket-path-too-long`,
+//! `unknown-type`, `invalid-name`, `unsupported-version`, `authority-rejected`,
+//! `invalid-node-info`.
 
 use std::path::Path;
 
-use nodeplug_wire::client::limits::KUBELET_GET_INFO_DEADLINE;
-use nodeplug_wire::proto::registration::PluginInfo;
+use nodeplug_wire::handshake::{self, CallFailureKind};
+use nodeplug_wire::proto::registration::{CSI_PLUGIN, DEVICE_PLUGIN, PluginInfo};
+use nodeplug_wire::{MAX_SOCKET_PATH, rules};
 
-use super::endpoint;
-use super::hung;
-use super::socket::{CALLER, check_path_length, report_no_answer};
-use crate::doctor::facts::node::Node;
-use crate::doctor::facts::plugin::Plugin;
-use crate::doctor::report::Report;
-use nodeplug_wire::handshake::{self, CallFailure, CallFailureKind, Caller};
+use super::Plugin;
+use super::endpoint::{self, Endpoint};
+use super::instance::{Instance, Presence};
+use crate::doctor::facts::host::{EndpointProbe, Failure, Handshake, NodeInfo, Probe, SocketFacts};
+use crate::doctor::report::{Finding, Report};
+use crate::doctor::rules::node::file_system;
+use crate::doctor::shell::quote;
 
+const RESTART_PLUGIN: &str = "Check the plugin's log, and restart its pod.";
 const CORRECT_PLUGIN: &str = "Fix the plugin's GetInfo response, or upgrade the plugin.";
 
-/// Returns the plugin if it responds to `GetInfo`. `report` must be a separate report for this
-/// socket.
-pub(crate) async fn check(node: &Node, socket: &Path, report: &mut Report) -> Option<Plugin> {
-    let resolved = hung::reach(&node.view, socket, report).await?;
-    let caller = Caller::within(KUBELET_GET_INFO_DEADLINE);
-    let info = match caller.get_info(&resolved).await {
-        Ok(info) => info,
-        Err(failure) => {
-            report_no_answer(socket, &failure, report);
-            return None;
+/// Returns the plugin that responds on the socket, if there is one.
+pub(crate) fn check(socket: &SocketFacts, report: &mut Report) -> Option<Plugin> {
+    // A separate report shows whether this socket has a finding.
+    let mut part = Report::default();
+    let plugin = identify(socket, &mut part).map(|plugin| {
+        part.attribute_to(&plugin.name);
+        Plugin {
+            socket: socket.path.clone(),
+            is_used_by_kubelet: socket.is_connected,
+            passed_handshake: part.is_clean(),
+            ..plugin
         }
-    };
-    check_path_length(socket, report);
+    });
+    report.merge(part);
+    plugin
+}
 
-    let mut plugin = Plugin {
-        socket: socket.to_owned(),
-        plugin_type: info.r#type.clone(),
-        name: info.name.clone(),
-        endpoint: None,
-        node_info: None,
-        passed_handshake: false,
-    };
+/// Evaluates the responses. Returns the type, the name and the node info of the plugin.
+fn identify(socket: &SocketFacts, report: &mut Report) -> Option<Plugin> {
+    let path = &socket.path;
+    match &socket.probe {
+        // Other programs keep sockets in the device plugin directory too, and the kubelet only
+        // calls a socket whose plugin has registered.
+        Probe::DevicePlugin(Err(Failure {
+            kind: CallFailureKind::Unimplemented | CallFailureKind::NotGrpc,
+            ..
+        })) => None,
+        Probe::DevicePlugin(Err(failure)) | Probe::Registration(Err(failure)) => {
+            report_no_response(path, failure, report);
+            None
+        }
+        Probe::DevicePlugin(Ok(())) => {
+            check_path_length(path, report);
+            let name = path.file_name()?.to_string_lossy();
+            report.is_clean().then(|| Plugin {
+                plugin_type: DEVICE_PLUGIN.into(),
+                name: name.into_owned(),
+                ..Plugin::default()
+            })
+        }
+        Probe::Registration(Ok(result)) => {
+            check_path_length(path, report);
+            Some(Plugin {
+                plugin_type: result.info.r#type.clone(),
+                name: result.info.name.clone(),
+                node_info: check_handshake(path, result, report),
+                ..Plugin::default()
+            })
+        }
+    }
+}
+
+/// Returns a CSI driver's node info, if it is valid.
+fn check_handshake(socket: &Path, result: &Handshake, report: &mut Report) -> Option<NodeInfo> {
     // Every later rule depends on the type.
-    if let Err(reason) = handshake::check_type(&info) {
+    if let Err(reason) = handshake::check_type(&result.info) {
         report.error("unknown-type", socket.display(), reason, CORRECT_PLUGIN);
-        return Some(plugin);
+        return None;
     }
-    check_name_and_version(socket, &info, report);
-
-    // These two calls run concurrently, so that a slow plugin costs one deadline and not two.
-    let authority = handshake::kubelet_authority(socket);
-    let (answer_to_kubelet, endpoint) = tokio::join!(
-        CALLER.with_authority(&authority).get_info(&resolved),
-        endpoint::check(node, socket, &info, report),
-    );
-    if let Err(failure) = answer_to_kubelet {
-        report_no_answer_to_kubelet(socket, &failure, report);
+    check_name_and_version(socket, &result.info, report);
+    if let Some(failure) = &result.failure_as_kubelet {
+        report_no_response_to_kubelet(socket, failure, report);
     }
-
-    plugin.endpoint = endpoint.file;
-    plugin.node_info = endpoint.node_info;
-    plugin.passed_handshake = report.is_clean();
-    Some(plugin)
+    check_endpoint(socket, result, report)
 }
 
 fn check_name_and_version(socket: &Path, info: &PluginInfo, report: &mut Report) {
@@ -74,14 +98,69 @@ fn check_name_and_version(socket: &Path, info: &PluginInfo, report: &mut Report)
     }
 }
 
+/// Returns a CSI driver's node info, if it is valid.
+fn check_endpoint(socket: &Path, result: &Handshake, report: &mut Report) -> Option<NodeInfo> {
+    let info = &result.info;
+    let path = handshake::endpoint(info, socket);
+    if path.is_absolute() && path != socket {
+        check_path_length(path, report);
+    }
+
+    let mut facts = Endpoint {
+        path: Some(path),
+        ..Endpoint::default()
+    };
+    let mut node_info = None;
+    match &result.endpoint {
+        EndpointProbe::NotCalled => facts.failure = Some("the path is not a plain absolute path"),
+        EndpointProbe::Hung(hung) => report.add(file_system::hangs(hung)),
+        EndpointProbe::Called {
+            response,
+            driver_name,
+        } => {
+            facts.other_driver = driver_name.as_deref().filter(|name| *name != info.name);
+            match response {
+                Ok(response) => node_info = response.clone(),
+                Err(Failure { kind, message }) => match kind {
+                    CallFailureKind::Inaccessible => report.miss_sockets(socket.display(), message),
+                    CallFailureKind::TimedOut => {
+                        report.error("plugin-hangs", socket.display(), message, RESTART_PLUGIN);
+                    }
+                    CallFailureKind::BadAnswer if info.r#type == CSI_PLUGIN => {
+                        report.error(
+                            "invalid-node-info",
+                            socket.display(),
+                            message,
+                            RESTART_PLUGIN,
+                        );
+                    }
+                    _ => facts.failure = Some(message),
+                },
+            }
+        }
+    }
+    let plugin = Instance::new(&info.name, Presence::Socket(socket));
+    if let Some(finding) = endpoint::check(&plugin, &facts) {
+        report.add(finding);
+    }
+
+    let node_info = node_info?;
+    if let Err(reason) = rules::check_node_info(&node_info.clone().into()) {
+        let fix = "Correct the driver's node ID or topology settings.";
+        report.error("invalid-node-info", socket.display(), reason, fix);
+        return None;
+    }
+    Some(node_info)
+}
+
 /// Reports a socket that responded to `GetInfo`, but not when the call used the kubelet's
 /// `:authority`.
-fn report_no_answer_to_kubelet(socket: &Path, failure: &CallFailure, report: &mut Report) {
+fn report_no_response_to_kubelet(socket: &Path, failure: &Failure, report: &mut Report) {
     match failure.kind {
-        CallFailureKind::Inaccessible => report.miss_sockets(socket.display(), failure),
+        CallFailureKind::Inaccessible => report.miss_sockets(socket.display(), &failure.message),
         // The plugin has died or stalled since the first call.
         CallFailureKind::Absent | CallFailureKind::TimedOut => {
-            report_no_answer(socket, failure, report)
+            report_no_response(socket, failure, report)
         }
         CallFailureKind::NotGrpc | CallFailureKind::Unimplemented | CallFailureKind::BadAnswer => {
             let message = "the plugin responds to doctor, but rejects calls from the kubelet, \
@@ -90,5 +169,75 @@ fn report_no_answer_to_kubelet(socket: &Path, failure: &CallFailure, report: &mu
                        register it through a registrar sidecar.";
             report.error("authority-rejected", socket.display(), message, fix);
         }
+    }
+}
+
+/// Reports a socket that failed the first call that the kubelet would make.
+fn report_no_response(socket: &Path, failure: &Failure, report: &mut Report) {
+    let subject = socket.display();
+    match failure.kind {
+        CallFailureKind::Inaccessible => report.miss_sockets(subject, &failure.message),
+        CallFailureKind::Absent => {
+            let message =
+                "no process is listening on this socket: the plugin exited without removing it";
+            let advice = "Restart the plugin's pod. If the plugin was uninstalled, remove the \
+                          socket on the node:";
+            let command = format!("rm {}", quote(&subject));
+            report.add(
+                Finding::error("stale-socket", subject, message, advice).with_command(command),
+            );
+        }
+        CallFailureKind::TimedOut | CallFailureKind::BadAnswer => {
+            report.error("plugin-hangs", subject, &failure.message, RESTART_PLUGIN);
+        }
+        CallFailureKind::Unimplemented | CallFailureKind::NotGrpc => {
+            let message = "this socket does not serve the registration API, and the kubelet will \
+                           keep retrying it";
+            let fix = "Move the socket out of the registry. A driver's own socket belongs under \
+                       plugins/.";
+            report.warning("not-a-registration-socket", subject, message, fix);
+        }
+    }
+}
+
+/// Reports a path that is too long for the kubelet. `doctor` can connect to a path of any length,
+/// but the kubelet cannot.
+fn check_path_length(socket: &Path, report: &mut Report) {
+    let length = socket.as_os_str().len();
+    if length > MAX_SOCKET_PATH {
+        let message = format!(
+            "the socket's path is {length} bytes long, but the kubelet can dial at most \
+             {MAX_SOCKET_PATH}"
+        );
+        let fix = "Shorten the socket's name, or the kubelet's --root-dir.";
+        report.error("socket-path-too-long", socket.display(), message, fix);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_inaccessible_socket_is_skipped_and_has_no_finding() {
+        let failure = Failure {
+            kind: CallFailureKind::Inaccessible,
+            message: "forbidden".into(),
+        };
+        let mut report = Report::default();
+        report_no_response(Path::new("/a"), &failure, &mut report);
+
+        assert!(report.findings.is_empty());
+        assert!(report.missed_sockets);
+    }
+
+    #[test]
+    fn a_path_may_have_107_bytes_and_no_more() {
+        let mut report = Report::default();
+        check_path_length(Path::new(&"a".repeat(107)), &mut report);
+        assert!(report.is_clean());
+
+        check_path_length(Path::new(&"a".repeat(108)), &mut report);
+        assert!(report.has_errors());
     }
 }

@@ -1,59 +1,51 @@
-//! Builds the finding for a driver whose topology conflicts with a label of the Node.
+//! Finds a driver whose topology conflicts with a label of the Node.
 //!
 //! Code: `topology-collision`.
 
 use k8s_openapi::api::storage::v1::CSINode;
 
-use crate::doctor::facts::cluster::listed_drivers;
-use crate::doctor::report::Finding;
+use super::placement;
+use crate::doctor::facts::{NodeContext, listed_drivers};
+use crate::doctor::report::{Finding, Fix};
 use crate::doctor::shell::quote;
 
-/// A topology key for which the Node has another value. The kubelet never overwrites a label.
-#[derive(Debug, PartialEq)]
-pub(crate) struct Collision {
-    pub(crate) key: String,
-    pub(crate) reported: String,
-    pub(crate) label: String,
-}
+/// Compares one segment of a driver's topology with the Node. The kubelet never overwrites a label,
+/// so it rejects a driver that reports another value.
+pub(crate) fn check(
+    context: &NodeContext<'_>,
+    driver: &str,
+    key: &str,
+    reported: &str,
+) -> Option<Finding> {
+    let node = context.node.object()?;
+    let label = node
+        .metadata
+        .labels
+        .get(key)
+        .filter(|label| *label != reported)?;
 
-impl Collision {
-    /// Returns the finding. `label_needed_by` names a driver or DaemonSet that would break if the
-    /// label changed.
-    pub(crate) fn finding(
-        &self,
-        driver: &str,
-        node: &str,
-        label_needed_by: Option<&str>,
-    ) -> Finding {
-        let Self {
-            key,
-            reported,
-            label,
-        } = self;
-        let message = format!(
-            "the driver reports the topology {key}={reported}, but the Node has the label \
-             {key}={label}, so the kubelet rejects the driver"
-        );
-        let finding = |advice: String| {
-            Finding::error("topology-collision", driver, &message, advice).with_plugin(driver)
-        };
-
-        if let Some(other) = label_needed_by {
-            return finding(format!(
-                "Do not change the label, because {other} depends on it. Configure {driver} to \
-                 report {label} or to use another key, and restart its pod."
-            ));
+    let message = format!(
+        "the driver reports the topology {key}={reported}, but the Node has the label \
+         {key}={label}, so the kubelet rejects the driver"
+    );
+    let fix = match placement::label_needed_by(context, key, reported, driver) {
+        Some(other) => Fix::from(format!(
+            "Do not change the label, because {other} depends on it. Configure {driver} to report \
+             {label} or to use another key, and restart its pod."
+        )),
+        None => {
+            let advice = format!(
+                "If the label is right, configure the driver to report {label}. If the driver is \
+                 right, change the label and then restart the registrar:"
+            );
+            let (node, label) = (quote(node.name()), quote(format!("{key}={reported}")));
+            Fix::run(
+                advice,
+                format!("kubectl label node {node} {label} --overwrite"),
+            )
         }
-        let advice = format!(
-            "If the label is right, configure the driver to report {label}. If the driver is \
-             right, change the label and then restart the registrar:"
-        );
-        let label = quote(format!("{key}={reported}"));
-        finding(advice).with_command(format!(
-            "kubectl label node {} {label} --overwrite",
-            quote(node)
-        ))
-    }
+    };
+    Some(Finding::error("topology-collision", driver, message, fix).with_plugin(driver))
 }
 
 /// Returns a registered driver, other than `driver`, that uses `key` as a topology key.

@@ -2,9 +2,9 @@
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::placement::Obstacle;
 use crate::doctor::facts::objects::Node;
-use crate::doctor::facts::remote::{Installed, NodeContext, NodeFacts, PodFacts, VolumeFacts};
+use crate::doctor::facts::{Installed, NodeContext, NodeFacts, PodFacts, VolumeFacts};
+use crate::doctor::rules::plugin::placement::Obstacle;
 
 /// How poorly a node matches the pod. The smallest value wins, and the fields are compared in
 /// order.

@@ -1,16 +1,16 @@
 //! Runs all the chains of one pod. If none of them is broken, checks the pod's own status.
-//!
-//! Code: `pod-stuck`.
 
-use super::node::check_for_plugin_pod;
-use super::{Chain, Outcome, broken, csi, device, dra, follow, kubectl, readiness, taints, volume};
-use crate::doctor::facts::objects::{Event, POD_START_SECONDS, Pod, seconds};
-use crate::doctor::facts::remote::{NodeContext, PodFacts};
-use crate::doctor::report::{Finding, Report};
+pub(crate) mod candidate;
+pub(super) mod stuck;
 
-const LINK: &str = "state";
-/// The number of seconds after its grace period within which a deleted pod should be gone.
-const TERMINATION_SECONDS: i64 = 30;
+use super::chain::follow;
+use super::device::{self, dra};
+use super::node::{check_for_plugin_pod, readiness, taints};
+use super::plugin::csi;
+use super::volume;
+use crate::doctor::facts::objects::{POD_START_SECONDS, Pod, seconds};
+use crate::doctor::facts::{NodeContext, PodFacts};
+use crate::doctor::report::Report;
 
 /// The result of checking a pod's node.
 #[derive(PartialEq)]
@@ -35,16 +35,20 @@ pub(crate) fn check(context: &NodeContext<'_>, facts: &PodFacts, report: &mut Re
         }
     }
     if !is_explained {
-        follow(report, "pod", |chain| check_state(chain, context, facts));
+        follow(report, "pod", |chain| {
+            stuck::check_state(chain, context, facts)
+        });
     }
 }
 
 /// Checks a pod that has not started on a Ready node.
-pub(super) fn check_waiting(context: &NodeContext<'_>, facts: &PodFacts, report: &mut Report) {
+pub(crate) fn check_waiting(context: &NodeContext<'_>, facts: &PodFacts, report: &mut Report) {
     let created = facts.pod.metadata.creation_timestamp.unwrap_or(context.now);
     let is_late = seconds(created, context.now) > POD_START_SECONDS;
     if !check_dependencies(context, facts, report) && is_late {
-        follow(report, "pod", |chain| check_state(chain, context, facts));
+        follow(report, "pod", |chain| {
+            stuck::check_state(chain, context, facts)
+        });
     }
 }
 
@@ -113,70 +117,4 @@ fn check_dependencies(context: &NodeContext<'_>, facts: &PodFacts, report: &mut 
         });
     }
     is_broken
-}
-
-fn check_state(chain: &mut Chain<'_>, context: &NodeContext<'_>, facts: &PodFacts) -> Outcome {
-    let pod = &facts.pod;
-    let stuck = |why: &str, evidence: Option<&str>| {
-        let message = format!("{why}, and no plugin problem was found that explains it");
-        let finding = Finding::warning(
-            "pod-stuck",
-            pod.metadata.full_name(),
-            message,
-            "Check the pod's events:",
-        );
-        broken(
-            LINK,
-            finding
-                .with_command(kubectl::on("describe", "pod", &pod.metadata))
-                .with_evidence(evidence),
-        )
-    };
-
-    if let Some(deadline) = pod.metadata.deletion_timestamp
-        && seconds(deadline, context.now) > TERMINATION_SECONDS
-    {
-        return stuck("the pod is stuck in Terminating", None);
-    }
-    if pod.status.phase == "Failed" {
-        return stuck(
-            "the pod has failed",
-            Some(pod.status.message.as_str()).filter(|message| !message.is_empty()),
-        );
-    }
-    if let Some(message) = pod.scheduler_message() {
-        return stuck("the pod is not scheduled", Some(message));
-    }
-    for status in pod
-        .container_statuses()
-        .filter(|status| !status.is_being_created())
-    {
-        if let Some(waiting) = &status.state.waiting {
-            let message = format!("{}: {}", waiting.reason, waiting.message);
-            return stuck(
-                &format!("the pod's container {} is not running", status.name),
-                Some(&message),
-            );
-        }
-    }
-
-    if pod.is_being_prepared() {
-        let events = chain
-            .optional(&facts.events)
-            .map(Vec::as_slice)
-            .unwrap_or_default();
-        let failure = Event::latest(events, |event| {
-            event.is_warning() && event.reason != "FailedScheduling"
-        });
-        // An inconclusive chain has already explained the same event more precisely.
-        if let Some(event) = failure.filter(|_| !chain.report.is_inconclusive()) {
-            return stuck("the pod has not started", Some(&event.message));
-        }
-    }
-    match pod.status.phase.as_str() {
-        "Running" => chain.ok(LINK, "the pod is Running"),
-        "Succeeded" => chain.ok(LINK, "the pod has completed"),
-        _ => return chain.inconclusive(LINK, "the pod has not started yet"),
-    }
-    Ok(())
 }

@@ -1,4 +1,4 @@
-//! Finds the pods in a cluster that are waiting for their volumes on nodes that seem healthy.
+//! Finds pods that are not running, although no other rule has found a problem.
 //!
 //! Code: `pod-stuck`.
 
@@ -6,14 +6,94 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::advice::examine_pod_command;
-use crate::doctor::facts::objects::{POD_START_SECONDS, seconds};
-use crate::doctor::facts::remote::NodeFacts;
-use crate::doctor::report::{Finding, Report};
+use crate::doctor::facts::objects::{Event, POD_START_SECONDS, Pod, seconds};
+use crate::doctor::facts::{NodeContext, NodeFacts, PodFacts};
+use crate::doctor::report::{Finding, Fix, Report};
+use crate::doctor::rules::chain::{Chain, Outcome, broken};
+use crate::doctor::rules::kubectl;
+use crate::doctor::shell::quote;
 
+const LINK: &str = "state";
+/// The number of seconds after its grace period within which a deleted pod should be gone.
+const TERMINATION_SECONDS: i64 = 30;
+
+/// Returns the finding for the pod `name`. `examined` is the pod's object, if its dependencies have
+/// been followed.
+fn finding(name: &str, examined: Option<&Pod>, why: &str) -> Finding {
+    let message = format!("{why}, and no plugin problem was found that explains it");
+    let command = match examined {
+        Some(pod) => kubectl::on("describe", "pod", &pod.metadata),
+        None => format!("nodeplug doctor --pod {}", quote(name)),
+    };
+    let fix = Fix::run("Examine the pod and its events to find the cause:", command);
+    Finding::warning("pod-stuck", name, message, fix)
+}
+
+/// Checks the status of a pod whose chains are not broken.
+pub(crate) fn check_state(
+    chain: &mut Chain<'_>,
+    context: &NodeContext<'_>,
+    facts: &PodFacts,
+) -> Outcome {
+    let pod = &facts.pod;
+    let stuck = |why: &str, evidence: Option<&str>| {
+        let finding = finding(&pod.metadata.full_name(), Some(pod), why);
+        broken(LINK, finding.with_evidence(evidence))
+    };
+
+    if let Some(deadline) = pod.metadata.deletion_timestamp
+        && seconds(deadline, context.now) > TERMINATION_SECONDS
+    {
+        return stuck("the pod is stuck in Terminating", None);
+    }
+    if pod.status.phase == "Failed" {
+        return stuck(
+            "the pod has failed",
+            Some(pod.status.message.as_str()).filter(|message| !message.is_empty()),
+        );
+    }
+    if let Some(message) = pod.scheduler_message() {
+        return stuck("the pod is not scheduled", Some(message));
+    }
+    for status in pod
+        .container_statuses()
+        .filter(|status| !status.is_being_created())
+    {
+        if let Some(waiting) = &status.state.waiting {
+            let message = format!("{}: {}", waiting.reason, waiting.message);
+            return stuck(
+                &format!("the pod's container {} is not running", status.name),
+                Some(&message),
+            );
+        }
+    }
+
+    if pod.is_being_prepared() {
+        let events = chain
+            .optional(&facts.events)
+            .map(Vec::as_slice)
+            .unwrap_or_default();
+        let failure = Event::latest(events, |event| {
+            event.is_warning() && event.reason != "FailedScheduling"
+        });
+        // An inconclusive chain has already explained the same event more precisely.
+        if let Some(event) = failure.filter(|_| !chain.report.is_inconclusive()) {
+            return stuck("the pod has not started", Some(&event.message));
+        }
+    }
+    match pod.status.phase.as_str() {
+        "Running" => chain.ok(LINK, "the pod is Running"),
+        "Succeeded" => chain.ok(LINK, "the pod has completed"),
+        _ => return chain.inconclusive(LINK, "the pod has not started yet"),
+    }
+    Ok(())
+}
+
+/// Finds the pods in a cluster that are waiting for their volumes on nodes that seem healthy.
+///
 /// `waiting` maps each pod to the time when it started waiting. Call this after the node checks,
 /// because it ignores the nodes that already have an error.
-pub(crate) fn check(
+pub(crate) fn check_waiting(
     nodes: &[NodeFacts],
     waiting: &HashMap<String, Timestamp>,
     now: Timestamp,
@@ -25,9 +105,9 @@ pub(crate) fn check(
     };
 
     let mut explained = HashSet::new();
-    for finding in report.findings() {
+    for finding in &report.findings {
         if finding.is_error() {
-            explained.extend(finding.nodes());
+            explained.extend(&finding.nodes);
         }
     }
     let mut late_pods = BTreeSet::new();
@@ -39,24 +119,14 @@ pub(crate) fn check(
     let Some(&first) = late_pods.first() else {
         return;
     };
-    let others = match late_pods.len() - 1 {
-        0 => String::new(),
-        count => format!(". The same is true of {count} more"),
+    let why = match late_pods.len() - 1 {
+        0 => "the pod has a plugin's volume and has been waiting to start for over a minute".into(),
+        count => format!(
+            "the pod and {count} more have a plugin's volume and have been waiting to start for \
+             over a minute"
+        ),
     };
-    let message = format!(
-        "the pod uses a plugin's volume, and has been waiting to start for over a minute{others}"
-    );
-    let finding = Finding::warning(
-        "pod-stuck",
-        first,
-        message,
-        "Examine the pod to find the cause:",
-    );
-    report.add(
-        finding
-            .with_command(examine_pod_command(first))
-            .with_evidence(late_pods.iter().skip(1)),
-    );
+    report.add(finding(first, None, &why).with_evidence(late_pods.iter().skip(1)));
 }
 
 #[cfg(test)]
@@ -76,22 +146,22 @@ mod tests {
         }]);
         let waiting = HashMap::from([("shop/web".to_owned(), at(time))]);
 
-        check(&[node], &waiting, at("12:00:00"), &mut report);
+        check_waiting(&[node], &waiting, at("12:00:00"), &mut report);
         report.summary()
     }
 
     #[test]
     fn a_pod_is_stuck_after_a_minute() {
-        assert_eq!(check_pod("11:59:30", Report::empty()), [""; 0]);
+        assert_eq!(check_pod("11:59:30", Report::default()), [""; 0]);
         assert_eq!(
-            check_pod("11:58:00", Report::empty()),
+            check_pod("11:58:00", Report::default()),
             ["pod-stuck shop/web"]
         );
     }
 
     #[test]
     fn a_pod_on_a_node_with_a_known_cause_is_not_reported_again() {
-        let mut report = Report::empty();
+        let mut report = Report::default();
         report.add(Finding::error("driver-crashes", "d", "", "").on_nodes(["n"]));
 
         assert_eq!(check_pod("11:58:00", report), ["driver-crashes d"]);

@@ -5,10 +5,12 @@
 use std::collections::BTreeSet;
 
 use super::csidriver::{self, Attaching};
-use super::{Chain, Outcome, age, broken, kubectl, mount};
+use super::mount;
 use crate::doctor::facts::objects::{VolumeAttachment, seconds};
-use crate::doctor::facts::remote::{CsiVolume, NodeContext, PodFacts, VolumeFacts};
+use crate::doctor::facts::{CsiVolume, NodeContext, PodFacts, VolumeFacts};
 use crate::doctor::report::Finding;
+use crate::doctor::rules::chain::{Chain, Outcome, age, broken};
+use crate::doctor::rules::kubectl;
 use crate::doctor::shell::quote;
 use crate::survey::Source;
 
@@ -19,7 +21,7 @@ const CONTROLLER_DELAY_SECONDS: i64 = 5;
 const ATTACH_SECONDS: i64 = 120;
 
 /// Finds a pod whose volumes of `driver` would exceed the node's volume limit.
-pub(super) fn check_limit(
+pub(crate) fn check_limit(
     chain: &mut Chain<'_>,
     context: &NodeContext<'_>,
     pod: &PodFacts,
@@ -71,10 +73,7 @@ pub(super) fn check_limit(
         of_others.len()
     );
     let advice = "Add a node, raise the driver's limit, or move one of the node's pods:";
-    let command = format!(
-        "kubectl get pods -A --field-selector {}",
-        quote(format!("spec.nodeName={node}"))
-    );
+    let command = kubectl::pods_on(node);
     broken(
         "volume limit",
         Finding::error("volume-limit-reached", driver, message, advice)
@@ -84,7 +83,7 @@ pub(super) fn check_limit(
 }
 
 /// Checks the attachment of one volume, for a pod that is waiting for its volumes.
-pub(super) fn check(
+pub(crate) fn check(
     chain: &mut Chain<'_>,
     context: &NodeContext<'_>,
     pod: &PodFacts,

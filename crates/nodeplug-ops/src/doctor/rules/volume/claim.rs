@@ -3,10 +3,11 @@
 //!
 //! Code: `claim-not-bound`.
 
-use super::{Chain, Outcome, broken, kubectl, spelling};
 use crate::doctor::facts::objects::{Claim, Event, Pod, StorageClass, seconds};
-use crate::doctor::facts::remote::{ClaimFacts, NodeContext};
+use crate::doctor::facts::{ClaimFacts, NodeContext};
 use crate::doctor::report::Finding;
+use crate::doctor::rules::chain::{Chain, Outcome, broken};
+use crate::doctor::rules::{kubectl, spelling};
 use crate::doctor::shell::quote;
 
 const LINK: &str = "claim";
@@ -14,7 +15,7 @@ const LINK: &str = "claim";
 const BIND_SECONDS: i64 = 30;
 
 /// The states in which a claim is not the problem.
-pub(super) enum State<'a> {
+pub(crate) enum State<'a> {
     Bound,
     /// This provisioner creates the volume once the pod is scheduled.
     WaitsForNode {
@@ -22,7 +23,7 @@ pub(super) enum State<'a> {
     },
 }
 
-pub(super) fn check<'f>(
+pub(crate) fn check<'f>(
     chain: &mut Chain<'_>,
     context: &NodeContext<'_>,
     pod: &Pod,

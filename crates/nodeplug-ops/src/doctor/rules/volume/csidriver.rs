@@ -2,16 +2,16 @@
 //!
 //! Codes: `csidriver-missing`, `volume-mode-not-allowed`.
 
-use super::{Chain, Outcome, broken};
-use crate::doctor::facts::remote::{CsiVolume, NodeContext};
+use crate::doctor::facts::{CsiVolume, NodeContext};
 use crate::doctor::report::Finding;
+use crate::doctor::rules::chain::{Chain, Outcome, broken};
 use crate::doctor::shell::quote;
 
-pub(super) const LINK: &str = "CSIDriver";
+pub(crate) const LINK: &str = "CSIDriver";
 
 /// Whether a volume must be attached, according to the CSIDriver.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Attaching {
+pub(crate) enum Attaching {
     NotNeeded,
     Required,
     /// There is no CSIDriver, and Kubernetes then waits for an attachment.
@@ -19,7 +19,7 @@ pub(super) enum Attaching {
     Unknown,
 }
 
-pub(super) fn check(
+pub(crate) fn check(
     chain: &mut Chain<'_>,
     context: &NodeContext<'_>,
     volume: &CsiVolume,
@@ -89,7 +89,7 @@ pub(super) fn check(
 
 /// Returns the finding for a missing CSIDriver. The fix creates one with this `spec`, and
 /// `condition` describes the drivers for which that spec is right.
-pub(super) fn missing(driver: &str, consequence: &str, condition: &str, spec: &[&str]) -> Finding {
+pub(crate) fn missing(driver: &str, consequence: &str, condition: &str, spec: &[&str]) -> Finding {
     let message = format!("the driver has no CSIDriver object, and {consequence}");
     let advice = format!(
         "Apply the CSIDriver from the driver's manifests. If {condition}, you can create it like \

@@ -1,81 +1,63 @@
-//! Finds pods whose volumes need a driver that their node does not have.
+//! Finds in-tree volumes that no longer work, because their plugin is migrated to CSI or removed.
 //!
-//! Codes: `migrated-without-driver`, `migrated-without-drain`, `missing-from-csinode`,
-//! `volume-type-removed`.
+//! Codes: `migrated-without-driver`, `migrated-without-drain`, `volume-type-removed`,
+//! `volume-untranslatable`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use k8s_openapi::api::storage::v1::CSINode;
 use nodeplug_kube::migration::{Controller, InTreePlugin, MigrationState, RemovedPlugin};
+use crate::survey::Source;
 
-use super::advice::{EXAMINE_NODE, examine_node_command};
-use crate::doctor::facts::cluster::listed_driver;
-use crate::doctor::facts::objects::Node;
+use crate::doctor::facts::NodeFacts;
 use crate::doctor::report::{Finding, Report};
+use crate::doctor::rules::volume;
 use crate::doctor::shell::quote;
 use crate::survey::{Source, VolumeUse};
 
-/// Pods, as `namespace/name`.
-type Pods<'a> = BTreeSet<&'a str>;
-
-/// Checks the in-tree volumes in `uses`, which lists the volumes of the pods on `node`.
-pub(crate) fn check_migrated(
-    node: &str,
-    csinode: Option<&CSINode>,
-    uses: &[VolumeUse],
-    controller: &Controller,
-    report: &mut Report,
-) {
-    let mut pods_by_plugin = BTreeMap::<_, Pods<'_>>::new();
-    for used in uses {
-        if let Some(plugin) = used.source.plugin() {
-            pods_by_plugin.entry(plugin).or_default().insert(&used.pod);
+/// Checks that the node has the driver of each migrated plugin that its pods use.
+pub(crate) fn check_migrated(node: &NodeFacts, controller: &Controller, report: &mut Report) {
+    let plugins = node
+        .uses
+        .iter()
+        .flatten()
+        .filter_map(|used| used.source.plugin());
+    for plugin in BTreeSet::from_iter(plugins) {
+        if controller.standing(plugin, node.known_csinode()) == MigrationState::DriverMissing {
+            report.add(without_driver(node, plugin));
         }
     }
-
-    for (plugin, pods) in pods_by_plugin {
-        if controller.standing(plugin, csinode) != MigrationState::DriverMissing {
-            continue;
-        }
-        let driver = plugin.driver();
-        let message = format!(
-            "{plugin} is migrated to CSI on this node, but the node is missing {driver}, which {}",
-            who_needs_it(&pods)
-        );
-        let fix = format!("Install {driver} on this node.");
-        report
-            .add(Finding::error("migrated-without-driver", node, message, fix).with_plugin(driver));
-    }
-    check_removed(node, uses, controller, report);
 }
 
-/// Finds the volumes whose type this Kubernetes version has removed. `uses` lists the volumes of
-/// the pods on `node`.
-pub(crate) fn check_removed(
-    node: &str,
-    uses: &[VolumeUse],
-    controller: &Controller,
-    report: &mut Report,
-) {
+/// Returns the finding for a migrated plugin whose CSI driver is missing.
+pub(crate) fn without_driver(node: &NodeFacts, plugin: InTreePlugin) -> Finding {
+    let driver = plugin.driver();
+    let (subject, place) = match node.name.as_str() {
+        "" => (driver, "cluster"),
+        name => (name, "node"),
+    };
+    let users = volume::users(node, |source| source.plugin() == Some(plugin));
+    let message =
+        format!("{plugin} is migrated to CSI, but the {place} is missing {driver}{users}");
+    let fix = format!("Install {driver}, and check that it runs on every node that needs it.");
+    Finding::error("migrated-without-driver", subject, message, fix).with_plugin(driver)
+}
+
+/// Finds the volumes of the node's pods whose type this Kubernetes version has removed.
+pub(crate) fn check_removed(node: &NodeFacts, controller: &Controller, report: &mut Report) {
     for &plugin in RemovedPlugin::ALL {
-        let of_plugin = uses
-            .iter()
-            .filter(|used| used.source == Source::Removed(plugin));
-        let pods: Pods<'_> = of_plugin.map(|used| used.pod.as_str()).collect();
-        if controller.has_removed(plugin) && !pods.is_empty() {
-            report.add(removed(
-                plugin,
-                node,
-                &format!(", which {}", who_needs_it(&pods)),
-            ));
+        let mut uses = node.uses.iter().flatten();
+        if controller.has_removed(plugin) && uses.any(|used| used.source == Source::Removed(plugin))
+        {
+            report.add(removed(node, plugin, &node.name));
         }
     }
 }
 
-/// Returns the finding for a removed volume type. `remark` is appended to the message.
-pub(crate) fn removed(plugin: RemovedPlugin, subject: &str, remark: &str) -> Finding {
+/// Returns the finding for a removed volume type. `subject` is the node, or one volume.
+pub(crate) fn removed(node: &NodeFacts, plugin: RemovedPlugin, subject: &str) -> Finding {
+    let users = volume::users(node, |source| *source == Source::Removed(plugin));
     let message = format!(
-        "Kubernetes 1.{} removed {plugin}{remark}",
+        "Kubernetes 1.{} removed {plugin}{users}",
         plugin.removed_in()
     );
     let fix = format!(
@@ -85,13 +67,19 @@ pub(crate) fn removed(plugin: RemovedPlugin, subject: &str, remark: &str) -> Fin
     Finding::error("volume-type-removed", subject, message, fix).with_plugin(plugin.name())
 }
 
-/// Finds volumes that were attached before their plugin was migrated on `node`.
-pub(crate) fn check_drained(
-    node: &Node,
-    csinode: Option<&CSINode>,
-    controller: &Controller,
-    report: &mut Report,
-) {
+/// Returns the finding for a migrated volume that has a field with no equivalent in CSI.
+pub(crate) fn untranslatable(plugin: InTreePlugin, name: &str, reason: &str) -> Finding {
+    let message =
+        format!("{plugin} is migrated, but this volume cannot be translated to CSI: {reason}");
+    let fix = "Recreate the volume with that field corrected.";
+    Finding::error("volume-untranslatable", name, message, fix)
+}
+
+/// Finds volumes that were attached before their plugin was migrated on the node.
+pub(crate) fn check_drained(facts: &NodeFacts, controller: &Controller, report: &mut Report) {
+    let (Some(node), csinode) = (facts.object(), facts.known_csinode()) else {
+        return;
+    };
     let volumes = node.volumes();
     for &plugin in InTreePlugin::ALL {
         let is_stranded =
@@ -119,69 +107,33 @@ pub(crate) fn check_drained(
     }
 }
 
-/// Checks the CSI volumes in `uses`, which lists the volumes of the pods on `node`. Returns the
-/// missing drivers.
-pub(crate) fn check_csi<'a>(
-    node: &str,
-    csinode: Option<&CSINode>,
-    uses: &'a [VolumeUse],
-    report: &mut Report,
-) -> BTreeSet<&'a str> {
-    let mut pods_by_missing_driver = BTreeMap::<&str, Pods<'_>>::new();
-    for used in uses {
-        if let Source::Csi(driver) = &used.source
-            && listed_driver(csinode, driver).is_none()
-        {
-            let pods = pods_by_missing_driver.entry(driver).or_default();
-            pods.insert(&used.pod);
-        }
-    }
-
-    for (driver, pods) in &pods_by_missing_driver {
-        let message = format!("the node is missing {driver}, which {}", who_needs_it(pods));
-        report.add(
-            Finding::error("missing-from-csinode", node, message, EXAMINE_NODE)
-                .with_command(examine_node_command(node))
-                .with_plugin(driver),
-        );
-    }
-    pods_by_missing_driver.into_keys().collect()
-}
-
-fn who_needs_it(pods: &Pods<'_>) -> String {
-    let first = pods.first().copied().unwrap_or_default();
-    match pods.len() {
-        1 => format!("the pod {first} needs"),
-        count => format!("{count} pods need, such as {first}"),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use nodeplug_kube::migration::Stage;
+    use crate::survey::VolumeUse;
     use serde_json::json;
 
     use super::*;
-    use crate::doctor::facts::cluster::csinode_with;
+    use crate::doctor::facts::csinode_with;
 
     const EBS: InTreePlugin = InTreePlugin::AwsEbs;
 
-    fn used(pod: &str, source: Source) -> VolumeUse {
-        VolumeUse {
-            pod: pod.into(),
-            node: "n".into(),
-            volume: "v".into(),
-            source,
-        }
-    }
-
     fn check_ebs(stage: Stage, drivers: &[&str]) -> Vec<String> {
         let controller = Controller::of_release(34).with(EBS, stage);
-        let uses = [used("a", Source::InTree(EBS))];
-        let csinode = csinode_with(drivers);
+        let used = VolumeUse {
+            pod: "a".into(),
+            node: "n".into(),
+            volume: "v".into(),
+            source: Source::InTree(EBS),
+        };
+        let node = NodeFacts {
+            csinode: Ok(Some(csinode_with(drivers))),
+            uses: Ok(vec![used]),
+            ..NodeFacts::empty("n")
+        };
 
-        let mut report = Report::empty();
-        check_migrated("n", Some(&csinode), &uses, &controller, &mut report);
+        let mut report = Report::default();
+        check_migrated(&node, &controller, &mut report);
         report.summary()
     }
 
@@ -204,13 +156,10 @@ mod tests {
         let found = |stage, volume: &str| {
             let node = json!({"metadata": {"name": "n"}, "status": {"volumesInUse": [volume]}});
             let controller = Controller::of_release(34).with(EBS, stage);
-            let mut report = Report::empty();
-            check_drained(
-                &serde_json::from_value(node).unwrap(),
-                None,
-                &controller,
-                &mut report,
-            );
+            let mut report = Report::default();
+            let mut facts = NodeFacts::empty("n");
+            facts.node = Ok(serde_json::from_value(node).unwrap());
+            check_drained(&facts, &controller, &mut report);
             report.summary()
         };
         let in_tree = "kubernetes.io/aws-ebs/aws://a/vol-1";
@@ -223,28 +172,6 @@ mod tests {
         assert_eq!(
             found(Stage::Complete, "kubernetes.io/csi/ebs.csi.aws.com^vol-1"),
             [""; 0]
-        );
-    }
-
-    #[test]
-    fn a_missing_driver_is_reported_once_and_counts_each_pod_once() {
-        let csi = |pod, driver: &str| used(pod, Source::Csi(driver.into()));
-        let uses = [
-            csi("b", "d"),
-            csi("a", "d"),
-            csi("a", "d"),
-            csi("c", "here"),
-        ];
-
-        let mut report = Report::empty();
-        let missing = check_csi("n", Some(&csinode_with(&["here"])), &uses, &mut report);
-
-        assert_eq!(missing, BTreeSet::from(["d"]));
-        assert_eq!(report.summary(), ["missing-from-csinode n"]);
-        let message = report.findings()[0].message();
-        assert_eq!(
-            message,
-            "the node is missing d, which 2 pods need, such as a"
         );
     }
 }

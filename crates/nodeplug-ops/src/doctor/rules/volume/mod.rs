@@ -1,19 +1,28 @@
-//! Checks one volume of a pod, from its claim to its mount.
-//!
-//! Code: `volume-untranslatable`.
+//! Checks one volume of a pod, stage by stage, from its claim to its mount.
+
+mod attachment;
+pub(super) mod claim;
+mod csidriver;
+pub(super) mod in_tree;
+pub(super) mod mount;
+
+use std::collections::BTreeSet;
 
 use nodeplug::flex::PLUGIN_TYPE as FLEX_PLUGIN;
+use nodeplug_kube::migration::Controller;
+use crate::survey::Source;
 use nodeplug_wire::names::check_driver_name;
 
-use super::claim::{self, State};
-use super::{Chain, Outcome, attachment, broken, csi, csidriver, mount};
-use crate::doctor::checks::volumes::removed;
-use crate::doctor::facts::remote::{Backend, CsiVolume, NodeContext, PodFacts, VolumeFacts};
-use crate::doctor::report::Finding;
+use claim::State;
+
+use super::chain::{Chain, Outcome, broken};
+use super::plugin::{csi, csinode};
+use crate::doctor::facts::{Backend, CsiVolume, NodeContext, NodeFacts, PodFacts, VolumeFacts};
+use crate::doctor::report::Report;
 
 const LINK: &str = "volume";
 
-pub(super) fn follow(
+pub(crate) fn follow(
     chain: &mut Chain<'_>,
     context: &NodeContext<'_>,
     pod: &PodFacts,
@@ -56,22 +65,12 @@ pub(super) fn follow(
         }
         Backend::Removed(plugin) => broken(
             LINK,
-            removed(*plugin, name_in_events, ", which is this volume's type"),
+            in_tree::removed(context.node, *plugin, name_in_events),
         ),
-        Backend::Untranslatable { plugin, reason } => {
-            let message = format!(
-                "{plugin} is migrated, but this volume cannot be translated to CSI: {reason}"
-            );
-            broken(
-                LINK,
-                Finding::error(
-                    "volume-untranslatable",
-                    name_in_events,
-                    message,
-                    "Recreate the volume with that field corrected.",
-                ),
-            )
-        }
+        Backend::Untranslatable { plugin, reason } => broken(
+            LINK,
+            in_tree::untranslatable(*plugin, name_in_events, reason),
+        ),
     }
 }
 
@@ -130,4 +129,33 @@ fn check_volume_limit(
         return Ok(());
     }
     attachment::check_limit(chain, context, pod, driver)
+}
+
+/// Checks that the node has what the volumes of all its pods need, without following each pod.
+/// Returns the CSI drivers that were reported as missing.
+pub(crate) fn check_uses<'a>(
+    node: &'a NodeFacts,
+    controller: &Controller,
+    report: &mut Report,
+) -> BTreeSet<&'a str> {
+    let missing = csinode::check_needed(node, report);
+    in_tree::check_migrated(node, controller, report);
+    in_tree::check_removed(node, controller, report);
+    in_tree::check_drained(node, controller, report);
+    missing
+}
+
+/// Returns a clause such as ", which the pod shop/web needs", about the node's pods that have a
+/// volume with a matching source. The clause is empty if there is no such pod.
+pub(crate) fn users(node: &NodeFacts, matches: impl Fn(&Source) -> bool) -> String {
+    let uses = node.uses.iter().flatten();
+    let pods = BTreeSet::from_iter(
+        uses.filter(|used| matches(&used.source))
+            .map(|used| &used.pod),
+    );
+    match (pods.first(), pods.len()) {
+        (None, _) => String::new(),
+        (Some(pod), 1) => format!(", which the pod {pod} needs"),
+        (Some(first), count) => format!(", which {count} pods need, such as {first}"),
+    }
 }

@@ -1,21 +1,23 @@
 //! Checks the last link of a volume: the result of the kubelet's attempt to mount it.
 //!
-//! Codes: `mount-fails`, `mounts-not-shared`, `registration-lost`.
+//! Codes: `mount-fails`, `mounts-not-shared`.
 
-use super::driver_pod::DriverPod;
-use super::{Chain, Outcome, broken, kubectl, registration};
+use crate::doctor::facts::PodFacts;
 use crate::doctor::facts::objects::{Event, seconds};
-use crate::doctor::facts::remote::PodFacts;
 use crate::doctor::report::Finding;
+use crate::doctor::rules::chain::{Chain, Outcome, broken};
+use crate::doctor::rules::kubectl;
+use crate::doctor::rules::plugin::driver_pod::DriverPod;
+use crate::doctor::rules::plugin::registration;
 
 const LINK: &str = "mount";
 const NOT_REGISTERED: &str = "not found in the list of registered CSI drivers";
 const NO_CONNECTION: &str = "dial unix";
-pub(super) const NOT_RETRIED_YET: &str =
+pub(crate) const NOT_RETRIED_YET: &str =
     "the kubelet has not retried since the plugin started, and will retry within 2 minutes";
 
 /// Returns the pod's latest event that has one of these `reasons` and names `volume`.
-pub(super) fn failure<'p>(
+pub(crate) fn failure<'p>(
     chain: &mut Chain<'_>,
     pod: &'p PodFacts,
     volume: &str,
@@ -30,7 +32,7 @@ pub(super) fn failure<'p>(
 }
 
 /// Whether `event` last occurred before the plugin could have registered.
-pub(super) fn is_older_than(event: &Event, plugin: Option<&DriverPod<'_, '_>>) -> bool {
+pub(crate) fn is_older_than(event: &Event, plugin: Option<&DriverPod<'_, '_>>) -> bool {
     /// How many seconds a plugin takes from its start until it is registered.
     const REGISTRATION_SECONDS: i64 = 3;
     match (event.time(), plugin) {
@@ -43,7 +45,7 @@ pub(super) fn is_older_than(event: &Event, plugin: Option<&DriverPod<'_, '_>>) -
 
 /// Checks the mount of one volume, for a pod that is waiting for its volumes. `volume` is the name
 /// that events use for it.
-pub(super) fn check(
+pub(crate) fn check(
     chain: &mut Chain<'_>,
     pod: &PodFacts,
     volume: &str,
@@ -104,7 +106,7 @@ fn mount_fails(
 
 /// Finds a driver whose mounts do not propagate out of its container. Pods that use it start, but
 /// with empty directories.
-pub(super) fn check_propagation(chain: &mut Chain<'_>, driver: &DriverPod<'_, '_>) {
+pub(crate) fn check_propagation(chain: &mut Chain<'_>, driver: &DriverPod<'_, '_>) {
     let node = driver.context.node.object();
     let system = node.and_then(|node| node.metadata.labels.get("kubernetes.io/os"));
     if driver.workload.spec.shares_mounts() || system.is_some_and(|name| name == "windows") {

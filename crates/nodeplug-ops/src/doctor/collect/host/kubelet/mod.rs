@@ -10,10 +10,10 @@ mod settings;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub(crate) use settings::{DEFAULT_ROOT, Settings};
-
 use super::host_root::HostRoot;
 use super::process::{Listener, Process};
+
+pub(crate) use settings::Settings;
 
 /// The subdirectory of the kubelet's root that contains the socket of the PodResources API.
 pub(crate) const POD_RESOURCES: &str = "pod-resources";
@@ -132,8 +132,8 @@ fn take_root(process: &Process, sockets: &mut Vec<Listener>) -> Option<PathBuf> 
 
 #[cfg(test)]
 mod tests {
-    use super::super::host_root::fake::FakeHost;
     use super::*;
+    use crate::doctor::collect::host::host_root::fake::FakeHost;
 
     fn host_with_socket() -> FakeHost {
         let host = FakeHost::new();

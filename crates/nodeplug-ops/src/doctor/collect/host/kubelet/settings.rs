@@ -7,11 +7,9 @@ use std::{fs, io};
 
 use serde::Deserialize;
 
-use crate::doctor::facts::host_root::HostRoot;
-use crate::doctor::facts::process::Process;
-
-/// The root of a kubelet that has no `--root-dir`.
-pub(crate) const DEFAULT_ROOT: &str = "/var/lib/kubelet";
+use crate::doctor::collect::host::host_root::HostRoot;
+use crate::doctor::collect::host::process::Process;
+use crate::doctor::facts::host::DEFAULT_ROOT;
 
 #[derive(Debug, Default)]
 pub(crate) struct Settings {
@@ -212,7 +210,7 @@ fn flag_values<'a>(args: &'a [String], name: &str) -> Vec<&'a str> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::doctor::facts::host_root::fake::FakeHost;
+    use crate::doctor::collect::host::host_root::fake::FakeHost;
 
     fn running(host: &FakeHost, command: &str) -> Settings {
         host.process(command);

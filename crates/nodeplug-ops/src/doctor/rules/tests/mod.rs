@@ -1,12 +1,21 @@
 //! Tests of the chains on a made-up node, in states that are hard to reproduce reliably with real
 //! pods.
 
+mod sources;
+
 use k8s_openapi::jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::doctor::facts::reader::ReadFailure;
-use crate::doctor::facts::remote::{ClaimFacts, Installed, Log, NodeContext, NodeFacts, PodFacts};
+use super::chain::follow;
+use super::node;
+use super::volume::claim;
+use crate::doctor::facts::host::{
+    DEFAULT_ROOT, Directories, HostFacts, HostState, KUBELET_DEVICE_PLUGINS,
+};
+use crate::doctor::facts::{
+    ClaimFacts, Installed, Log, NodeContext, NodeFacts, PodFacts, ReadFailure,
+};
 use crate::doctor::report::{Report, Severity};
 
 const DRIVER: &str = "a.example.com";
@@ -99,11 +108,11 @@ impl Cluster {
         self.examine_with(|_| {})
     }
 
-    fn examine_with(&self, edit: impl FnOnce(&mut NodeFacts)) -> Report {
+    fn facts(&self) -> (Installed, NodeFacts) {
         let installed = Installed {
             daemonsets: Ok(self.daemonsets.iter().map(parse).collect()),
             csidrivers: Ok(vec![parse(&json!({"metadata": {"name": DRIVER}}))]),
-            release: Ok(34),
+            ..Installed::empty()
         };
 
         let mut node = NodeFacts::empty("n");
@@ -116,11 +125,16 @@ impl Cluster {
         }
         let log = Ok(Log::new(self.registrar_log.into()));
         node.logs.insert(("p".into(), "registrar".into()), log);
+        (installed, node)
+    }
+
+    fn examine_with(&self, edit: impl FnOnce(&mut NodeFacts)) -> Report {
+        let (installed, mut node) = self.facts();
         edit(&mut node);
 
         let now: Timestamp = NOW.parse().unwrap();
-        let mut report = Report::empty();
-        super::node::check(
+        let mut report = Report::default();
+        node::check(
             &NodeContext::new(&installed, &node, now, []),
             &self.waiting,
             &mut report,
@@ -130,7 +144,7 @@ impl Cluster {
 }
 
 fn codes(report: &Report) -> Vec<&str> {
-    report.findings().iter().map(|one| one.code()).collect()
+    report.findings.iter().map(|one| one.code).collect()
 }
 
 fn ended(reason: &str, finished_at: &str) -> Value {
@@ -147,7 +161,7 @@ fn a_running_and_registered_driver_is_healthy() {
     let report = Cluster::healthy().examine();
 
     assert_eq!(codes(&report), [""; 0]);
-    assert_eq!(report.healthy()[0].name(), DRIVER);
+    assert_eq!(report.healthy[0].name, DRIVER);
 }
 
 #[test]
@@ -168,7 +182,7 @@ fn an_oom_killed_driver_is_reported_although_the_csinode_lists_it() {
     let report = cluster.examine();
 
     assert_eq!(codes(&report), ["driver-crashes"]);
-    assert!(report.findings()[0].message().contains("OOMKilled"));
+    assert!(report.findings[0].message.contains("OOMKilled"));
 }
 
 #[test]
@@ -213,9 +227,12 @@ fn an_excluded_driver_that_no_pod_needs_is_a_warning() {
 
     let report = cluster.examine();
 
-    let finding = &report.findings()[0];
-    assert_eq!(finding.severity(), Severity::Warning);
-    assert_eq!(finding.command(), Some("kubectl label node n disk=ssd"));
+    let finding = &report.findings[0];
+    assert_eq!(finding.severity, Severity::Warning);
+    assert_eq!(
+        finding.fix.command.as_deref(),
+        Some("kubectl label node n disk=ssd")
+    );
 }
 
 #[test]
@@ -231,9 +248,16 @@ fn no_label_is_suggested_that_would_exclude_another_plugin() {
 
     let report = cluster.examine();
 
-    let mut findings = report.findings().iter();
-    let finding = findings.find(|one| one.subject() == DRIVER).unwrap();
-    assert!(finding.command().unwrap().starts_with("kubectl patch"));
+    let mut findings = report.findings.iter();
+    let finding = findings.find(|one| one.subject == DRIVER).unwrap();
+    assert!(
+        finding
+            .fix
+            .command
+            .as_deref()
+            .unwrap()
+            .starts_with("kubectl patch")
+    );
 }
 
 #[test]
@@ -245,9 +269,9 @@ fn a_driver_whose_pod_cannot_be_read_is_not_healthy() {
         });
     });
 
-    assert!(report.healthy().is_empty());
+    assert!(report.healthy.is_empty());
     assert!(report.is_inconclusive());
-    assert_eq!(report.skipped()[0].subject(), "the node's pods");
+    assert_eq!(report.skipped[0].subject, "the node's pods");
 }
 
 #[test]
@@ -271,11 +295,7 @@ fn a_recreated_socket_is_not_reported_as_an_unwatched_directory() {
     let report = cluster.examine();
 
     assert_eq!(codes(&report), ["missing-from-csinode"]);
-    assert!(
-        report.findings()[0]
-            .message()
-            .contains("recreated its socket")
-    );
+    assert!(report.findings[0].message.contains("recreated its socket"));
 }
 
 #[test]
@@ -307,10 +327,10 @@ fn an_old_csinode_entry_does_not_confirm_a_registrar_that_was_never_called() {
     let mut cluster = Cluster::healthy();
     cluster.registrar_log = "Registration Server started";
 
-    let report = cluster.examine_with(|node| node.root = Some("/var/lib/kubelet".into()));
+    let report = cluster.examine_with(|node| node.host = Some(Box::new(host())));
 
-    assert!(report.healthy().is_empty());
-    assert_eq!(report.unconfirmed()[0].name(), DRIVER);
+    assert!(report.healthy.is_empty());
+    assert_eq!(report.unconfirmed[0].plugin.name, DRIVER);
 }
 
 #[test]
@@ -328,10 +348,16 @@ fn no_command_is_suggested_for_a_guessed_root_if_other_nodes_may_work() {
     cluster.is_listed = false;
     cluster.registrar_log = "Registration Server started";
     cluster.pod["spec"]["volumes"][1]["hostPath"]["path"] = "/k0s/plugins_registry".into();
-    assert!(cluster.examine().findings()[0].command().is_some());
+    assert!(
+        cluster.examine().findings[0]
+            .fix
+            .command
+            .as_deref()
+            .is_some()
+    );
 
     cluster.daemonsets[0]["status"] = json!({"desiredNumberScheduled": 9, "numberReady": 9});
-    assert_eq!(cluster.examine().findings()[0].command(), None);
+    assert_eq!(cluster.examine().findings[0].fix.command.as_deref(), None);
 }
 
 #[test]
@@ -399,7 +425,7 @@ fn a_daemonset_is_matched_to_the_driver_that_it_is_named_after() {
         csidrivers: Ok(Vec::from(
             drivers.map(|name| parse(&json!({"metadata": {"name": name}}))),
         )),
-        release: Ok(34),
+        ..Installed::empty()
     };
     let node = NodeFacts::empty("n");
 
@@ -455,17 +481,13 @@ fn examine_unbound_claim(created: &str) -> Report {
         events: Ok(Vec::new()),
         classes: Ok(Vec::new()),
     };
-    let installed = Installed {
-        daemonsets: Ok(Vec::new()),
-        csidrivers: Ok(Vec::new()),
-        release: Ok(34),
-    };
+    let installed = Installed::empty();
     let node = NodeFacts::empty("n");
     let context = NodeContext::new(&installed, &node, NOW.parse().unwrap(), []);
 
-    let mut report = Report::empty();
-    super::follow(&mut report, "volume", |chain| {
-        super::claim::check(chain, &context, &waiting_pod(&[]).pod, &facts).map(drop)
+    let mut report = Report::default();
+    follow(&mut report, "volume", |chain| {
+        claim::check(chain, &context, &waiting_pod(&[]).pod, &facts).map(drop)
     });
     report
 }
@@ -478,4 +500,34 @@ fn an_unbound_claim_is_not_reported_until_the_controller_has_had_time_to_bind_it
 
     let old = examine_unbound_claim("2026-01-01T11:59:00Z");
     assert_eq!(codes(&old), ["claim-not-bound"]);
+}
+
+/// Returns the facts of a node whose kubelet is running in the default root.
+fn host() -> HostFacts {
+    HostFacts {
+        dirs: Directories {
+            root: DEFAULT_ROOT.into(),
+            root_on_host: DEFAULT_ROOT.into(),
+            device_plugins: KUBELET_DEVICE_PLUGINS.into(),
+            device_plugins_on_host: KUBELET_DEVICE_PLUGINS.into(),
+            ..Directories::default()
+        },
+        state: HostState::Running,
+        ..HostFacts::default()
+    }
+}
+
+#[test]
+fn a_pod_without_an_owner_is_restarted_by_replacing_it() {
+    let mut cluster = Cluster::healthy();
+    cluster.is_listed = false;
+    let command = |cluster: &Cluster| cluster.examine().findings.remove(0).fix.command.unwrap();
+    assert_eq!(command(&cluster), "kubectl delete -n ns pod/p");
+
+    cluster.daemonsets.clear();
+    cluster.pod["metadata"]["ownerReferences"] = json!([]);
+    assert_eq!(
+        command(&cluster),
+        "kubectl get -n ns pod/p -o json | kubectl replace --force -f -"
+    );
 }

@@ -1,0 +1,161 @@
+//! Reads one node: its objects, its pods, and the events and logs of its plugin pods.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::time::timeout;
+
+use super::node_objects::{read_csinode, read_node, read_uses};
+use super::reader::{Reader, encode};
+use super::{dra_api, read_events};
+use crate::doctor::facts::objects::{Container, Node, Pod, ResourceSlice};
+use crate::doctor::facts::{Installed, Log, NodeFacts, PluginSpec, Read, ReadFailure, Role};
+
+/// The API server fetches logs from the kubelet, and waits a long time if the kubelet is
+/// unreachable.
+const LOG_DEADLINE: Duration = Duration::from_secs(2);
+const LOG_LINES: usize = 300;
+const LOG_BYTES: usize = 512 << 10;
+
+pub(super) async fn read(reader: &Reader<'_>, installed: &Installed, name: &str) -> NodeFacts {
+    let lease = format!(
+        "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{}",
+        encode(name)
+    );
+    let (node, csinode, lease, pods, slices) = tokio::join!(
+        read_node(reader, name),
+        read_csinode(reader, name),
+        reader.get("the node's Lease", &lease),
+        read_pods(reader, name),
+        read_slices(reader, installed, name),
+    );
+    let mut facts = NodeFacts {
+        node,
+        csinode,
+        lease,
+        pods,
+        slices,
+        ..NodeFacts::empty(name)
+    };
+    let ((), uses) = tokio::join!(
+        read_details(reader, installed, &mut facts),
+        read_uses(reader, name)
+    );
+    facts.uses = uses;
+    facts
+}
+
+/// Reads the events and the logs of the plugins.
+pub(super) async fn read_details(
+    reader: &Reader<'_>,
+    installed: &Installed,
+    facts: &mut NodeFacts,
+) {
+    if facts.object().is_some_and(Node::is_known_not_ready) {
+        return;
+    }
+
+    let mut wanted_events = Vec::new();
+    let mut wanted_logs = Vec::new();
+    for pod in facts.plugin_pods() {
+        if pod.is_pending() || pod.has_no_running_container() {
+            wanted_events.push(&pod.metadata);
+        }
+        let containers = pod
+            .spec
+            .all_containers()
+            .filter(|container| has_useful_log(pod, container));
+        wanted_logs.extend(containers.map(|container| (pod, container)));
+    }
+    for daemonset in installed.daemonsets.iter().flatten() {
+        if !facts
+            .plugin_pods()
+            .any(|pod| pod.is_owned_by(&daemonset.metadata))
+        {
+            wanted_events.push(&daemonset.metadata);
+        }
+    }
+
+    let events = wanted_events
+        .into_iter()
+        .map(|object| async { (object.uid.clone(), read_events(reader, object).await) });
+    let logs = wanted_logs.into_iter().map(|(pod, container)| async {
+        let key = (pod.metadata.uid.clone(), container.name.clone());
+        (key, read_log(reader, pod, container).await)
+    });
+    let (events, logs) = tokio::join!(join_all(events), join_all(logs));
+    facts.events.extend(events);
+    facts.logs.extend(logs);
+}
+
+async fn read_pods(reader: &Reader<'_>, node: &str) -> Read<Vec<Pod>> {
+    // With `resourceVersion=0` the server responds from its cache, which is indexed by node.
+    let path = |fields: &str| {
+        format!(
+            "/api/v1/pods?resourceVersion=0&fieldSelector={}",
+            encode(fields)
+        )
+    };
+    let on_node = path(&format!("spec.nodeName={node}"));
+    // Every DaemonSet's pod has this label.
+    let unscheduled = path("spec.nodeName=") + "&labelSelector=pod-template-generation";
+
+    let what = "the node's pods";
+    let (on_node, unscheduled) = tokio::join!(
+        reader.list::<Pod>(what, &on_node),
+        reader.list(what, &unscheduled)
+    );
+    let mut pods = on_node?;
+    // A kubelet's credentials may list only the pods on its node, so ignore an error here.
+    pods.extend(unscheduled.unwrap_or_default());
+    pods.retain(|pod| pod.node() == Some(node));
+    Ok(pods)
+}
+
+async fn read_slices(
+    reader: &Reader<'_>,
+    installed: &Installed,
+    node: &str,
+) -> Read<Vec<ResourceSlice>> {
+    let selector = encode(&format!("spec.nodeName={node}"));
+    let path = format!(
+        "{}/resourceslices?fieldSelector={selector}",
+        dra_api(installed)
+    );
+    reader.list("the node's ResourceSlices", &path).await
+}
+
+fn has_useful_log(pod: &Pod, container: &Container) -> bool {
+    let Some(status) = pod.container_status(&container.name) else {
+        return false;
+    };
+    let has_run = status.running_since().is_some() || status.last_exit().is_some();
+    let is_done = pod.spec.runs_once(container) && status.ready;
+    has_run && !is_done && PluginSpec(&pod.spec).role(container) != Role::Other
+}
+
+async fn read_log(reader: &Reader<'_>, pod: &Pod, container: &Container) -> Read<Log> {
+    // If the driver has been restarted, its error is in the log of the previous run.
+    let status = pod.container_status(&container.name);
+    let previous = PluginSpec(&pod.spec).role(container) == Role::Driver
+        && status.is_some_and(|status| status.is_crash_looping(reader.now()));
+    let path = format!(
+        "/api/v1/namespaces/{}/pods/{}/log?container={}&previous={previous}&tailLines={LOG_LINES}&limitBytes={LOG_BYTES}",
+        encode(&pod.metadata.namespace),
+        encode(&pod.metadata.name),
+        encode(&container.name),
+    );
+
+    let what = format!("the log of {}", pod.metadata.full_name());
+    let Ok(answer) = timeout(LOG_DEADLINE, reader.bytes(&what, &path)).await else {
+        let reason = format!("the node's kubelet did not respond within {LOG_DEADLINE:?}");
+        return Err(ReadFailure { what, reason });
+    };
+    let bytes = answer?.unwrap_or_default();
+    if bytes.len() >= LOG_BYTES {
+        // The byte limit cuts off the end of the log, which is the part that matters.
+        let reason = "its lines are too long".to_owned();
+        return Err(ReadFailure { what, reason });
+    }
+    Ok(Log::new(String::from_utf8_lossy(&bytes).into_owned()))
+}

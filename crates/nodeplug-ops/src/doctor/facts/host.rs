@@ -1,0 +1,297 @@
+//! The facts that are visible only on the node itself.
+//!
+//! The debug pod of `--image` prints them as JSON. All paths are as the kubelet sees them, unless a
+//! field says otherwise.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+
+use nodeplug_wire::handshake::{CallFailure, CallFailureKind};
+use nodeplug_wire::proto::csi::NodeGetInfoResponse;
+use nodeplug_wire::proto::registration::PluginInfo;
+use serde::{Deserialize, Serialize, Serializer};
+
+use super::Unread;
+
+/// The directory in a root that the kubelet watches for registration sockets.
+pub(crate) const REGISTRY: &str = "plugins_registry";
+/// The kubelet uses this directory whatever its root.
+pub(crate) const KUBELET_DEVICE_PLUGINS: &str = "/var/lib/kubelet/device-plugins";
+/// The root of a kubelet that has no `--root-dir`.
+pub(crate) const DEFAULT_ROOT: &str = "/var/lib/kubelet";
+
+/// The reason that is reported when a fact depends on a process that we may not inspect.
+pub(crate) const INACCESSIBLE_PROCESSES: &str = "some of the node's processes cannot be \
+    inspected; run as root, and in a pod use hostPID and privileged mode, as --profile=sysadmin \
+    does";
+
+/// A node's kubelet, sockets, Flexvolume drivers and inotify usage.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct HostFacts {
+    pub(crate) dirs: Directories,
+    pub(crate) state: HostState,
+    /// `None` if no kubelet was found. The plugin host may still be `nodeplug run`, or a program
+    /// that embeds the nodeplug library.
+    pub(crate) kubelet: Option<KubeletFacts>,
+    /// The healthy devices of each resource, according to the kubelet's checkpoint file.
+    pub(crate) devices: BTreeMap<String, BTreeSet<String>>,
+    /// The plugins that `nodeplug run` reports, if it is the host.
+    pub(crate) hosted: Option<Vec<HostedPlugin>>,
+    /// The sockets in the directories that the kubelet uses.
+    pub(crate) sockets: Vec<SocketFacts>,
+    /// Whether a mount may hide further sockets in those directories.
+    pub(crate) may_hide_sockets: bool,
+    pub(crate) unwatched: Vec<UnwatchedSocket>,
+    pub(crate) flex_drivers: Vec<FlexDriver>,
+    pub(crate) inotify: Vec<InotifyUsage>,
+    pub(crate) hung: Vec<Hung>,
+    pub(crate) mounts_in_registry: Vec<String>,
+    /// What could not be examined. An entry is required if it may hide a plugin's socket.
+    pub(crate) unread: Vec<Unread>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Directories {
+    #[serde(serialize_with = "lossy")]
+    pub(crate) root: PathBuf,
+    /// The same directory as `root`, as a hostPath must name it.
+    #[serde(serialize_with = "lossy")]
+    pub(crate) root_on_host: PathBuf,
+    #[serde(serialize_with = "lossy")]
+    pub(crate) device_plugins: PathBuf,
+    #[serde(serialize_with = "lossy")]
+    pub(crate) device_plugins_on_host: PathBuf,
+    #[serde(serialize_with = "lossy")]
+    pub(crate) volume_plugins: PathBuf,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct KubeletFacts {
+    /// `None` if we lack permission to see the kubelet's inotify watches.
+    pub(crate) watches_registry: Option<bool>,
+    /// The state of `kubelet.sock` in the device plugin directory.
+    pub(crate) device_socket: SocketState,
+    /// `None` if the kubelet's arguments are erased or hidden.
+    pub(crate) config: Option<KubeletConfig>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct KubeletConfig {
+    /// The feature gates that are set explicitly.
+    pub(crate) feature_gates: BTreeMap<String, bool>,
+    /// The configuration files and directories that could not be read, each with its error.
+    pub(crate) unread: Vec<(String, String)>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum HostState {
+    Running,
+    /// The kubelet's socket exists, but the kubelet does not respond on it.
+    Hangs,
+    /// A kubelet has run in this root, but none is running now.
+    KubeletStopped,
+    /// `nodeplug run` has run in this root, but is not running now.
+    NodeplugStopped,
+    /// The root has no sign of a host, or we lack permission to see it.
+    #[default]
+    Unknown,
+}
+
+/// How a host's socket responds to a connection.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum SocketState {
+    Responsive,
+    Unresponsive,
+    /// The socket is missing, or no process listens on it.
+    Absent,
+    #[default]
+    Unknown,
+}
+
+/// A row of `nodeplug status`.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct HostedPlugin {
+    pub(crate) name: Option<String>,
+    pub(crate) path: PathBuf,
+    pub(crate) state: String,
+    pub(crate) error: Option<String>,
+}
+
+/// A socket in the registry or in the device plugin directory, and how it responded.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct SocketFacts {
+    #[serde(serialize_with = "lossy")]
+    pub(crate) path: PathBuf,
+    pub(crate) probe: Probe,
+    /// Whether the kubelet is connected to the plugin's endpoint. `None` if we cannot see that.
+    pub(crate) is_connected: Option<bool>,
+}
+
+/// The result of making the calls that the kubelet would make.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Probe {
+    /// The socket is in the registry. The error is that of `GetInfo`.
+    Registration(Result<Box<Handshake>, Failure>),
+    /// The socket is in the device plugin directory, and was called as a device plugin.
+    DevicePlugin(Result<(), Failure>),
+}
+
+/// The kubelet's handshake with a plugin, except for the final `NotifyRegistrationStatus`.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Handshake {
+    #[serde(with = "PluginInfoFields")]
+    pub(crate) info: PluginInfo,
+    /// The error of a second `GetInfo`, which was sent with the kubelet's `:authority` header.
+    pub(crate) failure_as_kubelet: Option<Failure>,
+    pub(crate) endpoint: EndpointProbe,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) enum EndpointProbe {
+    /// The plugin's type is unknown, or its endpoint is not an absolute path.
+    #[default]
+    NotCalled,
+    Hung(Hung),
+    Called {
+        /// The result of the kubelet's first call. Only a CSI driver returns a [`NodeInfo`].
+        response: Result<Option<NodeInfo>, Failure>,
+        /// The name that the CSI driver at the endpoint reports for itself.
+        driver_name: Option<String>,
+    },
+}
+
+/// A CSI driver's response to `NodeGetInfo`.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct NodeInfo {
+    pub(crate) node_id: String,
+    pub(crate) max_volumes_per_node: i64,
+    pub(crate) topology: BTreeMap<String, String>,
+}
+
+impl From<NodeGetInfoResponse> for NodeInfo {
+    fn from(response: NodeGetInfoResponse) -> Self {
+        Self {
+            node_id: response.node_id,
+            max_volumes_per_node: response.max_volumes_per_node,
+            topology: response.accessible_topology.unwrap_or_default().segments,
+        }
+    }
+}
+
+impl From<NodeInfo> for NodeGetInfoResponse {
+    fn from(info: NodeInfo) -> Self {
+        let mut response = Self {
+            node_id: info.node_id,
+            max_volumes_per_node: info.max_volumes_per_node,
+            accessible_topology: None,
+        };
+        response
+            .accessible_topology
+            .get_or_insert_default()
+            .segments = info.topology;
+        response
+    }
+}
+
+/// A failed call to a plugin.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Failure {
+    #[serde(with = "CallFailureKindVariants")]
+    pub(crate) kind: CallFailureKind,
+    pub(crate) message: String,
+}
+
+impl From<CallFailure> for Failure {
+    fn from(CallFailure { kind, message }: CallFailure) -> Self {
+        Self { kind, message }
+    }
+}
+
+/// A socket that serves a plugin API in a directory that no plugin host uses.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct UnwatchedSocket {
+    /// The path on the node, or in the container if `is_in_container` is set.
+    #[serde(serialize_with = "lossy")]
+    pub(crate) path: PathBuf,
+    /// Whether the directory exists only inside one container.
+    pub(crate) is_in_container: bool,
+    pub(crate) api: Api,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Api {
+    Registration(#[serde(with = "PluginInfoFields")] PluginInfo),
+    /// The socket serves only the device plugin API.
+    DevicePlugin,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct FlexDriver {
+    /// The name in the form `vendor/driver`.
+    pub(crate) name: String,
+    pub(crate) state: FlexState,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum FlexState {
+    /// The executable looks valid, but `init` was not run.
+    NotRun,
+    Initialized {
+        /// Whether the kubelet watches the driver's directory. `None` if we cannot see that.
+        is_watched: Option<bool>,
+    },
+    /// Contains the error message.
+    Broken(String),
+}
+
+/// How much of one inotify limit the kubelet's user is using.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct InotifyUsage {
+    /// `watches` or `instances`.
+    pub(crate) resource: String,
+    pub(crate) used: usize,
+    pub(crate) limit: Option<usize>,
+}
+
+/// A path that leads into a hung mount.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Hung {
+    #[serde(serialize_with = "lossy")]
+    pub(crate) path: PathBuf,
+    pub(crate) error: String,
+}
+
+impl Hung {
+    pub(crate) fn new(path: &Path, error: impl Display) -> Self {
+        Self {
+            path: path.to_owned(),
+            error: error.to_string(),
+        }
+    }
+}
+
+/// Serializes a path even if it is not UTF-8. Otherwise one such file name would lose all facts.
+fn lossy<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&path.display())
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "PluginInfo")]
+struct PluginInfoFields {
+    r#type: String,
+    name: String,
+    endpoint: String,
+    supported_versions: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "CallFailureKind")]
+enum CallFailureKindVariants {
+    Absent,
+    Inaccessible,
+    TimedOut,
+    Unimplemented,
+    NotGrpc,
+    BadAnswer,
+}

@@ -1,0 +1,78 @@
+//! The snapshot, which is the only input of the rules.
+
+use std::collections::{HashMap, HashSet};
+use std::fmt::Display;
+
+use k8s_openapi::jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Installed, NodeFacts, PodFacts};
+
+/// Everything that one examination has collected.
+pub(crate) struct Snapshot {
+    /// The time of the collection, by the API server's clock if it is known. The rules never read
+    /// a clock, so the same snapshot always produces the same report.
+    pub(crate) now: Timestamp,
+    pub(crate) installed: Installed,
+    pub(crate) scope: Scope,
+    /// What the collector had to leave out, apart from the facts that hold their own [`Read`].
+    pub(crate) unread: Vec<Unread>,
+}
+
+/// What the user asked about, with the facts about it.
+pub(crate) enum Scope {
+    /// A pod and its node. For an unscheduled pod, this is the node that matches it most closely.
+    Pod { pod: Box<PodFacts>, node: NodeFacts },
+    /// A node, and the pods that are waiting to start on it.
+    Node {
+        node: NodeFacts,
+        waiting: Vec<PodFacts>,
+    },
+    /// The plugins that have a socket or an executable on a node. Their pods are not known.
+    Host { node: NodeFacts },
+    /// Every node of a cluster.
+    Cluster {
+        nodes: Vec<NodeFacts>,
+        /// The UIDs of the DaemonSets whose pods were listed. `nodes` contains no other pods.
+        listed_daemonsets: HashSet<String>,
+        /// The time at which each pod that has not started began to wait, by `namespace/name`.
+        waiting_since: HashMap<String, Timestamp>,
+    },
+}
+
+/// A fact, or the reason why it is unavailable.
+pub(crate) type Read<T> = Result<T, ReadFailure>;
+
+/// A failure to read something from the API server.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("cannot read {what}: {reason}")]
+pub(crate) struct ReadFailure {
+    pub(crate) what: String,
+    pub(crate) reason: String,
+}
+
+/// Something that a collector could not examine. The report lists it as skipped.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Unread {
+    pub(crate) what: String,
+    pub(crate) reason: String,
+    /// Whether the report is inconclusive without it.
+    pub(crate) is_required: bool,
+}
+
+impl Unread {
+    pub(crate) fn optional(what: impl Display, reason: impl Display) -> Self {
+        Self {
+            what: what.to_string(),
+            reason: reason.to_string(),
+            is_required: false,
+        }
+    }
+
+    pub(crate) fn required(what: impl Display, reason: impl Display) -> Self {
+        Self {
+            is_required: true,
+            ..Self::optional(what, reason)
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! Runs the rules that need the facts from the node itself.
+
+use super::{file_system, inotify, kubelet};
+use crate::doctor::facts::NodeContext;
+use crate::doctor::facts::host::HostState;
+use crate::doctor::report::Report;
+use crate::doctor::rules::device::{allocatable, resource_name};
+use crate::doctor::rules::plugin::{csinode, directories, duplicates, evidence, flex, sockets};
+
+/// Does nothing if the node has no such facts.
+pub(crate) fn check(context: &NodeContext<'_>, report: &mut Report) {
+    let node = context.node;
+    let Some(host) = &node.host else {
+        return;
+    };
+    report.set_root(&host.dirs.root, &host.dirs.root_on_host);
+    for unread in &host.unread {
+        if unread.is_required {
+            report.miss_sockets(&unread.what, &unread.reason);
+        } else {
+            report.skip(&unread.what, &unread.reason);
+        }
+    }
+    file_system::check(host, report);
+    inotify::check(&host.inotify, report);
+
+    let plugins = host
+        .sockets
+        .iter()
+        .filter_map(|socket| sockets::check(socket, report));
+    let mut plugins = Vec::from_iter(plugins);
+    directories::check_sockets(context, &host.unwatched, &plugins, report);
+    duplicates::check(&plugins, report);
+    plugins.extend(flex::check(host, report));
+    resource_name::fill_in(&mut plugins, host);
+    kubelet::check(context, host, &plugins, report);
+
+    // If the kubelet is down, that explains every difference, so the comparison is skipped.
+    if let Some(object) = node.object()
+        && matches!(host.state, HostState::Running | HostState::Unknown)
+    {
+        csinode::check_drivers(context, &plugins, report);
+        // An entry is orphaned only if every socket has been seen.
+        if !report.missed_sockets && !host.may_hide_sockets {
+            csinode::check_orphans(node, &plugins, report);
+        }
+        allocatable::check_plugins(&plugins, host, object, report);
+    }
+    evidence::check(&plugins, host, node, report);
+}

@@ -1,0 +1,46 @@
+//! Finds Flexvolume drivers that the kubelet cannot run.
+//!
+//! Code: `flex-driver-broken`.
+
+use nodeplug::flex::PLUGIN_TYPE;
+
+use super::Plugin;
+use crate::doctor::facts::host::{FlexDriver, FlexState, HostFacts};
+use crate::doctor::report::{Finding, Fix, Report};
+use crate::doctor::shell::quote;
+
+/// Returns the drivers whose `init` succeeded.
+pub(crate) fn check(host: &HostFacts, report: &mut Report) -> Vec<Plugin> {
+    let dir = &host.dirs.volume_plugins;
+    let mut working = Vec::new();
+    for FlexDriver { name, state } in &host.flex_drivers {
+        match state {
+            FlexState::Initialized { is_watched } => working.push(Plugin {
+                socket: dir.join(name.replace('/', "~")),
+                plugin_type: PLUGIN_TYPE.into(),
+                name: name.clone(),
+                is_used_by_kubelet: *is_watched,
+                node_info: None,
+                passed_handshake: true,
+            }),
+            FlexState::NotRun => {
+                let reason = "the executable looks valid; to run init, pass --run-flex-init on \
+                              the node itself";
+                report.skip_for_plugin(name, format!("init of {name}"), reason);
+            }
+            FlexState::Broken(message) => {
+                let command = format!(
+                    "nodeplug flex install {} FILE --volume-plugin-dir {}",
+                    quote(name),
+                    quote(dir.display())
+                );
+                let advice = "Fix the driver's executable, then run this with its path as FILE:";
+                let fix = Fix::run(advice, command);
+                report.add(
+                    Finding::error("flex-driver-broken", name, message, fix).with_plugin(name),
+                );
+            }
+        }
+    }
+    working
+}

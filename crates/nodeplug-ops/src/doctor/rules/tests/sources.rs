@@ -1,0 +1,414 @@
+//! Tests that evaluate whole snapshots. Most of them describe one problem twice, with facts from
+//! the API server and with facts from the node, and expect the same finding.
+
+use std::collections::{HashMap, HashSet};
+
+use nodeplug_kube::migration::InTreePlugin;
+use crate::survey::{Source, VolumeUse};
+use nodeplug_wire::handshake::CallFailureKind;
+use nodeplug_wire::proto::registration::{CSI_PLUGIN, DRA_PLUGIN, PluginInfo};
+use serde_json::json;
+
+use super::{Cluster, DRIVER, NOW, codes, host, parse, waiting_pod};
+use crate::doctor::facts::host::{
+    Api, EndpointProbe, Failure, Handshake, HostFacts, HostState, NodeInfo, Probe, SocketFacts,
+    UnwatchedSocket,
+};
+use crate::doctor::facts::{
+    DraClaim, Installed, NodeFacts, PodFacts, Scope, Snapshot, VolumeFacts,
+};
+use crate::doctor::report::Report;
+use crate::doctor::rules;
+
+fn run(installed: Installed, scope: Scope) -> Report {
+    rules::run(&Snapshot {
+        now: NOW.parse().unwrap(),
+        installed,
+        scope,
+        unread: Vec::new(),
+    })
+}
+
+/// Evaluates what `doctor` sees on the node: `host`, and the cluster's Node and CSINode.
+fn on_node(cluster: &Cluster, host: HostFacts) -> Report {
+    let (_, facts) = cluster.facts();
+    // The facts take the same way as those of a debug pod.
+    let host = serde_json::from_value(json!(host)).unwrap();
+    let node = NodeFacts {
+        node: facts.node,
+        csinode: facts.csinode,
+        host: Some(host),
+        ..NodeFacts::empty("n")
+    };
+    run(Installed::empty(), Scope::Host { node })
+}
+
+fn for_pod(cluster: &Cluster, pod: PodFacts) -> Report {
+    let (installed, node) = cluster.facts();
+    let pod = Box::new(pod);
+    run(installed, Scope::Pod { pod, node })
+}
+
+/// Evaluates a cluster of these nodes, in which the pod `shop/web` has waited for an hour.
+fn for_cluster(installed: Installed, nodes: Vec<NodeFacts>) -> Report {
+    let since = "2026-01-01T11:00:00Z".parse().unwrap();
+    let scope = Scope::Cluster {
+        nodes,
+        listed_daemonsets: HashSet::from(["set".to_owned()]),
+        waiting_since: HashMap::from([("shop/web".to_owned(), since)]),
+    };
+    run(installed, scope)
+}
+
+fn used(source: Source) -> VolumeUse {
+    VolumeUse {
+        pod: "shop/web".into(),
+        node: "n".into(),
+        volume: "v".into(),
+        source,
+    }
+}
+
+fn info(plugin_type: &str, version: &str) -> PluginInfo {
+    PluginInfo {
+        r#type: plugin_type.into(),
+        name: DRIVER.into(),
+        endpoint: "/csi/csi.sock".into(),
+        supported_versions: vec![version.into()],
+    }
+}
+
+/// Returns a node with one socket in its registry, to which the kubelet is not connected.
+fn host_with(
+    info: PluginInfo,
+    response: Result<Option<NodeInfo>, Failure>,
+    driver_name: Option<&str>,
+) -> HostFacts {
+    let handshake = Handshake {
+        info,
+        failure_as_kubelet: None,
+        endpoint: EndpointProbe::Called {
+            response,
+            driver_name: driver_name.map(String::from),
+        },
+    };
+    let socket = SocketFacts {
+        path: "/var/lib/kubelet/plugins_registry/a.sock".into(),
+        probe: Probe::Registration(Ok(Box::new(handshake))),
+        is_connected: Some(false),
+    };
+    HostFacts {
+        sockets: vec![socket],
+        ..host()
+    }
+}
+
+/// Returns a node with a working CSI driver, whose endpoint calls itself `driver_name`.
+fn host_with_driver(driver_name: &str, topology: &[(&str, &str)]) -> HostFacts {
+    let node_info = NodeInfo {
+        node_id: "n".into(),
+        topology: topology
+            .iter()
+            .map(|&(key, value)| (key.into(), value.into()))
+            .collect(),
+        ..NodeInfo::default()
+    };
+    host_with(
+        info(CSI_PLUGIN, "1.0.0"),
+        Ok(Some(node_info)),
+        Some(driver_name),
+    )
+}
+
+/// Returns a cluster whose CSINode does not list the driver, and whose registrar has no useful log.
+fn unlisted() -> Cluster {
+    let mut cluster = Cluster::healthy();
+    cluster.is_listed = false;
+    cluster.registrar_log = "";
+    cluster
+}
+
+/// Asserts that each report has only the finding `code`, and that its message contains `words`.
+#[track_caller]
+fn assert_all_find(reports: [Report; 2], code: &str, words: &str) {
+    for report in reports {
+        assert_eq!(codes(&report), [code]);
+        let message = &report.findings[0].message;
+        assert!(message.contains(words), "{message}");
+    }
+}
+
+#[test]
+fn a_listed_driver_that_responds_is_healthy() {
+    let report = on_node(&Cluster::healthy(), host_with_driver(DRIVER, &[]));
+
+    assert_eq!(codes(&report), [""; 0]);
+    assert_eq!(report.healthy[0].name, DRIVER);
+}
+
+#[test]
+fn a_socket_under_another_root_is_unwatched() {
+    let mut cluster = unlisted();
+    cluster.pod["spec"]["volumes"][1]["hostPath"]["path"] = "/k0s/plugins_registry".into();
+    let socket = UnwatchedSocket {
+        path: "/k0s/plugins_registry/a.sock".into(),
+        is_in_container: false,
+        api: Api::Registration(info(CSI_PLUGIN, "1.0.0")),
+    };
+    let host = HostFacts {
+        unwatched: vec![socket],
+        ..host()
+    };
+
+    assert_all_find(
+        [cluster.examine(), on_node(&cluster, host)],
+        "unwatched-directory",
+        "puts its registration socket in /k0s/plugins_registry, but",
+    );
+}
+
+#[test]
+fn an_endpoint_as_the_container_sees_it_is_unreachable() {
+    let mut cluster = unlisted();
+    cluster.pod["spec"]["containers"][1]["args"][1] =
+        "--kubelet-registration-path=/csi/csi.sock".into();
+    let failure = Failure {
+        kind: CallFailureKind::Absent,
+        message: "no such file".into(),
+    };
+    let host = host_with(info(CSI_PLUGIN, "1.0.0"), Err(failure), None);
+
+    assert_all_find(
+        [cluster.examine(), on_node(&cluster, host)],
+        "endpoint-unreachable",
+        "its endpoint's path is /csi/csi.sock, but",
+    );
+}
+
+#[test]
+fn a_registrar_that_keeps_waiting_for_its_driver_has_an_unreachable_endpoint() {
+    let mut cluster = unlisted();
+    cluster.registrar_log = "Registration Server started\nINFO registered\nStill connecting";
+
+    let report = cluster.examine();
+
+    assert_eq!(codes(&report), ["endpoint-unreachable"]);
+    assert_eq!(report.findings[0].evidence, ["Still connecting"]);
+}
+
+#[test]
+fn an_endpoint_of_another_driver_is_wrong() {
+    let mut cluster = Cluster::healthy();
+    cluster.pod["spec"]["containers"][1]["args"][1] =
+        "--kubelet-registration-path=/k/b.com/csi.sock".into();
+    let (mut installed, node) = cluster.facts();
+    let other = parse(&json!({"metadata": {"name": "b.com"}}));
+    installed.csidrivers.as_mut().unwrap().push(other);
+    let waiting = Vec::new();
+
+    assert_all_find(
+        [
+            run(installed, Scope::Node { node, waiting }),
+            on_node(&cluster, host_with_driver("b.com", &[])),
+        ],
+        "wrong-endpoint",
+        "that is the socket of b.com",
+    );
+}
+
+#[test]
+fn a_dra_driver_that_the_kubelet_does_not_know_is_not_registered() {
+    let mut cluster = unlisted();
+    cluster.node["status"]["nodeInfo"] = json!({"kubeletVersion": "v1.34.0"});
+    let host = host_with(info(DRA_PLUGIN, "v1.DRAPlugin"), Ok(None), None);
+
+    let mut pod = waiting_pod(&[]);
+    let message = "driver dra.com is not registered";
+    let event = json!({"reason": "FailedPrepareDynamicResources", "message": message});
+    pod.events = Ok(vec![parse(&event)]);
+    let allocation = json!({"devices": {"results": [{"driver": "dra.com"}]}});
+    pod.claims.push(DraClaim {
+        reference: "gpu".into(),
+        name: None,
+        claim: Ok(parse(&json!({"status": {"allocation": allocation}}))),
+        classes: Ok(Vec::new()),
+    });
+
+    assert_all_find(
+        [for_pod(&cluster, pod), on_node(&cluster, host)],
+        "not-registered",
+        "the plugin is not registered with the kubelet",
+    );
+}
+
+#[test]
+fn a_stale_lease_or_a_dead_socket_shows_that_the_kubelet_is_down() {
+    let mut cluster = Cluster::healthy();
+    cluster.lease["spec"]["renewTime"] = "2026-01-01T11:00:00Z".into();
+    let host = HostFacts {
+        state: HostState::KubeletStopped,
+        ..host()
+    };
+
+    assert_all_find(
+        [cluster.examine(), on_node(&cluster, host)],
+        "kubelet-down",
+        "the kubelet has stopped or is not responding",
+    );
+}
+
+#[test]
+fn a_running_driver_must_be_in_the_csinode() {
+    let cluster = unlisted();
+
+    assert_all_find(
+        [
+            cluster.examine(),
+            on_node(&cluster, host_with_driver(DRIVER, &[])),
+        ],
+        "missing-from-csinode",
+        "the CSINode does not list the driver",
+    );
+}
+
+#[test]
+fn a_problem_that_both_the_pod_and_the_socket_show_is_reported_once() {
+    let (installed, mut node) = unlisted().facts();
+    node.host = Some(Box::new(host_with_driver(DRIVER, &[])));
+    let waiting = Vec::new();
+
+    let report = run(installed, Scope::Node { node, waiting });
+
+    assert_eq!(codes(&report), ["missing-from-csinode"]);
+    let finding = &report.findings[0];
+    assert_eq!(
+        finding.fix.command.as_deref(),
+        Some("kubectl delete -n ns pod/p")
+    );
+    assert!(finding.evidence[0].contains("plugins_registry/a.sock"));
+}
+
+#[test]
+fn a_topology_that_differs_from_the_label_is_a_collision() {
+    let mut cluster = unlisted();
+    cluster.node["metadata"]["labels"]["a"] = "2".into();
+    cluster.registrar_log =
+        r#"RegisterPlugin error: topology value collision: "a":"1" but "a":"2""#;
+
+    assert_all_find(
+        [
+            cluster.examine(),
+            on_node(&cluster, host_with_driver(DRIVER, &[("a", "1")])),
+        ],
+        "topology-collision",
+        "the driver reports the topology a=1, but the Node has the label a=2",
+    );
+}
+
+#[test]
+fn a_resource_with_capacity_must_have_allocatable_devices() {
+    let mut cluster = unlisted();
+    cluster.exclude_driver(json!({"kubernetes.io/os": "windows"}));
+    cluster.node["status"]["capacity"] = json!({"a.com/gpu": "4"});
+
+    assert_all_find(
+        [cluster.examine(), on_node(&cluster, host())],
+        "no-allocatable-devices",
+        "all 4 devices are unhealthy",
+    );
+}
+
+#[test]
+fn a_migrated_volume_needs_its_driver() {
+    let uses = || Ok(vec![used(Source::InTree(InTreePlugin::AwsEbs))]);
+    let cluster = Cluster::healthy();
+    let (_, mut node) = cluster.facts();
+    node.uses = uses();
+
+    assert_all_find(
+        [
+            cluster.examine_with(|node| node.uses = uses()),
+            run(Installed::empty(), Scope::Host { node }),
+        ],
+        "migrated-without-driver",
+        "the node is missing ebs.csi.aws.com, which the pod shop/web needs",
+    );
+}
+
+#[test]
+fn a_pod_that_waits_with_no_known_cause_is_stuck() {
+    let cluster = Cluster::healthy();
+    let (installed, mut node) = cluster.facts();
+    node.lease = Ok(None);
+    node.uses = Ok(vec![used(Source::Csi(DRIVER.into()))]);
+
+    assert_all_find(
+        [
+            for_pod(&cluster, waiting_pod(&[("FailedMount", NOW)])),
+            for_cluster(installed, vec![node]),
+        ],
+        "pod-stuck",
+        "no plugin problem was found that explains it",
+    );
+}
+
+#[test]
+fn each_failing_volume_of_one_driver_has_its_own_finding() {
+    let mut pod = waiting_pod(&[]);
+    let mut events = Vec::new();
+    let (mut installed, node) = Cluster::healthy().facts();
+    let spec = json!({"volumeLifecycleModes": ["Ephemeral"]});
+    installed.csidrivers = Ok(vec![parse(
+        &json!({"metadata": {"name": DRIVER}, "spec": spec}),
+    )]);
+    for name in ["one", "two"] {
+        let volume = parse(&json!({"name": name, "csi": {"driver": DRIVER}}));
+        let mut volume = VolumeFacts::new(&volume).unwrap();
+        volume.route("", &installed.controller, None);
+        pod.volumes.push(volume);
+        let message = format!(r#"failed for volume "{name}""#);
+        events.push(parse(&json!({"reason": "FailedMount", "message": message})));
+    }
+    pod.events = Ok(events);
+    let pod = Box::new(pod);
+
+    let report = run(installed, Scope::Pod { pod, node });
+
+    assert_eq!(codes(&report), ["mount-fails", "mount-fails"]);
+    assert_eq!(report.findings[1].evidence, [r#"failed for volume "two""#]);
+}
+
+#[test]
+fn the_cause_in_the_sampled_logs_is_applied_to_the_whole_group() {
+    let mut cluster = unlisted();
+    cluster.registrar_log = "RegisterPlugin error -- no";
+    let nodes = (0..5).map(|index| {
+        let (_, mut node) = cluster.facts();
+        node.name = format!("n{index}");
+        node.lease = Ok(None);
+        node.uses = Ok(vec![used(Source::Csi(DRIVER.into()))]);
+        // Only the first three nodes of a group are sampled.
+        if index >= 3 {
+            node.logs.clear();
+        }
+        node
+    });
+
+    let report = for_cluster(cluster.facts().0, nodes.collect());
+
+    let (cause, symptoms) = report.findings.split_first().unwrap();
+    assert_eq!(cause.code, "driver-refused");
+    assert_eq!(cause.nodes, ["n0", "n1", "n2", "n3", "n4"]);
+    let causes = Vec::from_iter(symptoms.iter().map(|finding| finding.cause));
+    assert_eq!(causes, [Some("driver-refused"); 5]);
+}
+
+#[test]
+fn text_from_the_node_is_escaped() {
+    let mut host = host();
+    host.mounts_in_registry.push("\x1b[2J".into());
+
+    let report = on_node(&unlisted(), host);
+
+    assert_eq!(report.summary(), [r"mount-in-registry \u{1b}[2J"]);
+}
