@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use nodeplug_kube::{ConnectError, api};
 
-pub(crate) use crate::doctor::facts::ReadFailure;
+use crate::doctor::facts::ReadFailure;
 
 /// An error that prevented `doctor` from producing a report.
 ///

@@ -34,9 +34,3 @@ pub(crate) use volume::{Backend, ClaimFacts, CsiVolume, VolumeFacts};
 #[cfg(test)]
 pub(crate) use super::collect::api::node_objects::csinode_with;
 pub(crate) use super::collect::api::node_objects::{listed_driver, listed_drivers};
-
-// The paths by which `examine/debug_pod.rs` imports these.
-pub(super) use super::collect::api::node_objects as cluster;
-pub(super) mod remote {
-    pub(crate) use super::NodeFacts;
-}

@@ -19,9 +19,6 @@ pub use finding::{Finding, Severity};
 pub use fix::Fix;
 pub use link::{Link, LinkState};
 
-// The path by which `examine/debug_pod.rs` imports this.
-pub(crate) use super::facts::host::HostFacts as NodeReport;
-
 /// The type that is reported for a plugin when only its pod is known.
 pub(crate) const UNKNOWN_TYPE: &str = "unknown";
 

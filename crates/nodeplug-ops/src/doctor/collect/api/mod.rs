@@ -1,13 +1,10 @@
 //! Collects facts from the API server.
 
 pub(crate) mod cluster;
-#[path = "../../examine/debug_pod.rs"]
 pub(crate) mod debug_pod;
 mod node_facts;
-#[path = "../../facts/cluster.rs"]
 pub(crate) mod node_objects;
 mod pod_facts;
-#[path = "../../facts/reader.rs"]
 mod reader;
 pub(crate) mod target;
 
@@ -59,11 +56,4 @@ async fn read_events(reader: &Reader<'_>, object: &Metadata) -> Read<Vec<Event>>
     reader
         .list(&format!("the events of {}", object.namespace), &path)
         .await
-}
-
-// The paths by which `facts/cluster.rs` imports these.
-use crate::doctor::collect::access;
-use crate::doctor::facts::objects;
-mod node {
-    pub(super) use crate::doctor::collect::host::locate::LocalNode as Node;
 }

@@ -5,19 +5,15 @@
 
 mod activity;
 mod calls;
-#[path = "../../facts/connections.rs"]
 mod connections;
 mod flex;
 pub(super) mod host_root;
-#[path = "../../facts/inotify.rs"]
 mod inotify;
 mod kubelet;
 pub(crate) mod locate;
-#[path = "../../facts/mounts.rs"]
 mod mounts;
 mod nodeplug_host;
 mod probes;
-#[path = "../../facts/process.rs"]
 mod process;
 mod sockets;
 mod strays;

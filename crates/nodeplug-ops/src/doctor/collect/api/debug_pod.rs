@@ -10,11 +10,12 @@ use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
 use crate::command_client;
+use super::node_objects::NodeObjects;
 use crate::doctor::error::Step;
-use crate::doctor::facts::cluster::NodeObjects;
+use crate::doctor::facts::NodeFacts;
+use crate::doctor::facts::host::HostFacts as NodeReport;
 use crate::doctor::facts::objects::{Node, Pod};
-use crate::doctor::facts::remote::NodeFacts;
-use crate::doctor::report::{Finding, NodeReport, Report};
+use crate::doctor::report::{Finding, Report};
 use crate::doctor::shell::quote;
 
 /// Pod security admission is lenient in this namespace, because the drivers themselves need that.

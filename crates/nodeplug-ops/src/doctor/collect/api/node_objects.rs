@@ -7,10 +7,10 @@ use nodeplug_kube::{ConnectError, ConnectErrorKind};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::access::Access;
-use super::node::Node;
-use super::objects;
 use super::reader::{Read, ReadFailure, Reader};
+use crate::doctor::collect::access::Access;
+use crate::doctor::collect::host::locate::LocalNode as Node;
+use crate::doctor::facts::objects;
 use crate::survey::{self, VolumeUse};
 
 /// The objects to which a node's plugins are published.

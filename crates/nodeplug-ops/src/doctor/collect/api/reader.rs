@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout_at};
 
 use crate::command_client;
-pub(crate) use crate::doctor::error::ReadFailure;
+pub(crate) use crate::doctor::facts::ReadFailure;
 use crate::survey::Progress;
 
 pub(crate) type Read<T> = Result<T, ReadFailure>;
