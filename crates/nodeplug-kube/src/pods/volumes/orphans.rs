@@ -41,3 +41,36 @@ fn is_driver_call(process: &Process) -> bool {
     };
     stat.group == pid && stat.session != pid
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+    use std::os::unix::process::CommandExt;
+    use std::process::{Command, Stdio};
+
+    use super::*;
+
+    #[test]
+    fn only_a_group_leader_with_the_calls_arguments_is_found() {
+        let dir = tempfile::tempdir().unwrap();
+        let start = |command: &mut Command| {
+            command.args(["-c", "echo; read line", "mount"]);
+            command.arg(dir.path());
+            command.stdin(Stdio::piped()).stdout(Stdio::piped());
+            let mut child = command.spawn().unwrap();
+            // The command line is empty until the program has started.
+            child.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
+            child
+        };
+
+        let mut daemon = start(&mut Command::new("sh"));
+        assert_eq!(find("mount", dir.path()), None);
+
+        let mut call = start(Command::new("sh").process_group(0));
+        assert_eq!(find("mount", dir.path()), Some(call.id()));
+        assert_eq!(find("unmount", dir.path()), None);
+
+        daemon.wait().unwrap();
+        call.wait().unwrap();
+    }
+}
