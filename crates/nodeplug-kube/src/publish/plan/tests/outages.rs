@@ -12,7 +12,9 @@ fn a_driver_waits_through_an_outage() {
     sim.run_for(SECOND);
     assert_eq!(
         sim.answer("a"),
-        Some(&Answer::Waiting("connection refused".into()))
+        Some(&Answer::Waiting(
+            "the API server is not available: connection refused".into()
+        ))
     );
 
     sim.server.condition = Condition::Healthy;
