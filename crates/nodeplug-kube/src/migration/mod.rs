@@ -34,4 +34,4 @@ pub use translate::{
     POD_VOLUMES, TranslateError, Translated, manifest_to_csi, manifest_to_in_tree,
     repair_volume_handle,
 };
-pub(crate) use translate::{inline_to_csi, plugin_of, volume_to_csi};
+pub(crate) use translate::{inline_to_csi, volume_to_csi};

@@ -62,7 +62,7 @@ pub(crate) struct Args {
     #[arg(long)]
     run_flex_init: bool,
     /// Print the facts found on this node as JSON, and no report. The --image pod runs this
-    #[arg(long, env = "NODEPLUG_DOCTOR_OBJECTS", hide_env = true, value_parser = clap::builder::FalseyValueParser::new())]
+    #[arg(long)]
     host_facts: bool,
     #[command(flatten)]
     output: Output,

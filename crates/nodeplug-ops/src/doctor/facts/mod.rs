@@ -25,12 +25,10 @@ mod volume;
 pub(crate) use context::{NodeContext, Workload, has_name};
 pub(crate) use installed::Installed;
 pub(crate) use log::{Log, RegistrationState};
-pub(crate) use node::NodeFacts;
+#[cfg(test)]
+pub(crate) use node::csinode_with;
+pub(crate) use node::{NodeFacts, listed_drivers};
 pub(crate) use plugin_spec::{Kind, Location, PluginSpec, REGISTRATION_PATH, Role};
 pub(crate) use pod::{DraClaim, PodFacts};
 pub(crate) use snapshot::{Read, ReadFailure, Scope, Snapshot, Unread};
 pub(crate) use volume::{Backend, ClaimFacts, CsiVolume, VolumeFacts};
-
-#[cfg(test)]
-pub(crate) use super::collect::api::node_objects::csinode_with;
-pub(crate) use super::collect::api::node_objects::{listed_driver, listed_drivers};

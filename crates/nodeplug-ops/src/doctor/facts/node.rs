@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 
 use k8s_openapi::api::storage::v1::{CSINode, CSINodeDriver};
-use crate::survey::{Source, VolumeUse};
 
 use super::host::HostFacts;
 use super::objects::{Event, Lease, Metadata, Node, Pod, ResourceSlice};
-use super::{Log, PluginSpec, Read, ReadFailure, listed_driver};
+use super::{Log, PluginSpec, Read, ReadFailure};
+use crate::survey::{Source, VolumeUse};
 
 pub(crate) struct NodeFacts {
     /// Empty if no node matches the pod, or if the node's name is unknown.
@@ -109,4 +109,36 @@ impl NodeFacts {
         self.logs
             .get(&(pod.metadata.uid.clone(), container.to_owned()))
     }
+}
+
+/// Returns the drivers that a node's CSINode lists. A node without a CSINode has none.
+pub(crate) fn listed_drivers(csinode: Option<&CSINode>) -> &[CSINodeDriver] {
+    match csinode {
+        Some(csinode) => &csinode.spec.drivers,
+        None => &[],
+    }
+}
+
+/// Returns the entry for the driver `name` in a node's CSINode.
+pub(crate) fn listed_driver<'a>(
+    csinode: Option<&'a CSINode>,
+    name: &str,
+) -> Option<&'a CSINodeDriver> {
+    listed_drivers(csinode)
+        .iter()
+        .find(|entry| entry.name == name)
+}
+
+/// Returns a CSINode that lists these drivers, for tests.
+#[cfg(test)]
+pub(crate) fn csinode_with(drivers: &[&str]) -> CSINode {
+    let mut csinode = CSINode::default();
+    for &name in drivers {
+        csinode.spec.drivers.push(CSINodeDriver {
+            name: name.into(),
+            node_id: "id".into(),
+            ..CSINodeDriver::default()
+        });
+    }
+    csinode
 }

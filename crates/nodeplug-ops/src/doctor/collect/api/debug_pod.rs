@@ -1,4 +1,4 @@
-//! Runs the node-local checks in a debug pod on that node. This pod is the only object that
+//! Collects the facts on a node in a debug pod on that node. This pod is the only object that
 //! `doctor` ever creates.
 
 use std::time::Duration;
@@ -10,25 +10,22 @@ use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
 use crate::command_client;
-use super::node_objects::NodeObjects;
 use crate::doctor::error::Step;
 use crate::doctor::facts::NodeFacts;
-use crate::doctor::facts::host::HostFacts as NodeReport;
+use crate::doctor::facts::host::HostFacts;
 use crate::doctor::facts::objects::{Node, Pod};
 use crate::doctor::report::{Finding, Report};
 use crate::doctor::shell::quote;
 
 /// Pod security admission is lenient in this namespace, because the drivers themselves need that.
 pub(crate) const DEFAULT_NAMESPACE: &str = "kube-system";
-/// The pod receives the Node and the CSINode in this variable, so it needs no credentials.
-const OBJECTS_VARIABLE: &str = "NODEPLUG_DOCTOR_OBJECTS";
 const SUBJECT: &str = "the checks on the node";
 
 const REQUEST_DEADLINE: Duration = Duration::from_secs(10);
 /// The time allowed to pull the image and run. It is also the pod's `activeDeadlineSeconds`.
 const POD_DEADLINE: Duration = Duration::from_secs(120);
 const POLL_PERIOD: Duration = Duration::from_millis(500);
-const MAX_REPORT_BYTES: i64 = 8 << 20;
+const MAX_LOG_BYTES: i64 = 8 << 20;
 
 #[derive(Debug)]
 pub(crate) struct DebugPodConfig {
@@ -50,15 +47,15 @@ struct DebugPod {
 }
 
 impl DebugPodConfig {
-    /// Runs the debug pod and returns its report. If there is none, the reason is added to
-    /// `report`.
+    /// Runs the debug pod and returns the facts that it collected. If there are none, the reason
+    /// is added to `report`.
     pub(super) async fn run(
         &self,
         client: &Client,
         node: &NodeFacts,
         interrupt: impl Future<Output = ()>,
         report: &mut Report,
-    ) -> Result<Option<NodeReport>, Step> {
+    ) -> Result<Option<HostFacts>, Step> {
         if node.name.is_empty()
             || matches!(node.node, Ok(None))
             || node.object().is_some_and(Node::is_known_not_ready)
@@ -85,7 +82,7 @@ impl DebugPodConfig {
             Ok(()) => tokio::select! {
                 biased;
                 () = interrupt => None,
-                result = pod.report() => Some(result),
+                result = pod.facts() => Some(result),
             },
             Err(reason) => Some(Err(reason)),
         };
@@ -116,13 +113,6 @@ impl DebugPodConfig {
     }
 
     fn manifest(&self, name: &str, node: &NodeFacts) -> Value {
-        let objects = match (node.object(), &node.csinode) {
-            (Some(object), Ok(csinode)) => json!(NodeObjects::new(object.clone(), csinode.clone())),
-            _ => Value::Null,
-        };
-        // Kubernetes would expand `$(NAME)` in a value.
-        let objects = objects.to_string().replace('$', "$$");
-
         json!({
             "apiVersion": "v1",
             "kind": "Pod",
@@ -140,8 +130,7 @@ impl DebugPodConfig {
                 "containers": [{
                     "name": "doctor",
                     "image": self.image,
-                    "args": ["doctor", "--host-root=/host", format!("--node-name={}", node.name), "--output=json"],
-                    "env": [{"name": OBJECTS_VARIABLE, "value": objects}],
+                    "args": ["doctor", "--host-root=/host", "--host-facts"],
                     "securityContext": {"privileged": true, "runAsUser": 0},
                     "volumeMounts": [{"name": "host", "mountPath": "/host", "readOnly": true, "mountPropagation": "HostToContainer"}],
                 }],
@@ -180,7 +169,7 @@ impl DebugPod {
         ))
     }
 
-    async fn report(&self) -> Result<NodeReport, String> {
+    async fn facts(&self) -> Result<HostFacts, String> {
         let Ok(ended) = timeout(POD_DEADLINE, self.end()).await else {
             return Err(format!(
                 "the debug pod did not finish within {POD_DEADLINE:?}"
@@ -188,7 +177,7 @@ impl DebugPod {
         };
         ended?;
 
-        let path = format!("{}/log?limitBytes={MAX_REPORT_BYTES}", self.path());
+        let path = format!("{}/log?limitBytes={MAX_LOG_BYTES}", self.path());
         let log = require(
             "read the debug pod's log",
             self.client.get_bytes(&path).await,
@@ -197,9 +186,10 @@ impl DebugPod {
         // Standard error is in the log too.
         let json = log.find('{').map_or("", |start| &log[start..]);
         match serde_json::Deserializer::from_str(json).into_iter().next() {
-            Some(Ok(report)) => Ok(report),
+            Some(Ok(facts)) => Ok(facts),
             _ => Err(format!(
-                "the debug pod printed no report. Its log is: {}",
+                "the debug pod printed no facts. Its image must have the same version as this \
+                 program. Its log is: {}",
                 log.trim()
             )),
         }

@@ -1,35 +1,22 @@
 //! Reads one node's objects from the API server.
 
-use k8s_openapi::api::storage::v1::{CSINode, CSINodeDriver};
+use k8s_openapi::api::storage::v1::CSINode;
 use nodeplug_kube::api::paths;
 use nodeplug_kube::migration::Controller;
 use nodeplug_kube::{ConnectError, ConnectErrorKind};
-use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::reader::{Read, ReadFailure, Reader};
+use super::reader::Reader;
 use crate::doctor::collect::access::Access;
-use crate::doctor::collect::host::locate::LocalNode as Node;
-use crate::doctor::facts::objects;
+use crate::doctor::collect::host::locate::LocalNode;
+use crate::doctor::facts::{Read, ReadFailure, objects};
 use crate::survey::{self, VolumeUse};
 
 /// The objects to which a node's plugins are published.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub(crate) struct NodeObjects {
     pub(crate) node: objects::Node,
     pub(crate) csinode: Option<CSINode>,
-}
-
-impl NodeObjects {
-    pub(crate) fn new(mut node: objects::Node, mut csinode: Option<CSINode>) -> Self {
-        // The annotations are not needed, and may not fit in an environment variable.
-        node.metadata.annotations.clear();
-        if let Some(csinode) = &mut csinode {
-            // The managed fields can be larger than the rest of the object, and are not needed.
-            csinode.metadata.managed_fields = None;
-        }
-        Self { node, csinode }
-    }
 }
 
 /// The volumes that a node's pods use, and the settings that decide which are migrated.
@@ -66,7 +53,7 @@ impl ReadError {
 /// The volumes have a result of their own, because reading them takes more permissions and more
 /// time, and the other checks do not need them.
 pub(crate) async fn read_for(
-    node: &Node,
+    node: &LocalNode,
     access: &Access,
     deadline: Instant,
 ) -> Result<(NodeObjects, Read<NodeVolumes>), ReadError> {
@@ -160,36 +147,4 @@ pub(crate) async fn read_uses(reader: &Reader<'_>, node: &str) -> Read<Vec<Volum
     reader
         .with_deadline("the volumes of the node's pods", uses)
         .await
-}
-
-/// Returns the drivers that a node's CSINode lists. A node without a CSINode has none.
-pub(crate) fn listed_drivers(csinode: Option<&CSINode>) -> &[CSINodeDriver] {
-    match csinode {
-        Some(csinode) => &csinode.spec.drivers,
-        None => &[],
-    }
-}
-
-/// Returns the entry for the driver `name` in a node's CSINode.
-pub(crate) fn listed_driver<'a>(
-    csinode: Option<&'a CSINode>,
-    name: &str,
-) -> Option<&'a CSINodeDriver> {
-    listed_drivers(csinode)
-        .iter()
-        .find(|entry| entry.name == name)
-}
-
-/// Returns a CSINode that lists these drivers, for tests.
-#[cfg(test)]
-pub(crate) fn csinode_with(drivers: &[&str]) -> CSINode {
-    let mut csinode = CSINode::default();
-    for &name in drivers {
-        csinode.spec.drivers.push(CSINodeDriver {
-            name: name.into(),
-            node_id: "id".into(),
-            ..CSINodeDriver::default()
-        });
-    }
-    csinode
 }

@@ -11,10 +11,8 @@ use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout_at};
 
 use crate::command_client;
-pub(crate) use crate::doctor::facts::ReadFailure;
+use crate::doctor::facts::{Read, ReadFailure};
 use crate::survey::Progress;
-
-pub(crate) type Read<T> = Result<T, ReadFailure>;
 
 pub(crate) struct Reader<'a> {
     pub(crate) client: api::Client,

@@ -10,6 +10,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use nodeplug_util::disk;
+use nodeplug_util::procfs::Process;
 use nodeplug_wire::handshake::{CallFailureKind, Caller};
 use nodeplug_wire::proto::device::KUBELET_SOCKET;
 use serde::Deserialize;
@@ -18,7 +19,6 @@ use super::connections::{Connections, UnixSockets};
 use super::kubelet::POD_RESOURCES;
 use super::locate::LocalNode;
 use super::nodeplug_host;
-use super::process::Process;
 use crate::doctor::facts::host::{HostState, HostedPlugin, SocketState};
 
 const CALLER: Caller<'_> = Caller::within(Duration::from_secs(2));

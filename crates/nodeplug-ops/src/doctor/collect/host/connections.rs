@@ -139,8 +139,8 @@ mod tests {
     use std::os::unix::fs::MetadataExt;
     use std::os::unix::net::{UnixListener, UnixStream};
 
-    use super::super::process::Process;
     use super::*;
+    use nodeplug_util::procfs::Process;
 
     #[test]
     fn only_connected_sockets_count_as_connections() {

@@ -2,14 +2,14 @@
 //! file system is mounted in a subdirectory of ours.
 #![expect(clippy::disallowed_methods, reason = "this runs on a blocking thread")]
 
+use std::io;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
-use std::{fs, io};
 
 use nodeplug_util::disk;
 
 use super::mounts::MountTable;
-use super::process::Process;
+use nodeplug_util::procfs::Process;
 
 /// The maximum number of symlinks to follow in one path. Linux has the same limit.
 const MAX_LINKS: usize = 40;

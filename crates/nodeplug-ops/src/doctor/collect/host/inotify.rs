@@ -4,7 +4,7 @@
 use std::{fs, io};
 
 use super::host_root::HostRoot;
-use super::process::Process;
+use nodeplug_util::procfs::Process;
 
 /// The inotify usage of all processes of one user.
 #[derive(Debug, Default)]

@@ -12,9 +12,9 @@ use nodeplug_wire::proto::device::KUBELET_SOCKET;
 use super::host_root::HostRoot;
 use super::kubelet::{Kubelet, POD_RESOURCES, Settings};
 use super::mounts::MountTable;
-use super::process::Process;
 use crate::doctor::error::Step;
 use crate::doctor::facts::host::{DEFAULT_ROOT, Directories, KUBELET_DEVICE_PLUGINS, REGISTRY};
+use nodeplug_util::procfs::Process;
 
 /// The kubelet's root directory in common distributions, most common first. These are used when no
 /// process reveals the path: when the kubelet is down, or when we may not inspect the plugins'

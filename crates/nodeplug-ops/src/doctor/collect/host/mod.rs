@@ -14,7 +14,6 @@ pub(crate) mod locate;
 mod mounts;
 mod nodeplug_host;
 mod probes;
-mod process;
 mod sockets;
 mod strays;
 
@@ -24,6 +23,7 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 use nodeplug_util::disk;
+use nodeplug_util::procfs::Process;
 use nodeplug_util::text::with_causes;
 use tokio::time::{Instant, timeout_at};
 
@@ -37,7 +37,6 @@ use crate::doctor::facts::{Installed, NodeFacts, Read, ReadFailure, Scope, Snaps
 use activity::Activity;
 use kubelet::Settings;
 use locate::{LocalNode, Overrides};
-use process::Process;
 
 /// Long enough to find the kubelet, to list the sockets, and for two consecutive calls that each
 /// use their whole deadline.

@@ -3,8 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use nodeplug_util::disk::{self, Location};
-
-use super::process::Process;
+use nodeplug_util::procfs::Process;
 
 #[derive(Debug)]
 pub(crate) struct MountTable(disk::MountTable);

@@ -17,8 +17,8 @@ use nodeplug_wire::proto::device::KUBELET_SOCKET;
 use super::host_root::HostRoot;
 use super::locate::LocalNode;
 use super::mounts::MountTable;
-use super::process::{Listener, Process};
 use super::sockets::{Place, Socket};
+use nodeplug_util::procfs::{Listener, Process};
 
 const WORDS_IN_PATH: [&str; 4] = [
     "plugins_registry",

@@ -5,7 +5,6 @@
 use std::collections::BTreeSet;
 
 use k8s_openapi::api::storage::v1::CSINodeDriver;
-use crate::survey::Source;
 use nodeplug_wire::proto::registration::CSI_PLUGIN;
 use nodeplug_wire::rules;
 
@@ -17,6 +16,7 @@ use crate::doctor::facts::{Log, NodeContext, NodeFacts, RegistrationState, liste
 use crate::doctor::report::{Finding, Report};
 use crate::doctor::rules::volume;
 use crate::doctor::shell::quote;
+use crate::survey::Source;
 
 /// Since this minor version, the kubelet retries a failed registration.
 const RETRIES_FROM: u32 = 36;
@@ -179,9 +179,9 @@ fn describe_keys<'a>(keys: impl Iterator<Item = &'a String>) -> String {
 
 #[cfg(test)]
 mod tests {
+    use crate::survey::VolumeUse;
     use k8s_openapi::api::storage::v1::CSINode;
     use k8s_openapi::jiff::Timestamp;
-    use crate::survey::VolumeUse;
     use serde_json::json;
 
     use super::*;

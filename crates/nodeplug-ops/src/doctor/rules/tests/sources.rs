@@ -4,7 +4,6 @@
 use std::collections::{HashMap, HashSet};
 
 use nodeplug_kube::migration::InTreePlugin;
-use crate::survey::{Source, VolumeUse};
 use nodeplug_wire::handshake::CallFailureKind;
 use nodeplug_wire::proto::registration::{CSI_PLUGIN, DRA_PLUGIN, PluginInfo};
 use serde_json::json;
@@ -19,6 +18,7 @@ use crate::doctor::facts::{
 };
 use crate::doctor::report::Report;
 use crate::doctor::rules;
+use crate::survey::{Source, VolumeUse};
 
 fn run(installed: Installed, scope: Scope) -> Report {
     rules::run(&Snapshot {

@@ -6,13 +6,12 @@
 use std::collections::BTreeSet;
 
 use nodeplug_kube::migration::{Controller, InTreePlugin, MigrationState, RemovedPlugin};
-use crate::survey::Source;
 
 use crate::doctor::facts::NodeFacts;
 use crate::doctor::report::{Finding, Report};
 use crate::doctor::rules::volume;
 use crate::doctor::shell::quote;
-use crate::survey::{Source, VolumeUse};
+use crate::survey::Source;
 
 /// Checks that the node has the driver of each migrated plugin that its pods use.
 pub(crate) fn check_migrated(node: &NodeFacts, controller: &Controller, report: &mut Report) {
@@ -109,8 +108,8 @@ pub(crate) fn check_drained(facts: &NodeFacts, controller: &Controller, report: 
 
 #[cfg(test)]
 mod tests {
-    use nodeplug_kube::migration::Stage;
     use crate::survey::VolumeUse;
+    use nodeplug_kube::migration::Stage;
     use serde_json::json;
 
     use super::*;

@@ -10,15 +10,14 @@ use std::collections::BTreeSet;
 
 use nodeplug::flex::PLUGIN_TYPE as FLEX_PLUGIN;
 use nodeplug_kube::migration::Controller;
-use crate::survey::Source;
 use nodeplug_wire::names::check_driver_name;
-
-use claim::State;
 
 use super::chain::{Chain, Outcome, broken};
 use super::plugin::{csi, csinode};
 use crate::doctor::facts::{Backend, CsiVolume, NodeContext, NodeFacts, PodFacts, VolumeFacts};
 use crate::doctor::report::Report;
+use crate::survey::Source;
+use claim::State;
 
 const LINK: &str = "volume";
 

@@ -10,8 +10,9 @@ mod settings;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use nodeplug_util::procfs::{Listener, Process};
+
 use super::host_root::HostRoot;
-use super::process::{Listener, Process};
 
 pub(crate) use settings::Settings;
 

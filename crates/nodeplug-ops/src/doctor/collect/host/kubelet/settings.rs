@@ -8,8 +8,8 @@ use std::{fs, io};
 use serde::Deserialize;
 
 use crate::doctor::collect::host::host_root::HostRoot;
-use crate::doctor::collect::host::process::Process;
 use crate::doctor::facts::host::DEFAULT_ROOT;
+use nodeplug_util::procfs::Process;
 
 #[derive(Debug, Default)]
 pub(crate) struct Settings {

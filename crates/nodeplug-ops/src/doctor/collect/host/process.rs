@@ -1,3 +1,0 @@
-//! The processes that `doctor` inspects, as read from `/proc`.
-
-pub(crate) use nodeplug_util::procfs::{Listener, Process};
