@@ -254,10 +254,7 @@ async fn prepare_on(
         let recorded = record.claims.entry(driver.to_owned()).or_default();
         recorded.extend(claims.iter().cloned());
     };
-    if let Err(error) = shared.records.add(pod, add_claims).await {
-        remove_from_record(shared, pod.uid(), driver, &new_claims).await;
-        return Err(error);
-    }
+    shared.records.add(pod, add_claims).await?;
 
     // Keep new claims locked during the call. Their entries may be rolled back, so no other pod may
     // rely on them yet.

@@ -7,6 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
+use nodeplug_util::records::{Invalid, from_json, to_json, version_of};
 use serde::{Deserialize, Serialize};
 
 use super::old_record;
@@ -92,21 +93,6 @@ pub(super) struct ClaimRecord {
     pub(super) uid: String,
 }
 
-/// The reason why a record file is invalid. The message is displayed after the file's path.
-#[derive(Debug, PartialEq, thiserror::Error)]
-pub(super) enum Invalid {
-    #[error("has version {0}, but this nodeplug supports only up to {VERSION}. Upgrade nodeplug")]
-    Version(u64),
-    #[error("is damaged at line {0}. Repair it")]
-    Syntax(usize),
-}
-
-/// The fields that all versions have in common. They are parsed first.
-#[derive(Deserialize)]
-struct Header {
-    version: u64,
-}
-
 impl Record {
     pub(super) fn new(uid: &str, namespace: &str, name: &str) -> Self {
         Self {
@@ -122,14 +108,9 @@ impl Record {
     }
 
     pub(super) fn parse(bytes: &[u8]) -> Result<Self, Invalid> {
-        let syntax = |error: serde_json::Error| Invalid::Syntax(error.line());
-        match serde_json::from_slice(bytes).map_err(syntax)? {
-            Header { version: VERSION } => serde_json::from_slice(bytes).map_err(syntax),
-            Header { version: 1 | 2 } => {
-                let old = serde_json::from_slice(bytes).map_err(syntax)?;
-                Ok(Self::from_old(old))
-            }
-            Header { version } => Err(Invalid::Version(version)),
+        match version_of(bytes)? {
+            1 | 2 => from_json(bytes, VERSION).map(Self::from_old),
+            _ => from_json(bytes, VERSION),
         }
     }
 
@@ -150,9 +131,7 @@ impl Record {
     }
 
     pub(super) fn to_json(&self) -> serde_json::Result<Vec<u8>> {
-        let mut bytes = serde_json::to_vec_pretty(self)?;
-        bytes.push(b'\n');
-        Ok(bytes)
+        to_json(self)
     }
 
     /// Returns whether the pod may still have a mounted volume or a prepared claim.
@@ -234,7 +213,9 @@ mod tests {
     fn a_newer_version_or_an_unknown_key_is_rejected() {
         let parse = |to| Record::parse(VERSION_2.replace(r#""version": 2"#, to).as_bytes());
 
-        assert_eq!(parse(r#""version": 4"#), Err(Invalid::Version(4)));
-        assert_eq!(parse(r#""version": 2, "more": 1"#), Err(Invalid::Syntax(2)));
+        let newer = parse(r#""version": 4"#);
+        assert!(matches!(newer, Err(Invalid::Version { found: 4, .. })));
+        let unknown = parse(r#""version": 2, "more": 1"#);
+        assert!(matches!(unknown, Err(Invalid::Syntax { line: 2, .. })));
     }
 }

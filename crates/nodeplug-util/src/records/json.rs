@@ -45,6 +45,23 @@ struct Header {
     version: u64,
 }
 
+/// Returns the version of a record, for a format whose versions are parsed into different types.
+///
+/// # Errors
+///
+/// Returns an error if the content is not a JSON object with a version.
+pub fn version_of(bytes: &[u8]) -> Result<u64, Invalid> {
+    let Header { version } = serde_json::from_slice(bytes).map_err(syntax)?;
+    Ok(version)
+}
+
+fn syntax(error: serde_json::Error) -> Invalid {
+    Invalid::Syntax {
+        line: error.line(),
+        column: error.column(),
+    }
+}
+
 /// Parses a record of any version up to `newest`.
 ///
 /// The version is checked first. Otherwise the unknown fields of a newer format would be reported
@@ -54,12 +71,7 @@ struct Header {
 ///
 /// Returns an error if the version is not supported, or if the content is not a valid `T`.
 pub fn from_json<T: DeserializeOwned>(bytes: &[u8], newest: u64) -> Result<T, Invalid> {
-    let syntax = |error: serde_json::Error| Invalid::Syntax {
-        line: error.line(),
-        column: error.column(),
-    };
-    let Header { version } = serde_json::from_slice(bytes).map_err(syntax)?;
-    match version {
+    match version_of(bytes)? {
         0 => Err(Invalid::content("there is no version 0")),
         found if found > newest => Err(Invalid::Version { found, newest }),
         _ => serde_json::from_slice(bytes).map_err(syntax),

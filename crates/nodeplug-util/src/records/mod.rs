@@ -18,6 +18,6 @@ mod tests;
 mod watcher;
 
 pub use file::{FileKind, RecordFile, Unusable};
-pub use json::{Invalid, from_json, to_json};
+pub use json::{Invalid, from_json, to_json, version_of};
 pub use store::{Format, RecordStore, SaveError};
 pub use watcher::DirectoryWatcher;

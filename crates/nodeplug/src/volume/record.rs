@@ -11,6 +11,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use nodeplug_util::records::{Invalid, from_json, to_json};
 use serde::{Deserialize, Serialize};
 
 use super::machine::{
@@ -22,24 +23,6 @@ use crate::csi::{self, AccessMode};
 const VERSION: u64 = 3;
 
 type Map = BTreeMap<String, String>;
-
-/// The reason why a record is invalid. The messages quote nothing from the file, because it
-/// contains the mount flags.
-#[derive(Debug, PartialEq, thiserror::Error)]
-pub(super) enum Invalid {
-    #[error("has version {0}, but this nodeplug reads only up to {VERSION}. Upgrade nodeplug")]
-    Version(u64),
-    #[error("is damaged at line {0}. Repair it")]
-    Syntax(usize),
-    #[error("is damaged: {0}. Repair it")]
-    Content(&'static str),
-}
-
-/// The field that all versions have. It is parsed first.
-#[derive(Deserialize)]
-struct Header {
-    version: u64,
-}
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -148,21 +131,14 @@ struct ExpansionRecord {
 }
 
 pub(super) fn write(volume: &Volume, boot_id: &str) -> serde_json::Result<Vec<u8>> {
-    let mut bytes = serde_json::to_vec_pretty(&Record::of(volume.clone(), boot_id))?;
-    bytes.push(b'\n');
-    Ok(bytes)
+    to_json(&Record::of(volume.clone(), boot_id))
 }
 
 /// Parses a record. If it is from an earlier boot, the effects of the reboot are applied to the
 /// volume.
 pub(super) fn read(bytes: &[u8], boot_id: &str) -> Result<Volume, Invalid> {
-    let syntax = |error: serde_json::Error| Invalid::Syntax(error.line());
-    let Header { version } = serde_json::from_slice(bytes).map_err(syntax)?;
-    if !(1..=VERSION).contains(&version) {
-        return Err(Invalid::Version(version));
-    }
-    let record: Record = serde_json::from_slice(bytes).map_err(syntax)?;
-    record.check().map_err(Invalid::Content)?;
+    let record: Record = from_json(bytes, VERSION)?;
+    record.check().map_err(Invalid::content)?;
 
     let has_rebooted = record.boot_id != boot_id;
     let mut volume = record.into_volume();
@@ -476,10 +452,10 @@ mod tests {
     #[test]
     fn a_newer_version_or_an_unknown_key_is_refused() {
         let newer = read_edited(r#""version": 1"#, r#""version": 4"#);
-        assert_eq!(newer, Err(Invalid::Version(4)));
+        assert!(matches!(newer, Err(Invalid::Version { found: 4, .. })));
 
         let unknown = read_edited(r#""version": 1"#, r#""version": 1, "more": 1"#);
-        assert_eq!(unknown, Err(Invalid::Syntax(2)));
+        assert!(matches!(unknown, Err(Invalid::Syntax { line: 2, .. })));
     }
 
     #[test]
