@@ -3,7 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
-use nodeplug_util::disk;
+use nodeplug_util::{Interrupted, disk};
 use nodeplug_wire::ErrorKind;
 
 use crate::plugin::CallError;
@@ -100,6 +100,9 @@ pub enum Error {
     /// The runtime is shutting down. The request may have taken effect; repeating it is safe.
     #[error("the host is stopping; retry after it has restarted")]
     Stopping,
+    /// The request panicked, which is a bug in nodeplug. It may have taken effect.
+    #[error("{}", Interrupted::Panicked)]
+    Panicked,
 }
 
 impl Error {
@@ -112,7 +115,7 @@ impl Error {
             Self::CountDiffers { .. } => ErrorKind::Conflict,
             Self::Call { source, .. } | Self::PreStart { source, .. } => source.kind(),
             Self::UnusableFile(_) | Self::Write(..) => ErrorKind::Disk,
-            Self::Stopping => ErrorKind::Interrupted,
+            Self::Stopping | Self::Panicked => ErrorKind::Interrupted,
         }
     }
 

@@ -295,8 +295,7 @@ impl Store {
 /// Returns the error for a request whose task has panicked, or has been stopped by a shutdown.
 pub(super) fn interrupted(reason: Interrupted) -> Error {
     match reason {
-        // After a panic it is unknown whether the file contains the change.
-        Interrupted::Panicked => Error::UnusableFile(reason.to_string()),
+        Interrupted::Panicked => Error::Panicked,
         Interrupted::Stopping => Error::Stopping,
     }
 }
