@@ -15,7 +15,7 @@ use crate::error::Step;
 const POLL_PERIOD: Duration = Duration::from_millis(10);
 /// How long to wait for another plugin of the same command after the latest one has appeared.
 const QUIET_PERIOD: Duration = Duration::from_secs(1);
-/// How long a plugin process may keep running after its command has ended.
+/// How long a plugin process may keep running after its command has exited.
 const ORPHAN_EXIT_DEADLINE: Duration = Duration::from_secs(1);
 
 /// The deadlines of `ListAndWatch` and `NotifyRegistrationStatus` in later handshakes. The first
@@ -33,7 +33,7 @@ pub(super) type Plugins = BTreeMap<Identity, Plugin>;
 /// A plugin process has outlived its command, which means that our signals do not reach it.
 #[derive(Debug, Clone, thiserror::Error)]
 #[error(
-    "{0} is still running after the command ended, so signals do not reach it and you have to \
+    "{0} is still running after the command exited, so signals do not reach it and you have to \
      stop it manually. Run the plugin directly, or pass its image with --image"
 )]
 pub(super) struct SurvivingProcess(Server);
@@ -102,7 +102,7 @@ impl Harness {
 
     /// Checks that no plugin process is still running. Call this after every instance has exited.
     pub(super) async fn check_all_ended(&mut self) -> Result<(), SurvivingProcess> {
-        check_ended(&self.servers).await?;
+        wait_for_exit(&self.servers).await?;
         self.servers.clear();
         Ok(())
     }
@@ -252,9 +252,9 @@ impl Wait {
     }
 }
 
-/// Waits briefly for `servers` to exit after their command has ended. Returns an error if one keeps
-/// running.
-pub(super) async fn check_ended(servers: &[Server]) -> Result<(), SurvivingProcess> {
+/// Waits briefly for `servers` to exit after their command has exited. Returns an error if one
+/// keeps running.
+pub(super) async fn wait_for_exit(servers: &[Server]) -> Result<(), SurvivingProcess> {
     let deadline = Instant::now() + ORPHAN_EXIT_DEADLINE;
     for server in servers {
         // A process whose PID we cannot see is assumed to be running.

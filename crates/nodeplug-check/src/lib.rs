@@ -168,7 +168,7 @@ impl Check {
     }
 
     /// Keeps this case from failing the check. The case still runs, and its verdict is reported. A
-    /// failed handshake cannot be allowed, because no other case runs after it.
+    /// failed handshake always fails the check, because no other case runs after it.
     pub fn allow(mut self, case: impl Into<String>) -> Self {
         self.selection.allowed.insert(case.into());
         self
@@ -188,14 +188,14 @@ impl Check {
     }
 
     /// Sets how long the plugin may take to start, and to complete each required step. The default
-    /// is 10 s, and longer values than one hour are capped at one hour.
+    /// is 10 s, and the value is capped at one hour.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout.min(MAX_TIMEOUT);
         self
     }
 
     /// Runs the cases, or stops early if `interrupt` completes. In both cases, all of the plugin's
-    /// processes have ended and the test volume and claims have been cleaned up when this returns.
+    /// processes have exited and the test volume and claims have been cleaned up when this returns.
     ///
     /// **Call this only in a dedicated process.** To ensure that nothing started by the plugin
     /// outlives the check, it makes this process a child subreaper and kills *all* of this
@@ -279,8 +279,8 @@ impl Check {
         let remains = pending.undo(&mut harness).await;
         harness.instances.kill_all().await;
 
-        // A case that runs to its end cleans up and reports for itself, so only an error leaves
-        // anything pending.
+        // A case that completes does its own cleanup and reports what it could not remove. So
+        // cleanup is pending only if an error or an interrupt aborted a case.
         result.map_err(|cause| match remains {
             Some(remains) => Step::CleanupFailed {
                 cause: Box::new(cause),

@@ -12,7 +12,7 @@ use crate::report::{Report, Verdict};
 /// The result of one case for each plugin.
 pub(super) type Observations = BTreeMap<Identity, Observation>;
 
-/// The reason why a case ended without a result for any plugin.
+/// The reason why a case was aborted before it produced any result.
 pub(super) enum Stop {
     SurvivingProcess(SurvivingProcess),
     Error(Step),

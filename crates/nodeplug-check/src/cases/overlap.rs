@@ -9,15 +9,15 @@ use nodeplug_wire::proto::registration::DRA_PLUGIN;
 use tokio::time::{Instant, sleep};
 
 use super::disruption::{Observations, Stop, for_each};
-use crate::harness::{Harness, OPTIONAL_WAIT, Plugins, check_ended};
+use crate::harness::{Harness, OPTIONAL_WAIT, Plugins, wait_for_exit};
 use crate::kubelet::{Identity, Mechanism, Plugin};
 use crate::observation::{Definition, Observation};
 
 /// The delay before the second instance starts. Some plugins put their start time, in seconds, in
 /// the socket's name. A real update is never fast enough for two instances to get the same name.
 const TIME_BETWEEN_STARTS: Duration = Duration::from_secs(1);
-/// How long to wait for a plugin to react to a rejected `Register` that arrives after the plugin is
-/// registered.
+/// How long to wait for a plugin's reaction if the kubelet rejects a `Register` call that the
+/// plugin makes when it is already registered.
 const SETTLE_TIME: Duration = Duration::from_secs(1);
 
 const OLD_KUBELETS: &str = "up to 1.34";
@@ -195,7 +195,7 @@ async fn start_successor(harness: &mut Harness) -> Result<Plugins, Stop> {
 async fn stop_predecessor(harness: &mut Harness, old: &Plugins) -> Result<(), Stop> {
     harness.instances.remove_oldest().await;
     let servers: Vec<_> = old.values().flat_map(Plugin::servers).cloned().collect();
-    Ok(check_ended(&servers).await?)
+    Ok(wait_for_exit(&servers).await?)
 }
 
 fn judge_early_exit(harness: &mut Harness, when: &str) -> Option<Observations> {

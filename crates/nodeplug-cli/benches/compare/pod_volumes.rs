@@ -60,7 +60,7 @@ async fn mount_new_pods(client: Client, pods: Pods) {
     let objects = watcher(Api::<core::Pod>::all(client), config).applied_objects();
     let mount = async |object: watcher::Result<core::Pod>| {
         let object = object.unwrap();
-        // The watch also reports a pod that is being deleted, when its driver may be gone already.
+        // The watch also reports a pod that is being deleted, whose driver may have exited already.
         if object.metadata.deletion_timestamp.is_some() {
             return;
         }

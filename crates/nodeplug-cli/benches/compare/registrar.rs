@@ -43,16 +43,16 @@ pub(crate) fn compare(
     }
     table.add(&heap_growth(&our_program));
 
-    let ours = both_resident(&our_program, &our_program);
+    let ours = combined_rss(&our_program, &our_program);
     match upstream_program.zip(upstream_liveness) {
-        Some((registrar, liveness)) => table.compare(&both_resident(registrar, liveness), &ours),
+        Some((registrar, liveness)) => table.compare(&combined_rss(registrar, liveness), &ours),
         None => table.add(&ours),
     }
 }
 
 /// Measures the summed resident memory of both sidecars, after each has answered 100 probes. Shared
 /// pages count twice.
-fn both_resident(registrar: &Path, liveness: &Path) -> Figure {
+fn combined_rss(registrar: &Path, liveness: &Path) -> Figure {
     let mut registrar = start(registrar);
     let liveness = Process::spawn(
         Command::new(liveness)

@@ -10,7 +10,7 @@ use nodeplug_sdk::{DeviceRegistration, Endpoint, Registration, StatusStream};
 use tokio_util::sync::CancellationToken;
 
 use super::{csi, device, dra};
-use crate::root::{Root, make_dir};
+use crate::root::{Root, create_dir};
 use crate::terminal::exit::Inconclusive;
 
 #[derive(Debug, clap::Subcommand)]
@@ -72,8 +72,8 @@ impl Mock {
         let registration = registration.socket_name(registration_name);
         let statuses = Some(registration.status());
 
-        make_dir(&root.registry()).await?;
-        make_dir(&root.plugins()).await?;
+        create_dir(&root.registry()).await?;
+        create_dir(&root.plugins()).await?;
         let shutdown = shutdown.cancelled_owned();
         let serving = match self {
             Self::Csi(driver) => Endpoint::new(path, driver.service(root))
@@ -113,7 +113,7 @@ async fn prepare_for_kubelet_socket(
     let registration =
         DeviceRegistration::new(&plugin.name, plugin.service()).socket_name(socket_name);
     let dir = root.device_plugins.clone();
-    make_dir(&dir).await?;
+    create_dir(&dir).await?;
     Ok(PreparedMock {
         statuses: Some(registration.status()),
         serving: registration.run(dir, shutdown.cancelled_owned()).boxed(),

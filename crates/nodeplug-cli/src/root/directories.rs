@@ -6,7 +6,7 @@ use anyhow::Context;
 use nodeplug_util::disk;
 
 #[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
-pub(crate) async fn make_dir(dir: &Path) -> anyhow::Result<()> {
+pub(crate) async fn create_dir(dir: &Path) -> anyhow::Result<()> {
     let owned = dir.to_owned();
     let result = disk::run(dir, move || disk::create_dir_all(&owned)).await;
     result

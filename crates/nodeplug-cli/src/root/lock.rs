@@ -19,7 +19,8 @@ const KUBELET_SOCKETS: [&str; 2] = ["device-plugins/kubelet.sock", "pod-resource
 const EXIT_TIME: Duration = Duration::from_millis(500);
 const POLL_PERIOD: Duration = Duration::from_millis(10);
 
-/// The exclusive right to host plugins in a root. The kernel releases it however the process ends.
+/// An exclusive lock that allows this process to host plugins in a root. The kernel releases the
+/// lock when the process exits, even if it is killed.
 ///
 /// The lock is on a file that only the owner can open. It is not on the directory, because any user
 /// who can read a directory can lock it.

@@ -4,6 +4,6 @@ mod directories;
 mod layout;
 mod lock;
 
-pub(crate) use directories::make_dir;
+pub(crate) use directories::create_dir;
 pub(crate) use layout::Root;
 pub(crate) use lock::RootLock;

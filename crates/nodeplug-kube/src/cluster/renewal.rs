@@ -1,7 +1,7 @@
 //! A client that reloads its credentials when they are renewed.
 //!
-//! kube reads a client certificate only once, but a node's certificate is rotated on disk long
-//! before the node stops. This client is rebuilt when its files change, and when it gets a 401.
+//! kube reads a client certificate only once, but a node's certificate is rotated on disk
+//! while the process runs. This client is rebuilt when its files change, and when it gets a 401.
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -40,7 +40,7 @@ pub struct NodeHandle {
 /// # }
 /// ```
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("the node has stopped, or was dropped before it ran")]
+#[error("the plugin host has stopped, or was dropped before it ran")]
 #[non_exhaustive]
 pub struct Stopped;
 

@@ -47,8 +47,8 @@ impl NamedMount {
         self.pods.mount_for(&pod, self.request.clone()).await
     }
 
-    /// Returns whether the pod has been unmounted or the node has stopped. No further attempt can
-    /// succeed then.
+    /// Returns whether the pod has been unmounted or the `Node` has stopped running. If so, no
+    /// further attempt can succeed.
     pub fn is_cancelled(&self) -> bool {
         self.request.cancellation.is_cancelled()
     }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::future::join_all;
-use nodeplug::{CallErrorKind, dra};
+use nodeplug::dra;
 use nodeplug_util::text::with_causes;
 use tokio::sync::OwnedMutexGuard;
 
@@ -225,7 +225,7 @@ async fn find_driver(shared: &Shared, name: &str) -> Result<dra::Driver, Error> 
 
 fn call_failed(driver: &str, error: &nodeplug::CallError) -> Error {
     let kind = match error.kind() {
-        CallErrorKind::Absent => ErrorKind::PluginAbsent,
+        nodeplug::ErrorKind::Absent => ErrorKind::PluginAbsent,
         _ => ErrorKind::PluginFailed,
     };
     Error::new(kind, with_causes(error)).context(driver)
@@ -263,7 +263,10 @@ async fn prepare_on(
     let results = match client.prepare(&to_dra_claims(namespace, claims)).await {
         Ok(results) => results,
         Err(error) => {
-            if matches!(error.kind(), CallErrorKind::Absent | CallErrorKind::Local) {
+            if matches!(
+                error.kind(),
+                nodeplug::ErrorKind::Absent | nodeplug::ErrorKind::Local
+            ) {
                 remove_from_record(shared, pod.uid(), driver, &new_claims).await;
             }
             return Err(call_failed(driver, &error));

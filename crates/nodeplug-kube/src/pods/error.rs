@@ -51,7 +51,7 @@ pub enum ErrorKind {
     /// The state of the node prevents the request, for example a full disk, a damaged record, a
     /// volume that is still in use, or too few free devices.
     Node,
-    /// The pod was released, or the node stopped, during the request.
+    /// The pod was released, or the `Node` stopped running, during the request.
     Cancelled,
 }
 

@@ -37,7 +37,7 @@ struct Uids {
 
 #[derive(Debug)]
 pub(super) struct PendingRequests {
-    /// Cancels every request when the node stops.
+    /// Cancels every request when the `Node` stops running.
     stopped: CancellationToken,
     requests: Mutex<Vec<Weak<PendingRequest>>>,
 }

@@ -25,7 +25,7 @@ pub(crate) struct Parts {
     pub(crate) flex: flex::Drivers,
     pub(crate) devices: device::Manager,
     pub(crate) dra: dra::Drivers,
-    /// Cancelled when the node stops.
+    /// Cancelled when the `Node` stops running.
     pub(crate) stopped: CancellationToken,
 }
 
@@ -111,6 +111,6 @@ impl Shared {
 pub(super) fn stopped() -> Error {
     Error::new(
         ErrorKind::Cancelled,
-        "the node has stopped; retry after it restarts",
+        "the plugin host has stopped; retry after it restarts",
     )
 }

@@ -87,7 +87,7 @@ async fn volumes_that_wait_for_an_attachment_share_their_reads_of_the_node() {
     sleep(Duration::from_secs(10)).await;
 
     // If each volume polled separately, each would make at least ten requests in that time.
-    let made = world.api.requests_for(NODE);
-    assert!((1..3 * PODS).contains(&made), "{made} requests");
+    let count = world.api.requests_for(NODE);
+    assert!((1..3 * PODS).contains(&count), "{count} requests");
     assert!(pods.iter().all(is_waiting));
 }

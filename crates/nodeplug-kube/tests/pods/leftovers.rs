@@ -1,4 +1,4 @@
-//! Tests for the files and directories that pods leave in the root, including after the node is
+//! Tests for the files and directories that pods leave in the root, including after the agent is
 //! killed.
 
 use std::fs;

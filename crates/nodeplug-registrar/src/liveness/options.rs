@@ -91,7 +91,9 @@ fn health_address(flags: &Flags) -> Result<String, Exit> {
         // Upstream cannot distinguish the default port from an explicit flag with the same value,
         // so it accepts both.
         Some(address) if port == DEFAULT_HEALTH_PORT => Ok(address.into()),
-        Some(_) => Err(invalid("give only one of -health-port and -http-endpoint")),
+        Some(_) => Err(invalid(
+            "specify only one of -health-port and -http-endpoint",
+        )),
     }
 }
 
@@ -104,7 +106,7 @@ fn metrics_server(flags: &Flags) -> Result<MetricsServer, Exit> {
             address: address.into(),
         }),
         (Some(_), Some(_)) => Err(invalid(
-            "give only one of -metrics-address and -http-endpoint",
+            "specify only one of -metrics-address and -http-endpoint",
         )),
     }
 }

@@ -113,7 +113,9 @@ fn http_address(flags: &Flags) -> Result<Option<String>, Exit> {
         return Ok(address.map(String::from));
     }
     if address.is_some() {
-        return Err(invalid("give only one of -health-port and -http-endpoint"));
+        return Err(invalid(
+            "specify only one of -health-port and -http-endpoint",
+        ));
     }
     Ok(Some(format!(":{port}")))
 }

@@ -25,8 +25,8 @@ const LOCAL_TYPES: [&str; 13] = [
 ];
 /// `STATX_MNT_ID_UNIQUE`, which is available since Linux 6.8.
 const UNIQUE_MOUNT_ID: StatxFlags = StatxFlags::from_bits_retain(0x4000);
-/// How long a mount's classification is cached. Entries must expire, because before Linux 6.8 all
-/// the IDs of a mount can be reused after it is unmounted.
+/// How long a mount's classification is cached. Entries must expire, because before Linux 6.8
+/// the kernel can reuse both the ID and the device number of a mount after it is unmounted.
 const CACHE_TTL: Duration = Duration::from_secs(10);
 
 static CACHE: LazyLock<Mutex<HashMap<Mount, CacheEntry>>> = LazyLock::new(Mutex::default);
@@ -102,8 +102,8 @@ fn kind_in(mountinfo: impl BufRead, id: u64) -> io::Result<Kind> {
         if entry.id == id {
             return Ok(match entry.fs_type.as_str() {
                 name if is_local_type(name) => Kind::Local,
-                // Links in `/proc` point into other processes' root directories, and so into any
-                // mount.
+                // Links in `/proc` point into other processes' root directories, so a path under
+                // `/proc` can resolve to any mount.
                 "proc" | "" => Kind::Unknown,
                 _ => Kind::Remote,
             });

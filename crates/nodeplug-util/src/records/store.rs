@@ -43,18 +43,19 @@ pub trait Format: Send + Sync + 'static {
     /// Returns the name of a record, which determines the name of its file.
     fn name(record: &Self::Record) -> &str;
 
-    /// Parses a file. The error must be worded like an [`Invalid`](super::Invalid).
+    /// Parses a file. The error's message must continue a sentence that starts with the file's
+    /// path, as the messages of [`Invalid`](super::Invalid) do.
     fn parse(&self, bytes: &[u8]) -> Result<Self::Record, Box<dyn Error>>;
 
     /// Returns the content of a record's file.
     fn to_json(&self, record: &Self::Record) -> serde_json::Result<Vec<u8>>;
 
-    /// Returns whether the record describes nothing any more, so that saving it deletes its file.
+    /// Returns whether the record is no longer needed. Saving an obsolete record deletes its file.
     fn is_obsolete(record: &Self::Record) -> bool;
 
     /// Returns whether a power failure after this save may leave the previous content in the file.
     /// Such a save is faster, because it does not sync the directory.
-    fn may_be_lost(_record: &Self::Record) -> bool {
+    fn may_skip_dir_sync(_record: &Self::Record) -> bool {
         false
     }
 }
@@ -87,7 +88,7 @@ struct Problems {
 }
 
 /// The result of reading one file, which is `None` if the file does not exist.
-type Found<R> = Result<Option<(R, Revision)>, Unusable>;
+type ReadResult<R> = Result<Option<(R, Revision)>, Unusable>;
 
 impl<F: Format> RecordStore<F> {
     /// Opens the store, and removes the temporary files of interrupted writes. This does blocking
@@ -104,10 +105,10 @@ impl<F: Format> RecordStore<F> {
 
     /// Passes each usable record to `adopt`, as [`load`](Self::load) does. This does blocking I/O.
     pub fn load_all(&self, mut adopt: impl FnMut(F::Record, Revision) -> Result<(), String>) {
-        let names = self.record_listing(self.directory.list());
+        let names = self.handle_listing(self.directory.list());
         for name in names.unwrap_or_default() {
             // An unusable record is reported in the warnings.
-            let _ = self.record_found(&name, self.directory.read(&name), &mut adopt);
+            let _ = self.handle_read(&name, self.directory.read(&name), &mut adopt);
         }
     }
 
@@ -126,14 +127,14 @@ impl<F: Format> RecordStore<F> {
         let owned = name.to_owned();
         let found = self.on_thread(move |directory| directory.read(&owned));
         let unreadable = |error| Err(self.directory.file(name).unreadable(&error));
-        self.record_found(name, found.await.unwrap_or_else(unreadable), adopt)
+        self.handle_read(name, found.await.unwrap_or_else(unreadable), adopt)
     }
 
     /// Writes a record, or deletes its file if the record [is obsolete](Format::is_obsolete).
     /// Returns the new revision. The write continues if the future is dropped.
     ///
-    /// The record in memory takes precedence over the file. A file that is not at the `known`
-    /// revision is therefore replaced, but is kept under another name.
+    /// The record in memory takes precedence over the file. If somebody else has changed the file
+    /// since the `known` revision, that file is first renamed with a `found-…` extension.
     ///
     /// # Errors
     ///
@@ -160,7 +161,7 @@ impl<F: Format> RecordStore<F> {
     /// Returns an error if that fails. The error stays in the [`warnings`](Self::warnings) until a
     /// later listing succeeds.
     pub async fn list(&self) -> Result<Vec<String>, Unusable> {
-        self.record_listing(self.on_thread(Directory::list).await.flatten())
+        self.handle_listing(self.on_thread(Directory::list).await.flatten())
     }
 
     /// Calls `check` for every record at the start, and again whenever the record's file may have
@@ -211,7 +212,7 @@ impl<F: Format> RecordStore<F> {
     }
 
     /// Returns the message for one record, if it cannot be loaded.
-    pub fn problem_with(&self, name: &str) -> Option<String> {
+    pub fn load_error(&self, name: &str) -> Option<String> {
         lock(&self.problems).unusable.get(name).cloned()
     }
 
@@ -240,7 +241,7 @@ impl<F: Format> RecordStore<F> {
         .await
     }
 
-    fn record_listing(&self, names: io::Result<Vec<String>>) -> Result<Vec<String>, Unusable> {
+    fn handle_listing(&self, names: io::Result<Vec<String>>) -> Result<Vec<String>, Unusable> {
         let names = names.map_err(|error| {
             let (subject, dir) = (F::SUBJECT, self.directory.path.display());
             printable(&format!("cannot list the {subject}s in {dir}: {error}"))
@@ -250,10 +251,10 @@ impl<F: Format> RecordStore<F> {
     }
 
     /// Adopts a record that has been read, or remembers why it is unusable.
-    fn record_found(
+    fn handle_read(
         &self,
         name: &str,
-        found: Found<F::Record>,
+        found: ReadResult<F::Record>,
         adopt: impl FnOnce(F::Record, Revision) -> Result<(), String>,
     ) -> Result<(), Unusable> {
         let result = match found {
@@ -300,7 +301,7 @@ impl<F: Format> Directory<F> {
         Ok(names)
     }
 
-    fn read(&self, name: &str) -> Found<F::Record> {
+    fn read(&self, name: &str) -> ReadResult<F::Record> {
         let file = self.file(name);
         match file.read(|bytes| self.format.parse(bytes))? {
             Some((record, _)) if F::name(&record) != name => {
@@ -320,7 +321,7 @@ impl<F: Format> Directory<F> {
         }
 
         let revision = file.overwrite(known, &content)?;
-        if !F::may_be_lost(record) {
+        if !F::may_skip_dir_sync(record) {
             file.state_file().sync_dir()?;
         }
         Ok(revision)

@@ -6,7 +6,8 @@
 
 // How the modules fit together:
 // - The `prober` sends the changes in each driver's directory (`edits`) to a `loader`.
-// - The `loader` runs `init`, and its `reporter` updates the table of `drivers`.
+// - The `loader` runs the driver's `init` call. Its `reporter` publishes the result to the table
+//   of loaded drivers (`drivers`) and to the registry.
 // - A call passes from `driver` through `executable` to `process`, whose `output` is parsed as a
 //   `reply`.
 mod capture;

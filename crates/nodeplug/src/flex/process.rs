@@ -36,11 +36,11 @@ pub(super) async fn run(
     args: &[OsString],
     deadline: Duration,
 ) -> Result<Output, RunError> {
-    // Spawning can block on the file systems of the executable and its interpreter. A process that
-    // starts after the deadline is dropped, which kills it.
-    let (program, first, rest) = (path.to_owned(), call.to_owned(), args.to_vec());
+    // Spawning can block on the file systems of the executable and its interpreter. If the spawn
+    // completes only after the deadline, the `Process` is dropped, which kills the driver.
+    let (program, owned_call, owned_args) = (path.to_owned(), call.to_owned(), args.to_vec());
     let starting = disk::run_within(deadline.max(MIN_SPAWN_DEADLINE), path, move || {
-        Process::spawn(&program, &first, &rest)
+        Process::spawn(&program, &owned_call, &owned_args)
     });
     let mut process = starting.await.flatten().map_err(|error| RunError {
         problem: Problem::Run(error),
@@ -100,7 +100,7 @@ impl Process {
             .stdout(stdout_end)
             .stderr(stderr_end)
             .process_group(0)
-            // That socket is only for the host's own notifications to systemd.
+            // Only the host may send notifications to systemd, so hide the socket from the driver.
             .env_remove("NOTIFY_SOCKET")
             .spawn()?;
         Ok(Self {

@@ -44,7 +44,7 @@ pub(super) async fn expand(mut guard: VolumeGuard, size: u64) -> Result<Status, 
 /// Calls `NodeGetVolumeStats`. This changes nothing and takes no lock, so a driver that hangs in
 /// the call does not block an unmount. Dropping the future cancels the call.
 pub(super) async fn stats(shared: &Shared, name: &str) -> Result<csi::Stats, Error> {
-    if let Some(problem) = shared.records.problem_with(name) {
+    if let Some(problem) = shared.records.load_error(name) {
         return Err(Error::disk(problem));
     }
     let volume = lock(&shared.table).find(name)?.volume;

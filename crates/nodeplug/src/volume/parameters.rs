@@ -21,7 +21,7 @@ pub(super) fn apply_reserved_parameters(volume: &mut NewVolume) -> Result<(), Er
             if !fs_type.is_empty() && fs_type != value {
                 return Err(Error::invalid(format!(
                     "the parameter {key} is {value:?}, but the file system type is {fs_type:?}; \
-                     give only one of them"
+                     specify only one of them"
                 )));
             }
             if !volume.access.is_block {

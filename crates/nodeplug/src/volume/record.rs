@@ -35,6 +35,7 @@ struct Record {
     creator: Option<String>,
     /// `None` for an imported volume and for a node-only volume.
     created_as: Option<CreationRecord>,
+    /// Whether the volume is node-only ([`Origin::NodeOnly`]).
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     for_pods: bool,
     /// `None` until `CreateVolume` has succeeded.
@@ -217,7 +218,8 @@ impl Record {
         }
     }
 
-    /// Rejects content that no host writes and that would lead to a harmful call.
+    /// Rejects a record that a host would never write and that would cause a harmful CSI call, such
+    /// as deleting a mounted volume.
     fn check(&self) -> Result<(), &'static str> {
         let is_on_node =
             self.attachment.is_some() || self.staging.is_some() || !self.mounts.is_empty();
@@ -400,8 +402,9 @@ mod tests {
         record
     }
 
-    /// Does the same for the fields that version 2 adds.
-    fn migrate_and_strip(json: &str) -> Value {
+    /// Like `migrate_and_strip_to_version_2`, but also checks and removes the fields that version 2
+    /// adds.
+    fn migrate_and_strip_to_version_1(json: &str) -> Value {
         let mut record = migrate_and_strip_to_version_2(json);
         record["version"] = 1.into();
         strip(&mut record, "creator", Value::Null);
@@ -421,7 +424,7 @@ mod tests {
 
         for json in [VERSION_1, for_pods] {
             let original: Value = serde_json::from_str(json).unwrap();
-            assert_eq!(migrate_and_strip(json), original);
+            assert_eq!(migrate_and_strip_to_version_1(json), original);
         }
     }
 

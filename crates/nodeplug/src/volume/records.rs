@@ -64,7 +64,7 @@ impl Format for VolumeFormat {
     }
 
     /// If a power failure loses the results of calls, the previous record still covers those calls.
-    fn may_be_lost(volume: &Volume) -> bool {
+    fn may_skip_dir_sync(volume: &Volume) -> bool {
         volume.unsaved == Unsaved::Results
     }
 }

@@ -1,4 +1,5 @@
-//! Random histories of real sockets and directories.
+//! Runs random sequences of operations (histories) on real sockets and directories, and checks
+//! which plugins the host has registered at the end.
 
 use std::collections::BTreeSet;
 use std::fs;

@@ -9,8 +9,8 @@ use nodeplug::csi::{Access, NewVolume, Secrets, Volume};
 /// ```
 /// use nodeplug_check::Volumes;
 ///
-/// let made = Volumes::new().parameter("server", "nfs.example.com").size(1 << 30);
-/// let given = Volumes::new().handle("disk-7").attribute("pool", "fast");
+/// let created = Volumes::new().parameter("server", "nfs.example.com").size(1 << 30);
+/// let existing = Volumes::new().handle("disk-7").attribute("pool", "fast");
 /// ```
 #[derive(Debug, Clone, Default)]
 #[must_use]

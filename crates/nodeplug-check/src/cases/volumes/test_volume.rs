@@ -46,9 +46,9 @@ pub(crate) struct TestVolume {
     target_count: usize,
     pub(super) may_have_file: bool,
 
-    /// The methods that have succeeded. `failed_repeats` has the errors of those that then failed
-    /// when repeated.
+    /// The CSI methods that have succeeded.
     pub(super) calls: Vec<&'static str>,
+    /// The errors of the calls that succeeded once and then failed when repeated.
     pub(super) failed_repeats: Vec<String>,
     /// Files and directories that the teardown calls left behind.
     pub(super) leftovers: Vec<Observation>,
@@ -95,8 +95,8 @@ impl TestVolume {
         Ok(())
     }
 
-    /// Returns an error if the test could break another user of an existing volume. No call may be
-    /// made for the volume then.
+    /// Returns an error if the test could break another user of an existing volume. In that case
+    /// the caller must not make any CSI call for the volume.
     pub(super) fn check_unused(&self) -> Result<(), Step> {
         // All users on a node share an attachment, and often also the connection behind a staging
         // mount. CSI has no call that lists those users on every driver.
@@ -148,7 +148,7 @@ impl TestVolume {
             self.attachment = Some(self.call_twice("ControllerPublishVolume", attach).await?);
         }
         if self.driver.capabilities.stages() {
-            make_dir(&self.staging()).await?;
+            create_dir(&self.staging()).await?;
             self.may_be_staged = true;
             let target = self.target_at(Path::new(""));
             self.call_twice("NodeStageVolume", || {
@@ -196,7 +196,7 @@ impl TestVolume {
     pub(super) async fn publish(&mut self, is_read_only: bool) -> Outcome<(PathBuf, Content)> {
         self.target_count += 1;
         let parent = self.dir.join(format!("target-{}", self.target_count));
-        make_dir(&parent).await?;
+        create_dir(&parent).await?;
         let path = parent.join("mount");
         self.target = Some(path.clone());
 
@@ -260,8 +260,8 @@ impl TestVolume {
     }
 
     /// Undoes every step that may have taken effect, and returns the first error. A driver may
-    /// reject the undo of a step that failed, so an error does not stop the cleanup. Only a
-    /// remaining mount does.
+    /// reject the undo of a step that failed, so the cleanup continues after an error. However, a
+    /// volume that is still mounted is not unstaged, detached or deleted.
     pub(crate) async fn undo(&mut self) -> Outcome {
         if self.may_be_created && self.volume.is_none() {
             // Repeating `CreateVolume` is the only way to learn the volume's handle.
@@ -304,9 +304,10 @@ impl TestVolume {
 
     async fn detach(&mut self) -> Outcome {
         // Use the node ID of the attachment. The driver may report a different ID after a restart.
-        let Some(node_id) = self.attachment.as_ref().map(|one| one.node_id().to_owned()) else {
+        let Some(attachment) = &self.attachment else {
             return Ok(());
         };
+        let node_id = attachment.node_id().to_owned();
         let (client, secrets) = (self.driver.client.clone(), self.settings.secrets.clone());
         let volume = self.volume()?;
         self.call_twice("ControllerUnpublishVolume", || {
@@ -402,7 +403,7 @@ impl TestVolume {
     where
         F: Future<Output = Result<T, csi::Error>>,
     {
-        let answer = retry_while_uncertain(&call)
+        let response = retry_while_uncertain(&call)
             .await
             .map_err(|error| error.to_string())?;
         if !self.calls.contains(&method) {
@@ -411,7 +412,7 @@ impl TestVolume {
         if let Err(error) = retry_while_uncertain(&call).await {
             self.failed_repeats.push(error.to_string());
         }
-        Ok(answer)
+        Ok(response)
     }
 
     fn record_leftover(&mut self, method: &str, path: &Path, content: Content) -> Outcome {
@@ -492,7 +493,7 @@ async fn inspect(path: &Path) -> Outcome<Content> {
         .map_err(|error| error.to_string())
 }
 
-async fn make_dir(dir: &Path) -> Outcome {
+async fn create_dir(dir: &Path) -> Outcome {
     mount_point::create_dir(dir)
         .await
         .map_err(|error| error.to_string())

@@ -245,8 +245,8 @@ mod tests {
             Finding::warning("pod-stuck", "shop/web", "", ""),
         ];
 
-        let places = entries(&report).into_iter().map(|entry| entry.nodes);
+        let nodes = entries(&report).into_iter().map(|entry| entry.nodes);
 
-        assert_eq!(Vec::from_iter(places), [vec!["worker-1"], vec![]]);
+        assert_eq!(Vec::from_iter(nodes), [vec!["worker-1"], vec![]]);
     }
 }

@@ -24,7 +24,7 @@ const REBIND_DELAY: Duration = Duration::from_secs(1);
 /// Creates the socket and its directory. Only the host's user can open the socket.
 pub(super) async fn bind(socket: &Path) -> anyhow::Result<Listener> {
     if let Some(dir) = socket.parent() {
-        crate::root::make_dir(dir).await?;
+        crate::root::create_dir(dir).await?;
     }
     let owned = socket.to_owned();
     #[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]

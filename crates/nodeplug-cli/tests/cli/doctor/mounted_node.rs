@@ -263,7 +263,7 @@ fn two_plugins_with_one_name_are_a_warning() {
 }
 
 #[test]
-fn an_endpoint_as_the_container_sees_it_is_unreachable() {
+fn an_endpoint_path_that_exists_only_in_the_container_is_unreachable() {
     Node::new()
         .with_plugin("lost", Script::csi("a").endpoint("/csi/csi.sock"))
         .assert_finds(&["error endpoint-unreachable lost"]);

@@ -156,7 +156,7 @@ fn help_entry(command: &str, flag: &str) -> String {
     let (_, options) = help.split_once("Options:").unwrap();
     let (_, rest) = options.split_once(&format!("{flag} <")).unwrap();
 
-    // An entry goes on until a line starts with another flag.
+    // An entry continues until a line starts with another flag.
     let lines = rest
         .lines()
         .take_while(|line| !line.trim_start().starts_with('-'));

@@ -15,7 +15,7 @@ fn capabilities() -> Value {
     })
 }
 
-/// A host with a scripted plugin. The fields are dropped in order, so the root goes last.
+/// A host with a scripted plugin. The fields are dropped in order, so the root is last.
 struct Host {
     _process: Process,
     _plugin: Fake,

@@ -76,7 +76,7 @@ fn a_driver_with_no_registrar_is_registered_through_csi_endpoint() {
 }
 
 #[test]
-fn a_controller_on_another_socket_gets_the_controllers_calls() {
+fn controller_calls_are_sent_to_the_separate_controller_socket() {
     let root = Root::new();
     let socket = root.path("controller.sock");
     let node = Node::in_root(
@@ -132,13 +132,13 @@ fn after_a_reboot_with_a_new_node_id_the_volume_is_moved_to_the_new_node() {
 #[test]
 fn a_resumed_mount_is_staged_if_the_upgraded_driver_requires_it() {
     let mut node = Node::with_volume();
-    let stages = node.storage().node;
+    let node_capabilities = node.storage().node;
     node.upgrade_driver(|script| script.storage.node.clear());
     node.fail(ATTACH, tonic::Status::aborted("busy"));
     node.volume("mount data --owner a").fails(1, "busy");
 
     node.upgrade_driver(|script| {
-        script.storage.node = stages;
+        script.storage.node = node_capabilities;
         script.failing.clear();
     });
 

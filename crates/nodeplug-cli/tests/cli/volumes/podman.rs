@@ -94,7 +94,7 @@ fn the_engines_mount_is_not_unmounted_under_a_running_container() {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn a_container_gets_a_device_until_it_is_released_also_after_a_reboot() {
+fn an_allocated_device_survives_a_reboot_and_is_usable_until_released() {
     in_lab(&["--podman"], || {
         let root = Root::at("/var/lib/nodeplug");
         let mut first_host = host(&root);

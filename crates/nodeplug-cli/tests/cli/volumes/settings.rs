@@ -68,7 +68,7 @@ fn a_reserved_parameter_that_would_have_no_effect_is_refused() {
     for (flags, advice) in [
         ("node-stage-secret-name=a", "secrets file"),
         ("fs-type=xfs", "check its spelling"),
-        ("fstype=xfs --fs-type ext4", "give only one"),
+        ("fstype=xfs --fs-type ext4", "specify only one"),
     ] {
         node.volume(&format!(
             "create data --driver {DRIVER} --parameter csi.storage.k8s.io/{flags}"

@@ -1,4 +1,5 @@
-//! Finds the CSI volumes that have to be republished. `background` repeats their mounts.
+//! Finds the CSI volumes that have to be republished. The `background` module then repeats their
+//! `NodePublishVolume` calls.
 
 use futures_util::future::join_all;
 use nodeplug_util::disk::mount_point::{self, Content};
@@ -15,7 +16,7 @@ pub(super) fn needs_republishing(shared: &Shared, uid: &str, reference: &CsiRefe
         || reference.carried_over.is_some_and(|it| it.republish)
 }
 
-/// Resumes the republishing of the volumes that needed it before the node started.
+/// Resumes republishing at startup, for each volume whose records say that it is required.
 pub(in crate::pods) async fn resume_republishing(shared: &Shared) {
     let mut found = Vec::new();
     shared.records.for_each(|pod| {

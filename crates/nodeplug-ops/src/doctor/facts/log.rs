@@ -74,7 +74,7 @@ impl Log {
             "rror connecting to CSI driver",
         ];
         for line in self.lines().rev() {
-            if WAITS.iter().any(|words| line.contains(words)) {
+            if WAITS.iter().any(|phrase| line.contains(phrase)) {
                 return Some(line);
             }
             if line.contains("the driver is back")

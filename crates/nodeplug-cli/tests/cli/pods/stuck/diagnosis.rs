@@ -85,11 +85,11 @@ fn settled_report(flags: &str, is_expected: impl Fn(&Ran) -> bool) -> Diagnosis 
 }
 
 impl Diagnosis {
-    /// Asserts that the text contains `words`, ignoring line wrapping.
+    /// Asserts that the text contains `expected`, ignoring line wrapping.
     #[track_caller]
-    pub(super) fn says(self, words: &str) -> Self {
+    pub(super) fn says(self, expected: &str) -> Self {
         let on_one_line = Vec::from_iter(self.text.split_whitespace()).join(" ");
-        assert!(on_one_line.contains(words), "wanted {words:?}");
+        assert!(on_one_line.contains(expected), "wanted {expected:?}");
         self
     }
 

@@ -1,4 +1,4 @@
-//! Tests of entries that are left over from before a restart.
+//! Tests of orphans, which are CSINode entries that are left over from before a restart.
 
 use super::{SECOND, entry, refusal, with_a_driver};
 use crate::publish::plan::Answer;
@@ -65,7 +65,7 @@ fn a_driver_that_has_crashed_keeps_its_entry() {
 }
 
 #[test]
-fn a_rejected_driver_does_not_change_the_orphan_with_its_name() {
+fn a_rejected_driver_does_not_change_an_orphan_of_the_same_name() {
     let mut sim = restarted();
     sim.propose("a", entry(BANNED_ID, &[]));
     sim.run_for(SECOND);

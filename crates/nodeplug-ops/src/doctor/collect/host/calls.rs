@@ -33,7 +33,8 @@ const CALLER: Caller<'_> = Caller::within(Duration::from_secs(2));
 pub(super) enum Probed {
     /// A socket in one of the kubelet's directories, and the file of its plugin's endpoint.
     Watched(SocketFacts, Option<fs::Metadata>),
-    /// A plugin's socket in another directory. A device plugin's socket comes with its file.
+    /// A plugin's socket in another directory. For a device plugin, this includes the socket's
+    /// file ID.
     Unwatched(UnwatchedSocket, Option<FileId>),
     /// A socket in another directory that we may not call.
     Inaccessible(Unread),

@@ -198,7 +198,7 @@ fn find_kubelet(host: &Arc<HostRoot>, wanted_root: Option<&Path>) -> Option<Kube
             return Some(kubelet);
         };
 
-        // The user may give the root as the node sees it, or as the kubelet does.
+        // The user may specify the root as the node sees it, or as the kubelet does.
         let is_wanted = match FileId::at(&host.resolve(wanted.join(REGISTRY))) {
             Ok(on_host) => on_host == registry,
             Err(_) => wanted == kubelet.root,

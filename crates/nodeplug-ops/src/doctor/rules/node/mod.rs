@@ -230,13 +230,13 @@ fn needed_drivers<'a>(context: &NodeContext<'a>) -> BTreeSet<&'a str> {
 }
 
 fn is_migrated(context: &NodeContext<'_>, plugin: InTreePlugin) -> bool {
-    let standing = context
+    let state = context
         .installed
         .controller
         .as_ref()
         .map(|controller| controller.standing(plugin, context.node.known_csinode()));
     matches!(
-        standing,
+        state,
         Ok(MigrationState::Migrated | MigrationState::DriverMissing)
     )
 }

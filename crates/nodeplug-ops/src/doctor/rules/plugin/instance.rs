@@ -51,7 +51,7 @@ impl<'a> Instance<'a> {
         matches!(self.presence, Presence::Pod(_) | Presence::Socket(_))
     }
 
-    /// Returns the words that name the plugin in a message.
+    /// Returns a description of the plugin for use in a message.
     pub(crate) fn describe(&self) -> String {
         match self.pod() {
             Some(pod) => format!("the plugin's pod {}", pod.name()),

@@ -32,7 +32,7 @@ fn run(installed: Installed, scope: Scope) -> Report {
 /// Evaluates what `doctor` sees on the node: `host`, and the cluster's Node and CSINode.
 fn on_node(cluster: &Cluster, host: HostFacts) -> Report {
     let (_, facts) = cluster.facts();
-    // The facts take the same way as those of a debug pod.
+    // Round-trip the facts through JSON, as happens when a debug pod collects them.
     let host = serde_json::from_value(json!(host)).unwrap();
     let node = NodeFacts {
         node: facts.node,
@@ -128,13 +128,13 @@ fn unlisted() -> Cluster {
     cluster
 }
 
-/// Asserts that each report has only the finding `code`, and that its message contains `words`.
+/// Asserts that each report has only the finding `code`, and that its message contains `expected`.
 #[track_caller]
-fn assert_all_find(reports: [Report; 2], code: &str, words: &str) {
+fn assert_all_find(reports: [Report; 2], code: &str, expected: &str) {
     for report in reports {
         assert_eq!(codes(&report), [code]);
         let message = &report.findings[0].message;
-        assert!(message.contains(words), "{message}");
+        assert!(message.contains(expected), "{message}");
     }
 }
 
@@ -168,7 +168,7 @@ fn a_socket_under_another_root_is_unwatched() {
 }
 
 #[test]
-fn an_endpoint_as_the_container_sees_it_is_unreachable() {
+fn an_endpoint_path_that_exists_only_in_the_container_is_unreachable() {
     let mut cluster = unlisted();
     cluster.pod["spec"]["containers"][1]["args"][1] =
         "--kubelet-registration-path=/csi/csi.sock".into();

@@ -30,13 +30,13 @@ pub(crate) fn check_migrated(node: &NodeFacts, controller: &Controller, report: 
 /// Returns the finding for a migrated plugin whose CSI driver is missing.
 pub(crate) fn without_driver(node: &NodeFacts, plugin: InTreePlugin) -> Finding {
     let driver = plugin.driver();
-    let (subject, place) = match node.name.as_str() {
+    let (subject, scope) = match node.name.as_str() {
         "" => (driver, "cluster"),
         name => (name, "node"),
     };
     let users = volume::users(node, |source| source.plugin() == Some(plugin));
     let message =
-        format!("{plugin} is migrated to CSI, but the {place} is missing {driver}{users}");
+        format!("{plugin} is migrated to CSI, but the {scope} is missing {driver}{users}");
     let fix = format!("Install {driver}, and check that it runs on every node that needs it.");
     Finding::error("migrated-without-driver", subject, message, fix).with_plugin(driver)
 }
