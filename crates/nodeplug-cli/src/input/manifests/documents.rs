@@ -38,7 +38,7 @@ impl<'a> Iterator for Documents<'a> {
         // A directive such as `%YAML` belongs with the document that the next marker starts.
         let mut follows_directive = false;
         for line in self.rest.split_inclusive('\n') {
-            if is_marker(line) {
+            if is_marker(line, "---") {
                 if length > 0 && !follows_directive {
                     break;
                 }
@@ -49,7 +49,7 @@ impl<'a> Iterator for Documents<'a> {
             length += line.len();
             self.line += 1;
             // `...` ends a document, and the next document needs no start marker.
-            if line.trim_end() == "..." {
+            if is_marker(line, "...") {
                 break;
             }
         }
@@ -60,8 +60,8 @@ impl<'a> Iterator for Documents<'a> {
     }
 }
 
-fn is_marker(line: &str) -> bool {
-    match line.strip_prefix("---") {
+fn is_marker(line: &str, marker: &str) -> bool {
+    match line.strip_prefix(marker) {
         Some(rest) => rest.is_empty() || rest.starts_with(char::is_whitespace),
         None => false,
     }

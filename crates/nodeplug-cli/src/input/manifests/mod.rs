@@ -13,6 +13,7 @@ use std::cell::LazyCell;
 use std::marker::PhantomData;
 
 use anyhow::Context;
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use bounded::{Bounded, Parent, Size};
@@ -51,16 +52,32 @@ fn read(source: Source<'_>, flattener: &mut Flattener<'_, '_>) -> anyhow::Result
         let list_type = source.parse(PhantomData::<ListType>).ok();
         list_type.filter(ListType::is_valid)
     });
+    // A wrongly indented line ends an item early, and the parser reports the syntax error only
+    // afterwards. So an item is held back until the next item, or the whole value, has been parsed.
+    let mut last_item = None;
     let mut take_item = |parent, item: Value| {
-        if parent == Parent::Array || lists::has_type(&item) {
-            flattener.add(item);
+        let item = if parent == Parent::Array || lists::has_type(&item) {
+            item
         } else if let Some(list_type) = &*list_type {
-            flattener.add(list_type.apply_to(item));
+            list_type.apply_to(item)
         } else {
             // This is an object that is not a list, but has a field named `items`.
             return Some(item);
+        };
+        if let Some(complete) = last_item.replace(item) {
+            flattener.add(complete);
         }
         None
     };
-    source.parse(Bounded::new(&mut Size::default(), &mut take_item))
+    let parsed = source.parse(Bounded::new(&mut Size::default(), &mut take_item));
+
+    // A syntax error also hides the list's type, and the list then counts as one large object.
+    if parsed.is_err() && LazyCell::get(&list_type).is_some_and(Option::is_none) {
+        source.parse(PhantomData::<IgnoredAny>)?;
+    }
+    let value = parsed?;
+    if let Some(item) = last_item {
+        flattener.add(item);
+    }
+    Ok(value)
 }

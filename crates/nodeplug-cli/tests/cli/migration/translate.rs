@@ -82,6 +82,37 @@ fn a_directive_and_an_end_marker_are_read() {
 }
 
 #[test]
+fn an_end_marker_may_have_a_comment() {
+    let ran = translate(format!("{VOLUME}... # the end\n{VOLUME}")).ok();
+
+    assert_eq!(ran.json()["items"].as_array().unwrap().len(), 2);
+}
+
+#[test]
+fn an_item_that_a_wrong_indent_cuts_short_is_not_printed() {
+    let list = "kind: List
+items:
+- apiVersion: v1
+  kind: PersistentVolume
+  metadata: {name: disk}
+  spec:
+    cinder: {volumeID: c}
+ claimRef: {namespace: shop, name: data}
+";
+
+    let ran = translate(list).fails(1, "line 8");
+
+    assert!(!ran.stdout.contains("disk"), "{}", ran.stdout);
+}
+
+#[test]
+fn a_syntax_error_in_a_large_typed_list_is_not_reported_as_too_large() {
+    let item = format!("- {{spec: [{}]}}\n", "1,".repeat(1000));
+
+    translate(format!("kind: PodList\nitems:\n{}- [", item.repeat(300))).fails(1, "line 303");
+}
+
+#[test]
 fn json_is_read() {
     assert_reads_as_the_volume(format!("{:#}", volume_as_json()));
 }
