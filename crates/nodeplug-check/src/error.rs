@@ -72,7 +72,7 @@ impl Error {
     /// Returns whether the same check may succeed later without anyone fixing the cause.
     pub fn should_retry(&self) -> bool {
         match &self.0 {
-            Step::CleanupFailed { .. } => false,
+            Step::CleanupFailed { .. } | Step::PullImage { .. } => false,
             Step::CreateDirectory { source, .. }
             | Step::CreateTemporaryRoot(source)
             | Step::StartPlugin { source, .. }

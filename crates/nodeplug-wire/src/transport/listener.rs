@@ -251,11 +251,13 @@ impl BindError {
         }
     }
 
-    /// Returns [`Conflict`](ErrorKind::Conflict) if a file that is not a socket is at the path, and
+    /// Returns [`Conflict`](ErrorKind::Conflict) if a file that is not a socket is at the path,
+    /// [`Local`](ErrorKind::Local) if this process is out of file descriptors or memory, and
     /// otherwise [`Disk`](ErrorKind::Disk).
     pub fn kind(&self) -> ErrorKind {
         match self.source.kind() {
             io::ErrorKind::AlreadyExists => ErrorKind::Conflict,
+            _ if self.should_retry() && !disk::is_hang(&self.source) => ErrorKind::Local,
             _ => ErrorKind::Disk,
         }
     }
@@ -270,6 +272,13 @@ impl BindError {
 mod tests {
     use super::super::socket_path::connect;
     use super::*;
+
+    #[test]
+    fn a_shortage_of_descriptors_is_a_local_failure() {
+        let error = BindError::new(Path::new("/a.sock"), rustix::io::Errno::MFILE.into());
+
+        assert_eq!(error.kind(), ErrorKind::Local);
+    }
 
     #[tokio::test]
     async fn only_the_owner_may_connect() {

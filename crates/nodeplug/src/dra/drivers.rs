@@ -83,7 +83,8 @@ impl Drivers {
         driver: &str,
         claims: &[Claim],
     ) -> Result<Vec<Result<Vec<Device>, CallError>>, CallError> {
-        self.require(driver)?.prepare(claims).await
+        let result = self.require(driver)?.prepare(claims).await;
+        result.map_err(|error| error.of_dra_driver(driver))
     }
 
     /// Looks a driver up and calls [`Driver::unprepare`]. Dropping the future cancels the call.
@@ -96,7 +97,8 @@ impl Drivers {
         driver: &str,
         claims: &[Claim],
     ) -> Result<Vec<Result<(), CallError>>, CallError> {
-        self.require(driver)?.unprepare(claims).await
+        let result = self.require(driver)?.unprepare(claims).await;
+        result.map_err(|error| error.of_dra_driver(driver))
     }
 
     fn require(&self, name: &str) -> Result<Driver, CallError> {

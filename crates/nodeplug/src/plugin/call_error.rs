@@ -41,6 +41,11 @@ enum Step {
         "no DRA driver {0:?} is registered and reachable; check its name, and that it is running"
     )]
     NoDraDriver(String),
+    #[error("a call to the DRA driver {driver} failed")]
+    DraDriver {
+        driver: String,
+        source: Box<CallError>,
+    },
     /// A DRA driver's error message for one claim, already escaped.
     #[error("{0}")]
     ClaimRefused(String),
@@ -66,6 +71,14 @@ impl CallError {
         Self(Step::NoDraDriver(name.to_owned()))
     }
 
+    /// Adds the name of the DRA driver that was called.
+    pub(crate) fn of_dra_driver(self, name: &str) -> Self {
+        Self(Step::DraDriver {
+            driver: name.to_owned(),
+            source: Box::new(self),
+        })
+    }
+
     pub(crate) fn claim_refused(message: &str) -> Self {
         Self(Step::ClaimRefused(printable(message)))
     }
@@ -78,6 +91,7 @@ impl CallError {
     pub fn kind(&self) -> ErrorKind {
         match &self.0 {
             Step::Client(error) => error.kind(),
+            Step::DraDriver { source, .. } => source.kind(),
             Step::Replaced(_) | Step::RelativeEndpoint(_) | Step::NoDraDriver(_) => {
                 ErrorKind::Absent
             }
@@ -90,6 +104,7 @@ impl CallError {
     pub fn should_retry(&self) -> bool {
         match &self.0 {
             Step::Client(error) => error.should_retry(),
+            Step::DraDriver { source, .. } => source.should_retry(),
             Step::RelativeEndpoint(_) => false,
             _ => self.kind().is_transient(),
         }
@@ -99,6 +114,7 @@ impl CallError {
     pub(crate) fn detail(&self) -> Detail {
         match &self.0 {
             Step::Client(error) => error.detail(),
+            Step::DraDriver { source, .. } => source.detail(),
             Step::Replaced(_) | Step::NoDraDriver(_) => Detail::Missing,
             // Like a socket of the wrong type, a relative endpoint can never become callable.
             Step::RelativeEndpoint(_) => Detail::WrongSocketType,

@@ -143,7 +143,7 @@ mod dra_driver {
     }
 
     #[tokio::test]
-    async fn a_call_by_name_has_the_kind_and_names_the_method() {
+    async fn a_call_by_name_has_the_kind_and_names_the_driver_and_the_method() {
         let (node, fake) = node_with(Script::dra(DRIVER)).await;
         refuse(&fake, "NodePrepareResources");
         refuse(&fake, "NodeUnprepareResources");
@@ -156,8 +156,10 @@ mod dra_driver {
         ] {
             assert_eq!(error.kind(), ErrorKind::Refused);
             assert_eq!(
-                error.to_string(),
-                format!("{method} failed: Internal: no luck")
+                nodeplug_util::text::with_causes(&error),
+                format!(
+                    "a call to the DRA driver {DRIVER} failed: {method} failed: Internal: no luck"
+                )
             );
         }
     }

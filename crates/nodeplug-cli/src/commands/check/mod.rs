@@ -68,9 +68,7 @@ async fn lock(root: &Root) -> anyhow::Result<RootLock> {
 
 fn with_exit_status(error: nodeplug_check::Error) -> anyhow::Error {
     match error.kind() {
-        ErrorKind::Invalid | ErrorKind::Absent | ErrorKind::Interrupted | ErrorKind::Local => {
-            Inconclusive(with_causes(&error)).into()
-        }
-        _ => error.into(),
+        ErrorKind::InUse => error.into(),
+        _ => Inconclusive(with_causes(&error)).into(),
     }
 }

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use nodeplug_util::text::with_causes;
 use nodeplug_wire::client::{self as wire, VolumeCall};
 use nodeplug_wire::proto::csi::plugin_capability::service;
 use nodeplug_wire::proto::csi::{
@@ -283,7 +282,6 @@ impl Client {
     }
 
     fn unreachable(&self, who: &str, error: &CallError) -> Error {
-        let reason = format!("{who} is unreachable: {}", with_causes(error));
-        Error::new(ErrorKind::Absent, &self.name, reason)
+        Error::unreachable(&self.name, who, error)
     }
 }

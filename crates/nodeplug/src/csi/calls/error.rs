@@ -6,6 +6,8 @@ use nodeplug_util::text::{printable, with_causes};
 use nodeplug_wire::client;
 use tonic::Code;
 
+use crate::plugin::CallError;
+
 /// A call to a CSI driver failed.
 ///
 /// The message contains the name of the call and the driver's error message, with secrets, tokens
@@ -27,6 +29,7 @@ use tonic::Code;
 pub struct Error {
     kind: ErrorKind,
     code: Option<Code>,
+    should_retry: bool,
     message: String,
 }
 
@@ -51,7 +54,7 @@ impl Error {
 
     /// Returns whether the same call may succeed later without anyone fixing the cause.
     pub fn should_retry(&self) -> bool {
-        self.kind != ErrorKind::Final
+        self.should_retry
     }
 
     /// Returns whether the driver responded that the volume does not exist.
@@ -98,7 +101,17 @@ impl Error {
         Self {
             kind,
             code: None,
+            should_retry: kind != ErrorKind::Final,
             message: printable(&format!("{driver}: {reason}")),
+        }
+    }
+
+    /// Converts the error of a failed connection to `who`.
+    pub(super) fn unreachable(driver: &str, who: &str, error: &CallError) -> Self {
+        let reason = format!("{who} is unreachable: {}", with_causes(error));
+        Self {
+            should_retry: error.should_retry(),
+            ..Self::new(ErrorKind::Absent, driver, reason)
         }
     }
 
@@ -111,7 +124,10 @@ impl Error {
         redact: impl FnOnce(&str) -> String,
     ) -> Self {
         let Some(status) = error.status() else {
-            return Self::new(ErrorKind::Uncertain, driver, with_causes(error));
+            return Self {
+                should_retry: error.should_retry(),
+                ..Self::new(ErrorKind::Uncertain, driver, with_causes(error))
+            };
         };
         let code = status.code();
         let kind = match code {
@@ -132,6 +148,7 @@ impl Error {
         };
         Self {
             code: Some(code),
+            should_retry: kind != ErrorKind::Final && error.detail() != client::Detail::TooLarge,
             ..Self::new(kind, driver, reason)
         }
     }
