@@ -75,7 +75,7 @@ enum Command {
     /// Show CSI migration status, decide how a volume is routed, and translate manifests
     #[command(subcommand)]
     Migration(commands::migration::Command),
-    /// Remove each node's start-up taints once its drivers are registered
+    /// Remove each node's startup taints once its drivers are registered
     Untaint(commands::untaint::Args),
     /// Diagnose why a pod is stuck, or why a plugin is not registered with the kubelet
     Doctor(Box<commands::doctor::Args>),

@@ -181,7 +181,7 @@ async fn start_successor(harness: &mut Harness) -> Result<Plugins, Stop> {
     let old = mem::take(&mut harness.registered);
     harness.start_plugin()?;
 
-    // The new registrar may get its answer from the old driver and register before the new driver
+    // The new registrar may get its reply from the old driver and register before the new driver
     // is serving, so also wait for a new endpoint socket.
     let has_own_endpoint = |new: &Plugin| {
         let is_old = old[&new.identity()].has_same_socket(new.endpoint());

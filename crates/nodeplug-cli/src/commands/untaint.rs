@@ -1,4 +1,4 @@
-//! `nodeplug untaint`: removes start-up taints from nodes until it receives a termination signal.
+//! `nodeplug untaint`: removes startup taints from nodes until it receives a termination signal.
 
 use std::process::ExitCode;
 
@@ -75,7 +75,7 @@ impl Monitored for Status {
         );
         metrics.register(
             "tainted_nodes",
-            "Nodes that still have a start-up taint",
+            "Nodes that still have a startup taint",
             ConstGauge::new(counts.tainted_nodes as i64),
         );
         metrics.register(

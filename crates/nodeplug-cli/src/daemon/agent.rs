@@ -15,7 +15,7 @@ pub(super) struct Agent {
     pub(super) cdi: Option<cdi::Directory>,
     /// The sockets of the drivers that have no registrar.
     pub(super) csi_endpoints: Arc<[PathBuf]>,
-    /// The warning about the root's permissions, if there was one at start-up.
+    /// The warning about the root's permissions, if there was one at startup.
     pub(super) root_warning: Option<String>,
 }
 

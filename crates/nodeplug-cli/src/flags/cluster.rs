@@ -28,7 +28,7 @@ pub(crate) struct PublishArgs {
     /// API request budget allows
     #[arg(long, value_name = "DURATION", default_value = "60s")]
     resync_period: humantime::Duration,
-    /// How long after start-up to keep the entries of drivers that have not registered again
+    /// How long after startup to keep the entries of drivers that have not registered again
     #[arg(long, value_name = "DURATION", default_value = "2m")]
     orphan_grace: humantime::Duration,
     /// The in-tree plugins to list as migrated, separated by commas; may be empty [default: all

@@ -107,7 +107,7 @@ fn slices_are_deleted_after_their_driver_is_removed(start_host: fn(&Root, &str) 
         !slices().contains("leaves")
     });
     assert!(left.elapsed() >= GRACE);
-    eventually("the orphan's is gone too", || {
+    eventually("the orphaned slice is deleted", || {
         slices() == "elsewhere returns"
     });
 }

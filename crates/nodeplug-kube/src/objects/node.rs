@@ -158,16 +158,16 @@ impl Node {
 }
 
 impl Taint {
-    /// Returns whether the key follows one of the naming conventions for start-up taints.
-    pub fn is_for_start_up(&self) -> bool {
+    /// Returns whether the key follows one of the naming conventions for startup taints.
+    pub fn is_startup_taint(&self) -> bool {
         const PREFIXES: [&str; 3] = [
             "startup-taint.cluster-autoscaler.kubernetes.io/",
             "ignore-taint.cluster-autoscaler.kubernetes.io/",
             "readiness.k8s.io/",
         ];
         let has_prefix = PREFIXES.iter().any(|prefix| self.key.starts_with(prefix));
-        let is_named_so = self.key.ends_with("not-ready") && !self.is_for_condition();
-        self.effect != "PreferNoSchedule" && (has_prefix || is_named_so)
+        let has_not_ready_suffix = self.key.ends_with("not-ready") && !self.is_for_condition();
+        self.effect != "PreferNoSchedule" && (has_prefix || has_not_ready_suffix)
     }
 
     /// Returns whether Kubernetes adds and removes this taint according to the node's conditions.

@@ -1,4 +1,4 @@
-//! Removes each node's start-up taints once its drivers are registered.
+//! Removes each node's startup taints once its drivers are registered.
 //!
 //! | Module | Job |
 //! | --- | --- |

@@ -66,9 +66,9 @@ pub(super) struct Plan {
     rules: Arc<Rules>,
     nodes: Cache<Node>,
     csinodes: Cache<CsiNode>,
-    /// The retry state of each node that has had a start-up taint.
+    /// The retry state of each node that has had a startup taint.
     progress: HashMap<String, Progress>,
-    /// The nodes that currently have a start-up taint.
+    /// The nodes that currently have a startup taint.
     tainted: HashSet<String>,
     /// The time of each node's next attempt. The node's [`Progress`] stores the same time.
     schedule: BTreeSet<(Instant, String)>,

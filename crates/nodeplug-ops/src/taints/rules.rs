@@ -132,7 +132,7 @@ impl Rules {
         Self(by_key)
     }
 
-    /// Returns the requirements of a taint key, or `None` if it is not a start-up taint. An
+    /// Returns the requirements of a taint key, or `None` if it is not a startup taint. An
     /// explicit rule overrides the default meaning of `<driver>/agent-not-ready`.
     pub(super) fn requirements_of(&self, key: &str) -> Option<BTreeSet<Requirement>> {
         if let Some(requirements) = self.0.get(key) {
@@ -143,7 +143,7 @@ impl Rules {
         Some(BTreeSet::from([Requirement::Driver(driver.into())]))
     }
 
-    /// Returns a message for each unmet requirement of the node's start-up taints.
+    /// Returns a message for each unmet requirement of the node's startup taints.
     pub(super) fn reasons_to_wait(&self, node: &Node, csinode: Option<&CsiNode>) -> Vec<String> {
         let mut reasons = Vec::new();
         for taint in &node.taints {

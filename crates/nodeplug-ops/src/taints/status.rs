@@ -20,7 +20,7 @@ struct Snapshot {
 pub struct Counts {
     /// The number of nodes in the cluster.
     pub nodes: usize,
-    /// The number of nodes that have a start-up taint.
+    /// The number of nodes that have a startup taint.
     pub tainted_nodes: usize,
     /// The number of taints removed. A dry run counts none.
     pub removals: u64,

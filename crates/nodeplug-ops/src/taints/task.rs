@@ -29,7 +29,7 @@ const WATCH_DURATION: Duration = Duration::from_secs(60);
 /// Events about cluster-scoped objects are created in the `default` namespace.
 const EVENTS: &str = "/api/v1/namespaces/default/events";
 
-/// A controller that removes the start-up taints of every node. Several replicas may run
+/// A controller that removes the startup taints of every node. Several replicas may run
 /// concurrently.
 pub struct Untainter {
     client: Client,

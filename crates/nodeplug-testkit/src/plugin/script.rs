@@ -24,26 +24,28 @@ use super::storage::Storage;
 /// ```
 #[derive(Debug, Clone, Default)]
 pub struct Script {
-    /// The answer to `GetInfo`.
+    /// The reply to `GetInfo`.
     pub info: registration::PluginInfo,
-    /// The answer to `NodeGetInfo`.
+    /// The reply to `NodeGetInfo`.
     pub node: csi::NodeGetInfoResponse,
     /// The volume capabilities and the volume state of a CSI driver.
     pub storage: Storage,
     /// The devices that `ListAndWatch` sends, initially and after each change.
     pub devices: Vec<device::Device>,
-    /// The answer to `GetDevicePluginOptions`.
+    /// The reply to `GetDevicePluginOptions`.
     pub options: device::DevicePluginOptions,
-    /// The IDs in the answer to `GetPreferredAllocation`.
+    /// The IDs in the reply to `GetPreferredAllocation`.
     pub preferred: Vec<String>,
     /// The requests of each `GetPreferredAllocation` so far.
     pub preference_requests: Vec<device::ContainerPreferredAllocationRequest>,
-    /// The reply to `Allocate`. Its environment variables are replaced by `IDS`, which lists the
-    /// allocated devices.
+    /// The reply to `Allocate`. Its `envs` field is ignored: the plugin always returns a single
+    /// variable, `IDS`, which lists the allocated devices.
     pub allocation: device::ContainerAllocateResponse,
-    /// The request names for which a DRA driver returns a device in each claim.
+    /// The names of the device requests in every claim. A DRA driver's reply to
+    /// `NodePrepareResources` has one device for each name.
     pub claim_requests: Vec<&'static str>,
-    /// Whether to serve like an unmodified tonic server, which Go clients cannot call.
+    /// Whether to serve without the listener's `:authority` adapter, like an unmodified tonic
+    /// server. Go clients cannot call such a server.
     pub stock_tonic: bool,
     /// How long every call takes.
     pub delay: Duration,

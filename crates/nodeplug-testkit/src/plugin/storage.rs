@@ -16,7 +16,7 @@ use nodeplug_wire::proto::csi::{
 pub struct Storage {
     /// The reply to `ControllerGetCapabilities`. If empty, the driver has no controller service.
     pub controller: Vec<ControllerCall>,
-    /// The answer to `NodeGetCapabilities`.
+    /// The reply to `NodeGetCapabilities`.
     pub node: Vec<NodeCall>,
     /// If set, each target is a symlink to the volume's subdirectory of this directory. Otherwise a
     /// target is a plain directory that contains one file.

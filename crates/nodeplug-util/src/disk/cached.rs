@@ -25,7 +25,7 @@ pub enum Symlink {
     /// Open the symlink's target.
     Follow,
     /// Open the symlink itself.
-    Keep,
+    NoFollow,
 }
 
 impl Symlink {
@@ -33,7 +33,7 @@ impl Symlink {
     fn flags(self) -> OFlags {
         match self {
             Self::Follow => OFlags::PATH | OFlags::CLOEXEC,
-            Self::Keep => OFlags::PATH | OFlags::CLOEXEC | OFlags::NOFOLLOW,
+            Self::NoFollow => OFlags::PATH | OFlags::CLOEXEC | OFlags::NOFOLLOW,
         }
     }
 }
@@ -110,7 +110,7 @@ pub(super) fn blocking_key(path: &Path) -> BlockingKey {
 
     while let Some(name) = remaining.iter().next().map(PathBuf::from) {
         let dir = reached.as_ref().map_or(CWD, File::as_fd);
-        let Ok(file) = open_from_cache(dir, &name, Symlink::Keep) else {
+        let Ok(file) = open_from_cache(dir, &name, Symlink::NoFollow) else {
             break;
         };
         let rest: PathBuf = remaining.iter().skip(1).collect();

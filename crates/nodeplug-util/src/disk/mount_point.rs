@@ -1,8 +1,11 @@
 //! Inspects, creates and removes the directories that volumes are mounted on.
 //!
-//! This module removes only empty directories and symlinks. Calls that need a blocking thread are
-//! serialized by the path's parent directory, because identifying a new mount would require a pass
-//! over the whole mount table. The error of each async function names the operation and the path.
+//! This module removes only empty directories and symlinks. The error of each async function names
+//! the operation and the path.
+//!
+//! [`disk::run_within`] takes a lock that it derives from a path, so that a hung mount blocks only
+//! one thread. This module passes it the parent directory. The path itself may be a new mount, and
+//! identifying a new mount requires a pass over the whole mount table.
 #![expect(clippy::disallowed_methods, reason = "these run on a blocking thread")]
 
 use std::fs::{self, DirBuilder};
@@ -32,7 +35,7 @@ pub enum Content {
     Files,
     /// The root of a mount.
     MountPoint,
-    /// Some drivers create a symlink to the volume when they cannot mount it.
+    /// A symlink. Some drivers create one that points to the volume when they cannot mount it.
     Symlink,
 }
 
@@ -43,11 +46,11 @@ impl Content {
     }
 }
 
-/// Returns what exists at `path`, without contacting the server of a mount.
+/// Returns what exists at `path`, without contacting a mount's NFS or FUSE server.
 pub async fn inspect(path: &Path) -> io::Result<Content> {
     // Most checks during a mount find a mount point or nothing. The kernel's cache answers both,
     // which is cheaper than using a thread.
-    match disk::stat_cached(path, Symlink::Keep) {
+    match disk::stat_cached(path, Symlink::NoFollow) {
         Some(Ok(file)) if file.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) => {
             Ok(Content::MountPoint)
         }
@@ -147,8 +150,8 @@ fn content_of(path: &Path) -> io::Result<Content> {
     })
 }
 
-/// Calls `statx` without contacting the server of a mount, which may hang. This blocks on the
-/// parent directories.
+/// Calls `statx` without contacting the NFS or FUSE server of a mount at `path`, because that
+/// server may hang. The call can still block while the kernel resolves the parent directories.
 pub fn stat(path: &Path) -> io::Result<Statx> {
     let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::STATX_DONT_SYNC;
     let wanted = StatxFlags::BASIC_STATS | StatxFlags::BTIME;

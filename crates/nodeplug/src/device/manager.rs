@@ -99,7 +99,7 @@ impl Manager {
     ///
     /// The manager also does this automatically, shortly after each change, but only once a plugin
     /// has registered, a request has been made or this method has been called. So call this at
-    /// start-up, and call [`checkpoint`](Self::checkpoint) before the program exits.
+    /// startup, and call [`checkpoint`](Self::checkpoint) before the program exits.
     ///
     /// Dropping the future does not stop a write.
     ///
@@ -213,8 +213,8 @@ impl Manager {
     ///
     /// # Errors
     ///
-    /// [`Error::UnusableFile`], [`Error::Write`] or [`Error::Stopping`]. Releasing an owner that
-    /// has no devices is not an error.
+    /// [`Error::UnusableFile`], [`Error::Write`] or [`Error::Stopping`]. It is not an error if
+    /// the owner has no devices.
     pub async fn release(&self, owner: &str) -> Result<Vec<Allocation>, Error> {
         let owner = owner.to_owned();
         self.monitor.start();

@@ -21,7 +21,7 @@ impl PathStat {
     /// Stats the path from the kernel's cache. Returns `None` if the `stat` might block.
     #[expect(clippy::disallowed_methods, reason = "the file is cached")]
     pub(super) fn cached(path: &Path) -> Option<Self> {
-        let mut opened = disk::open_cached(path, Symlink::Keep)?;
+        let mut opened = disk::open_cached(path, Symlink::NoFollow)?;
         let mut is_symlink = false;
         if let Ok(entry) = &opened
             && entry.metadata().is_ok_and(|entry| entry.is_symlink())

@@ -91,7 +91,7 @@ impl Driver {
         self.capabilities
     }
 
-    /// Asks for the volume's unique name. The kubelet ignores the answer, and uses the volume's own
+    /// Asks for the volume's unique name. The kubelet ignores the reply, and uses the volume's own
     /// name.
     ///
     /// Dropping the future kills the driver's process group.

@@ -110,7 +110,7 @@ impl CallError {
         }
     }
 
-    /// Returns the precise reason, which the host needs for its own decisions.
+    /// Returns a finer classification than [`kind`](Self::kind), for use within this crate.
     pub(crate) fn detail(&self) -> Detail {
         match &self.0 {
             Step::Client(error) => error.detail(),

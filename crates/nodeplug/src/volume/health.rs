@@ -18,7 +18,7 @@ use super::machine::Mount;
 use super::paths;
 use crate::runtime::lock;
 
-/// How long a volume listing waits for a mount's server.
+/// How long a volume listing waits for a mount's NFS or FUSE server.
 const DEADLINE: Duration = Duration::from_secs(2);
 /// The errors of a mount whose disk, FUSE server or export is permanently unavailable. ENOENT means
 /// that a symlink is dangling, or that the mounted directory has been deleted.

@@ -22,9 +22,9 @@ pub(super) async fn inspect(path: &Path) -> Result<Content, Error> {
     mount_point::inspect(path).await.map_err(Error::disk)
 }
 
-/// Returns the kernel's cached attributes of `path`, without contacting the server of a mount.
+/// Returns the kernel's cached attributes of `path`, without contacting an NFS or FUSE server.
 pub(super) async fn stat_without_server(path: &Path) -> Result<Statx, Error> {
-    match disk::stat_cached(path, Symlink::Keep) {
+    match disk::stat_cached(path, Symlink::NoFollow) {
         Some(Ok(file)) => Ok(file),
         _ => on_disk("stat", path, mount_point::stat).await,
     }

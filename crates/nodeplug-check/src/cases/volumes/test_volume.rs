@@ -1,8 +1,8 @@
 //! Takes one volume through a CSI driver's setup calls, and then through its teardown calls.
 //!
-//! Each call is made twice, to test that it is idempotent. The possible effect of a call is
-//! recorded before the call, so that [`TestVolume::undo`] knows what to clean up wherever the test
-//! stops.
+//! Each call is made twice, to test that it is idempotent. Before each call, a field such as
+//! `may_be_staged` records that the call may have taken effect. [`TestVolume::undo`] therefore
+//! knows what to clean up, no matter where the test stops.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -98,8 +98,9 @@ impl TestVolume {
     /// Returns an error if the test could break another user of an existing volume. In that case
     /// the caller must not make any CSI call for the volume.
     pub(super) fn check_unused(&self) -> Result<(), Step> {
-        // All users on a node share an attachment, and often also the connection behind a staging
-        // mount. CSI has no call that lists those users on every driver.
+        // All users of a volume on a node share its attachment, and often also the storage
+        // connection that staging opens, so a detach or an unstage could break them. No CSI call
+        // that every driver supports can list those users.
         let capabilities = self.driver.capabilities;
         if let Some(volume) = &self.volume
             && (capabilities.attaches() || capabilities.stages())

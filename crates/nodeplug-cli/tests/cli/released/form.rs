@@ -1,5 +1,5 @@
-//! Compares an answer with its released form, in which only the keys and the types of their values
-//! count.
+//! Compares JSON output with its released form. Only the keys and the types of their values are
+//! compared.
 
 use std::mem::discriminant;
 

@@ -33,8 +33,8 @@ pub(super) async fn remove_directories(root: &Path, uid: &str, path: &Path) {
     let top = pod_dir.clone();
     let removing = disk::run_within(DEADLINE, &pod_dir, move || {
         if remove_if_empty(&path) && is_csi {
-            // This file remains if the process is killed after the volume manager deleted its
-            // record.
+            // The volume manager normally removes `vol_data.json`. The file is left behind if the
+            // process is killed after the manager has deleted the volume's record.
             let _ = fs::remove_file(path.with_file_name(VOLUME_DATA));
         }
         remove_empty_parents(&path, &top);

@@ -103,7 +103,7 @@ pub(super) async fn apply(
 /// Returns the lock key for the file tree at `dir`, without contacting the file server. All bind
 /// mounts of the tree have the same key.
 async fn lock_key_for(dir: &Path) -> io::Result<LockKey> {
-    let root = match disk::stat_cached(dir, disk::Symlink::Keep) {
+    let root = match disk::stat_cached(dir, disk::Symlink::NoFollow) {
         Some(root) => root,
         None => {
             let owned = dir.to_owned();

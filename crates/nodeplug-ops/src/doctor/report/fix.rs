@@ -7,7 +7,7 @@ use serde::{Serialize, Serializer};
 /// What to do about a finding.
 #[derive(Debug, Clone)]
 pub struct Fix {
-    /// The action in words. If there is a command, this ends with a colon.
+    /// A description of what to do. It ends with a colon if there is a command.
     pub advice: String,
     /// A shell command that carries out the advice. Every name in it is quoted.
     pub command: Option<String>,
@@ -22,7 +22,8 @@ impl Fix {
     }
 
     pub(super) fn set_command(&mut self, command: String) {
-        // Escaping or truncating a command would change its meaning, so such a command is omitted.
+        // Omit a command that `printable` would escape or truncate, because that would change what
+        // the command does.
         if printable(&command) == command {
             self.command = Some(command);
         }
@@ -55,7 +56,8 @@ impl<T: AsRef<str>> From<T> for Fix {
     }
 }
 
-/// In JSON, the key `fix` is complete on its own, so it ends with the command.
+/// In JSON, `fix` contains the advice followed by the command, so a consumer can show it without
+/// reading the `command` key.
 impl Serialize for Fix {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut map = serializer.serialize_map(None)?;

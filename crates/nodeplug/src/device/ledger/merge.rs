@@ -13,7 +13,7 @@ use crate::device::file_content::FileContent;
 use crate::runtime::Revision;
 
 impl Ledger {
-    /// Merges the held files that have not been merged yet: all of them at start-up, and later any
+    /// Merges the held files that have not been merged yet: all of them at startup, and later any
     /// that are repaired or restored from a backup.
     pub(super) fn read_held_files(&mut self) -> Result<(), Unusable> {
         let found = self.held_files.find_new();

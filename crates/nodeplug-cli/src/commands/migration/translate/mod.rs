@@ -117,7 +117,8 @@ impl Job {
 
         let subject = format!("{file}: {}", name_of(object));
         if self.for_apply.is_some() {
-            // The next step of the procedure deletes the object, so this must be an error.
+            // After `--for-apply`, the user deletes the original object (see `PROCEDURE`). So an
+            // untranslated volume is an error here, and not only a warning.
             for reason in untranslated {
                 self.report(anyhow!(reason), &subject);
             }

@@ -97,7 +97,7 @@ fn a_mutable_limit_changes_in_one_write() {
 }
 
 #[test]
-fn an_immutable_limit_changes_too() {
+fn a_limit_is_updated_even_if_the_api_server_treats_it_as_immutable() {
     let mut sim = with_a_driver();
     sim.server.mutable_limits = false;
     sim.change_limit("a", Some(3));

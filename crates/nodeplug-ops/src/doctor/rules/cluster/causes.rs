@@ -320,7 +320,7 @@ fn looks_unhealthy(facts: &NodeFacts) -> bool {
             || has_unready_pod
             || node.is_known_not_ready()
             || has_lost_devices(node)
-            || node.spec.taints.iter().any(Taint::is_for_start_up)
+            || node.spec.taints.iter().any(Taint::is_startup_taint)
     })
 }
 

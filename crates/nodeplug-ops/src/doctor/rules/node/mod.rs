@@ -28,7 +28,7 @@ use crate::survey::Source;
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum NodeCheck {
     Readiness,
-    /// A start-up taint, identified by its key.
+    /// A startup taint, identified by its key.
     StartUpTaint(String),
     CsiDriver(String),
     Resource(String),
@@ -210,7 +210,7 @@ fn is_on_node(context: &NodeContext<'_>, workload: &Workload<'_>) -> bool {
     workload.pod.is_some() || placement::obstacle(context, workload).is_none()
 }
 
-/// Returns the CSI drivers that the node's pods or its start-up taints are waiting for.
+/// Returns the CSI drivers that the node's pods or its startup taints are waiting for.
 fn needed_drivers<'a>(context: &NodeContext<'a>) -> BTreeSet<&'a str> {
     let mut drivers = BTreeSet::from_iter(
         taints::for_start_up(context).filter_map(|taint| taints::awaited_driver(context, taint)),

@@ -1,4 +1,4 @@
-//! Checks for start-up taints, which keep pods off a node until its driver is registered.
+//! Checks for startup taints, which keep pods off a node until its driver is registered.
 //!
 //! Code: `startup-taint-remains`.
 
@@ -11,7 +11,7 @@ use crate::doctor::shell::quote;
 pub(crate) fn for_start_up<'a>(context: &NodeContext<'a>) -> impl Iterator<Item = &'a Taint> {
     let node = context.node.object();
     let taints = node.into_iter().flat_map(|node| &node.spec.taints);
-    taints.filter(|taint| taint.is_for_start_up())
+    taints.filter(|taint| taint.is_startup_taint())
 }
 
 /// Returns the CSI driver that the taint waits for. Other programs use taints of the same form, so
@@ -31,7 +31,7 @@ pub(crate) fn report(context: &NodeContext<'_>, taint: &Taint) -> Outcome {
     );
     let finding = |why: String, advice: &str| {
         let message = format!(
-            "{node} still has this start-up taint, which prevents pods from being scheduled on \
+            "{node} still has this startup taint, which prevents pods from being scheduled on \
              it. {why}"
         );
         Finding::error("startup-taint-remains", &taint.key, message, advice)
@@ -59,5 +59,5 @@ pub(crate) fn report(context: &NodeContext<'_>, taint: &Taint) -> Outcome {
         )
         .with_command(remove_taint),
     };
-    broken("start-up taint", finding)
+    broken("startup taint", finding)
 }

@@ -15,7 +15,7 @@ struct Distance {
     violates_volume_affinity: bool,
     devices: Option<Devices>,
     is_not_ready: bool,
-    /// A node that still has a start-up taint is preferred, because it was probably added for this
+    /// A node that still has a startup taint is preferred, because it was probably added for this
     /// pod.
     has_started: bool,
 }
@@ -72,7 +72,7 @@ pub(crate) fn nearest<'n>(
         Distance {
             is_reserved: taints
                 .iter()
-                .any(|taint| !taint.is_for_start_up() && !taint.is_for_condition()),
+                .any(|taint| !taint.is_startup_taint() && !taint.is_for_condition()),
             violates_volume_affinity: affinities.iter().any(|affinity| {
                 affinity
                     .unmet_by(&node.metadata.name, &node.metadata.labels)
@@ -80,7 +80,7 @@ pub(crate) fn nearest<'n>(
             }),
             devices: devices.max(),
             is_not_ready: taints.iter().any(|taint| taint.is_for_condition()),
-            has_started: !taints.iter().any(|taint| taint.is_for_start_up()),
+            has_started: !taints.iter().any(|taint| taint.is_startup_taint()),
         }
     };
 

@@ -16,7 +16,7 @@ use crate::doctor::report::Report;
 #[derive(PartialEq)]
 enum NodeState {
     Ready,
-    /// A start-up taint keeps the pod off the node.
+    /// A startup taint keeps the pod off the node.
     Tainted,
     /// The node is not ready or its kubelet is down, so further checks would use stale data.
     Down,
