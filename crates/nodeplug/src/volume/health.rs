@@ -195,13 +195,18 @@ impl Checker {
 
     /// Returns the mount table entry of the mount that contains `file`.
     async fn entry_of(&self, file: &Statx) -> Result<Option<&MountEntry>, Error> {
+        Ok(self.mount_table().await?.get(file.stx_mnt_id))
+    }
+
+    /// Returns the host's mount table, which is read at most once for each checker.
+    pub(super) async fn mount_table(&self) -> Result<&MountTable, Error> {
         // Reads of one path are serialized, so a burst of mounts uses only one thread for them.
         let read = || {
             paths::on_disk("read", Path::new("/proc/self/mountinfo"), |_| {
                 MountTable::own()
             })
         };
-        Ok(self.table.get_or_try_init(read).await?.get(file.stx_mnt_id))
+        self.table.get_or_try_init(read).await
     }
 
     /// Returns the identity of a mount that has a server, or `None` for a local mount.

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use nodeplug_util::disk::{self, MountTable};
+use nodeplug_util::disk::{self, MountEntry, MountTable};
 use nodeplug_util::procfs::{Process, Stat};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
@@ -21,6 +21,7 @@ use super::locking::VolumeGuard;
 use super::machine::{Call, MountKind, Origin, Phase};
 use super::mount_search::{Scope, Search, Subject};
 use super::paths::{self, Content};
+use super::shared::Shared;
 use crate::runtime::{lock, may_log};
 
 /// The path of every staging directory contains this.
@@ -28,6 +29,9 @@ const STAGING_DIRS: &str = "/plugins/kubernetes.io/";
 
 /// Returns an error if the owner's unmount would take the volume away from something that uses it.
 pub(super) async fn check_unmount(guard: &mut VolumeGuard, owner: &str) -> Result<(), Error> {
+    if guard.is_forced {
+        guard.entry.volume.remember_identities();
+    }
     let volume = guard.volume();
     let Some(mount) = volume.mounts.get(owner) else {
         return Ok(());
@@ -67,8 +71,41 @@ pub(super) async fn check_unmount(guard: &mut VolumeGuard, owner: &str) -> Resul
             "its mount is lost, so the host cannot check whether the engine's containers still \
              use it; stop them first. If they have already exited, add --force",
         ));
+    } else {
+        guard.entry.volume.remember_identities();
     }
     Ok(())
+}
+
+/// Returns an error if a bind mount has outlived a mount of the volume that was lost or unmounted
+/// by force. Call this before the volume is deleted, when the driver has removed its own mounts.
+pub(super) async fn check_delete(guard: &VolumeGuard) -> Result<(), Error> {
+    let volume = guard.volume();
+    let would_delete = matches!(volume.origin, Origin::Created { .. }) && !volume.is_on_node();
+    if !would_delete || volume.unchecked_identities.is_empty() {
+        return Ok(());
+    }
+
+    let checker = Checker::default();
+    for MountEntry { point, .. } in checker.mount_table().await?.entries() {
+        if !belongs_to_volume(guard.shared(), point)
+            && let Some(identity) = checker.identify(point).await
+            && volume.unchecked_identities.contains(&identity)
+            && !matches!(checker.check_path(point).await, Ok(Health::Dead(_)))
+        {
+            return Err(Error::conflict(format!(
+                "the volume is still in use: it is also mounted at {}; unmount that first. To \
+                 delete the volume anyway, add --force",
+                point.display()
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// Returns whether a mount point is the target or the staging path of any volume.
+fn belongs_to_volume(shared: &Shared, point: &Path) -> bool {
+    point.to_string_lossy().contains(STAGING_DIRS) || lock(&shared.table).has_target(point)
 }
 
 /// Returns an error if the call would take the volume away from something that uses it.
@@ -108,9 +145,7 @@ async fn check(guard: &VolumeGuard, path: &Path, scope: Scope) -> Result<(), Err
             staging_was_mounted,
             unordered_mounts: &shared.unordered_mounts,
         };
-        let belongs_to_volume = |point: &Path| {
-            point.to_string_lossy().contains(STAGING_DIRS) || lock(&shared.table).has_target(point)
-        };
+        let belongs_to_volume = |point: &Path| belongs_to_volume(&shared, point);
         let search = Search::new(&MountTable::own()?, &subject, belongs_to_volume);
         let user = search.first_user(scope, MountTable::of_other_namespaces, find_open_file)?;
         Ok(user.map(|user| (user, search.mount_points)))

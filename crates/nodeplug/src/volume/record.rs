@@ -8,7 +8,7 @@
 //! without changing the file format. An unknown key is an error, because rewriting the file would
 //! lose it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use nodeplug_util::records::{Invalid, from_json, to_json};
@@ -47,6 +47,8 @@ struct Record {
     attachment: Option<AttachmentRecord>,
     staging: Option<StagingRecord>,
     mounts: BTreeMap<String, MountRecord>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    unchecked_identities: BTreeSet<String>,
     expansion: Option<ExpansionRecord>,
     expanded_to: Option<u64>,
     removing: bool,
@@ -208,6 +210,7 @@ impl Record {
             mounts: mounts
                 .map(|(owner, mount)| (owner, MountRecord::of(mount)))
                 .collect(),
+            unchecked_identities: volume.unchecked_identities,
             expansion: volume.expansion.map(|step| ExpansionRecord {
                 size: step.size,
                 on_node: step.side == Side::Node,
@@ -293,6 +296,7 @@ impl Record {
             mounts: mounts
                 .map(|(owner, mount)| (owner, mount.into_mount()))
                 .collect(),
+            unchecked_identities: self.unchecked_identities,
             expansion: self.expansion.map(|step| Expanding {
                 size: step.size,
                 side: if step.on_node {

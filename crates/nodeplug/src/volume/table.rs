@@ -87,6 +87,9 @@ impl Table {
         {
             let advice = match self.entries.get(other) {
                 Some(entry) if entry.volume.origin == Origin::NodeOnly => "unmount its pods first",
+                _ if volume.is_node_only() => {
+                    "a pod cannot share it, so give the PersistentVolume a volume of its own"
+                }
                 _ => "mount that volume instead, for any number of owners",
             };
             return Err(Error::conflict(format!(

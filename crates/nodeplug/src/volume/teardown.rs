@@ -56,6 +56,7 @@ pub(super) async fn remove(guard: &mut VolumeGuard) -> Result<(), Error> {
         }
     }
     if !guard.is_forced {
+        in_use::check_delete(guard).await?;
         check_attached_nowhere(guard).await?;
     }
 

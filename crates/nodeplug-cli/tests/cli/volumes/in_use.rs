@@ -256,3 +256,41 @@ fn unmount_staging(root: &Root) {
     )
     .unwrap();
 }
+
+#[test]
+#[ignore = "mounts: run scripts/cluster-tests"]
+fn a_bind_mount_that_is_older_than_the_repaired_mounts_blocks_the_removal_after_a_restart() {
+    in_namespaces(|| {
+        let root = Root::new();
+        let mut host = sample_host(&root);
+        let (target, copy) = (mount(&root, "--owner a"), new_dir(&root, "copy"));
+        mount_bind(&target, &copy).unwrap();
+        unmount(&target, UnmountFlags::empty()).unwrap();
+        unmount_staging(&root);
+        mount(&root, "--owner a");
+        root.run("volume unmount data --owner a").ok();
+        host.kill();
+        let _host = root.host("--with-samples");
+        root.run("wait csi.example.com").ok();
+
+        root.run("volume remove data").fails(1, "also mounted at");
+
+        unmount(&copy, UnmountFlags::empty()).unwrap();
+        root.run("volume remove data").ok();
+    });
+}
+
+#[test]
+#[ignore = "mounts: run scripts/cluster-tests"]
+fn a_bind_mount_blocks_the_removal_after_a_forced_unmount() {
+    in_namespaces(|| {
+        let root = Root::new();
+        let _host = sample_host(&root);
+        mount_bind(mount(&root, "--owner a"), new_dir(&root, "copy")).unwrap();
+        root.run("volume unmount data --owner a --force").ok();
+
+        root.run("volume remove data").fails(1, "also mounted at");
+
+        root.run("volume remove data --force").ok();
+    });
+}

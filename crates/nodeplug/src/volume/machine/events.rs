@@ -89,6 +89,7 @@ impl Volume {
 
     /// Records a reboot of the node, which has removed every mount and stopped every container.
     pub(crate) fn on_reboot(&mut self) {
+        self.unchecked_identities.clear();
         self.mark_shared_steps_uncertain();
         for mount in self.mounts.values_mut() {
             if mount.phase == Phase::Published {
@@ -107,8 +108,18 @@ impl Volume {
         }
     }
 
+    /// Remembers the identities of the published mounts. Call this when a bind mount of the volume
+    /// may escape the search at unmount, which needs the mount that the bind mount was created from.
+    pub(crate) fn remember_identities(&mut self) {
+        let mounts = self.mounts.values();
+        let published = mounts.filter(|mount| mount.phase == Phase::Published);
+        self.unchecked_identities
+            .extend(published.filter_map(|mount| mount.identity.clone()));
+    }
+
     /// Records that the volume is no longer available at the owner's target.
     pub(crate) fn on_mount_lost(&mut self, owner: &str) {
+        self.remember_identities();
         if let Some(mount) = self.mounts.get_mut(owner)
             && mount.phase == Phase::Published
         {

@@ -189,6 +189,7 @@ async fn check_staging(host: &mut impl Effects, has_dead_target: bool) -> Result
         Health::NotMounted if has_dead_target && !staging.is_mount_point => {}
         Health::NotMounted => {
             if staging.is_mount_point || host.inspect(&staging.path).await? == Content::Missing {
+                host.volume_mut().remember_identities();
                 host.volume_mut().mark_shared_steps_uncertain();
             }
             return Ok(());

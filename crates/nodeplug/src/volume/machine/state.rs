@@ -1,6 +1,6 @@
 //! The complete state of one volume.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use crate::csi;
@@ -34,6 +34,9 @@ pub(crate) struct Volume {
     pub(crate) staging: Option<Staged>,
     /// The mounts, keyed by owner.
     pub(crate) mounts: BTreeMap<String, Mount>,
+    /// The identities of mounts that were lost, or unmounted by force, in this boot. The host could
+    /// not search for bind mounts of them, so it searches before it deletes the volume.
+    pub(crate) unchecked_identities: BTreeSet<String>,
     pub(crate) expansion: Option<Expanding>,
     /// The size that the last expansion requested. The driver may have rounded it up.
     pub(crate) expanded_to: Option<u64>,
@@ -188,6 +191,7 @@ impl Volume {
             attachment: None,
             staging: None,
             mounts: BTreeMap::new(),
+            unchecked_identities: BTreeSet::new(),
             expansion: None,
             expanded_to: None,
             removal: None,
