@@ -175,34 +175,41 @@ impl<F: Format> RecordStore<F> {
         let mut watcher = DirectoryWatcher::new(self.directory.path.clone(), POLL_PERIOD);
         // A check may wait for its record's lock, and must not delay the other checks.
         let mut checks = FuturesUnordered::new();
-        let mut changed = Changed::Anything;
+        let mut initial_change = Some(Changed::Anything);
         loop {
-            let mut names = BTreeSet::new();
-            match changed {
-                Changed::Files(files) => {
-                    names.extend(files.iter().filter_map(|file| name_of::<F>(file)));
+            let mut next_names = pin!(async {
+                let changed = match initial_change.take() {
+                    Some(changed) => changed,
+                    None => watcher.changed().await,
+                };
+                let mut names = BTreeSet::new();
+                match changed {
+                    Changed::Files(files) => {
+                        names.extend(files.iter().filter_map(|file| name_of::<F>(file)));
+                    }
+                    Changed::Anything => {
+                        // The first listing creates the directory. The second finds the changes
+                        // from before the watch was added.
+                        let _ = self.list().await;
+                        watcher.watch().await;
+                        names.extend(self.list().await.unwrap_or_default());
+                        names.extend(names_in_memory());
+                        names.extend(self.unusable().into_keys());
+                    }
                 }
-                Changed::Anything => {
-                    // The first listing creates the directory. The second finds the changes from
-                    // before the watch was added.
-                    let _ = self.list().await;
-                    watcher.watch().await;
-                    names.extend(self.list().await.unwrap_or_default());
-                    names.extend(names_in_memory());
-                    names.extend(self.unusable().into_keys());
-                }
-            }
-            for name in names {
-                checks.push(check(name));
-            }
+                names
+            });
 
-            let mut next_change = pin!(watcher.changed());
-            changed = loop {
+            // The checks must keep running during a listing, which queues behind them for a thread.
+            let names = loop {
                 tokio::select! {
-                    changed = &mut next_change => break changed,
+                    names = &mut next_names => break names,
                     Some(()) = checks.next() => {}
                 }
             };
+            for name in names {
+                checks.push(check(name));
+            }
         }
     }
 

@@ -176,3 +176,30 @@ async fn the_watch_checks_a_record_whose_directory_was_deleted() {
 
     assert!(dir.path().exists());
 }
+
+#[tokio::test]
+async fn the_watch_lists_the_directory_while_its_checks_occupy_every_thread() {
+    const RECORDS: usize = 200;
+    let dir = TempDir::new().unwrap();
+    let store = &open(&dir);
+    let names = || Vec::from_iter((0..RECORDS).map(|number| number.to_string()));
+    let (checked, mut checks) = mpsc::unbounded_channel();
+    let endless_check = |name: String| {
+        checked.send(()).unwrap();
+        async move { while store.is_unchanged(&name, Revision::Missing).await {} }
+    };
+    let test = async {
+        for _ in 0..RECORDS {
+            checks.recv().await.unwrap();
+        }
+        fs::remove_dir(&dir).unwrap();
+        checks.recv().await.unwrap();
+    };
+
+    tokio::select! {
+        never = store.watch(names, endless_check) => match never {},
+        result = timeout(Duration::from_secs(30), test) => result.unwrap(),
+    }
+
+    assert!(dir.path().exists());
+}
