@@ -56,9 +56,7 @@ impl Pods {
     }
 
     pub(crate) async fn run(self) -> Infallible {
-        let resuming = volumes::resume_republishing(&self.shared);
-        let (never, ()) = tokio::join!(volumes::run_background_tasks(&self.shared), resuming);
-        never
+        volumes::run_background_tasks(&self.shared).await
     }
 
     /// Mounts all of the pod's CSI and Flexvolume volumes concurrently.

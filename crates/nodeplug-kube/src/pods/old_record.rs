@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 
-use super::record::{self, CarriedOver, CsiReference, FlexMount, VolumeRecord};
+use super::record::{self, CsiReference, FlexMount, VolumeRecord};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -51,16 +51,12 @@ impl From<Volume> for VolumeRecord {
                 republish,
                 ..
             } => {
-                let state = CarriedOver {
-                    setup_pending: !is_ready,
-                    republish: republish && old.ready,
-                };
                 let (_, name) = owner.split_once('/').unwrap_or_default();
                 record::Plugin::Csi(CsiReference {
                     volume,
                     name: name.to_owned(),
-                    carried_over: (state != CarriedOver::default()).then_some(state),
-                    is_republished: false,
+                    unfinished: !is_ready,
+                    republish: republish && old.ready,
                 })
             }
             Plugin::Flex { device_dir } => record::Plugin::Flex(FlexMount {

@@ -56,21 +56,11 @@ pub(super) struct CsiReference {
     /// The name of the PersistentVolume, or of the pod's volume if there is no PersistentVolume.
     /// The mount's owner and its paths are derived from it.
     pub(super) name: String,
-    pub(super) carried_over: Option<CarriedOver>,
-    /// Whether the pod's background task republishes the volume. This is not stored, but derived
-    /// from the volume's record after each mount and at startup.
-    #[serde(skip)]
-    pub(super) is_republished: bool,
-}
-
-/// The state of a CSI mount that an earlier version kept in the pod's record.
-///
-/// The next successful mount or republish stores that state in the volume's record, and only then
-/// removes it here. So a crash between the two writes loses nothing.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub(super) struct CarriedOver {
-    pub(super) setup_pending: bool,
+    /// Whether the mount has to be requested again, even if the volume's record says that it is
+    /// ready. This is set until the republishing of a new mount has started, and for a mount that
+    /// was not ready in an earlier version of the record. The next successful mount clears it.
+    pub(super) unfinished: bool,
+    /// Whether the pod's background task republishes the volume, unless the pod is being unmounted.
     pub(super) republish: bool,
 }
 
@@ -164,7 +154,7 @@ impl VolumeRecord {
     }
 
     pub(super) fn needs_republishing(&self) -> bool {
-        matches!(&self.plugin, Plugin::Csi(reference) if reference.is_republished)
+        matches!(&self.plugin, Plugin::Csi(reference) if reference.republish)
     }
 }
 
@@ -184,7 +174,7 @@ mod tests {
 
     #[test]
     fn version_1_is_read_with_no_fs_group_pending() {
-        let expected = VERSION_3.replace(r#"Pending": true"#, r#"Pending": false"#);
+        let expected = VERSION_3.replace(r#"unfinished": true"#, r#"unfinished": false"#);
 
         assert_eq!(migrate(VERSION_1), expected);
     }
@@ -195,10 +185,10 @@ mod tests {
     }
 
     #[test]
-    fn an_ordinary_mount_carries_nothing_over() {
+    fn an_ordinary_mount_is_not_republished_after_a_migration() {
         let ordinary = VERSION_1.replace(r#""republish": true"#, r#""republish": false"#);
 
-        assert!(migrate(&ordinary).contains(r#""carriedOver": null"#));
+        assert!(migrate(&ordinary).contains(r#""republish": false"#));
     }
 
     #[test]

@@ -250,3 +250,8 @@ pub(crate) fn assert_error(error: &Error, text: &str, should_retry: bool) {
     assert!(error.to_string().contains(text), "{error}");
     assert_eq!(error.should_retry(), should_retry, "{error}");
 }
+
+/// Makes every write of a record fail, by putting a directory in the place of its temporary file.
+pub(crate) fn block_writes(record: &std::path::Path) {
+    std::fs::create_dir(record.with_added_extension("new")).unwrap();
+}

@@ -106,21 +106,15 @@ async fn a_volume_with_a_pending_fs_group_is_mounted_again_once() {
 }
 
 #[tokio::test]
-async fn republishing_continues_and_moves_to_the_volumes_record() {
+async fn republishing_continues_even_if_the_volumes_record_cannot_be_written() {
     let (mut world, _) = world_with_old_records(POD_VERSION_1, true).await;
     let spec = json!({"spec": {"requiresRepublish": true}});
     world.api.put(CSIDRIVER, spec);
+    block_writes(&world.volume_record());
     world.start_with(|node| node.republish_period(Duration::from_millis(100)));
 
-    let is_moved = || {
-        let record = read(world.path(POD_RECORD));
-        record["version"] == 3
-            && record["volumes"]["data"]["plugin"]["csi"]["carriedOver"].is_null()
-    };
-    eventually_async("the pod's record has dropped the state", is_moved).await;
+    eventually_async("it is republished", || world.driver.calls(PUBLISH) > 2).await;
 
-    let mounts = &read(world.volume_record())["mounts"];
-    assert_eq!(mounts["uid-a/pv-data"]["republish"], true);
     world.restart().await;
     let before = world.driver.calls(PUBLISH);
     let is_republished = || world.driver.calls(PUBLISH) > before + 2;

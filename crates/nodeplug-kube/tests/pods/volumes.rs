@@ -3,7 +3,7 @@
 use std::fs;
 
 use nodeplug_kube::migration::Controller;
-use nodeplug_kube::pods::ErrorKind;
+use nodeplug_kube::pods::{ErrorKind, Pod};
 use nodeplug_testkit::eventually_async;
 use serde_json::json;
 
@@ -276,6 +276,64 @@ async fn republishing_continues_after_the_csidriver_is_recreated() {
 
     let has_resumed = || world.driver.calls(PUBLISH) > before + 2;
     eventually_async("it is published again", has_resumed).await;
+}
+
+/// Returns a stopped node that has mounted a volume whose driver requires republishing.
+async fn stopped_world_that_republishes() -> (World, Pod) {
+    let mut world = World::new().await;
+    let spec = json!({"spec": {"requiresRepublish": true}});
+    world.api.put(CSIDRIVER, spec);
+    world.bind_disk("data");
+    let pod = world.pod_with_claims("a", &["data"]);
+    let _ = world.mount(&pod).await;
+    world.stop().await;
+    world.take_calls();
+    (world, pod)
+}
+
+#[tokio::test]
+async fn republishing_continues_after_a_restart_if_the_pods_record_cannot_be_written() {
+    let (mut world, pod) = stopped_world_that_republishes().await;
+    block_writes(&world.path("pod-records/uid-a.json"));
+
+    world.start();
+
+    eventually_async("it is republished", || world.driver.calls(PUBLISH) > 2).await;
+    assert_eq!(world.mount(&pod).await.mounted().len(), 1);
+}
+
+#[tokio::test]
+async fn republishing_continues_after_a_restart_without_the_volumes_record() {
+    let (mut world, _) = stopped_world_that_republishes().await;
+    let record = world.volume_record();
+    fs::remove_file(&record).unwrap();
+
+    world.start();
+
+    eventually_async("it is republished", || world.driver.calls(PUBLISH) > 2).await;
+    assert!(record.exists());
+}
+
+#[tokio::test]
+async fn republishing_stops_if_the_record_lists_a_volume_that_was_unmounted() {
+    let (mut world, pod) = stopped_world_that_republishes().await;
+    let file = world.path("pod-records/uid-a.json");
+    let outdated = fs::read(&file).unwrap();
+    world.start();
+    world.node.ready().await.unwrap();
+    world.pods().unmount_volumes(pod.uid()).await.unwrap();
+    world.stop().await;
+    fs::write(&file, outdated).unwrap();
+
+    world.start();
+
+    let has_stopped = || {
+        fs::read_to_string(&file)
+            .unwrap()
+            .contains(r#""republish": false"#)
+    };
+    eventually_async("the republishing has stopped", has_stopped).await;
+    assert!(!world.path("pods/uid-a").exists());
 }
 
 #[tokio::test]

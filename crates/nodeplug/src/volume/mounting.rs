@@ -132,7 +132,6 @@ async fn wanted_on_node_by(shared: &Shared, request: &NodeMountRequest) -> Resul
         mount_at(shared, target, request.is_read_only).await?
     };
     mount.is_setup_pending = request.needs_setup;
-    mount.requires_republish = request.requires_republish;
     Ok(Wanted {
         mount,
         adopts_target: request.is_like_kubelet(),

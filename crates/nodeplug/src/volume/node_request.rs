@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use super::machine::{Phase, Volume};
+use super::machine::Volume;
 use super::status::MountStatus;
 use crate::csi::{self, Secrets};
 
@@ -30,7 +30,6 @@ pub struct NodeMountRequest {
     pub(super) publish_secrets: Secrets,
     pub(super) vol_data: Option<Map>,
     pub(super) needs_setup: bool,
-    pub(super) requires_republish: bool,
 }
 
 impl NodeMountRequest {
@@ -58,7 +57,6 @@ impl NodeMountRequest {
             publish_secrets: Secrets::none(),
             vol_data: None,
             needs_setup: false,
-            requires_republish: false,
         }
     }
 
@@ -125,13 +123,6 @@ impl NodeMountRequest {
         self
     }
 
-    /// Records whether the driver requires you to repeat this request periodically, so that you can
-    /// [find that out](NodeMount::needs_republishing) after a restart.
-    pub fn requires_republish(mut self, is_required: bool) -> Self {
-        self.requires_republish = is_required;
-        self
-    }
-
     pub(super) fn is_like_kubelet(&self) -> bool {
         self.vol_data.is_some()
     }
@@ -157,20 +148,17 @@ pub struct NodeMount {
     driver: String,
     is_block: bool,
     is_setup_pending: bool,
-    needs_republishing: bool,
     pub(super) has_mount_group: bool,
 }
 
 impl NodeMount {
     pub(super) fn of(volume: &Volume, owner: &str) -> Option<Self> {
         let mount = volume.mounts.get(owner).filter(|_| volume.is_node_only())?;
-        let is_in_use = mount.was_published && mount.phase != Phase::Unpublishing;
         Some(Self {
             status: MountStatus::of(owner, mount, None),
             driver: volume.driver.clone(),
             is_block: volume.csi.access.is_block,
             is_setup_pending: mount.is_setup_pending,
-            needs_republishing: mount.requires_republish && is_in_use,
             has_mount_group: false,
         })
     }
@@ -199,12 +187,6 @@ impl NodeMount {
     /// Returns whether the [setup](NodeMountRequest::needs_setup) of the mount has not finished.
     pub fn is_setup_pending(&self) -> bool {
         self.is_setup_pending
-    }
-
-    /// Returns whether the driver [requires republishing](NodeMountRequest::requires_republish),
-    /// and the volume has been published and is not being unmounted.
-    pub fn needs_republishing(&self) -> bool {
-        self.needs_republishing
     }
 
     /// Returns whether the driver has just applied the request's mount group to the files. This is

@@ -1,8 +1,8 @@
 //! The JSON format of a volume's record. Any change to these types requires a new version.
 //!
 //! Version 2 adds `creator`, `createdAs.refused`, and a mount's `resolvedTarget` and `identity`.
-//! Version 1 is read as if each of them were null. Version 3 adds a mount's `setupPending` and
-//! `republish`, which are read as false from earlier versions.
+//! Version 1 is read as if each of them were null. Version 3 adds a mount's `setupPending`,
+//! which is read as false from earlier versions.
 //!
 //! These types duplicate the fields of the state machine's [`Volume`], so that `Volume` can change
 //! without changing the file format. An unknown key is an error, because rewriting the file would
@@ -104,8 +104,6 @@ struct MountRecord {
     users: Option<BTreeMap<String, u32>>,
     #[serde(default)]
     setup_pending: bool,
-    #[serde(default)]
-    republish: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -337,7 +335,6 @@ impl MountRecord {
             },
             users: mount.users,
             setup_pending: mount.is_setup_pending,
-            republish: mount.requires_republish,
         }
     }
 
@@ -365,7 +362,6 @@ impl MountRecord {
             },
             users: self.users,
             is_setup_pending: self.setup_pending,
-            requires_republish: self.republish,
         }
     }
 }
@@ -392,8 +388,8 @@ mod tests {
         assert_eq!(object.as_object_mut().unwrap().remove(key), Some(empty));
     }
 
-    /// Reads an older record and writes it again. Checks that the fields that version 3 adds are
-    /// false, and returns the result without them.
+    /// Reads an older record and writes it again. Checks that the field that version 3 adds is
+    /// false, and returns the result without it.
     fn migrate_and_strip_to_version_2(json: &str) -> Value {
         let written = write(&read(json.as_bytes(), BOOT_ID).unwrap(), BOOT_ID).unwrap();
         let mut record: Value = serde_json::from_slice(&written).unwrap();
@@ -401,7 +397,6 @@ mod tests {
         assert_eq!(std::mem::replace(&mut record["version"], 2.into()), 3);
         for mount in record["mounts"].as_object_mut().unwrap().values_mut() {
             strip(mount, "setupPending", false.into());
-            strip(mount, "republish", false.into());
         }
         record
     }
@@ -452,7 +447,6 @@ mod tests {
         let volume = read(VERSION_3.as_bytes(), BOOT_ID).unwrap();
 
         assert!(volume.mounts["backup"].is_setup_pending);
-        assert!(volume.mounts["web"].requires_republish);
         assert_eq!(write(&volume, BOOT_ID).unwrap(), VERSION_3.as_bytes());
     }
 

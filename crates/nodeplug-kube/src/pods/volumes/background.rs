@@ -10,7 +10,7 @@ use nodeplug_util::backoff::Backoff;
 use nodeplug_util::retry::{Job, Outcome, Supervisor};
 use nodeplug_util::{Interrupted, run_to_completion};
 
-use super::{in_use, mount, unmount};
+use super::{in_use, mount, republishing, unmount};
 use crate::objects;
 use crate::pods::cluster::Object;
 use crate::pods::error::Error;
@@ -51,6 +51,7 @@ pub(in crate::pods) async fn run_background_tasks(shared: &Arc<Shared>) -> Infal
             shared,
             uid,
             operation,
+            is_first_attempt: true,
             last_error: None,
         })
     };
@@ -84,6 +85,7 @@ struct PodJob<'a> {
     shared: &'a Arc<Shared>,
     uid: String,
     operation: Operation,
+    is_first_attempt: bool,
     /// The error of the previous attempt. An error is logged only if it differs from this one.
     last_error: Option<Error>,
 }
@@ -98,7 +100,13 @@ impl Job for PodJob<'_> {
     }
 
     async fn attempt(&mut self) -> Result<Outcome, Interrupted> {
-        let attempt = try_once(self.shared.clone(), self.uid.clone(), self.operation);
+        let is_first = std::mem::take(&mut self.is_first_attempt);
+        let attempt = try_once(
+            self.shared.clone(),
+            self.uid.clone(),
+            self.operation,
+            is_first,
+        );
         let error = run_to_completion(attempt).await?.err();
         if let Some(error) = &error
             && self.last_error.as_ref() != Some(error)
@@ -114,7 +122,16 @@ impl Job for PodJob<'_> {
     }
 }
 
-async fn try_once(shared: Arc<Shared>, uid: String, operation: Operation) -> Result<(), Error> {
+async fn try_once(
+    shared: Arc<Shared>,
+    uid: String,
+    operation: Operation,
+    is_first: bool,
+) -> Result<(), Error> {
+    // A record can be outdated only when it has just been read from its file.
+    if is_first && operation == Operation::Republish {
+        republishing::stop_for_unmounted_volumes(&shared, &uid).await;
+    }
     let (result, context) = match operation {
         Operation::Unmount => (retry_unmount(&shared, &uid).await, "cannot unmount"),
         Operation::Republish => (republish(&shared, &uid).await, "cannot republish"),

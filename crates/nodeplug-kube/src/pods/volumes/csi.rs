@@ -6,7 +6,6 @@ use nodeplug_util::disk::mount_point;
 use super::csi_request::Volume;
 use super::job::{Job, Mounted};
 use super::ownership::{self, OnUnreadable};
-use super::republishing::needs_republishing;
 use super::source::Spec;
 use super::{attachment, cleanup, in_use, paths};
 use crate::objects::CsiSource;
@@ -28,8 +27,8 @@ pub(super) async fn mount(
     let mut reference = CsiReference {
         volume: paths::managed_name(&unique_name),
         name: spec.name.clone(),
-        carried_over: None,
-        is_republished: false,
+        unfinished: volume.requires_republish(),
+        republish: false,
     };
     let entry = VolumeRecord {
         plugin: Plugin::Csi(reference.clone()),
@@ -62,34 +61,22 @@ pub(super) async fn mount(
         finished.map_err(Error::from_volume)?;
     }
 
-    // This starts the republishing, and drops any state that was carried over.
-    reference.is_republished = mount.needs_republishing();
+    // This starts the republishing. Nothing is written for a volume that needs none.
+    reference.unfinished = false;
+    reference.republish = volume.requires_republish();
     job.update(Plugin::Csi(reference)).await?;
     Ok(mounted(&mount, warnings))
 }
 
 /// Returns the volume if it is mounted and its `fsGroup` has been applied.
-pub(super) async fn existing_mount(
-    job: &Job<'_>,
-    mut reference: CsiReference,
-) -> Result<Option<Mounted>, Error> {
+pub(super) async fn existing_mount(job: &Job<'_>, reference: &CsiReference) -> Option<Mounted> {
     let manager = &job.shared.parts.volumes;
     let owner = paths::owner(job.pod.uid(), &reference.name);
-    let Some(mount) = manager.node_mount(&reference.volume, &owner) else {
-        return Ok(None);
-    };
-    let is_setup_pending =
-        mount.is_setup_pending() || reference.carried_over.is_some_and(|it| it.setup_pending);
-    if is_setup_pending || !manager.is_mounted(&reference.volume, &owner).await {
-        return Ok(None);
-    }
-
-    // The republishing has not been resumed if the pod's record was unusable at startup.
-    if !reference.is_republished && needs_republishing(job.shared, job.pod.uid(), &reference) {
-        reference.is_republished = true;
-        job.update(Plugin::Csi(reference)).await?;
-    }
-    Ok(Some(mounted(&mount, Vec::new())))
+    let mount = manager.node_mount(&reference.volume, &owner)?;
+    let is_ready = !reference.unfinished
+        && !mount.is_setup_pending()
+        && manager.is_mounted(&reference.volume, &owner).await;
+    is_ready.then(|| mounted(&mount, Vec::new()))
 }
 
 fn mounted(mount: &NodeMount, warnings: Vec<String>) -> Mounted {

@@ -7,12 +7,10 @@ use nodeplug::volume::NodeMountRequest;
 
 use super::job::Job;
 use super::paths;
-use super::republishing::needs_republishing;
 use super::source::Spec;
 use crate::objects::{CsiDriver, CsiSource, ObjectReference};
 use crate::pods::cluster::Object;
 use crate::pods::error::Error;
-use crate::pods::record::Plugin;
 
 const KEY_PREFIX: &str = "csi.storage.k8s.io/";
 
@@ -81,11 +79,10 @@ impl<'a> Volume<'a> {
     /// The CSIDriver object is briefly missing while a driver is being reinstalled. Its volumes
     /// must not fall back to the default settings then, because that would stop their republishing.
     fn check_csi_driver_not_deleted(&self) -> Result<(), Error> {
-        let is_republished = || match self.job.recorded().map(|volume| volume.plugin) {
-            Some(Plugin::Csi(reference)) => {
-                needs_republishing(self.job.shared, self.job.pod.uid(), &reference)
-            }
-            _ => false,
+        let is_republished = || {
+            self.job
+                .recorded()
+                .is_some_and(|it| it.needs_republishing())
         };
         if !self.has_csi_driver && is_republished() {
             let name = Object::CsiDriver(self.driver);
@@ -168,12 +165,16 @@ impl<'a> Volume<'a> {
             .like_kubelet(vol_data)
             .read_only(self.spec.is_read_only)
             .inline(!self.spec.is_persistent)
-            .needs_setup(self.should_apply_fs_group())
-            .requires_republish(self.csi_driver.spec.requires_republish && !is_block);
+            .needs_setup(self.should_apply_fs_group());
         if is_block {
             return Ok(request.staging(paths::block_staging(root, name)?));
         }
         Ok(request)
+    }
+
+    /// Returns whether the mount has to be repeated periodically.
+    pub(super) fn requires_republish(&self) -> bool {
+        self.csi_driver.spec.requires_republish && !self.spec.is_block()
     }
 
     /// Fetches the volume's Secrets and the pod's tokens, and adds them to the request.

@@ -15,7 +15,7 @@
 //! | `ownership` | Applies the pod's `fsGroup` |
 //! | `cleanup` | Removes a pod's empty directories |
 //! | `paths` | The kubelet's directories and names |
-//! | `republishing` | Finds the volumes that have to be republished |
+//! | `republishing` | Keeps an outdated record from causing a republish |
 //! | `background` | Background tasks, such as republishing and unmount retries |
 
 mod attachment;
@@ -41,6 +41,5 @@ pub(super) use cleanup::remove_stale_directories;
 pub(super) use in_use::InUseState;
 pub(super) use mount::mount;
 pub use paths::attachment_name;
-pub(super) use republishing::resume_republishing;
 pub use results::{FailedVolume, MountedVolume, Volumes};
 pub(super) use unmount::{uids, unmount};

@@ -38,7 +38,7 @@ pub(in crate::pods) async fn mount(
     let groups = groups_of(pod);
     let results = join_all(groups.iter().map(async |group| {
         let job = job_for(shared, pod, group, request);
-        match existing_mount(&job).await? {
+        match existing_mount(&job).await {
             Some(mounted) => Ok(Some(mounted)),
             None => mount_group(&job, group).await,
         }
@@ -109,11 +109,10 @@ fn job_for<'a>(
 }
 
 /// Returns the volume if it is ready, without a call to the API server or the driver.
-async fn existing_mount(job: &Job<'_>) -> Result<Option<Mounted>, Error> {
-    match job.recorded().map(|volume| volume.plugin) {
-        Some(Plugin::Csi(reference)) => csi::existing_mount(job, reference).await,
-        Some(Plugin::Flex(mount)) => Ok(flex::existing_mount(mount).await),
-        None => Ok(None),
+async fn existing_mount(job: &Job<'_>) -> Option<Mounted> {
+    match job.recorded()?.plugin {
+        Plugin::Csi(reference) => csi::existing_mount(job, &reference).await,
+        Plugin::Flex(mount) => flex::existing_mount(mount).await,
     }
 }
 

@@ -1,49 +1,26 @@
-//! Finds the CSI volumes that have to be republished. The `background` module then repeats their
-//! `NodePublishVolume` calls.
+//! Keeps an outdated record from causing a republish.
 
-use futures_util::future::join_all;
 use nodeplug_util::disk::mount_point::{self, Content};
 
 use super::paths;
-use crate::pods::record::{CsiReference, Plugin, Record};
-use crate::pods::shared::Shared;
+use crate::pods::record::{Plugin, Record};
+use crate::pods::shared::{LockKey, Shared};
 
-/// Returns whether the records say that a pod's volume has to be republished.
-pub(super) fn needs_republishing(shared: &Shared, uid: &str, reference: &CsiReference) -> bool {
-    let owner = paths::owner(uid, &reference.name);
-    let mount = shared.parts.volumes.node_mount(&reference.volume, &owner);
-    mount.is_some_and(|mount| mount.needs_republishing())
-        || reference.carried_over.is_some_and(|it| it.republish)
-}
-
-/// Resumes republishing at startup, for each volume whose records say that it is required.
-pub(in crate::pods) async fn resume_republishing(shared: &Shared) {
-    let mut found = Vec::new();
-    shared.records.for_each(|pod| {
-        for (name, volume) in &pod.volumes {
-            if let Plugin::Csi(reference) = &volume.plugin
-                && needs_republishing(shared, &pod.uid, reference)
-            {
-                found.push((pod.uid.clone(), name.clone(), reference.name.clone()));
-            }
+/// Stops the republishing of those volumes of a pod that are no longer mounted for it.
+pub(super) async fn stop_for_unmounted_volumes(shared: &Shared, uid: &str) {
+    let _guard = shared.lock(LockKey::VolumesOfPod(uid.to_owned())).await;
+    let volumes = shared.records.get(uid).map(|record| record.volumes);
+    for (name, mut volume) in volumes.unwrap_or_default() {
+        if let Plugin::Csi(reference) = &mut volume.plugin
+            && reference.republish
+            && was_unmounted(shared, uid, &reference.name).await
+        {
+            reference.republish = false;
+            reference.unfinished = true;
+            let replace = |record: &mut Record| drop(record.volumes.insert(name, volume));
+            shared.records.edit_for_teardown(uid, replace).await;
         }
-    });
-
-    let resume = async |(uid, name, source_name): &(String, String, String)| {
-        if was_unmounted(shared, uid, source_name).await {
-            return;
-        }
-        let mark = |pod: &mut Record| {
-            if let Some(volume) = pod.volumes.get_mut(name)
-                && let Plugin::Csi(reference) = &mut volume.plugin
-            {
-                reference.is_republished = !pod.unmounting;
-            }
-        };
-        // Like a teardown, this has to take effect even if the disk is full.
-        shared.records.edit_for_teardown(uid, mark).await;
-    };
-    join_all(found.iter().map(resume)).await;
+    }
 }
 
 /// Returns whether a volume has been unmounted although the records still list it, as happens on a

@@ -25,9 +25,8 @@ pub(in crate::pods) async fn unmount(shared: &Shared, uid: &str) -> Result<(), E
     let mark_unmounting = |record: &mut Record| {
         record.unmounting = !record.volumes.is_empty();
         for volume in record.volumes.values_mut() {
-            match &mut volume.plugin {
-                Plugin::Csi(reference) => reference.is_republished = false,
-                Plugin::Flex(mount) => mount.ready = false,
+            if let Plugin::Flex(mount) = &mut volume.plugin {
+                mount.ready = false;
             }
         }
     };

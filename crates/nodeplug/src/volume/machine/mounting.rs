@@ -44,7 +44,11 @@ pub(crate) async fn mount(
     let health = health_of(host, owner).await?;
     match plan(host.volume(), owner, &wanted, health)? {
         Plan::Keep => return host.save().await,
-        Plan::Republish => return republish(host, owner, wanted.mount.requires_republish).await,
+        Plan::Republish => {
+            // The call comes first, so that a full disk does not let the secrets expire.
+            host.republish(owner).await?;
+            return host.save().await;
+        }
         Plan::Create => check_target(host, &mut wanted).await?,
         Plan::Recreate => {
             drive(host, &Goal::Unmount(owner.to_owned())).await?;
@@ -220,12 +224,6 @@ async fn publish(host: &mut impl Effects, owner: &str, mount: Mount) -> Result<(
         return Err(error);
     }
     Err(note_background_retry(error, host.volume()))
-}
-
-async fn republish(host: &mut impl Effects, owner: &str, is_required: bool) -> Result<(), Error> {
-    host.volume_mut().set_requires_republish(owner, is_required);
-    host.save().await?;
-    host.republish(owner).await
 }
 
 /// Publishes the other owners' mounts again if this repair, or an earlier attempt, had to unpublish

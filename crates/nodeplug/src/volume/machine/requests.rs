@@ -49,7 +49,6 @@ impl Volume {
             mount.identity = None;
             mount.was_refused = false;
             mount.is_setup_pending = new.is_setup_pending;
-            mount.requires_republish = new.requires_republish;
             if mount.phase == Phase::Unpublishing {
                 mount.was_published = false;
                 mount.users = new.users;
@@ -78,15 +77,6 @@ impl Volume {
             mount.is_setup_pending = false;
             // If this change is lost, the owner only repeats the setup.
             self.mark_unsaved(Unsaved::Results);
-        }
-    }
-
-    pub(super) fn set_requires_republish(&mut self, owner: &str, is_required: bool) {
-        if let Some(mount) = self.mounts.get_mut(owner)
-            && mount.requires_republish != is_required
-        {
-            mount.requires_republish = is_required;
-            self.mark_unsaved(Unsaved::Intent);
         }
     }
 

@@ -114,8 +114,6 @@ pub(crate) struct Mount {
     pub(crate) users: Option<BTreeMap<String, u32>>,
     /// Whether the owner still has to prepare the files, for example by applying an `fsGroup`.
     pub(crate) is_setup_pending: bool,
-    /// Whether the driver requires the owner to repeat the publish periodically.
-    pub(crate) requires_republish: bool,
 }
 
 /// What the driver has put at a target, as seen from the host.
@@ -276,7 +274,6 @@ impl Mount {
             identity: None,
             users: None,
             is_setup_pending: false,
-            requires_republish: false,
         }
     }
 
