@@ -115,6 +115,8 @@ fn plan(volume: &Volume, owner: &str, wanted: &Wanted, health: Health) -> Result
         {
             Ok(Plan::Republish)
         }
+        // The mount may be in use, so the calls are repeated without an unpublish.
+        (_, Health::Unresponsive) if is_wanted && volume.is_node_only() => Ok(Plan::Repair),
         (_, Health::Foreign | Health::Unresponsive | Health::Failing(_)) => {
             Err(Error::from_health(health, &mount.target))
         }

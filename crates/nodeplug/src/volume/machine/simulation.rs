@@ -71,6 +71,8 @@ pub(super) struct Simulation {
     synced_record: Option<Vec<u8>>,
     backup: Option<Vec<u8>>,
     is_disk_full: bool,
+    /// Whether every check of an owner's mount times out.
+    pub(super) are_mounts_hung: bool,
     boots: u32,
     creations: u32,
     /// The owners that have received a mount and have not requested an unmount.
@@ -371,6 +373,9 @@ impl Effects for Simulation {
     }
 
     async fn check_mount(&self, mount: &Mount) -> Result<Health, Error> {
+        if self.are_mounts_hung {
+            return Ok(Health::Unresponsive);
+        }
         Ok(self.driver.health_at(&mount.target))
     }
 

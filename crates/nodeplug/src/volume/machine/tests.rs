@@ -129,6 +129,18 @@ fn a_refused_republish_undoes_nothing() {
 }
 
 #[test]
+fn a_hung_node_only_mount_whose_publish_timed_out_is_published_again() {
+    let mut host = mounted_on_node();
+    host.handle(Request::Unmount("a"));
+    host.calls_of(Request::Mount("a"), &[Outcome::ReplyLost]);
+    host.are_mounts_hung = true;
+
+    let calls = host.calls_of(Request::Mount("a"), &[]);
+
+    assert_eq!(calls, [PUBLISH]);
+}
+
+#[test]
 fn a_repair_of_a_node_only_mount_does_not_publish_for_another_owner() {
     let mut host = mounted_on_node();
     host.handle(Request::KillDisk);
