@@ -17,7 +17,7 @@ use std::time::Duration;
 use rustix::fs::{AtFlags, CWD, FileType, Statx, StatxAttributes, StatxFlags};
 use rustix::mount::{MountFlags, mount_remount};
 
-use crate::disk::{self, MountTable, Symlink};
+use crate::disk::{self, MountEntry, MountTable, Symlink};
 
 /// The mode that the kubelet uses.
 const DIRECTORY_MODE: u32 = 0o750;
@@ -92,7 +92,7 @@ pub async fn remove_if_symlink(path: &Path) -> io::Result<()> {
 pub fn remount_read_only(path: &Path) -> io::Result<()> {
     // The flags come from the mount table, because `statvfs` would wait for the mount's server.
     let (file, table) = (stat(path)?, MountTable::own()?);
-    let Some(mount) = table.get(file.stx_mnt_id) else {
+    let Some(mount) = find_mount(&table, path, &file)? else {
         return Err(io::Error::other("it is not in the mount table"));
     };
     if mount.has_option("ro") {
@@ -105,6 +105,19 @@ pub fn remount_read_only(path: &Path) -> io::Result<()> {
     flags.set(MountFlags::NOEXEC, mount.has_option("noexec"));
     flags.set(MountFlags::NOSUID, mount.has_option("nosuid"));
     Ok(mount_remount(path, flags, "")?)
+}
+
+/// Returns the mount that contains `path`, whose attributes are in `file`.
+fn find_mount<'a>(
+    table: &'a MountTable,
+    path: &Path,
+    file: &Statx,
+) -> io::Result<Option<&'a MountEntry>> {
+    if file.stx_mask & StatxFlags::MNT_ID.bits() != 0 {
+        return Ok(table.get(file.stx_mnt_id));
+    }
+    // Before Linux 5.8, `statx` returns no mount ID.
+    Ok(table.containing(&disk::resolve_parents(path)?))
 }
 
 /// Runs `call` on a blocking thread, with a deadline. An error reads "cannot `verb` `path`".
@@ -169,4 +182,21 @@ fn is_mount_point(path: &Path, file: &Statx) -> io::Result<bool> {
     // one file system.
     let device = |file: &Statx| (file.stx_dev_major, file.stx_dev_minor);
     Ok(device(file) != device(&stat(&parent_of(path).join("."))?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mount_is_found_by_its_path_if_the_kernel_returns_no_mount_id() {
+        let (path, table) = (Path::new("/proc"), MountTable::own().unwrap());
+        let mut file = stat(path).unwrap();
+        file.stx_mask &= !StatxFlags::MNT_ID.bits();
+        file.stx_mnt_id = 0;
+
+        let mount = find_mount(&table, path, &file).unwrap();
+
+        assert_eq!(mount.unwrap().point, path);
+    }
 }
