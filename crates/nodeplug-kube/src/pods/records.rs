@@ -206,10 +206,15 @@ impl Records {
         }
     }
 
-    /// Loads a file that is new, or rewrites a file that has changed.
+    /// Loads a file that has been repaired, or rewrites a file that has changed.
+    ///
+    /// A new file is not loaded. It may be a backup of a pod that has been released since, and
+    /// would put that pod's disks and claims back into use.
     async fn repair_file(&self, uid: String) {
-        // An unusable file is reported in the warnings.
-        let _ = self.check(&uid).await;
+        if self.store.unusable().contains_key(&uid) {
+            // A file that is still unusable stays in the warnings.
+            let _ = self.check(&uid).await;
+        }
         let _file_lock = self.lock_committed(&uid).await;
         if let Some(known) = self.with_entry(&uid, |entry| entry.revision)
             && !self.store.is_unchanged(&uid, known).await

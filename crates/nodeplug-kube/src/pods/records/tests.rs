@@ -101,6 +101,31 @@ async fn a_replaced_record_is_kept_aside() {
 }
 
 #[tokio::test]
+async fn the_restored_record_of_a_released_pod_is_not_loaded() {
+    let fixture = Fixture::with(&["a"]).await;
+    let backup = fs::read(fixture.file()).unwrap();
+    fixture.tear_down("a").await;
+    fs::write(fixture.file(), backup).unwrap();
+
+    fixture.records.repair_file(UID.into()).await;
+
+    assert_eq!(names_in(&fixture.records), None);
+}
+
+#[tokio::test]
+async fn a_damaged_record_is_loaded_once_it_is_repaired() {
+    let fixture = Fixture::with(&["a"]).await;
+    let valid = fs::read(fixture.file()).unwrap();
+    fs::write(fixture.file(), "{").unwrap();
+    let records = Records::open(fixture.dir.path().to_owned());
+    fs::write(fixture.file(), valid).unwrap();
+
+    records.repair_file(UID.into()).await;
+
+    assert_eq!(names_in(&records).unwrap(), ["a"]);
+}
+
+#[tokio::test]
 async fn a_failed_write_is_rolled_back() {
     let fixture = Fixture::with(&["a"]).await;
     fixture.block_writes();
