@@ -177,13 +177,19 @@ impl Ledger {
     }
 
     fn describe_conflicts(&self, conflicts: &[Conflict]) -> String {
+        // No held file is written while another one blocks allocations.
+        let kept = if self.is_blocked() {
+            String::new()
+        } else {
+            let held = self.held_files.pattern();
+            format!(" Both versions are kept, the host's in {held}.")
+        };
         printable(&format!(
-            "{} conflicts with this host's allocations: {}. Both versions are kept, the host's \
-             in {}. Release the owner that no longer runs, or move the file away to keep the \
-             host's version; until then, allocations are refused",
+            "{} conflicts with this host's allocations: {}.{kept} Release the owner that no longer \
+             runs, or move the file away to keep the host's version; until then, allocations are \
+             refused",
             self.file.path().display(),
             list_conflicts(conflicts),
-            self.held_files.pattern(),
         ))
     }
 }

@@ -183,6 +183,17 @@ async fn a_damaged_held_file_is_not_superseded_by_a_new_one() {
 }
 
 #[tokio::test]
+async fn a_conflict_promises_no_held_file_while_a_damaged_one_blocks_allocations() {
+    let (node, _) = start_with_a_damaged_held_file().await;
+    fs::write(node.path(FILE), backup_of(&["x"]).await).unwrap();
+
+    let error = node.devices.sync().await.unwrap_err().to_string();
+
+    assert!(error.contains("conflicts with this host's"), "{error}");
+    assert!(!error.contains("Both versions are kept"), "{error}");
+}
+
+#[tokio::test]
 async fn a_repaired_held_file_adds_its_allocations_and_undoes_no_release() {
     let (node, held) = start_with_a_damaged_held_file().await;
     node.devices.release("a").await.unwrap();
