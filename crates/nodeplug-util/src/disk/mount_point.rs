@@ -1,7 +1,7 @@
 //! Inspects, creates and removes the directories that volumes are mounted on.
 //!
-//! This module removes only empty directories and symlinks. The error of each async function names
-//! the operation and the path.
+//! This module removes only empty directories, symlinks and `vol_data.json`. The error of each
+//! async function names the operation and the path.
 //!
 //! [`disk::run_within`] takes a lock that it derives from a path, so that a hung mount blocks only
 //! one thread. This module passes it the parent directory. The path itself may be a new mount, and
@@ -19,6 +19,9 @@ use rustix::mount::{MountFlags, mount_remount};
 
 use crate::disk::{self, MountEntry, MountTable, Symlink};
 
+/// The file that the kubelet writes next to a pod's mount. Some drivers read it, and a kubelet
+/// needs it to unmount the volume.
+pub const VOL_DATA_FILE: &str = "vol_data.json";
 /// The mode that the kubelet uses.
 const DIRECTORY_MODE: u32 = 0o750;
 /// A file system journal that is busy with other volumes' records can delay a `mkdir` for seconds.
@@ -80,6 +83,15 @@ pub async fn remove_if_empty(dir: &Path) {
     let _ = run("remove", dir, |dir| fs::remove_dir(dir)).await;
 }
 
+/// Removes an empty or missing directory, and then the [`VOL_DATA_FILE`] next to it. This blocks.
+pub fn remove_with_vol_data(dir: &Path) -> io::Result<()> {
+    match fs::remove_dir(dir) {
+        Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
+        _ => drop(fs::remove_file(dir.with_file_name(VOL_DATA_FILE))),
+    }
+    Ok(())
+}
+
 /// Removes `path` if it is a symlink. The symlink's target is never removed.
 pub async fn remove_if_symlink(path: &Path) -> io::Result<()> {
     if inspect(path).await? != Content::Symlink {
@@ -134,7 +146,8 @@ pub async fn run<T: Send + 'static>(
     })
 }
 
-fn parent_of(path: &Path) -> &Path {
+/// Returns the parent of `path`, or `path` itself if it has none.
+pub fn parent_of(path: &Path) -> &Path {
     path.parent().unwrap_or(path)
 }
 

@@ -39,7 +39,7 @@ pub(super) async fn check_unmount(guard: &mut VolumeGuard, owner: &str) -> Resul
     // A pod's target is not checked, because another pod's subPath mount would look like a user of
     // it.
     let is_checked = guard.is_forced || guard.unused_owner.as_deref() == Some(owner);
-    if is_checked || volume.origin == Origin::NodeOnly || mount.kind != MountKind::MountPoint {
+    if is_checked || volume.is_node_only() || mount.kind != MountKind::MountPoint {
         return Ok(());
     }
     let others = volume.mounts.iter().filter(|(other, _)| *other != owner);

@@ -1,7 +1,7 @@
 //! [`Manager`], the public API for querying, mounting and removing volumes.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use nodeplug_util::run_to_completion;
@@ -218,6 +218,12 @@ impl Manager {
     /// unfinished or lost, which [`is_mounted`](Self::is_mounted) detects.
     pub fn node_mount(&self, name: &str, owner: &str) -> Option<NodeMount> {
         NodeMount::of(&lock(&self.shared.table).get(name)?.volume, owner)
+    }
+
+    /// Returns the directory in which a volume is staged, unless its request chooses another one.
+    /// It is the directory that the kubelet uses. `driver` must be a valid driver name.
+    pub fn staging_path(&self, driver: &str, handle: &str) -> PathBuf {
+        self.shared.layout.staging(driver, handle)
     }
 
     /// Returns whether the kernel has an owner's mount, and that mount needs no repair. This

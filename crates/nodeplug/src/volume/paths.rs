@@ -5,18 +5,14 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-pub(super) use nodeplug_util::disk::mount_point::{Content, remove_if_empty};
+pub(super) use nodeplug_util::disk::mount_point::{Content, parent_of, remove_if_empty};
 use nodeplug_util::disk::{self, Symlink, mount_point};
 use rustix::fs::Statx;
 
 use super::error::Error;
-
-/// The file that the kubelet writes next to a pod's mount. Some drivers read it, and a kubelet
-/// needs it to unmount the volume.
-const VOL_DATA_FILE: &str = "vol_data.json";
 
 pub(super) async fn inspect(path: &Path) -> Result<Content, Error> {
     mount_point::inspect(path).await.map_err(Error::disk)
@@ -64,7 +60,7 @@ pub(super) async fn write_vol_data(
     keys: &BTreeMap<String, String>,
 ) -> Result<(), Error> {
     let json = serde_json::json!(keys).to_string();
-    let file = dir.with_file_name(VOL_DATA_FILE);
+    let file = dir.with_file_name(mount_point::VOL_DATA_FILE);
     on_disk("write", &file, |file| {
         let content = json + "\n";
         // Do not rewrite an unchanged file, because a full disk would leave it empty.
@@ -79,18 +75,11 @@ pub(super) async fn write_vol_data(
 /// Like [`remove_with_parent`], but also removes the `vol_data.json` next to the directory.
 pub(super) async fn remove_with_vol_data(dir: &Path) {
     let removing = on_disk("remove", dir, |dir| {
-        match fs::remove_dir(dir) {
-            Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
-            _ => drop(fs::remove_file(dir.with_file_name(VOL_DATA_FILE))),
-        }
+        mount_point::remove_with_vol_data(dir)?;
         fs::remove_dir(parent_of(dir))
     });
     // If the driver left a file in the directory, `vol_data.json` and both directories stay.
     let _ = removing.await;
-}
-
-pub(super) fn parent_of(path: &Path) -> &Path {
-    path.parent().unwrap_or(path)
 }
 
 pub(super) async fn on_disk<T: Send + 'static>(

@@ -159,7 +159,7 @@ fn progress(is_done: bool) -> Progress {
 
 impl Record {
     fn of(volume: Volume, boot_id: &str) -> Self {
-        let for_pods = volume.origin == Origin::NodeOnly;
+        let for_pods = volume.is_node_only();
         let created_as = match volume.origin {
             Origin::Created {
                 request_name,

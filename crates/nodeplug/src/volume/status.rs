@@ -112,7 +112,7 @@ impl Status {
             capacity: volume.csi.capacity,
             creator: volume.creator.clone(),
             imported: !matches!(volume.origin, Origin::Created { .. }),
-            for_pods: volume.origin == Origin::NodeOnly,
+            for_pods: volume.is_node_only(),
             block: volume.csi.access.is_block,
             mounts,
         }

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::error::{Error, ErrorKind};
 use super::health::Health;
-use super::machine::{Origin, Volume};
+use super::machine::Volume;
 use super::status::Status;
 use crate::runtime::Revision;
 
@@ -86,7 +86,7 @@ impl Table {
             && *other != volume.name
         {
             let advice = match self.entries.get(other) {
-                Some(entry) if entry.volume.origin == Origin::NodeOnly => "unmount its pods first",
+                Some(entry) if entry.volume.is_node_only() => "unmount its pods first",
                 _ if volume.is_node_only() => {
                     "a pod cannot share it, so give the PersistentVolume a volume of its own"
                 }

@@ -11,12 +11,10 @@ use std::io::ErrorKind;
 use std::path::Path;
 use std::time::Duration;
 
-use nodeplug_util::disk;
+use nodeplug_util::disk::{self, mount_point};
 
 use super::paths;
 
-/// The file next to the target path in which the kubelet describes a CSI volume.
-const VOLUME_DATA: &str = "vol_data.json";
 /// A file system journal that is busy with other pods' records can delay an `rmdir` by seconds.
 const DEADLINE: Duration = Duration::from_secs(20);
 
@@ -32,10 +30,12 @@ pub(super) async fn remove_directories(root: &Path, uid: &str, path: &Path) {
     let is_csi = path.starts_with(paths::csi_volumes_dir(&pod_dir));
     let top = pod_dir.clone();
     let removing = disk::run_within(DEADLINE, &pod_dir, move || {
-        if remove_if_empty(&path) && is_csi {
-            // The volume manager normally removes `vol_data.json`. The file is left behind if the
-            // process is killed after the manager has deleted the volume's record.
-            let _ = fs::remove_file(path.with_file_name(VOLUME_DATA));
+        if is_csi {
+            // `vol_data.json` remains if the process is killed after the volume manager deleted its
+            // record.
+            let _ = mount_point::remove_with_vol_data(&path);
+        } else {
+            remove_if_empty(&path);
         }
         remove_empty_parents(&path, &top);
     });

@@ -114,7 +114,7 @@ pub(super) async fn unmount(
         && let Some((driver, handle)) = paths::parse_csi_unique_name(unique_name)
         && !in_use::is_held(shared, unique_name)
     {
-        dirs.push(paths::staging(root, driver, handle)?);
+        dirs.push(shared.parts.volumes.staging_path(driver, handle));
         dirs.push(paths::block_staging(root, name)?);
     }
     for dir in dirs {

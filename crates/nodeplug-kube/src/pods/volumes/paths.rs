@@ -64,11 +64,6 @@ fn csi_dir(root: &Path) -> PathBuf {
     root.join("plugins").join(CSI_PLUGIN)
 }
 
-pub(super) fn staging(root: &Path, driver: &str, handle: &str) -> Result<PathBuf, Error> {
-    let dir = csi_dir(root).join(escape(driver)?).join(sha256(handle));
-    Ok(dir.join("globalmount"))
-}
-
 pub(super) fn block_staging(root: &Path, name: &str) -> Result<PathBuf, Error> {
     Ok(csi_dir(root)
         .join("volumeDevices/staging")

@@ -102,7 +102,7 @@ impl Calls<'_> {
         // A node-only mount gets no identity. Nobody else mounts in a pod's directory, and a pod
         // has no `--force` to override a mount that is wrongly classified as foreign.
         let mut identity = None;
-        if kind == MountKind::MountPoint && self.volume.origin != Origin::NodeOnly {
+        if kind == MountKind::MountPoint && !self.volume.is_node_only() {
             identity = Checker::default().identify(&target.path).await;
         }
         Ok(Reply::Published {
@@ -228,7 +228,7 @@ impl Calls<'_> {
 
     fn link_to(&self, target: &Path, owner: &str) -> Option<PathBuf> {
         let link = self.shared.layout.link_to(target, &self.volume.name, owner);
-        link.filter(|_| self.volume.origin != Origin::NodeOnly)
+        link.filter(|_| !self.volume.is_node_only())
     }
 
     /// Returns the content of `vol_data.json`, if the mount has that file.
@@ -262,7 +262,7 @@ impl Calls<'_> {
             reconcile::remove_link(&link).await;
         }
         let grandparent = paths::parent_of(paths::parent_of(target));
-        if self.volume.origin == Origin::NodeOnly {
+        if self.volume.is_node_only() {
             paths::remove_with_vol_data(target).await;
         } else if grandparent == self.shared.layout.default_targets() {
             paths::remove_with_parent(target).await;

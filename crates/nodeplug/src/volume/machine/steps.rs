@@ -1,6 +1,6 @@
 //! Chooses the next step towards a goal.
 
-use super::state::{Expanding, Origin, Phase, Progress, Reset, Side, Unsaved, Volume};
+use super::state::{Expanding, Phase, Progress, Reset, Side, Unsaved, Volume};
 
 /// The state that one request wants to reach. A goal never waits for another owner's goal.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -89,7 +89,7 @@ impl Volume {
         }
         goals.extend(owners().map(Goal::Unmount));
         // A node-only mount needs secrets that only a request provides, so it is not retried here.
-        if self.origin != Origin::NodeOnly {
+        if !self.is_node_only() {
             goals.extend(owners().map(Goal::Mount));
         }
         // An expansion that the node service has refused waits for the next mount or request.
