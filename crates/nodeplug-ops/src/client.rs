@@ -10,12 +10,16 @@ const DEADLINE: Duration = Duration::from_secs(60);
 const MAX_IN_FLIGHT: u16 = 16;
 /// An operator is waiting, so this is high enough that the concurrency limit usually applies first.
 const REQUESTS_PER_SECOND: u32 = 1000;
+/// Without retries, one failed page among hundreds would end the command.
+const RETRIES: u8 = 3;
 
-/// Returns a client with the limits for a short command. It waits out a 429, and then retries.
+/// Returns a client with the limits for a short command. It waits out a 429, and then retries. It
+/// also retries a read or a deletion after a 503 or a 504.
 pub fn command_client(transport: impl ApiClient) -> api::Client {
     api::Client::new(transport)
         .deadline(DEADLINE)
         .throttle_deadline(DEADLINE)
+        .retry_when_unavailable(RETRIES)
         .max_in_flight(MAX_IN_FLIGHT)
         .rate_limited(REQUESTS_PER_SECOND)
 }

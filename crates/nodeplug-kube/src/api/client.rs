@@ -12,7 +12,7 @@ use jiff::fmt::rfc2822::DateTimeParser;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::Semaphore;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::connection::{Body, Connection, parse, read_body, read_error};
 use super::error::{Error, ErrorKind};
@@ -26,6 +26,8 @@ use crate::objects::{Version, minor_release};
 
 const DEFAULT_DEADLINE: Duration = Duration::from_secs(10);
 const DEFAULT_THROTTLE_DEADLINE: Duration = Duration::from_secs(120);
+/// The delay before the first retry after a 503 or a 504. It doubles with each retry.
+const FIRST_RETRY_DELAY: Duration = Duration::from_millis(100);
 
 /// A client for the API server. Clones share the connection and the limits.
 ///
@@ -43,6 +45,7 @@ pub struct Client {
     in_flight: Option<Arc<Semaphore>>,
     deadline: Duration,
     throttle_deadline: Duration,
+    retries: u8,
     /// The first time that the server reported, and when it was received.
     server_time: Arc<OnceLock<(Timestamp, Instant)>>,
 }
@@ -58,6 +61,7 @@ impl Client {
             in_flight: None,
             deadline: DEFAULT_DEADLINE,
             throttle_deadline: DEFAULT_THROTTLE_DEADLINE,
+            retries: 0,
             server_time: Arc::default(),
         }
     }
@@ -82,6 +86,14 @@ impl Client {
     #[must_use]
     pub fn throttle_deadline(mut self, deadline: Duration) -> Self {
         self.throttle_deadline = deadline.min(LONGEST_DELAY);
+        self
+    }
+
+    /// Sends a GET or a DELETE again, up to `retries` times, if it gets a 503 or a 504. The delay
+    /// starts at 100 ms and doubles each time. By default there are no such retries.
+    #[must_use]
+    pub fn retry_when_unavailable(mut self, retries: u8) -> Self {
+        self.retries = retries;
         self
     }
 
@@ -223,6 +235,25 @@ impl Client {
         path: &str,
         body: Option<&Value>,
     ) -> Result<Bytes, Error> {
+        let is_idempotent = matches!(method, Method::GET | Method::DELETE);
+        let mut retries_left = if is_idempotent { self.retries } else { 0 };
+        let mut delay = FIRST_RETRY_DELAY;
+        loop {
+            match self.request_within_budget(method.clone(), path, body).await {
+                Err(error) if retries_left > 0 && is_brief_outage(&error) => sleep(delay).await,
+                result => return result,
+            }
+            retries_left -= 1;
+            delay = delay.saturating_mul(2);
+        }
+    }
+
+    async fn request_within_budget(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+    ) -> Result<Bytes, Error> {
         let Some(rate_limit) = &self.rate_limit else {
             return self.request_once(method, path, body).await;
         };
@@ -333,6 +364,14 @@ fn build_request(
         .header(CONTENT_TYPE, content_type)
         .body(body.map(Value::to_string).unwrap_or_default().into_bytes())
         .map_err(Error::unavailable)
+}
+
+/// Returns whether the error is one that a restart of the API server, or of a proxy, causes.
+fn is_brief_outage(error: &Error) -> bool {
+    matches!(
+        error.status(),
+        Some(StatusCode::SERVICE_UNAVAILABLE | StatusCode::GATEWAY_TIMEOUT)
+    )
 }
 
 fn none_if_not_found(result: Result<Bytes, Error>) -> Result<Option<Bytes>, Error> {

@@ -9,7 +9,7 @@ use futures_util::stream::BoxStream;
 use futures_util::{FutureExt, StreamExt, TryStreamExt};
 use http::{Request, Response};
 use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, Limited};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
 use nodeplug_util::text::with_causes;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -19,7 +19,7 @@ use tokio_util::io::StreamReader;
 use super::error::Error;
 use super::transport::ApiClient;
 
-/// Large enough for one page of a list. The API server stores no object over 1.5 MiB.
+/// Large enough for a usual page of a list. The API server stores no object over 1.5 MiB.
 const MAX_RESPONSE_BYTES: usize = 64 << 20;
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -57,7 +57,11 @@ where
 
 pub(super) async fn read_body(body: Body) -> Result<Bytes, Error> {
     let limited: Body = Limited::new(body, MAX_RESPONSE_BYTES).boxed_unsync();
-    Ok(limited.collect().await.map_err(unavailable)?.to_bytes())
+    match limited.collect().await {
+        Ok(collected) => Ok(collected.to_bytes()),
+        Err(error) if error.is::<LengthLimitError>() => Err(Error::too_large(MAX_RESPONSE_BYTES)),
+        Err(error) => Err(unavailable(error)),
+    }
 }
 
 /// Splits the body of a watch response into lines. Each line is one event.

@@ -23,6 +23,8 @@ pub struct Error {
     action: Option<String>,
     status: Option<StatusCode>,
     retry_after: Option<Duration>,
+    /// Whether the response exceeded the client's size limit.
+    pub(super) is_too_large: bool,
 }
 
 /// The category of an [`Error`].
@@ -52,6 +54,7 @@ impl Error {
             action: None,
             status: None,
             retry_after: None,
+            is_too_large: false,
         }
     }
 
@@ -74,6 +77,16 @@ impl Error {
 
     pub(crate) fn malformed(reason: impl fmt::Display) -> Self {
         Self::unavailable(format!("the response is malformed: {reason}"))
+    }
+
+    pub(super) fn too_large(max_bytes: usize) -> Self {
+        Self {
+            is_too_large: true,
+            ..Self::unavailable(format!(
+                "the response is larger than {} MiB",
+                max_bytes >> 20
+            ))
+        }
     }
 
     /// Classifies a failed response by its status code.

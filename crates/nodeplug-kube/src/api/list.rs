@@ -21,6 +21,8 @@ pub(super) const PAGE_SIZE: u32 = 500;
 pub struct Pages<T> {
     client: Client,
     path: String,
+    /// The page size, which is halved whenever a page is too large for one response.
+    limit: u32,
     /// The continue token, which is empty before the first page and `None` after the last.
     next_page: Option<String>,
     item: PhantomData<fn() -> T>,
@@ -48,6 +50,7 @@ impl<T: DeserializeOwned> Pages<T> {
         Self {
             client,
             path: path.into(),
+            limit: PAGE_SIZE,
             next_page: Some(String::new()),
             item: PhantomData,
         }
@@ -64,9 +67,15 @@ impl<T: DeserializeOwned> Pages<T> {
         let Some(token) = &self.next_page else {
             return Ok(None);
         };
-        let page = read_page::<T>(&self.client, &self.path, PAGE_SIZE, token)
-            .await
-            .map_err(|error| error.context(format!("list {}", resource_of(&self.path))))?;
+        let page = loop {
+            match read_page::<T>(&self.client, &self.path, self.limit, token).await {
+                Ok(page) => break page,
+                Err(error) if error.is_too_large && self.limit > 1 => self.limit /= 2,
+                Err(error) => {
+                    return Err(error.context(format!("list {}", resource_of(&self.path))));
+                }
+            }
+        };
         self.next_page = Some(page.metadata.next_page).filter(|token| !token.is_empty());
         Ok(Some(page.items.unwrap_or_default()))
     }

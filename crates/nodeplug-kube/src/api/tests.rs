@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{Request, Response};
+use http::{Method, Request, Response};
 use http_body_util::Full;
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -99,6 +99,38 @@ async fn a_list_keeps_its_selector_on_every_page() {
     assert_eq!(pages.next().await, Ok(Some(vec![1, 2])));
     assert_eq!(pages.next().await, Ok(Some(vec![])));
     assert_eq!(pages.next().await, Ok(None));
+}
+
+#[tokio::test]
+async fn a_page_that_is_too_large_is_requested_again_at_half_the_size() {
+    let client = client(|query| match query {
+        "limit=500" => Some((200, "x".repeat(65 << 20))),
+        "limit=250" => Some((200, json!({"metadata": {}, "items": [1]}).to_string())),
+        other => unreachable!("{other}"),
+    });
+
+    assert_eq!(client.list(paths::PODS).next().await, Ok(Some(vec![1])));
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_reads_and_deletions_are_retried_and_only_after_a_503_or_504() {
+    for (method, status, failures, succeeds) in [
+        (Method::GET, 503, 3, true),
+        (Method::DELETE, 504, 3, true),
+        (Method::GET, 503, 4, false),
+        (Method::GET, 500, 1, false),
+        (Method::POST, 503, 1, false),
+    ] {
+        let requests = AtomicUsize::new(0);
+        let client = client(move |_| {
+            let fails = requests.fetch_add(1, Ordering::Relaxed) < failures;
+            Some((if fails { status } else { 200 }, String::new()))
+        });
+        let client = client.retry_when_unavailable(3);
+
+        let result = client.request(method.clone(), "/", None).await;
+        assert_eq!(result.is_ok(), succeeds, "{method} {status} {failures}");
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -11,6 +11,7 @@ use nodeplug_util::lock;
 use tokio::time::{Instant, sleep};
 
 /// The delay after a 429 without a `Retry-After`. It is the shortest that the API server asks for.
+/// A proxy may ask for no delay at all, which would cause a tight loop, so it is also the minimum.
 const DEFAULT_DELAY: Duration = Duration::from_secs(1);
 /// One year is effectively forever, and cannot overflow when it is added to an `Instant`.
 pub(super) const LONGEST_DELAY: Duration = Duration::from_secs(365 * 86_400);
@@ -23,7 +24,9 @@ pub(crate) struct Throttle(Arc<Mutex<Option<Instant>>>);
 impl Throttle {
     /// Records a 429 with its `Retry-After` value, and returns the delay that applies.
     pub(crate) fn pause_for(&self, delay: Option<Duration>) -> Duration {
-        let delay = delay.unwrap_or(DEFAULT_DELAY).min(LONGEST_DELAY);
+        let delay = delay
+            .unwrap_or_default()
+            .clamp(DEFAULT_DELAY, LONGEST_DELAY);
         let mut until = lock(&self.0);
         *until = (*until).max(Some(Instant::now() + delay));
         delay
@@ -73,5 +76,12 @@ mod tests {
         assert_eq!(parse("30"), Some(Duration::from_secs(30)));
         assert!(parse("Fri, 01 Jan 2100 00:00:00 GMT").unwrap() > LONGEST_DELAY);
         assert_eq!(parse("soon"), None);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_retry_after_of_zero_still_causes_a_pause() {
+        let throttle = Throttle::default();
+        throttle.pause_for(parse("0"));
+        assert_eq!(throttle.remaining(), Some(DEFAULT_DELAY));
     }
 }
