@@ -144,7 +144,21 @@ fn default_config(context: Option<String>) -> Result<Config, Step> {
     if !names_a_context && let Ok(config) = Config::incluster() {
         return Ok(config);
     }
-    Err(Step::NoCluster(Box::new(error)))
+    Err(default_config_error(error, names_a_context))
+}
+
+/// Distinguishes a machine that has no cluster from one whose configuration is wrong.
+fn default_config_error(error: KubeconfigError, names_a_context: bool) -> Step {
+    let has_no_file = match &error {
+        KubeconfigError::FindPath => true,
+        KubeconfigError::ReadConfig(cause, _) => cause.kind() == std::io::ErrorKind::NotFound,
+        _ => false,
+    };
+    if has_no_file && !names_a_context {
+        Step::NoCluster(Box::new(error))
+    } else {
+        Step::DefaultKubeconfig(Box::new(error))
+    }
 }
 
 fn config_for_context(
@@ -203,6 +217,7 @@ pub(super) fn client(mut config: Config) -> Result<Client, Step> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::{ConnectError, ConnectErrorKind};
 
     fn files(variable: Option<&str>) -> Vec<PathBuf> {
         default_files(variable.map(OsString::from), Some("/home/a".into()))
@@ -217,5 +232,18 @@ mod tests {
     fn without_the_kubeconfig_variable_the_default_file_is_in_the_home_directory() {
         assert_eq!(files(None), [PathBuf::from("/home/a/.kube/config")]);
         assert_eq!(files(Some("")), files(None));
+    }
+
+    #[test]
+    fn only_a_missing_default_file_with_no_named_context_is_not_found() {
+        let kind = |error, names_a_context| {
+            ConnectError(default_config_error(error, names_a_context)).kind()
+        };
+        let missing = || Kubeconfig::read_from("/no/such/kubeconfig").unwrap_err();
+        let malformed = Kubeconfig::from_yaml("clusters: [").unwrap_err();
+
+        assert_eq!(kind(missing(), false), ConnectErrorKind::NotFound);
+        assert_eq!(kind(missing(), true), ConnectErrorKind::Invalid);
+        assert_eq!(kind(malformed, false), ConnectErrorKind::Invalid);
     }
 }

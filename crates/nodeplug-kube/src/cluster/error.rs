@@ -26,9 +26,10 @@ pub struct ConnectError(pub(super) Step);
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ConnectErrorKind {
-    /// No kubeconfig was named, and neither a default kubeconfig nor a service account was found.
+    /// No kubeconfig or context was named, and neither a default kubeconfig nor a service account
+    /// was found.
     NotFound,
-    /// The named kubeconfig or the proxy setting is unusable.
+    /// The kubeconfig, the named context or the proxy setting is unusable.
     Invalid,
     /// A certificate, a key or a token is unusable, or the credential helper failed.
     Credentials,
@@ -42,6 +43,8 @@ pub(super) enum Step {
         path: PathBuf,
         source: Box<KubeconfigError>,
     },
+    #[error("cannot use the default kubeconfig")]
+    DefaultKubeconfig(#[source] Box<KubeconfigError>),
     #[error("found no cluster configuration; set $KUBECONFIG to a kubeconfig file")]
     NoCluster(#[source] Box<KubeconfigError>),
     #[error("found no service account; outside a pod, use a kubeconfig")]
@@ -65,7 +68,9 @@ impl ConnectError {
     pub fn kind(&self) -> ConnectErrorKind {
         match self.0 {
             Step::NoCluster(_) | Step::NotInPod(_) => ConnectErrorKind::NotFound,
-            Step::Kubeconfig { .. } | Step::Proxy { .. } => ConnectErrorKind::Invalid,
+            Step::Kubeconfig { .. } | Step::DefaultKubeconfig(_) | Step::Proxy { .. } => {
+                ConnectErrorKind::Invalid
+            }
             Step::Credentials(_) | Step::Token { .. } | Step::CredentialsThread(_) => {
                 ConnectErrorKind::Credentials
             }
