@@ -24,10 +24,25 @@ async fn for_each<T: DeserializeOwned>(
     client: &Client,
     path: &str,
     progress: Progress<'_>,
+    visit: impl FnMut(T),
+) -> Result<(), Error> {
+    for_first(usize::MAX, client, path, progress, visit).await
+}
+
+/// Like [`for_each`], but requests no further page once `count` objects have been visited.
+pub(crate) async fn for_first<T: DeserializeOwned>(
+    count: usize,
+    client: &Client,
+    path: &str,
+    progress: Progress<'_>,
     mut visit: impl FnMut(T),
 ) -> Result<(), Error> {
     let mut pages = client.list::<T>(path);
-    while let Some(page) = pages.next().await? {
+    let mut visited = 0;
+    while visited < count
+        && let Some(page) = pages.next().await?
+    {
+        visited += page.len();
         progress(page.len());
         page.into_iter().for_each(&mut visit);
     }

@@ -1,5 +1,7 @@
 //! Reads the volumes of one node's pods, using only the permissions that the node itself has.
 
+use std::collections::{HashMap, HashSet};
+
 use futures_util::future::try_join_all;
 use nodeplug_kube::api::{Client, Error, paths};
 use nodeplug_kube::objects::{PersistentVolume, PersistentVolumeClaim, Pod};
@@ -27,17 +29,22 @@ pub async fn uses_on(
 
     // A node may get the claims and PersistentVolumes of its pods one by one, but may not list
     // them.
-    let lookups = volumes.into_iter().map(|volume| resolve(client, volume));
-    let uses = try_join_all(lookups).await?;
-    Ok(uses.into_iter().flatten().collect())
-}
+    let claims = volumes.iter().filter_map(|volume| match &volume.reference {
+        Reference::Claim(claim) => Some(claim.clone()),
+        Reference::Inline(_) => None,
+    });
+    let claims: HashSet<ClaimName> = claims.collect();
+    let bound = try_join_all(claims.iter().map(|claim| bound_volume(client, claim))).await?;
+    let by_claim: HashMap<_, _> = claims.iter().zip(bound).collect();
 
-async fn resolve(client: &Client, pod_volume: PodVolume) -> Result<Option<VolumeUse>, Error> {
-    let volume = match &pod_volume.reference {
-        Reference::Inline(volume) => Some(volume.clone()),
-        Reference::Claim(claim) => bound_volume(client, claim).await?,
-    };
-    Ok(volume.map(|volume| pod_volume.into_use(volume)))
+    let uses = volumes.into_iter().filter_map(|pod_volume| {
+        let volume = match &pod_volume.reference {
+            Reference::Inline(volume) => volume.clone(),
+            Reference::Claim(claim) => by_claim.get(claim)?.clone()?,
+        };
+        Some(pod_volume.into_use(volume))
+    });
+    Ok(uses.collect())
 }
 
 async fn bound_volume(client: &Client, name: &ClaimName) -> Result<Option<Volume>, Error> {

@@ -8,9 +8,10 @@ use std::collections::{HashMap, HashSet};
 
 use futures_util::future::join_all;
 use k8s_openapi::jiff::Timestamp;
+use nodeplug_kube::api::paths;
 use nodeplug_kube::migration::Controller;
 
-use super::reader::{Reader, encode};
+use super::reader::Reader;
 use super::{label_selector, node_facts, read_installed};
 use crate::doctor::collect::access::Access;
 use crate::doctor::error::Step;
@@ -112,36 +113,31 @@ async fn add_pods(
     listed
 }
 
-async fn read_pods_of(reader: &Reader<'_>, daemonset: &DaemonSet) -> Read<Vec<Pod>> {
+pub(super) async fn read_pods_of(reader: &Reader<'_>, daemonset: &DaemonSet) -> Read<Vec<Pod>> {
     let selector = label_selector(daemonset.template_labels());
-    let path = format!(
-        "/api/v1/namespaces/{}/pods?labelSelector={selector}",
-        encode(&daemonset.metadata.namespace)
-    );
+    let pods = paths::in_namespace(&daemonset.metadata.namespace, "pods");
+    let path = format!("{pods}?labelSelector={selector}");
 
-    let mut pods: Vec<Pod> = reader
-        .list(
-            &format!("the pods of {}", daemonset.metadata.full_name()),
-            &path,
-        )
-        .await?;
-    pods.retain(|pod| pod.is_owned_by(&daemonset.metadata));
-    Ok(pods)
+    let what = format!("the pods of {}", daemonset.metadata.full_name());
+    let keep_owned = |mut pod: Pod| {
+        // No rule reads the annotations, and they take several kilobytes per object.
+        pod.metadata.annotations.clear();
+        pod.is_owned_by(&daemonset.metadata).then_some(pod)
+    };
+    reader.list_filtered(&what, &path, keep_owned).await
 }
 
 /// Returns the Leases that their kubelets have stopped renewing, by node name.
 async fn read_stale_leases(reader: &Reader<'_>) -> Read<HashMap<String, Lease>> {
-    let path = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
     // All pages are a snapshot from the time of the first page, however long the list takes.
     let mut listed_at = None;
-    let keep_stale = |leases: &mut Vec<Lease>| {
+    let keep_stale = |lease: Lease| {
         let now = *listed_at.get_or_insert_with(|| reader.now());
-        leases.retain(|lease| lease.age_if_stale(now).is_some());
-        true
+        lease.age_if_stale(now).is_some().then_some(lease)
     };
 
     let leases = reader
-        .list_while("the nodes' Leases", path, keep_stale)
+        .list_filtered("the nodes' Leases", paths::NODE_LEASES, keep_stale)
         .await?;
     let by_name = leases
         .into_iter()
@@ -150,11 +146,15 @@ async fn read_stale_leases(reader: &Reader<'_>) -> Read<HashMap<String, Lease>> 
 }
 
 async fn read_nodes(reader: &Reader<'_>) -> Result<Cluster, Step> {
-    let (client, progress) = (&reader.client, reader.progress);
+    let (client, progress) = (&reader.client(), reader.progress);
     let (nodes, (release, mut csinodes, volumes)) = tokio::try_join!(
         async {
             reader
-                .list::<Node>("the Nodes", "/api/v1/nodes")
+                .list_filtered("the Nodes", paths::NODES, |mut node: Node| {
+                    // No rule reads the annotations, and they take several kilobytes per object.
+                    node.metadata.annotations.clear();
+                    Some(node)
+                })
                 .await
                 .map_err(Step::ReadObject)
         },

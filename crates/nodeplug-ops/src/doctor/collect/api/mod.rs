@@ -7,9 +7,12 @@ pub(crate) mod node_objects;
 mod pod_facts;
 mod reader;
 pub(crate) mod target;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 
+use nodeplug_kube::api::paths;
 use nodeplug_kube::migration::Controller;
 
 use crate::doctor::facts::objects::{DaemonSet, Event, Metadata};
@@ -18,13 +21,13 @@ use node_objects::read_release;
 use reader::{Reader, encode};
 
 async fn read_installed(reader: &Reader<'_>) -> Installed {
-    let keep_plugins = |daemonsets: &mut Vec<DaemonSet>| {
-        daemonsets.retain(|daemonset| PluginSpec(daemonset.template()).kind().is_some());
-        true
+    let keep_plugins = |daemonset: DaemonSet| {
+        let is_plugin = PluginSpec(daemonset.template()).kind().is_some();
+        is_plugin.then_some(daemonset)
     };
     let (daemonsets, csidrivers, release) = tokio::join!(
-        reader.list_while("the DaemonSets", "/apis/apps/v1/daemonsets", keep_plugins),
-        reader.list("the CSIDrivers", "/apis/storage.k8s.io/v1/csidrivers"),
+        reader.list_filtered("the DaemonSets", "/apis/apps/v1/daemonsets", keep_plugins),
+        reader.list("the CSIDrivers", paths::CSIDRIVERS),
         read_release(reader),
     );
     Installed {
@@ -50,9 +53,8 @@ fn label_selector(labels: &BTreeMap<String, String>) -> String {
 }
 
 async fn read_events(reader: &Reader<'_>, object: &Metadata) -> Read<Vec<Event>> {
-    let namespace = encode(&object.namespace);
-    let selector = encode(&format!("involvedObject.uid={}", object.uid));
-    let path = format!("/api/v1/namespaces/{namespace}/events?fieldSelector={selector}");
+    let events = paths::in_namespace(&object.namespace, "events");
+    let path = paths::with_fields(&events, &format!("involvedObject.uid={}", object.uid));
     reader
         .list(&format!("the events of {}", object.namespace), &path)
         .await

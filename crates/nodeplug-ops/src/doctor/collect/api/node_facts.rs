@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use nodeplug_kube::api::paths;
 use tokio::time::timeout;
 
 use super::node_objects::{read_csinode, read_node, read_uses};
@@ -18,10 +19,7 @@ const LOG_LINES: usize = 300;
 const LOG_BYTES: usize = 512 << 10;
 
 pub(super) async fn read(reader: &Reader<'_>, installed: &Installed, name: &str) -> NodeFacts {
-    let lease = format!(
-        "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{}",
-        encode(name)
-    );
+    let lease = paths::object(paths::NODE_LEASES, name);
     let (node, csinode, lease, pods, slices) = tokio::join!(
         read_node(reader, name),
         read_csinode(reader, name),
@@ -90,12 +88,7 @@ pub(super) async fn read_details(
 
 async fn read_pods(reader: &Reader<'_>, node: &str) -> Read<Vec<Pod>> {
     // With `resourceVersion=0` the server responds from its cache, which is indexed by node.
-    let path = |fields: &str| {
-        format!(
-            "/api/v1/pods?resourceVersion=0&fieldSelector={}",
-            encode(fields)
-        )
-    };
+    let path = |fields: &str| paths::with_fields(paths::PODS, fields) + "&resourceVersion=0";
     let on_node = path(&format!("spec.nodeName={node}"));
     // Every DaemonSet's pod has this label.
     let unscheduled = path("spec.nodeName=") + "&labelSelector=pod-template-generation";
@@ -147,7 +140,10 @@ async fn read_log(reader: &Reader<'_>, pod: &Pod, container: &Container) -> Read
     );
 
     let what = format!("the log of {}", pod.metadata.full_name());
-    let Ok(answer) = timeout(LOG_DEADLINE, reader.bytes(&what, &path)).await else {
+    // A pause after a 429 must leave the kubelet time to respond, or the kubelet would be blamed.
+    let client = reader.client().throttle_deadline(LOG_DEADLINE * 3 / 4);
+    let request = reader.with_deadline(&what, client.get_bytes(&path));
+    let Ok(answer) = timeout(LOG_DEADLINE, request).await else {
         let reason = format!("the node's kubelet did not respond within {LOG_DEADLINE:?}");
         return Err(ReadFailure { what, reason });
     };

@@ -138,12 +138,18 @@ pub(crate) async fn read_csinode(reader: &Reader<'_>, name: &str) -> Read<Option
 
 /// Returns the API server's minor version: 34 for 1.34.
 pub(crate) async fn read_release(reader: &Reader<'_>) -> Read<u32> {
-    let release = reader.client.server_release();
+    let client = reader.client();
+    let release = client.server_release();
     reader.with_deadline("the server's version", release).await
 }
 
 pub(crate) async fn read_uses(reader: &Reader<'_>, node: &str) -> Read<Vec<VolumeUse>> {
-    let uses = survey::uses_on(&reader.client, node, reader.progress);
+    /// Each claim takes two consecutive requests. Within the usual limit, a full node behind a slow
+    /// link would use up the deadline, and would delay all other reads.
+    const MAX_IN_FLIGHT: u16 = 128;
+
+    let client = reader.client().max_in_flight(MAX_IN_FLIGHT);
+    let uses = survey::uses_on(&client, node, reader.progress);
     reader
         .with_deadline("the volumes of the node's pods", uses)
         .await

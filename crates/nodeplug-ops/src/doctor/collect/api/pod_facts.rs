@@ -1,6 +1,7 @@
 //! Reads one pod, with the claims and volumes that it references.
 
 use futures_util::future::join_all;
+use nodeplug_kube::api::paths;
 
 use super::reader::{Reader, encode};
 use super::{dra_api, read_events};
@@ -63,24 +64,15 @@ pub(super) async fn place_on(
 /// Returns `None` for a volume that never needs a plugin, such as a ConfigMap.
 async fn read_volume(reader: &Reader<'_>, pod: &Pod, volume: &Volume) -> Option<VolumeFacts> {
     let mut facts = VolumeFacts::new(volume)?;
-    let claim = match &facts.inline.persistent_volume_claim {
-        Some(source) => source.claim_name.clone(),
-        // Kubernetes gives this name to the claim of a generic ephemeral volume.
-        None if facts.inline.ephemeral.is_some() => {
-            format!("{}-{}", pod.metadata.name, volume.name)
-        }
-        None => return Some(facts),
-    };
-    facts.claim = Some(read_claim(reader, &pod.metadata.namespace, claim).await);
+    if let Some(claim) = volume.claim_name(&pod.metadata.name) {
+        facts.claim = Some(read_claim(reader, &pod.metadata.namespace, claim).await);
+    }
     Some(facts)
 }
 
 async fn read_claim(reader: &Reader<'_>, namespace: &str, name: String) -> ClaimFacts {
-    let path = format!(
-        "/api/v1/namespaces/{}/persistentvolumeclaims/{}",
-        encode(namespace),
-        encode(&name)
-    );
+    let claims = paths::in_namespace(namespace, "persistentvolumeclaims");
+    let path = paths::object(&claims, &name);
     let mut facts = ClaimFacts {
         claim: reader.get(&format!("the claim {name}"), &path).await,
         name,
@@ -94,7 +86,7 @@ async fn read_claim(reader: &Reader<'_>, namespace: &str, name: String) -> Claim
 
     let volume = &claim.spec.volume_name;
     if !volume.is_empty() {
-        let path = format!("/api/v1/persistentvolumes/{}", encode(volume));
+        let path = paths::object(paths::PERSISTENT_VOLUMES, volume);
         facts.volume = reader
             .get(&format!("the PersistentVolume {volume}"), &path)
             .await;
@@ -102,10 +94,7 @@ async fn read_claim(reader: &Reader<'_>, namespace: &str, name: String) -> Claim
     if claim.status.phase != "Bound" {
         (facts.events, facts.classes) = tokio::join!(
             read_events(reader, &claim.metadata),
-            reader.list(
-                "the StorageClasses",
-                "/apis/storage.k8s.io/v1/storageclasses"
-            ),
+            reader.list("the StorageClasses", paths::STORAGE_CLASSES),
         );
     }
     facts

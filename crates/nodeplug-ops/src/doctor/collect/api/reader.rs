@@ -3,7 +3,6 @@
 
 use std::time::Duration;
 
-use hyper::body::Bytes;
 use k8s_openapi::jiff::Timestamp;
 pub(crate) use nodeplug_kube::api::paths::encode;
 use nodeplug_kube::{ApiClient, api};
@@ -12,10 +11,10 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::command_client;
 use crate::doctor::facts::{Read, ReadFailure};
-use crate::survey::Progress;
+use crate::survey::{self, Progress};
 
 pub(crate) struct Reader<'a> {
-    pub(crate) client: api::Client,
+    client: api::Client,
     pub(crate) progress: Progress<'a>,
     deadline: Option<Instant>,
 }
@@ -35,6 +34,16 @@ impl<'a> Reader<'a> {
         self
     }
 
+    /// Returns the client for one read. If the pause after a 429 would outlast the deadline, the
+    /// read fails at once, so that the report names the 429 and not a timeout.
+    pub(crate) fn client(&self) -> api::Client {
+        let client = self.client.clone();
+        match self.deadline {
+            Some(deadline) => client.throttle_deadline(deadline.duration_since(Instant::now())),
+            None => client,
+        }
+    }
+
     /// Returns the current time by the API server's clock, to within a second.
     pub(crate) fn now(&self) -> Timestamp {
         self.client.server_time()
@@ -42,37 +51,40 @@ impl<'a> Reader<'a> {
 
     /// Reads an object, or returns `None` if it does not exist. `what` describes it in messages.
     pub(crate) async fn get<T: DeserializeOwned>(&self, what: &str, path: &str) -> Read<Option<T>> {
-        self.with_deadline(what, self.client.get(path)).await
+        self.with_deadline(what, self.client().get(path)).await
     }
 
     /// Reads all pages of a list. `path` may include a query.
     pub(crate) async fn list<T: DeserializeOwned>(&self, what: &str, path: &str) -> Read<Vec<T>> {
-        self.list_while(what, path, |_| true).await
+        self.list_filtered(what, path, Some).await
     }
 
-    /// Like [`list`](Self::list), but calls `should_continue` with the objects so far after each
-    /// page. The callback may remove objects, and stops the listing by returning `false`.
-    pub(crate) async fn list_while<T: DeserializeOwned>(
+    /// Like [`list`](Self::list), but keeps only what `keep` returns, so that the other objects are
+    /// never all in memory.
+    pub(crate) async fn list_filtered<T: DeserializeOwned>(
         &self,
         what: &str,
         path: &str,
-        mut should_continue: impl FnMut(&mut Vec<T>) -> bool,
+        keep: impl FnMut(T) -> Option<T>,
     ) -> Read<Vec<T>> {
-        let mut pages = self.client.list::<T>(path);
-        let mut objects = Vec::new();
-        while let Some(page) = self.with_deadline(what, pages.next()).await? {
-            (self.progress)(page.len());
-            objects.extend(page);
-            if !should_continue(&mut objects) {
-                break;
-            }
-        }
-        Ok(objects)
+        self.list_first(usize::MAX, what, path, keep).await
     }
 
-    /// Reads a raw response body, such as a log. Returns `None` for "404 Not Found".
-    pub(crate) async fn bytes(&self, what: &str, path: &str) -> Read<Option<Bytes>> {
-        self.with_deadline(what, self.client.get_bytes(path)).await
+    /// Like [`list_filtered`](Self::list_filtered), but requests no further page once `count`
+    /// objects have been read.
+    pub(crate) async fn list_first<T: DeserializeOwned>(
+        &self,
+        count: usize,
+        what: &str,
+        path: &str,
+        mut keep: impl FnMut(T) -> Option<T>,
+    ) -> Read<Vec<T>> {
+        let client = self.client();
+        let mut objects = Vec::new();
+        let visit = |object| objects.extend(keep(object));
+        let listing = survey::for_first(count, &client, path, self.progress, visit);
+        self.with_deadline(what, listing).await?;
+        Ok(objects)
     }
 
     /// Runs `request`, which reads `what`, under the reader's overall deadline if it has one.

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use kube::Client;
+use nodeplug_kube::api::paths;
 
 use super::debug_pod::DebugPodConfig;
-use super::reader::{Reader, encode};
+use super::reader::Reader;
 use super::{label_selector, node_facts, pod_facts, read_installed};
 use crate::doctor::collect::access::Access;
 use crate::doctor::error::Step;
@@ -77,11 +78,7 @@ async fn connect_and_read(access: &Access, target: Target<'_>) -> Result<(Client
 
 async fn collect_pod(reader: &Reader<'_>, namespace: &str, name: &str) -> Result<Snapshot, Step> {
     let what = format!("the pod {namespace}/{name}");
-    let path = format!(
-        "/api/v1/namespaces/{}/pods/{}",
-        encode(namespace),
-        encode(name)
-    );
+    let path = paths::object(&paths::in_namespace(namespace, "pods"), name);
     let (pod, installed) = tokio::join!(reader.get::<Pod>(&what, &path), read_installed(reader));
     let Some(pod) = pod.map_err(Step::ReadObject)? else {
         return Err(Step::NoSuchPod {
@@ -121,9 +118,9 @@ async fn read_candidate(
     unread: &mut Vec<Unread>,
 ) -> NodeFacts {
     let selector = label_selector(&pod.pod.spec.node_selector);
-    let path = format!("/api/v1/nodes?labelSelector={selector}");
+    let path = format!("{}?labelSelector={selector}", paths::NODES);
     let nodes = match reader
-        .list_while::<Node>("the Nodes", &path, |nodes| nodes.len() < MAX_CANDIDATES)
+        .list_first::<Node>(MAX_CANDIDATES, "the Nodes", &path, Some)
         .await
     {
         Ok(nodes) => nodes,
