@@ -150,8 +150,22 @@ fn target(args: &Args) -> Result<Option<Target<'_>>, Inconclusive> {
 
 async fn print_host_facts(overrides: Overrides, run_flex_init: bool) -> anyhow::Result<ExitCode> {
     let facts = doctor::collect_host_facts(overrides, run_flex_init).await;
-    print_data(&(serde_json::to_string(&facts.map_err(to_exit_error)?)? + "\n"))?;
+    let json = serde_json::to_string(&facts.map_err(to_exit_error)?)?;
+    print_data(&(to_ascii(&json) + "\n"))?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// Escapes everything in `json` that is not printable ASCII, which does not change its value. The
+/// facts contain text from plugins, and serde_json leaves some terminal controls unescaped.
+fn to_ascii(json: &str) -> String {
+    let mut ascii = String::with_capacity(json.len());
+    for unit in json.encode_utf16() {
+        match u8::try_from(unit) {
+            Ok(byte @ b' '..=b'~') => ascii.push(byte.into()),
+            _ => ascii += &format!("\\u{unit:04x}"),
+        }
+    }
+    ascii
 }
 
 fn to_exit_error(error: doctor::Error) -> anyhow::Error {
@@ -191,5 +205,20 @@ fn exit_status(report: &Report) -> ExitCode {
         ExitCode::from(2)
     } else {
         ExitCode::SUCCESS
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn terminal_controls_in_json_are_escaped_and_parse_back_unchanged() {
+        let text = "a\u{7f}\u{9b}\u{202e}\u{1f600}";
+
+        let json = to_ascii(&serde_json::to_string(text).unwrap());
+
+        assert_eq!(json, r#""a\u007f\u009b\u202e\ud83d\ude00""#);
+        assert_eq!(serde_json::from_str::<String>(&json).unwrap(), text);
     }
 }

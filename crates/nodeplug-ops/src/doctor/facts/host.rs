@@ -14,6 +14,9 @@ use serde::{Deserialize, Serialize, Serializer};
 
 use super::Unread;
 
+/// The version of this program. The format of the facts may change with any version.
+pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
+
 /// The directory in a root that the kubelet watches for registration sockets.
 pub(crate) const REGISTRY: &str = "plugins_registry";
 /// The kubelet uses this directory whatever its root.
@@ -29,6 +32,8 @@ pub(crate) const INACCESSIBLE_PROCESSES: &str = "some of the node's processes ca
 /// A node's kubelet, sockets, Flexvolume drivers and inotify usage.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct HostFacts {
+    /// The version of the program that collected the facts.
+    pub(crate) version: String,
     pub(crate) dirs: Directories,
     pub(crate) state: HostState,
     /// `None` if no kubelet was found. The plugin host may still be `nodeplug run`, or a program
@@ -47,7 +52,7 @@ pub struct HostFacts {
     pub(crate) inotify: Vec<InotifyUsage>,
     pub(crate) hung: Vec<Hung>,
     pub(crate) mounts_in_registry: Vec<String>,
-    /// What could not be examined. An entry is required if it may hide a plugin's socket.
+    /// What could not be examined. An entry is required if it may hide a plugin or an error.
     pub(crate) unread: Vec<Unread>,
 }
 
@@ -248,10 +253,27 @@ pub(crate) enum FlexState {
 /// How much of one inotify limit the kubelet's user is using.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct InotifyUsage {
-    /// `watches` or `instances`.
-    pub(crate) resource: String,
+    pub(crate) resource: InotifyResource,
     pub(crate) used: usize,
     pub(crate) limit: Option<usize>,
+}
+
+/// What an inotify limit counts. Its name becomes part of a command, so it is not free text.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum InotifyResource {
+    Watches,
+    Instances,
+}
+
+impl InotifyResource {
+    /// Returns the name that the kernel's settings use.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Watches => "watches",
+            Self::Instances => "instances",
+        }
+    }
 }
 
 /// A path that leads into a hung mount.

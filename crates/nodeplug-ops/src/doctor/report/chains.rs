@@ -18,15 +18,24 @@ impl Report {
 
     /// Adds a finding, unless an identical one exists. Two volumes of one driver share the code and
     /// the subject, but each has its own message or event.
+    ///
+    /// A lost registration is one problem however many volumes show it, so their events are
+    /// collected in one finding.
     pub(crate) fn add_once(&mut self, finding: Finding) {
-        let is_same = |other: &Finding| {
+        let is_same = |other: &&mut Finding| {
             other.code == finding.code
                 && other.subject == finding.subject
                 && other.message == finding.message
-                && other.evidence == finding.evidence
+                && (other.evidence == finding.evidence || finding.code == "registration-lost")
         };
-        if !self.findings.iter().any(is_same) {
+        let Some(first) = self.findings.iter_mut().find(is_same) else {
             self.add(finding);
+            return;
+        };
+        for line in finding.evidence {
+            if !first.evidence.contains(&line) {
+                first.add_evidence(line);
+            }
         }
     }
 
@@ -123,5 +132,26 @@ impl Report {
         for finding in &mut self.findings {
             finding.fix.add_kubectl_flags(flags);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Returns the evidence of each finding, after three volumes have reported `code`.
+    fn evidence(code: &'static str) -> Vec<String> {
+        let mut report = Report::default();
+        for event in ["a", "b", "b"] {
+            report.add_once(Finding::error(code, "d", "message", "fix").with_evidence([event]));
+        }
+        let findings = report.findings.iter();
+        findings.map(|finding| finding.evidence.join(" ")).collect()
+    }
+
+    #[test]
+    fn a_lost_registration_is_reported_once_with_the_events_of_all_volumes() {
+        assert_eq!(evidence("registration-lost"), ["a b"]);
+        assert_eq!(evidence("mount-fails"), ["a", "b"]);
     }
 }

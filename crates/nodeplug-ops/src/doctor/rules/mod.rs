@@ -65,7 +65,9 @@ pub(super) fn run(snapshot: &Snapshot) -> Report {
             host::check(&context, &mut report);
             // This comes last, because it ignores the drivers that already have an error.
             if let Ok(controller) = &snapshot.installed.controller {
-                volume::check_uses(node, controller, &mut report);
+                // A driver that is reported as missing for in-tree volumes is not reported again.
+                volume::check_in_tree(node, controller, &mut report);
+                plugin::csinode::check_needed(node, &mut report);
             }
         }
         Scope::Cluster {

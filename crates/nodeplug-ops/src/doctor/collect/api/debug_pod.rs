@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 use crate::command_client;
 use crate::doctor::error::Step;
 use crate::doctor::facts::NodeFacts;
-use crate::doctor::facts::host::HostFacts;
+use crate::doctor::facts::host::{HostFacts, VERSION};
 use crate::doctor::facts::objects::{Node, Pod};
 use crate::doctor::report::{Finding, Report};
 use crate::doctor::shell::quote;
@@ -182,17 +182,7 @@ impl DebugPod {
             "read the debug pod's log",
             self.client.get_bytes(&path).await,
         )?;
-        let log = String::from_utf8_lossy(&log);
-        // Standard error is in the log too.
-        let json = log.find('{').map_or("", |start| &log[start..]);
-        match serde_json::Deserializer::from_str(json).into_iter().next() {
-            Some(Ok(facts)) => Ok(facts),
-            _ => Err(format!(
-                "the debug pod printed no facts. Its image must have the same version as this \
-                 program. Its log is: {}",
-                log.trim()
-            )),
-        }
+        parse_facts(&String::from_utf8_lossy(&log))
     }
 
     /// Waits until the pod's container has terminated.
@@ -251,6 +241,26 @@ impl Drop for DebugPod {
     }
 }
 
+/// Extracts the facts from the debug pod's log, which also contains its standard error.
+fn parse_facts(log: &str) -> Result<HostFacts, String> {
+    let json = log.find('{').map_or("", |start| &log[start..]);
+    let mut values = serde_json::Deserializer::from_str(json).into_iter::<Value>();
+    let facts = values.next().and_then(Result::ok).unwrap_or_default();
+
+    let has_other_version = match facts["version"].as_str() {
+        Some(version) => version != VERSION,
+        // An older program rejects the flag, and names it in the error.
+        None => log.contains("--host-facts"),
+    };
+    if has_other_version {
+        return Err(format!(
+            "the debug pod's image must have the same version as this program, {VERSION}"
+        ));
+    }
+    serde_json::from_value(facts)
+        .map_err(|_| format!("the debug pod printed no facts. Its log is: {}", log.trim()))
+}
+
 async fn delete(client: &api::Client, path: &str) -> Result<(), String> {
     // With a grace period, the pod would stay Terminating for as long as the kubelet is down.
     let options = json!({"gracePeriodSeconds": 0});
@@ -266,5 +276,30 @@ fn require<T>(action: &str, result: Result<Option<T>, api::Error>) -> Result<T, 
         Ok(Some(found)) => Ok(found),
         Ok(None) => Err(format!("cannot {action}: the pod has been deleted")),
         Err(error) => Err(error.context(action).to_string()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn log_of(version: &str) -> String {
+        let facts = HostFacts {
+            version: version.into(),
+            ..HostFacts::default()
+        };
+        format!("a warning\n{}\n", json!(facts))
+    }
+
+    #[test]
+    fn the_image_is_blamed_only_if_it_has_another_version() {
+        let blames_image = |log: &str| parse_facts(log).unwrap_err().contains("same version");
+
+        assert!(parse_facts(&log_of(VERSION)).is_ok());
+        assert!(blames_image(&log_of("0.0.0")));
+        assert!(blames_image(
+            "error: unexpected argument '--host-facts' found"
+        ));
+        assert!(!blames_image("error: cannot read the registry"));
     }
 }

@@ -31,7 +31,8 @@ use super::access::Access;
 use super::api::node_objects::{self, NodeObjects, NodeVolumes};
 use crate::doctor::error::Step;
 use crate::doctor::facts::host::{
-    HostFacts, INACCESSIBLE_PROCESSES, InotifyUsage, KubeletConfig, KubeletFacts,
+    HostFacts, INACCESSIBLE_PROCESSES, InotifyResource, InotifyUsage, KubeletConfig, KubeletFacts,
+    VERSION,
 };
 use crate::doctor::facts::{Installed, NodeFacts, Read, ReadFailure, Scope, Snapshot, Unread};
 use activity::Activity;
@@ -144,6 +145,7 @@ impl Collector {
     pub(crate) async fn host_facts(&self, run_flex_init: bool) -> HostFacts {
         let (node, deadline) = (&self.node, self.deadline);
         let mut facts = HostFacts {
+            version: VERSION.into(),
             dirs: node.dirs.clone(),
             ..HostFacts::default()
         };
@@ -156,7 +158,11 @@ impl Collector {
             timeout_at(deadline, disk::spawn(move || count_inotify(&counted))),
         );
 
-        let activity = activity.unwrap_or_default();
+        let activity = activity.unwrap_or_else(|_| {
+            let unread = Unread::required("the kubelet's state", "examining it took too long");
+            facts.unread.push(unread);
+            Activity::default()
+        });
         for (socket, endpoint) in facts.sockets.iter_mut().zip(endpoints) {
             socket.is_connected = endpoint.and_then(|file| activity.is_connected_to(file.ino()));
         }
@@ -166,7 +172,7 @@ impl Collector {
                 let what = "the Flexvolume drivers";
                 facts
                     .unread
-                    .push(Unread::optional(what, "examining them took too long"));
+                    .push(Unread::required(what, "examining them took too long"));
             }
         }
         match inotify {
@@ -221,11 +227,14 @@ fn count_inotify(node: &LocalNode) -> (Vec<InotifyUsage>, Option<Unread>) {
         let reason = format!("the count is too low, because {INACCESSIBLE_PROCESSES}");
         Unread::optional(INOTIFY, reason)
     });
-    let counts = [("watches", usage.watches), ("instances", usage.instances)];
+    let counts = [
+        (InotifyResource::Watches, usage.watches),
+        (InotifyResource::Instances, usage.instances),
+    ];
     let counts = counts.map(|(resource, used)| InotifyUsage {
-        resource: resource.into(),
+        resource,
         used,
-        limit: inotify::limit(resource),
+        limit: inotify::limit(resource.name()),
     });
     (counts.into(), unread)
 }
@@ -253,5 +262,24 @@ mod tests {
 
         assert!(facts.sockets.is_empty());
         assert!(facts.unread.iter().any(|unread| unread.is_required));
+    }
+
+    #[tokio::test]
+    async fn a_kubelet_that_could_not_be_examined_in_time_makes_the_facts_inconclusive() {
+        let host = FakeHost::new();
+        let _silent = UnixListener::bind(host.path("/d/kubelet.sock")).unwrap();
+        let overrides = Overrides {
+            host_root: Some(host.root().path().into()),
+            root: Some("/d".into()),
+            device_plugins: Some("/d".into()),
+            ..Overrides::default()
+        };
+        let mut collector = Collector::start(overrides).await.unwrap();
+        collector.deadline = Instant::now() - DEADLINE;
+
+        let facts = collector.host_facts(false).await;
+
+        let mut required = facts.unread.iter().filter(|unread| unread.is_required);
+        assert!(required.any(|unread| unread.what == "the kubelet's state"));
     }
 }

@@ -15,10 +15,10 @@ fn check_drivers(nodes: &[NodeFacts], installed: &Installed) -> Report {
     for node in nodes {
         // A driver's error on one node must not hide that it is missing on another.
         let mut part = Report::default();
-        let missing = match &installed.controller {
-            Ok(controller) => volume::check_uses(node, controller, &mut part),
-            Err(_) => csinode::check_needed(node, &mut part),
-        };
+        let missing = csinode::check_needed(node, &mut part);
+        if let Ok(controller) = &installed.controller {
+            volume::check_in_tree(node, controller, &mut part);
+        }
         peers::check(node, &driver_counts, &missing, &mut part);
         report.merge(part);
     }

@@ -9,15 +9,17 @@ use nodeplug_wire::proto::registration::DEVICE_PLUGIN;
 use crate::doctor::facts::Log;
 use crate::doctor::facts::host::HostFacts;
 use crate::doctor::facts::objects::Node;
-use crate::doctor::report::{Finding, Report};
+use crate::doctor::report::{Finding, Fix, Report};
 use crate::doctor::rules::plugin::Plugin;
 use crate::doctor::rules::plugin::instance::{Instance, Presence};
 use crate::doctor::rules::spelling;
+use crate::doctor::shell::quote;
 
 /// Returns the finding for a resource of which the Node has no allocatable devices.
 pub(crate) fn no_devices(node: &Node, plugin: &Instance<'_>) -> Finding {
     let resource = plugin.name;
     let why = match node.capacity(resource) {
+        0 if !node.has_resource(resource) => "the node has never had it".to_owned(),
         0 => "the plugin has found no devices, or is not registered".to_owned(),
         count => format!(
             "all {count} devices are unhealthy, or the kubelet has lost the plugin's ListAndWatch \
@@ -35,9 +37,20 @@ pub(crate) fn no_devices(node: &Node, plugin: &Instance<'_>) -> Finding {
         plugin.remark(),
         spelling::suggestion(nearest)
     );
+    let fix = match plugin.presence {
+        Presence::NotFound { .. } if !node.has_resource(resource) => Fix::run(
+            "Install or start the device plugin, or correct the resource name. To list the node's \
+             resources:",
+            format!(
+                "kubectl get node {} -o jsonpath='{{.status.allocatable}}'",
+                quote(node.name())
+            ),
+        ),
+        _ => plugin.register_fix(),
+    };
     let log = plugin.pod().and_then(|pod| pod.workload.log());
     plugin
-        .error("no-allocatable-devices", message, plugin.register_fix())
+        .error("no-allocatable-devices", message, fix)
         .with_evidence(log.map(Log::error_lines).unwrap_or_default())
 }
 
@@ -142,5 +155,19 @@ mod tests {
 
         let found = findings(&["gpu.sock"], json!({}));
         assert_eq!(found, ["no-allocatable-devices gpu.sock"]);
+    }
+
+    #[test]
+    fn a_resource_that_the_node_never_had_may_be_misspelled() {
+        let plugin = Instance::new("a.com/gup", Presence::NotFound { node: "n" });
+
+        let finding = no_devices(&Node::default(), &plugin);
+
+        assert!(finding.message.contains("has never had it"));
+        assert!(
+            json!(finding)
+                .to_string()
+                .contains("correct the resource name")
+        );
     }
 }

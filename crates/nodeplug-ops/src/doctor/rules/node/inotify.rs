@@ -12,7 +12,7 @@ const LOWEST_ADVISED_LIMIT: usize = 1024;
 
 pub(crate) fn check(usages: &[InotifyUsage], report: &mut Report) {
     for usage in usages {
-        compare(&usage.resource, usage.used, usage.limit, report);
+        compare(usage.resource.name(), usage.used, usage.limit, report);
     }
 }
 
@@ -65,5 +65,16 @@ mod tests {
         let mut report = Report::default();
         compare("watches", 1, None, &mut report);
         assert_eq!(report.skipped[0].subject, "fs.inotify.max_user_watches");
+    }
+
+    #[test]
+    fn a_debug_pod_cannot_put_its_own_text_into_the_command() {
+        let parse = |resource: &str| {
+            serde_json::from_value::<InotifyUsage>(
+                serde_json::json!({"resource": resource, "used": 1}),
+            )
+        };
+        assert!(parse("watches").is_ok());
+        assert!(parse("watches=1; true #").is_err());
     }
 }

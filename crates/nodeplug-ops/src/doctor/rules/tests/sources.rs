@@ -412,3 +412,24 @@ fn text_from_the_node_is_escaped() {
 
     assert_eq!(report.summary(), [r"mount-in-registry \u{1b}[2J"]);
 }
+
+#[test]
+fn on_a_node_a_driver_that_in_tree_and_csi_volumes_need_is_reported_once() {
+    let plugin = InTreePlugin::AwsEbs;
+    let node = NodeFacts {
+        uses: Ok(vec![
+            used(Source::InTree(plugin)),
+            used(Source::Csi(plugin.driver().into())),
+        ]),
+        host: Some(Box::new(host())),
+        ..NodeFacts::empty("n")
+    };
+    let installed = Installed {
+        controller: Ok(nodeplug_kube::migration::Controller::of_release(34)),
+        ..Installed::empty()
+    };
+
+    let report = run(installed, Scope::Host { node });
+
+    assert_eq!(codes(&report), ["migrated-without-driver"]);
+}

@@ -13,7 +13,7 @@ use nodeplug_kube::migration::Controller;
 use nodeplug_wire::names::check_driver_name;
 
 use super::chain::{Chain, Outcome, broken};
-use super::plugin::{csi, csinode};
+use super::plugin::csi;
 use crate::doctor::facts::{Backend, CsiVolume, NodeContext, NodeFacts, PodFacts, VolumeFacts};
 use crate::doctor::report::Report;
 use crate::survey::Source;
@@ -130,18 +130,11 @@ fn check_volume_limit(
     attachment::check_limit(chain, context, pod, driver)
 }
 
-/// Checks that the node has what the volumes of all its pods need, without following each pod.
-/// Returns the CSI drivers that were reported as missing.
-pub(crate) fn check_uses<'a>(
-    node: &'a NodeFacts,
-    controller: &Controller,
-    report: &mut Report,
-) -> BTreeSet<&'a str> {
-    let missing = csinode::check_needed(node, report);
+/// Checks the in-tree volumes of all the node's pods, without following each pod.
+pub(crate) fn check_in_tree(node: &NodeFacts, controller: &Controller, report: &mut Report) {
     in_tree::check_migrated(node, controller, report);
     in_tree::check_removed(node, controller, report);
     in_tree::check_drained(node, controller, report);
-    missing
 }
 
 /// Returns a clause such as ", which the pod shop/web needs", about the node's pods that have a
