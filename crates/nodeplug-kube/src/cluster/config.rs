@@ -217,7 +217,7 @@ pub(super) fn client(mut config: Config) -> Result<Client, Step> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{ConnectError, ConnectErrorKind};
+    use crate::cluster::error::{ConnectError, ConnectErrorKind};
 
     fn files(variable: Option<&str>) -> Vec<PathBuf> {
         default_files(variable.map(OsString::from), Some("/home/a".into()))

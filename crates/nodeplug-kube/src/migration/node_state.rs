@@ -1,11 +1,9 @@
 //! Combines a plugin's stage with a node's CSINode to get the plugin's migration state on that
 //! node.
 
-use k8s_openapi::api::storage::v1::CSINode;
-use kube::ResourceExt;
-
 use super::controller::{Controller, MIGRATED_PLUGINS, MigrationState, Stage};
 use super::plugin::InTreePlugin;
+use crate::objects::CsiNode;
 
 impl Controller {
     /// Returns the migration state of a plugin on a node. `csinode` is the node's CSINode, or
@@ -13,7 +11,7 @@ impl Controller {
     ///
     /// When migration is complete, the controller does not wait for a CSINode. A node without one
     /// is then treated as not having the driver.
-    pub fn standing(&self, plugin: InTreePlugin, csinode: Option<&CSINode>) -> MigrationState {
+    pub fn standing(&self, plugin: InTreePlugin, csinode: Option<&CsiNode>) -> MigrationState {
         match (self.stage(plugin), csinode) {
             (Stage::Off, _) => MigrationState::InTree,
             (Stage::On, None) => MigrationState::NotKnownYet,
@@ -30,7 +28,7 @@ impl Controller {
     pub fn stranded_by_migration(
         &self,
         name: &str,
-        csinode: Option<&CSINode>,
+        csinode: Option<&CsiNode>,
     ) -> Option<InTreePlugin> {
         let plugin = InTreePlugin::find(|plugin| name.starts_with(&format!("{plugin}/")))?;
         let state = self.standing(plugin, csinode);
@@ -42,15 +40,15 @@ impl Controller {
     }
 }
 
-fn lists_as_migrated(node: &CSINode, plugin: InTreePlugin) -> bool {
-    let Some(list) = node.annotations().get(MIGRATED_PLUGINS) else {
+fn lists_as_migrated(node: &CsiNode, plugin: InTreePlugin) -> bool {
+    let Some(list) = node.metadata.annotations.get(MIGRATED_PLUGINS) else {
         return false;
     };
     // Like Kubernetes, this does not trim the names.
     list.split(',').any(|name| name == plugin.name())
 }
 
-fn has_driver(node: &CSINode, plugin: InTreePlugin) -> bool {
+fn has_driver(node: &CsiNode, plugin: InTreePlugin) -> bool {
     let drivers = &node.spec.drivers;
     drivers.iter().any(|driver| driver.name == plugin.driver())
 }

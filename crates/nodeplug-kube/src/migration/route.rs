@@ -2,13 +2,13 @@
 //! in the CSI case.
 
 use k8s_openapi::api::core::v1::{self as core, PersistentVolume};
-use k8s_openapi::api::storage::v1::CSINode;
 use serde_json::{Value, json};
 
 use super::controller::{Controller, MigrationState};
 use super::plugin::InTreePlugin;
 use super::removed::RemovedPlugin;
 use super::translate::{TranslateError, inline_to_csi, plugin_of, volume_to_csi};
+use crate::objects::CsiNode;
 
 /// A volume to be routed.
 ///
@@ -31,10 +31,10 @@ pub enum Volume<'a> {
 ///
 /// ```
 /// use nodeplug_kube::k8s_openapi::api::core::v1::PersistentVolume;
-/// use nodeplug_kube::k8s_openapi::api::storage::v1::CSINode;
+/// use nodeplug_kube::objects::CsiNode;
 /// use nodeplug_kube::migration::{Controller, Route, Volume, route};
 ///
-/// fn attach(volume: &PersistentVolume, csinode: Option<&CSINode>) {
+/// fn attach(volume: &PersistentVolume, csinode: Option<&CsiNode>) {
 ///     match route(Volume::Persistent(volume), &Controller::of_release(34), csinode) {
 ///         Route::NotMigratable | Route::InTree(_) => println!("attach {volume:?}"),
 ///         Route::Csi(_, translated) => println!("attach {translated:?}"),
@@ -72,7 +72,7 @@ pub enum Route {
 /// none.
 ///
 /// The decision is made by [`Controller::standing`]. See [`Route`] for an example.
-pub fn route(volume: Volume<'_>, controller: &Controller, csinode: Option<&CSINode>) -> Route {
+pub fn route(volume: Volume<'_>, controller: &Controller, csinode: Option<&CsiNode>) -> Route {
     route_by(volume, controller, |plugin| {
         controller.standing(plugin, csinode)
     })
@@ -131,7 +131,7 @@ mod tests {
 
     const EBS: InTreePlugin = InTreePlugin::AwsEbs;
 
-    fn csinode(migrated_plugins: &str, driver: &str) -> CSINode {
+    fn csinode(migrated_plugins: &str, driver: &str) -> CsiNode {
         let node = json!({
             "metadata": {"annotations": {MIGRATED_PLUGINS: migrated_plugins}},
             "spec": {"drivers": [{"name": driver, "nodeID": "n"}]},
@@ -139,14 +139,14 @@ mod tests {
         serde_json::from_value(node).unwrap()
     }
 
-    fn route_of(spec: &Value, stage: Stage, csinode: Option<&CSINode>) -> Route {
+    fn route_of(spec: &Value, stage: Stage, csinode: Option<&CsiNode>) -> Route {
         let volume = serde_json::from_value(json!({"metadata": {}, "spec": spec})).unwrap();
         let controller = Controller::of_release(34).with(EBS, stage);
         route(Volume::Persistent(&volume), &controller, csinode)
     }
 
     #[track_caller]
-    fn assert_route(stage: Stage, csinode: Option<CSINode>, variant: &str) {
+    fn assert_route(stage: Stage, csinode: Option<CsiNode>, variant: &str) {
         let spec = json!({"awsElasticBlockStore": {"volumeID": "vol-1"}});
         let route = route_of(&spec, stage, csinode.as_ref());
         assert!(format!("{route:?}").starts_with(variant), "{route:?}");

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use futures_util::StreamExt;
-use k8s_openapi::api::storage::v1::CSINode;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -11,6 +10,7 @@ use super::controller::{Controller, MigrationState, Stage};
 use super::plugin::InTreePlugin;
 use super::route::{Route, Volume, route_by};
 use crate::api::{self, ApiClient, Cache, Selection, Watch, paths};
+use crate::objects::CsiNode;
 
 /// Routes volumes using a cache of all CSINodes. It needs permission to list and watch `csinodes`.
 ///
@@ -33,7 +33,7 @@ use crate::api::{self, ApiClient, Cache, Selection, Watch, paths};
 #[derive(Debug, Clone)]
 pub struct Router {
     controller: Controller,
-    csinodes: watch::Receiver<Cache<CSINode>>,
+    csinodes: watch::Receiver<Cache<CsiNode>>,
     _watch: Arc<AbortOnDropHandle<()>>,
 }
 
@@ -81,7 +81,7 @@ impl Router {
 }
 
 /// Applies the watch's events to the cache, and logs the first error of each outage.
-async fn fill_cache(events: Watch<CSINode>, cache: watch::Sender<Cache<CSINode>>) {
+async fn fill_cache(events: Watch<CsiNode>, cache: watch::Sender<Cache<CsiNode>>) {
     let mut failure = events.failure();
     let mut events = events.into_stream();
     let mut is_failing = false;
@@ -101,8 +101,6 @@ async fn fill_cache(events: Watch<CSINode>, cache: watch::Sender<Cache<CSINode>>
     }
 }
 
-fn cache_entry(mut csinode: CSINode) -> (String, CSINode) {
-    // Routing never reads the managed fields, so they would only waste memory.
-    csinode.metadata.managed_fields = None;
-    (csinode.metadata.name.clone().unwrap_or_default(), csinode)
+fn cache_entry(csinode: CsiNode) -> (String, CsiNode) {
+    (csinode.metadata.name.clone(), csinode)
 }

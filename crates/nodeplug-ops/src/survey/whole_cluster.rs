@@ -2,11 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use k8s_openapi::api::storage::v1::CSINode;
 use k8s_openapi::jiff::Timestamp;
 use nodeplug_kube::api::{Client, Error, paths};
 use nodeplug_kube::migration::{InTreePlugin, RemovedPlugin};
-use nodeplug_kube::objects::{self, PersistentVolume, Pod, StorageClass};
+use nodeplug_kube::objects::{self, CsiNode, PersistentVolume, Pod, StorageClass};
 
 use super::pod_volume::{ClaimName, PodVolume, Reference, Volume, waiting_since};
 use super::volume::{Source, VolumeUse};
@@ -31,7 +30,7 @@ pub struct Survey {
 #[derive(Debug, Default)]
 pub struct Node {
     /// The CSINode of the same name.
-    pub csinode: Option<CSINode>,
+    pub csinode: Option<CsiNode>,
     /// The entries in the Node's `volumesAttached` and `volumesInUse` that are not CSI names.
     pub in_tree_volumes: BTreeSet<String>,
 }
@@ -74,7 +73,7 @@ impl Survey {
     }
 
     /// Returns the CSINode of a node, or `None` if the Node or the CSINode does not exist.
-    pub fn csinode(&self, node: &str) -> Option<&CSINode> {
+    pub fn csinode(&self, node: &str) -> Option<&CsiNode> {
         self.nodes.get(node)?.csinode.as_ref()
     }
 }
@@ -147,12 +146,10 @@ pub async fn volumes(client: &Client, progress: Progress<'_>) -> Result<Volumes,
 pub async fn csinodes(
     client: &Client,
     progress: Progress<'_>,
-) -> Result<HashMap<String, CSINode>, Error> {
+) -> Result<HashMap<String, CsiNode>, Error> {
     let mut csinodes = HashMap::new();
-    let keep = |mut csinode: CSINode| {
-        // The managed fields can be larger than the rest of the object, and are not needed here.
-        csinode.metadata.managed_fields = None;
-        csinodes.insert(csinode.metadata.name.clone().unwrap_or_default(), csinode);
+    let keep = |csinode: CsiNode| {
+        csinodes.insert(csinode.metadata.name.clone(), csinode);
     };
     for_each(client, paths::CSINODES, progress, keep).await?;
     Ok(csinodes)

@@ -5,12 +5,11 @@ use std::process::ExitCode;
 
 use anyhow::bail;
 use k8s_openapi::api::core::v1::PersistentVolume;
-use k8s_openapi::api::storage::v1::CSINode;
 use nodeplug_kube::api::{Client, paths};
 use nodeplug_kube::migration::{
     self, Controller, InTreePlugin, RemovedPlugin, Route, Stage, Volume,
 };
-use nodeplug_kube::objects::{Node, PersistentVolumeClaim};
+use nodeplug_kube::objects::{CsiNode, Node, PersistentVolumeClaim};
 use nodeplug_util::text::printable;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -93,7 +92,7 @@ async fn decide(args: &Args) -> anyhow::Result<RouteReport> {
     let (controller, volume, csinode) = tokio::try_join!(
         args.controller.resolve(&client),
         get::<PersistentVolume>(&client, paths::PERSISTENT_VOLUMES, &name),
-        get::<CSINode>(&client, paths::CSINODES, &args.node)
+        get::<CsiNode>(&client, paths::CSINODES, &args.node)
     )?;
     let Some(volume) = volume else {
         bail!(Inconclusive(format!("there is no PersistentVolume {name}")));

@@ -2,10 +2,8 @@
 
 use std::collections::HashMap;
 
-use k8s_openapi::api::storage::v1::{CSINode, CSINodeDriver};
-
 use super::host::HostFacts;
-use super::objects::{Event, Lease, Metadata, Node, Pod, ResourceSlice};
+use super::objects::{CsiNode, CsiNodeDriver, Event, Lease, Metadata, Node, Pod, ResourceSlice};
 use super::{Log, PluginSpec, Read, ReadFailure};
 use crate::survey::{Source, VolumeUse};
 
@@ -13,7 +11,7 @@ pub(crate) struct NodeFacts {
     /// Empty if no node matches the pod, or if the node's name is unknown.
     pub(crate) name: String,
     pub(crate) node: Read<Option<Node>>,
-    pub(crate) csinode: Read<Option<CSINode>>,
+    pub(crate) csinode: Read<Option<CsiNode>>,
     pub(crate) lease: Read<Option<Lease>>,
     /// The pods on the node, and the unscheduled DaemonSet pods that are meant for it.
     pub(crate) pods: Read<Vec<Pod>>,
@@ -61,11 +59,11 @@ impl NodeFacts {
         self.node.as_ref().ok()?.as_ref()
     }
 
-    pub(crate) fn known_csinode(&self) -> Option<&CSINode> {
+    pub(crate) fn known_csinode(&self) -> Option<&CsiNode> {
         self.csinode.as_ref().ok()?.as_ref()
     }
 
-    pub(crate) fn listed_driver(&self, name: &str) -> Option<&CSINodeDriver> {
+    pub(crate) fn listed_driver(&self, name: &str) -> Option<&CsiNodeDriver> {
         listed_driver(self.known_csinode(), name)
     }
 
@@ -112,7 +110,7 @@ impl NodeFacts {
 }
 
 /// Returns the drivers that a node's CSINode lists. A node without a CSINode has none.
-pub(crate) fn listed_drivers(csinode: Option<&CSINode>) -> &[CSINodeDriver] {
+pub(crate) fn listed_drivers(csinode: Option<&CsiNode>) -> &[CsiNodeDriver] {
     match csinode {
         Some(csinode) => &csinode.spec.drivers,
         None => &[],
@@ -121,9 +119,9 @@ pub(crate) fn listed_drivers(csinode: Option<&CSINode>) -> &[CSINodeDriver] {
 
 /// Returns the entry for the driver `name` in a node's CSINode.
 pub(crate) fn listed_driver<'a>(
-    csinode: Option<&'a CSINode>,
+    csinode: Option<&'a CsiNode>,
     name: &str,
-) -> Option<&'a CSINodeDriver> {
+) -> Option<&'a CsiNodeDriver> {
     listed_drivers(csinode)
         .iter()
         .find(|entry| entry.name == name)
@@ -131,14 +129,13 @@ pub(crate) fn listed_driver<'a>(
 
 /// Returns a CSINode that lists these drivers, for tests.
 #[cfg(test)]
-pub(crate) fn csinode_with(drivers: &[&str]) -> CSINode {
-    let mut csinode = CSINode::default();
+pub(crate) fn csinode_with(drivers: &[&str]) -> CsiNode {
+    let mut csinode = CsiNode::default();
     for &name in drivers {
-        csinode.spec.drivers.push(CSINodeDriver {
-            name: name.into(),
-            node_id: "id".into(),
-            ..CSINodeDriver::default()
-        });
+        let mut entry = CsiNodeDriver::default();
+        entry.name = name.into();
+        entry.node_id = "id".into();
+        csinode.spec.drivers.push(entry);
     }
     csinode
 }

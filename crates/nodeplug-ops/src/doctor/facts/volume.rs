@@ -1,13 +1,12 @@
 //! One volume of a pod: its claim, its PersistentVolume, its backend and its attachment.
 
 use k8s_openapi::api::core::v1::{self as core, PersistentVolume};
-use k8s_openapi::api::storage::v1::CSINode;
 use nodeplug_kube::migration::{self, Controller, InTreePlugin, RemovedPlugin, Route};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Read;
-use super::objects::{Claim, Event, NodeSelector, StorageClass, Volume, VolumeAttachment};
+use super::objects::{Claim, CsiNode, Event, NodeSelector, StorageClass, Volume, VolumeAttachment};
 
 pub(crate) struct VolumeFacts {
     /// The volume's name in the pod spec.
@@ -134,7 +133,7 @@ impl VolumeFacts {
         &mut self,
         namespace: &str,
         controller: &Read<Controller>,
-        csinode: Option<&CSINode>,
+        csinode: Option<&CsiNode>,
     ) {
         let (volume, source, name) = match (&self.claim, self.persistent()) {
             (None, _) => (

@@ -1,6 +1,5 @@
 //! Reads one node's objects from the API server.
 
-use k8s_openapi::api::storage::v1::CSINode;
 use nodeplug_kube::api::paths;
 use nodeplug_kube::migration::Controller;
 use nodeplug_kube::{ConnectError, ConnectErrorKind};
@@ -9,6 +8,7 @@ use tokio::time::Instant;
 use super::reader::Reader;
 use crate::doctor::collect::access::Access;
 use crate::doctor::collect::host::locate::LocalNode;
+use crate::doctor::facts::objects::CsiNode;
 use crate::doctor::facts::{Read, ReadFailure, objects};
 use crate::survey::{self, VolumeUse};
 
@@ -16,7 +16,7 @@ use crate::survey::{self, VolumeUse};
 #[derive(Debug)]
 pub(crate) struct NodeObjects {
     pub(crate) node: objects::Node,
-    pub(crate) csinode: Option<CSINode>,
+    pub(crate) csinode: Option<CsiNode>,
 }
 
 /// The volumes that a node's pods use, and the settings that decide which are migrated.
@@ -131,7 +131,7 @@ pub(crate) async fn read_node(reader: &Reader<'_>, name: &str) -> Read<Option<ob
         .await
 }
 
-pub(crate) async fn read_csinode(reader: &Reader<'_>, name: &str) -> Read<Option<CSINode>> {
+pub(crate) async fn read_csinode(reader: &Reader<'_>, name: &str) -> Read<Option<CsiNode>> {
     let path = paths::object(paths::CSINODES, name);
     reader.get("the CSINode", &path).await
 }

@@ -12,9 +12,9 @@ pub(crate) use device_class::DeviceClass;
 pub(crate) use event::Event;
 use k8s_openapi::jiff::Timestamp;
 pub(crate) use nodeplug_kube::objects::{
-    Container, ContainerStatus, CsiDriver, Lease, Metadata, Node, NodeSelector,
-    PersistentVolumeClaim as Claim, Pod, PodSpec, ResourceClaim, ResourceSlice, StorageClass,
-    Taint, Terminated, Volume, VolumeAttachment,
+    Container, ContainerStatus, CsiDriver, CsiNode, CsiNodeDriver, Lease, Metadata, Node,
+    NodeSelector, PersistentVolumeClaim as Claim, Pod, PodSpec, ResourceClaim, ResourceSlice,
+    StorageClass, Taint, Terminated, Volume, VolumeAttachment,
 };
 
 /// A busy node always has some pod that is starting. A pod counts as stuck only after this many

@@ -4,14 +4,13 @@
 
 use std::collections::BTreeSet;
 
-use k8s_openapi::api::storage::v1::CSINodeDriver;
 use nodeplug_wire::proto::registration::CSI_PLUGIN;
 use nodeplug_wire::rules;
 
 use super::instance::{Instance, Presence};
 use super::{Plugin, topology};
 use crate::doctor::facts::host::NodeInfo;
-use crate::doctor::facts::objects::Node;
+use crate::doctor::facts::objects::{CsiNodeDriver, Node};
 use crate::doctor::facts::{Log, NodeContext, NodeFacts, RegistrationState, listed_drivers};
 use crate::doctor::report::{Finding, Report};
 use crate::doctor::rules::volume;
@@ -139,7 +138,7 @@ pub(crate) fn check_orphans(node: &NodeFacts, plugins: &[Plugin], report: &mut R
 
 /// Compares an entry with the driver's current response. The kubelet writes the entry at
 /// registration, and the driver's response may change later.
-fn check_entry(info: &NodeInfo, entry: &CSINodeDriver, report: &mut Report) {
+fn check_entry(info: &NodeInfo, entry: &CsiNodeDriver, report: &mut Report) {
     let mut compare = |part: &str, listed: &str, reported: &str| {
         if listed != reported {
             let message = format!(
@@ -159,7 +158,7 @@ fn check_entry(info: &NodeInfo, entry: &CSINodeDriver, report: &mut Report) {
     let reported = describe_limit(rules::volume_limit(info.max_volumes_per_node));
     compare("volume limit", &listed, &reported);
 
-    let listed = describe_keys(entry.topology_keys.iter().flatten());
+    let listed = describe_keys(entry.topology_keys.iter());
     let reported = describe_keys(info.topology.keys());
     compare("topology keys", &listed, &reported);
 }
@@ -179,8 +178,8 @@ fn describe_keys<'a>(keys: impl Iterator<Item = &'a String>) -> String {
 
 #[cfg(test)]
 mod tests {
+    use crate::doctor::facts::objects::CsiNode;
     use crate::survey::VolumeUse;
-    use k8s_openapi::api::storage::v1::CSINode;
     use k8s_openapi::jiff::Timestamp;
     use serde_json::json;
 
@@ -208,7 +207,7 @@ mod tests {
     }
 
     /// Returns a Node in the zone `east` that has this CSINode.
-    fn node(csinode: CSINode) -> NodeFacts {
+    fn node(csinode: CsiNode) -> NodeFacts {
         let mut node = Node::default();
         node.metadata.labels.insert("zone".into(), "east".into());
         NodeFacts {
@@ -218,7 +217,7 @@ mod tests {
         }
     }
 
-    fn check_with(driver: Plugin, csinode: CSINode) -> Report {
+    fn check_with(driver: Plugin, csinode: CsiNode) -> Report {
         let (installed, node) = (Installed::empty(), node(csinode));
         let context = NodeContext::new(&installed, &node, Timestamp::UNIX_EPOCH, []);
         let mut report = Report::default();
@@ -298,7 +297,7 @@ mod tests {
     fn relabeling_is_suggested_only_if_no_other_driver_uses_the_key() {
         let fix_beside = |key: &str| {
             let mut csinode = csinode_with(&["other"]);
-            csinode.spec.drivers[0].topology_keys = Some(vec![key.into()]);
+            csinode.spec.drivers[0].topology_keys = vec![key.into()];
             let report = check_with(driver(|info| set_zone(info, "west")), csinode);
             report.findings[0].fix.clone()
         };

@@ -2,9 +2,8 @@
 //!
 //! Code: `topology-collision`.
 
-use k8s_openapi::api::storage::v1::CSINode;
-
 use super::placement;
+use crate::doctor::facts::objects::CsiNode;
 use crate::doctor::facts::{NodeContext, listed_drivers};
 use crate::doctor::report::{Finding, Fix};
 use crate::doctor::shell::quote;
@@ -52,11 +51,11 @@ pub(crate) fn check(
 pub(crate) fn other_user<'a>(
     key: &str,
     driver: &str,
-    csinode: Option<&'a CSINode>,
+    csinode: Option<&'a CsiNode>,
 ) -> Option<&'a str> {
     let mut others = listed_drivers(csinode)
         .iter()
         .filter(|entry| entry.name != driver);
-    let user = others.find(|entry| entry.topology_keys.iter().flatten().any(|own| own == key))?;
+    let user = others.find(|entry| entry.topology_keys.iter().any(|own| own == key))?;
     Some(&user.name)
 }
