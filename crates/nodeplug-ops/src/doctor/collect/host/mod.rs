@@ -267,6 +267,7 @@ mod tests {
     #[tokio::test]
     async fn a_kubelet_that_could_not_be_examined_in_time_makes_the_facts_inconclusive() {
         let host = FakeHost::new();
+        host.file("/d/plugins_registry/.keep", "");
         let _silent = UnixListener::bind(host.path("/d/kubelet.sock")).unwrap();
         let overrides = Overrides {
             host_root: Some(host.root().path().into()),
