@@ -57,8 +57,8 @@ pub(crate) enum Step {
     #[error("interrupted")]
     Interrupted,
 
-    /// A system call failed that only fails when this process itself is in trouble: it has run out
-    /// of file descriptors, or its working directory has been deleted.
+    /// A system call failed because of a problem in this process itself: it has run out of file
+    /// descriptors, or its working directory has been deleted.
     #[error(transparent)]
     System(io::Error),
 }

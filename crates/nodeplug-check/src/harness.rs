@@ -47,8 +47,8 @@ pub(super) struct Harness {
     pub(super) start_time: Duration,
     /// The plugins that must register again after each disruption.
     pub(super) expected: BTreeSet<Identity>,
-    /// The expected plugins that are currently registered. A case removes the plugins that it
-    /// causes the kubelet to lose.
+    /// The expected plugins that are currently registered. When a case makes the kubelet lose a
+    /// registration, that case removes the plugin from this map.
     pub(super) registered: Plugins,
     /// Every plugin that has been discovered so far.
     pub(super) seen: BTreeSet<Identity>,

@@ -59,8 +59,8 @@ impl Image {
         let propagation = if mounts_volumes { ":rshared" } else { "" };
         command.extend([
             "--rm".into(),
-            // A real kubelet sets SELinux labels that let containers write to its directories. Ours
-            // have no such labels.
+            // A real kubelet sets SELinux labels that let containers write to its directories. The
+            // scripted kubelet's directories have no such labels, so turn labelling off.
             "--security-opt=label=disable".into(),
             format!("--volume={root}:{root}{propagation}"),
             format!("--volume={root}:{DEFAULT_KUBELET_ROOT}{propagation}"),

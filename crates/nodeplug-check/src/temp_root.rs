@@ -29,8 +29,9 @@ impl TempRoot {
 
 impl Drop for TempRoot {
     fn drop(&mut self) {
-        // Compare only the random name, because the path may lead through a symlink. The name is in
-        // the root of a mount if something in this directory is bind-mounted elsewhere.
+        // Compare only the directory's random name, because its full path may lead through a
+        // symlink. Also look in each mount's `root` field, which contains the name if something in
+        // this directory is bind-mounted elsewhere.
         let name = self.path().file_name().unwrap_or_default();
         let uses_directory = |mount: &MountEntry| {
             mount

@@ -56,8 +56,9 @@ impl Driver {
 
     /// Connects to the driver, and calls `GetPluginInfo` with `deadline`.
     pub(crate) async fn connect(socket: &Path, deadline: Duration) -> Result<Self, String> {
-        // Identify the socket file before connecting. If it is replaced in between, we then treat
-        // that as a restart. Report a connection error first, because it is more informative.
+        // Identify the socket file before connecting. If the file is replaced between the two
+        // steps, we later detect that, and treat it as a driver restart. If both steps fail, report
+        // the connection error, because it is more informative.
         let file = SocketFile::at(socket).await;
         let client = Client::connect(socket).await.map_err(describe)?;
         let file = file.map_err(|error| format!("{}: {error}", socket.display()))?;
@@ -83,7 +84,7 @@ impl Driver {
         }
     }
 
-    /// Returns once this process has stopped, or its socket has been removed or replaced.
+    /// Returns once the driver's process has stopped, or its socket has been removed or replaced.
     pub(crate) async fn stopped(&self) {
         tokio::select! {
             () = self.client.closed() => {}

@@ -23,12 +23,12 @@ pub(crate) const DEFAULT_DRAIN_DEADLINE: Duration = Duration::from_secs(25);
 /// registrar sidecar is needed.
 ///
 /// Unlike a stock tonic server, an endpoint accepts calls from Go clients. Its socket is bound
-/// again if it is removed, or if another instance replaces it and then exits. Calls in flight may
-/// finish, both at shutdown and when a new instance takes over the path, so a rolling update does
-/// not interrupt a mount in progress.
+/// again if it is removed, or if another instance replaces it and then exits. Calls in flight are
+/// given time to finish, both at shutdown and when a new instance takes over the path, so a rolling
+/// update does not interrupt a mount in progress.
 ///
-/// The directories of the endpoint and of the registration socket must exist. In a pod they are
-/// mounts, and creating them here would hide that a mount is missing.
+/// The directories of the endpoint and of the registration socket must exist. They are not created
+/// automatically: in a pod they are volume mounts, and creating them would hide a missing mount.
 ///
 /// ```no_run
 /// use nodeplug_sdk::{Endpoint, Registration, csi};

@@ -51,6 +51,7 @@ impl Error {
     /// | [`Invalid`](ErrorKind::Invalid) | A host would not find a socket with this name |
     /// | [`Conflict`](ErrorKind::Conflict) | A file that is not a socket is at the socket's path |
     /// | [`Disk`](ErrorKind::Disk) | The socket cannot be created at the start, or removed at shutdown |
+    /// | `Local` | Binding failed because this process is out of file descriptors or memory |
     pub fn kind(&self) -> ErrorKind {
         match &self.0 {
             Step::SocketName(_) => ErrorKind::Invalid,

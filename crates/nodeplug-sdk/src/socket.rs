@@ -18,18 +18,20 @@ use tokio::time::sleep;
 use crate::error::{Error, Step};
 
 /// How long to wait before binding again after our socket is removed. A new instance that is not
-/// built on this crate removes our socket, binds, and only then listens, so it needs time to
-/// finish.
+/// built on this crate takes three separate steps: it removes our socket, binds its own, and
+/// listens. The wait lets it finish those steps.
 const OWNER_GRACE: Duration = Duration::from_millis(100);
-/// Like [`OWNER_GRACE`], for an instance on standby. It is longer, so that when a socket is merely
-/// deleted, its most recent owner is the one that binds again.
+/// Like [`OWNER_GRACE`], for an instance on standby. This wait is longer, so that if the active
+/// instance's socket is deleted, the active instance binds the path again before the one on standby
+/// does.
 const STANDBY_GRACE: Duration = Duration::from_millis(500);
 /// How often to retry a failed bind, for example while the directory is missing.
 const BIND_RETRY: Duration = Duration::from_secs(1);
 
 /// A server that runs on each socket that [`keep_bound`] binds.
 pub(crate) trait SocketServer {
-    /// Serves until the future is dropped. Returning requests a new socket.
+    /// Serves until the future is dropped. If the future completes, the caller binds a new socket
+    /// and calls this again.
     fn serve(&mut self, listener: Listener) -> impl Future<Output = ()> + Send;
 
     /// Called when another running process has taken over the path.

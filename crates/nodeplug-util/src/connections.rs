@@ -40,8 +40,9 @@ impl Connections {
         }
     }
 
-    /// Sets how long a connection must be idle before it can be evicted. A flood of idle clients
-    /// delays a new client by this duration for every `limit` idle clients.
+    /// Sets how long a connection must be idle before it can be evicted. During a flood of idle
+    /// clients, a new client waits this long for every `limit` idle clients that are queued ahead
+    /// of it.
     #[must_use]
     pub fn grace(mut self, grace: Duration) -> Self {
         self.grace = grace;

@@ -5,8 +5,8 @@ use rustix::process::{Resource, getrlimit};
 /// The value to use if `RLIMIT_NOFILE` is unlimited or very large. It fits in a `usize` and in a
 /// semaphore's permit count on every platform.
 const MAX_LIMIT: u64 = 1 << 24;
-/// The descriptor limit is divided into this many shares. All kinds of connection together use less
-/// than half of the shares.
+/// The descriptor limit is divided into this many shares. Together, the limits for all kinds of
+/// connection add up to less than half of these shares.
 const SHARES: usize = 16;
 const MIN_SHARE: usize = 4;
 
@@ -17,7 +17,8 @@ pub fn descriptor_limit() -> usize {
 }
 
 /// Returns the maximum number of connections of one kind that peers can make this process keep
-/// open. The limit prevents one kind of connection from using the descriptors that others need.
+/// open. The limit prevents one kind of connection from using up the descriptors that the rest of
+/// the process needs.
 pub fn connection_share() -> usize {
     (descriptor_limit() / SHARES).max(MIN_SHARE)
 }

@@ -33,8 +33,8 @@ pub type WatchDescriptor = i32;
 /// An inotify instance that is registered with the Tokio runtime.
 #[derive(Debug)]
 pub struct Inotify {
-    /// The descriptor is not a pipe. Tokio's `AsyncFd` has only unsafe or deprecated constructors,
-    /// so this type is the safe way to wait until a descriptor is readable.
+    /// The inotify descriptor. It is not a pipe, but `pipe::Receiver` is the safe way to wait until
+    /// a descriptor is readable. Tokio's `AsyncFd` has only unsafe or deprecated constructors.
     descriptor: pipe::Receiver,
 }
 
@@ -105,7 +105,8 @@ impl Inotify {
     /// files itself. Dropping the future loses no event.
     pub async fn changed(&self) {
         self.readable().await;
-        // During a flood, `readable` never yields to other tasks.
+        // Yield explicitly. During a flood of events, `readable` is always ready, so other tasks
+        // would never run.
         yield_now().await;
         self.drain(QUEUE_LENGTH, |_| {});
     }

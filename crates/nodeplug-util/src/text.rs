@@ -16,7 +16,8 @@ pub fn decode(bytes: &[u8]) -> Option<std::borrow::Cow<'_, str>> {
 
     let (encoding, mark_length) = Encoding::for_bom(bytes).unwrap_or((UTF_8, 0));
     let text = encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark_length..]);
-    // A tar file, or UTF-16 with no mark, can be valid UTF-8. No text file contains NUL.
+    // A tar file, or UTF-16 with no byte order mark, can also be valid UTF-8. Reject those by their
+    // NUL bytes, which no text file contains.
     text.filter(|text| !text.contains('\0'))
 }
 

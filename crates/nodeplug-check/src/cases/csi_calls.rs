@@ -34,7 +34,7 @@ async fn try_calls(plugin: &Plugin, timeout: Duration) -> Result<(), Observation
     let reply = client.call_for_volume(NodeGetCapabilitiesRequest {}).await;
     let capabilities = reply.map_err(failed)?.capabilities;
 
-    // Many drivers read the capability before they validate the volume ID.
+    // Send a valid capability, because many drivers read it before they validate the volume ID.
     let capability = VolumeCapability {
         access_mode: Some(AccessMode {
             mode: Mode::SingleNodeWriter.into(),

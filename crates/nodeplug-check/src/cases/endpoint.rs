@@ -13,8 +13,8 @@ use crate::kubelet::Plugin;
 use crate::observation::{Definition, Observation};
 use nodeplug_wire::handshake::{CallFailure, CallFailureKind};
 
-/// How long to check that a stream stays open after its first device list. This can be short,
-/// because a plugin that wrongly returns from `ListAndWatch` does so immediately.
+/// How long to watch a stream after its first device list, to check that it stays open. This can be
+/// short, because a plugin that wrongly returns from `ListAndWatch` does so immediately.
 const STREAM_WATCH: Duration = Duration::from_millis(100);
 
 pub(super) const NODE_INFO: Definition = Definition {

@@ -172,8 +172,8 @@ async fn first_registration(harness: &Harness, plugin: &mut Plugin, report: &mut
         ) {
             return false;
         }
-        // This call tells the plugin that it is registered, so it runs last. A failure does not end
-        // the check, because older kubelets keep such a plugin.
+        // This call tells the plugin that it is registered, so it runs last. If it fails, the other
+        // cases still run, because older kubelets keep the plugin registered in that case.
         report.record(
             &identity,
             registration::NOTIFY,

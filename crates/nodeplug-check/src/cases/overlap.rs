@@ -16,8 +16,8 @@ use crate::observation::{Definition, Observation};
 /// The delay before the second instance starts. Some plugins put their start time, in seconds, in
 /// the socket's name. A real update is never fast enough for two instances to get the same name.
 const TIME_BETWEEN_STARTS: Duration = Duration::from_secs(1);
-/// How long to wait for a plugin's reaction if the kubelet rejects a `Register` call that the
-/// plugin makes when it is already registered.
+/// A plugin that is already registered may call `Register` again, and the kubelet may reject that
+/// call. This is how long to wait for the plugin's reaction to the rejection.
 const SETTLE_TIME: Duration = Duration::from_secs(1);
 
 const OLD_KUBELETS: &str = "up to 1.34";

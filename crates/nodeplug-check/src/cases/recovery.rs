@@ -24,8 +24,8 @@ pub(super) async fn kubelet_restart(harness: &mut Harness) -> Result<Observation
     harness.kubelet.restart()?;
     harness.wait_for_all(harness.timeout).await;
 
-    // Exiting also works, because Kubernetes would restart the container, so this is only a
-    // warning.
+    // A plugin that exits here gets only a warning. Kubernetes would restart its container, and the
+    // plugin would then register again.
     if harness.instances.have_all_exited() {
         harness.registered.clear();
         let seen = "the plugin exits, and relies on being restarted";
@@ -34,7 +34,8 @@ pub(super) async fn kubelet_restart(harness: &mut Harness) -> Result<Observation
 
     let mut observations = judge_registration(harness, Verdict::Fail);
     for (identity, plugin) in &harness.registered {
-        // Kubelets after 1.24 also follow symlinks in their startup scan.
+        // The warning applies only to kubelets up to 1.24. Later kubelets also follow symlinks in
+        // their startup scan.
         if plugin.mechanism == Mechanism::Watcher && plugin.socket.is_symlink() {
             let seen = "the socket is a symlink, which the kubelet follows when it is created \
                         but not after a restart";
@@ -86,7 +87,7 @@ pub(super) async fn deleted_socket(harness: &mut Harness) -> Result<Observations
 
     let mut wait = OPTIONAL_WAIT;
     for (_, plugin) in &lost {
-        // The plugin may have removed it already.
+        // The plugin may have removed its socket already.
         let _ = fs::remove_file(&plugin.socket);
         if plugin.mechanism == Mechanism::KubeletSocket {
             wait = SOCKET_POLL_WAIT;

@@ -136,8 +136,8 @@ pub(super) async fn authority(plugin: &Plugin, timeout: Duration) -> Observation
         }
     }
 
-    // Only kubelets up to 1.25 send the path as `:authority` to an endpoint, and they do not
-    // support DRA.
+    // Only kubelets up to 1.25 send the path as `:authority` to an endpoint. Those kubelets do not
+    // support DRA, so a DRA driver may reject that value.
     let plugin_type = &plugin.info.r#type;
     let raw = plugin.endpoint().display().to_string();
     let old_kubelet = caller.with_authority(&raw);

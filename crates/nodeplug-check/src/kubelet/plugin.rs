@@ -212,8 +212,8 @@ impl Plugin {
         }
     }
 
-    /// Calls `NotifyRegistrationStatus`. Does nothing for other mechanisms than the watcher: a
-    /// plugin that called `Register` already has its response.
+    /// Calls `NotifyRegistrationStatus`. Does nothing unless the plugin uses `plugins_registry`. A
+    /// plugin that called `Register` has already learned the result from the response.
     pub(crate) async fn notify_registered(&self) -> Result<(), CallFailure> {
         if self.mechanism != Mechanism::Watcher {
             return Ok(());

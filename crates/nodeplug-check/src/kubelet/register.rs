@@ -134,8 +134,8 @@ impl Service {
     }
 
     async fn wait_for_endpoint(&self, plugin: &Plugin) -> tonic::Result<()> {
-        // Record the endpoint first. The case may time out before this call does, and needs the
-        // endpoint to explain why.
+        // Record the endpoint before waiting for it. The test case may time out before this wait
+        // does, and its failure message then names the endpoint.
         lock(&self.state)
             .pending_endpoints
             .insert(plugin.socket.clone());

@@ -56,7 +56,7 @@ impl Root {
     }
 
     /// Returns an error if a kubelet or a plugin is already serving in this root. The check would
-    /// delete its socket, or mistake it for the plugin under test.
+    /// otherwise delete that process's socket, or mistake the process for the plugin under test.
     pub(super) fn check_unused(&self) -> Result<(), Step> {
         if is_listening(&self.kubelet_socket()) {
             let dir = self.device_plugins.clone();
@@ -124,7 +124,7 @@ impl Root {
 }
 
 fn remove(socket: &Path) {
-    // The plugin may have removed it since it was listed.
+    // The plugin may have removed the socket since it was listed.
     let _ = fs::remove_file(socket);
 }
 

@@ -53,7 +53,8 @@ pub(crate) fn runs_container(command: &[String]) -> bool {
 fn remove_name_and_detach(command: &mut Vec<String>) {
     let mut index = 2;
     while let Some(option) = command.get(index).filter(|word| word.starts_with('-')) {
-        // An engine has switches that are not listed here, so never take an option for a value.
+        // `SWITCHES` may be incomplete. So if the next word looks like an option, do not treat it
+        // as this option's value.
         let has_value =
             takes_next_word(option) && command.get(index + 1).is_some_and(|next| !is_option(next));
         let end = index + 1 + usize::from(has_value);

@@ -62,8 +62,8 @@ impl Instance {
         })
     }
 
-    /// Returns the command's exit status once its whole process group has ended. The group matters
-    /// because a wrapper such as a shell may exit and leave the plugin running.
+    /// Returns the command's exit status once every process in its group has exited. The group
+    /// matters because a wrapper such as a shell may exit and leave the plugin running.
     pub(super) fn exit_status(&mut self) -> Option<ExitStatus> {
         let Ok(Some(status)) = self.child.try_wait() else {
             return None;
@@ -81,7 +81,7 @@ impl Instance {
         Some(status)
     }
 
-    /// Signals the container or the process group, and returns whether it ended within
+    /// Signals the container or the process group, and returns whether it exited within
     /// [`EXIT_DEADLINE`].
     pub(super) async fn stop(&mut self, signal: Signal) -> bool {
         let has_reached_container = match &self.container {

@@ -13,8 +13,8 @@ use tokio::time::sleep;
 const MAX_ROUNDS: usize = 1000;
 const ROUND_PERIOD: Duration = Duration::from_millis(5);
 
-/// The environment variable that marks the plugin's processes when the check shares its process
-/// with other code.
+/// The environment variable that marks the plugin's processes when the check runs in a process that
+/// may have other children, such as a test binary.
 pub(super) const MARK_VARIABLE: &str = "NODEPLUG_CHECK";
 
 /// How to identify the processes that the plugin's command has started.
@@ -50,7 +50,7 @@ impl Descendants {
                 return;
             }
             for pid in found {
-                // It may have ended, or been reaped, since it was listed.
+                // The process may have exited, or been reaped, since it was listed.
                 let _ = process::kill_process(pid, Signal::KILL);
                 let _ = process::waitpid(Some(pid), WaitOptions::NOHANG);
             }

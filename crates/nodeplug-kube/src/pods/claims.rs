@@ -101,8 +101,8 @@ async fn with_claim_names(shared: &Shared, pod: &Pod) -> Result<Pod, Error> {
     }
 }
 
-/// Reads and checks one of the pod's claims. Returns `None` for a template for which no claim had
-/// to be created.
+/// Reads and checks one of the pod's claims. Returns `None` if the pod refers to a template, and
+/// its status says that no claim was needed.
 async fn read(
     shared: &Shared,
     pod: &Pod,
@@ -256,7 +256,8 @@ async fn prepare_on(
     };
     shared.records.add(pod, add_claims).await?;
 
-    // Keep new claims locked during the call. Their entries may be rolled back, so no other pod may
+    // During the call, keep the locks only for the claims that no record listed before. If the
+    // driver cannot be reached, those claims are removed from the record again, so no other pod may
     // rely on them yet.
     guards.retain(|uid, _| new_claims.iter().any(|claim| claim.uid == *uid));
     let namespace = pod.namespace();

@@ -35,7 +35,8 @@ pub struct Error {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// The pod cannot run on this node as it is specified. Only this kind is not worth a retry.
+    /// The pod cannot run on this node as it is specified. This is the only kind for which a retry
+    /// cannot help.
     Invalid,
     /// An object that the pod refers to is missing or not ready, such as a claim that is not bound
     /// or a volume that is not attached.
@@ -107,7 +108,8 @@ impl Error {
             volume::ErrorKind::Refused | volume::ErrorKind::Uncertain => ErrorKind::PluginFailed,
             _ => ErrorKind::Node,
         };
-        // The volume's name in the manager means nothing to the pod's owner.
+        // Use only the reason. The full message has the volume manager's internal name for the
+        // volume, which means nothing to the pod's owner.
         Self::new(kind, error.reason())
     }
 

@@ -44,7 +44,8 @@ impl From<Volume> for VolumeRecord {
     fn from(old: Volume) -> Self {
         let is_ready = old.ready && !old.fs_group_pending;
         let plugin = match old.plugin {
-            // Every version of the volume's record has the driver, the path and the volume mode.
+            // The driver, the path and the volume mode can be dropped here, because every version
+            // of the volume manager's record has them.
             Plugin::Csi {
                 volume,
                 owner,

@@ -47,7 +47,8 @@ pub(super) enum Plugin {
     Flex(FlexMount),
 }
 
-/// Identifies a mount in the volume manager, whose record has the state of that mount.
+/// Identifies a mount in the volume manager. The state of the mount is stored in the manager's own
+/// record of the volume.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(super) struct CsiReference {

@@ -262,8 +262,9 @@ impl Records {
         self.file_locks.lock(uid.to_owned()).await
     }
 
-    /// Takes the file lock, and writes or discards any uncommitted setup changes. Their draft would
-    /// otherwise lack the caller's change, and replace it later.
+    /// Takes the file lock, and writes or discards any uncommitted setup changes. Those changes are
+    /// kept in a draft copy of the record. If the draft were written later, it would overwrite the
+    /// change that the caller is about to make.
     async fn lock_committed(&self, uid: &str) -> OwnedMutexGuard<()> {
         let file_lock = self.lock_file(uid).await;
         if self.with_entry(uid, |entry| entry.uncommitted.is_some()) == Some(true) {
@@ -328,7 +329,7 @@ impl Records {
             entry.revision = revision;
             entry.warning = None;
         }
-        // Only an empty record is saved without having a file.
+        // A record that is saved but has no file must be empty, so remove it from memory too.
         if entry.content.is_saved && entry.revision == Revision::Missing {
             entries.remove(uid);
         }

@@ -38,8 +38,8 @@ const COMMON: &[Flag] = &[
     },
 ];
 
-/// Upstream rejects these flags unless they are off, because they require a feature gate that it
-/// offers no flag to enable.
+/// Upstream rejects these flags unless they are off. They require a feature gate, and upstream has
+/// no flag that enables that gate.
 pub(super) const GATED: [&str; 4] = [
     "log-text-split-stream",
     "log-json-split-stream",

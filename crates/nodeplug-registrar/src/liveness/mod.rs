@@ -50,7 +50,7 @@ async fn serve_forever(options: Options) -> Result<(), String> {
 
     match bind("/healthz", &options.health_address).await {
         Ok(listener) => routes.serve(listener).await,
-        // Upstream exits with 0 here.
+        // Only log the error, because upstream exits with status 0 if it cannot bind this address.
         Err(reason) => tracing::error!("{reason}"),
     }
     Ok(())

@@ -88,8 +88,8 @@ fn health_address(flags: &Flags) -> Result<String, Exit> {
     let port = flags.text("health-port").unwrap_or(DEFAULT_HEALTH_PORT);
     match flags.non_empty_text("http-endpoint") {
         None => Ok(format!(":{port}")),
-        // Upstream cannot distinguish the default port from an explicit flag with the same value,
-        // so it accepts both.
+        // Upstream cannot tell an explicit `-health-port=9808` from the default, so it accepts that
+        // flag together with `-http-endpoint`.
         Some(address) if port == DEFAULT_HEALTH_PORT => Ok(address.into()),
         Some(_) => Err(invalid(
             "specify only one of -health-port and -http-endpoint",
@@ -111,8 +111,8 @@ fn metrics_server(flags: &Flags) -> Result<MetricsServer, Exit> {
     }
 }
 
-/// Validates `-metrics-path`. Upstream panics on an invalid route, which exits with status 2, so
-/// this reports a usage error.
+/// Validates `-metrics-path`. An invalid route makes upstream panic and exit with status 2. This
+/// returns a usage error, which has the same exit status.
 fn check_metrics_path(path: &str, server: &MetricsServer) -> Result<(), Exit> {
     let reason = match server {
         MetricsServer::None => return Ok(()),

@@ -3,7 +3,7 @@
 use nodeplug_sdk::Status;
 use tokio::sync::watch;
 
-/// Clones share the state. It is empty until the driver has answered for the first time.
+/// Clones share the state. The state is empty until the driver has replied for the first time.
 #[derive(Clone, Default)]
 pub(crate) struct SharedState(watch::Sender<Option<State>>);
 

@@ -28,7 +28,8 @@ pub enum Capability {
     /// The driver implements [`expand_on_node`](Driver::expand_on_node), which is called after
     /// every `expand`.
     ExpandOnNode,
-    /// The driver applies the pod's [`fsGroup`](super::Access::mount_group) to the volume itself.
+    /// The driver, and not the kubelet, applies the pod's [`fsGroup`](super::Access::mount_group)
+    /// to the volume.
     MountGroup,
     /// The driver distinguishes a single writer from multiple writers on the same node.
     SingleNodeMultiWriter,

@@ -183,7 +183,8 @@ pub struct NewVolume {
 }
 
 impl NewVolume {
-    /// Returns the volume's name, which identifies a repeated request. It is never empty.
+    /// Returns the volume's name, which is never empty. A repeated request for the same volume has
+    /// the same name.
     pub fn name(&self) -> &str {
         &self.name
     }

@@ -60,8 +60,8 @@ impl Created {
         self
     }
 
-    /// Sets the [volume context](super::Volume::context) that later calls receive. Anyone who can
-    /// read PersistentVolumes can read it.
+    /// Sets the [volume context](super::Volume::context) that later calls receive. The context is
+    /// visible to anyone who can read PersistentVolumes.
     pub fn context(mut self, context: BTreeMap<String, String>) -> Self {
         self.0.volume_context = context;
         self

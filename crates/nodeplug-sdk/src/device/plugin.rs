@@ -16,8 +16,8 @@ pub trait Plugin: Send + Sync + 'static {
 
     /// Allocates the devices with these IDs to one container. An error fails the pod permanently.
     ///
-    /// The kubelet makes no call when the container exits, so it may allocate the same devices
-    /// again without releasing them first.
+    /// The kubelet makes no call when the container exits, so the plugin can be asked to allocate
+    /// the same devices again with no release in between.
     fn allocate(
         &self,
         ids: Vec<String>,

@@ -53,8 +53,8 @@ impl<P: Plugin> DevicePlugin for Service<P> {
     ) -> Result<Response<DevicePluginOptions>> {
         Ok(Response::new(DevicePluginOptions {
             pre_start_required: P::NEEDS_PRE_START,
-            // An empty response leaves the choice to the kubelet, so the call can always be
-            // advertised.
+            // The call can always be advertised. If the plugin has no preference, its response is
+            // empty, and the kubelet then chooses the devices.
             get_preferred_allocation_available: true,
         }))
     }

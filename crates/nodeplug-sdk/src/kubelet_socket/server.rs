@@ -1,8 +1,9 @@
 //! Serves a device plugin, and calls `Register` whenever the kubelet may have forgotten it.
 //!
 //! The kubelet keeps one entry for each resource name. When any `ListAndWatch` stream for that name
-//! ends, it takes the resource offline, even if a newer instance has registered since. So a plugin
-//! registers only after an old stream has had time to end, and again when its predecessor stops.
+//! ends, the kubelet takes the resource offline, even if a newer instance has registered since. So
+//! a plugin waits for any old stream to end before it registers. It also registers again when its
+//! predecessor stops. The predecessor is the instance whose socket this one replaced.
 //!
 //! Kubelets after 1.34 keep one entry per socket, and reject `Register` for a socket that has an
 //! open stream. If that stream is ours, we are already registered. Otherwise it belongs to our
@@ -94,8 +95,8 @@ impl<P: DevicePlugin> Registrant<P> {
     async fn stay_registered(&mut self, mut streams: OpenStreams) -> Infallible {
         self.set_status(Status::Waiting);
         if let Some(predecessor) = &self.predecessor {
-            // A predecessor built on this crate closes its connections as soon as it loses the
-            // path.
+            // A predecessor built on this crate closes its connections as soon as its socket is
+            // replaced.
             let _ = timeout(OLD_STREAM_GRACE, predecessor.closed()).await;
             sleep(OLD_STREAM_GRACE).await;
         }
@@ -162,8 +163,8 @@ impl<P: DevicePlugin> Registrant<P> {
     }
 
     async fn register(&self) -> RegisterOutcome {
-        // Identify the socket file before connecting. If it is replaced in between, we then treat
-        // that as a kubelet restart.
+        // Identify the socket file before connecting. If the file is replaced between the two
+        // steps, we later detect that, and treat it as a kubelet restart.
         let Ok(kubelet) = SocketFile::at(&self.kubelet_path).await else {
             return RegisterOutcome::NoKubelet;
         };

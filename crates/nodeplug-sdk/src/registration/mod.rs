@@ -111,9 +111,9 @@ impl Registration {
     /// it.
     ///
     /// The socket is bound again if it is removed. It is also bound again, with back-off, after the
-    /// host rejects the plugin, because the kubelet never retries a rejected socket. A socket that
-    /// another running instance has put at the path is left alone. The endpoint must already be
-    /// serving.
+    /// host rejects the plugin, because the kubelet never retries a rejected socket. If another
+    /// running instance has put its own socket at the path, that socket is not replaced. The
+    /// plugin's endpoint must be serving before you call this.
     ///
     /// Dropping the future leaves the socket file behind, as a crash does.
     ///

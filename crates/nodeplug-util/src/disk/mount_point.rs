@@ -3,9 +3,10 @@
 //! This module removes only empty directories, symlinks and `vol_data.json`. The error of each
 //! async function names the operation and the path.
 //!
-//! [`disk::run_within`] takes a lock that it derives from a path, so that a hung mount blocks only
-//! one thread. This module passes it the parent directory. The path itself may be a new mount, and
-//! identifying a new mount requires a pass over the whole mount table.
+//! [`disk::run_within`] uses its path argument to choose a lock, so that a hung mount blocks only
+//! one thread. This module passes the parent of the mount point as that argument. The mount point
+//! itself may have a new mount on it, and choosing the lock for a new mount would require reading
+//! the whole mount table.
 #![expect(clippy::disallowed_methods, reason = "these run on a blocking thread")]
 
 use std::fs::{self, DirBuilder};
@@ -24,7 +25,8 @@ use crate::disk::{self, MountEntry, MountTable, Symlink};
 pub const VOL_DATA_FILE: &str = "vol_data.json";
 /// The mode that the kubelet uses.
 const DIRECTORY_MODE: u32 = 0o750;
-/// A file system journal that is busy with other volumes' records can delay a `mkdir` for seconds.
+/// The deadline of each call. It is long because a `mkdir` can take seconds while the file system's
+/// journal is busy with the records of other volumes.
 const DEADLINE: Duration = Duration::from_secs(20);
 
 /// What exists at a path.
@@ -111,7 +113,7 @@ pub fn remount_read_only(path: &Path) -> io::Result<()> {
         return Ok(());
     }
 
-    // A remount clears every restriction that is not passed again.
+    // A remount clears flags such as `nodev` unless they are passed again.
     let mut flags = MountFlags::BIND | MountFlags::RDONLY;
     flags.set(MountFlags::NODEV, mount.has_option("nodev"));
     flags.set(MountFlags::NOEXEC, mount.has_option("noexec"));

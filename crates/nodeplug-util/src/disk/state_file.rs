@@ -208,9 +208,9 @@ impl StateFile {
 /// Removes the temporary files left in `dir` by processes that were killed during a write. Call
 /// this before the first write to that directory.
 ///
-/// `is_state_file` receives the name of the file that each temporary file was meant to replace.
-/// This keeps other programs' files in the same directory from being removed. Errors are ignored,
-/// since a leftover file only wastes space.
+/// `is_state_file` receives the name of the file that each temporary file was meant to replace. The
+/// temporary file is removed only if that returns `true`, which protects other programs' files in
+/// the same directory. Errors are ignored, since a leftover file only wastes space.
 pub fn remove_stale_temporaries(dir: &Path, is_state_file: impl Fn(&str) -> bool) {
     for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
         if let Some(name) = entry.file_name().to_str()

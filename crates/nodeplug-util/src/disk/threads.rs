@@ -130,9 +130,9 @@ pub async fn within<T>(deadline: Duration, work: impl Future<Output = T>) -> Opt
 /// Starts `work` on another thread immediately, and returns a future for its result. There is no
 /// deadline.
 ///
-/// Work that hangs blocks its thread. Callers must therefore hold a lock on the object that the
-/// work concerns, and move the guard into `work` if the future can be dropped. Otherwise each retry
-/// would add another hung thread.
+/// If `work` hangs, its thread stays blocked. The caller must therefore hold a lock on the object
+/// that `work` operates on. If the future can be dropped, move the lock's guard into `work`.
+/// Otherwise each retry would add another hung thread.
 ///
 /// The work continues if the future is dropped. The future returns an error if the work panics.
 pub fn spawn<T: Send + 'static>(

@@ -12,7 +12,8 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, CWD, StatxFlags};
 use rustix::io::Errno;
 
-/// Plugins put their sockets one or two levels down, so a much deeper tree is not a plugin's.
+/// Plugins put their sockets one or two levels below a root, so a much deeper tree does not belong
+/// to a plugin.
 const DEFAULT_MAX_DEPTH: usize = 8;
 /// Bounds the time and memory of a walk through a directory that is full of unrelated files.
 const DEFAULT_MAX_ENTRIES: usize = 100_000;
@@ -68,7 +69,8 @@ pub enum WalkEvent<'a> {
 pub enum Gap {
     /// A root does not exist. A subdirectory that is removed during the walk is not a gap.
     MissingRoot(PathBuf),
-    /// The directory is a mount point. A volume may contain millions of files, or hang.
+    /// The directory is a mount point. The walk does not enter it, because a volume may contain
+    /// millions of files, or hang.
     Mount(PathBuf),
     /// The directory is deeper than [`Walk::max_depth`].
     TooDeep(PathBuf),

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 const TICK_MILLIS: u64 = 10;
 
-/// The status of a process. An ID is 0 if the process that it refers to is outside our PID
-/// namespace.
+/// The status of a process. `parent`, `group` and `session` are PIDs, and each is 0 if that process
+/// is outside our PID namespace.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Stat {
     /// Whether all threads have exited, so that the process only waits to be reaped.

@@ -28,8 +28,8 @@ const MAX_CONNECTIONS: usize = 64;
 const IDLE_GRACE: Duration = Duration::from_millis(10);
 /// Limits the memory that one connection can use. A probe's request is a few hundred bytes long.
 const MAX_REQUEST_BYTES: usize = 16 << 10;
-/// How long a client has to send its request. The handler applies its own deadlines to the
-/// response.
+/// How long a client has to send its request. This does not limit the time to respond, since the
+/// handler has its own deadlines.
 const REQUEST_DEADLINE: Duration = Duration::from_secs(45);
 
 /// An HTTP response.

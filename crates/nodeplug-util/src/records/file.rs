@@ -56,8 +56,9 @@ impl RecordFile {
     ///
     /// # Errors
     ///
-    /// Returns an error if the file is unreadable or too large, or if `parse` fails. The error of
-    /// `parse` must be worded like an [`Invalid`](super::Invalid).
+    /// Returns an error if the file is unreadable or too large, or if `parse` fails. The message of
+    /// an error from `parse` must continue a sentence that starts with the file's path, as the
+    /// messages of [`Invalid`](super::Invalid) do.
     pub fn read<T, E: Display>(
         &self,
         parse: impl FnOnce(&[u8]) -> Result<T, E>,
@@ -76,7 +77,8 @@ impl RecordFile {
         self.unusable(format!("cannot be read ({error}). Fix that error"))
     }
 
-    /// Returns the message for a `problem`, which says what is wrong and then how to fix it.
+    /// Returns the full message for this file. `problem` must say what is wrong, and then how to
+    /// fix it.
     pub fn unusable(&self, problem: impl Display) -> Unusable {
         Unusable(printable(&format!(
             "{} {problem}, or move it away once {}; until then, {}",
@@ -88,7 +90,8 @@ impl RecordFile {
 
     /// Replaces the file's content without syncing its directory, and returns the new revision.
     ///
-    /// A file that is not at the `known` revision is foreign, and is kept under another name.
+    /// If another program has changed the file since the `known` revision, that file is first
+    /// renamed, so that its content is not lost.
     pub(super) fn overwrite(&self, known: Revision, content: &[u8]) -> io::Result<Revision> {
         for _ in 0..MAX_ATTEMPTS {
             let revision = self.file.set_aside_if_foreign(known, content)?;

@@ -7,8 +7,8 @@
 //! | [`RecordStore`] | A directory with one file, `NAME.json`, for each record |
 //! | [`DirectoryWatcher`] | Reports that another program may have changed a file |
 //!
-//! The records in memory belong to the user of the store, because each user indexes and locks them
-//! differently.
+//! The store does not keep the records in memory. Its callers do, because each caller indexes and
+//! locks its records differently.
 
 mod file;
 mod json;

@@ -21,7 +21,8 @@ use crate::text::printable;
 use crate::{Changed, lock};
 
 const SUFFIX: &str = ".json";
-/// All records are in one directory. If this many calls hang, more threads would only hang too.
+/// The maximum number of concurrent file system calls. All records are in one directory, so if this
+/// many calls hang, further calls would hang too.
 const MAX_THREADS: usize = 64;
 /// How often to poll while the directory cannot be watched.
 const POLL_PERIOD: Duration = Duration::from_secs(5);

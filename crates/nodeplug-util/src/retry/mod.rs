@@ -70,8 +70,8 @@ impl<K> Default for Supervisor<K> {
 impl<K: Clone + Debug + Eq + Hash> Supervisor<K> {
     /// Requests a job for `key`. This may be called before [`run`](Self::run).
     ///
-    /// If the key already has a job, that job keeps its back-off. Another job is requested after it
-    /// has finished, because its last attempt may have missed the new work.
+    /// If the key already has a job, that job keeps its back-off. When that job finishes, the key
+    /// is scheduled again, because the job's last attempt may have missed the new work.
     pub fn schedule(&self, key: K) {
         lock(&self.scheduled).insert(key);
         self.has_scheduled.notify_one();

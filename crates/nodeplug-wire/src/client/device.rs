@@ -33,8 +33,8 @@ const LIST_LIMITS: &[EntryLimit] = &[
         noun: "entries, including NUMA nodes",
     },
 ];
-/// The limits on a plugin's response for one container, which lists either device IDs, or
-/// environment variables, mounts and device files.
+/// The limits on a plugin's response for one container. For `GetPreferredAllocation`, the response
+/// lists device IDs. For `Allocate`, it lists environment variables, mounts and device files.
 const CONTAINER_LIMITS: &[EntryLimit] = &[EntryLimit {
     nested: &[1],
     max: limits::MAX_DEVICES,

@@ -160,8 +160,8 @@ fn detail_of_connect(error: &io::Error) -> Detail {
 fn detail_of_status(status: &Status) -> Detail {
     match status.code() {
         Code::Unimplemented => Detail::Unimplemented,
-        // Only the message distinguishes a local decoder's error from a server's error. A CSI
-        // driver returns the same code when a requested volume is too large.
+        // Our decoder uses this code for a reply that is too large, but a CSI driver also returns
+        // it when a requested volume is too large. Only the message tells the two apart.
         Code::OutOfRange
             if [TONIC_SIZE_LIMIT_PREFIX, ENTRY_LIMIT_PREFIX]
                 .iter()

@@ -21,7 +21,8 @@ const ESCAPED_IN_AUTHORITY: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'@')
     .remove(b'+');
 
-/// The settings for calls to a plugin. Like the kubelet, it opens a new connection for each call.
+/// The settings for calls to a plugin. Like the kubelet, a `Caller` opens a new connection for each
+/// call.
 #[derive(Debug, Clone, Copy)]
 pub struct Caller<'a> {
     deadline: Duration,

@@ -1,7 +1,8 @@
 //! The read-only part of the kubelet's registration handshake, shared by `doctor` and `check`.
 //!
 //! `doctor` runs these calls against plugins in production, so do not add a call that could change
-//! a plugin's state. `NotifyRegistrationStatus` and `ListAndWatch` can, so only `check` calls them.
+//! a plugin's state. `NotifyRegistrationStatus` and `ListAndWatch` can change it, so only `check`
+//! calls them.
 
 mod calls;
 mod failure;

@@ -13,8 +13,9 @@ use nodeplug_util::FileId;
 use nodeplug_util::disk::{self, Symlink};
 use nodeplug_util::inotify::{FILE_DISPLACED, Inotify, WatchFlags};
 
-/// How often to check a file that inotify is watching. Polling is still needed, because inotify
-/// reports neither a mount over the file nor the move of a directory above its parent.
+/// How often to check a file that inotify is watching. Polling is still needed, because the watches
+/// miss two changes: a mount that covers the file, and a rename of any directory above the file's
+/// parent.
 const WATCHED_POLL: Duration = Duration::from_secs(30);
 /// How often to check a file that cannot be watched, for example because the inotify limits have
 /// been reached.

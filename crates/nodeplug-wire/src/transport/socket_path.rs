@@ -66,7 +66,8 @@ fn connect_blocking(path: &Path) -> io::Result<(StdStream, FileId)> {
     // Open the file before connecting. If the socket is replaced between the two steps, the
     // returned ID is the old file's, so the caller later detects the replacement.
     let file = disk::open_path(path)?;
-    // Use an alias only when necessary. It requires `/proc`, which a container may not have.
+    // Connect through `/proc/self/fd` only if the path is too long, because a container may not
+    // have `/proc`.
     let stream = if is_too_long(path) {
         connect_at(&disk::alias(&file))?
     } else {

@@ -33,8 +33,9 @@ impl Driver {
             .build()
             .map_err(|error| with_causes(&error))?;
         let registry = host.registry();
-        // Silence the host's log, which would suggest that the plugin had registered. If the host
-        // fails, it has no driver, and that is reported below.
+        // Silence the host's log, which would suggest that the plugin had registered. The host's
+        // result is ignored: if the host fails, the driver is not found, and that is reported
+        // below.
         let running = host.run(pending()).with_subscriber(NoSubscriber::new());
         let host = AbortOnDropHandle::new(tokio::spawn(running.map(drop)));
 

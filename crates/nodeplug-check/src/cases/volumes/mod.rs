@@ -75,7 +75,8 @@ pub(super) async fn run(
     if !CASES.iter().any(|&case| report.includes(case)) {
         return Ok(());
     }
-    // Ignore a process that survived our signals here. The cases that it affects report it.
+    // Ignore a process that survived our signals here. Each case that such a process affects
+    // reports the problem itself.
     if let Err(Stop::Error(step)) = ensure_registered(harness).await {
         return Err(step);
     }
@@ -162,7 +163,8 @@ async fn judge(
         )
     }));
     if let Some(remaining_state) = test_volume.remaining_state() {
-        // Only warn if `CreateVolume` failed, because most drivers have then created nothing.
+        // If `CreateVolume` failed, this is only a warning, because most drivers have then created
+        // nothing.
         let verdict = if test_volume.has_volume() {
             Verdict::Fail
         } else {

@@ -480,7 +480,8 @@ where
     {
         sleep(RETRY_DELAY).await;
         match call().await {
-            // Keep the earlier error, which describes the call during which the driver died.
+            // The driver has died. Return the previous attempt's error, which describes the call
+            // during which it died.
             Err(error) if error.kind() == csi::ErrorKind::Absent => break,
             next => result = next,
         }

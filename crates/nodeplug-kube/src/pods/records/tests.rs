@@ -22,7 +22,8 @@ fn pod() -> Pod {
     Pod::new(&json!({"metadata": metadata, "spec": {}})).unwrap()
 }
 
-/// Any field would do for these tests, so they use the one that is a plain set of names.
+/// Returns the record's `no_longer_in_use`. These tests could change any field, and use this one
+/// because it is a plain set of names.
 fn names_in(records: &Records) -> Option<Vec<String>> {
     Some(Vec::from_iter(records.get(UID)?.no_longer_in_use))
 }

@@ -68,8 +68,8 @@ pub(super) async fn mark_in_use_and_wait(
 
 /// Checks once whether the volume is attached.
 ///
-/// Until the Node lists the volume, the VolumeAttachment is useful only to explain the delay. In
-/// that state it is read only if `wants_details` is set.
+/// Until the Node lists the volume, the VolumeAttachment is useful only to explain the delay. Until
+/// then, it is fetched only if `wants_details` is set.
 async fn check(
     cluster: &Cluster,
     node: &Node,

@@ -44,7 +44,7 @@ pub(super) async fn mount(
         };
         request = request.publish_context(job.cancellable(attaching).await?.context);
     }
-    // Fetch the tokens after the wait, so that they do not age during it.
+    // Fetch the service account tokens only after the wait for attachment, so that they are fresh.
     let request = job.cancellable(volume.add_secrets(request)).await?;
 
     job.set_step(format!("waiting for {}", source.driver));
@@ -88,7 +88,8 @@ fn mounted(mount: &NodeMount, warnings: Vec<String>) -> Mounted {
     }
 }
 
-/// Unmounts the volume, and removes its directories. `in_use_as` is as in the pod's record.
+/// Unmounts the volume, and removes its directories. `in_use_as` is the volume's name in the Node's
+/// `volumesInUse`, taken from the pod's record.
 pub(super) async fn unmount(
     shared: &Shared,
     uid: &str,
@@ -107,8 +108,9 @@ pub(super) async fn unmount(
     };
     unmount_in_manager(shared, &reference.volume, &owner).await?;
 
-    // The volume manager undoes only the mounts that it has records of. If a mount's record is
-    // lost, or if a kubelet created the mount, its disk must stay attached.
+    // The volume manager undoes only the mounts that it has records of. A mount remains if its
+    // record is lost, or if a kubelet created it. Return an error in that case, so that the disk
+    // stays attached.
     let mut dirs = targets.clone();
     if let Some(unique_name) = in_use_as
         && let Some((driver, handle)) = paths::parse_csi_unique_name(unique_name)

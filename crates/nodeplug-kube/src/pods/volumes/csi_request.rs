@@ -24,7 +24,7 @@ pub(super) struct Volume<'a> {
     driver: &'a str,
     handle: String,
     has_csi_driver: bool,
-    /// It has the default settings if the driver has no CSIDriver object.
+    /// The driver's CSIDriver object, or the default settings if there is no such object.
     csi_driver: CsiDriver,
 }
 

@@ -52,7 +52,8 @@ pub(super) async fn bind(source: &Path, dir: &Path, is_read_only: bool) -> Resul
     let binding = run_blocking(move || {
         mount::mount_bind(&from, &to)?;
         if is_read_only && let Err(error) = mount_point::remount_read_only(&to) {
-            // Otherwise a retry would mistake the writable mount for a completed one.
+            // Undo the bind mount. Otherwise a retry would find the writable mount, and assume that
+            // the work was complete.
             mount::unmount(&to, UnmountFlags::NOFOLLOW)?;
             return Err(error);
         }
@@ -73,8 +74,8 @@ pub(super) async fn unmount(dir: &Path) -> Result<(), Error> {
     result.map_err(|error| Error::node(format!("cannot unmount {}: {error}", dir.display())))
 }
 
-/// Runs a mount call on a blocking thread. There is no deadline, because it is unknown what is
-/// mounted until the call returns.
+/// Runs a mount call on a blocking thread. There is no deadline, because after a timeout the caller
+/// would not know whether the call had taken effect.
 async fn run_blocking<E: Into<io::Error> + Send + 'static>(
     call: impl FnOnce() -> Result<(), E> + Send + 'static,
 ) -> io::Result<()> {

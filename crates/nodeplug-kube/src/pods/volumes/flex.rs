@@ -60,8 +60,9 @@ pub(super) async fn mount(
 
     job.set_step(format!("waiting for {name}"));
     if job.pod.fs_group().is_some() {
-        // A repaired volume must stop being ready first. Otherwise a crash before the `fsGroup` is
-        // applied would leave it mounted and ready, but with the wrong group.
+        // If this is a repair, the record still says that the volume is ready, so clear that flag
+        // before mounting. Otherwise a crash before the `fsGroup` is applied would leave the volume
+        // mounted and ready, but with the wrong group.
         job.update(Plugin::Flex(mount.clone())).await?;
     }
     mount_for_pod(
@@ -231,7 +232,8 @@ pub(super) async fn unmount(shared: &Shared, volume: &FlexMount) -> Result<(), E
         let driver = driver(shared, &volume.driver).await?;
         finish_unmount(driver.unmount(&volume.path).await, &volume.path).await?;
     }
-    // The kubelet fails here too. The files may be secrets, or data that must not be deleted.
+    // Like the kubelet, fail if the driver has left files behind. They may be secrets, or data that
+    // must not be deleted.
     if inspect(&volume.path).await? == Content::Files {
         return Err(Error::node(format!(
             "{} still has files after the driver's unmount; move or delete them",
@@ -267,11 +269,12 @@ async fn finish_unmount(result: Result<Outcome<()>, flex::Error>, dir: &Path) ->
     if outcome == Outcome::NotSupported && inspect(dir).await? == Content::MountPoint {
         fallback::unmount(dir).await?;
     }
-    // Otherwise the next mount would mistake a leftover symlink for the mounted volume.
+    // Remove a leftover symlink, which the next mount would mistake for the mounted volume.
     mount_point::remove_if_symlink(dir)
         .await
         .map_err(Error::node)?;
-    // Stop here, because the next step would remove the device from under a live mount.
+    // Fail if the directory is still mounted. Otherwise the teardown would go on to remove a device
+    // that this mount still uses.
     if inspect(dir).await? == Content::MountPoint {
         return Err(Error::plugin_failed(format!(
             "{} is still a mount point after the driver's call; unmount it manually",

@@ -110,7 +110,7 @@ async fn resync(shared: &Shared) -> Result<(), Error> {
     let unwanted = removals.iter().flat_map(|(_, names)| names.clone());
     let mut unwanted: Names = unwanted.collect();
     // Another pod whose record is damaged or missing may still use the volume. In that case the
-    // volume manager still has it, and it must stay in the list.
+    // volume manager still tracks the volume, and its name must stay in the list.
     let wanted = wanted(shared);
     let held = unwanted
         .iter()
@@ -164,7 +164,8 @@ async fn try_write(
     let (listed, wanted) = (&node.status.volumes_in_use, wanted(shared));
     let names = &(listed - unwanted) | &wanted;
 
-    // The patch specifies the version, so it cannot overwrite a later change even if it is delayed.
+    // The patch specifies the `resourceVersion`, so even a delayed patch cannot overwrite a later
+    // change.
     let version = &node.metadata.resource_version;
     let mut annotations = BTreeMap::from([(MANAGED_ANNOTATION, "true")]);
     if names == *listed && node.metadata.annotations.contains_key(MANAGED_ANNOTATION) {
@@ -195,13 +196,15 @@ async fn try_write(
         Err(error) if error.kind() == ApiErrorKind::Conflict => None,
         Err(error) => return Err(Error::from_api(error)),
     };
-    // In both cases the Node has moved past `version`, and no earlier patch specifies a newer one.
+    // Whether the patch succeeded or conflicted, the Node's `resourceVersion` is now newer than
+    // `version`. No earlier patch specifies a version newer than that, so none can still be
+    // applied.
     state.is_settled = true;
     Ok(written)
 }
 
-/// Returns whether the volume manager has this volume as a node-only volume, or as a named volume
-/// that is mounted.
+/// Returns whether the volume manager still uses this volume. A volume that the manager tracks for
+/// pods always counts. Any other volume counts only while it is mounted.
 pub(super) fn is_held(shared: &Shared, unique_name: &str) -> bool {
     shared.parts.volumes.list().iter().any(|volume| {
         let handle = volume.handle().unwrap_or_default();

@@ -23,8 +23,8 @@ pub(in crate::pods) async fn mount(
     request: &PendingRequest,
 ) -> Result<Volumes, Error> {
     request.check()?;
-    // The controller detaches the volumes of a terminated pod, and the agent might never unmount
-    // the pod again.
+    // Do not mount for a terminated pod. The attach/detach controller detaches its volumes, and the
+    // agent may have unmounted the pod already, so a new mount might never be removed.
     if pod.has_terminated() {
         let phase = &pod.status().phase;
         return Err(Error::invalid(format!(

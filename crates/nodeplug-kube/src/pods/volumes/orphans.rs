@@ -1,5 +1,5 @@
 //! Finds a Flexvolume driver call that is still running after the host was killed. Such a call may
-//! yet mount something.
+//! still mount something.
 
 use std::ffi::OsStr;
 use std::path::Path;
@@ -34,7 +34,8 @@ fn find(call: &str, dir: &Path) -> Option<u32> {
 /// Returns whether a process was started the way the host starts a driver call.
 ///
 /// Each call is the leader of a process group. A daemon that the call forks to serve the mount has
-/// the same arguments, but it is either not a group leader or the leader of a whole session.
+/// the same arguments, but it can be told apart: either it is not a group leader, or it is also a
+/// session leader.
 fn is_driver_call(process: &Process) -> bool {
     let (Some(pid), Some(stat)) = (process.pid(), process.stat()) else {
         return false;

@@ -175,7 +175,8 @@ impl Walk {
             }
             self.visit_entries(&file, full_path, depth)?;
         }
-        // Change a directory after its contents, so that a correct root implies a completed walk.
+        // Change a directory after its contents. The root is then changed last, so `OnRootMismatch`
+        // can take a correct root to mean that the walk has completed.
         if self.cancellation.is_cancelled() || self.has_correct_ownership(&metadata) {
             return Ok(());
         }

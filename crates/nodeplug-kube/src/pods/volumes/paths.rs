@@ -112,7 +112,8 @@ pub(super) fn managed_name(unique_name: &str) -> String {
     format!("{MANAGED_PREFIX}{}", &sha256(unique_name)[..24])
 }
 
-/// Returns the owner of a pod's mount in the volume manager. `name` is as in [`volume_dir`].
+/// Returns the owner of a pod's mount in the volume manager. `name` has the same meaning as in
+/// [`volume_dir`].
 pub(super) fn owner(uid: &str, name: &str) -> String {
     format!("{uid}/{name}")
 }

@@ -24,8 +24,8 @@ pub(super) async fn stop_for_unmounted_volumes(shared: &Shared, uid: &str) {
 }
 
 /// Returns whether a volume has been unmounted although the records still list it, as happens on a
-/// full disk. Republishing would mount it again. An unmount removes the target's parent directory,
-/// while a lost mount or a reboot does not.
+/// full disk. Republishing would mount it again. The check is whether the target's parent directory
+/// is missing. An unmount removes that directory, while a lost mount or a reboot does not.
 async fn was_unmounted(shared: &Shared, uid: &str, name: &str) -> bool {
     let Ok(mut dir) = paths::csi_target(&shared.settings.root, uid, name, false) else {
         return true;

@@ -40,11 +40,12 @@ pub(in crate::pods) async fn unmount(shared: &Shared, uid: &str) -> Result<(), E
     });
     Error::join(join_all(results).await)?;
 
-    // The volume manager has further mounts for this pod only if the pod's record was deleted.
+    // If the pod's record file was deleted, the volume manager may still have mounts for this pod
+    // that the record does not list. Unmount those too.
     for mount in managed_mounts(shared) {
         if mount.uid == uid {
-            // Record this first, since the volume manager may finish a failed unmount in the
-            // background.
+            // Record the removal from `volumesInUse` before unmounting. If the unmount fails here,
+            // the volume manager may finish it in the background.
             let mark_unused =
                 |record: &mut Record| record.no_longer_in_use.extend([mount.unique_name]);
             shared.records.add_for_teardown(uid, mark_unused).await;

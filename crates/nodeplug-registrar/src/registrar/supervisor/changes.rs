@@ -64,7 +64,7 @@ pub(super) async fn next_change(
         }
 
         // The kubelet may have refused the driver only because it was down. Register again, which
-        // resets the back-off and the time limit.
+        // resets the back-off and restarts the time limit on refusals.
         let was_refused = matches!(state.status(), Some(Status::Refused(_)));
         if driver.name != name || was_refused {
             return driver;

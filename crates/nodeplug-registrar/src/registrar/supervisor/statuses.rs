@@ -27,7 +27,8 @@ struct Refusals {
 
 /// Logs and records each status. Returns the reason once refusals have lasted [`REFUSAL_LIMIT`].
 ///
-/// The stream does not repeat a status, so pass in any `refusal` that it has already reported.
+/// The stream reports only changes. If it has already reported a refusal that still applies, pass
+/// that reason as `refusal`.
 pub(super) async fn watch_until_persistent_refusal(
     statuses: &mut StatusStream,
     refusal: Option<String>,
@@ -48,7 +49,8 @@ pub(super) async fn watch_until_persistent_refusal(
             },
         };
         let Some(status) = next else {
-            // The stream ends only with the registration, which then drops this future.
+            // The stream ends only when the registration has stopped, and this future is dropped at
+            // that point.
             return pending().await;
         };
 
@@ -74,8 +76,8 @@ pub(super) async fn watch_until_persistent_refusal(
 /// Returns a hint to append to a refusal. The kubelet's message names the endpoint's path, but not
 /// the flag that sets it.
 fn advice(reason: &str, endpoint: &str) -> String {
-    // A refusal may instead quote an error from the driver, such as a failure to dial something
-    // else.
+    // Add no hint unless the refusal names the endpoint. Other refusals may quote an error from the
+    // driver itself, such as a failure to connect to another address.
     if !reason.contains(endpoint) {
         return String::new();
     }

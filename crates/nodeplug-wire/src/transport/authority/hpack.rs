@@ -1,9 +1,10 @@
 //! Re-encodes a header block with a different `:authority` (HPACK, RFC 7541).
 //!
 //! A block is a list of fields. Each field is either a *literal*, which contains its text, or an
-//! index into one of two tables. The static table is defined by the RFC. The dynamic table follows
-//! it, and contains the literals that the client has asked the server to store. Both sides evict
-//! the oldest entries when the dynamic table is full, so they must agree on the size of each entry.
+//! index into one of two tables. The static table is defined by the RFC. The dynamic table's
+//! indexes come after the static table's, and it contains the literals that the client has asked
+//! the server to store. Both sides evict the oldest entries when the dynamic table is full, so they
+//! must agree on the size of each entry.
 //!
 //! Replacing the authority changes the size of its entry, so the server's table would diverge from
 //! the client's. To avoid that, the transcoder maintains the dynamic table itself, and writes every
@@ -22,8 +23,8 @@ pub(super) const MAX_BLOCK: usize = 64 << 10;
 const DEFAULT_TABLE_CAPACITY: usize = 4096;
 /// The maximum dynamic table capacity that a client may set.
 const MAX_TABLE_CAPACITY: usize = 64 << 10;
-/// The overhead that each dynamic table entry counts in addition to its name and value (section
-/// 4.1).
+/// The size of a dynamic table entry is this overhead plus the lengths of its name and value
+/// (section 4.1).
 const ENTRY_OVERHEAD: usize = 32;
 
 /// The name index of a literal whose name follows as a string.
