@@ -21,7 +21,7 @@ use crate::plugin::Plugin;
 /// | `a` crashes, and its socket file remains    | `suspend(a)`                                   |
 /// | `a` responds again                          | `activate(a)`                                  |
 /// | The endpoint socket of `a` is replaced      | `activate(a)`                                  |
-/// | A newer instance `b` of the name appears    | `register(b)`, `activate(b)`, and none for `a` |
+/// | A newer instance `b` of the name appears    | `register(b)`, `activate(b)` (no call for `a`) |
 /// | The socket of `b` is removed                | `activate(a)`, `deregister(b)`                 |
 /// | A new socket `c` replaces the socket of `a` | `register(c)`, `activate(c)`, `deregister(a)`  |
 /// | The last socket of the name is removed      | `deregister(c)`                                |
@@ -100,8 +100,9 @@ pub trait Handler: Send + Sync + 'static {
     ///
     /// # Errors
     ///
-    /// The constructor of the [`HandlerError`] determines what the host reports to the plugin. The
-    /// host retries after every kind of error, and does not call `deregister` for a failed attempt.
+    /// What the host reports to the plugin depends on which [`HandlerError`] constructor created
+    /// the error. The host retries after every kind of error, and does not call `deregister` for a
+    /// failed attempt.
     fn register(
         &self,
         plugin: &Plugin,
@@ -144,8 +145,8 @@ pub trait Handler: Send + Sync + 'static {
     /// Returns whether the endpoints of this type serve gRPC. If they do, the host monitors them to
     /// detect a crash. The default is `true`.
     ///
-    /// Return `false` if the endpoints use another protocol, or the host will consider the plugins
-    /// unreachable. The registration socket is monitored in both cases.
+    /// Return `false` if the endpoints use another protocol. Otherwise the host will consider the
+    /// plugins unreachable. The registration socket is monitored in both cases.
     fn has_grpc_endpoint(&self) -> bool {
         true
     }

@@ -117,7 +117,8 @@ impl Drivers {
     }
 
     /// Implements [`Handler::activate`] for a handler that wraps this one. The driver becomes
-    /// active only if `publish` succeeds.
+    /// active only if the `publish` callback succeeds. The callback can, for example, write the
+    /// driver's node information to the cluster.
     ///
     /// Dropping the future leaves the table unchanged.
     ///

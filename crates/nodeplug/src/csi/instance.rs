@@ -46,9 +46,9 @@ impl Instance {
         &self.plugin
     }
 
-    /// Returns the driver to activate. This calls `NodeGetInfo` again, unless the activation
-    /// directly follows `register`, because the driver may have restarted with different settings
-    /// behind the same registration socket.
+    /// Returns the driver to activate. This calls `NodeGetInfo` again, because the driver may have
+    /// restarted with different settings behind the same registration socket. The call is skipped
+    /// if the activation directly follows `register`.
     pub(super) async fn describe(&self) -> Result<Driver, HandlerError> {
         if let Some(driver) = lock(&self.first_response).take()
             && !self.plugin.is_outdated()

@@ -54,8 +54,9 @@ impl Allocator {
         }
     }
 
-    /// Returns `None` if a file that was merged in the meantime has allocated the reserved devices,
-    /// or already has an allocation for this owner.
+    /// Reserves and allocates devices. Returns `None` if an externally changed allocation file was
+    /// merged in the meantime, and that file assigns the reserved devices or has an allocation for
+    /// this owner.
     async fn new_allocation(&self, request: &Request) -> Result<Option<Allocation>, Error> {
         let Request {
             resource, owner, ..

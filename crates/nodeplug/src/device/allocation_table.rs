@@ -84,7 +84,8 @@ impl AllocationTable {
         self.owners.get(resource)
     }
 
-    /// Returns all owners that have allocated or reserved a device, with the latest last.
+    /// Returns all owners that have allocated or reserved a device, ordered from earliest to
+    /// latest.
     fn claimants(&self, resource: &str, id: &str) -> Vec<Arc<str>> {
         let Some(latest) = self.owners(resource).and_then(|owners| owners.get(id)) else {
             return Vec::new();
@@ -120,8 +121,8 @@ impl AllocationTable {
         has_it.then_some(allocation)
     }
 
-    /// Returns the devices that the request may reuse: those that are allocated only to the owners
-    /// that it names.
+    /// Returns the devices that the request may reuse: those that are allocated only to owners in
+    /// its `reused_owners`.
     pub(super) fn reusable(&self, request: &Request) -> HashSet<String> {
         let mut ids = HashSet::new();
         for owner in &request.reused_owners {
@@ -197,7 +198,8 @@ impl AllocationTable {
     }
 
     /// Adds those allocations from a file that are new and do not conflict. They are added even if
-    /// others conflict, because the file may be replaced again before the conflict is resolved.
+    /// other allocations in the file conflict, because the file may be replaced again before the
+    /// conflict is resolved.
     pub(super) fn merge(&mut self, theirs: &[Arc<Stored>]) -> Merged {
         let mut merged = Merged::default();
         for stored in theirs {

@@ -92,8 +92,8 @@ impl FileContent {
         Ok(())
     }
 
-    /// Checks that, within one resource, each owner appears only once, and so does each device that
-    /// is not reused.
+    /// Checks that no owner and no device appears twice within one resource. A reused device may
+    /// appear more than once.
     fn check_for_duplicates(&self) -> Result<(), Invalid> {
         let mut keys = HashSet::new();
         let mut holders: HashMap<_, Vec<&Allocation>> = HashMap::new();

@@ -179,7 +179,8 @@ impl Inventory {
         }
     }
 
-    /// Returns the next time that a grace period ends. A resource changes then without any edit.
+    /// Returns the next time that a grace period ends. At that time the resource's snapshot
+    /// changes, although the inventory has not been edited.
     pub(super) fn next_expiry(&self, after: Instant) -> Option<Instant> {
         let expiries = self.resources.values().filter_map(Entry::expiry);
         expiries.filter(|&expiry| expiry > after).min()
@@ -220,7 +221,8 @@ impl Inventory {
         entry.refresh(now);
     }
 
-    /// Frees the device lists and entries that have expired, which no new [`Resource`] includes.
+    /// Frees the device lists and entries that have expired. New [`Resource`] snapshots already
+    /// omit them.
     pub(super) fn prune_expired(&mut self, now: Instant) {
         self.resources.retain(|name, entry| {
             if entry.has_expired(now) {

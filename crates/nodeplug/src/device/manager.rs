@@ -87,8 +87,8 @@ impl Manager {
     /// Returns the reason why allocations are refused, if the file was unusable at the last check.
     ///
     /// This never waits for the disk. If there is a warning, it starts another check in the
-    /// background, so a later call reflects a repair. To wait for such a check, use
-    /// [`sync`](Self::sync).
+    /// background, so that a later call returns `None` if the file has been repaired. To wait for
+    /// such a check, use [`sync`](Self::sync).
     pub fn warning(&self) -> Option<String> {
         let warning = self.store.warning()?;
         drop(self.store.sync_in_background());
@@ -114,9 +114,9 @@ impl Manager {
     /// Runs [`sync`](Self::sync), and then writes a copy of the allocations next to the file. Call
     /// it before the program exits.
     ///
-    /// The next manager merges that copy with the allocation file. No allocation is then lost if
-    /// the file is deleted, or replaced by an older backup, while the program is stopped. The copy
-    /// is removed at the next change.
+    /// At the next start, the manager merges that copy with the allocation file. No allocation is
+    /// then lost if the file is deleted, or replaced by an older backup, while the program is
+    /// stopped. The copy is removed the next time that the allocations change.
     ///
     /// Dropping the future does not stop a write.
     ///
@@ -190,8 +190,8 @@ impl Manager {
     /// # Errors
     ///
     /// [`Error::PreStart`] if the call fails. [`Error::Awaited`] or [`Error::Offline`] if a plugin
-    /// is absent, since it is then unknown whether it requires the call. In each case the owner
-    /// keeps its devices.
+    /// is absent, because the manager then cannot tell whether that plugin requires the call. In
+    /// each case the owner keeps its devices.
     pub async fn pre_start(&self, owner: &str) -> Result<(), Error> {
         let inventory = &self.store.inventory;
         let allocations = inventory.lock().allocations.of_owner(owner);

@@ -55,7 +55,8 @@ impl Drop for Monitor {
         let dir = directory(&self.store);
         let is_dir_gone = matches!(disk::open_cached(dir, Symlink::Follow), Some(Err(_)));
         if has_allocations && !is_dir_gone && !self.store.is_in_sync() {
-            // The process may be about to exit, which would lose these allocations.
+            // The process may be about to exit, which would lose the allocations that the file
+            // lacks.
             let _ = self.store.sync_in_background().recv_timeout(DROP_DEADLINE);
         }
     }

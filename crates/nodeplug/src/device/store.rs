@@ -32,8 +32,8 @@ pub(super) struct Store {
     ledger: Mutex<Ledger>,
     /// A job holds this lock until it ends, so a hung disk ties up only one thread.
     job_lock: Arc<AsyncMutex<()>>,
-    /// The equivalent lock for callers that cannot await. They need their own, because they cannot
-    /// wait for an async task that is queued on `job_lock`.
+    /// Like `job_lock`, but for callers that cannot await. They need a separate lock, because they
+    /// cannot wait for an async task that is queued on `job_lock`.
     background_job_lock: Arc<AsyncMutex<()>>,
     queue: Mutex<Vec<Queued>>,
     last_job: Mutex<LastJob>,
@@ -54,7 +54,7 @@ struct LastJob {
     synced_revision: Option<Revision>,
     /// The reason why allocations are refused.
     refusal: Option<SyncError>,
-    /// A message about the releases that have not been written because of that problem.
+    /// A message about the releases that have not been written because of the problem in `refusal`.
     unsaved_releases: Option<String>,
 }
 
@@ -91,7 +91,8 @@ impl Store {
         last_job.refusal.as_ref().map(SyncError::to_error)
     }
 
-    /// Returns that reason as a message, together with any releases that are not on disk yet.
+    /// Returns the reason why allocations are refused as a message, together with any releases that
+    /// are not on disk yet.
     pub(super) fn warning(&self) -> Option<String> {
         lock(&self.last_job).warning()
     }
@@ -131,8 +132,9 @@ impl Store {
         written.map_err(|problem| problem.to_error())
     }
 
-    /// Returns an error if the disk is hung. A release calls this instead of `sync`, because a
-    /// release is allowed during a conflict, but must not queue behind a hung write.
+    /// Returns an error if the disk is hung. A release calls this so that it does not queue behind
+    /// a hung write. It cannot call `sync`, which fails during a conflict, when releases are still
+    /// allowed.
     pub(super) async fn fail_if_hung(self: &Arc<Self>) -> Result<(), Error> {
         if self.is_in_sync() {
             return Ok(());
@@ -167,8 +169,8 @@ impl Store {
         is_done
     }
 
-    /// Writes a change and applies it. This has no deadline, because it is unknown whether the
-    /// devices are free until the write ends. The future must be run to completion.
+    /// Writes a change and applies it. This has no deadline, because until the write finishes, the
+    /// manager cannot tell whether the devices are free. The future must be run to completion.
     pub(super) async fn commit(self: &Arc<Self>, change: Change) -> Result<Applied, Error> {
         let (reply, mut replied) = oneshot::channel();
         lock(&self.queue).push(Queued { change, reply });

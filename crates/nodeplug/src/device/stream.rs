@@ -140,8 +140,8 @@ impl StreamReader {
             .edit(|inventory| inventory.remove_list(&self.endpoint, Instant::now()));
     }
 
-    /// Passes a failure to [`start`] if it is still waiting. Otherwise logs the failure, if it is
-    /// the first in a row.
+    /// Passes a failure to [`start`] if it is still waiting. Otherwise logs the failure, but only
+    /// the first of several consecutive failures.
     fn report(&self, error: HandlerError, reason: &str) {
         let previous = self.last_error.send_replace(Some(error));
         if previous.is_none() && self.last_error.is_closed() && may_log(self.endpoint.resource()) {

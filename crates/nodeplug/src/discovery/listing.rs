@@ -12,7 +12,8 @@ use rustix::fs::{AtFlags, CWD, StatxFlags};
 use super::config::{Config, Target};
 use super::watches::{Role, Watches};
 
-/// The result of one walk. Only one gap of each kind is kept, as the example in the warning.
+/// The result of one walk. A gap is a part of the tree that the walk skipped. Only one gap of each
+/// kind is kept, to be named as an example in the warning.
 #[derive(Debug, Default)]
 pub(super) struct Listing {
     /// Paths that may be files of the wanted kind.

@@ -7,7 +7,8 @@ use std::time::Duration;
 use nodeplug_util::disk;
 use tokio::time::Instant;
 
-/// The process that removed a root may be about to put another directory in its place.
+/// How long to wait before re-creating a root (a watched directory). The process that removed it
+/// may be about to put another directory in its place.
 const RECREATE_DELAY: Duration = Duration::from_millis(500);
 /// If a root cannot be created, an operator has to fix the cause, so retrying sooner is pointless.
 const RETRY_DELAY: Duration = Duration::from_secs(5);

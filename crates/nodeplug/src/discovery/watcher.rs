@@ -89,7 +89,7 @@ struct Watcher {
     /// The inventory's warnings that were included in the last scan report.
     reported_warnings: Vec<String>,
     next_scan: Instant,
-    /// An event can move `next_scan` forward to this time, but no earlier.
+    /// The earliest time at which an event can trigger the next scan.
     earliest_scan: Instant,
     next_poll: Instant,
 }
@@ -141,8 +141,8 @@ impl Watcher {
             else => {}
         }
 
-        // The warnings have changed, so request a scan. Only a scan reports warnings, and starts
-        // polling when the inventory is full.
+        // If the warnings have changed, request a scan. Only a scan reports warnings, and only a
+        // scan starts the polling that a full inventory needs.
         if may_scan && self.inventory.warnings() != self.reported_warnings {
             self.scan_soon();
         }

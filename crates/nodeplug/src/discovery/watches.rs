@@ -102,8 +102,8 @@ impl Watches {
             }
             // The directory was removed after it was listed.
             Err(Errno::NOENT | Errno::NOTDIR) => {}
-            // The host may lack permission to read the parent of a root, and works without that
-            // watch.
+            // The host may lack permission to read the parent of a root. That is not a problem,
+            // because discovery also works without that watch.
             Err(Errno::ACCESS) if role == Role::ParentOfRoot => {}
             Err(error) => self.leave_unwatched(explain(&error.into())),
         }

@@ -67,7 +67,7 @@ impl Drivers {
 
     /// Returns the driver with this name, if an instance of it is registered and reachable.
     ///
-    /// Until [`Registry::synced`](crate::Registry::synced), `None` means "not known yet".
+    /// Until [`Registry::synced`](crate::Registry::synced) completes, `None` means "not known yet".
     pub fn get(&self, name: &str) -> Option<Driver> {
         lock(&self.active).get(name).cloned()
     }

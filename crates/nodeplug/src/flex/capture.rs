@@ -56,8 +56,8 @@ impl Capture {
     pub(super) fn finish(mut self) -> Vec<u8> {
         let mut buffer = [0; READ_SIZE];
         loop {
-            // Tokio's `try_read` would skip the system call until its reactor has seen the new
-            // data.
+            // Read the pipe directly. Tokio's `try_read` would skip the system call until its
+            // reactor has seen the new data.
             let result = rustix::io::read(&self.pipe, &mut buffer).map_err(io::Error::from);
             let count = self.on_read(result, &buffer);
             if count == 0 || self.is_over_limit() {

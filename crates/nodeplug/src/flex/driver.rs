@@ -19,7 +19,7 @@ use crate::runtime::lock;
 pub enum Outcome<T> {
     /// The driver did the work.
     Done(T),
-    /// The driver answered `Not supported`, which leaves the work to the caller. Each call's
+    /// The driver replied `Not supported`, so the caller has to do the work itself. Each call's
     /// documentation describes what the kubelet does in that case.
     NotSupported,
 }
@@ -56,8 +56,8 @@ impl<T> Outcome<T> {
 pub struct Driver {
     executable: Executable,
     capabilities: Capabilities,
-    /// The calls that the driver has answered with `Not supported`. As with the kubelet, they are
-    /// not made again.
+    /// The calls to which the driver has replied `Not supported`. As with the kubelet, they are not
+    /// made again.
     unsupported: Arc<Mutex<HashSet<&'static str>>>,
 }
 
@@ -68,7 +68,7 @@ impl Driver {
     ///
     /// # Errors
     ///
-    /// Fails as [`Executable::call`] does, and also if the driver answers `Not supported`.
+    /// Fails as [`Executable::call`] does, and also if the driver replies `Not supported`.
     pub async fn load(executable: Executable) -> Result<Self, Error> {
         let reply = executable.call("init", &[]).await?;
         if !reply.is_supported() {

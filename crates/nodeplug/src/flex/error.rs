@@ -97,7 +97,7 @@ impl Error {
     /// | --- | --- |
     /// | [`Absent`](ErrorKind::Absent) | The file is missing, cannot be run, or is world-writable |
     /// | [`TimedOut`](ErrorKind::TimedOut) | The driver was killed at its deadline |
-    /// | [`Refused`](ErrorKind::Refused) | The driver answered `Failure`, or answered `init` with `Not supported` |
+    /// | [`Refused`](ErrorKind::Refused) | The driver replied `Failure`, or replied `Not supported` to `init` |
     /// | [`Broken`](ErrorKind::Broken) | The driver ran, but printed no valid reply |
     /// | [`Local`](ErrorKind::Local) | A system call failed in this process |
     /// | [`Invalid`](ErrorKind::Invalid) | The driver's name is invalid |

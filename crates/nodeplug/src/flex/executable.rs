@@ -109,7 +109,7 @@ impl Executable {
     ///
     /// # Errors
     ///
-    /// Fails if the driver cannot be run, exceeds its deadline, answers `Failure`, or prints no
+    /// Fails if the driver cannot be run, exceeds its deadline, replies `Failure`, or prints no
     /// valid reply. [`Error::kind`] distinguishes these cases. `Not supported` is not an error.
     ///
     /// The driver is not run if its executable, its directory or the plugin directory is

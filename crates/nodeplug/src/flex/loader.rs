@@ -83,9 +83,9 @@ impl Loader {
             budget.spend(1, Instant::now().into_std());
 
             let version = edits.take().executable_version;
-            // A new executable interrupts `init`, so that a hung `init` does not delay its own fix.
-            // Every second `init` is allowed to finish, so that a driver that is rewritten
-            // constantly still gets a result.
+            // A new executable interrupts `init`, so that a hung `init` does not delay the upgrade
+            // that fixes it. The `init` after an interrupted one is allowed to finish, so that a
+            // driver that is rewritten constantly still gets a result.
             let interrupt_after = if may_interrupt { Some(version) } else { None };
             let result = tokio::select! {
                 // Once the directory is gone, the name may belong to another loader.

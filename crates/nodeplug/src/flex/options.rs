@@ -65,8 +65,8 @@ impl Options {
         self.set("readwrite", if read_only { "ro" } else { "rw" })
     }
 
-    /// Adds an entry of the `options` in the volume's spec. As with the kubelet, it overrides a
-    /// built-in key of the same name.
+    /// Adds one key and value from the `options` map in the volume's spec. As with the kubelet, it
+    /// overrides a built-in key of the same name.
     pub fn option(mut self, key: &str, value: &str) -> Self {
         self.own.insert(key.into(), value.into());
         self

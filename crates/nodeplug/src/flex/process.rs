@@ -133,7 +133,8 @@ struct ProcessGroup {
 
 impl ProcessGroup {
     fn kill(&self) {
-        // A child has an ID only until it is reaped, so this cannot kill unrelated processes.
+        // `Child::id` returns `None` once the driver has been reaped, so this cannot kill an
+        // unrelated process that has reused the PID.
         let Some(id) = self.leader.id() else {
             return;
         };

@@ -55,7 +55,7 @@ pub struct Reply {
     noise: Option<String>,
 }
 
-/// A driver answered `Failure`, or printed no valid reply. All of the text is redacted and safe to
+/// A driver replied `Failure`, or printed no valid reply. All of the text is redacted and safe to
 /// print.
 ///
 /// The message continues a sentence that starts with the call's name.
@@ -105,7 +105,7 @@ impl fmt::Display for ReplyError {
 }
 
 impl Reply {
-    /// False if the driver answered `Not supported`.
+    /// False if the driver replied `Not supported`.
     pub fn is_supported(&self) -> bool {
         self.status == SUCCESS
     }
@@ -133,7 +133,7 @@ impl Reply {
 
         let mut answer = stdout.trim();
         let mut noise = stderr.trim().to_owned();
-        // The kubelet merges both streams, so many drivers answer on standard error.
+        // The kubelet merges both streams, so many drivers print their reply to standard error.
         if answer.is_empty()
             && let Some(object) = find_object(stderr.trim())
         {

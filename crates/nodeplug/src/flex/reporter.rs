@@ -56,8 +56,8 @@ impl Reporter {
         }
     }
 
-    /// Reports a failure, and unloads the driver if it was loaded. Its executable is no longer the
-    /// one whose `init` succeeded.
+    /// Reports a failure. If the driver was loaded, it is unloaded, because its executable is no
+    /// longer the one whose `init` succeeded.
     pub(super) fn failed(&self, error: &Error) {
         let status = PluginStatus {
             error: Some(printable(&error.to_string())),

@@ -18,7 +18,8 @@ use crate::plugin::SharedClient;
 
 /// The version that every registrar reports for its driver.
 const VERSION: &str = "1.0.0";
-/// The deadline for `GetPluginInfo`. The first scan waits for this call.
+/// The deadline for `GetPluginInfo`. It is short, because the registry is not synced until this
+/// call has finished.
 const DEADLINE: Duration = Duration::from_secs(5);
 
 /// Returns discovery reports for only these sockets, using the limits in the host's `config`.

@@ -48,7 +48,7 @@ impl BuildError {
     ///
     /// | Kind | Meaning |
     /// | --- | --- |
-    /// | [`Invalid`](ErrorKind::Invalid) | A directory is world-writable, or the paths do not fit together |
+    /// | [`Invalid`](ErrorKind::Invalid) | A directory is world-writable, or the paths overlap or are malformed |
     /// | [`InUse`](ErrorKind::InUse) | A kubelet or another host serves `kubelet.sock` in the directory |
     /// | [`Disk`](ErrorKind::Disk) | The directory cannot be created |
     pub fn kind(&self) -> ErrorKind {

@@ -1,8 +1,8 @@
 //! Type erasure for handlers and their instances.
 //!
 //! [`Handler`] has an associated type and `async` methods, so it cannot be a trait object. The two
-//! traits here can. Every call through them is [`guarded`], so it can fail even if the handler's
-//! own method is infallible.
+//! traits in this module can be trait objects. Every call through them is [`guarded`], so it can
+//! fail even if the handler's own method is infallible.
 
 use std::sync::Arc;
 

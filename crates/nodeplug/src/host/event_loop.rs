@@ -85,7 +85,8 @@ impl EventLoop {
             }
         }
         if let Some(scan) = report.scan {
-            // Write the scan's sockets to the registry first, or it would become synced too early.
+            // Write the scan's sockets to the registry first, or the registry would become synced
+            // too early.
             self.flush();
             self.writer.scanned(scan);
             self.tasks.recheck_endpoints();

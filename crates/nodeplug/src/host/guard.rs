@@ -1,4 +1,4 @@
-//! Contains a handler's panic or hang, so that it affects only the plugin that the call was for.
+//! Isolates a handler's panic or hang, so that it affects only the plugin that the call was for.
 
 use std::any::Any;
 use std::panic::AssertUnwindSafe;

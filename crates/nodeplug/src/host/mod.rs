@@ -10,8 +10,8 @@
 //! | File                          | Contents                                            |
 //! | ----------------------------- | --------------------------------------------------- |
 //! | `run`                         | [`Host`]                                            |
-//! | `builder`, `directories`      | its settings, and the validation of its directories |
-//! | `event_loop`, `status`        | the arrows above, and a socket's registry entry     |
+//! | `builder`, `directories`      | the host's settings, and checks of its directories  |
+//! | `event_loop`, `status`        | the data flow above, and a socket's registry entry  |
 //! | `tasks`, `resources`          | a task for each lifecycle action, and its state     |
 //! | `handshake`, `monitor`        | the host's own calls to a plugin                    |
 //! | `handshake_slots`             | the limit on concurrent handshakes                  |

@@ -26,9 +26,10 @@ const NOTIFY_GRACE: Duration = Duration::from_millis(40);
 /// The number of file descriptors reserved for handshakes and for the embedding program.
 const RESERVED_DESCRIPTORS: usize = 512;
 
-/// The number of instances that keep their handshake connections, which cost 30 KiB each. A call on
-/// a kept connection does not need to connect, and reaches its instance even after a successor has
-/// replaced the socket. Other instances get such a connection on their first call.
+/// The maximum number of instances whose gRPC connections stay open after the handshake. Each
+/// connection costs 30 KiB. A call on a kept connection does not need to connect, and reaches its
+/// instance even after a successor has replaced the socket. Other instances get such a connection
+/// on their first call.
 const MAX_KEPT_CONNECTIONS: usize = 32;
 
 /// The limits on connections to registered plugins. Clones share the same budget.

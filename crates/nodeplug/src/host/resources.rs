@@ -296,8 +296,8 @@ impl Resources {
 
     fn cancellable(&self, work: impl Future<Output = Outcome> + Send + 'static) -> Task {
         let cancel = self.cancel.clone();
-        // Without the box, the future would be stored three times over. That matters because a
-        // monitoring task lives as long as its plugin.
+        // Without the box, the task would contain three copies of the future's state. That matters
+        // because a monitoring task lives as long as its plugin.
         let work = Box::pin(work);
         Box::pin(async move {
             match cancel.run_until_cancelled(work).await {

@@ -24,7 +24,7 @@ pub(super) struct Tasks {
     endpoint_watches: EndpointWatches,
     /// The values are boxed, because a `HashMap` keeps its capacity when entries are removed.
     resources: HashMap<Generation, Box<Resources>>,
-    /// Set if the last event was a successful `GetInfo`, to the generation that replied.
+    /// The generation that replied, if the last event was a successful `GetInfo`.
     last_answered: Option<Generation>,
     running: JoinSet<(Generation, Outcome)>,
 }

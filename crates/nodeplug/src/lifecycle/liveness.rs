@@ -18,8 +18,9 @@ const BACKOFF: Backoff = Backoff::new(Duration::from_millis(1), Duration::from_s
 /// The longest delay before the first probe, so that each crash in a crash loop is detected within
 /// a second.
 const MAX_FIRST_PROBE_DELAY: Duration = Duration::from_millis(250);
-/// A connection that lasted this long resets the back-off. Shorter connections do not, or a server
-/// that accepts and immediately closes connections would be probed in a tight loop.
+/// A connection that lasted this long resets the back-off. Shorter connections do not reset it,
+/// because otherwise a server that accepts and immediately closes connections would be probed in a
+/// tight loop.
 const STABLE_CONNECTION: Duration = Duration::from_secs(1);
 /// An uninstalled plugin closes its connections at about the time that its socket is removed.
 /// Discovery has this long to report the removal before the missing socket counts as a crash.

@@ -79,8 +79,8 @@
 //! 3. `Suspend` the active instance if it cannot serve.
 //! 4. `Register` the queued socket that has had the fewest attempts.
 //!
-//! A call that may hang yields to waiting calls: a retry of `Register` is cancelled, and an
-//! `Activate` is asked to finish early.
+//! A call that may hang gives way to the calls that are waiting for it: a retry of `Register` is
+//! cancelled, and an `Activate` is asked to finish early.
 //!
 //! A successor or a standby takes over before its predecessor is deregistered, so the name is
 //! always served. For the same reason, an instance whose socket is replaced *lingers*: it keeps
@@ -98,13 +98,14 @@
 //! | It has never replied to `GetInfo`          | nothing                                    |
 //! | It crashed, was displaced, or was removed  | nothing                                    |
 //!
-//! After a generation has acknowledged a failure, no further failure is sent to it. After it has
-//! acknowledged success, nothing more is sent. The host retries every failure, whether or not it
-//! has notified the plugin.
+//! A generation acknowledges a status by replying to the call. After it has acknowledged a failure,
+//! no further failure is sent to it. After it has acknowledged success, nothing more is sent. The
+//! host retries every failure, whether or not it has notified the plugin.
 //!
 //! # Files
 //!
-//! The three files of transitions contain the private methods of [`Lifecycle`].
+//! The files `handshake`, `scheduling` and `removal` contain the transitions, which are private
+//! methods of [`Lifecycle`].
 //!
 //! | File         | Contents                                                      |
 //! | ------------ | ------------------------------------------------------------- |

@@ -15,7 +15,7 @@ pub(super) struct Key(Arc<Info>);
 
 impl Key {
     /// Returns the type and name that a socket last reported. Returns `None` during `GetInfo`,
-    /// because the reply may differ.
+    /// because the new reply may have a different type or name.
     pub(super) fn of(socket: &Socket) -> Option<Self> {
         match socket.phase {
             Phase::GettingInfo => None,
@@ -127,8 +127,8 @@ pub(super) struct Name {
 impl Name {
     /// Returns the next handler call for this name, and the member that it is for.
     ///
-    /// The order keeps the name served: a successor takes over before its predecessor is
-    /// deregistered.
+    /// The order of the checks ensures that an instance keeps serving the name: a successor takes
+    /// over before its predecessor is deregistered.
     pub(super) fn next_call(&self, sockets: &Sockets) -> Option<(Generation, Action)> {
         if let Some(newest) = self.newest_able_to_serve(sockets)
             && (self.serving() != Some(newest) || sockets.get(newest)?.has_new_endpoint())
@@ -193,9 +193,10 @@ impl Name {
         {
             return true;
         }
-        // A member that has already yielded does not count, or the two would keep interrupting each
-        // other. A member that is due for deregistration does not count either, because it serves
-        // until its standby has taken over.
+        // Check for a member that is waiting to register. A member that has already yielded does
+        // not count, or it and the activating member would keep interrupting each other. A member
+        // that is due for deregistration does not count either, because it serves until its standby
+        // has taken over.
         self.members(sockets)
             .any(|member| matches!(member.phase, Phase::Queued { yielded: false }))
     }

@@ -105,8 +105,9 @@ impl Notifier {
                 let delay = outputs.jitter(self.backoff.next_delay());
                 outputs.timers.set(self.id, Timer::Notify, now + delay);
             }
-            // Do not resend a failure, because node-driver-registrar exits when it receives one and
-            // never replies. The next failed attempt sends the failure again.
+            // Do not retry the notification of a failure, because node-driver-registrar exits
+            // without replying when it receives one. The plugin is notified again if its next
+            // registration attempt fails.
             Err(_) => self.send_if_due(outputs),
         }
     }

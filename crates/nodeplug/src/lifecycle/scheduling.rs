@@ -40,8 +40,8 @@ impl Lifecycle {
             return;
         }
 
-        // A socket that failed to register before may hang again, for minutes. So its retry is
-        // cancelled in favour of any call except another retry.
+        // A socket that failed to register before may hang again, for minutes. So cancel its retry
+        // if any other call is waiting, unless that call is a retry too.
         if let Some((_, call)) = next_call
             && !matches!(call, Action::Register { attempt: 1.., .. })
             && let Some(retrying) = name.retry_in_flight(&self.sockets)

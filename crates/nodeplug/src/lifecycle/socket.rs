@@ -34,7 +34,8 @@ const FAILURE_GRACE: Duration = Duration::from_secs(120);
 pub(super) struct Socket {
     pub(super) id: Generation,
     path: PathBuf,
-    /// Determines the newest instance of a name, even among sockets found by the first scan.
+    /// The socket file's ctime, which determines the newest instance of a name. Unlike the
+    /// generation number, it also orders the sockets that the first scan found together.
     pub(super) ctime: SystemTime,
     found_at: Instant,
     pub(super) phase: Phase,

@@ -6,8 +6,8 @@ type BoxError = Box<dyn Error + Send + Sync>;
 
 /// The reason why a handler did not accept a plugin. The host retries after every kind of error.
 ///
-/// The constructor determines whether and when the plugin is notified. The message and `source()`
-/// are those of the wrapped error.
+/// The choice of constructor determines whether and when the plugin is notified. The message and
+/// `source()` are those of the wrapped error.
 ///
 /// ```
 /// use nodeplug::{HandlerError, Plugin};

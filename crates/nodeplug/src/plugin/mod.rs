@@ -185,8 +185,8 @@ impl Plugin {
         Some(&self.endpoint)
     }
 
-    /// Marks the plugin's earlier replies as out of date, because it has been on standby or another
-    /// process has taken over its endpoint.
+    /// Marks the plugin's earlier replies as out of date, because the instance has been on standby
+    /// or another process has taken over its endpoint.
     pub(crate) fn mark_outdated(&self) {
         self.is_outdated.store(true, Ordering::Relaxed);
     }

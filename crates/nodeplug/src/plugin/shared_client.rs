@@ -83,7 +83,7 @@ impl SharedClient {
         });
     }
 
-    /// Waits until the server closes a connection or a connection attempt fails.
+    /// Waits until the server closes a connection, or until a connection attempt fails.
     ///
     /// While no gRPC connection is open, this holds an idle connection instead. A socket therefore
     /// uses one file descriptor in either case.

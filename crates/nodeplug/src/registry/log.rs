@@ -1,7 +1,7 @@
 //! Logs each change to the registry.
 //!
-//! A broken plugin is retried indefinitely. Logging changes rather than attempts keeps it from
-//! filling the log. A plugin that keeps changing is rate-limited by [`may_log`].
+//! A broken plugin is retried indefinitely. Only changes are logged, and not every attempt, so such
+//! a plugin cannot fill the log. A plugin that keeps changing is rate-limited by [`may_log`].
 
 use std::collections::HashMap;
 

@@ -110,7 +110,8 @@ impl Registry {
         self.0.lock().first_scan.is_synced()
     }
 
-    /// Waits until [`is_synced`](Self::is_synced). Dropping the future has no effect.
+    /// Waits until [`is_synced`](Self::is_synced) returns `true`. Dropping the future has no
+    /// effect.
     pub async fn synced(&self) {
         let mut wakeups = self.wakeups();
         while !self.is_synced() {

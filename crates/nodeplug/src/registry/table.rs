@@ -83,8 +83,8 @@ impl Table {
         if plugin.is_in_first_handshake() {
             self.handshakes -= 1;
         }
-        // A successor is listed as active first, so the name may already belong to another
-        // instance.
+        // A successor is listed as active before its predecessor is updated or removed, so the name
+        // may already belong to another instance.
         if plugin.active
             && let Some(key) = Key::of(&plugin)
             && self.active.get(&key) == Some(&generation)

@@ -18,7 +18,7 @@ const TOTAL: Budget = Budget::new(10_000, Duration::from_millis(100));
 static BUDGET: LazyLock<Mutex<LogBudget>> = LazyLock::new(|| Mutex::new(LogBudget::new()));
 
 /// Returns whether a line about `subject` may be logged. `subject` is a plugin's escaped name or
-/// path.
+/// path, a volume's name, or a fixed label such as `discovery`.
 pub(crate) fn may_log(subject: &str) -> bool {
     let decision = lock(&BUDGET).decide(subject, Instant::now());
     match decision {
@@ -46,8 +46,8 @@ enum Decision {
 }
 
 struct LogBudget {
-    /// Keyed by a hash of the subject. A stored string would outlive its plugin and pin a page of
-    /// the heap.
+    /// Keyed by a hash of the subject. A stored string would outlive its plugin, and keep the
+    /// allocator from releasing that page of the heap.
     subjects: HashMap<u64, Account>,
     /// The size of `subjects` above which the entries with a full budget are removed.
     prune_at: usize,

@@ -53,8 +53,8 @@ impl Redactor {
     }
 
     pub(crate) fn redact(&self, text: &str) -> String {
-        // Mark all matches before replacing any, because replacing one form could expose the rest
-        // of another.
+        // Mark all matches before replacing any, because matches can overlap. Replacing one match
+        // first could break another, and leave the rest of that secret visible.
         let mut is_secret = vec![false; text.len()];
         let plain = Unescaped::none(text);
         let without_backslashes = plain.without_backslashes();

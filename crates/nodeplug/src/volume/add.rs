@@ -48,8 +48,8 @@ pub(super) async fn add(locked: NameGuard, definition: Definition) -> Result<Sta
     if let (Err(error), Some(earlier)) = (&result, failed_before)
         && error.is_rejection
     {
-        // Restore the earlier settings. They may have left a volume behind, and only a request with
-        // the same settings returns its handle.
+        // Restore the earlier settings. The earlier attempt may have created a volume, and only a
+        // `CreateVolume` with the same settings returns its handle.
         guard.entry.volume = earlier;
         guard.entry.volume.mark_unsaved(Unsaved::Intent);
         // If this save fails, the background retries save the record.
@@ -139,8 +139,8 @@ fn repeat(known: &mut Volume, requested: Volume) -> Result<(), Error> {
         )));
     }
 
-    // An anonymous caller now relies on the volume too, so the original creator may no longer
-    // remove it.
+    // A caller that sets no `creator` now relies on the volume too, so the original creator may no
+    // longer remove it.
     if requested.creator.is_none() && known.creator.take().is_some() {
         known.mark_unsaved(Unsaved::Intent);
     }

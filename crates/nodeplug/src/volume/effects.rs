@@ -11,7 +11,7 @@ use super::paths::{self, Content};
 use super::{calls, in_use, reconcile};
 use crate::runtime::may_log;
 
-/// How long an existing mount may take to respond before it is returned to its owner again.
+/// The deadline for the health check of an existing mount, when its owner requests it again.
 const RESPONSE_DEADLINE: Duration = Duration::from_secs(10);
 
 impl Effects for VolumeGuard {

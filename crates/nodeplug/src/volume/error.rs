@@ -51,8 +51,8 @@ pub enum ErrorKind {
     /// The call may have taken effect. The manager keeps retrying it, and the request is safe to
     /// repeat.
     Uncertain,
-    /// The driver is not registered or is unreachable. A teardown continues when the driver is
-    /// back.
+    /// The driver is not registered or is unreachable. A pending teardown resumes when the driver
+    /// is available again.
     DriverAbsent,
     /// A record or a directory cannot be read or written.
     Disk,

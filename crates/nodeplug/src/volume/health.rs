@@ -43,8 +43,8 @@ const SERVER_ERRORS: [Errno; 4] = [
 const EXT4_ROOT_INODE: u64 = 2;
 const INODE_IDENTITY: &str = "inode";
 
-/// Returns whether something is mounted at `path`, and is not dead. A mount whose server hangs or
-/// fails counts as alive, because the server may recover. Dropping the future has no effect.
+/// Returns whether `path` has a mount that is not dead. A mount whose server hangs or fails counts
+/// as alive, because the server may recover. Dropping the future has no effect.
 ///
 /// Use this for a mount that no [`Manager`](super::Manager) knows, such as a Flexvolume.
 ///
@@ -129,8 +129,9 @@ impl Checker {
     /// Returns a string that distinguishes the mount at `path` from any later mount at that path.
     /// The string is the same in every mount namespace, so it stays valid when the host restarts.
     ///
-    /// A local mount is identified by its root inode. A mount with a server is identified by its
-    /// source, because its device number is reused, and changes when a driver mounts it again.
+    /// A local mount is identified by its root inode. A mount with a server (such as NFS or FUSE)
+    /// is identified by its source instead. Its device number is unreliable: the kernel reuses such
+    /// numbers, and the number changes when a driver mounts the volume again.
     pub(super) async fn identify(&self, path: &Path) -> Option<String> {
         let file = paths::stat_without_server(path).await.ok()?;
         if may_have_server(path, &file).await
@@ -182,8 +183,8 @@ impl Checker {
         })
     }
 
-    /// Returns the mount table entry of the mount at `path`, if that is a file system of its own
-    /// and of a type that becomes read-only after an error.
+    /// Returns the mount table entry of the mount at `path`, if the mount is on a different device
+    /// from its parent directory, and its file system type becomes read-only after an error.
     async fn entry_of_disk(&self, path: &Path) -> Option<&MountEntry> {
         let file = paths::stat_without_server(path).await.ok()?;
         if is_on_parents_device(path, &file).await {
@@ -214,7 +215,7 @@ impl Checker {
         let mount = self.entry_of(file).await?;
         let served = mount.filter(|mount| !disk::is_local_type(&mount.fs_type));
         Ok(served.map(|mount| {
-            // The source may contain a password.
+            // Hash the source, because it may contain a password.
             let source = sha256(&format!("{} {:?}", mount.source, mount.root));
             format!("source {} {source}", mount.fs_type)
         }))
@@ -237,8 +238,9 @@ fn device_of(file: &Statx) -> (u32, u32) {
     (file.stx_dev_major, file.stx_dev_minor)
 }
 
-/// Returns false for the common kinds of local mount. This avoids reading the mount table, which is
-/// slow when there are many mounts.
+/// Returns whether the mount may have a server, such as NFS or FUSE. The common kinds of local
+/// mount are ruled out by their device number. This avoids reading the mount table, which is slow
+/// when there are many mounts.
 pub(super) async fn may_have_server(path: &Path, file: &Statx) -> bool {
     let has_block_device = file.stx_dev_major != 0;
     !has_block_device && !is_on_parents_device(path, file).await

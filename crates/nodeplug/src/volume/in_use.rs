@@ -124,8 +124,8 @@ pub(super) async fn check_call(guard: &mut VolumeGuard, call: &Call) -> Result<(
     }
 }
 
-/// Returns an error if another mount uses the files at `path`. A search that fails does not block
-/// the teardown, and neither does a user of a dead mount.
+/// Returns an error if another mount uses the files at `path`. The teardown is allowed if the
+/// search itself fails, or if the mount at `path` is dead.
 async fn check(guard: &VolumeGuard, path: &Path, scope: Scope) -> Result<(), Error> {
     if guard.is_forced {
         return Ok(());
@@ -211,8 +211,8 @@ fn find_open_file(member: u32, dir: &Path) -> Option<u32> {
 /// mounted. This blocks on `/proc`.
 ///
 /// A mount namespace that was created after that time, for example when the host's container
-/// restarted, received copies of the mounts in tree order. A namespace is at least as old as every
-/// process in it.
+/// restarted, received copies of the mounts in tree order. The namespace is known to be older than
+/// `mounted_by` if a process in it started before that time.
 pub(super) fn unordered_mounts(mounted_by: SystemTime) -> HashSet<u64> {
     let own = Process::current().namespace("mnt");
     let shows_an_older_namespace = |pid: u32| {
@@ -237,8 +237,8 @@ fn start_time_of(process: &Process) -> Option<SystemTime> {
     SystemTime::now().checked_sub(uptime.saturating_sub(after_boot))
 }
 
-/// Resolves the symlinks in `path`. The last component can be one too, because some drivers create
-/// a symlink to the volume when they cannot mount it.
+/// Resolves the symlinks in `path`. The last component can be a symlink too, because some drivers
+/// create a symlink to the volume when they cannot mount it.
 #[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
 fn resolve(path: &Path) -> io::Result<PathBuf> {
     if path.read_link().is_ok() {

@@ -28,7 +28,7 @@ const RESERVED: [&str; 7] = [
 #[derive(Debug, Clone)]
 pub(super) struct Layout {
     root: PathBuf,
-    /// This path and the next contain no symlinks.
+    /// `resolved_root` and `resolved_default_targets` contain no symlinks.
     resolved_root: PathBuf,
     resolved_default_targets: PathBuf,
 }

@@ -27,7 +27,7 @@ use crate::runtime::lock;
 ///
 /// Requests for one volume run one at a time, and requests for different volumes never wait for
 /// each other. Every request is safe to repeat. Dropping a request's future cancels the request if
-/// it is still waiting for an earlier one. Work that has already started continues.
+/// it is still queued behind another request. Work that has already started continues.
 ///
 /// ```no_run
 /// use nodeplug::volume::{self, Definition, MountRequest};
@@ -71,7 +71,8 @@ impl Manager {
 
     /// Runs the background work until `shutdown` completes. It finishes operations that a crash or
     /// an absent driver has interrupted, checks every mount every 30 s, and rewrites records that
-    /// somebody has deleted. Without this future, the manager works only during requests.
+    /// somebody has deleted. If this future is not running, the manager does work only while it
+    /// handles a request.
     ///
     /// Stopping unmounts nothing, and steps that are in progress continue. Dropping the future has
     /// the same effect as `shutdown`.
@@ -103,8 +104,8 @@ impl Manager {
         lock(&self.shared.table).get(name).map(Entry::status)
     }
 
-    /// Returns a message for each record that cannot be used, which says how to fix it. The
-    /// messages are safe to print.
+    /// Returns a message for each record that cannot be used. Each message says how to fix the
+    /// record, and is safe to print.
     pub fn warnings(&self) -> Vec<String> {
         self.shared.records.warnings()
     }
@@ -161,8 +162,9 @@ impl Manager {
     /// creates and attaches. Only the driver's node service is called.
     ///
     /// There is no need to [`add`](Self::add) the volume. The manager records it under `name` from
-    /// its first mount until its last [`unmount`](Self::unmount), which works after a restart and
-    /// needs no secrets. Use the same name for all owners, so that the volume is staged once.
+    /// its first mount until its last [`unmount`](Self::unmount). An unmount needs no secrets, and
+    /// also works after a restart. Use the same name for all owners, so that the volume is staged
+    /// once.
     ///
     /// A mount that is missing or dead is repaired. For a working mount, only `NodePublishVolume`
     /// is repeated, with the request's secrets, and the volume stays mounted if that call fails.
@@ -256,9 +258,9 @@ impl Manager {
         self.unmount_with(name, owner, false).await
     }
 
-    /// Like [`unmount`](Self::unmount), even if the volume is in use or something else is mounted
-    /// at the target. A detach that the driver refuses counts as done. So does a refused unpublish
-    /// or unstage, if nothing is left mounted.
+    /// Like [`unmount`](Self::unmount), but proceeds even if the volume is in use or something else
+    /// is mounted at the target. A detach that the driver refuses counts as done. So does a refused
+    /// unpublish or unstage, if nothing is left mounted.
     ///
     /// # Errors
     ///
@@ -325,14 +327,14 @@ impl Manager {
     /// # Errors
     ///
     /// Returns [`Conflict`](ErrorKind::Conflict) if the volume is mounted on this node or the
-    /// driver reports it on another node, or the driver's error.
+    /// driver reports it on another node. Returns the driver's error if a call fails.
     pub async fn remove(&self, name: &str) -> Result<(), Error> {
         self.remove_with(name, false, None).await
     }
 
-    /// Like [`remove`](Self::remove), even if the driver reports the volume on another node. If the
-    /// driver keeps failing to create the volume, its record is dropped. A volume that is mounted
-    /// for an owner is still not removed.
+    /// Like [`remove`](Self::remove), but proceeds even if the driver reports the volume on another
+    /// node. If the driver keeps failing to create the volume, its record is dropped. A volume that
+    /// is mounted for an owner is still not removed.
     ///
     /// # Errors
     ///
@@ -371,7 +373,7 @@ impl Manager {
     }
 
     /// Waits for the name's lock in the caller's future, which can be cancelled, and then runs
-    /// `work` in a task, which cannot.
+    /// `work` in a separate task, which cannot be cancelled.
     async fn request<T, F>(
         &self,
         verb: &str,

@@ -18,7 +18,8 @@ use crate::runtime::{Revision, lock, may_log};
 
 const PERIOD: Duration = Duration::from_secs(30);
 /// If the running checks take longer than this, the concurrency is doubled. Healthy mounts
-/// therefore need only one thread, and thousands of hung mounts take hardly longer than one.
+/// therefore need only one thread, and checking thousands of hung mounts takes hardly longer than
+/// checking one.
 const WIDEN_AFTER: Duration = Duration::from_millis(20);
 
 /// The published mounts of one volume, and the revision of the record that lists them.

@@ -14,13 +14,15 @@ use nodeplug_util::disk::{Location, MountEntry, MountTable};
 pub(super) enum Scope {
     /// Only the host's namespace, because the current request has already searched the others.
     OwnNamespace,
-    /// Only open files. The volume stays staged, so every bind mount keeps working. Only a
-    /// container that mounts a parent of the target loses its mount, when the target directory is
+    /// Search only for open files. The volume stays staged, so every bind mount keeps working. Only
+    /// a container that mounts a parent of the target loses its mount, when the target directory is
     /// removed.
     OpenFiles,
-    /// Containers too, unless their mounts could also come from another mount of the same share.
+    /// The host's namespace and those of containers. A container's mount is ignored if it could
+    /// also have come from another mount of the same share.
     AllNamespaces,
-    /// A container engine has reported containers, so every mount that could be theirs counts.
+    /// A container engine has reported containers, so every mount that could belong to one of them
+    /// counts as a user.
     CountedContainers,
 }
 
@@ -36,7 +38,8 @@ pub(super) struct Subject<'a> {
     pub(super) unordered_mounts: &'a HashSet<u64>,
 }
 
-/// The mounts in the host's own namespace that show the same files as the subject.
+/// The mounts in the host's own namespace that show the same files as the `Subject`, which is the
+/// mount that is about to be removed.
 pub(super) struct Search {
     /// The subject's own mounts. Some drivers mount inside the staging directory.
     pub(super) mount_points: Vec<PathBuf>,
@@ -113,7 +116,7 @@ impl Search {
             .find(|(_, mount)| is_subject(mount));
         // A mount that is older than a target can still be a bind mount of an earlier owner's
         // target. The search before the unstage finds those, but only while the staging is mounted.
-        // Without the staging, age proves nothing.
+        // If the staging mount is missing, an older mount therefore counts as a user too.
         let has_lost_staging = subject.staging_was_mounted && !mounts.iter().any(is_staging);
         let first = first.filter(|_| !has_lost_staging);
         let may_be_older = |index: usize, mount: &MountEntry| {

@@ -20,7 +20,7 @@ use super::status::MountStatus;
 use crate::csi::{self, AccessMode};
 
 /// How long a mount is kept after its user has stopped waiting for it. Podman times out after 5 s,
-/// and its next attempt then finds the volume mounted.
+/// and keeping the mount lets its next attempt find the volume already mounted.
 const KEEP_UNUSED: Duration = Duration::from_secs(60);
 
 /// Mounts the volume as requested. `is_awaited` returns whether the caller is still waiting for the

@@ -115,9 +115,9 @@ impl NodeMountRequest {
         self
     }
 
-    /// Sets whether you prepare the files of each new or repaired mount, for example by changing
-    /// their group. The mount then has [a pending setup](NodeMount::is_setup_pending), even after a
-    /// crash, until you call [`finish_setup`](super::Manager::finish_setup).
+    /// Sets whether the caller will prepare the files of each new or repaired mount, for example by
+    /// changing their group. The mount then has [a pending setup](NodeMount::is_setup_pending),
+    /// even after a crash, until you call [`finish_setup`](super::Manager::finish_setup).
     pub fn needs_setup(mut self, needs_setup: bool) -> Self {
         self.needs_setup = needs_setup;
         self

@@ -15,7 +15,8 @@ const METADATA: [&str; 3] = ["pv/name", "pvc/name", "pvc/namespace"];
 /// effect.
 pub(super) fn apply_reserved_parameters(volume: &mut NewVolume) -> Result<(), Error> {
     for (key, value) in &volume.parameters {
-        // The spelling without a prefix is also passed on to the driver.
+        // The key `fstype` without the prefix sets the type too, but unlike `FS_TYPE` it is still
+        // passed on to the driver.
         if key == FS_TYPE || key.eq_ignore_ascii_case("fstype") {
             let fs_type = &mut volume.access.fs_type;
             if !fs_type.is_empty() && fs_type != value {

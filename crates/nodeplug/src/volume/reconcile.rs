@@ -73,9 +73,11 @@ async fn check_recorded_mounts(guard: &mut VolumeGuard) {
 }
 
 /// Adds the mounts that are missing from the record, which also cancels a pending removal. If there
-/// are any, the driver must be available, to determine whether the volume is also attached.
+/// are any, the driver must be available, because its capabilities determine whether the volume is
+/// also attached.
 ///
-/// A request searches only once, because nothing mounts the volume while it holds the lock.
+/// A request searches only once, because nothing mounts the volume while the request holds the
+/// volume's lock.
 pub(super) async fn adopt_unrecorded_mounts(guard: &mut VolumeGuard) -> Result<(), Error> {
     let volume = guard.volume();
     let can_have_any =

@@ -20,8 +20,8 @@ pub(super) async fn run(shared: &Arc<Shared>) -> Infallible {
         .await
 }
 
-/// Rewrites a volume's record if the file has changed. Locking the volume also loads a new record.
-/// A failure is reported in the warnings, or is retried.
+/// Rewrites a volume's record if the file has changed. If the record is new to this host, locking
+/// the volume loads it. A failure is reported in the warnings, or is retried.
 async fn check(shared: &Arc<Shared>, name: String) {
     let Ok(mut guard) = VolumeGuard::lock(shared, &name).await else {
         return;

@@ -63,7 +63,8 @@ impl Format for VolumeFormat {
         volume.is_removed()
     }
 
-    /// If a power failure loses the results of calls, the previous record still covers those calls.
+    /// A save that only adds the results of calls may be lost in a power failure without harm,
+    /// because the previous record already says that those calls may have happened.
     fn may_skip_dir_sync(volume: &Volume) -> bool {
         volume.unsaved == Unsaved::Results
     }

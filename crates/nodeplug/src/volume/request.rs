@@ -53,7 +53,7 @@ impl Definition {
 
     /// Records who added the volume, for programs that share one manager. See
     /// [`Manager::remove_if_created_by`](super::Manager::remove_if_created_by). Adding the volume
-    /// again without a creator clears the name.
+    /// again without a creator clears the recorded creator.
     pub fn creator(mut self, name: impl Into<String>) -> Self {
         self.creator = Some(name.into());
         self
@@ -92,7 +92,7 @@ impl User {
         }
     }
 
-    /// Returns a user that one unmount removes, however many times it has mounted.
+    /// Returns a user that has to unmount only once, however many times it has mounted.
     pub fn uncounted(id: impl Into<String>) -> Self {
         Self {
             id: id.into(),

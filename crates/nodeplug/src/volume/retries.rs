@@ -78,8 +78,8 @@ async fn try_once(mut guard: VolumeGuard) -> Outcome {
     if !guard.entry.has_work_left() && guard.entry.is_reconciled {
         Outcome::Finished
     } else if !errors.is_empty() && errors.iter().all(|error| error.is_unimplemented) {
-        // Only a different version of the driver can fix that. Keep retrying slowly, because a
-        // later request may leave other work, and no other job would pick it up.
+        // Only a different version of the driver can fix that. Keep retrying slowly anyway: this is
+        // the volume's only job, and a later request may leave other unfinished work for it.
         Outcome::RetryAfter(LONGEST_DELAY)
     } else {
         Outcome::Retry

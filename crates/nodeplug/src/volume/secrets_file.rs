@@ -112,7 +112,8 @@ fn check_fields(fields: &BTreeMap<String, IgnoredAny>) -> Result<(), String> {
 
 /// Parses exactly one YAML or JSON document.
 fn deserialize<T: DeserializeOwned>(text: &str) -> Result<T, String> {
-    // An unquoted password that starts with `!` would lose its first word as a tag.
+    // YAML reads the first word of an unquoted password that starts with `!` as a tag. Reject the
+    // tag, so that the word is not silently dropped.
     let options = serde_saphyr::options! { reject_unsupported_tags: true };
     let documents: Result<Vec<T>, _> = serde_saphyr::from_str_multiple_with_options(text, options);
     let mut documents = documents.map_err(|error| {

@@ -139,7 +139,8 @@ impl Status {
         self.state
     }
 
-    /// Returns the error of the last step, until a step succeeds. It is safe to print.
+    /// Returns the error of the last step that failed. The error is cleared when a step succeeds,
+    /// and is safe to print.
     pub fn error(&self) -> Option<&str> {
         self.error.as_deref()
     }

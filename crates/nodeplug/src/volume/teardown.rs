@@ -116,7 +116,8 @@ async fn check_attached_nowhere(guard: &mut VolumeGuard) -> Result<(), Error> {
             volume.driver
         )));
     }
-    // The volume is attached to this node, but the record predates that attachment.
+    // The volume is attached to this node, but the record predates that attachment. Record the
+    // attachment, and then detach the volume.
     let attachment = RequiredSteps {
         staging: None,
         ..guard.required_steps().await?

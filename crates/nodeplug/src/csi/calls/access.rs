@@ -114,7 +114,7 @@ impl Access {
         self
     }
 
-    /// Converts to the CSI message. `has_single_node_multi_writer` is whether the service has the
+    /// Converts to the CSI message. `has_single_node_multi_writer` says whether the service has the
     /// capability SINGLE_NODE_MULTI_WRITER.
     pub(super) fn to_capability(
         &self,

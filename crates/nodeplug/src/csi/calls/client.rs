@@ -76,7 +76,8 @@ pub(crate) struct Connections {
     separate_controllers: HashMap<String, Arc<SharedClient>>,
     nodes: HashMap<String, Service<NodeCapabilities>>,
     controllers: HashMap<String, Service<ControllerCapabilities>>,
-    /// These outlive a driver instance, because its successor takes over its mounts.
+    /// The secrets to redact. They outlive a driver instance, because its successor takes over the
+    /// mounts and may quote the same secrets in an error.
     sent_secrets: HashMap<String, SentSecrets>,
 }
 
@@ -141,8 +142,8 @@ impl Client {
     }
 
     /// Returns the node service for an unpublish or an unstage, even if the driver is not active
-    /// yet. A driver becomes active only after it has been published to the cluster, and an unmount
-    /// must not depend on the API server.
+    /// yet. A driver becomes active only after its registration has been written to the cluster,
+    /// and an unmount must not depend on the API server.
     pub(super) async fn node_for_teardown(&self) -> Result<Service<NodeCapabilities>, Error> {
         self.node_on(self.connect_node(Table::get_or_pending).await?)
             .await

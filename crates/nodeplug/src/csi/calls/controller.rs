@@ -108,8 +108,8 @@ impl Expansion {
 
 impl Client {
     /// Calls `CreateVolume`, with this node's topology as the requirement. Repeating the call with
-    /// the same `name` returns the same volume. After an uncertain result, that is the only way to
-    /// learn the handle.
+    /// the same `name` returns the same volume. After an uncertain result, repeating the call is
+    /// the only way to learn the handle.
     pub async fn create(
         &self,
         name: &str,

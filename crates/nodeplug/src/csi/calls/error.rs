@@ -38,7 +38,8 @@ pub struct Error {
 #[non_exhaustive]
 pub enum ErrorKind {
     /// The driver returned a final error, and is no longer working on the call. The call may have
-    /// had a partial effect.
+    /// had a partial effect. This kind is also used if the client rejects an argument, such as a
+    /// relative path, without sending the call.
     Final,
     /// The call may have taken effect, or may still be in progress.
     Uncertain,
@@ -153,7 +154,8 @@ impl Error {
         }
     }
 
-    /// Reclassifies an error that occurred before the actual call was sent.
+    /// Reclassifies the error of a capability query. The volume call that needed the capabilities
+    /// was never sent, so its result is not uncertain.
     pub(super) fn before_call(mut self) -> Self {
         if self.kind == ErrorKind::Uncertain {
             self.kind = ErrorKind::Absent;

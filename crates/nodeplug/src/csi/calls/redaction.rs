@@ -101,8 +101,8 @@ fn parts_inside_base64(secret: &str) -> impl Iterator<Item = String> {
 }
 
 /// Returns the value of every mount option that is not known to be harmless. An unknown option
-/// without a value is included only if it follows such a value, because it may be the rest of a
-/// password that contains a comma.
+/// without a value is included only if it directly follows a sensitive value, because it may be the
+/// rest of a password that contains a comma.
 fn sensitive_parts_of(mount_flags: &[String]) -> Vec<&str> {
     let is_harmless = |name: &str| HARMLESS_OPTIONS.split(' ').any(|known| known == name);
     let mut parts = Vec::new();

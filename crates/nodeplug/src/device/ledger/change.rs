@@ -25,7 +25,8 @@ impl Change {
 #[derive(Debug)]
 pub(in crate::device) enum Applied {
     Added,
-    /// A merged file had already allocated the devices, or had an allocation for the same owner.
+    /// The allocation was not added, because a file that was merged in the meantime assigns its
+    /// devices, or has an allocation for the same owner.
     Superseded,
     Released(Vec<Allocation>),
     /// A conflict or an unusable held file prevents allocations. The message describes it.

@@ -103,7 +103,7 @@ impl HeldFiles {
     }
 
     /// Removes the temporary files that a killed process has left behind. Each copy has a new name,
-    /// so no later write would replace them.
+    /// so no later write would overwrite those temporary files.
     #[expect(
         clippy::disallowed_methods,
         reason = "the ledger runs on a blocking thread"

@@ -41,7 +41,7 @@ impl Ledger {
         Ok(())
     }
 
-    /// Loads the last state that the previous host has saved.
+    /// Loads the last state that the host saved before it restarted.
     fn merge_newest_held_file(&mut self, number: Number) -> Result<(), Unusable> {
         let held = self.held_files.file(number).read()?;
         self.merge(&held);
@@ -85,7 +85,8 @@ impl Ledger {
         self.held_files.mark_known(number);
     }
 
-    /// Merges a held file into allocations that came from elsewhere, and returns the conflicts.
+    /// Merges a held file after other allocations have already been loaded, and returns the
+    /// conflicts.
     fn merge_late_held_file(&mut self, file: &AllocationFile, held: FileContent) -> Vec<Conflict> {
         let Merged { added, conflicts } = self.merge(&self.without_unsaved_releases(held));
         self.is_held_file_stale = true;
@@ -160,7 +161,8 @@ impl Ledger {
         content.without_owners(&Vec::from_iter(owners))
     }
 
-    /// If the host has allocations, adds to the message that they are safe without the file.
+    /// If the host has allocations, extends the message to say that moving the file away does not
+    /// lose them.
     fn with_advice(&self, Unusable(message): Unusable) -> Unusable {
         if self.inventory.lock().allocations.count() == 0 || self.is_blocked() {
             return Unusable(message);

@@ -6,10 +6,10 @@
 //!
 //! | State of the file | Action |
 //! | --- | --- |
-//! | Unchanged since our last write | It is not read |
-//! | Missing | It is written again |
-//! | Changed, and compatible with our allocations | The two are merged |
-//! | Changed, and assigns a device to a second owner | Allocating is refused. A release applies to both sides, and may resolve the conflict |
+//! | Unchanged since our last write | The file is not read |
+//! | Missing | The file is written again |
+//! | Changed, and compatible with our allocations | The file's allocations and ours are merged |
+//! | Changed, and assigns a device to a second owner | Allocating is refused. A release applies to both the file and our allocations, and may resolve the conflict |
 //! | Damaged, or in a newer format | Allocating and releasing are refused |
 //!
 //! In the last two cases the file is left alone, and our allocations are written to a *held file*
@@ -17,9 +17,9 @@
 //! that stops also writes a held file, so that the same merge happens if a backup is restored
 //! before its next start.
 //!
-//! If the newest held file is unusable at the start, it may list devices that the allocation file
-//! does not. It then *blocks* allocating until it is repaired or moved away. The allocation file is
-//! still loaded, and its owners can be released.
+//! If the newest held file is unusable at startup, it may list devices that the allocation file
+//! does not. Such a held file *blocks* allocations until it is repaired or moved away. The
+//! allocation file is still loaded, and its owners can be released.
 //!
 //! On a full disk a release takes effect in memory, and the files still list its owner until a
 //! later write succeeds. That is safe, because the devices cannot be allocated again before that

@@ -12,7 +12,7 @@ pub(in crate::host) struct Announcement {
     info: Info,
     /// The endpoint's file at the time of the call.
     stamp: FileStamp,
-    /// `None` once the call has been answered.
+    /// `None` once the call has received its reply.
     caller: Option<oneshot::Sender<RegistrationStatus>>,
 }
 

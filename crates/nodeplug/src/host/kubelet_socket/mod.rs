@@ -46,7 +46,8 @@ pub(super) struct KubeletSocket {
     endpoints: HashMap<PathBuf, FileId>,
     /// The sockets that discovery last saw in the directory.
     reported: HashMap<PathBuf, FileId>,
-    /// Running checks of endpoints. Each returns its endpoint if that was removed or replaced.
+    /// The endpoint checks that are running. A check returns its endpoint if the endpoint was
+    /// removed or replaced.
     checks: JoinSet<Option<RemovedEndpoint>>,
     _server: AbortOnDropHandle<Infallible>,
 }
@@ -136,8 +137,8 @@ impl KubeletSocket {
     }
 }
 
-/// Returns the endpoint if it is known to be removed or replaced. A `stat` that hangs or fails for
-/// another reason proves neither.
+/// Returns the endpoint if it is known to be removed or replaced. Returns `None` if the `stat`
+/// hangs, or fails with an error that does not prove that the file is missing.
 async fn check_endpoint(path: PathBuf, file: FileId) -> Option<RemovedEndpoint> {
     let is_removed = match disk::metadata(&path).await {
         Ok(metadata) => FileId::of(&metadata) != file,

@@ -16,8 +16,8 @@ use nodeplug_wire::{Listener, SocketFile, is_listening};
 
 use super::service::Service;
 
-/// The process that removed the socket may be about to bind its own, or may still be clearing the
-/// directory.
+/// How long to wait before binding the socket again. The process that removed it may be about to
+/// bind its own, or may still be clearing the directory.
 const REBIND_DELAY: Duration = Duration::from_secs(1);
 
 /// Serves the socket, and binds it again whenever it is removed.

@@ -58,8 +58,9 @@ impl Registration for Service {
         };
 
         // Normally the handler refuses an invalid request, so that the failure shows in the
-        // registry. Refuse it here instead if it has no socket to be listed under, or if it would
-        // displace a plugin that is registered at that socket.
+        // registry. Refuse it here instead in two cases: if its socket does not exist, so that the
+        // registry cannot list it, or if it would displace a plugin that is registered at that
+        // socket.
         let must_check_here = !exists || self.is_registered(&endpoint);
         if must_check_here
             && let Err(reason) = rules::check_device_plugin(&info.name, &info.versions)
@@ -103,8 +104,8 @@ impl Service {
         match disk::run(endpoint, move || resolves_inside(&dir, &path)).await {
             Ok(Some(true)) => Ok(true),
             Ok(Some(false)) => Err(outside),
-            // The plugin sent the full path. The kubelet would wait 10 s for the joined path, and
-            // not explain the mistake.
+            // The plugin sent a full path instead of a file name. The kubelet would append that
+            // path to the directory, wait 10 s for a socket there, and not explain the mistake.
             Ok(None) if Path::new(sent).starts_with(&self.dir) => Err(format!(
                 "is appended to the plugin directory, as in the kubelet, and so becomes {}",
                 endpoint.display()

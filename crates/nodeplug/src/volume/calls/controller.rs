@@ -74,8 +74,9 @@ impl Calls<'_> {
         }
 
         // The CSI spec requires a driver to return OK if a missing volume or node means that the
-        // volume is detached. So even NOT_FOUND counts as detached only if the driver rejected the
-        // attach too, as it does for a mistyped handle.
+        // volume is detached. An error, even NOT_FOUND, therefore means that the volume may still
+        // be attached. Ignore the error only if the request is forced, or if the driver rejected
+        // the attach too, as it does for a mistyped handle.
         let attachment = self.volume.attachment.as_ref();
         let was_rejected = attachment.is_some_and(|step| step.progress == Progress::Refused);
         if self.is_forced || (was_rejected && error.is_rejection()) {

@@ -18,7 +18,7 @@ pub(super) struct Failed {
     pub(super) error: Error,
 }
 
-/// An error in the host itself occurred before the call was sent.
+/// Converts an error of the host itself, which occurred before the call was sent.
 impl From<Error> for Failed {
     fn from(error: Error) -> Self {
         let failure = Failure::NotSent;

@@ -99,8 +99,9 @@ impl Calls<'_> {
             error,
         })?;
 
-        // A node-only mount gets no identity. Nobody else mounts in a pod's directory, and a pod
-        // has no `--force` to override a mount that is wrongly classified as foreign.
+        // A node-only mount gets no identity. The identity only serves to detect a foreign mount,
+        // and nobody else mounts in a pod's directory. A false alarm would also block the unmount,
+        // because a pod has no `--force`.
         let mut identity = None;
         if kind == MountKind::MountPoint && !self.volume.is_node_only() {
             identity = Checker::default().identify(&target.path).await;
@@ -142,7 +143,8 @@ impl Calls<'_> {
                 &other.target,
             ));
         }
-        // If the other owners only read, their mounts do not show that.
+        // If all other owners' mounts are read-only anyway, the check above cannot detect that the
+        // file system has become read-only. So check the new mount directly.
         if !is_fresh
             && !target.is_read_only
             && !is_like_kubelet
@@ -214,7 +216,8 @@ impl Calls<'_> {
         }
 
         // The owner has never been given this target, so the files come from an interrupted
-        // publish. The owner can have written some of them only if the owner chose the path.
+        // publish. However, an owner that chose the path itself may have written some of them, so
+        // in that case move the directory aside.
         if self.link_to(&mount.target, owner).is_some() {
             let aside = paths::set_aside(&mount.target).await?;
             tracing::warn!(
@@ -246,7 +249,8 @@ impl Calls<'_> {
                 .staging(&volume.driver, &volume.csi.handle)
         };
         match volume.origin {
-            // The kubelet's staging directories of all block volumes have one parent.
+            // In the kubelet's layout, the staging directories of all block volumes share one
+            // parent, so keep the parent.
             Origin::NodeOnly if volume.csi.access.is_block && !is_default() => {
                 paths::remove_if_empty(dir).await
             }

@@ -13,7 +13,7 @@ use super::steps::{Call, Goal, Step};
 use crate::volume::error::Error;
 
 /// All I/O of a request for one volume. The locked volume implements it, and so does the
-/// simulation. An implementation decides nothing.
+/// simulation. An implementation only performs the I/O, and the state machine makes every decision.
 pub(crate) trait Effects {
     fn volume(&self) -> &Volume;
     fn volume_mut(&mut self) -> &mut Volume;
@@ -39,7 +39,7 @@ pub(crate) trait Effects {
     /// Returns the owners whose published mounts are missing, dead or replaced.
     async fn find_lost_mounts(&self) -> Result<Vec<String>, Error>;
 
-    /// Shows the volume's state to other tasks, with the error if there is one.
+    /// Makes the volume's state visible to other tasks, with the error if there is one.
     fn report(&mut self, error: Option<&Error>);
     /// Reports that a teardown continues although its record could not be saved.
     fn report_deferred_save(&mut self, error: Error);
@@ -101,7 +101,8 @@ async fn run_steps(host: &mut impl Effects, goal: &Goal) -> Result<(), Error> {
 /// Adapts the shared steps to the driver's current requirements.
 async fn refresh_required_steps(host: &mut impl Effects) -> Result<(), Error> {
     let required = host.required_steps().await?;
-    // An outdated step is kept only for another owner's mount that really works.
+    // An outdated step is kept only if another owner's mount still works, so first find out which
+    // mounts are lost.
     if host.volume().outdated_steps(&required).is_some() {
         mark_lost_mounts(host).await?;
     }

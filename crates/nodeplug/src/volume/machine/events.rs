@@ -128,9 +128,9 @@ impl Volume {
         }
     }
 
-    /// Call this after the record has been loaded and its lost mounts have been reported. If no
-    /// mount is left to prove that the shared steps are still in effect, a teardown that could not
-    /// be saved may have undone them.
+    /// Call this after the record has been loaded and its lost mounts have been reported. A
+    /// teardown that could not be saved may have undone the shared steps. They are therefore marked
+    /// as uncertain, unless a published mount proves that they are still in effect.
     pub(crate) fn on_record_checked(&mut self) {
         if self.any_published().is_none() {
             self.mark_shared_steps_uncertain();

@@ -19,10 +19,10 @@
 //! These rules make a crash or a failed call harmless:
 //!
 //! 1. A call is sent only after the saved record says that the call may have happened. A mount
-//!    records all three of its calls in one write, so it waits for the disk only once before them.
-//!    A teardown continues if the record cannot be saved, because the teardown may be what frees
-//!    disk space. The record then lists more than exists, and the next host corrects it from the
-//!    kernel's mounts.
+//!    records all three of its calls in one write, so it waits for the disk only once before it
+//!    sends them. A teardown continues if the record cannot be saved, because the teardown may be
+//!    what frees disk space. The record then lists more than exists, and after a restart the host
+//!    corrects it from the kernel's mounts.
 //! 2. Every call that was sent may have taken effect, whatever it returned. It is repeated during
 //!    setup and undone during teardown. CSI calls are idempotent, so both are safe.
 //! 3. A step no longer counts as done once its reverse call may have been sent.

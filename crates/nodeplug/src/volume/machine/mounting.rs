@@ -1,5 +1,5 @@
-//! Mounts, repairs and unmounts one owner's mount. Every caller takes this path: the command line,
-//! a container engine, a pod and the background retries.
+//! Mounts, repairs and unmounts one owner's mount. Every caller uses this code: the command line, a
+//! container engine, a pod and the background retries.
 
 use nodeplug_util::disk::mount_point::Content;
 
@@ -70,7 +70,8 @@ pub(crate) async fn unmount(host: &mut impl Effects, owner: &str) -> Result<(), 
     result.map_err(|error| note_background_retry(error, host.volume()))
 }
 
-/// Continues towards a goal that an earlier request or an earlier host has started.
+/// Continues towards a goal that an earlier request has started, possibly before the host
+/// restarted.
 pub(crate) async fn resume(host: &mut impl Effects, goal: &Goal) -> Result<(), Error> {
     if let Goal::Mount(owner) = goal {
         if let Some(mount) = host.volume().mounts.get(owner)
@@ -93,7 +94,8 @@ async fn health_of(host: &impl Effects, owner: &str) -> Result<Health, Error> {
     let Some(mount) = volume.mounts.get(owner) else {
         return Ok(Health::NotMounted);
     };
-    // A driver that only writes files has no mount that could fail, and a republish renews them.
+    // A driver that only writes files has no mount that could fail, and a republish refreshes the
+    // files.
     let has_only_files = mount.phase == Phase::Published && mount.kind != MountKind::MountPoint;
     if has_only_files && volume.is_node_only() {
         return Ok(Health::Working);
@@ -129,7 +131,8 @@ fn plan(volume: &Volume, owner: &str, wanted: &Wanted, health: Health) -> Result
             MountKind::Files => Plan::Repair,
             // The mount may have been adopted, and may be in use.
             MountKind::Unseen if wanted.adopts_target => Plan::Repair,
-            // An unpublish would delete an inline volume, so it is only used against a dead mount.
+            // An unpublish would delete an inline volume, so such a volume is unpublished only if
+            // its mount is dead.
             _ if wanted.is_inline && health == Health::NotMounted => Plan::Repair,
             _ => Plan::ClearAndRepair,
         }),
@@ -219,8 +222,8 @@ async fn publish(host: &mut impl Effects, owner: &str, mount: Mount) -> Result<(
     let Err(error) = drive(host, &Goal::Mount(owner.to_owned())).await else {
         return Ok(());
     };
-    // If the failure has abandoned the mount, this undoes it. A failure to undo it is retried in
-    // the background.
+    // If the state machine has abandoned the mount because of the failure, undo the calls that were
+    // sent. If that fails too, it is retried in the background.
     let _ = drive(host, &Goal::Unmount(owner.to_owned())).await;
     if host.volume().is_node_only() {
         return Err(error);

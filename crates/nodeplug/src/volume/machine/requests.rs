@@ -132,8 +132,8 @@ impl Volume {
         self.mark_unsaved(Unsaved::Intent);
     }
 
-    /// Starts to unmount the shared mounts that have no user, either because the user never
-    /// received the mount or because a reboot stopped the user.
+    /// Starts to unmount the shared mounts that have no user. That happens if the mount request
+    /// failed or its caller stopped waiting, or if a reboot stopped the users.
     pub(crate) fn drop_unused_mounts(&mut self) {
         let mut unused = self.mounts.clone();
         unused.retain(|_, mount| mount.has_no_user_left());

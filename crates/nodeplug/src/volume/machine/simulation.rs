@@ -65,7 +65,7 @@ pub(super) enum Request {
 pub(super) struct Simulation {
     pub(super) driver: Driver,
     pub(super) volume: Option<Volume>,
-    /// The record as the next host would read it.
+    /// The record as the host would read it after a restart.
     pub(super) record: Option<Vec<u8>>,
     /// The record as a power failure would leave it.
     synced_record: Option<Vec<u8>>,

@@ -8,8 +8,8 @@ use crate::csi;
 /// The progress of one call.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Progress {
-    /// The call has had no effect yet. Only the running host knows that, so the record stores
-    /// `Uncertain`.
+    /// The call has had no effect yet. The record stores this as `Uncertain`, because a host that
+    /// restarts cannot tell whether the call was sent after the record was written.
     Planned,
     Uncertain,
     /// The driver has refused every attempt. The call is still undone, because it may have had a
@@ -102,7 +102,8 @@ pub(crate) struct Mount {
     pub(crate) phase: Phase,
     /// Whether the owner has ever received this mount. If so, only the owner's request removes it.
     pub(crate) was_published: bool,
-    /// Whether the driver has refused the only `NodePublishVolume` so far. This is not recorded.
+    /// Whether only one `NodePublishVolume` has been sent so far, and the driver has refused it.
+    /// This is not recorded.
     pub(crate) was_refused: bool,
     /// What the host found at the target immediately after the last publish.
     pub(crate) kind: MountKind,
