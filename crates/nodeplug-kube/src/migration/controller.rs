@@ -97,8 +97,8 @@ impl Controller {
 }
 
 fn default_stage(plugin: InTreePlugin, minor: u32) -> Stage {
-    // Before these releases, a migration is complete only if a feature gate that is off by default
-    // has been enabled.
+    // Before the release given here, a migration is complete only if the administrator has enabled
+    // a feature gate that is off by default.
     let complete_from = match plugin {
         InTreePlugin::Portworx => 36,
         _ => 31,

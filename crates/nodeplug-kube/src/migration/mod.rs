@@ -2,8 +2,8 @@
 //! and translates the volume to its CSI form.
 //!
 //! The result depends on three independent facts. A plugin is *migratable* if a translator exists
-//! for it. It is *migrated* where an administrator has turned migration on. And its CSI driver may
-//! or may not be installed on a node.
+//! for it. It is *migrated* on a node or in the controller if an administrator has turned its
+//! migration on there. And its CSI driver may or may not be installed on a node.
 //!
 //! | To | Use |
 //! | --- | --- |

@@ -22,9 +22,9 @@ impl Controller {
         }
     }
 
-    /// Checks whether an entry in a Node's `volumesInUse` or `volumesAttached` is an in-tree name
-    /// of a plugin that is migrated on the node, and if so returns that plugin. CSI can neither
-    /// unmount nor detach such a volume.
+    /// Returns the plugin of a volume that a Node still lists under its in-tree name, although the
+    /// plugin is migrated on that node. `name` is an entry in the Node's `volumesInUse` or
+    /// `volumesAttached`. CSI can neither unmount nor detach such a volume.
     pub fn stranded_by_migration(
         &self,
         name: &str,

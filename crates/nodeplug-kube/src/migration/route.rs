@@ -24,10 +24,10 @@ pub enum Volume<'a> {
 
 /// How a volume is handled on a node.
 ///
-/// **The volume is still needed in every case.** A controller that skips a volume will detach a
-/// disk that is in use. That is why this type is not a `Result` or an `Option`, which `?`, `ok()`
-/// and `filter_map` would silently drop. Treat any variant that you do not recognize like
-/// [`NotKnownYet`](Self::NotKnownYet).
+/// **The volume is still needed in every case.** A controller that drops a volume from its desired
+/// state will detach a disk that is in use. That is why this type is not a `Result` or an `Option`:
+/// with those, `?`, `ok()` or `filter_map` could silently drop the volume. Treat any variant that
+/// you do not recognize like [`NotKnownYet`](Self::NotKnownYet).
 ///
 /// ```
 /// use nodeplug_kube::k8s_openapi::api::core::v1::PersistentVolume;
@@ -84,7 +84,7 @@ pub(super) fn route_by(
     controller: &Controller,
     state_of: impl FnOnce(InTreePlugin) -> MigrationState,
 ) -> Route {
-    // In both forms the volume's source is a field of `spec`.
+    // Wrap an inline volume, so that its source is a field of `spec` as it is in a PV.
     let object = match volume {
         Volume::Persistent(volume) => json!(volume),
         Volume::Inline(volume, _) => json!({"spec": volume}),

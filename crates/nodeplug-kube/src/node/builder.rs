@@ -15,7 +15,7 @@ use crate::migration::Controller;
 use crate::pods::{Parts, Pods, Settings};
 use crate::publish::Publisher;
 
-/// How long the kubelet waits for a pod's volumes, before it reports them and waits again.
+/// How long the kubelet waits for a pod's volumes, before it reports a timeout and waits again.
 const DEFAULT_ATTACH_DEADLINE: Duration = Duration::from_secs(120);
 /// The kubelet republishes a volume whenever it syncs the pod, which is about this often.
 const DEFAULT_REPUBLISH_PERIOD: Duration = Duration::from_secs(60);
@@ -127,7 +127,7 @@ impl NodeBuilder {
         self
     }
 
-    /// Declares extended resources that the agent counts itself, with no device plugin.
+    /// Declares extended resources that the agent manages itself, without a device plugin.
     ///
     /// [`Pods::allocate_devices`] lists these in [`Allocations::others`]. It returns an error for
     /// any other resource that no plugin offers, so that no pod starts without its devices. By

@@ -19,7 +19,8 @@ const START_DEADLINE: Duration = Duration::from_secs(5);
 ///
 /// # Errors
 ///
-/// Every async method fails with [`Stopped`] once the node has stopped or has been dropped.
+/// Every async method fails with [`Stopped`] once the `Node` has stopped running or has been
+/// dropped.
 #[derive(Debug, Clone)]
 pub struct NodeHandle {
     parts: Parts,
@@ -29,8 +30,8 @@ pub struct NodeHandle {
     started: CancellationToken,
 }
 
-/// The error when the node has stopped, or was dropped before it ran. If the node failed, its `run`
-/// method returns the reason.
+/// The error that a handle returns if its `Node` has stopped running, or was dropped before it ran.
+/// If the `Node` failed, its `run` method returns the reason.
 ///
 /// ```
 /// # async fn example(plugins: nodeplug_kube::NodeHandle) {
@@ -59,7 +60,8 @@ impl NodeHandle {
     }
 
     /// Waits until the node has attempted to register each plugin that was present at startup and,
-    /// in a cluster, until the CSINode is written. Do not report the Node as ready before this.
+    /// in a cluster, until the CSINode is written. Do not report the Node object as ready before
+    /// this returns.
     pub async fn ready(&self) -> Result<(), Stopped> {
         self.while_running(async {
             self.parts.registry.synced().await;
@@ -70,8 +72,8 @@ impl NodeHandle {
         .await
     }
 
-    /// Returns what [`ready`](Self::ready) is still waiting for, or why the node has since stopped
-    /// working. Returns `None` if the node is ready.
+    /// Returns what [`ready`](Self::ready) is still waiting for, or why a `Node` that was ready no
+    /// longer works. Returns `None` if the node is ready.
     pub fn why_not_ready(&self) -> Option<String> {
         if self.parts.stopped.is_cancelled() {
             return Some(Stopped.to_string());

@@ -57,12 +57,11 @@ impl Node {
         self.handle.clone()
     }
 
-    /// Runs the node until `shutdown` completes. Failures of plugins or of the cluster do not stop
-    /// it.
+    /// Runs the node until `shutdown` completes. It keeps running if a plugin or the cluster fails.
     ///
     /// Stopping does not deregister plugins, unmount volumes, release devices or remove anything
-    /// from the cluster. Dropping the future also stops the node, but skips the final check of the
-    /// allocation file.
+    /// from the cluster. Dropping the future also stops the node, but skips the final check and
+    /// save of the allocation file.
     ///
     /// # Errors
     ///
@@ -71,7 +70,7 @@ impl Node {
         let handle = self.handle;
         handle.mark_started();
 
-        // These have nothing to clean up, so they run until they are aborted.
+        // These services have nothing to clean up, so they run until they are aborted.
         let mut services = JoinSet::new();
         let devices = handle.devices().clone();
         // The first `sync` starts the monitoring of the allocation file. A failure is reported in
@@ -100,8 +99,8 @@ impl Node {
     }
 }
 
-/// Saves the allocations at shutdown. Another process may have changed the file a moment ago, or
-/// may change it before the next start.
+/// Saves the allocations at shutdown. This keeps them safe if another process has just changed the
+/// allocation file, or changes it before the next start.
 async fn save_allocations(devices: &device::Manager) {
     match timeout(LAST_SYNC_DEADLINE, devices.checkpoint()).await {
         Ok(Ok(())) => {}

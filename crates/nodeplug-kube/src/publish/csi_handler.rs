@@ -9,9 +9,9 @@ use tokio::time::timeout;
 use super::apply::{Input, Inputs};
 use super::plan::{Answer, Entry};
 
-/// How long to wait for the publisher's answer. This is well below the host's own deadline of 150 s
-/// for a handler, after which the host would blame the driver. It is not the driver's fault if the
-/// publisher has not been started.
+/// How long to wait for the publisher's reply. This is well below the host's own deadline of 150 s
+/// for a handler. At that deadline the host would report the driver as failed, even if the real
+/// cause is that the publisher has not been started.
 const ANSWER_DEADLINE: Duration = Duration::from_secs(25);
 
 /// A handler for CSI drivers that works like [`csi::Drivers`], but publishes each driver before
@@ -81,7 +81,7 @@ impl Handler for CsiHandler {
     async fn deregister(&self, instance: csi::Instance, reason: Reason) {
         let name = instance.name().to_owned();
         self.drivers.deregister(instance, reason).await;
-        // During an upgrade, another instance has the same name, and its entry must stay.
+        // During an upgrade, another instance has the same name, so the CSINode entry must stay.
         if self.drivers.get(&name).is_none() {
             self.inputs.send(Input::Withdrawal { name }).await;
         }

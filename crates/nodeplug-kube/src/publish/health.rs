@@ -49,7 +49,8 @@ impl Health {
     /// Returns human-readable reasons why the cluster is currently not up to date.
     pub fn warnings(&self) -> Vec<String> {
         let status = self.status.borrow();
-        // The plan is not told about a 429 that only a watch received, so check for one here.
+        // The plan sees only the 429 responses to its own requests. Check the throttle too, in case
+        // a watch has received one.
         let pause = self
             .throttle
             .remaining()

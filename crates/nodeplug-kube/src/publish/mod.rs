@@ -116,15 +116,15 @@ impl Publisher {
     /// minimum is 100 ms and the default is 60 s. Resyncs, repairs and device health changes share
     /// a budget of under 5 requests per second.
     ///
-    /// A node's own credentials are not allowed to watch its CSINode. With them, this period limits
-    /// how long an incorrect CSINode goes unrepaired.
+    /// A node's own credentials are not allowed to watch its CSINode. With those credentials, an
+    /// incorrect CSINode is repaired only at the next resync.
     pub fn resync_period(mut self, period: Duration) -> Self {
         self.parts.settings.resync_period = period.clamp(SHORTEST_RESYNC_PERIOD, LONGEST_PERIOD);
         self
     }
 
-    /// Sets how long after startup to keep the entries of drivers that have not registered again.
-    /// The default is 2 minutes, so that a reboot does not erase the node's volume limits.
+    /// Sets how long after startup to keep the CSINode entries of drivers that have not registered
+    /// again. The default is 2 minutes, so that a reboot does not erase the node's volume limits.
     pub fn orphan_grace(mut self, grace: Duration) -> Self {
         self.parts.settings.orphan_grace = grace.min(LONGEST_PERIOD);
         self
@@ -148,8 +148,9 @@ impl Publisher {
     /// Also publishes the capacity and allocatable counts of this manager's devices in the Node's
     /// status.
     ///
-    /// After the [`orphan_grace`](Self::orphan_grace), the counts of any other device resource are
-    /// set to zero, if a publisher or a kubelet wrote them.
+    /// After the [`orphan_grace`](Self::orphan_grace), the publisher zeroes the counts of each
+    /// resource that this manager does not have. It does so only for counts that a publisher or a
+    /// kubelet wrote.
     pub fn devices(mut self, manager: device::Manager) -> Self {
         self.parts.devices = Some(manager);
         self
@@ -176,7 +177,8 @@ impl Publisher {
         )
     }
 
-    /// Returns a handle to the publisher's status, which stays usable while the publisher runs.
+    /// Returns a handle to the publisher's status. The handle stays usable while the publisher
+    /// runs.
     pub fn health(&self) -> Health {
         self.parts.health.clone()
     }

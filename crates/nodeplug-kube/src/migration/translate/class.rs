@@ -52,8 +52,8 @@ impl Class {
         names.any(|name| name.eq_ignore_ascii_case(key))
     }
 
-    /// Removes a parameter, however its key is capitalized, and returns the value of the last
-    /// match.
+    /// Removes a parameter, however its key is capitalized, and returns its value. If several keys
+    /// match, all are removed and the last value is returned.
     pub(super) fn take_parameter(&mut self, key: &str) -> Option<String> {
         let spellings = self
             .parameters
@@ -141,7 +141,8 @@ impl Class {
 
     /// Finishes the translation and returns the result.
     pub(super) fn finish(mut self, driver: &str) -> Translated {
-        // Upstream sets the provisioner only for Portworx, but the manifest is useless without it.
+        // Upstream sets the provisioner only for Portworx, but every translated class must name the
+        // CSI driver to be usable.
         self.object["provisioner"] = driver.into();
         if !self.parameters.is_empty() || !self.object["parameters"].is_null() {
             self.object["parameters"] = json!(self.parameters);

@@ -47,8 +47,9 @@ pub const POD_VOLUMES: [&str; 4] = [
 ///
 /// # Errors
 ///
-/// An item is an error if a field is missing, has the wrong type, or has a value that the driver
-/// does not support, or if a volume has two sources. A pod's other volumes are still translated.
+/// An item of the result is an error if a field is missing, has the wrong type, or has a value that
+/// the driver does not support, or if a volume has two sources. A pod's other volumes are still
+/// translated.
 pub fn manifest_to_csi(object: &Value) -> Vec<std::result::Result<Translated, TranslateError>> {
     match object["kind"].as_str() {
         Some("PersistentVolume") => match plugin_of(&object["spec"]) {
@@ -85,8 +86,8 @@ pub fn manifest_to_in_tree(
     Some(volume_to_in_tree(plugin, object))
 }
 
-/// Fills in the unspecified parts of a translated handle from the driver's ID for the node. Only
-/// GCE PD has such handles. Any other handle is returned unchanged.
+/// Fills in the unspecified parts of a translated handle, using the node ID that the driver
+/// reports. Only GCE PD has such handles. Any other handle is returned unchanged.
 ///
 /// ```
 /// use nodeplug_kube::migration::{InTreePlugin, TranslateError, repair_volume_handle};

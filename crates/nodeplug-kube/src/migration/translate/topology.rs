@@ -14,7 +14,8 @@ use super::fields::{Fields, StringMap};
 /// Separates the zones in the label of a volume that spans several zones.
 pub(super) const ZONE_SEPARATOR: &str = "__";
 
-/// The number of terms is limited because each term may get a copy of every zone.
+/// The limit on the terms of a node affinity. Translation may copy every zone into each term, so
+/// this bounds the size of the output.
 const MAX_TERMS: usize = 1000;
 
 /// The topology keys for a zone and a region.
@@ -234,7 +235,7 @@ impl Topology {
         Ok(())
     }
 
-    /// Adds the region of its zones to each term that does not specify a region.
+    /// For each term that does not specify a region, adds the region that the term's zones are in.
     fn add_regions(&mut self, keys: Keys, rule: RegionRule) -> Result<()> {
         for term in &mut self.terms {
             if !term.has_key(keys.region) {

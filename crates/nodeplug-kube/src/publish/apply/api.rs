@@ -12,8 +12,8 @@ use crate::api::{Client, ErrorKind, Selection, Watch};
 use crate::objects::{Lease, ResourceSlice};
 use crate::publish::plan::{ApiError, FIELD_MANAGER, Mode};
 
-/// The longest retry delay for a watch that gets a 403. A node's own credentials may never be
-/// allowed to watch, and thousands of nodes should not keep retrying quickly.
+/// The longest retry delay for a watch that gets a 403. With a node's own credentials the 403 can
+/// be permanent, and thousands of nodes should not keep retrying quickly.
 const LONGEST_RETRY_IF_FORBIDDEN: Duration = Duration::from_secs(600);
 
 #[derive(Debug, Clone)]

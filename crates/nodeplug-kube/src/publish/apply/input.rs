@@ -1,4 +1,4 @@
-//! The channel that carries inputs to the task that owns the plan.
+//! The channel that carries inputs to the task that owns the plan (the publisher's state machine).
 
 use tokio::sync::{mpsc, oneshot};
 

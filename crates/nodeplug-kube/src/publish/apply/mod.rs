@@ -2,7 +2,7 @@
 //! actions.
 //!
 //! `task` owns the plan. `watch`, `limits`, `devices` and the CSI handler send it [`Input`]s, and
-//! `api` sends its requests. `slices` runs alongside it and deletes the ResourceSlices
+//! `api` sends the plan's requests. `slices` runs alongside `task` and deletes the ResourceSlices
 //! of DRA drivers. The only timing decision in this module is when `limits` polls a driver.
 
 mod api;

@@ -151,7 +151,7 @@ fn expected_drivers(registry: &Registry) -> BTreeSet<String> {
     names
 }
 
-/// Waits until every handshake in progress has joined the batch.
+/// Waits until every driver whose handshake is in progress has added its proposal to the batch.
 ///
 /// A driver that is waiting for the answer to its proposal is still in its handshake. So once there
 /// are no more handshakes than waiting proposals, no other driver is about to propose.

@@ -31,8 +31,8 @@ async fn report_versions(api: &Api, inputs: &Inputs, object: ObjectKind) -> Infa
         ObjectKind::CsiNode => CSINODES,
     };
     let mut watch = api.watch::<AnyObject>(Selection::named(collection, api.node_name()));
-    // The version in the current list. It stays `None` if the object was deleted between two watch
-    // requests.
+    // The resource version that the current list request has returned. It stays `None` if the
+    // object was deleted between two watch requests.
     let mut listed = None;
     loop {
         let version = match watch.next().await {

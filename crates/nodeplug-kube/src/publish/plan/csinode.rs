@@ -109,8 +109,8 @@ fn can_change_in_place(old: &Value, new: &Value, limits: VolumeLimits) -> bool {
     }
 }
 
-/// Returns the desired driver entries. An entry that is already correct keeps its position, and any
-/// fields that nodeplug does not know.
+/// Returns the desired driver entries. An entry that is already correct keeps its position, and
+/// also keeps any fields that nodeplug does not know.
 fn wanted_entries(present: &[Value], target: &Target) -> Vec<Value> {
     let mut wanted = Vec::new();
     let mut kept = BTreeSet::new();

@@ -9,8 +9,9 @@ use super::messages::{Proposal, ProposalId};
 use super::objects::Objects;
 use super::target::{DeviceCounts, DriverLabel, Entry, Target};
 
-/// The grace period for *orphans*, which are entries from before the publisher started whose
-/// drivers have not registered again. Without it, a reboot would erase the node's volume limits.
+/// The grace period for *orphans*. An orphan is a driver entry that existed before the publisher
+/// started, and whose driver has not registered again. Without the grace period, a reboot would
+/// erase the node's volume limits.
 #[derive(Debug, Clone, Copy)]
 enum GracePeriod {
     /// The period starts at the first successful read, so that an outage does not use it up.
@@ -41,7 +42,7 @@ pub(super) struct Desired {
     forbidden_labels: BTreeSet<DriverLabel>,
     grace: GracePeriod,
     /// Whether the host has attempted to register every plugin that it found at startup. Until
-    /// then, no driver is known to be gone.
+    /// then, a missing driver may still register, so the grace period cannot end.
     host_synced: bool,
 }
 
@@ -178,7 +179,8 @@ impl Desired {
             // A driver that has crashed, or is slow to start, still has its volumes on the node.
             kept_orphans.retain(|name| expected_drivers.contains(name));
         }
-        // A proposal may still be refused, so it does not make an orphan's entry ours yet.
+        // A proposal may still be refused. If its driver has an orphan entry, that entry therefore
+        // stays an orphan until the proposal is published.
         for proposal in &self.batch {
             if !kept_orphans.contains(&proposal.name) {
                 self.own_drivers.insert(proposal.name.clone());

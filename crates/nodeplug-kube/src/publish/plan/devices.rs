@@ -1,8 +1,8 @@
 //! Computes the device counts for the Node's status, with zero for resources whose plugin is gone.
 //!
 //! An administrator can advertise an extended resource by patching the Node's status, and that
-//! count must be kept. The Node's `managedFields` distinguish it from a count that nodeplug or a
-//! kubelet wrote for a device plugin.
+//! count must be kept. The Node's `managedFields` distinguish such a count from one that nodeplug
+//! or a kubelet wrote for a device plugin.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -108,9 +108,10 @@ struct StatusFields {
     capacity: BTreeMap<String, IgnoredAny>,
 }
 
-/// Returns the resources of a Node that nodeplug or a kubelet wrote for a device plugin.
+/// Returns the device plugin resources whose capacity on the Node was written by nodeplug or a
+/// kubelet.
 ///
-/// Only the manager of `capacity` is meaningful, because a kubelet copies every resource into
+/// Only the field manager of `capacity` is meaningful, because a kubelet copies every resource into
 /// `allocatable`, no matter who advertised it.
 pub(super) fn written_for_plugins(node: &Value) -> serde_json::Result<Vec<String>> {
     let entries = Option::<Vec<ManagedFields>>::deserialize(&node["metadata"]["managedFields"])?;

@@ -61,13 +61,13 @@ impl RejectedProposal {
     }
 }
 
-/// A search in progress.
+/// A search in progress for the cause of a rejected write.
 #[derive(Debug)]
 pub(super) struct Isolation {
     /// The API server's rejection of the shared write.
     rejection: ApiError,
     base: Target,
-    /// The remaining probes. `dry_runs` belongs to the first one.
+    /// The remaining probes. `dry_runs` holds the requests of the first probe.
     probes: VecDeque<Probe>,
     dry_runs: Writes,
     findings: Findings,

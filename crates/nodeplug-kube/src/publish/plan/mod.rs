@@ -1,5 +1,5 @@
-//! The publisher's state machine. It decides which requests to send to the API server and how to
-//! answer each driver. It does no I/O and reads no clock.
+//! The publisher's state machine. It decides which requests to send to the API server and which
+//! result to report to each driver. It does no I/O and reads no clock.
 //!
 //! A *pass* is one round of reconciliation. It reads the Node and the CSINode, compares them with
 //! the desired state, and writes the difference, conditional on the resource versions that it read.
@@ -24,11 +24,11 @@
 //! | `CheckingLease` | The node's Lease | Stops if a kubelet holds it |
 //! | `Reading` | The Node and the CSINode | Computes the writes |
 //! | `Writing` | Each write in order | Accepts the waiting drivers |
-//! | `Isolating` | Dry runs that find what the API server rejects | Omits that, and reads again |
+//! | `Isolating` | Dry runs that find what the API server rejects | Drops the rejected labels and drivers, and reads again |
 //! | `BackingOff` | A delay of up to 2 s, or a full `Retry-After` | Starts another pass |
 //!
 //! The Lease is checked only with `yield_to_kubelet`. A pass that is caused by a change on the host
-//! skips the check if the last one was less than 10 s ago.
+//! skips the check if the last check was less than 10 s ago.
 //!
 //! | Inputs | From |
 //! | --- | --- |
@@ -43,9 +43,10 @@
 //! it is rolled back.
 //!
 //! This file handles the inputs, and uses `pace` to decide when a pass is due. `pass` contains
-//! `start_pass` and `handle_reply`, which advance a pass using `writes` and `isolation`. `desired`
-//! and `devices` track the desired state and what the publisher owns. `node` and `csinode` each
-//! compare one object with a `target`. `slices` is a separate small state machine for DRA drivers.
+//! `start_pass` and `handle_reply`, which advance a pass by using `writes` and `isolation`.
+//! `desired` and `devices` track the desired state and what the publisher owns. `node` and
+//! `csinode` each compare one object with a `target`. `slices` is a separate small state machine
+//! for DRA drivers.
 
 mod csinode;
 mod desired;
@@ -139,7 +140,7 @@ pub(super) struct Plan {
     /// The target that the last pass reached. It is reset to `None` when a later pass reads the
     /// objects.
     last_written: Option<Target>,
-    /// The purpose of the current pass, or else of the last one.
+    /// The purpose of the current pass, or of the last pass if none is in progress.
     purpose: Purpose,
     pace: Pacer,
     lease_checked_at: Option<Instant>,
@@ -280,8 +281,8 @@ impl Plan {
         }
     }
 
-    /// Returns the number of waiting proposals, while the pass is delayed for other drivers to join
-    /// it.
+    /// Returns the number of waiting proposals if the pass is being delayed so that other drivers
+    /// can join it. Returns `None` in any other state.
     pub(super) fn batch_size(&self) -> Option<usize> {
         match self.state {
             State::Batching { .. } => Some(self.desired.queued()),

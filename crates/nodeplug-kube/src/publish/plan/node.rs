@@ -45,7 +45,7 @@ pub(super) fn patch(node: &Node, csinode: Option<&Value>, target: &Target) -> Op
     Some(json!({"metadata": metadata, "status": status}))
 }
 
-/// Returns whether the patch changes a label or sets a driver's node ID.
+/// Returns whether the patch for `target` changes a label or sets a driver's node ID.
 pub(super) fn gains_driver_data(node: &Node, target: &Target) -> bool {
     let ids = node_ids(node).unwrap_or_default();
     let mut drivers = target.drivers.iter();
@@ -70,9 +70,9 @@ pub(super) fn labels_set_by(patch: &Value) -> BTreeMap<String, String> {
 
 /// Returns the `labels` of the patch, in which null removes a label.
 ///
-/// Volumes may be bound to the node by a label. An existing label is therefore never overwritten,
-/// and like the kubelet, the publisher keeps a driver's labels after the driver is removed. The
-/// exception is a label that was added for a driver that then failed to be published.
+/// A volume's node affinity may depend on a label. An existing label is therefore never
+/// overwritten, and like the kubelet, the publisher keeps a driver's labels after the driver is
+/// removed. The exception is a label that was added for a driver that then failed to be published.
 fn label_changes(node: &Node, target: &Target) -> Map<String, Value> {
     let mut changes = Map::new();
     for key in target.unconfirmed_labels.keys() {

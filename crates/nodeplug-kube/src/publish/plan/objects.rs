@@ -21,8 +21,9 @@ pub(super) struct Objects {
     pub(super) node: Node,
     /// The resources whose capacity on the Node was written for a device plugin.
     pub(super) plugin_resources: Vec<String>,
-    /// `None` if the CSINode does not exist. The publisher creates it, unlike the Node. It is kept
-    /// as raw JSON, because a write replaces it and must preserve fields that nodeplug does not know.
+    /// `None` if the CSINode does not exist. The publisher creates a missing CSINode, but not a
+    /// missing Node. The CSINode is kept as raw JSON, because a write replaces the whole object and
+    /// must preserve fields that nodeplug does not know.
     pub(super) csinode: Option<Value>,
 }
 

@@ -10,10 +10,11 @@ use nodeplug_util::budget::Budget;
 /// The budget for plugins that register or deregister: 50 requests per second, the same as the
 /// kubelet's default limit.
 const URGENT_REQUESTS: Budget = Budget::new(100, Duration::from_millis(20));
-/// The budget for all other requests: 4 per second, which averages under 5 including the burst.
+/// The budget for all other requests: 4 per second. Even with the burst, the average stays under 5
+/// per second.
 const ROUTINE_REQUESTS: Budget = Budget::new(4, Duration::from_millis(250));
-/// How often changes of one plugin name count as urgent. A plugin that exceeds this is flapping, or
-/// is being refused repeatedly.
+/// Limits how many registrations and deregistrations of one plugin name count as urgent. A plugin
+/// that exceeds this is flapping, or is being refused repeatedly.
 const URGENT_CHANGES: Budget = Budget::new(4, Duration::from_secs(60));
 
 /// This many repairs, each within [`REPAIR_WINDOW`] of the previous one, indicate a competing
@@ -21,8 +22,8 @@ const URGENT_CHANGES: Budget = Budget::new(4, Duration::from_secs(60));
 const COMPETING_WRITER_THRESHOLD: u32 = 5;
 const COMPETING_WRITER_BACKOFF: Backoff =
     Backoff::new(Duration::from_secs(2), Duration::from_secs(60));
-/// Repairs that are further apart than this are unrelated. It is long enough to cover the back-off
-/// of both writers.
+/// Repairs that are further apart than this are unrelated. The window is long enough to cover the
+/// back-off of both the publisher and the competing writer.
 const REPAIR_WINDOW: Duration = Duration::from_secs(180);
 
 /// The reason for a pass, which determines the budget that it uses.

@@ -224,7 +224,8 @@ impl Plan {
         match result {
             Ok(()) => Ok(self.write_or_finish(pass, writes, now)),
             Err(error) if error.kind() == ErrorKind::Conflict => pass.read_again(),
-            // The write is shared, so the rejection does not identify the driver at fault.
+            // One write covers several drivers, so the rejection does not identify the driver at
+            // fault.
             Err(error) if error.kind() == ErrorKind::Rejected => {
                 let isolation = Isolation::new(error, &pass.base, &pass.admitted, &pass.objects);
                 let isolation = Box::new(isolation);

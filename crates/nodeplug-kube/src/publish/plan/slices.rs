@@ -86,7 +86,7 @@ impl SliceCleanup {
             return;
         }
 
-        // As in the kubelet, an instance that was killed counts as gone too.
+        // As in the kubelet, an unreachable instance is treated like a removed one.
         let Some(instances) = self.instances.get_mut(driver) else {
             return;
         };
@@ -97,8 +97,8 @@ impl SliceCleanup {
         }
     }
 
-    /// Handles missed registry changes. Every instance counts as gone until it is reported live
-    /// again.
+    /// Handles missed registry changes. Every instance is treated as removed until it is reported
+    /// as live again.
     pub(in crate::publish) fn handle_reset(&mut self, now: Instant) {
         for (driver, _) in self.instances.drain() {
             self.due.insert(driver, now + DELAY);

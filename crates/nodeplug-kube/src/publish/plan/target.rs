@@ -47,7 +47,8 @@ pub(super) struct Target {
     /// Drivers from before the publisher started, whose entries are left unchanged. An entry that
     /// is neither here nor in `drivers` is removed.
     pub(super) kept_orphans: BTreeSet<String>,
-    /// Labels that were added by a pass that then failed. Those that no driver wants are removed.
+    /// Labels that were added by a pass that then failed. Such a label is removed unless a driver
+    /// reports it.
     pub(super) unconfirmed_labels: BTreeMap<String, String>,
     /// Labels of published drivers that the API server does not allow the publisher to restore.
     pub(super) forbidden_labels: BTreeSet<DriverLabel>,

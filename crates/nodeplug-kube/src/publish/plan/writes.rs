@@ -18,8 +18,8 @@ enum Write {
     Node(Value),
     /// The complete new CSINode.
     CsiNode(Value),
-    /// A dry run that checks whether this CSINode is valid. An update would be rejected because of
-    /// the old, immutable entry, so this is sent as a create. The API server validates a create
+    /// A dry run that checks whether this CSINode is valid. It is sent as a create, because an
+    /// update that changes an immutable entry is always rejected. The API server validates a create
     /// before it notices that the object already exists.
     ValidateCsiNode(Value),
 }

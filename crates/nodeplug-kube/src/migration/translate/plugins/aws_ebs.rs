@@ -19,7 +19,8 @@ impl Translator for AwsEbs {
         volume.topology.zones_to_csi(ZONE_KEY);
         let partition: i32 = source.optional("partition")?.unwrap_or(0);
         let mut csi = CsiSource::for_disk(source, handle)?;
-        // For a whole disk, upstream writes "0" here but an empty value for GCE PD.
+        // For a whole disk, upstream writes the partition "0" for AWS EBS, but an empty value for
+        // GCE PD.
         csi.set_attribute("partition", partition.to_string());
         Ok(csi)
     }

@@ -27,7 +27,7 @@ impl Translator for AzureDisk {
         }
         let mut csi = CsiSource::for_disk(source, source.required("diskURI")?)?;
         csi.set_attribute("kind", MANAGED);
-        // Upstream copies these two whenever they are set, even to an empty value.
+        // Upstream copies `cachingMode` and `fsType` whenever they are set, even to an empty value.
         if let Some(mode) = source.optional::<String>("cachingMode")? {
             csi.set_attribute(CACHING_MODE_ATTRIBUTE, mode);
         }
@@ -38,7 +38,8 @@ impl Translator for AzureDisk {
     }
 
     fn inline_volume(&self, _: &str, _: &Fields<'_>, mut csi: CsiSource) -> Result<InlineVolume> {
-        // Upstream omits an empty caching mode only for inline volumes.
+        // Upstream omits an empty caching mode for an inline volume, although it keeps one for a
+        // PV.
         if csi.attribute(CACHING_MODE_ATTRIBUTE) == Some("") {
             csi.attributes.remove(CACHING_MODE_ATTRIBUTE);
         }

@@ -51,8 +51,8 @@ impl Translator for AzureFile {
     fn to_in_tree(&self, csi: &CsiSource, volume: &mut Volume) -> Result<Value> {
         let mut share = csi.attribute_ignore_case("sharename").unwrap_or_default();
         let mut secret = secret_of(csi);
-        // Upstream parses the handle only if one of these is missing, so the resource group is
-        // restored only in that case.
+        // Upstream parses the handle only if the share or the Secret's name is missing, so the
+        // resource group is restored only in that case.
         if share.is_empty() || secret.name.is_empty() {
             let parts: Vec<_> = csi.handle.split('#').collect();
             let [group, account, share_in_handle, ..] = parts[..] else {
@@ -90,7 +90,8 @@ impl Translator for AzureFile {
 
 /// Returns the source's `secretNamespace`, or else the namespace of the volume's claim.
 fn secret_namespace(source: &Fields<'_>, volume: &Volume) -> Result<String> {
-    // As in upstream, an empty value counts as set, so it does not fall back to the claim.
+    // As in upstream, an empty value counts as set, so the claim's namespace is not used in that
+    // case.
     let namespace = match source.optional("secretNamespace")? {
         Some(namespace) => namespace,
         None => volume.spec()?.child("claimRef")?.text("namespace")?,

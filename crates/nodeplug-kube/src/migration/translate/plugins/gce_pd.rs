@@ -25,7 +25,7 @@ impl Translator for GcePd {
         let handle = format!("projects/{UNSPECIFIED}/{location}/disks/{name}");
         volume.topology.zones_to_csi(ZONE_KEY);
         reduce_access_modes(volume)?;
-        // For a whole disk, upstream writes an empty value here but "0" for AWS EBS.
+        // For a whole disk, upstream writes an empty partition for GCE PD, but "0" for AWS EBS.
         let partition = match source.optional::<i32>("partition")? {
             None | Some(0) => String::new(),
             Some(number) => number.to_string(),

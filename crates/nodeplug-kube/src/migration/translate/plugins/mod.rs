@@ -71,7 +71,7 @@ pub(super) fn translator(plugin: InTreePlugin) -> &'static dyn Translator {
     }
 }
 
-/// Returns the access mode of a disk that several nodes can share only if none of them writes.
+/// Returns the access mode of a disk. Several nodes can share a disk only if it is read-only.
 fn disk_access_mode(read_only: bool) -> &'static str {
     if read_only {
         READ_ONLY_MANY

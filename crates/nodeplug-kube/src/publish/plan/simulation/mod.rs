@@ -2,8 +2,8 @@
 //!
 //! A request takes two steps, so that a test can interleave other events. First the server executes
 //! it, and then the reply arrives. In every test the simulation also checks that no proposal is
-//! answered twice, that a driver which is told "published" really is, and that no write removes
-//! anything that the publisher does not own.
+//! answered twice, that a driver which is told "published" really is in both objects, and that no
+//! write removes anything that the publisher does not own.
 
 mod api_server;
 mod referee;
@@ -50,7 +50,7 @@ pub(super) struct Simulation {
     pub(super) plan: Plan,
     pub(super) server: ApiServer,
     pub(super) drivers: BTreeMap<String, Driver>,
-    /// Drivers that have a socket but do not answer.
+    /// Drivers that have a socket but do not respond.
     pub(super) unreachable: BTreeSet<String>,
     /// Whether the publisher is allowed to watch.
     pub(super) watching: bool,
@@ -349,8 +349,9 @@ impl Simulation {
                 settled.insert(name.clone(), published.clone());
             }
         }
-        // An entry that changes has to be removed first, so it is not protected. The exception is a
-        // change that will be rejected, which must leave the old entry in place.
+        // To change an entry, the publisher has to remove it first, so the checker allows that
+        // removal. The exception is a change that will be rejected, which must leave the old entry
+        // in place.
         for proposal in self.open.values() {
             if proposal.entry.node_id != BANNED_ID
                 && settled.get(&proposal.name) != Some(&proposal.entry)

@@ -12,7 +12,7 @@ pub(super) struct OwnershipChecker {
     orphans: BTreeSet<String>,
     /// The drivers that must not be removed by the writes that follow the last read.
     protected: BTreeSet<String>,
-    /// Labels that this run added, and that no driver has been published with since.
+    /// Labels that this run has added, but that do not belong to a published driver yet.
     provisional_labels: BTreeSet<(String, String)>,
 }
 

@@ -1,4 +1,4 @@
-//! Tests of device counts on the Node that have no plugin.
+//! Tests of the Node's device counts for resources that no plugin offers.
 
 use std::collections::BTreeMap;
 
