@@ -13,7 +13,8 @@ const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=
 pub(crate) trait Monitored: Clone + Send + 'static {
     fn why_not_ready(&self) -> Option<String>;
 
-    /// Builds all metrics at each scrape, so that the measured code does not depend on them.
+    /// Builds all metrics at each scrape, so that the measured code does not depend on the metrics
+    /// library.
     fn metrics(&self) -> Registry;
 }
 

@@ -8,7 +8,8 @@ use nodeplug_kube::{ApiClient, api};
 const DEADLINE: Duration = Duration::from_secs(60);
 /// Each request in flight takes a connection of its own.
 const MAX_IN_FLIGHT: u16 = 16;
-/// An operator is waiting, so this is high enough that the concurrency limit usually applies first.
+/// A user is waiting for the result, so the rate limit is high. `MAX_IN_FLIGHT` is usually the
+/// tighter limit.
 const REQUESTS_PER_SECOND: u32 = 1000;
 /// Without retries, one failed page among hundreds would end the command.
 const RETRIES: u8 = 3;

@@ -149,7 +149,8 @@ fn render_allocation(answer: &Allocated) -> String {
     for (key, value) in allocation.annotations() {
         add("annotation", &format!("{key}={value}"));
     }
-    // The host's own CDI device already includes the CDI devices that the plugin returned.
+    // If the host has written a CDI device for the allocation, print only that one. It already
+    // includes the CDI devices that the plugin returned.
     match &answer.cdi_name {
         Some(name) => add("cdi", name),
         None => allocation

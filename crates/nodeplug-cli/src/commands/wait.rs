@@ -11,7 +11,7 @@ use crate::control::{Client, POLL_PERIOD};
 use crate::root::Root;
 use crate::terminal::exit::Inconclusive;
 
-/// Leaves time to check the status once, even with `--timeout 0`.
+/// The minimum timeout, so that even `--timeout 0` has time to check the status once.
 const SHORTEST_WAIT: Duration = Duration::from_millis(100);
 
 #[derive(Debug, clap::Args)]
@@ -76,8 +76,9 @@ impl Waiter<'_> {
 
 /// Succeeds if any instance of the plugin is registered, and otherwise returns the reason.
 ///
-/// A plugin has no error while it is being retried, and is not listed while it recreates its
-/// socket. `last_error` therefore remembers the error of its last attempt.
+/// The status shows no error while the host retries a plugin, and omits the plugin while the plugin
+/// recreates its socket. `last_error` therefore remembers the error of the last registration
+/// attempt.
 fn ensure_registered(
     args: &Args,
     status: &Status,

@@ -30,7 +30,8 @@ use super::{pods, routes};
 use crate::root::Root;
 use crate::terminal::exit::Inconclusive;
 
-/// The host answers a `GET` without calling any plugin, so a host that takes this long is stuck.
+/// The host responds to a `GET` without calling any plugin, so a host that takes this long is
+/// stuck.
 const GET_DEADLINE: Duration = Duration::from_secs(10);
 /// A `POST` may wait for several calls to a plugin, and may queue behind other requests.
 const POST_DEADLINE: Duration = Duration::from_secs(300);
@@ -45,7 +46,7 @@ pub(crate) const POLL_PERIOD: Duration = Duration::from_millis(20);
 /// A connection to the host, for one request.
 ///
 /// If the host is absent, stuck or stopping, the error is [`Inconclusive`]. If the host refuses the
-/// request, the error is a plain one with the host's reason.
+/// request, the error is an ordinary `anyhow` error that contains the host's reason.
 pub(crate) struct Client {
     root: Root,
     sender: SendRequest<String>,
@@ -220,7 +221,8 @@ async fn ping_until_unresponsive(root: &Root) -> anyhow::Result<Infallible> {
             continue;
         };
         let request = Request::get(routes::PING).body(String::new())?;
-        // Only a timeout matters here. A closed connection also means that the host has exited.
+        // Only a timeout counts as a failed ping. If the ping's connection is closed, the host has
+        // exited, and again the request's own connection reports that.
         let answering = async { Ok(client.send(request).await.is_ok()) };
         within(GET_DEADLINE, answering).await?;
     }

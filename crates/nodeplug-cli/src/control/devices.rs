@@ -94,7 +94,7 @@ pub(crate) struct Allocated {
     pub(crate) cdi_name: Option<String>,
 }
 
-/// The allocations that an owner had before it was released.
+/// The allocations that an owner had before its devices were released.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Released {
     pub(crate) released: Vec<Allocation>,

@@ -11,7 +11,7 @@ use super::agent::Agent;
 use super::api;
 use crate::root::{Root, RootLock};
 
-/// Allows a deletion of the root to finish before the root is created again.
+/// The delay before the root is recreated, so that a program that is deleting it can finish first.
 const REBIND_DELAY: Duration = Duration::from_millis(500);
 
 /// The control socket of a root, with the lock that entitles this host to bind it.
@@ -33,8 +33,9 @@ impl<'a> ControlSocket<'a> {
 
     /// Serves the control API until `shutdown`, and then removes the socket and returns the lock.
     ///
-    /// If the root is deleted, this locks it again, so that no second host can start there. If that
-    /// fails, the host has to stop, because it must not run without the lock.
+    /// If the root is deleted, this recreates it and locks it again, so that no second host can
+    /// start there. If locking fails, this returns an error and the host must exit, because it must
+    /// not run without the lock.
     pub(super) async fn serve(
         mut self,
         agent: Agent,

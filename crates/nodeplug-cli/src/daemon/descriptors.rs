@@ -2,7 +2,7 @@
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-/// Two connections for each of 10,000 plugins, and room for the rest.
+/// Enough for two connections to each of 10,000 plugins, plus the process's other open files.
 const DESCRIPTORS: u64 = 24_000;
 
 /// Raises the soft limit to [`DESCRIPTORS`], or to the hard limit if that is lower.

@@ -27,8 +27,8 @@ pub(super) enum Class {
     Quick,
     /// The request may wait for a plugin.
     Slow,
-    /// Like `Slow`, but with additional reserved capacity, so that hung requests cannot prevent a
-    /// user from unmounting or releasing.
+    /// Like `Slow`, but the request may also use reserved capacity, so that hung requests cannot
+    /// prevent a user from unmounting or releasing.
     Teardown,
 }
 
@@ -50,8 +50,8 @@ pub(super) async fn serve(listener: Listener, api: Api) -> Infallible {
         let stream = TokioIo::new(listener.accept_raw().await);
         let activity = Activity::default();
 
-        // A connection carries one request, and counts as busy from then on, because a watch never
-        // ends.
+        // Each connection carries one request. It counts as busy from the arrival of that request
+        // until it closes, because the response to a watch never ends.
         let router = TowerToHyperService::new(api.router.clone());
         let own_activity = activity.clone();
         let (long_requests, teardown_reserve) = (long_requests.clone(), teardown_reserve.clone());

@@ -5,7 +5,8 @@
 
 use std::time::Duration;
 
-/// No more frequent than the periodic scans, because each trim wakes an idle host.
+/// The interval between trims. It is no shorter than the interval between the periodic scans,
+/// because each trim wakes an idle host.
 const PERIOD: Duration = Duration::from_secs(30);
 
 #[expect(unsafe_code, reason = "Rust's allocator has no call for this")]

@@ -95,7 +95,8 @@ pub(crate) async fn run(
         shutdown.cancel();
         Ok(result.map_err(|error| anyhow!("{error}, or pass --force")))
     };
-    // The lock is held until the node has saved its files. If it is lost, the node is dropped.
+    // Hold the root's lock until the `Node` has saved its files. If the lock is lost, `try_join!`
+    // drops the `Node` immediately.
     let result = tokio::try_join!(control_socket.serve(agent, shutdown), running);
     shutdown.cancel();
 

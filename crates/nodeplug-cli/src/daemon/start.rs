@@ -1,5 +1,5 @@
-//! Locks the root and sets up the host. This runs on its own thread, because any directory may
-//! hang.
+//! Locks the root and sets up the host. This runs on its own thread, because any of the directories
+//! may be on a hung mount.
 #![expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
 
 use std::path::PathBuf;

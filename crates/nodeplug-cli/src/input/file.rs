@@ -20,7 +20,7 @@ pub(crate) fn name_of(path: &Path) -> String {
     path.display().to_string()
 }
 
-/// Opens the file, or returns a [`Inconclusive`] error. The caller adds the file's name to the
+/// Opens the file, or returns an [`Inconclusive`] error. The caller adds the file's name to the
 /// error.
 pub(crate) fn open(path: &Path) -> anyhow::Result<Box<dyn Read>> {
     if is_stdin(path) {

@@ -81,7 +81,8 @@ impl Mock {
                 .run(shutdown)
                 .boxed(),
             Self::Device(plugin) => Endpoint::new(path, DevicePluginServer::new(plugin.service()))
-                // `ListAndWatch` never ends and the other calls are instant, so do not wait.
+                // `ListAndWatch` never ends and the other calls are instant, so do not wait for
+                // calls to finish at shutdown.
                 .drain_within(Duration::ZERO)
                 .register(registration, root.registry())
                 .run(shutdown)

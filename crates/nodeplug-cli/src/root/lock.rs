@@ -51,8 +51,9 @@ impl RootLock {
     }
 
     fn try_acquire(root: &Root) -> anyhow::Result<Self> {
-        // Check for another nodeplug first, because it also listens on `kubelet.sock`. Its control
-        // socket reveals it even if its lock file was deleted.
+        // Check for another nodeplug first. It also listens on `kubelet.sock`, and would otherwise
+        // be mistaken for a kubelet. Its control socket shows that it is running even if its lock
+        // file was deleted.
         let control_socket = root.control_socket();
         if let Err(error) = control_socket.try_exists()
             && error.kind() == ErrorKind::PermissionDenied

@@ -1,4 +1,4 @@
-//! Lets a command clean up before a signal ends it.
+//! Lets a command clean up before it exits on a signal.
 
 use tokio::signal::unix::{SignalKind, signal};
 

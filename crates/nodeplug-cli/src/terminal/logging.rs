@@ -60,8 +60,8 @@ pub(crate) fn queue() -> Option<&'static LogQueue> {
 impl LogArgs {
     /// Installs the global logger that the flags describe. Call this once.
     pub(crate) fn install(&self) {
-        // Only our own crates log. Dependencies would repeat at each retry an error that we report
-        // once.
+        // Only our own crates log. Dependencies would log the same error at every retry, although
+        // we report it only once.
         let own_crates = Targets::new().with_target("nodeplug", self.log_level);
         let logs = tracing_subscriber::registry().with(own_crates);
 

@@ -73,16 +73,17 @@ impl Client {
         self
     }
 
-    /// Makes requests queue for a budget of `per_second`, with bursts of twice that number. A
-    /// request that gets a 429 is then sent again after the pause.
+    /// Limits the client to `per_second` requests a second, with bursts of twice that number.
+    /// Requests over the limit wait in a queue. A request that gets a 429 is then sent again after
+    /// the pause.
     #[must_use]
     pub fn rate_limited(mut self, per_second: u32) -> Self {
         self.rate_limit = Some(RateLimit::per_second(per_second));
         self
     }
 
-    /// Sets how long a rate-limited request waits for the pauses that 429 responses ask for, before
-    /// it fails. The default is 2 minutes.
+    /// Sets how long a rate-limited request may wait because of 429 responses before it fails. The
+    /// default is 2 minutes.
     #[must_use]
     pub fn throttle_deadline(mut self, deadline: Duration) -> Self {
         self.throttle_deadline = deadline.min(LONGEST_DELAY);
@@ -98,7 +99,7 @@ impl Client {
     }
 
     /// Limits the number of concurrent requests, not counting open watches. Over HTTP/1.1, each
-    /// takes a connection of its own. By default there is no limit.
+    /// request takes a connection of its own. By default there is no limit.
     #[must_use]
     pub fn max_in_flight(mut self, requests: u16) -> Self {
         self.in_flight = Some(Arc::new(Semaphore::new(requests.max(1).into())));
@@ -118,8 +119,8 @@ impl Client {
         body.as_deref().map(parse).transpose()
     }
 
-    /// Reads the object `name` in a collection, or returns `None` if it does not exist. The name may
-    /// be any text, such as a user's input.
+    /// Reads the object `name` in a collection, or returns `None` if it does not exist. The name
+    /// may be any text, such as a user's input.
     ///
     /// # Errors
     ///
@@ -129,7 +130,8 @@ impl Client {
         collection: &str,
         name: &str,
     ) -> Result<Option<T>, Error> {
-        // No object has such a name, and its path would lead to something else.
+        // No object can have one of these names, and the URL would refer to the collection or to
+        // its parent instead.
         if matches!(name, "" | "." | "..") {
             return Ok(None);
         }

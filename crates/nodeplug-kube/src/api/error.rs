@@ -31,7 +31,8 @@ pub struct Error {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// The object was modified, created or deleted after it was read. Read it again first.
+    /// The object was modified, created or deleted after it was read. Read it again before
+    /// retrying.
     Conflict,
     /// Something that the request needs does not exist, such as the resource of a list.
     NotFound,

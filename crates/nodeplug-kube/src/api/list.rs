@@ -14,8 +14,8 @@ use super::paths::{encode, resource_of, with_query};
 /// The same page size as kubectl's.
 pub(super) const PAGE_SIZE: u32 = 500;
 
-/// A list in progress, from [`Client::list`]. All pages show the collection as it was at the time of
-/// the first page.
+/// A list in progress, from [`Client::list`]. All pages show the collection as it was at the time
+/// of the first page.
 #[derive(Debug)]
 #[must_use]
 pub struct Pages<T> {

@@ -31,8 +31,8 @@ impl RateLimit {
         }
     }
 
-    /// Waits until one request may be sent. Dropping the future leaves the queue without spending
-    /// any of the budget.
+    /// Waits until one request may be sent. Dropping the future removes the caller from the queue,
+    /// and spends none of the budget.
     ///
     /// Returns an error if the API server has asked for a pause that ends after `deadline`.
     pub(super) async fn acquire(

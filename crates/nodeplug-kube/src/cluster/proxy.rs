@@ -1,6 +1,6 @@
 //! Chooses a proxy from the environment variables by Go's rules, which kubectl follows.
 //!
-//! kube's own rules differ. It fails on a trailing comma in `NO_PROXY`, and does not match the
+//! kube's own rules differ: kube fails on a trailing comma in `NO_PROXY`, and does not match the
 //! subdomains of a listed domain.
 
 use std::net::IpAddr;
@@ -66,7 +66,7 @@ pub(super) fn parse(text: &str, setting: &'static str) -> Result<Uri, Step> {
         return Err(Step::Proxy { setting });
     }
     match (url.scheme_str(), url.authority()) {
-        // Add the default SOCKS port, because the connector would use HTTP's.
+        // Add the default SOCKS port, because the connector would otherwise use the HTTP port.
         (Some("socks5" | "socks5h"), Some(authority)) if url.port().is_none() => {
             let with_port = format!("socks5://{authority}:1080").parse();
             with_port.map_err(|_| Step::Proxy { setting })

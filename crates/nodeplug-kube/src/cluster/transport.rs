@@ -19,8 +19,8 @@ use tower::{BoxError, Service, ServiceBuilder, ServiceExt};
 use super::proxy::address_of;
 
 /// Builds a client. This replaces `Client::try_from`, which supports a proxy only together with
-/// kube's `NO_PROXY` rules, and leaves Nagle's algorithm enabled. It would also retry a request 15
-/// times, hidden from the caller and outside its rate limit.
+/// kube's `NO_PROXY` rules, and leaves Nagle's algorithm enabled. kube's client would also retry a
+/// request 15 times, hidden from the caller and outside its rate limit.
 ///
 /// `setting` names where the proxy was configured, for use in errors.
 ///
@@ -32,7 +32,8 @@ pub(super) fn client(
 ) -> kube::Result<Client> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
-    // With Nagle's algorithm, the first request waits 40 ms for the ACK of the TLS handshake's end.
+    // With Nagle's algorithm, the first request waits 40 ms for the ACK of the last TLS handshake
+    // message.
     tcp.set_nodelay(true);
     let Some(proxy) = proxy else {
         return client_with_connector(config, tcp);

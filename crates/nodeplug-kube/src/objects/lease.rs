@@ -33,7 +33,8 @@ impl Lease {
     /// Returns the seconds since the last renewal, if the kubelet has missed two renewals.
     pub fn age_if_stale(&self, now: Timestamp) -> Option<i64> {
         let age = now.duration_since(self.spec.renew_time?).as_secs();
-        // A renewal is due after a quarter of the duration.
+        // The kubelet renews the Lease after each quarter of its duration. Five eighths is
+        // therefore halfway between the second missed renewal and the third.
         (age > self.spec.lease_duration_seconds / 8 * 5).then_some(age)
     }
 }

@@ -19,7 +19,7 @@ pub struct Metadata {
     pub namespace: String,
     /// The UID, which differs between two objects that had the same name.
     pub uid: String,
-    /// The version that a conditional write must quote.
+    /// The resource version, which a conditional write must include.
     pub resource_version: String,
     /// The labels.
     #[serde(deserialize_with = "null_as_default")]
@@ -49,7 +49,7 @@ pub struct OwnerReference {
     pub name: String,
     /// The owner's UID.
     pub uid: String,
-    /// Returns whether the owner is the object's controller.
+    /// Whether the owner is the object's controller.
     pub controller: bool,
 }
 

@@ -54,9 +54,9 @@ pub struct PodStatus {
 pub struct ContainerStatus {
     /// The container's name.
     pub name: String,
-    /// Returns whether the container passes its readiness probe.
+    /// Whether the container passes its readiness probe.
     pub ready: bool,
-    /// How often the container has been restarted.
+    /// How many times the container has been restarted.
     pub restart_count: u32,
     /// The current state.
     pub state: ContainerState,
@@ -143,8 +143,8 @@ impl Pod {
         self.status.phase == "Pending"
     }
 
-    /// Returns whether none of the pod's containers is running. The phase does not show this: after a
-    /// reboot, a pod stays `Running` while it waits for its volumes again.
+    /// Returns whether none of the pod's containers is running. The phase does not show this: after
+    /// a reboot, a pod stays `Running` while it waits for its volumes again.
     pub fn has_no_running_container(&self) -> bool {
         let mut statuses = self.container_statuses();
         statuses.all(|status| status.running_since().is_none())
@@ -166,8 +166,8 @@ impl Pod {
             .is_some_and(Condition::is_true)
     }
 
-    /// Returns whether the kubelet is still setting up the pod's volumes and resource claims. Once it has
-    /// finished, the events about them are obsolete.
+    /// Returns whether the kubelet is still setting up the pod's volumes and resource claims. Once
+    /// it has finished, the pod's Events about those volumes and claims are obsolete.
     pub fn is_being_prepared(&self) -> bool {
         let is_untouched = self
             .container_statuses()

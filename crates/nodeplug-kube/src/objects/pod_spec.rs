@@ -23,7 +23,7 @@ pub struct PodSpec {
     affinity: Affinity,
     /// The taints that the pod tolerates.
     pub tolerations: Vec<Toleration>,
-    /// Returns whether the pod uses the node's network namespace.
+    /// Whether the pod uses the node's network namespace.
     pub host_network: bool,
     /// The pod's ServiceAccount.
     pub service_account_name: String,
@@ -199,7 +199,8 @@ impl PodSpec {
         self.init_containers.iter().chain(&self.containers)
     }
 
-    /// Returns whether this is an init container that must finish before the other containers start.
+    /// Returns whether `container` is an init container that must finish before the other
+    /// containers start.
     pub fn runs_once(&self, container: &Container) -> bool {
         let is_init = self
             .init_containers

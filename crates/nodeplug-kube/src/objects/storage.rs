@@ -35,19 +35,19 @@ pub struct CsiDriver {
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct CsiDriverSpec {
-    /// Returns whether volumes must be attached. `None` means that they must.
+    /// Whether volumes must be attached. `None` means that they must.
     pub attach_required: Option<bool>,
     /// `Persistent`, `Ephemeral` or both. Empty means `Persistent`.
     pub volume_lifecycle_modes: Vec<String>,
-    /// Returns whether `NodePublishVolume` receives the pod's name, namespace and UID.
+    /// Whether `NodePublishVolume` receives the pod's name, namespace and UID.
     pub pod_info_on_mount: bool,
-    /// Returns whether `NodePublishVolume` is repeated while the volume is mounted.
+    /// Whether `NodePublishVolume` is repeated while the volume is mounted.
     pub requires_republish: bool,
-    /// `File`, `None` or `ReadWriteOnceWithFSType`. Empty means the last of these.
+    /// `File`, `None` or `ReadWriteOnceWithFSType`. Empty means `ReadWriteOnceWithFSType`.
     pub fs_group_policy: String,
     /// The service account tokens that `NodePublishVolume` receives.
     pub token_requests: Vec<TokenRequest>,
-    /// Returns whether the tokens are passed as secrets, and not in the volume context.
+    /// Whether the tokens are passed as secrets, and not in the volume context.
     pub service_account_token_in_secrets: bool,
     /// How often the node asks the driver for its volume limit again.
     pub node_allocatable_update_period_seconds: Option<u64>,
@@ -108,7 +108,7 @@ pub struct CsiNodeDriver {
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct VolumeLimit {
-    /// The most volumes that the node can use. `None` means that there is no limit.
+    /// The maximum number of volumes that the node can use. `None` means that there is no limit.
     pub count: Option<i32>,
 }
 
@@ -128,7 +128,7 @@ pub struct VolumeAttachment {
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct VolumeAttachmentStatus {
-    /// Returns whether the volume is attached.
+    /// Whether the volume is attached.
     pub attached: bool,
     /// The publish context that `ControllerPublishVolume` returned.
     pub attachment_metadata: BTreeMap<String, String>,
@@ -146,7 +146,8 @@ pub struct VolumeError {
 }
 
 impl StorageClass {
-    /// Returns whether the class's claims are bound only after the scheduler has chosen a node for a pod.
+    /// Returns whether the class's claims are bound only after the scheduler has chosen a node for
+    /// a pod.
     pub fn waits_for_pod(&self) -> bool {
         self.volume_binding_mode == "WaitForFirstConsumer"
     }

@@ -45,9 +45,9 @@ pub struct CsiSource {
     pub driver: String,
     /// The driver's ID for the volume. It is empty for an inline volume.
     pub volume_handle: String,
-    /// Returns whether the source is marked as read-only.
+    /// Whether the source is marked as read-only.
     pub read_only: bool,
-    /// The file system type. Empty leaves the choice to the driver.
+    /// The file system type. If it is empty, the driver chooses one.
     pub fs_type: String,
     /// The volume context that is passed to the driver.
     #[serde(deserialize_with = "null_as_default")]
@@ -65,9 +65,9 @@ pub struct CsiSource {
 pub struct FlexSource {
     /// The driver's name, as `vendor/driver`.
     pub driver: String,
-    /// Returns whether the source is marked as read-only.
+    /// Whether the source is marked as read-only.
     pub read_only: bool,
-    /// The file system type. Empty leaves the choice to the driver.
+    /// The file system type. If it is empty, the driver chooses one.
     pub fs_type: String,
     /// The options that are passed to the driver.
     #[serde(deserialize_with = "null_as_default")]
@@ -85,7 +85,7 @@ pub struct PersistentVolume {
     pub metadata: Metadata,
     /// The desired state.
     pub spec: PersistentVolumeSpec,
-    /// Returns whether the volume is bound.
+    /// The status, which shows whether the volume is bound.
     pub status: BindingStatus,
 }
 
@@ -131,7 +131,7 @@ pub struct PersistentVolumeClaim {
     pub metadata: Metadata,
     /// The desired state.
     pub spec: PersistentVolumeClaimSpec,
-    /// Returns whether the claim is bound.
+    /// The status, which shows whether the claim is bound.
     pub status: BindingStatus,
 }
 

@@ -48,15 +48,16 @@ pub(crate) enum Step {
     #[error("interrupted")]
     Interrupted,
 
-    /// A system call failed that only fails when this process itself is in trouble: it has run out
-    /// of file descriptors, or its working directory has been deleted.
+    /// A system call failed because of a problem in this process itself: it has run out of file
+    /// descriptors, or its working directory has been deleted.
     #[error(transparent)]
     System(io::Error),
 }
 
 impl Error {
-    /// Whether this process itself is in trouble. Every other error means that the subject of the
-    /// examination is not accessible, or that the examination was interrupted.
+    /// Whether the cause is a problem in this process itself, such as a lack of file descriptors.
+    /// Every other error means that the subject of the examination is not accessible, or that the
+    /// examination was interrupted.
     pub fn is_system(&self) -> bool {
         matches!(self.0, Step::System(_))
     }

@@ -19,8 +19,8 @@
 //!    `mod.rs`. `rules/plugin/duplicates.rs` is a short one to copy. A step in the life of a volume
 //!    or a device is a link of a chain, which `rules/chain.rs` describes.
 //! 3. Test it on hand-built facts, as `rules/tests/` does.
-//! 4. Give its code a heading in `docs/doctor.md`, and a test that causes the real problem, in the
-//!    CLI's `tests/cli/doctor/` or `tests/cli/pods/stuck/`.
+//! 4. Add a heading for its finding code to `docs/doctor.md`. In the CLI's `tests/cli/doctor/` or
+//!    `tests/cli/pods/stuck/`, add a test that causes the real problem.
 
 mod collect;
 mod error;
@@ -51,7 +51,8 @@ pub struct DebugPod {
 ///
 /// This takes less than 5 s, and reports what it could not finish in that time as skipped. All
 /// sockets are called concurrently, so a node with thousands of plugins needs a high limit on open
-/// files. Dropping the future cancels its calls, and kills any Flexvolume driver that it is running.
+/// files. Dropping the future cancels its calls, and kills any Flexvolume driver that it is
+/// running.
 ///
 /// # Errors
 ///

@@ -14,7 +14,7 @@ use crate::survey::Survey;
 pub struct Upgrade<'a> {
     /// The release, such as `1.31`.
     pub to: String,
-    /// The breakage, by plugin and cause.
+    /// What would break, with one entry for each plugin and cause.
     pub breaks: Vec<Break<'a>>,
     /// For each driver that a volume would need, the nodes that do not have it. A drain may move a
     /// pod to one of those nodes.

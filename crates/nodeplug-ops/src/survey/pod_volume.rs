@@ -1,4 +1,4 @@
-//! Extracts the little that the survey keeps from each Pod and PersistentVolume.
+//! Extracts the few fields that the survey keeps from each Pod and PersistentVolume.
 
 use k8s_openapi::jiff::Timestamp;
 use nodeplug_kube::objects::{self, PersistentVolume, Pod};

@@ -1,7 +1,7 @@
 //! The few fields of each Node and CSINode that stay in memory.
 //!
 //! A Node's status changes every few minutes. Keeping only these fields saves memory in a large
-//! cluster, and lets the plan ignore every change to the others.
+//! cluster, and lets the state machine in `plan` ignore changes to all other fields.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -32,7 +32,8 @@ pub(super) struct CsiNode {
     pub(super) drivers: Vec<String>,
 }
 
-// The conversions borrow and copy. Collecting a vector by value would keep its larger allocation.
+// These conversions borrow the object and copy its fields. If they consumed a vector instead,
+// `collect` would reuse its allocation, which is larger than the result needs.
 impl From<&objects::Node> for Node {
     fn from(node: &objects::Node) -> Self {
         let taints = node.spec.taints.iter().map(|taint| Taint {

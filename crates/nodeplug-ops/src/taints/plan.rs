@@ -2,9 +2,9 @@
 //!
 //! A node is *due* while the watch caches show a removable taint on it. A removal is attempted
 //! immediately whenever the Node or its CSINode changes, and is retried with a back-off for as long
-//! as the node stays due. That applies even after a successful attempt. Normally the watch reports
-//! the removal before the retry, but if the taint is added again while the watch is down, no event
-//! would ever report it.
+//! as the node stays due. A retry is scheduled even after a successful attempt. Normally the watch
+//! reports the removal before the retry, but if the taint is added again while the watch is down,
+//! no event would ever report it.
 //!
 //! | Limit | Guards against |
 //! | --- | --- |
@@ -258,8 +258,9 @@ impl Plan {
 
     /// Records a failed attempt. Only the second failure in a row is logged.
     ///
-    /// A patch whose `test` operation fails gets the same HTTP status as a patch that is denied. In
-    /// the first case the Node has changed, and the watch reports that before the next attempt.
+    /// A patch whose `test` operation fails gets the same HTTP status as a patch that is denied. A
+    /// failed `test` only means that the Node has changed. The watch reports that change before the
+    /// next attempt, which resets the count of failures.
     fn on_failure(&mut self, name: &str, error: &api::Error, now: Instant) {
         self.counts.failures += 1;
         if let Some(pause) = error.retry_after() {

@@ -55,8 +55,8 @@ fn case(case: &Case) -> String {
     text
 }
 
-/// Returns the case's observation, followed by the affected kubelet versions and whether the case
-/// is allowed.
+/// Returns the case's observation, followed by the affected kubelet versions and by "(allowed)" if
+/// `--allow` names the case.
 pub(super) fn seen(case: &Case) -> String {
     let mut text = case.seen().to_owned();
     if let Some(kubelets) = case.kubelets() {

@@ -77,8 +77,8 @@ fn plugins(report: &Report) -> String {
         UNCONFIRMED.len()
     };
 
-    // The chains already show which plugins are healthy, so list them only if facts were
-    // collected on the node.
+    // List the healthy plugins only if facts were collected on the node. Otherwise the dependency
+    // chains, which are printed above, already show which plugins are healthy.
     if report.root.is_some() {
         let label = paint(GOOD, &format!("{:<width$}", "healthy"));
         for plugin in &report.healthy {

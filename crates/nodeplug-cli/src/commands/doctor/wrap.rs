@@ -5,7 +5,7 @@ use crate::terminal::output::{paragraph_within, terminal_width};
 /// The width when the output is not a terminal, such as a file or a pod's log that is later pasted
 /// into a ticket.
 const DEFAULT_WIDTH: usize = 80;
-/// Longer lines are hard to read, however wide the terminal.
+/// The width limit on a wide terminal. Longer lines are hard to read.
 const MAX_WIDTH: usize = 100;
 /// The end of a line when the command continues on the next line.
 const CONTINUATION: &str = " \\";
@@ -70,7 +70,7 @@ struct Piece<'a> {
     /// Whether the piece ends inside quoted JSON. A backslash would be literal there, and none is
     /// needed, because JSON treats a line break as white space.
     ends_in_json: bool,
-    /// The places where the piece can be broken, which are before each slash.
+    /// The places where the piece can be broken: one before each slash.
     cuts: Vec<Cut>,
 }
 

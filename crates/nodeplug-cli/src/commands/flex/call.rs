@@ -86,7 +86,8 @@ async fn driver_arguments(args: &Args) -> Result<Vec<OsString>, Inconclusive> {
             "the flags that describe a volume require the JSON argument to be omitted".into(),
         ));
     }
-    // Secrets can be found, and so redacted from the driver's output, only in a JSON object.
+    // Require a JSON object. In any other text we could not find the secrets, and so could not
+    // redact them from the driver's output.
     if let Some(index) = signature.json_index()
         && !is_json_object(&arguments[index])
     {

@@ -99,7 +99,8 @@ async fn decide(args: &Args) -> anyhow::Result<RouteReport> {
     };
     let route = migration::route(Volume::Persistent(&volume), &controller, csinode.as_ref());
 
-    // A mistyped node name has no CSINode either, and must not be treated like a real node.
+    // The CSINode is also missing if the user mistyped the node's name, so check that the Node
+    // exists before reporting a route.
     if csinode.is_none()
         && let Some(plugin) = plugin_without_csinode(&route)
         && get::<Node>(&client, paths::NODES, &args.node)
@@ -158,8 +159,8 @@ fn plugin_without_csinode(route: &Route) -> Option<InTreePlugin> {
 }
 
 fn explain(route: Route, controller: &Controller, node: &str) -> RouteReport {
-    // Describes what determined the route. `lists` is the verb to use if that was the node's
-    // annotation.
+    // Describes the setting that determined the route. If that setting is the CSINode's annotation
+    // of migrated plugins, `lists` supplies the verb: "lists" or "does not list".
     let cause = |plugin: InTreePlugin, lists: &str| match controller.stage(plugin) {
         Stage::Off => format!("migration of {plugin} is off in the controller"),
         Stage::Complete => format!("migration of {plugin} is complete in the controller"),

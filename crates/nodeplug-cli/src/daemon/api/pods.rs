@@ -54,7 +54,8 @@ pub(super) async fn unmount(
 }
 
 /// Returns the UIDs of the pods to unmount. The list is empty only if the pod certainly has no
-/// volumes. A pod whose mount was `cancelled` may not have a record yet.
+/// volumes. `cancelled` lists the UIDs of the pods whose mounts were just cancelled. They are
+/// needed because such a pod may not have a volume record yet.
 fn uids_to_unmount(
     pods: &Pods,
     request: &Request,

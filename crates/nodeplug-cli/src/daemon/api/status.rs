@@ -45,11 +45,13 @@ struct Watcher {
 impl Watcher {
     async fn next_line(&mut self) -> serde_json::Result<String> {
         self.changes.next().await;
-        // Even a sleep that is already due may last until the timer's next millisecond.
+        // Skip the sleep if the time has passed, because Tokio may still delay it until the timer's
+        // next millisecond tick.
         if self.next_line_at > Instant::now() {
             tokio::time::sleep_until(self.next_line_at.into()).await;
         }
-        // The next line covers every change so far, so discard them to avoid redundant lines.
+        // The next line covers every change so far, so discard the queued changes. They would only
+        // produce redundant lines.
         while self.changes.next().now_or_never().is_some() {}
 
         let started = Instant::now();

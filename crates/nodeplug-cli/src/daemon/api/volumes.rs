@@ -68,7 +68,8 @@ pub(super) async fn unmount(
         is_unmounting = volume.state() == volume::State::Unmounting;
         other_owners.extend(volume.mounts().iter().map(|mount| mount.owner().to_owned()));
     }
-    // An earlier attempt may have reached the unstage or the detach, which belong to no owner.
+    // An earlier attempt may have removed the owner's mount without finishing the unstage or the
+    // detach. The volume then lists no owner, but still counts as having been mounted.
     let was_mounted = other_owners.contains(&owner) || (is_unmounting && other_owners.is_empty());
     other_owners.retain(|other| *other != owner);
 
@@ -125,7 +126,8 @@ pub(super) async fn remove(
         Err(error) if error.kind() == ErrorKind::NotFound && before.is_some() => {}
         result => result?,
     }
-    // With force, a volume that never got a handle may have been abandoned and not deleted.
+    // If the driver never returned a handle for the volume, `--force` may have removed only the
+    // record, without deleting the volume.
     let deleted =
         before.is_some_and(|volume| !volume.is_imported() && (volume.handle().is_some() || !force));
     Ok(Json(Removed { name, deleted }))

@@ -32,8 +32,8 @@ pub(super) struct UpdateOptions {
 pub(super) struct Files {
     dir: PathBuf,
     names: Names,
-    /// The files that may exist. A file that was up to date after the last update has its
-    /// allocation and revision.
+    /// The files that may exist. If a file was up to date after the last update, its value is the
+    /// allocation that it describes and the file's revision.
     present: BTreeMap<String, Option<(Allocation, Revision)>>,
 }
 
@@ -110,8 +110,9 @@ impl Files {
         let edits = match specs.edits_for(allocation) {
             Ok(edits) => edits,
             Err(error) => {
-                // The old file contains edits that the plugin no longer defines. Without a file,
-                // the container engine rejects the device name.
+                // Remove the old file, because it contains edits that the plugin no longer defines.
+                // The container engine then rejects the device name instead of applying stale
+                // edits.
                 remove(&path)?;
                 return Err(error);
             }
@@ -134,7 +135,7 @@ impl Files {
         let written = file.write_all(content.as_bytes());
         let result = written.and_then(|()| fs::rename(&temporary, path));
         if result.is_err() {
-            // The first error is the one to report.
+            // Ignore a failure to clean up, and report the error of the write or the rename.
             let _ = remove(&temporary);
         }
         result

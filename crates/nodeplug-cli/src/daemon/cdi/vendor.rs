@@ -1,7 +1,8 @@
 //! Looks up the CDI devices that a plugin names in its response to `Allocate`.
 //!
-//! One CDI device cannot refer to another. Their edits are therefore copied from the plugin's own
-//! CDI files into ours, so that a single name gives a container the whole allocation.
+//! One CDI device cannot refer to another. The `containerEdits` of the plugin's devices are
+//! therefore copied from its own CDI files into ours, so that a single name gives a container the
+//! whole allocation.
 
 use std::cell::OnceCell;
 use std::path::{Path, PathBuf};

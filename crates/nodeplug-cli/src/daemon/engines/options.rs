@@ -64,8 +64,8 @@ pub(super) fn parse(options: BTreeMap<String, String>) -> Result<Settings, Strin
     Ok(settings)
 }
 
-/// Returns whether Podman has added `key` for a part of its own option `o`, as it adds `TIMEOUT`
-/// for `o=timeout=5`. Such a key can be ignored, because `o` itself is checked.
+/// Returns whether Podman derived `key` from its own option `o`. For example, Podman adds `TIMEOUT`
+/// when the user passes `o=timeout=5`. Such a key can be ignored, because `o` itself is checked.
 fn is_derived_by_podman(key: &str, podman_option: &str) -> bool {
     podman_option.split_terminator(',').any(|part| {
         let name = part.split('=').next().unwrap_or_default();

@@ -1,13 +1,13 @@
 //! Docker's volume plugin protocol, which Podman also uses.
 //!
-//! All containers share one mount of a volume, and the manager counts the mount's users. The two
-//! engines have to be counted differently:
+//! All containers share one mount of a volume, and the volume manager counts the mount's users. It
+//! has to count them differently for the two engines:
 //!
 //! | | Docker | Podman |
 //! | --- | --- | --- |
 //! | Mount ID | One for each container | Always the same |
-//! | Repeats a mount | For `docker cp`, with its own unmount | After a timeout, with no unmount |
-//! | So an ID is counted | For each mount | Once |
+//! | Repeats a mount | For `docker cp`, and also unmounts | After a timeout, with no extra unmount |
+//! | The manager counts an ID | Once for each mount request | Only once |
 
 use std::time::Duration;
 
@@ -53,7 +53,8 @@ pub(super) fn api(agent: Agent) -> Api {
         .with_state(agent);
     Api {
         router,
-        // Docker treats any error from Get as "no such volume", even the error of a busy host.
+        // Get must be `Quick`, so that a busy host never rejects it. Docker treats any error from
+        // Get as "no such volume".
         classify: |request| match request.uri().path() {
             "/VolumeDriver.Create" | "/VolumeDriver.Mount" => Class::Slow,
             "/VolumeDriver.Remove" => Class::Teardown,
@@ -130,7 +131,8 @@ async fn remove(State(agent): State<Agent>, body: Bytes) -> Answer {
     match volumes.remove_if_created_by(&name, OWNER).await {
         // The engine must be able to drop a volume that `nodeplug volume` has already removed.
         Err(error) if error.kind() == ErrorKind::NotFound => {}
-        // An engine that has crashed never sends its unmounts.
+        // The volume is still mounted for the engines. An engine that has crashed never sends its
+        // unmounts, so tell the user how to unmount it.
         Err(error) if volumes.get(&name).is_some_and(is_counted) => {
             return Err(Failure(format!(
                 "{error}. If no container uses it, run this and then remove it again: \
@@ -157,7 +159,8 @@ async fn mount(State(agent): State<Agent>, body: Bytes) -> Answer {
     };
     let request = MountRequest::new(OWNER).for_user(user);
     let mount = agent.node.volumes().mount(&name, request).await?;
-    // An engine cannot show a warning, and its container would write to the node's own disk.
+    // Treat a mount that has a warning as failed. An engine cannot show the warning, and its
+    // container would write to the node's own disk.
     if let Some(warning) = mount.warning() {
         agent
             .node
@@ -225,8 +228,8 @@ enum Found {
     },
 }
 
-/// Returns whether the engines can see a volume. An engine skips Create for a volume that exists,
-/// so a volume whose creation has failed is hidden.
+/// Returns whether the engines can see a volume. A volume whose creation has failed is hidden,
+/// because an engine would not send Create again for a volume that it can see.
 fn is_visible_to_engines(volume: &Status) -> bool {
     !matches!(
         volume.state(),

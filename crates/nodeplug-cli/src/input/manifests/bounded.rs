@@ -43,7 +43,8 @@ pub(super) enum Parent {
     ItemsField,
 }
 
-/// Receives each item of the outermost list. An item that it returns stays in the list.
+/// Receives each item of the outermost list. If the callback returns the item, the item stays in
+/// the list.
 type TakeItem<'a> = dyn FnMut(Parent, Value) -> Option<Value> + 'a;
 
 /// Reads one value at nesting level `depth`, and adds its size to `size`.

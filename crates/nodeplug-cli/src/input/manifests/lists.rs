@@ -6,8 +6,8 @@ use serde_json::Value;
 
 use super::Callback;
 
-/// No API group and version is longer than this. The limit bounds memory, since each item of a
-/// typed list gets a copy.
+/// The maximum length of a list's `kind` and of its `apiVersion`. No real value is longer. The
+/// limit bounds memory, since each item of a typed list gets a copy of both.
 const MAX_TYPE_BYTES: usize = 320;
 
 /// The `kind` and `apiVersion` of a list.

@@ -71,7 +71,8 @@ fn read(source: Source<'_>, flattener: &mut Flattener<'_, '_>) -> anyhow::Result
     };
     let parsed = source.parse(Bounded::new(&mut Size::default(), &mut take_item));
 
-    // A syntax error also hides the list's type, and the list then counts as one large object.
+    // After a syntax error the list's type cannot be read, so the list counts as one object and may
+    // exceed the size limit first. Parse again without that limit, to report the syntax error.
     if parsed.is_err() && LazyCell::get(&list_type).is_some_and(Option::is_none) {
         source.parse(PhantomData::<IgnoredAny>)?;
     }

@@ -83,8 +83,8 @@ fn yaml_options(document_bytes: usize) -> serde_saphyr::Options {
     let mut options = serde_saphyr::options! {
         // Kubernetes reads YAML 1.1.
         legacy_octal_numbers: true,
-        // The last duplicate wins in `Bounded`. With `LastWins`, the parser would buffer a whole
-        // document to read a struct from it.
+        // `Bounded` already keeps the last value of a duplicate key. With `LastWins`, the parser
+        // would buffer a whole document to read a struct from it.
         duplicate_keys: serde_saphyr::DuplicateKeyPolicy::PassThrough,
         with_snippet: false,
         budget: serde_saphyr::budget! {

@@ -81,8 +81,9 @@ impl Mounter {
         self.may_link && error.kind() == ErrorKind::PermissionDenied
     }
 
-    /// Creates a read-only bind mount by way of a scratch mount. A remount does not propagate out
-    /// of a container, but a new mount propagates with its flags.
+    /// Creates a read-only bind mount by way of a scratch mount. Remounting the target as read-only
+    /// would not propagate out of a container. A new bind mount does propagate, and inherits the
+    /// read-only flag of the scratch mount.
     fn bind_read_only(&self, source: &Path, target: &Path) -> io::Result<()> {
         disk::create_dir_all(&self.scratch_dir).map_err(|error| at(&self.scratch_dir, error))?;
         // Keep the directory, because `TempDir` would delete it recursively, including the volume's
@@ -108,7 +109,8 @@ fn link_if_unprivileged(
     target: &Path,
     is_read_only: bool,
 ) -> io::Result<()> {
-    // This tests for the privilege: the kernel checks it before it notices that nothing is mounted.
+    // Use `unmount` to test whether we may mount. The kernel checks that privilege before it
+    // notices that nothing is mounted at the path.
     if mount::unmount(staging, UnmountFlags::NOFOLLOW) != Err(rustix::io::Errno::PERM) {
         return Err(nothing_staged(staging));
     }

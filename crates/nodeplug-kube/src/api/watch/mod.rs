@@ -42,7 +42,8 @@ const END_MARGIN: Duration = Duration::from_secs(5);
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Event<K> {
-    /// A new list of all objects begins. If it fails, another begins before it has ended.
+    /// A new list of all objects begins. If the list fails, the watch sends another `ListStarted`
+    /// without a `ListEnded` in between.
     ListStarted,
     /// The current list contains this object.
     Listed(K),
@@ -67,8 +68,9 @@ impl<K> Event<K> {
     }
 }
 
-/// Lists objects and then reports their changes, from [`Client::watch`]. A watch never ends. It
-/// retries every error with a back-off, and reports the error through [`failure`](Self::failure).
+/// Lists objects and then reports their changes. Created by [`Client::watch`]. A watch never ends.
+/// It retries every error with a back-off, and reports the error through
+/// [`failure`](Self::failure).
 #[must_use]
 pub struct Watch<K> {
     source: Source,

@@ -14,7 +14,8 @@ use crate::api::list::{PAGE_SIZE, Page, read_page};
 use crate::api::paths::{encode, with_fields, with_query};
 use crate::api::throttle::LONGEST_DELAY;
 
-/// Matches the API server's own request timeout, so it matters only if the server is unresponsive.
+/// The deadline for one page. It equals the API server's own request timeout, so it takes effect
+/// only if the server is unresponsive.
 pub(super) const PAGE_DEADLINE: Duration = Duration::from_secs(60);
 /// Limits how often a list or a watch may start, because a proxy may close each one immediately.
 const START_BUDGET: Budget = Budget::new(5, Duration::from_secs(5));

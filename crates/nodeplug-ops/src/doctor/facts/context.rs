@@ -1,7 +1,7 @@
 //! Determines which DaemonSet, and which of a node's pods, runs each plugin.
 //!
-//! No Kubernetes object records this. A workload's CSI driver name comes from the first of these
-//! sources that has one:
+//! No Kubernetes object records this. Here, a workload is a plugin's DaemonSet or its pod. A
+//! workload's CSI driver name comes from the first of these sources that has one:
 //!
 //! 1. The registrar's log.
 //! 2. A flag or an environment variable that sets the driver's name.
@@ -164,7 +164,7 @@ impl<'a> NodeContext<'a> {
         }
 
         // A workload that mentions another of the node's resources or DRA drivers belongs to that
-        // one.
+        // other resource or driver.
         let mut others = Vec::from_iter(
             self.node
                 .slices
@@ -191,8 +191,8 @@ impl<'a> NodeContext<'a> {
 
 fn workloads<'a>(installed: &'a Installed, node: &'a NodeFacts) -> Vec<Workload<'a>> {
     let mut pods = Vec::from_iter(node.plugin_pods());
-    // During an update a DaemonSet can have two pods on the node. Sort the pod that will stay
-    // first.
+    // During an update a DaemonSet can have two pods on the node. Sort the pods so that the one
+    // that will remain comes first.
     pods.sort_by_key(|pod| {
         (
             pod.is_being_deleted() || pod.has_terminated(),

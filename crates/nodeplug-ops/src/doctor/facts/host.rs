@@ -293,7 +293,8 @@ impl Hung {
     }
 }
 
-/// Serializes a path even if it is not UTF-8. Otherwise one such file name would lose all facts.
+/// Serializes a path even if it is not UTF-8. Otherwise one such file name would make the
+/// serialization of all facts fail.
 fn lossy<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_str(&path.display())
 }

@@ -65,8 +65,8 @@ impl Log {
         states.any(|registration_state| registration_state != RegistrationState::Waiting)
     }
 
-    /// Returns the line in which a registrar logs that it cannot reach its driver, unless it has
-    /// reached the driver since.
+    /// Returns the line in which a registrar logs that it cannot reach its driver. Returns `None`
+    /// if the registrar has reached the driver since then.
     pub(crate) fn waits_for_driver(&self) -> Option<&str> {
         const WAITS: [&str; 3] = [
             "waiting for the driver at",

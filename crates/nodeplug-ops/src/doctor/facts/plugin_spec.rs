@@ -195,7 +195,7 @@ impl<'a> PluginSpec<'a> {
         let endpoint = endpoint.as_ref().and_then(Location::on_node);
         let endpoint = endpoint.map(|path| path.display().to_string());
         for path in [endpoint, self.registration_path()].into_iter().flatten() {
-            // A chart has a DaemonSet for Windows too.
+            // Split at backslashes too, because a Helm chart may include a DaemonSet for Windows.
             names.extend(path.split(['/', '\\']).map(String::from));
         }
         names

@@ -15,7 +15,8 @@ pub(crate) struct Snapshot {
     pub(crate) now: Timestamp,
     pub(crate) installed: Installed,
     pub(crate) scope: Scope,
-    /// What the collector had to leave out, apart from the facts that hold their own [`Read`].
+    /// What the collector could not examine. A fact of type [`Read`] stores its own failure
+    /// instead.
     pub(crate) unread: Vec<Unread>,
 }
 

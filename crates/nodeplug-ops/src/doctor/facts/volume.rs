@@ -56,7 +56,8 @@ pub(crate) struct CsiVolume {
 }
 
 impl VolumeFacts {
-    /// Whether the volume's claim is unbound, and its StorageClass has `driver` provision it.
+    /// Whether the volume's claim is unbound, and `driver` is the provisioner of its StorageClass,
+    /// either directly or through CSI migration.
     pub(crate) fn will_be_provisioned_by(&self, driver: &str) -> bool {
         let Some(ClaimFacts {
             claim: Ok(Some(claim)),

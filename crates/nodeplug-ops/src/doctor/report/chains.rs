@@ -107,7 +107,7 @@ impl Report {
     }
 
     /// Removes the plugins that have a finding from the healthy and unconfirmed lists. A chain may
-    /// find a problem with a plugin after the plugin has passed its registration link.
+    /// find a problem with a plugin after the plugin's registration has been found to be OK.
     pub(crate) fn remove_plugins_with_findings(&mut self) {
         let Self {
             findings,

@@ -1,8 +1,8 @@
 //! Follows the dependencies of a pod or a node, link by link, up to the first broken link.
 //!
 //! Each function of a chain evaluates a [`NodeContext`], checks some links, and adds those that are
-//! OK to the [`Chain`]. At a link that is broken or unknown it returns a [`Stop`], so that `?` ends
-//! the chain.
+//! OK to the [`Chain`]. At a link that is broken or unknown, the function returns a [`Stop`], so
+//! that `?` ends the chain.
 //!
 //! ```text
 //! pod ─┬─ readiness, taints

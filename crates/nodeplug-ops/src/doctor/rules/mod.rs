@@ -95,7 +95,8 @@ fn context_of<'a>(
     NodeContext::new(&snapshot.installed, node, snapshot.now, wanted)
 }
 
-/// Completes a report of chains with what the facts from the node itself show, if there are any.
+/// If facts were collected on the node itself, evaluates them and merges the result into the report
+/// of the chains.
 fn add_host(context: &NodeContext<'_>, report: &mut Report) {
     if context.node.host.is_some() {
         let mut part = Report::default();

@@ -234,6 +234,7 @@ impl ForApply {
         spec["claimRef"] = json!({"namespace": namespace, "name": flag.claim});
         spec["persistentVolumeReclaimPolicy"] = json!("Retain");
         // For a claim, the kubelet reads `readOnly` from the pod and ignores the PV's own setting.
+        // Add the mount option so that the volume stays read-only.
         if spec["csi"]["readOnly"] == true {
             spec["mountOptions"] = json!(["ro"]);
         }
@@ -325,8 +326,8 @@ pub(super) fn with_trimmed_zones(object: &Value) -> Cow<'_, Value> {
     Cow::Owned(class)
 }
 
-/// Removes duplicate values and expressions, which the API server rejects. Upstream can leave them
-/// in, because its translation is never sent to the API server.
+/// Removes duplicate values and expressions, which the API server rejects. Upstream's translation
+/// keeps the duplicates, because Kubernetes never sends its result to the API server.
 fn deduplicate_topologies(class: &mut Value) {
     for term in items_at(class, "allowedTopologies").into_iter().flatten() {
         let Some(expressions) = items_at(term, "matchLabelExpressions") else {

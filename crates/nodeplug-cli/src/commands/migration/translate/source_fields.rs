@@ -1,5 +1,5 @@
 //! Finds misspelled fields in the in-tree volume sources of a manifest. Translation ignores such
-//! fields, so a volume with `readonly: true` would become writable.
+//! fields, so a volume with `readonly: true` instead of `readOnly: true` would become writable.
 
 use serde_json::Value;
 

@@ -5,8 +5,8 @@ use serde_json::Value;
 
 use super::name_of;
 
-/// No real object has more volumes than this. The limit bounds memory, since each warning repeats
-/// its path.
+/// The maximum number of warnings for one object. No real object has more volumes than this. The
+/// limit bounds memory, since each warning contains the full path of its volume.
 const MAX_WARNINGS: usize = 1000;
 
 /// Returns a warning for each untranslated volume, with its location and the reason.

@@ -17,7 +17,8 @@ use crate::doctor::facts::objects::{Node, Pod};
 use crate::doctor::report::{Finding, Report};
 use crate::doctor::shell::quote;
 
-/// Pod security admission is lenient in this namespace, because the drivers themselves need that.
+/// The default namespace of the debug pod. Pod security admission allows privileged pods there,
+/// because the drivers themselves are privileged.
 pub(crate) const DEFAULT_NAMESPACE: &str = "kube-system";
 const SUBJECT: &str = "the checks on the node";
 
@@ -40,8 +41,8 @@ struct DebugPod {
     client: api::Client,
     /// The path of the namespace's pods.
     collection: String,
-    /// The name is chosen here and not by the API server, so that the pod can be deleted even if
-    /// the create request gets no response.
+    /// The pod's name. We choose it instead of using `generateName`, so that the pod can be deleted
+    /// even if the create request gets no response.
     name: String,
     may_exist: bool,
 }
@@ -140,7 +141,7 @@ impl DebugPodConfig {
     }
 }
 
-/// Each error is a message that goes into the report as it is.
+/// The errors of these methods are messages that go into the report unchanged.
 impl DebugPod {
     fn path(&self) -> String {
         paths::object(&self.collection, &self.name)

@@ -68,8 +68,8 @@ pub(crate) async fn read_for(
             Ok(read) => return Ok(read),
             Err(error) => error,
         };
-        // The reason why the kubelet's kubeconfig failed is more useful than "the user has no
-        // kubeconfig".
+        // Keep the first error, unless it only says that the user has no kubeconfig. The reason why
+        // the kubelet's kubeconfig failed is more useful than that.
         if first_error
             .as_ref()
             .is_none_or(ReadError::is_missing_configuration)

@@ -56,7 +56,8 @@ impl Activity {
             inspect_process(node.kubelet_process().cloned()),
         );
 
-        // The default directory for device plugins may be that of another root's kubelet.
+        // A response on `kubelet.sock` counts only if the socket is inside this root. The default
+        // device plugin directory may belong to a kubelet that has a different root.
         let serves_devices = device_socket == SocketState::Responsive
             && node.dirs.device_plugins.starts_with(&node.dirs.root);
         let host_state = match own_socket {

@@ -1,8 +1,8 @@
 //! Makes the calls to one socket that the kubelet would make, and records the responses.
 //!
-//! It never sends `NotifyRegistrationStatus`, because upstream's registrar exits when it is told
-//! that registration failed. It never opens `ListAndWatch`, because a second stream can take device
-//! updates away from the kubelet.
+//! `doctor` never sends `NotifyRegistrationStatus`, because upstream's registrar exits when it is
+//! told that registration failed. `doctor` never opens `ListAndWatch`, because a second stream can
+//! take device updates away from the kubelet.
 
 use std::fs;
 use std::os::unix::fs::FileTypeExt;
@@ -31,7 +31,8 @@ const CALLER: Caller<'_> = Caller::within(Duration::from_secs(2));
 
 /// What a socket turned out to be.
 pub(super) enum Probed {
-    /// A socket in one of the kubelet's directories, and the file of its plugin's endpoint.
+    /// A socket in one of the kubelet's directories, and the file metadata of its plugin's
+    /// endpoint.
     Watched(SocketFacts, Option<fs::Metadata>),
     /// A plugin's socket in another directory. For a device plugin, this includes the socket's
     /// file ID.
@@ -144,7 +145,7 @@ async fn probe_endpoint(
 }
 
 /// Finds out which API a socket outside the kubelet's directories serves. Most such sockets are CSI
-/// endpoints, which belong there.
+/// endpoints, which are meant to be outside those directories.
 async fn probe_unwatched(socket: Socket, resolved: &Path) -> Probed {
     let (info, device_options) = tokio::join!(
         CALLER.get_info(resolved),

@@ -50,7 +50,8 @@ enum Tested {
 
 /// Checks each driver's executable, and also runs its `init` if `run_init` is set.
 pub(super) async fn collect(node: &LocalNode, run_init: bool) -> Drivers {
-    // In a debug container a driver would run against the wrong root, and prove nothing.
+    // In a debug container, `init` would see the container's file system instead of the node's, so
+    // its result would prove nothing.
     let run_init = run_init && node.host.is_ours();
     try_collect(node, run_init)
         .await
@@ -99,8 +100,8 @@ impl Drivers {
     }
 }
 
-/// Lists the drivers. Each subdirectory is one driver, and `vendor~driver` contains
-/// `vendor/driver`.
+/// Lists the drivers. Each subdirectory is one driver, and the directory `vendor~driver` contains
+/// the driver `vendor/driver`.
 #[expect(clippy::disallowed_methods, reason = "this runs on a blocking thread")]
 fn driver_names(on_node: &Path, dir: PathBuf) -> (Vec<String>, Vec<Unread>) {
     let subject = on_node.display();

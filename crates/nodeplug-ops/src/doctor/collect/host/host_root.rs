@@ -72,8 +72,9 @@ impl HostRoot {
         self.dir.join(path.strip_prefix("/").unwrap_or(path))
     }
 
-    /// Resolves all symlinks in a path of this file system, and returns the result as a path of
-    /// this file system too. This does blocking I/O.
+    /// Resolves all symlinks in `path`. Both `path` and the result are as seen from inside this
+    /// root, so unlike with `resolve`, the result is not a path that we can open. This does
+    /// blocking I/O.
     pub(crate) fn real_path(&self, path: &Path) -> PathBuf {
         let resolved = self.resolve(path);
         Path::new("/").join(resolved.strip_prefix(&self.dir).unwrap_or(path))
@@ -95,7 +96,7 @@ impl HostRoot {
 
     /// Converts a path as the node sees it into the path by which we can open the same file.
     ///
-    /// Symlinks are followed here and not by the kernel, which would resolve an absolute target
+    /// This function follows symlinks itself, because the kernel would resolve an absolute target
     /// against our own root. This does blocking I/O.
     pub(crate) fn resolve(&self, path: impl AsRef<Path>) -> PathBuf {
         let mut resolved = self.dir.clone();

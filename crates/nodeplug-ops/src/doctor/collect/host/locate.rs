@@ -77,7 +77,8 @@ impl LocalNode {
         let given_root = overrides.root.map(absolute).transpose()?;
         let kubelet = find_kubelet(&host, given_root.as_deref());
         let (view, root) = match (&kubelet, &given_root) {
-            // The kubelet dials its own path, which may be longer than the one that was given.
+            // Prefer the kubelet's path of the root to the user's. The kubelet dials sockets by its
+            // own path, which may be longer and so exceed the limit on a socket path.
             (Some(kubelet), _) => (Arc::clone(&kubelet.view), kubelet.root.clone()),
             (None, Some(given)) => (Arc::clone(&host), given.clone()),
             (None, None) => (
@@ -227,8 +228,9 @@ fn on_host(dir: &Path, kubelet: Option<&Kubelet>, host: &Arc<HostRoot>) -> PathB
 }
 
 /// Chooses among the usual roots that have a registry. A registry alone proves little, because a
-/// chart with the wrong root creates one too. So this prefers a root in which a kubelet is
-/// listening, then one in which a kubelet has run, then the first in the list.
+/// plugin whose Helm chart sets the wrong root creates a registry there too. So this prefers a root
+/// in which a kubelet is listening, then one in which a kubelet has run, then the first in the
+/// list.
 fn find_usual_root(host: &HostRoot) -> Option<PathBuf> {
     let mut roots = Vec::from(USUAL_ROOTS.map(PathBuf::from));
     // A root that we may not read counts as existing, so that the user is told to run as root.

@@ -132,7 +132,8 @@ impl Collector {
         &self,
         access: &Access,
     ) -> Result<(NodeObjects, Read<NodeVolumes>), String> {
-        // The requests time out first, so that one slow response does not discard the other results.
+        // Give the requests an earlier deadline than the whole read. Otherwise one slow response
+        // would discard the results of the other requests.
         let requests_end = self.deadline - Duration::from_millis(100);
         let reading = node_objects::read_for(&self.node, access, requests_end);
         match timeout_at(self.deadline, reading).await {

@@ -20,8 +20,8 @@ use crate::doctor::facts::host::{HostFacts, INACCESSIBLE_PROCESSES};
 const SEARCH_DEADLINE: Duration = Duration::from_secs(2);
 const STRAYS: &str = "plugins in other directories";
 
-/// Adds the sockets and their responses to `facts`. Returns the file of the plugin's endpoint for
-/// each entry of `facts.sockets`, in the same order.
+/// Adds the sockets and their responses to `facts`. Returns the file metadata of the plugin's
+/// endpoint for each entry of `facts.sockets`, in the same order.
 pub(super) async fn run(
     node: &Arc<LocalNode>,
     deadline: Instant,

@@ -80,7 +80,7 @@ impl Listing {
                 Err(hung) => listing.hung.push(hung),
             }
         }
-        // The root may be one of the usual ones.
+        // The kubelet's root may also be in `USUAL_ROOTS`, so a hung path can appear twice.
         listing.hung.sort_by(|a, b| a.path.cmp(&b.path));
         listing.hung.dedup_by(|a, b| a.path == b.path);
 
@@ -111,7 +111,8 @@ impl Listing {
 
     #[expect(clippy::disallowed_methods, reason = "this runs on a blocking thread")]
     fn walk(&mut self, dir: &Directory) {
-        // Before Linux 5.8 only the mount table shows a bind mount of the same file system.
+        // Skip the mounts that the mount table lists. Before Linux 5.8, the walk itself cannot
+        // detect a bind mount of the same file system.
         let mut walk = Walk {
             skipped: dir.mounts_below(),
             ..Walk::default()
@@ -152,8 +153,8 @@ impl Listing {
             // The path existed just before the walk, so it must be something other than a
             // directory.
             Gap::MissingRoot(path) => (path, io::Error::from(Errno::NOTDIR).to_string()),
-            // The mount table does not list this boundary. It may be a Btrfs subvolume, for
-            // example.
+            // The walk reached a file system boundary that the mount table does not list. It may be
+            // a Btrfs subvolume, for example.
             Gap::Mount(path) => {
                 self.registry_is_partly_hidden |= dir.place == Place::Registry;
                 (path, MOUNT_NOT_ENTERED.to_owned())

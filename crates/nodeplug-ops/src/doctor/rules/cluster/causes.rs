@@ -34,7 +34,8 @@ pub(crate) struct Analysis<'a> {
     installed: &'a Installed,
     nodes: &'a [NodeFacts],
     now: Timestamp,
-    /// The findings about single nodes, which the groups explain.
+    /// The findings about single nodes, such as a missing driver. Each group's finding is the cause
+    /// of some of these.
     symptoms: Report,
     known_drivers: BTreeSet<String>,
     missing_drivers: MissingDrivers,

@@ -98,8 +98,8 @@ pub(crate) fn check_plugins(
     }
 }
 
-/// Whether the kubelet has healthy devices from the plugin, so that the Node's status is merely
-/// behind. The kubelet updates that status only every 10 s.
+/// Whether the kubelet has healthy devices from the plugin, in which case the Node's status is
+/// merely out of date. The kubelet updates that status only every 10 s.
 fn is_node_status_behind(plugin: &Plugin, host: &HostFacts) -> bool {
     let has_healthy_devices = match host.devices.get(&plugin.name) {
         Some(devices) => !devices.is_empty(),

@@ -177,8 +177,8 @@ pub(crate) fn follow_driver<'s, 'a>(
     };
 
     let pod = DriverPod::follow(chain, context, workload, driver)?;
-    // No object records a DRA driver's registration, so only its log can show that its paths are
-    // wrong.
+    // No object records a DRA driver's registration, so only the driver's log can show that its
+    // socket paths are wrong.
     directories::check_registry(&pod, true)?;
     registration::check_not_refused(&pod)?;
     pod.report_running(chain);

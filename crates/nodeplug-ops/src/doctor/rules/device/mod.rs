@@ -52,7 +52,8 @@ pub(crate) fn follow(
 
     let plugin = DriverPod::follow(chain, context, workload, resource)?;
     // If the resource has capacity, the kubelet has found this plugin or one that ran before it.
-    // Once the earlier plugin's capacity must have expired, the paths are known to be right.
+    // After this plugin has run for `CAPACITY_EXPIRY_SECONDS`, any earlier plugin's capacity has
+    // expired. Remaining capacity then proves that this plugin's paths are right.
     if node.capacity(resource) == 0 || plugin.uptime() < CAPACITY_EXPIRY_SECONDS {
         match workload.spec.kind() {
             Some(Kind::SelfRegistering) => directories::check_registry(&plugin, false)?,

@@ -35,12 +35,13 @@ pub(crate) fn check(context: &NodeContext<'_>, report: &mut Report) {
     resource_name::fill_in(&mut plugins, host);
     kubelet::check(context, host, &plugins, report);
 
-    // If the kubelet is down, that explains every difference, so the comparison is skipped.
+    // Compare the plugins with the CSINode and the Node, unless the kubelet is down, which would
+    // explain every difference.
     if let Some(object) = node.object()
         && matches!(host.state, HostState::Running | HostState::Unknown)
     {
         csinode::check_drivers(context, &plugins, report);
-        // An entry is orphaned only if every socket has been seen.
+        // A CSINode entry can be reported as orphaned only if every socket has been seen.
         if !report.missed_sockets && !host.may_hide_sockets {
             csinode::check_orphans(node, &plugins, report);
         }

@@ -103,8 +103,8 @@ pub(crate) fn check(
         report.skip(SUBJECT, format!("found no kubelet running in {root}"));
     }
 
-    // Other hosts restore their watch on the registry automatically, and need not serve device
-    // plugins.
+    // The remaining rules apply only to a kubelet. Other plugin hosts restore their watch on the
+    // registry automatically, and need not serve device plugins.
     let Some(kubelet) = &host.kubelet else {
         return;
     };

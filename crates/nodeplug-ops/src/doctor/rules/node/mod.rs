@@ -252,8 +252,8 @@ fn migrated_to(context: &NodeContext<'_>, driver: &str) -> Option<InTreePlugin> 
     plugins.find(|plugin| plugin.driver() == driver)
 }
 
-/// Returns the resources that the node has, and those that it has lost although their plugin should
-/// still run there.
+/// Returns the device resources that have capacity on the node, and those whose capacity is zero
+/// although their plugin should still run there.
 fn resources<'a>(context: &NodeContext<'a>) -> BTreeSet<&'a str> {
     let Some(node) = context.node.object() else {
         return BTreeSet::new();

@@ -1,8 +1,8 @@
 //! Checks that a plugin puts its socket in a directory that the kubelet watches.
 //!
 //! On the node, the socket itself shows where it is. Through the API server, its directory is
-//! inferred from the pod's spec. Distributions link directories with symlinks, which are not
-//! visible there, so a mismatch in a spec is reported only for a plugin that is not registered.
+//! inferred from the pod's spec. Distributions link directories with symlinks, which a spec does
+//! not show. So a wrong path in a spec is reported only for a plugin that is not registered.
 //!
 //! Code: `unwatched-directory`.
 
@@ -108,7 +108,7 @@ fn unwatched(context: &NodeContext<'_>, plugin: &Instance<'_>, dir: &SocketDir<'
 }
 
 fn fix(plugin: &Instance<'_>, dir: &SocketDir<'_>, watched: Option<PathBuf>) -> Fix {
-    // A chart uses its kubelet root in many paths, which all have to change together.
+    // A Helm chart uses its kubelet root in many paths, which all have to change together.
     if let (Some(pod), Some(root)) = (plugin.pod(), dir.assumed_root()) {
         return kubelet_root::move_root(pod, root);
     }
@@ -166,8 +166,8 @@ pub(crate) fn check_registry(driver: &DriverPod<'_, '_>, is_registered: bool) ->
         (None, _) => true,
         (Some(_), Some(watched)) => watched != dir.path,
         (Some(root), None) if root == Path::new(DEFAULT_ROOT) => {
-            // After an overlap, the old registrar deleted the socket before the kubelet could call
-            // it, so the path is not the cause.
+            // If the old and new pods overlapped during an update, the old registrar deleted the
+            // socket before the kubelet could call it. The path is then not the cause.
             was_never_called(driver) && !driver.has_overlapped()
         }
         (Some(_), None) => {

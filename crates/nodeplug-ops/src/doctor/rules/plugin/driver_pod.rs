@@ -19,7 +19,8 @@ use crate::doctor::shell::quote;
 pub(crate) const LINK: &str = "plugin's pod";
 /// How many seconds a container may run before it has to be ready.
 const READINESS_SECONDS: i64 = 60;
-/// A kubelet normally calls a new socket within a second. This many seconds allow for a busy one.
+/// How many seconds the kubelet may take to call a new socket. It normally takes less than one, but
+/// a busy kubelet is slower.
 const KUBELET_CALL_SECONDS: i64 = 5;
 
 /// A plugin's pod on the node.

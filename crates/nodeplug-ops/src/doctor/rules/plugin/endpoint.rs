@@ -89,7 +89,8 @@ pub(crate) fn check_pod(driver: &DriverPod<'_, '_>, is_registered: bool) -> Outc
     if let (Some(path), Some(actual)) = (endpoint.path, &actual) {
         let is_own = actual.on_node() == Some(path);
         endpoint.other_driver = other_driver_at(driver, path, is_own);
-        // If the driver is registered, a symlink that we cannot see must join the two paths.
+        // If the driver is registered, the two paths must lead to the same socket through a symlink
+        // that we cannot see.
         if !is_own && (!is_registered || endpoint.other_driver.is_some()) {
             endpoint.actual = Some(actual);
         }

@@ -4,7 +4,7 @@
 //! | Plugin | Evidence |
 //! | --- | --- |
 //! | CSI driver | The CSINode lists it, and the kubelet watches the registry |
-//! | Device plugin | The kubelet is connected to it, or else the Node has its resource allocatable |
+//! | Device plugin | The kubelet is connected to it (if unknown: its resource is allocatable) |
 //! | DRA driver | The kubelet is connected to it. Kubelets keep that connection open since 1.34 |
 //! | Flexvolume driver | Its `init` works, and the kubelet watches its directory |
 //! | Any, under `nodeplug run` | The host reports it as registered |

@@ -1,4 +1,5 @@
-//! Determines the kubelet's root directory, and builds the fix for a chart that has the wrong one.
+//! Determines the kubelet's root directory, and builds the fix for a Helm chart that sets the wrong
+//! root.
 
 use std::path::{Path, PathBuf};
 
@@ -10,7 +11,7 @@ use crate::doctor::report::Fix;
 use crate::doctor::rules::kubectl;
 use crate::doctor::shell::quote;
 
-/// The kubelet's root, where there is evidence of it.
+/// The kubelet's root directory, and the evidence for it.
 pub(super) struct KnownRoot {
     pub(super) path: PathBuf,
     /// The evidence, which completes the sentence "The kubelet's root is PATH, because …".

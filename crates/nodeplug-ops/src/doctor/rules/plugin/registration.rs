@@ -1,4 +1,4 @@
-//! Checks whether the kubelet has accepted a plugin, and still knows it.
+//! Checks whether the kubelet has accepted a plugin, and still has it registered.
 //!
 //! Codes: `driver-refused`, `registration-lost`, `not-registered`.
 
@@ -53,8 +53,8 @@ pub(crate) fn check_not_refused(driver: &DriverPod<'_, '_>) -> Outcome {
     )
 }
 
-/// Whether the Node's label confirms the collision. A container can write anything to its log, and
-/// the fix for a collision changes the Node.
+/// Whether the Node's label confirms the collision. The log alone is not trusted, because a
+/// container can write anything to it and the suggested fix changes the Node.
 fn is_confirmed_by_node(collision: &Collision, driver: &DriverPod<'_, '_>) -> bool {
     let node = driver.context.node.object();
     let label = node.and_then(|node| node.metadata.labels.get(&collision.key));
@@ -77,7 +77,8 @@ fn parse_collision(log_line: &str) -> Option<Collision> {
     })
 }
 
-/// Returns the finding for a plugin that the kubelet does not know. `evidence` is what shows that.
+/// Returns the finding for a plugin that is not registered with the kubelet. `evidence` is the
+/// message that shows this.
 pub(crate) fn not_registered(plugin: &Instance<'_>, evidence: &str) -> Finding {
     let message = format!(
         "the plugin is not registered with the kubelet{}",

@@ -23,7 +23,7 @@ const CORRECT_PLUGIN: &str = "Fix the plugin's GetInfo response, or upgrade the 
 
 /// Returns the plugin that responds on the socket, if there is one.
 pub(crate) fn check(socket: &SocketFacts, report: &mut Report) -> Option<Plugin> {
-    // A separate report shows whether this socket has a finding.
+    // Write to a separate report first, so that we can tell whether this socket has a finding.
     let mut part = Report::default();
     let plugin = identify(socket, &mut part).map(|plugin| {
         part.attribute_to(&plugin.name);

@@ -40,8 +40,8 @@ pub(crate) fn check_limit(
             Source::InTree(plugin) | Source::Untranslatable(plugin) => plugin.driver(),
             Source::Removed(_) => continue,
         };
-        // An inline CSI volume does not count towards the limit. Its name includes its pod's name,
-        // with a colon.
+        // An inline CSI volume does not count towards the limit. Its name has the form
+        // `namespace/pod:volume`, so the colon identifies it.
         let is_inline_csi = used.source.plugin().is_none() && used.volume.contains(':');
         if used_driver == driver && used.pod != pod_name && !is_inline_csi {
             of_others.insert(used.volume.as_str());

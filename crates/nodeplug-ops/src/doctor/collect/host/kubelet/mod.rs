@@ -1,9 +1,9 @@
 //! Finds the node's kubelets, by their listening sockets and by their program names.
 //!
 //! Every kubelet listens on a socket in `pod-resources/` under its root, and the kernel lists that
-//! socket with its path. So the root can be found even when k3s has erased the arguments, or when
-//! we may not inspect the process. The program name finds a kubelet that has not created its socket
-//! yet.
+//! socket with its path. So the root can be found even when the process has erased its command-line
+//! arguments, as k3s does, or when we may not inspect the process. A kubelet that has not created
+//! its socket yet is found by its program name.
 
 mod settings;
 

@@ -147,7 +147,8 @@ fn kubelet_args(process: &Process, view: &HostRoot) -> Option<Vec<String>> {
         );
     }
 
-    // k3s has flags of its own, such as another `--config`, but no `--kubeconfig`.
+    // For a program with another name, `--kubeconfig` shows that its arguments are kubelet flags.
+    // k3s has no `--kubeconfig`, and its own flags, such as `--config`, mean something else.
     if program(&args) == Some("kubelet") || flag(&args, "kubeconfig").is_some() {
         return Some(args);
     }
