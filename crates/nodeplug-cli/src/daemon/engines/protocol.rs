@@ -6,7 +6,7 @@
 //! | | Docker | Podman |
 //! | --- | --- | --- |
 //! | Mount ID | One for each container | Always the same |
-//! | Repeats a mount | For `docker cp`, and also unmounts | After a timeout, with no extra unmount |
+//! | Repeats a mount | For `docker cp`, with an extra unmount | After a timeout, with no unmount |
 //! | The manager counts an ID | Once for each mount request | Only once |
 
 use std::time::Duration;

@@ -38,7 +38,7 @@ async fn read_installed(reader: &Reader<'_>) -> Installed {
     }
 }
 
-/// Returns the path of the DRA API, in the newest version that the server can serve.
+/// Returns the path of the DRA API: `v1beta1` if the server is older than 1.34, and otherwise `v1`.
 fn dra_api(installed: &Installed) -> &'static str {
     match installed.release {
         Ok(..=33) => "/apis/resource.k8s.io/v1beta1",
