@@ -189,8 +189,8 @@ impl Records {
     /// Like [`edit`](Self::edit), but if the write fails, the change stays in memory and the write
     /// is retried in the background.
     ///
-    /// Teardown must work on a full disk. Its changes only remove entries, so an outdated file
-    /// lists too much rather than too little. At worst, the teardown is repeated after a crash.
+    /// Teardown must work on a full disk. Its changes never add a mount or a claim, so an outdated
+    /// file lists too much rather than too little. At worst, a crash repeats the teardown.
     pub(super) async fn edit_for_teardown(&self, uid: &str, change: impl FnOnce(&mut Record)) {
         let file_lock = self.lock_committed(uid).await;
         self.apply_teardown(file_lock, uid, change).await;
