@@ -1,17 +1,28 @@
 //! Combines a plugin's stage with a node's CSINode to get the plugin's migration state on that
 //! node.
 
+use k8s_openapi::api::storage::v1::CSINode;
+
 use super::controller::{Controller, MIGRATED_PLUGINS, MigrationState, Stage};
 use super::plugin::InTreePlugin;
 use crate::objects::CsiNode;
 
 impl Controller {
+    /// Like [`migration_state`](Self::migration_state), for a CSINode that was read with kube.
+    pub fn standing(&self, plugin: InTreePlugin, csinode: Option<&CSINode>) -> MigrationState {
+        self.migration_state(plugin, csinode.and_then(from_k8s_openapi).as_ref())
+    }
+
     /// Returns the migration state of a plugin on a node. `csinode` is the node's CSINode, or
     /// `None` if it has none.
     ///
     /// When migration is complete, the controller does not wait for a CSINode. A node without one
     /// is then treated as not having the driver.
-    pub fn standing(&self, plugin: InTreePlugin, csinode: Option<&CsiNode>) -> MigrationState {
+    pub fn migration_state(
+        &self,
+        plugin: InTreePlugin,
+        csinode: Option<&CsiNode>,
+    ) -> MigrationState {
         match (self.stage(plugin), csinode) {
             (Stage::Off, _) => MigrationState::InTree,
             (Stage::On, None) => MigrationState::NotKnownYet,
@@ -31,13 +42,18 @@ impl Controller {
         csinode: Option<&CsiNode>,
     ) -> Option<InTreePlugin> {
         let plugin = InTreePlugin::find(|plugin| name.starts_with(&format!("{plugin}/")))?;
-        let state = self.standing(plugin, csinode);
+        let state = self.migration_state(plugin, csinode);
         matches!(
             state,
             MigrationState::Migrated | MigrationState::DriverMissing
         )
         .then_some(plugin)
     }
+}
+
+/// Converts k8s-openapi's type. This cannot fail, because both types have the same JSON form.
+pub(super) fn from_k8s_openapi(csinode: &CSINode) -> Option<CsiNode> {
+    serde_json::from_value(serde_json::json!(csinode)).ok()
 }
 
 fn lists_as_migrated(node: &CsiNode, plugin: InTreePlugin) -> bool {

@@ -2,9 +2,11 @@
 //! in the CSI case.
 
 use k8s_openapi::api::core::v1::{self as core, PersistentVolume};
+use k8s_openapi::api::storage::v1::CSINode;
 use serde_json::{Value, json};
 
 use super::controller::{Controller, MigrationState};
+use super::node_state::from_k8s_openapi;
 use super::plugin::InTreePlugin;
 use super::removed::RemovedPlugin;
 use super::translate::{TranslateError, inline_to_csi, plugin_of, volume_to_csi};
@@ -31,10 +33,10 @@ pub enum Volume<'a> {
 ///
 /// ```
 /// use nodeplug_kube::k8s_openapi::api::core::v1::PersistentVolume;
-/// use nodeplug_kube::objects::CsiNode;
+/// use nodeplug_kube::k8s_openapi::api::storage::v1::CSINode;
 /// use nodeplug_kube::migration::{Controller, Route, Volume, route};
 ///
-/// fn attach(volume: &PersistentVolume, csinode: Option<&CsiNode>) {
+/// fn attach(volume: &PersistentVolume, csinode: Option<&CSINode>) {
 ///     match route(Volume::Persistent(volume), &Controller::of_release(34), csinode) {
 ///         Route::NotMigratable | Route::InTree(_) => println!("attach {volume:?}"),
 ///         Route::Csi(_, translated) => println!("attach {translated:?}"),
@@ -72,10 +74,15 @@ pub enum Route {
 /// none.
 ///
 /// The decision is made by [`Controller::standing`]. See [`Route`] for an example.
-pub fn route(volume: Volume<'_>, controller: &Controller, csinode: Option<&CsiNode>) -> Route {
-    route_by(volume, controller, |plugin| {
-        controller.standing(plugin, csinode)
-    })
+pub fn route(volume: Volume<'_>, controller: &Controller, csinode: Option<&CSINode>) -> Route {
+    controller.route(volume, csinode.and_then(from_k8s_openapi).as_ref())
+}
+
+impl Controller {
+    /// Like [`route()`], for a CSINode that was read with nodeplug's own client.
+    pub fn route(&self, volume: Volume<'_>, csinode: Option<&CsiNode>) -> Route {
+        route_by(volume, self, |plugin| self.migration_state(plugin, csinode))
+    }
 }
 
 /// Returns the route of a volume, given a function that returns the migration state of its plugin.
@@ -131,7 +138,7 @@ mod tests {
 
     const EBS: InTreePlugin = InTreePlugin::AwsEbs;
 
-    fn csinode(migrated_plugins: &str, driver: &str) -> CsiNode {
+    fn csinode(migrated_plugins: &str, driver: &str) -> CSINode {
         let node = json!({
             "metadata": {"annotations": {MIGRATED_PLUGINS: migrated_plugins}},
             "spec": {"drivers": [{"name": driver, "nodeID": "n"}]},
@@ -139,14 +146,14 @@ mod tests {
         serde_json::from_value(node).unwrap()
     }
 
-    fn route_of(spec: &Value, stage: Stage, csinode: Option<&CsiNode>) -> Route {
+    fn route_of(spec: &Value, stage: Stage, csinode: Option<&CSINode>) -> Route {
         let volume = serde_json::from_value(json!({"metadata": {}, "spec": spec})).unwrap();
         let controller = Controller::of_release(34).with(EBS, stage);
         route(Volume::Persistent(&volume), &controller, csinode)
     }
 
     #[track_caller]
-    fn assert_route(stage: Stage, csinode: Option<CsiNode>, variant: &str) {
+    fn assert_route(stage: Stage, csinode: Option<CSINode>, variant: &str) {
         let spec = json!({"awsElasticBlockStore": {"volumeID": "vol-1"}});
         let route = route_of(&spec, stage, csinode.as_ref());
         assert!(format!("{route:?}").starts_with(variant), "{route:?}");

@@ -76,7 +76,7 @@ impl Router {
         if !csinodes.has_been_listed() && self.controller.stage(plugin) != Stage::Off {
             return MigrationState::NotKnownYet;
         }
-        self.controller.standing(plugin, csinodes.get(node))
+        self.controller.migration_state(plugin, csinodes.get(node))
     }
 }
 

@@ -182,7 +182,7 @@ impl<'a> PluginReport<'a> {
     pub(super) fn new(plugin: InTreePlugin, controller: &Controller, survey: &'a Survey) -> Self {
         let mut nodes = Nodes::default();
         for (name, node) in &survey.nodes {
-            match controller.standing(plugin, node.csinode.as_ref()) {
+            match controller.migration_state(plugin, node.csinode.as_ref()) {
                 MigrationState::InTree => nodes.in_tree.push(name),
                 MigrationState::Migrated => nodes.migrated.push(name),
                 MigrationState::DriverMissing => nodes.driver_missing.push(name),
@@ -198,7 +198,7 @@ impl<'a> PluginReport<'a> {
                 continue;
             }
             is_used = true;
-            let state = controller.standing(plugin, survey.csinode(&used.node));
+            let state = controller.migration_state(plugin, survey.csinode(&used.node));
             if let Some(route) = risky_route(state, &used.source) {
                 pods_at_risk.push(Risk::new(used, route));
             }

@@ -106,8 +106,9 @@ fn migrated_plugin_breaks<'a>(
     let (malformed, valid): (Vec<_>, Vec<_>) =
         report.pods_at_risk.into_iter().partition(is_untranslatable);
 
-    let lacks_driver =
-        |node: &&str| controller.standing(plugin, survey.csinode(node)) != MigrationState::Migrated;
+    let lacks_driver = |node: &&str| {
+        controller.migration_state(plugin, survey.csinode(node)) != MigrationState::Migrated
+    };
     let nodes = valid
         .iter()
         .chain(&malformed)

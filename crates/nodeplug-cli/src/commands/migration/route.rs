@@ -6,9 +6,7 @@ use std::process::ExitCode;
 use anyhow::bail;
 use k8s_openapi::api::core::v1::PersistentVolume;
 use nodeplug_kube::api::{Client, paths};
-use nodeplug_kube::migration::{
-    self, Controller, InTreePlugin, RemovedPlugin, Route, Stage, Volume,
-};
+use nodeplug_kube::migration::{Controller, InTreePlugin, RemovedPlugin, Route, Stage, Volume};
 use nodeplug_kube::objects::{CsiNode, Node, PersistentVolumeClaim};
 use nodeplug_util::text::printable;
 use serde::Serialize;
@@ -97,7 +95,7 @@ async fn decide(args: &Args) -> anyhow::Result<RouteReport> {
     let Some(volume) = volume else {
         bail!(Inconclusive(format!("there is no PersistentVolume {name}")));
     };
-    let route = migration::route(Volume::Persistent(&volume), &controller, csinode.as_ref());
+    let route = controller.route(Volume::Persistent(&volume), csinode.as_ref());
 
     // The CSINode is also missing if the user mistyped the node's name, so check that the Node
     // exists before reporting a route.

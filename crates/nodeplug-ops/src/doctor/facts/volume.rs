@@ -164,7 +164,7 @@ impl VolumeFacts {
         } else {
             controller
                 .clone()
-                .map(|controller| in_tree(migration::route(volume, &controller, csinode)))
+                .map(|controller| in_tree(controller.route(volume, csinode)))
         };
         self.backend = Some(backend);
     }

@@ -234,7 +234,7 @@ fn is_migrated(context: &NodeContext<'_>, plugin: InTreePlugin) -> bool {
         .installed
         .controller
         .as_ref()
-        .map(|controller| controller.standing(plugin, context.node.known_csinode()));
+        .map(|controller| controller.migration_state(plugin, context.node.known_csinode()));
     matches!(
         state,
         Ok(MigrationState::Migrated | MigrationState::DriverMissing)

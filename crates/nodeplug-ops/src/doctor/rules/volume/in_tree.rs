@@ -21,7 +21,8 @@ pub(crate) fn check_migrated(node: &NodeFacts, controller: &Controller, report: 
         .flatten()
         .filter_map(|used| used.source.plugin());
     for plugin in BTreeSet::from_iter(plugins) {
-        if controller.standing(plugin, node.known_csinode()) == MigrationState::DriverMissing {
+        if controller.migration_state(plugin, node.known_csinode()) == MigrationState::DriverMissing
+        {
             report.add(without_driver(node, plugin));
         }
     }
