@@ -123,7 +123,7 @@ impl Harness {
 
             let mut failed_sockets = self.last_wait.failed_sockets.values();
             let is_registering =
-                failed_sockets.any(|one| one.mechanism == Mechanism::KubeletSocket);
+                failed_sockets.any(|socket| socket.mechanism == Mechanism::KubeletSocket);
             let end = if plugins.len() < count || is_registering {
                 self.timeout
             } else {
@@ -169,7 +169,11 @@ impl Harness {
     pub(super) fn why_not_registered(&self, identity: Option<&Identity>) -> String {
         let wait = &self.last_wait;
         let failure = identity.and_then(|identity| wait.failed_handshakes.get(identity));
-        let discovery_failure = wait.failed_sockets.values().next().map(|one| &one.reason);
+        let discovery_failure = wait
+            .failed_sockets
+            .values()
+            .next()
+            .map(|socket| &socket.reason);
         match wait.exit.as_ref().or(failure).or(discovery_failure) {
             Some(reason) => reason.clone(),
             None => format!("the plugin did not register within {:?}", wait.duration),

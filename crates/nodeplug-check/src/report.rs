@@ -109,7 +109,7 @@ impl Report {
     /// silently omitted.
     pub(super) fn record_not_run(&mut self, cases: &[Definition]) {
         for &case in cases {
-            let has_run = self.cases.iter().any(|one| one.name == case.name);
+            let has_run = self.cases.iter().any(|result| result.name == case.name);
             if self.selection.only.contains(case.name) && !has_run {
                 let seen = "the case applies to none of the registered plugins, or needs --volumes";
                 self.record_for_command(case, Observation::skip(seen));

@@ -95,7 +95,7 @@ pub(super) async fn run(
     let registered = harness
         .seen
         .iter()
-        .filter(|one| one.mechanism == Mechanism::Watcher);
+        .filter(|registration| registration.mechanism == Mechanism::Watcher);
     for with_registrar in registered {
         plugins.remove(&Identity {
             mechanism: Mechanism::Endpoint,

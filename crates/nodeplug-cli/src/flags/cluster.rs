@@ -98,8 +98,8 @@ impl Access {
 }
 
 /// Parses a Kubernetes version from a flag, and returns its minor version.
-pub(crate) fn minor_release(version: &str) -> Result<u32, &'static str> {
-    objects::minor_release(version).ok_or("expected a version such as 1.34")
+pub(crate) fn minor_version(version: &str) -> Result<u32, &'static str> {
+    objects::minor_version(version).ok_or("expected a version such as 1.34")
 }
 
 /// Wraps a cluster error as [`Inconclusive`], so that the command exits with status 2.

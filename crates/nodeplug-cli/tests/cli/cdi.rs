@@ -9,7 +9,7 @@ use nodeplug_wire::proto::device::CdiDevice;
 use serde_json::{Value, json};
 
 use crate::devices::allocate;
-use crate::fixture::{Ran, Root};
+use crate::fixture::{CommandOutput, Root};
 
 /// The CDI file of a device plugin, which defines `nodeplug.test/gpu=0`.
 pub(crate) const VENDOR_SPEC: &str = "cdiVersion: 0.5.0
@@ -37,7 +37,7 @@ fn specs(cdi_dir: &Root) -> Vec<Value> {
 }
 
 /// Allocates the only device of a plugin. `edit` sets up the plugin's response to `Allocate`.
-pub(crate) fn allocate_gpu(root: &Root, edit: impl FnOnce(&mut Script)) -> Ran {
+pub(crate) fn allocate_gpu(root: &Root, edit: impl FnOnce(&mut Script)) -> CommandOutput {
     let script = Script::device("example.com/gpu").devices(1).with(edit);
     let _plugin = root.serve("gpu.sock", script);
     root.run("device allocate example.com/gpu --owner a --wait 60s -o json")

@@ -11,13 +11,13 @@ use nodeplug_testkit::lab::{self, KUBELET_ROOT, NODE};
 use nodeplug_testkit::{Process, eventually};
 use serde_json::{Value, json};
 
-use crate::fixture::{Ran, Root};
+use crate::fixture::{CommandOutput, Root};
 
 /// The resource of `nodeplug mock device`.
 const WIDGET: &str = "example.com/widget";
 const ALLOCATION_FILE: &str = "device-allocations.json";
 
-pub(crate) fn allocate(root: &Root, flags: &str) -> Ran {
+pub(crate) fn allocate(root: &Root, flags: &str) -> CommandOutput {
     root.run(&format!("device allocate {WIDGET} {flags}"))
 }
 
@@ -94,8 +94,8 @@ fn a_request_for_more_devices_than_are_free_is_refused() {
 #[test]
 fn a_resource_that_no_plugin_offers_is_refused() {
     let node = Node::start();
-    let ran = node.root.run("device allocate example.com/other --owner b");
-    ran.fails(1, "no plugin offers");
+    let output = node.root.run("device allocate example.com/other --owner b");
+    output.fails(1, "no plugin offers");
 }
 
 #[test]
@@ -214,7 +214,9 @@ fn owners_on_disk(root: &Root) -> Vec<Value> {
     let bytes = fs::read(root.path(ALLOCATION_FILE)).unwrap();
     let file: Value = serde_json::from_slice(&bytes).unwrap();
     let allocations = file["allocations"].as_array().unwrap().iter();
-    allocations.map(|one| one["owner"].clone()).collect()
+    allocations
+        .map(|allocation| allocation["owner"].clone())
+        .collect()
 }
 
 #[test]
@@ -464,7 +466,7 @@ fn the_error_reports_that_the_devices_are_unhealthy() {
     let _host = root.host("");
     let _mock = root.spawn("mock device --count 2 --unhealthy 2");
 
-    let ran = allocate(&root, "--owner a --wait 60s").fails(1, "unhealthy");
+    let output = allocate(&root, "--owner a --wait 60s").fails(1, "unhealthy");
 
-    assert!(!ran.stderr.contains("release"), "{ran:?}");
+    assert!(!output.stderr.contains("release"), "{output:?}");
 }

@@ -19,9 +19,9 @@ fn a_prepared_claim_has_the_drivers_devices() {
     let root = Root::new();
     let _host = host_with_sample(&root);
 
-    let ran = root.run("dra prepare dra.example.com --claim shop/a:uid-1 -o json");
+    let output = root.run("dra prepare dra.example.com --claim shop/a:uid-1 -o json");
 
-    let claim = &ran.ok().json()["claims"][0];
+    let claim = &output.ok().json()["claims"][0];
     assert_eq!(
         claim["devices"][0]["cdiDeviceIds"],
         json!(["dra.example.com/gadget=uid-1"])
@@ -35,9 +35,9 @@ fn a_prepared_claim_is_unprepared() {
     root.run("dra prepare dra.example.com --claim shop/a:uid-1")
         .ok();
 
-    let ran = root.run("dra unprepare dra.example.com --claim shop/a:uid-1");
+    let output = root.run("dra unprepare dra.example.com --claim shop/a:uid-1");
 
-    ran.ok().prints("unprepared");
+    output.ok().prints("unprepared");
 }
 
 #[test]
@@ -56,9 +56,9 @@ fn one_claim_that_fails_is_shown_and_fails_the_command() {
     let _fake = root.serve("fake", Script::dra("fake"));
     root.run("wait fake").ok();
 
-    let ran = root.run("dra prepare fake --claim good --claim bad");
+    let output = root.run("dra prepare fake --claim good --claim bad");
 
-    ran.fails(1, "").prints("no such device");
+    output.fails(1, "").prints("no such device");
 }
 
 fn create_slice(name: &str, driver: &str, node: &str) {

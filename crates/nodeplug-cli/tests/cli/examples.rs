@@ -10,7 +10,7 @@ use nodeplug_testkit::{Process, Script, eventually, lab};
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::fixture::{NODEPLUG, Ran, Root};
+use crate::fixture::{CommandOutput, NODEPLUG, Root};
 use crate::pod_volumes::objects;
 
 const EXAMPLES_BUILT: &str = "NODEPLUG_TEST_EXAMPLES_BUILT";
@@ -49,7 +49,7 @@ fn build_examples() {
         }
     }
 
-    Ran::of(&mut cargo).ok();
+    CommandOutput::run(&mut cargo).ok();
 }
 
 /// Runs `body` in a lab, passing it the path of an example's executable.
@@ -111,9 +111,9 @@ fn device_plugin_exposes_dev_null_as_dev_void() {
         root.run("device list -o json").stdout.contains("null-3")
     });
 
-    let ran = root.run("device allocate example.com/null --count 4 --owner a -o json");
+    let output = root.run("device allocate example.com/null --count 4 --owner a -o json");
 
-    let allocation = ran.ok().json();
+    let allocation = output.ok().json();
     assert_eq!(allocation["devices"][0]["hostPath"], "/dev/null");
     assert_eq!(allocation["devices"][0]["containerPath"], "/dev/void");
 }
@@ -126,7 +126,7 @@ fn device_plugin_passes_every_case_of_check() {
         .arg(build_example("device_plugin"))
         .arg("{root}/device-plugins");
 
-    let report = Ran::of(&mut check).ok().json();
+    let report = CommandOutput::run(&mut check).ok().json();
 
     assert_eq!(report["name"], "example.com/null");
     let cases = report["cases"].as_array().unwrap();

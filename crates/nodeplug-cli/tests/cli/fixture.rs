@@ -16,15 +16,15 @@ pub(crate) const NODEPLUG: &str = env!("CARGO_BIN_EXE_nodeplug");
 
 /// The exit code and the output of a finished command.
 #[derive(Debug)]
-pub(crate) struct Ran {
+pub(crate) struct CommandOutput {
     pub(crate) code: i32,
     pub(crate) stdout: String,
     pub(crate) stderr: String,
 }
 
-impl Ran {
+impl CommandOutput {
     /// Runs a command to completion.
-    pub(crate) fn of(command: &mut Command) -> Self {
+    pub(crate) fn run(command: &mut Command) -> Self {
         let output = command.output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
         Self {
@@ -126,8 +126,8 @@ impl Root {
     }
 
     /// Runs `nodeplug` to completion.
-    pub(crate) fn run(&self, args: &str) -> Ran {
-        Ran::of(&mut self.command(args))
+    pub(crate) fn run(&self, args: &str) -> CommandOutput {
+        CommandOutput::run(&mut self.command(args))
     }
 
     /// Starts `nodeplug` in the background.

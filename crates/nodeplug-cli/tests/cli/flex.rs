@@ -8,7 +8,7 @@ use nodeplug_testkit::lab::{self, KUBELET_ROOT, NODE};
 use nodeplug_testkit::{Process, eventually, http_get};
 use serde_json::json;
 
-use crate::fixture::{Ran, Root, metrics_address};
+use crate::fixture::{CommandOutput, Root, metrics_address};
 
 /// A driver that answers every call with success.
 const SUCCEEDS: &str = r#"#!/bin/sh
@@ -28,7 +28,7 @@ const RECORDS_MOUNTS: &str = r#"#!/bin/sh
 echo '{"status":"Success","capabilities":{"attach":false}}'
 "#;
 
-fn install(root: &Root, name: &str, script: &str) -> Ran {
+fn install(root: &Root, name: &str, script: &str) -> CommandOutput {
     let source = root.write("source", script);
     root.run(&format!("flex install {name} {source}"))
 }
@@ -116,15 +116,15 @@ fn a_name_that_escapes_the_directory_is_a_usage_error() {
 
 #[test]
 fn a_call_warns_about_output_that_the_kubelet_would_reject() {
-    let ran = root_with(TRACES).run("flex call acme/disk mount /x");
-    ran.warns("the kubelet would reject");
+    let output = root_with(TRACES).run("flex call acme/disk mount /x");
+    output.warns("the kubelet would reject");
 }
 
 #[track_caller]
 fn assert_secret_is_hidden(last_arguments: &str) {
-    let ran = root_with(TRACES).run(&format!("flex call acme/disk mount /x {last_arguments}"));
+    let output = root_with(TRACES).run(&format!("flex call acme/disk mount /x {last_arguments}"));
 
-    let log = ran.warns("the kubelet would reject").stderr;
+    let log = output.warns("the kubelet would reject").stderr;
     assert!(log.contains("[redacted]"), "{log}");
     assert!(!log.contains("hunter2"), "{log}");
     // The same secret in base64, which is how the driver receives it.
@@ -157,26 +157,26 @@ fn a_secret_in_the_json_argument_is_hidden_in_the_drivers_output() {
 
 #[test]
 fn an_invalid_json_argument_is_a_usage_error() {
-    let ran = root_with(SUCCEEDS).run("flex call acme/disk mount /x {,}");
-    ran.fails(2, "not a JSON object");
+    let output = root_with(SUCCEEDS).run("flex call acme/disk mount /x {,}");
+    output.fails(2, "not a JSON object");
 }
 
 #[test]
 fn a_json_argument_together_with_volume_flags_is_a_usage_error() {
-    let ran = root_with(SUCCEEDS).run("flex call acme/disk mount /x {} --read-only");
-    ran.fails(2, "flags that describe");
+    let output = root_with(SUCCEEDS).run("flex call acme/disk mount /x {} --read-only");
+    output.fails(2, "flags that describe");
 }
 
 #[test]
 fn too_few_arguments_print_the_usage_of_the_call() {
-    let ran = root_with(SUCCEEDS).run("flex call acme/disk mount");
-    ran.fails(2, "usage: mount DIR [JSON]");
+    let output = root_with(SUCCEEDS).run("flex call acme/disk mount");
+    output.fails(2, "usage: mount DIR [JSON]");
 }
 
 #[test]
 fn a_call_to_a_driver_that_is_not_installed_names_the_missing_file() {
-    let ran = root_with(SUCCEEDS).run("flex call acme/other init");
-    ran.fails(1, "acme~other/other: the file is missing");
+    let output = root_with(SUCCEEDS).run("flex call acme/other init");
+    output.fails(1, "acme~other/other: the file is missing");
 }
 
 #[test]

@@ -8,7 +8,7 @@ use nodeplug_testkit::isolation::in_lab;
 use nodeplug_testkit::{Fake, Process, Script, eventually, http_get};
 use tonic::Status;
 
-use crate::fixture::{Ran, Root, crash, metrics_address};
+use crate::fixture::{CommandOutput, Root, crash, metrics_address};
 use crate::registrar::{expect_probe, registrar_program, serve_driver};
 
 const ON_LOOPBACK: &str = "--http-endpoint=127.0.0.1:0";
@@ -140,7 +140,7 @@ fn exit_statuses_match_upstream() {
         ),
         ("-h".into(), 0, "-probe-timeout"),
     ] {
-        Ran::of(&mut command(&root, &args)).fails(status, message);
+        CommandOutput::run(&mut command(&root, &args)).fails(status, message);
     }
 }
 
@@ -150,6 +150,6 @@ fn the_sidecar_exits_if_the_driver_reports_no_name() {
     for (script, message) in [(refusing, "no version"), (Script::csi(""), "empty name")] {
         let (root, _driver) = with_driver(script);
 
-        Ran::of(&mut command(&root, ON_LOOPBACK)).fails(1, message);
+        CommandOutput::run(&mut command(&root, ON_LOOPBACK)).fails(1, message);
     }
 }

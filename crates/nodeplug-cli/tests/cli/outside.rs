@@ -139,13 +139,13 @@ mod check_matches_the_kubelet_for_upstreams_registrar {
             ./hostpathplugin --nodeid n --endpoint unix://$S --statedir {root}/state &
             exec ./csi-node-driver-registrar --csi-address $S --kubelet-registration-path $S \
                 --plugin-registration-path {root}/plugins_registry"#;
-        let ran = check("-o json", &["sh", "-c", script]).ok();
+        let output = check("-o json", &["sh", "-c", script]).ok();
         assert_eq!(
-            cases_not_passed(&ran),
+            cases_not_passed(&output),
             ["warn deleted-socket", "warn overlap"],
-            "{ran:?}"
+            "{output:?}"
         );
-        assert!(seen_in(&ran, "overlap").contains("the old csi-node-driver-registrar"));
+        assert!(seen_in(&output, "overlap").contains("the old csi-node-driver-registrar"));
     }
 
     #[test]
@@ -252,11 +252,11 @@ mod check_matches_the_kubelet_for_the_generic_device_plugin {
             "--plugin-directory",
             "{root}/device-plugins",
         ];
-        let ran = check("-o json", &command).ok();
+        let output = check("-o json", &command).ok();
         assert_eq!(
-            cases_not_passed(&ran),
+            cases_not_passed(&output),
             ["warn dropped-stream", "warn overlap"],
-            "{ran:?}"
+            "{output:?}"
         );
     }
 

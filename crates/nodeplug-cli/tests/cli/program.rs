@@ -4,9 +4,9 @@ use crate::fixture::Root;
 
 #[test]
 fn version_prints_the_package_version() {
-    let ran = Root::new().run("--version").ok();
+    let output = Root::new().run("--version").ok();
     assert_eq!(
-        ran.stdout,
+        output.stdout,
         format!("nodeplug {}\n", env!("CARGO_PKG_VERSION"))
     );
 }

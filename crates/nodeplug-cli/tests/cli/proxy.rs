@@ -10,7 +10,7 @@ use nodeplug_testkit::isolation::in_lab;
 use nodeplug_testkit::lab::{self, NODE};
 use serde_json::{Value, json};
 
-use crate::fixture::{Ran, Root};
+use crate::fixture::{CommandOutput, Root};
 
 const API_SERVER: &str = "127.0.0.1:6443";
 /// The lab's own address, which the API server's certificate also covers. A loopback address would
@@ -58,10 +58,10 @@ fn kubeconfig_flag(root: &Root, mut cluster: Value) -> String {
     )
 }
 
-fn read_cluster(cluster: Value, variables: &[(&str, &str)]) -> Ran {
+fn read_cluster(cluster: Value, variables: &[(&str, &str)]) -> CommandOutput {
     let root = Root::new();
     let args = format!("migration status {}", kubeconfig_flag(&root, cluster));
-    Ran::of(root.command(&args).envs(variables.iter().copied()))
+    CommandOutput::run(root.command(&args).envs(variables.iter().copied()))
 }
 
 #[test]
@@ -143,9 +143,9 @@ fn a_credential_helper_gets_no_proxy_url_if_none_is_set() {
     let cluster = json!({"server": "https://127.0.0.1:1"});
     let kubeconfig = root.kubeconfig(cluster, json!({"exec": helper}));
 
-    let ran = root.run(&format!("migration status --kubeconfig {kubeconfig}"));
+    let output = root.run(&format!("migration status --kubeconfig {kubeconfig}"));
 
-    ran.fails(2, "credentials");
+    output.fails(2, "credentials");
     let info: Value = serde_json::from_slice(&fs::read(record).unwrap()).unwrap();
     assert_eq!(info["spec"]["cluster"]["server"], "https://127.0.0.1:1");
     assert_eq!(info["spec"]["cluster"]["proxy-url"], Value::Null);
@@ -161,8 +161,8 @@ fn a_proxy_error_names_the_proxy_without_its_credentials() {
     let cluster = json!({"server": "https://127.0.0.1:1", "proxy-url": url});
     let kubeconfig = root.kubeconfig(cluster, json!({}));
 
-    let ran = root.run(&format!("migration status --kubeconfig {kubeconfig}"));
+    let output = root.run(&format!("migration status --kubeconfig {kubeconfig}"));
 
-    let ran = ran.fails(2, &format!("cannot connect through the proxy {proxy}"));
-    assert!(!ran.stderr.contains("secret"), "{ran:?}");
+    let output = output.fails(2, &format!("cannot connect through the proxy {proxy}"));
+    assert!(!output.stderr.contains("secret"), "{output:?}");
 }

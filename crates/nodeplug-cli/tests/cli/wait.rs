@@ -4,14 +4,14 @@ use crate::fixture::Root;
 
 #[test]
 fn it_exits_with_2_if_no_host_is_running() {
-    let ran = Root::new().run("wait a --timeout 2s");
-    ran.fails(2, "no host is running");
+    let output = Root::new().run("wait a --timeout 2s");
+    output.fails(2, "no host is running");
 }
 
 #[test]
 fn an_invalid_timeout_is_a_usage_error() {
-    let ran = Root::new().run("wait a --timeout soon");
-    ran.fails(2, "--timeout");
+    let output = Root::new().run("wait a --timeout soon");
+    output.fails(2, "--timeout");
 }
 
 #[test]

@@ -22,7 +22,7 @@ use super::rate_limit::RateLimit;
 use super::throttle::{LONGEST_DELAY, Throttle, retry_after};
 use super::transport::ApiClient;
 use super::watch::{Selection, Watch};
-use crate::objects::{Version, minor_release};
+use crate::objects::{Version, minor_version};
 
 const DEFAULT_DEADLINE: Duration = Duration::from_secs(10);
 const DEFAULT_THROTTLE_DEADLINE: Duration = Duration::from_secs(120);
@@ -202,7 +202,7 @@ impl Client {
             .map_err(with_context)?
             .unwrap_or_default()
             .git_version;
-        minor_release(&version).ok_or_else(|| {
+        minor_version(&version).ok_or_else(|| {
             with_context(Error::unavailable(format!(
                 "{version:?} is not of the form 1.x"
             )))

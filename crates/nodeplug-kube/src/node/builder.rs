@@ -170,7 +170,9 @@ impl NodeBuilder {
         disk::remove_stale_temporaries(root, |name| name.starts_with(ALLOCATION_FILE));
         let devices = device::Manager::open(root.join(ALLOCATION_FILE));
         let dra = dra::Drivers::new();
-        let publisher = self.publisher.map(|one| one.devices(devices.clone()));
+        let publisher = self
+            .publisher
+            .map(|publisher| publisher.devices(devices.clone()));
         let csi = publisher
             .as_ref()
             .map_or_else(csi::Drivers::new, Publisher::csi_drivers);
@@ -203,7 +205,9 @@ impl NodeBuilder {
             dra,
             stopped: CancellationToken::new(),
         };
-        let mut cluster = publisher.as_ref().map(|one| one.cluster(self.pod_api_rate));
+        let mut cluster = publisher
+            .as_ref()
+            .map(|publisher| publisher.cluster(self.pod_api_rate));
         if let Some(cluster) = &mut cluster {
             cluster.set_controller(self.controller);
         }

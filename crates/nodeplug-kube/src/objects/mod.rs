@@ -48,7 +48,7 @@ pub use storage::{
     CsiDriver, CsiDriverSpec, CsiNode, CsiNodeDriver, CsiNodeSpec, StorageClass, TokenRequest,
     VolumeAttachment, VolumeAttachmentStatus, VolumeError, VolumeLimit,
 };
-pub use version::{Version, minor_release};
+pub use version::{Version, minor_version};
 pub use volume::{
     BindingStatus, CsiSource, FlexSource, HostPath, PersistentVolume, PersistentVolumeClaim,
     PersistentVolumeClaimSpec, PersistentVolumeSpec, Volume, VolumeNodeAffinity,

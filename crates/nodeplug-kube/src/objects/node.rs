@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::meta::{Condition, Metadata, null_as_default};
 use super::quantity::Quantity;
-use super::version::minor_release;
+use super::version::minor_version;
 
 /// A Node.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -100,7 +100,7 @@ impl Node {
 
     /// Returns the kubelet's minor version: 34 for 1.34.
     pub fn kubelet_release(&self) -> Option<u32> {
-        minor_release(&self.status.node_info.kubelet_version)
+        minor_version(&self.status.node_info.kubelet_version)
     }
 
     /// Returns the `Ready` condition, or `None` if no kubelet has ever reported the node's status.

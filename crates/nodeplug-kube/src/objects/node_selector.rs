@@ -93,7 +93,7 @@ impl Requirement {
     }
 
     fn is_met_by(&self, value: Option<&str>) -> bool {
-        let is_listed = value.is_some_and(|value| self.values.iter().any(|one| one == value));
+        let is_listed = value.is_some_and(|value| self.values.iter().any(|listed| listed == value));
         let number = |text: Option<&str>| text?.parse::<i64>().ok();
         match (
             self.operator.as_str(),

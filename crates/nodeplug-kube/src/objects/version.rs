@@ -12,7 +12,7 @@ pub struct Version {
 }
 
 /// Returns the minor release of a version such as `1.25`, `v1.25.3` or `v1.30.4-eks-1`.
-pub fn minor_release(version: &str) -> Option<u32> {
+pub fn minor_version(version: &str) -> Option<u32> {
     let rest = version.trim_start_matches('v').strip_prefix("1.")?;
     let digits = rest.split(|c: char| !c.is_ascii_digit()).next()?;
     digits.parse().ok()
@@ -20,20 +20,20 @@ pub fn minor_release(version: &str) -> Option<u32> {
 
 #[cfg(test)]
 mod tests {
-    use super::minor_release;
+    use super::minor_version;
 
     #[test]
     fn a_prefix_a_patch_and_a_vendors_suffix_are_ignored() {
-        assert_eq!(minor_release("1.25"), Some(25));
-        assert_eq!(minor_release("v1.25.3"), Some(25));
-        assert_eq!(minor_release("v1.30.4-eks-1"), Some(30));
-        assert_eq!(minor_release("1.31+"), Some(31));
+        assert_eq!(minor_version("1.25"), Some(25));
+        assert_eq!(minor_version("v1.25.3"), Some(25));
+        assert_eq!(minor_version("v1.30.4-eks-1"), Some(30));
+        assert_eq!(minor_version("1.31+"), Some(31));
     }
 
     #[test]
-    fn only_major_version_one_has_a_minor_release() {
+    fn only_major_version_one_has_a_minor_version() {
         for version in ["", "1", "1.", "1.x", "2.0", "25"] {
-            assert_eq!(minor_release(version), None, "{version}");
+            assert_eq!(minor_version(version), None, "{version}");
         }
     }
 }

@@ -80,7 +80,7 @@ async fn read_all(shared: &Shared, pod: &Pod) -> Result<Vec<Claim>, Error> {
     let references = &pod.spec().resource_claims;
     let mut claims = Vec::new();
     let mut failures = Vec::new();
-    for result in join_all(references.iter().map(|one| read(shared, pod, one))).await {
+    for result in join_all(references.iter().map(|claim| read(shared, pod, claim))).await {
         failures.push(result.map(|claim| claims.extend(claim)));
     }
     Error::join(failures).map(|()| claims)

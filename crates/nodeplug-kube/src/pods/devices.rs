@@ -109,7 +109,7 @@ pub(super) async fn allocate(
     requests: Vec<ContainerRequest>,
 ) -> Result<Allocations, Error> {
     let manager = &shared.parts.devices;
-    let mut new_owners = BTreeSet::from_iter(requests.iter().map(|one| one.owner.clone()));
+    let mut new_owners = BTreeSet::from_iter(requests.iter().map(|request| request.owner.clone()));
     for allocation in manager.allocations() {
         new_owners.remove(allocation.owner());
     }
@@ -194,7 +194,9 @@ pub(super) async fn release(shared: &Shared, uid: &str) -> Result<(), Error> {
 
 pub(super) fn uids(shared: &Shared) -> BTreeSet<String> {
     let allocations = shared.parts.devices.allocations();
-    let uids = allocations.iter().filter_map(|one| uid_of(one.owner()));
+    let uids = allocations
+        .iter()
+        .filter_map(|allocation| uid_of(allocation.owner()));
     uids.map(String::from).collect()
 }
 

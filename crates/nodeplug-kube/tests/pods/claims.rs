@@ -69,8 +69,14 @@ async fn each_container_gets_the_devices_of_its_requests_from_one_call() {
 
     let claims = world.pods().prepare_claims(&pod).await.unwrap();
 
-    let names =
-        |container| Vec::from_iter(claims.of(container).iter().map(|one| one.device_name()));
+    let names = |container| {
+        Vec::from_iter(
+            claims
+                .of(container)
+                .iter()
+                .map(|device| device.device_name()),
+        )
+    };
     assert_eq!(names("all"), ["a-own-x7-first", "a-own-x7-second"]);
     assert_eq!(names("one"), ["shared-second"]);
     assert_eq!(driver.calls(PREPARE), 1);

@@ -194,7 +194,7 @@ async fn two_volumes_of_one_claim_share_one_mount() {
             .contains("readonly: false")
     );
     assert_eq!(world.take_calls(), [STAGE, PUBLISH]);
-    let read_only = Vec::from_iter(volumes.mounted().iter().map(|one| one.is_read_only()));
+    let read_only = Vec::from_iter(volumes.mounted().iter().map(|volume| volume.is_read_only()));
     assert_eq!(read_only, [true, false]);
 }
 

@@ -79,8 +79,10 @@ impl<'a> Upgrade<'a> {
             }
         }
 
-        breaks.retain(|one| {
-            !one.pods.is_empty() || one.volumes > 0 || !one.storage_classes.is_empty()
+        breaks.retain(|breakage| {
+            !breakage.pods.is_empty()
+                || breakage.volumes > 0
+                || !breakage.storage_classes.is_empty()
         });
         Self {
             to: format!("1.{release}"),

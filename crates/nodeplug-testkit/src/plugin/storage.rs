@@ -107,7 +107,9 @@ impl Storage {
 
     /// Returns whether no volume is attached, staged or published.
     pub fn is_idle(&self) -> bool {
-        self.volumes.values().all(|one| *one == Volume::default())
+        self.volumes
+            .values()
+            .all(|volume| *volume == Volume::default())
     }
 
     pub(super) fn capacity_for(&self, range: Option<CapacityRange>) -> i64 {

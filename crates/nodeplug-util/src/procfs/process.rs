@@ -214,7 +214,10 @@ mod tests {
 
         let listeners = us.listeners_in_namespace();
 
-        let found = listeners.iter().find(|one| one.bound_at == path).unwrap();
+        let found = listeners
+            .iter()
+            .find(|listener| listener.bound_at == path)
+            .unwrap();
         assert!(us.descriptors().unwrap().sockets.contains(&found.inode));
     }
 
@@ -234,7 +237,9 @@ mod tests {
         child.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
 
         let mut all = Process::all().unwrap();
-        let process = all.find(|one| one.pid() == Some(child.id())).unwrap();
+        let process = all
+            .find(|process| process.pid() == Some(child.id()))
+            .unwrap();
 
         assert_eq!(process.args_os(), args);
         assert_eq!(process.stat().unwrap().parent, std::process::id());

@@ -91,7 +91,7 @@ fn candidates(inventory: &SharedInventory, request: &Request) -> Result<Candidat
     let free = resource.free().filter(|device| request.allows(device));
     let (near, far): (Vec<_>, Vec<_>) = free
         .take(limit)
-        .partition(|one| request.is_on_preferred_node(one));
+        .partition(|device| request.is_on_preferred_node(device));
     if near.len() + far.len() < still_needed {
         let available_count = required.len() + near.len() + far.len();
         return Err(too_few(&resource, request, available_count));

@@ -7,14 +7,14 @@ use anyhow::bail;
 use nodeplug_kube::api::Client;
 use nodeplug_kube::migration::{Controller, InTreePlugin, Stage};
 
-use crate::flags::cluster::{inconclusive, minor_release};
+use crate::flags::cluster::{inconclusive, minor_version};
 use crate::terminal::exit::Inconclusive;
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Controller settings")]
 pub(super) struct ControllerArgs {
     /// Use the defaults of this release, such as 1.25 [default: the API server's version]
-    #[arg(long, value_name = "VERSION", value_parser = minor_release)]
+    #[arg(long, value_name = "VERSION", value_parser = minor_version)]
     controller_version: Option<u32>,
     /// Plugins whose migration is off in the controller
     #[arg(long, value_name = "PLUGINS", value_delimiter = ',')]

@@ -48,7 +48,12 @@ fn describe(volumes: &Volumes) -> String {
         rows.push(row(&volume.name, paint(BAD, "failed"), "-", "-"));
     }
     for name in &volumes.others {
-        rows.push(row(name, paint(QUIET, "yours"), "-", "no plugin serves it"));
+        rows.push(row(
+            name,
+            paint(QUIET, "skipped"),
+            "-",
+            "no plugin serves it",
+        ));
     }
     if rows.is_empty() {
         return "The pod has no volumes.\n".into();

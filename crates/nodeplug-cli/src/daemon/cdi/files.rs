@@ -59,7 +59,9 @@ impl Files {
         // While the allocation file is unusable, a device that seems released may still be in use.
         let are_allocations_complete = devices.warning().is_none();
         let allocations = devices.allocations().into_iter();
-        let wanted = BTreeMap::from_iter(allocations.map(|one| (self.names.file(&one), one)));
+        let wanted = BTreeMap::from_iter(
+            allocations.map(|allocation| (self.names.file(&allocation), allocation)),
+        );
 
         // List the directory each time. A file may have been deleted, or the file of a released
         // allocation may have been restored.

@@ -103,7 +103,10 @@ impl Directory {
     /// Removes the files of released allocations. A failure to write another file is not an error.
     pub(super) async fn remove_files(&self, released: &[Allocation]) -> anyhow::Result<()> {
         let update_options = UpdateOptions {
-            released: released.iter().map(|one| self.0.names.file(one)).collect(),
+            released: released
+                .iter()
+                .map(|allocation| self.0.names.file(allocation))
+                .collect(),
             ..UpdateOptions::default()
         };
         self.update(update_options).await.map(drop)

@@ -8,10 +8,10 @@ use nodeplug_check::{Check, Verdict};
 use nodeplug_testkit::Process;
 
 use super::{cases_not_passed, check, example, seen_in};
-use crate::fixture::{Ran, Root};
+use crate::fixture::{CommandOutput, Root};
 
 /// Checks a plugin that gets a warning from the `sigterm` case.
-fn check_with(flags: &str) -> Ran {
+fn check_with(flags: &str) -> CommandOutput {
     check(
         flags,
         &[&example("defective-plugin"), "{root}", "leaves-socket"],
@@ -20,18 +20,18 @@ fn check_with(flags: &str) -> Ran {
 
 #[test]
 fn only_the_chosen_case_is_shown_and_strict_fails_for_its_warning() {
-    let ran = check_with("-o json --only sigterm").ok();
-    assert_eq!(ran.json()["cases"].as_array().unwrap().len(), 1);
+    let output = check_with("-o json --only sigterm").ok();
+    assert_eq!(output.json()["cases"].as_array().unwrap().len(), 1);
 
     check_with("--only sigterm --strict").fails(1, "");
 }
 
 #[test]
 fn an_allowed_case_keeps_its_verdict_and_does_not_count() {
-    let ran = check_with("-o json --only sigterm --strict --allow sigterm").ok();
+    let output = check_with("-o json --only sigterm --strict --allow sigterm").ok();
 
-    assert_eq!(cases_not_passed(&ran), ["warn sigterm"]);
-    assert_eq!(ran.json()["cases"][0]["allowed"], true);
+    assert_eq!(cases_not_passed(&output), ["warn sigterm"]);
+    assert_eq!(output.json()["cases"][0]["allowed"], true);
 }
 
 #[test]
@@ -41,15 +41,15 @@ fn an_unknown_case_name_exits_with_status_2() {
 
 #[test]
 fn a_chosen_case_that_cannot_run_fails_the_check() {
-    let ran = check_with("-o json --only volume-data").fails(1, "");
-    assert!(seen_in(&ran, "volume-data").contains("--volumes"));
+    let output = check_with("-o json --only volume-data").fails(1, "");
+    assert!(seen_in(&output, "volume-data").contains("--volumes"));
 }
 
 #[test]
 fn a_failed_handshake_is_shown_though_it_was_not_chosen() {
     let command = [&example("defective-plugin"), "{root}", "invalid-name"];
-    let ran = check("-o json --only sigterm", &command).fails(1, "");
-    assert_eq!(cases_not_passed(&ran), ["fail name", "skip sigterm"]);
+    let output = check("-o json --only sigterm", &command).fails(1, "");
+    assert_eq!(cases_not_passed(&output), ["fail name", "skip sigterm"]);
 }
 
 #[test]

@@ -8,19 +8,21 @@ use nodeplug_testkit::{Process, eventually};
 use rustix::process::Signal;
 
 use super::{cases_not_passed, check, example, seen_in};
-use crate::fixture::{NODEPLUG, Ran, Root};
+use crate::fixture::{CommandOutput, NODEPLUG, Root};
 
 const IMAGE: &str = "lab.invalid/plugin:1";
 
 fn containers() -> String {
     let listing = ["ps", "--all", "--quiet"];
-    Ran::of(Command::new("podman").args(listing)).ok().stdout
+    CommandOutput::run(Command::new("podman").args(listing))
+        .ok()
+        .stdout
 }
 
 /// Runs a test with an image whose entry point is `program`.
 fn with_image_of(program: &str, test: impl FnOnce()) {
     in_lab(&["--podman"], || {
-        Ran::of(Command::new("lab-image").args([IMAGE, program])).ok();
+        CommandOutput::run(Command::new("lab-image").args([IMAGE, program])).ok();
         test();
         assert_eq!(containers(), "");
     });
@@ -32,9 +34,9 @@ fn a_driver_that_expects_the_kubelets_own_paths_passes_every_case() {
     with_image_of(NODEPLUG, || {
         let flags = format!("-o json --timeout 30s --strict --image {IMAGE}");
 
-        let ran = check(&flags, &["--root-dir", "/var/lib/kubelet", "mock", "csi"]).ok();
+        let output = check(&flags, &["--root-dir", "/var/lib/kubelet", "mock", "csi"]).ok();
 
-        assert_eq!(seen_in(&ran, "kill-9"), "registers again");
+        assert_eq!(seen_in(&output, "kill-9"), "registers again");
     });
 }
 
@@ -55,9 +57,9 @@ fn a_driver_in_a_container_mounts_a_volume() {
             "{root}/csi.sock",
         ];
 
-        let ran = check(&flags, &arguments).ok();
+        let output = check(&flags, &arguments).ok();
 
-        assert_eq!(cases_not_passed(&ran), [""; 0]);
+        assert_eq!(cases_not_passed(&output), [""; 0]);
     });
 }
 
@@ -69,12 +71,12 @@ fn a_plain_podman_run_is_really_killed() {
             "podman run --rm -v {{root}}:{{root}} {IMAGE} {{root}} trips-over-stale-socket"
         );
 
-        let ran = check(
+        let output = check(
             "-o json --timeout 30s --only kill-9",
             &Vec::from_iter(line.split(' ')),
         );
 
-        assert_eq!(cases_not_passed(&ran), ["fail kill-9"], "{ran:?}");
+        assert_eq!(cases_not_passed(&output), ["fail kill-9"], "{output:?}");
     });
 }
 

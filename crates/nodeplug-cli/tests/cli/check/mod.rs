@@ -13,11 +13,11 @@ use std::process::Command;
 use nodeplug_testkit::{Process, Script, eventually};
 use rustix::process::Signal;
 
-use crate::fixture::{NODEPLUG, Ran, Root};
+use crate::fixture::{CommandOutput, NODEPLUG, Root};
 
 /// Runs `check` on a plugin's command line. `flags` are split at spaces.
-pub(crate) fn check(flags: &str, command: &[&str]) -> Ran {
-    Ran::of(
+pub(crate) fn check(flags: &str, command: &[&str]) -> CommandOutput {
+    CommandOutput::run(
         Command::new(NODEPLUG)
             .arg("check")
             .args(flags.split_whitespace())
@@ -27,9 +27,9 @@ pub(crate) fn check(flags: &str, command: &[&str]) -> Ran {
 }
 
 /// Returns each case that did not pass, formatted as `result name`.
-pub(crate) fn cases_not_passed(ran: &Ran) -> Vec<String> {
+pub(crate) fn cases_not_passed(output: &CommandOutput) -> Vec<String> {
     let mut lines = Vec::new();
-    for case in ran.json()["cases"].as_array().unwrap() {
+    for case in output.json()["cases"].as_array().unwrap() {
         let result = case["result"].as_str().unwrap();
         let name = case["name"].as_str().unwrap();
         if result != "pass" {
@@ -41,10 +41,10 @@ pub(crate) fn cases_not_passed(ran: &Ran) -> Vec<String> {
 
 /// Returns the `seen` text of the first case with this name.
 #[track_caller]
-pub(crate) fn seen_in(ran: &Ran, name: &str) -> String {
-    let cases = ran.json()["cases"].as_array().unwrap().clone();
+pub(crate) fn seen_in(output: &CommandOutput, name: &str) -> String {
+    let cases = output.json()["cases"].as_array().unwrap().clone();
     let case = cases.iter().find(|case| case["name"] == name);
-    case.unwrap_or_else(|| panic!("{ran:?}"))["seen"]
+    case.unwrap_or_else(|| panic!("{output:?}"))["seen"]
         .as_str()
         .unwrap()
         .into()
@@ -65,12 +65,12 @@ fn assert_mock_passes(mock: &[&str], case_count: usize) {
     let mut command = vec![NODEPLUG, "--root-dir", "{root}", "mock"];
     command.extend(mock);
 
-    let ran = check("-o json", &command).ok();
-    assert!(cases_not_passed(&ran).is_empty(), "{ran:?}");
+    let output = check("-o json", &command).ok();
+    assert!(cases_not_passed(&output).is_empty(), "{output:?}");
     assert_eq!(
-        ran.json()["cases"].as_array().unwrap().len(),
+        output.json()["cases"].as_array().unwrap().len(),
         case_count,
-        "{ran:?}"
+        "{output:?}"
     );
 }
 
@@ -97,25 +97,28 @@ fn the_device_mock_passes_every_case_through_the_kubelets_socket() {
 /// Checks `defective_plugin.rs` with one of its defects. Asserts which cases do not pass, and that
 /// the exit status is 1 only if a case fails.
 #[track_caller]
-fn assert_caught(defect: &str, expected: &[&str]) -> Ran {
+fn assert_caught(defect: &str, expected: &[&str]) -> CommandOutput {
     assert_caught_with("", defect, expected)
 }
 
 #[track_caller]
-fn assert_caught_with(flags: &str, defect: &str, expected: &[&str]) -> Ran {
+fn assert_caught_with(flags: &str, defect: &str, expected: &[&str]) -> CommandOutput {
     let command = [&example("defective-plugin"), "{root}", defect];
-    let ran = check(&format!("-o json --timeout 5s {flags}"), &command);
-    assert_eq!(cases_not_passed(&ran), expected, "{ran:?}");
+    let output = check(&format!("-o json --timeout 5s {flags}"), &command);
+    assert_eq!(cases_not_passed(&output), expected, "{output:?}");
 
     let has_failure = expected.iter().any(|line| line.starts_with("fail"));
-    assert_eq!(ran.code, i32::from(has_failure), "{ran:?}");
-    ran
+    assert_eq!(output.code, i32::from(has_failure), "{output:?}");
+    output
 }
 
 #[test]
 fn a_socket_outside_the_registry_fails_registers() {
-    let ran = assert_caught("wrong-directory", &["fail registers"]);
-    assert!(seen_in(&ran, "registers").ends_with("/a.sock"), "{ran:?}");
+    let output = assert_caught("wrong-directory", &["fail registers"]);
+    assert!(
+        seen_in(&output, "registers").ends_with("/a.sock"),
+        "{output:?}"
+    );
 }
 
 #[test]
@@ -182,9 +185,9 @@ fn a_plugin_that_cannot_start_with_a_stale_socket_fails_kill_9() {
 
 #[test]
 fn a_plugin_that_removes_its_successors_socket_is_warned_by_overlap() {
-    let ran = assert_caught("removes-socket-by-path", &["warn overlap"]);
+    let output = assert_caught("removes-socket-by-path", &["warn overlap"]);
 
-    let seen = seen_in(&ran, "overlap");
+    let seen = seen_in(&output, "overlap");
     assert!(
         seen.contains("a.sock was removed when the old defective-plugin"),
         "{seen}"
@@ -202,18 +205,18 @@ fn a_driver_with_a_socket_for_each_instance_is_warned_by_overlap() {
 
 #[test]
 fn a_failed_notification_fails_notify_for_newer_kubelets() {
-    let ran = assert_caught_with("--only notify", "fails-notification", &["fail notify"]);
-    assert_eq!(ran.json()["cases"][0]["kubelets"], "from 1.36");
+    let output = assert_caught_with("--only notify", "fails-notification", &["fail notify"]);
+    assert_eq!(output.json()["cases"][0]["kubelets"], "from 1.36");
 }
 
 #[test]
 fn a_symlinked_socket_is_warned_by_kubelet_restart() {
-    let ran = assert_caught_with(
+    let output = assert_caught_with(
         "--only kubelet-restart",
         "symlink",
         &["warn kubelet-restart"],
     );
-    assert!(seen_in(&ran, "kubelet-restart").contains("is a symlink"));
+    assert!(seen_in(&output, "kubelet-restart").contains("is a symlink"));
 }
 
 #[test]
@@ -291,14 +294,14 @@ fn a_csi_driver_is_checked_with_no_registrar() {
         socket,
     ];
 
-    let ran = check(
+    let output = check(
         &format!("-o json --strict --csi-endpoint {socket}"),
         &command,
     )
     .ok();
 
-    assert_eq!(ran.json()["name"], "csi.example.com");
-    assert_eq!(seen_in(&ran, "sigterm"), "exits");
+    assert_eq!(output.json()["name"], "csi.example.com");
+    assert_eq!(seen_in(&output, "sigterm"), "exits");
 }
 
 #[test]
@@ -308,9 +311,9 @@ fn a_plugin_that_leaves_its_socket_is_warned_by_sigterm() {
 
 #[test]
 fn an_early_exit_is_reported_with_the_last_output() {
-    let ran = check("-o table", &["sh", "-c", "echo no such flag >&2; exit 3"]).fails(1, "");
-    assert!(ran.stdout.contains("exit status: 3"), "{ran:?}");
-    assert!(ran.stdout.contains("no such flag"), "{ran:?}");
+    let output = check("-o table", &["sh", "-c", "echo no such flag >&2; exit 3"]).fails(1, "");
+    assert!(output.stdout.contains("exit status: 3"), "{output:?}");
+    assert!(output.stdout.contains("no such flag"), "{output:?}");
 }
 
 #[test]

@@ -4,19 +4,19 @@ use nodeplug_testkit::isolation::workspace_program;
 use serde_json::json;
 
 use super::{cases_not_passed, check, example, seen_in};
-use crate::fixture::{NODEPLUG, Ran};
+use crate::fixture::{CommandOutput, NODEPLUG};
 
 fn mock(name: &str) -> String {
     format!("{NODEPLUG} --root-dir {{root}} mock device --kubelet-socket --name {name}")
 }
 
-fn check_script(flags: &str, script: &str) -> Ran {
+fn check_script(flags: &str, script: &str) -> CommandOutput {
     check(&format!("-o json {flags}"), &["sh", "-c", script])
 }
 
 /// Returns each case that did not pass, formatted as `plugin case`.
-fn not_passed_by_plugin(ran: &Ran) -> Vec<String> {
-    let cases = ran.json()["cases"].as_array().unwrap().clone();
+fn not_passed_by_plugin(output: &CommandOutput) -> Vec<String> {
+    let cases = output.json()["cases"].as_array().unwrap().clone();
     let not_passed = cases.iter().filter(|case| case["result"] != "pass");
     let line = |case: &serde_json::Value| format!("{} {}", case["plugin"]["name"], case["name"]);
     not_passed.map(|case| line(case).replace('"', "")).collect()
@@ -30,13 +30,16 @@ fn each_plugin_gets_its_own_verdicts() {
         mock("example.com/b")
     );
 
-    let ran = check_script("--plugins 2 --only dropped-stream,kill-9", &script).ok();
+    let output = check_script("--plugins 2 --only dropped-stream,kill-9", &script).ok();
 
-    assert_eq!(not_passed_by_plugin(&ran), ["example.com/a dropped-stream"]);
-    assert_eq!(ran.json()["cases"].as_array().unwrap().len(), 4);
+    assert_eq!(
+        not_passed_by_plugin(&output),
+        ["example.com/a dropped-stream"]
+    );
+    assert_eq!(output.json()["cases"].as_array().unwrap().len(), 4);
     let plugin = |name| json!({"type": "DevicePlugin", "name": name});
     assert_eq!(
-        ran.json()["plugins"],
+        output.json()["plugins"],
         json!([plugin("example.com/a"), plugin("example.com/b")])
     );
 }
@@ -49,18 +52,18 @@ fn a_second_resource_with_a_refused_name_fails_alone() {
         mock("example.com/a")
     );
 
-    let ran = check_script("--plugins 2 --only name,kubelet-restart", &script).fails(1, "");
+    let output = check_script("--plugins 2 --only name,kubelet-restart", &script).fails(1, "");
 
-    assert_eq!(not_passed_by_plugin(&ran), ["kubernetes.io/b name"]);
+    assert_eq!(not_passed_by_plugin(&output), ["kubernetes.io/b name"]);
 }
 
 #[test]
 fn fewer_plugins_than_requested_fails_registers() {
-    let ran = check_script(
+    let output = check_script(
         "--plugins 2 --timeout 3s --only name",
         &mock("example.com/a"),
     );
-    assert!(seen_in(&ran.fails(1, ""), "registers").starts_with("1 of 2 plugins registered"));
+    assert!(seen_in(&output.fails(1, ""), "registers").starts_with("1 of 2 plugins registered"));
 }
 
 #[test]
@@ -76,9 +79,12 @@ fn a_plugin_that_registers_late_is_reported() {
         mock("example.com/late")
     );
 
-    let ran = check_script("--only registers,kubelet-restart,overlap", &script).ok();
+    let output = check_script("--only registers,kubelet-restart,overlap", &script).ok();
 
-    assert_eq!(not_passed_by_plugin(&ran), ["example.com/late registers"]);
+    assert_eq!(
+        not_passed_by_plugin(&output),
+        ["example.com/late registers"]
+    );
 }
 
 /// The new instance's registrar connects to the old driver long before the new driver is serving.
@@ -92,9 +98,9 @@ fn an_overlap_waits_for_a_driver_that_is_slower_than_its_registrar() {
         workspace_program("nodeplug-registrar").display()
     );
 
-    let ran = check_script("--only overlap", &script).ok();
+    let output = check_script("--only overlap", &script).ok();
 
-    assert_eq!(cases_not_passed(&ran), [""; 0]);
+    assert_eq!(cases_not_passed(&output), [""; 0]);
 }
 
 #[test]
@@ -102,11 +108,11 @@ fn a_plugin_that_no_signal_reaches_is_skipped() {
     let defective = example("defective-plugin");
     let script = format!("setsid {defective} {{root}} leaves-socket & exec sleep 600");
 
-    let ran = check_script("--only sigterm", &script).fails(1, "");
+    let output = check_script("--only sigterm", &script).fails(1, "");
 
-    assert_eq!(cases_not_passed(&ran), ["skip sigterm"]);
+    assert_eq!(cases_not_passed(&output), ["skip sigterm"]);
     assert!(
-        seen_in(&ran, "sigterm").starts_with("defective-plugin (process"),
-        "{ran:?}"
+        seen_in(&output, "sigterm").starts_with("defective-plugin (process"),
+        "{output:?}"
     );
 }

@@ -8,12 +8,12 @@ use nodeplug_testkit::{Process, eventually};
 use rustix::process::Signal;
 
 use super::{cases_not_passed, check, example, seen_in};
-use crate::fixture::{NODEPLUG, Ran, Root};
+use crate::fixture::{CommandOutput, NODEPLUG, Root};
 
 const FLAGS: &str = "-o json --volumes --csi-endpoint {root}/csi.sock --only \
     volume-lifecycle,volume-repeat,volume-data,volume-read-only,volume-kill,volume-cleanup";
 
-fn check_driver(root: &Root, defect: &str, more_flags: &str) -> Ran {
+fn check_driver(root: &Root, defect: &str, more_flags: &str) -> CommandOutput {
     let driver = example("defective-driver");
     root.run(&format!(
         "check {FLAGS} {more_flags} -- {driver} {{root}} {defect}"
@@ -27,9 +27,9 @@ fn disks(root: &Root) -> usize {
 /// Returns the cases that failed or warned, without those that were skipped as a result.
 fn failures_of(defect: &str) -> Vec<String> {
     let root = Root::new();
-    let ran = check_driver(&root, defect, "--strict").fails(1, "");
-    assert_eq!(disks(&root), 0, "{ran:?}");
-    let mut cases = cases_not_passed(&ran);
+    let output = check_driver(&root, defect, "--strict").fails(1, "");
+    assert_eq!(disks(&root), 0, "{output:?}");
+    let mut cases = cases_not_passed(&output);
     cases.retain(|case| !case.starts_with("skip"));
     cases
 }
@@ -38,9 +38,9 @@ fn failures_of(defect: &str) -> Vec<String> {
 fn a_healthy_driver_passes_and_nothing_is_left() {
     let root = Root::new();
 
-    let ran = check_driver(&root, "none", "--strict").ok();
+    let output = check_driver(&root, "none", "--strict").ok();
 
-    assert_eq!(ran.json()["cases"].as_array().unwrap().len(), 6);
+    assert_eq!(output.json()["cases"].as_array().unwrap().len(), 6);
     assert_eq!(disks(&root), 0);
     assert_eq!(fs::read_dir(root.path("pods")).unwrap().count(), 0);
 }
@@ -54,7 +54,7 @@ fn a_healthy_driver_passes_in_a_temporary_directory_with_no_sticky_bit() {
     command.env("TMPDIR", temporary.path("")).arg("check");
     command.args(FLAGS.split_whitespace());
 
-    Ran::of(command.args(["--strict", "--", &driver, "{root}", "none"])).ok();
+    CommandOutput::run(command.args(["--strict", "--", &driver, "{root}", "none"])).ok();
 }
 
 #[test]
@@ -130,9 +130,9 @@ fn an_existing_volume_is_tested_with_assume_unused() {
     let root = Root::new();
     fs::create_dir_all(root.path("disks/mine")).unwrap();
 
-    let ran = check_driver(&root, "changes-node-id", "--handle mine --assume-unused").ok();
+    let output = check_driver(&root, "changes-node-id", "--handle mine --assume-unused").ok();
 
-    assert!(seen_in(&ran, "volume-lifecycle").contains("ControllerUnpublishVolume"));
+    assert!(seen_in(&output, "volume-lifecycle").contains("ControllerUnpublishVolume"));
 }
 
 #[test]
@@ -158,17 +158,17 @@ fn secrets_reach_the_driver_and_not_the_report() {
     let file = root.path("secrets.yaml");
     fs::write(&file, "password: hunter2-hunter2").unwrap();
 
-    let ran = check_driver(
+    let output = check_driver(
         &root,
         "quotes-secrets",
         &format!("--secrets-file {}", file.display()),
     );
 
     assert!(
-        seen_in(&ran, "volume-lifecycle").contains("password"),
-        "{ran:?}"
+        seen_in(&output, "volume-lifecycle").contains("password"),
+        "{output:?}"
     );
-    assert!(!format!("{ran:?}").contains("hunter2"), "{ran:?}");
+    assert!(!format!("{output:?}").contains("hunter2"), "{output:?}");
 }
 
 #[test]
@@ -190,8 +190,8 @@ fn an_interrupt_during_a_call_cleans_up_the_volume() {
 #[test]
 fn asking_for_volumes_of_a_device_plugin_fails() {
     let command = [NODEPLUG, "--root-dir", "{root}", "mock", "device"];
-    let ran = check("-o json --volumes --only volume-lifecycle", &command).fails(1, "");
-    assert!(seen_in(&ran, "volume-lifecycle").contains("no CSI driver"));
+    let output = check("-o json --volumes --only volume-lifecycle", &command).fails(1, "");
+    assert!(seen_in(&output, "volume-lifecycle").contains("no CSI driver"));
 }
 
 #[test]
@@ -200,10 +200,10 @@ fn the_sample_driver_passes_with_real_mounts() {
     in_namespaces(|| {
         let command = [NODEPLUG, "--root-dir", "{root}", "mock", "csi"];
 
-        let ran = check("-o json --strict --volumes", &command).ok();
+        let output = check("-o json --strict --volumes", &command).ok();
 
-        assert!(seen_in(&ran, "volume-read-only").contains("Read-only file system"));
-        let calls = seen_in(&ran, "volume-lifecycle");
+        assert!(seen_in(&output, "volume-read-only").contains("Read-only file system"));
+        let calls = seen_in(&output, "volume-lifecycle");
         for call in [
             "NodeStageVolume",
             "NodeGetVolumeStats",

@@ -68,13 +68,13 @@ fn a_healthy_node_is_found_through_its_kubelet_and_nothing_is_skipped() {
         lab::expect_csi_drivers(&["a", "b"]);
         lab::expect_allocatable("example.com/widget", "4");
 
-        let ran = doctor("").ok();
+        let output = doctor("").ok();
 
-        assert_findings(&ran, &[]);
-        assert_eq!(healthy(&ran).len(), 3);
-        assert_eq!(ran.json()["root"], UNUSUAL_ROOT);
-        assert_eq!(ran.json()["node"], NODE);
-        assert_eq!(ran.json()["skipped"], json!([]));
+        assert_findings(&output, &[]);
+        assert_eq!(healthy(&output).len(), 3);
+        assert_eq!(output.json()["root"], UNUSUAL_ROOT);
+        assert_eq!(output.json()["node"], NODE);
+        assert_eq!(output.json()["skipped"], json!([]));
     });
 }
 
@@ -170,10 +170,10 @@ fn a_volume_that_is_attached_under_its_in_tree_name_needs_a_drain() {
         let root = Root::new();
         let _host = root.node_host("");
 
-        let ran = root.run(&format!("doctor -o json --node-name {NODE}"));
+        let output = root.run(&format!("doctor -o json --node-name {NODE}"));
 
         assert_findings(
-            &ran.ok().prints(volume),
+            &output.ok().prints(volume),
             &["warning migrated-without-drain lab-node"],
         );
     });

@@ -24,16 +24,16 @@ fn each_path_that_hangs_is_found_and_other_plugins_are_examined() {
         let _bad = root.serve("bad", Script::csi("bad").endpoint(hung.join("csi.sock")));
         let _good = root.serve("good", Script::csi("good"));
 
-        let ran = root.run(DOCTOR);
+        let output = root.run(DOCTOR);
 
         let expected = [
             "error path-hangs link",
             "error path-hangs csi.sock",
             "error path-hangs v~a",
         ];
-        assert_findings(&ran, &expected);
-        assert_eq!(unconfirmed(&ran), ["good"]);
-        assert_eq!(ran.code, 1);
+        assert_findings(&output, &expected);
+        assert_eq!(unconfirmed(&output), ["good"]);
+        assert_eq!(output.code, 1);
     });
 }
 

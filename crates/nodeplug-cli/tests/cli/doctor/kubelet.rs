@@ -10,7 +10,7 @@ use nodeplug_testkit::{Process, Script, eventually};
 use serde_json::json;
 
 use super::{assert_findings, doctor, healthy, unconfirmed};
-use crate::fixture::{NODEPLUG, Ran, Root};
+use crate::fixture::{CommandOutput, NODEPLUG, Root};
 
 const MOVED_ROOT: &str = "/var/lib/bigdisk";
 
@@ -57,9 +57,9 @@ fn each_type_is_healthy_until_the_kubelet_hangs_or_stops() {
 
         // The Node may not list the devices yet, which must not be reported as a problem.
         eventually("all are healthy", || {
-            let ran = doctor("");
-            assert_eq!(ran.json()["skipped"], json!([]));
-            healthy(&ran) == names
+            let output = doctor("");
+            assert_eq!(output.json()["skipped"], json!([]));
+            healthy(&output) == names
         });
         assert_findings(&doctor("").ok(), &[]);
 
@@ -70,9 +70,9 @@ fn each_type_is_healthy_until_the_kubelet_hangs_or_stops() {
         lab::control("stop-kubelet");
 
         for ran in [hung, doctor(&format!("--node-name {NODE}"))] {
-            assert_findings(&ran, &["error kubelet-down the kubelet"]);
-            assert_eq!(healthy(&ran), [""; 0]);
-            assert_eq!(unconfirmed(&ran).len(), 3);
+            assert_findings(&output, &["error kubelet-down the kubelet"]);
+            assert_eq!(healthy(&output), [""; 0]);
+            assert_eq!(unconfirmed(&output).len(), 3);
         }
     });
 }
@@ -137,12 +137,12 @@ fn a_kubelet_with_another_name_and_no_arguments_is_found_in_its_moved_root() {
         wait_for_kubelet_in(MOVED_ROOT);
         let _chart = with_registry(KUBELET_ROOT).serve("chart", Script::csi("a"));
 
-        let ran = doctor(&format!("--node-name {NODE}"));
+        let output = doctor(&format!("--node-name {NODE}"));
 
-        assert_eq!(ran.json()["root"], MOVED_ROOT);
-        assert_findings(&ran, &["error unwatched-directory chart"]);
+        assert_eq!(output.json()["root"], MOVED_ROOT);
+        assert_findings(&output, &["error unwatched-directory chart"]);
         assert_eq!(
-            ran.json()["skipped"][0]["subject"],
+            output.json()["skipped"][0]["subject"],
             "the kubelet's configuration"
         );
     });
@@ -171,17 +171,17 @@ fn a_containerized_kubelets_paths_are_resolved_in_its_mount_namespace() {
         let _chart = with_registry(KUBELET_ROOT).serve("chart", Script::csi("chart"));
         lab::expect_csi_drivers(&["good"]);
 
-        let ran = doctor("");
+        let output = doctor("");
 
-        assert_eq!(healthy(&ran), ["good"]);
+        assert_eq!(healthy(&output), ["good"]);
         assert_findings(
-            &ran,
+            &output,
             &[
                 "error endpoint-unreachable hidden",
                 "error unwatched-directory chart",
             ],
         );
-        ran.prints(&format!("Mount {MOVED_ROOT}/plugins_registry"));
+        output.prints(&format!("Mount {MOVED_ROOT}/plugins_registry"));
     });
 }
 
@@ -218,9 +218,10 @@ fn plugins_in_unwatched_directories_are_found_through_their_processes() {
             doctor("").json()["findings"].as_array().unwrap().len() == 3
         });
 
-        let ran = doctor("");
-        assert_findings(&ran, &expected.each_ref().map(String::as_str));
-        ran.prints(&format!("{MOVED_ROOT}/plugins_registry/csi"))
+        let output = doctor("");
+        assert_findings(&output, &expected.each_ref().map(String::as_str));
+        output
+            .prints(&format!("{MOVED_ROOT}/plugins_registry/csi"))
             .prints("inside its container");
     });
 }
@@ -256,10 +257,10 @@ fn the_kubelets_kubeconfig_is_the_fallback_and_its_paths_resolve_on_the_node() {
                 .args(["--mount", "sh", "-ec", &script])
                 .env("KUBECONFIG", "/dev/null");
 
-            let ran = Ran::of(&mut shell).ok();
+            let output = CommandOutput::run(&mut shell).ok();
 
-            assert_eq!(ran.json()["skipped"], json!([]), "{flags}");
-            assert_eq!(healthy(&ran), ["a"]);
+            assert_eq!(output.json()["skipped"], json!([]), "{flags}");
+            assert_eq!(healthy(&output), ["a"]);
         }
     });
 }
@@ -275,10 +276,10 @@ fn the_node_object_of_another_machine_does_not_confirm_a_plugin() {
             "status": {"nodeInfo": {"bootID": "another"}},
         }));
 
-        let ran = doctor("--node-name other")
+        let output = doctor("--node-name other")
             .ok()
             .prints("is another machine");
 
-        assert_eq!(unconfirmed(&ran), ["a"]);
+        assert_eq!(unconfirmed(&output), ["a"]);
     });
 }

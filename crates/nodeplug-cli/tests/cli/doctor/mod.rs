@@ -14,11 +14,11 @@ use std::process::Command;
 
 use nodeplug_testkit::isolation::repository;
 
-use crate::fixture::{NODEPLUG, Ran};
+use crate::fixture::{CommandOutput, NODEPLUG};
 
 /// Runs `doctor -o json`. No root directory is set unless `flags` sets one.
-fn doctor(flags: &str) -> Ran {
-    Ran::of(
+fn doctor(flags: &str) -> CommandOutput {
+    CommandOutput::run(
         Command::new(NODEPLUG)
             .args(["doctor", "-o", "json"])
             .args(flags.split_whitespace())
@@ -29,9 +29,9 @@ fn doctor(flags: &str) -> Ran {
 /// Asserts the findings. Each is written as `severity code subject`, where a path is shortened to
 /// its last component. Each finding must also have a fix, and a heading in `docs/doctor.md`.
 #[track_caller]
-fn assert_findings(ran: &Ran, expected: &[&str]) {
+fn assert_findings(output: &CommandOutput, expected: &[&str]) {
     let mut found = BTreeSet::new();
-    for finding in ran.json()["findings"].as_array().unwrap() {
+    for finding in output.json()["findings"].as_array().unwrap() {
         let text = |key: &str| finding[key].as_str().unwrap();
         let code = text("code");
         assert_in_manual(code);
@@ -42,7 +42,7 @@ fn assert_findings(ran: &Ran, expected: &[&str]) {
     }
 
     let expected = expected.iter().map(|line| line.to_string()).collect();
-    assert_eq!(found, expected, "{ran:?}");
+    assert_eq!(found, expected, "{output:?}");
 }
 
 pub(crate) fn assert_in_manual(code: &str) {
@@ -52,17 +52,17 @@ pub(crate) fn assert_in_manual(code: &str) {
 }
 
 /// Returns the names of the healthy plugins.
-fn healthy(ran: &Ran) -> Vec<String> {
-    names(ran, "healthy")
+fn healthy(output: &CommandOutput) -> Vec<String> {
+    names(output, "healthy")
 }
 
 /// Returns the names of the plugins that respond, but have no evidence of being registered.
-fn unconfirmed(ran: &Ran) -> Vec<String> {
-    names(ran, "unconfirmed")
+fn unconfirmed(output: &CommandOutput) -> Vec<String> {
+    names(output, "unconfirmed")
 }
 
-fn names(ran: &Ran, list: &str) -> Vec<String> {
-    let report = ran.json();
+fn names(output: &CommandOutput, list: &str) -> Vec<String> {
+    let report = output.json();
     let plugins = report[list].as_array().unwrap();
     plugins
         .iter()

@@ -11,7 +11,7 @@ use nodeplug_testkit::{Fake, Script};
 use tonic::Status;
 
 use super::{assert_findings, doctor, healthy, unconfirmed};
-use crate::fixture::{NODEPLUG, Ran, Root};
+use crate::fixture::{CommandOutput, NODEPLUG, Root};
 
 const GOOD_PLUGIN: &str = "example.com/good";
 
@@ -55,9 +55,9 @@ impl Node {
     /// Runs `doctor`, and asserts that it called neither `NotifyRegistrationStatus` nor
     /// `ListAndWatch` on any plugin.
     #[track_caller]
-    fn examine(&self) -> Ran {
+    fn examine(&self) -> CommandOutput {
         let host_root = self.host.path("");
-        let ran = doctor(&format!(
+        let output = doctor(&format!(
             "--host-root {} --kubeconfig /no/cluster",
             host_root.display()
         ));
@@ -66,20 +66,20 @@ impl Node {
             assert!(plugin.verdicts().is_empty(), "{:?}", plugin.path());
             assert_eq!(plugin.calls("ListAndWatch"), 0, "{:?}", plugin.path());
         }
-        ran
+        output
     }
 
     /// Asserts the findings and the exit status, and that the good plugin is the only one without a
     /// finding.
     #[track_caller]
     fn assert_finds(&self, expected: &[&str]) {
-        let ran = self.examine();
-        assert_findings(&ran, expected);
-        assert_eq!(unconfirmed(&ran), [GOOD_PLUGIN]);
-        assert_eq!(healthy(&ran), [""; 0]);
+        let output = self.examine();
+        assert_findings(&output, expected);
+        assert_eq!(unconfirmed(&output), [GOOD_PLUGIN]);
+        assert_eq!(healthy(&output), [""; 0]);
 
         let has_error = expected.iter().any(|line| line.starts_with("error"));
-        assert_eq!(ran.code, i32::from(has_error), "{ran:?}");
+        assert_eq!(output.code, i32::from(has_error), "{output:?}");
     }
 }
 
@@ -103,13 +103,13 @@ fn with_no_kubelet_the_report_is_incomplete() {
         node.host.path("").display()
     );
 
-    let ran = Ran::of(Command::new(NODEPLUG).arg("doctor").args(flags.split(' ')));
+    let output = CommandOutput::run(Command::new(NODEPLUG).arg("doctor").args(flags.split(' ')));
 
-    let ran = ran
+    let output = output
         .ok()
         .prints("found no kubelet")
         .prints("Incomplete: no findings");
-    assert!(!ran.stdout.contains("No problem"), "{ran:?}");
+    assert!(!output.stdout.contains("No problem"), "{output:?}");
 }
 
 #[test]
@@ -140,13 +140,13 @@ fn the_microk8s_root_is_expanded_and_its_full_path_counts_towards_the_length_lim
     fs::create_dir_all(host.path("var/lib")).unwrap();
     symlink(format!("/{root}"), host.path("var/lib/kubelet")).unwrap();
 
-    let ran = doctor(&format!(
+    let output = doctor(&format!(
         "--host-root {} --kubeconfig /no/cluster",
         host.path("").display()
     ));
 
-    assert_eq!(ran.json()["node"], "worker-1");
-    assert_eq!(ran.json()["findings"][0]["code"], "socket-path-too-long");
+    assert_eq!(output.json()["node"], "worker-1");
+    assert_eq!(output.json()["findings"][0]["code"], "socket-path-too-long");
 }
 
 #[test]
@@ -334,7 +334,7 @@ fn host_facts_are_printed_even_if_a_socket_name_is_not_utf8() {
     drop(UnixListener::bind(node.root.path("plugins_registry").join(name)).unwrap());
 
     let flags = format!("--host-facts --host-root {}", node.host.path("").display());
-    let ran = doctor(&flags).ok().prints(GOOD_PLUGIN).prints("stale-");
+    let output = doctor(&flags).ok().prints(GOOD_PLUGIN).prints("stale-");
 
-    assert_eq!(ran.json()["sockets"].as_array().unwrap().len(), 2);
+    assert_eq!(output.json()["sockets"].as_array().unwrap().len(), 2);
 }

@@ -15,11 +15,11 @@ fn plugins_that_the_host_has_registered_are_healthy() {
     let _mock = root.spawn("mock device --kubelet-socket --name a.com/b --socket x.sock");
 
     eventually("every plugin is healthy", || {
-        let ran = root.run(DOCTOR);
-        let names = healthy(&ran);
+        let output = root.run(DOCTOR);
+        let names = healthy(&output);
         names.contains(&"a.com/b".into())
             && names.len() == root.plugins().len()
-            && unconfirmed(&ran).is_empty()
+            && unconfirmed(&output).is_empty()
     });
     assert_findings(&root.run(DOCTOR).ok(), &[]);
 }

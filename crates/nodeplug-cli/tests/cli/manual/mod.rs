@@ -12,7 +12,7 @@ use nodeplug_testkit::{Process, eventually};
 use page::Page;
 
 use crate::examples::{build_example, in_lab_with_example};
-use crate::fixture::{NODEPLUG, Ran};
+use crate::fixture::{CommandOutput, NODEPLUG};
 use crate::pods::with_images;
 
 const README: &str = "README.md";
@@ -105,8 +105,9 @@ fn the_readme_example_prints_the_documented_output_and_exits() {
     let socket = "demo/plugins_registry/csi.example.com-reg.sock";
     eventually("the mock listens", || project.path().join(socket).exists());
 
-    let ran = Ran::of(Command::new(build_example("list_drivers")).current_dir(&project)).ok();
+    let output =
+        CommandOutput::run(Command::new(build_example("list_drivers")).current_dir(&project)).ok();
 
-    assert_eq!(ran.stdout, "csi.example.com calls this node mock-node\n");
-    assert!(readme.text().contains(ran.stdout.trim_end()));
+    assert_eq!(output.stdout, "csi.example.com calls this node mock-node\n");
+    assert!(readme.text().contains(output.stdout.trim_end()));
 }

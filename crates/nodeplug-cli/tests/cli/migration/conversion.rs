@@ -8,7 +8,7 @@ use nodeplug_testkit::isolation::{in_lab, repository};
 use nodeplug_testkit::{Process, eventually, lab};
 use serde_json::{Value, json};
 
-use crate::fixture::{NODEPLUG, Ran, Root};
+use crate::fixture::{CommandOutput, NODEPLUG, Root};
 
 /// Returns the block of commands under a heading of docs/migration.md.
 fn block_of(heading: &str) -> String {
@@ -23,11 +23,11 @@ fn steps_of(heading: &str) -> Vec<String> {
     block_of(heading).lines().map(step).collect()
 }
 
-fn run_shell(dir: &Root, script: &str) -> Ran {
+fn run_shell(dir: &Root, script: &str) -> CommandOutput {
     let programs = Path::new(NODEPLUG).parent().unwrap().display();
     let path = format!("{programs}:{}", std::env::var("PATH").unwrap());
     let mut shell = Command::new("sh");
-    Ran::of(
+    CommandOutput::run(
         shell
             .args(["-c", script])
             .env("PATH", path)

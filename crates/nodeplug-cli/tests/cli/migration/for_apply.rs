@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::fixture::{Ran, Root};
+use crate::fixture::{CommandOutput, Root};
 
-fn for_apply(object: &Value, flags: &str) -> Ran {
+fn for_apply(object: &Value, flags: &str) -> CommandOutput {
     let root = Root::new();
     let input = root.write("input", object.to_string());
     let args = format!("migration translate --to csi --for-apply -o json {input} {flags}");
@@ -38,10 +38,10 @@ fn a_volume_whose_deletion_would_destroy_its_data_is_refused() {
 fn a_portworx_volume_stays_read_only() {
     let spec = json!({"portworxVolume": {"volumeID": "px", "readOnly": true}});
 
-    let ran = for_apply(&volume(spec), "").ok();
+    let output = for_apply(&volume(spec), "").ok();
 
-    assert_eq!(ran.json()["spec"]["csi"]["readOnly"], true);
-    assert_eq!(ran.stderr, "");
+    assert_eq!(output.json()["spec"]["csi"]["readOnly"], true);
+    assert_eq!(output.stderr, "");
 }
 
 #[test]
@@ -81,9 +81,9 @@ fn a_gce_disk_with_no_project_is_refused() {
 fn the_flags_complete_a_gce_handle() {
     let spec = json!({"gcePersistentDisk": {"pdName": "d"}});
 
-    let ran = for_apply(&volume(spec), "--gce-project p --gce-zone us-east1-z").ok();
+    let output = for_apply(&volume(spec), "--gce-project p --gce-zone us-east1-z").ok();
 
-    let handle = &ran.json()["spec"]["csi"]["volumeHandle"];
+    let handle = &output.json()["spec"]["csi"]["volumeHandle"];
     assert_eq!(handle, "projects/p/zones/us-east1-z/disks/d");
 }
 
@@ -95,13 +95,13 @@ fn gce_volume_with_affinity(zones: &[&str]) -> Value {
 
 #[test]
 fn a_gce_zone_is_taken_from_an_affinity_with_one_zone() {
-    let ran = for_apply(
+    let output = for_apply(
         &gce_volume_with_affinity(&["us-east1-a"]),
         "--gce-project p",
     )
     .ok();
 
-    let handle = &ran.json()["spec"]["csi"]["volumeHandle"];
+    let handle = &output.json()["spec"]["csi"]["volumeHandle"];
     assert_eq!(handle, "projects/p/zones/us-east1-a/disks/d");
 }
 
@@ -110,9 +110,9 @@ fn an_affinity_with_several_zones_needs_one_of_them_as_a_flag() {
     let volume = gce_volume_with_affinity(&["us-east1-a", "us-east1-b"]);
 
     assert_refused(&volume, "--gce-project p", "--gce-zone");
-    let ran = for_apply(&volume, "--gce-project p --gce-zone us-east1-b").ok();
+    let output = for_apply(&volume, "--gce-project p --gce-zone us-east1-b").ok();
 
-    let handle = &ran.json()["spec"]["csi"]["volumeHandle"];
+    let handle = &output.json()["spec"]["csi"]["volumeHandle"];
     assert_eq!(handle, "projects/p/zones/us-east1-b/disks/d");
 }
 

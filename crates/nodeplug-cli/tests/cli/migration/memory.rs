@@ -4,15 +4,15 @@ use std::process::Command;
 
 use serde_json::json;
 
-use crate::fixture::{NODEPLUG, Ran, Root};
+use crate::fixture::{CommandOutput, NODEPLUG, Root};
 
 const LIMIT: usize = 255 << 20;
 
-fn translate_under_cap(content: String) -> Ran {
+fn translate_under_cap(content: String) -> CommandOutput {
     let root = Root::new();
     let input = root.write("input", content);
     let script = r#"ulimit -v 1048576 && exec "$0" migration translate --to csi -o json <"$1""#;
-    Ran::of(Command::new("sh").args(["-c", script, NODEPLUG, &input]))
+    CommandOutput::run(Command::new("sh").args(["-c", script, NODEPLUG, &input]))
 }
 
 /// Returns an object that is cheap to parse per byte, so that a test can use the largest allowed

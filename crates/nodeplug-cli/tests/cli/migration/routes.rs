@@ -7,7 +7,7 @@ use nodeplug_testkit::isolation::in_lab;
 use nodeplug_testkit::{eventually, eventually_async, lab};
 use serde_json::{Value, json};
 
-use crate::fixture::{Ran, Root};
+use crate::fixture::{CommandOutput, Root};
 
 /// In the lab's release, migration is complete for the first two plugins. For Portworx it is on, so
 /// each node decides.
@@ -133,7 +133,7 @@ impl Case {
     }
 
     /// Runs `migration route` for the case's volume on the case's node.
-    fn route(self, flags: &str) -> Ran {
+    fn route(self, flags: &str) -> CommandOutput {
         let name = self.name();
         let command = format!("migration route --node {name} --pv {name} -o json {flags}");
         Root::new().run(command.trim_end())
@@ -251,8 +251,8 @@ fn the_controllers_settings_change_the_route() {
     in_lab(&[], || {
         create_cases();
         let route = |csinode, flags| {
-            let ran = Case::new(InTreePlugin::AwsEbs, csinode).route(flags);
-            ran.ok().json()["route"].take()
+            let output = Case::new(InTreePlugin::AwsEbs, csinode).route(flags);
+            output.ok().json()["route"].take()
         };
 
         assert_eq!(route(CsiNode::ListedWithDriver, "--off aws-ebs"), "in-tree");

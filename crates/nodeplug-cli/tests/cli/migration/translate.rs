@@ -3,7 +3,7 @@
 
 use serde_json::{Value, json};
 
-use crate::fixture::{Ran, Root};
+use crate::fixture::{CommandOutput, Root};
 
 /// A volume whose translation loses `readOnly`.
 const VOLUME: &str = r#"apiVersion: v1
@@ -28,7 +28,7 @@ fn volume_as_json() -> Value {
 }
 
 /// Writes `content` to a file named `input`, and translates it to CSI with JSON output.
-fn translate(content: impl AsRef<[u8]>) -> Ran {
+fn translate(content: impl AsRef<[u8]>) -> CommandOutput {
     let root = Root::new();
     let input = root.write("input", content);
     root.run(&format!("migration translate --to csi -o json {input}"))
@@ -83,9 +83,9 @@ fn a_directive_and_an_end_marker_are_read() {
 
 #[test]
 fn an_end_marker_may_have_a_comment() {
-    let ran = translate(format!("{VOLUME}... # the end\n{VOLUME}")).ok();
+    let finished = translate(format!("{VOLUME}... # the end\n{VOLUME}")).ok();
 
-    assert_eq!(ran.json()["items"].as_array().unwrap().len(), 2);
+    assert_eq!(finished.json()["items"].as_array().unwrap().len(), 2);
 }
 
 #[test]
@@ -100,9 +100,9 @@ items:
  claimRef: {namespace: shop, name: data}
 ";
 
-    let ran = translate(list).fails(1, "line 8");
+    let finished = translate(list).fails(1, "line 8");
 
-    assert!(!ran.stdout.contains("disk"), "{}", ran.stdout);
+    assert!(!finished.stdout.contains("disk"), "{}", finished.stdout);
 }
 
 #[test]
@@ -183,7 +183,7 @@ fn the_last_duplicate_key_wins_as_with_kubectl() {
 }
 
 /// Translates five documents, of which only the first and the last can be translated.
-fn translate_good_and_bad() -> Ran {
+fn translate_good_and_bad() -> CommandOutput {
     let documents = [VOLUME, BAD_VOLUME, "kind: Service\n", "a: b: c\n", CRON_JOB];
     translate(documents.join("---\n"))
 }
@@ -217,16 +217,16 @@ fn objects_after_bad_documents_are_translated() {
 fn a_bad_list_item_does_not_affect_the_other_items() {
     let list = json!({"kind": "List", "items": [{"metadata": {"name": "x"}}, volume_as_json()]});
 
-    let ran = translate(list.to_string()).fails(1, "x is not a Kubernetes object");
+    let finished = translate(list.to_string()).fails(1, "x is not a Kubernetes object");
 
-    assert_eq!(ran.json()["kind"], "PersistentVolume");
+    assert_eq!(finished.json()["kind"], "PersistentVolume");
 }
 
 #[test]
 fn the_object_before_invalid_json_is_still_translated() {
-    let ran = translate(format!("{}\n{{\"kind\":}}", volume_as_json())).fails(1, "line 2");
+    let finished = translate(format!("{}\n{{\"kind\":}}", volume_as_json())).fails(1, "line 2");
 
-    assert_eq!(ran.json()["kind"], "PersistentVolume");
+    assert_eq!(finished.json()["kind"], "PersistentVolume");
 }
 
 #[test]
@@ -236,8 +236,8 @@ fn a_hash_that_reads_as_a_huge_number_is_explained() {
 
 #[test]
 fn a_missing_file_exits_with_status_2() {
-    let ran = Root::new().run("migration translate --to csi /no/such/file");
-    ran.fails(2, "/no/such/file");
+    let finished = Root::new().run("migration translate --to csi /no/such/file");
+    finished.fails(2, "/no/such/file");
 }
 
 #[test]
@@ -267,8 +267,8 @@ fn deep_nesting_is_refused() {
 
 #[test]
 fn a_file_that_never_ends_is_refused() {
-    let ran = Root::new().run("migration translate --to csi /dev/zero");
-    ran.fails(1, "over 256 MiB");
+    let finished = Root::new().run("migration translate --to csi /dev/zero");
+    finished.fails(1, "over 256 MiB");
 }
 
 #[test]
@@ -280,10 +280,10 @@ fn a_volume_of_a_removed_type_causes_a_warning() {
 
     let pod =
         "kind: Pod\nspec: {volumes: [{name: a, cinder: {volumeID: c}}, {name: b, glusterfs: {}}]}";
-    let ran = translate(pod)
+    let finished = translate(pod)
         .ok()
         .warns("spec.volumes[1] is not translated: kubernetes.io/glusterfs");
-    assert!(!ran.stderr.contains("volumes[0]"), "{ran:?}");
+    assert!(!finished.stderr.contains("volumes[0]"), "{finished:?}");
 }
 
 #[test]
@@ -301,8 +301,8 @@ fn a_volume_inside_another_object_causes_a_warning() {
 
 #[test]
 fn a_field_that_only_has_a_plugins_name_is_not_treated_as_a_volume() {
-    let ran = translate("kind: Config\nsettings: {rbd: {enabled: true}}").ok();
-    assert!(!ran.stderr.contains("warning"), "{ran:?}");
+    let finished = translate("kind: Config\nsettings: {rbd: {enabled: true}}").ok();
+    assert!(!finished.stderr.contains("warning"), "{finished:?}");
 }
 
 #[test]
@@ -310,12 +310,12 @@ fn a_zone_with_a_space_is_kept_with_a_warning() {
     let class =
         "kind: StorageClass\nprovisioner: kubernetes.io/gce-pd\nparameters: {zones: 'a, b'}";
 
-    let ran = translate(class)
+    let finished = translate(class)
         .ok()
         .warns("the zone \" b\" contains whitespace");
 
     assert_eq!(
-        ran.json()["allowedTopologies"][0]["matchLabelExpressions"][0]["values"],
+        finished.json()["allowedTopologies"][0]["matchLabelExpressions"][0]["values"],
         json!(["a", " b"])
     );
 }
@@ -330,11 +330,11 @@ fn an_azure_id_is_matched_case_insensitively() {
         json!({"kind": "PersistentVolume", "spec": {"csi": csi}}).to_string(),
     );
 
-    let ran = root
+    let finished = root
         .run(&format!("migration translate --to in-tree -o json {input}"))
         .ok();
 
-    assert_eq!(ran.json()["spec"]["azureDisk"]["diskName"], "Disk-1");
+    assert_eq!(finished.json()["spec"]["azureDisk"]["diskName"], "Disk-1");
 }
 
 #[test]
@@ -345,15 +345,15 @@ fn a_directory_is_read_file_by_file() {
     root.write("all/inner/b.YML", CRON_JOB);
     root.write("all/notes.txt", "not: [a manifest");
 
-    let ran = root.run(&format!(
+    let finished = root.run(&format!(
         "migration translate --to csi -o json {}",
         root.path("all").display()
     ));
 
-    let ran = ran
+    let finished = finished
         .ok()
         .warns("notes.txt; pass it as an argument to read it");
-    assert_eq!(ran.json()["items"].as_array().unwrap().len(), 2);
+    assert_eq!(finished.json()["items"].as_array().unwrap().len(), 2);
 }
 
 #[test]
@@ -387,8 +387,8 @@ fn for_apply_fails_where_the_next_step_would_delete_with_no_replacement() {
             "input",
             format!("kind: PersistentVolume\nspec: {{{source}}}"),
         );
-        let ran = root.run(&format!("migration translate --to csi --for-apply {input}"));
-        assert_eq!(ran.fails(1, "").stdout, "");
+        let finished = root.run(&format!("migration translate --to csi --for-apply {input}"));
+        assert_eq!(finished.fails(1, "").stdout, "");
     }
 }
 
@@ -398,14 +398,14 @@ fn for_apply_removes_duplicate_zones() {
     let class = "kind: StorageClass\nmetadata: {name: a}\nprovisioner: kubernetes.io/azure-disk\nparameters: {zones: '0,1'}";
     let input = root.write("input", class);
 
-    let ran = root
+    let finished = root
         .run(&format!(
             "migration translate --to csi --for-apply -o json {input}"
         ))
         .ok();
 
     assert_eq!(
-        ran.json()["allowedTopologies"][0]["matchLabelExpressions"][0]["values"],
+        finished.json()["allowedTopologies"][0]["matchLabelExpressions"][0]["values"],
         json!([""])
     );
 }

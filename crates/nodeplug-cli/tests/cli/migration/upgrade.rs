@@ -7,7 +7,7 @@ use nodeplug_testkit::isolation::in_lab;
 use nodeplug_testkit::lab;
 use serde_json::{Value, json};
 
-use crate::fixture::{Ran, Root};
+use crate::fixture::{CommandOutput, Root};
 
 fn pod_with(name: &str, mut volume: Value) -> Value {
     volume["name"] = "v".into();
@@ -66,10 +66,15 @@ fn each_removal_release_matches_the_api_servers_warning() {
                 pod_with("a", json!({field: sources[field]})).to_string(),
             );
 
-            let ran =
-                Ran::of(Command::new("kubectl").args(["create", "--dry-run=server", "-f", &file]));
+            let output = CommandOutput::run(Command::new("kubectl").args([
+                "create",
+                "--dry-run=server",
+                "-f",
+                &file,
+            ]));
 
-            ran.ok()
+            output
+                .ok()
                 .warns(&format!("non-functional in v1.{}+", plugin.removed_in()));
         }
     });
@@ -121,7 +126,7 @@ fn a_pod_with_a_removed_type_is_at_risk_for_every_command() {
         ] {
             let mut doctor = Command::new(crate::fixture::NODEPLUG);
             doctor.args(["doctor", "-o", "json"]).args(scope.split(' '));
-            Ran::of(&mut doctor)
+            CommandOutput::run(&mut doctor)
                 .fails(1, "")
                 .prints("volume-type-removed");
         }

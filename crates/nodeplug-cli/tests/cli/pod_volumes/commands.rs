@@ -8,7 +8,7 @@ use nodeplug_testkit::isolation::in_lab;
 
 use super::objects::{claim, claim_volume, create, csidriver, pod, wait_until_bound};
 use super::*;
-use crate::fixture::Ran;
+use crate::fixture::CommandOutput;
 
 const DRIVER: &str = "disk.example.com";
 const APPLY_RBAC: &str = "apply -f ../../deploy/pod-volumes-rbac.yaml";
@@ -79,10 +79,10 @@ fn each_volume_has_its_result_and_an_unmount_needs_no_api_server() {
             .json();
         assert_eq!(mounted["volumes"][0]["driver"], DRIVER);
         assert_eq!(mounted["others"], json!(["scratch"]));
-        let ran = root
+        let output = root
             .run("volume mount-pod default/b")
             .prints("default/late is not bound");
-        assert_eq!(ran.code, 1);
+        assert_eq!(output.code, 1);
         root.run("volume mount-pod default/c")
             .fails(1, "there is no pod default/c");
 
@@ -146,8 +146,8 @@ struct EmptyDevice(String);
 
 impl EmptyDevice {
     fn on(file: &str) -> Self {
-        let ran = Ran::of(Command::new("losetup").args(["--find", "--show", file]));
-        Self(ran.ok().stdout.trim().to_owned())
+        let output = CommandOutput::run(Command::new("losetup").args(["--find", "--show", file]));
+        Self(output.ok().stdout.trim().to_owned())
     }
 }
 
@@ -181,7 +181,7 @@ fn a_fallback_mounts_a_device_and_never_formats_one() {
         assert_eq!(refused.code, 1);
         assert!(std::fs::read(&image).unwrap() == zeros);
 
-        Ran::of(Command::new("mkfs.ext4").arg(&device.0)).ok();
+        CommandOutput::run(Command::new("mkfs.ext4").arg(&device.0)).ok();
         let mounted = root.run("volume mount-pod default/a -o json").ok().json();
         let path = std::path::Path::new(mounted["volumes"][0]["path"].as_str().unwrap());
         assert!(path.join("lost+found").exists());

@@ -261,10 +261,10 @@ fn drivers_get_the_same_requests_and_paths_as_from_the_kubelet() {
 
         let mut paths = Vec::new();
         for pod in pods {
-            let ran = root.run(&format!(
+            let output = root.run(&format!(
                 "volume mount-pod default/{pod} --wait 60s -o json"
             ));
-            for volume in ran.ok().json()["volumes"].as_array().unwrap() {
+            for volume in output.ok().json()["volumes"].as_array().unwrap() {
                 paths.push(volume["path"].as_str().unwrap().to_owned());
             }
         }

@@ -7,7 +7,7 @@ use nodeplug_testkit::lab;
 use serde_json::{Value, json};
 
 use super::{BUSYBOX, deploy, log_after_success, wait_for_rollout, wait_until, with_images};
-use crate::fixture::Ran;
+use crate::fixture::CommandOutput;
 
 const DRIVER: &str = "csi.example.com";
 const DAEMONSET: &str = "daemonset/csi-example";
@@ -66,14 +66,15 @@ impl Disk {
     fn with_content(text: &str) -> Self {
         let file = lab::path("disk");
         fs::write(&file, format!("{text:4096}")).unwrap();
-        let attached = Ran::of(Command::new("losetup").args(["--find", "--show", &file]));
+        let attached =
+            CommandOutput::run(Command::new("losetup").args(["--find", "--show", &file]));
         Self(attached.ok().stdout.trim().into())
     }
 }
 
 impl Drop for Disk {
     fn drop(&mut self) {
-        Ran::of(Command::new("losetup").args(["--detach", &self.0]));
+        CommandOutput::run(Command::new("losetup").args(["--detach", &self.0]));
     }
 }
 

@@ -14,7 +14,7 @@ use nodeplug_testkit::isolation::{in_lab, repository};
 use nodeplug_testkit::{lab, within};
 use serde_json::Value;
 
-use crate::fixture::Ran;
+use crate::fixture::CommandOutput;
 
 const BUSYBOX: &str = "lab.invalid/busybox:1";
 /// A step may wait for several of the kubelet's back-offs.
@@ -98,8 +98,8 @@ fn the_archives_match_their_checksums_and_contain_static_executables() {
         .arg(dir.path())
         .current_dir(artifacts());
 
-    let ran = Ran::of(&mut shell)
+    let output = CommandOutput::run(&mut shell)
         .warns("-probe-timeout")
         .prints("nodeplug-image.tar: OK");
-    assert_eq!(ran.stdout.matches(": OK").count(), 5);
+    assert_eq!(output.stdout.matches(": OK").count(), 5);
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use crate::fixture::{NODEPLUG, Ran};
+use crate::fixture::{CommandOutput, NODEPLUG};
 
 /// Every command takes these.
 const GLOBAL: &str = "--root-dir=d --device-plugin-dir=d --volume-plugin-dir=d \
@@ -117,8 +117,8 @@ const REGISTRAR: &str = "-csi-address=unix:///s -kubelet-registration-path=/s -p
     -log_file_max_size=1 -vmodule=f=1 -log-text-info-buffer-size=0 -log-json-info-buffer-size=0";
 
 /// Arguments are read in order, so the program reaches `-h` only if it takes all before it.
-fn help_after(arguments: &str) -> Ran {
-    Ran::of(
+fn help_after(arguments: &str) -> CommandOutput {
+    CommandOutput::run(
         Command::new(NODEPLUG)
             .args(arguments.split_whitespace())
             .arg("-h"),
@@ -130,8 +130,8 @@ fn every_released_command_takes_its_released_flags() {
     for (command, flags) in COMMANDS {
         let flags = format!("{} {GLOBAL}", flags.join(" "));
         for flag in flags.split_whitespace() {
-            let ran = help_after(&format!("{command} {flag}"));
-            assert_eq!(ran.code, 0, "{command} {flag}: {ran:?}");
+            let output = help_after(&format!("{command} {flag}"));
+            assert_eq!(output.code, 0, "{command} {flag}: {output:?}");
         }
     }
 }
@@ -181,7 +181,7 @@ fn the_registrar_takes_its_released_flags() {
         "-mode=kubelet-registration-probe",
     ];
     for flag in REGISTRAR.split_whitespace() {
-        let ran = Ran::of(Command::new(&registrar).arg(flag).args(probe));
-        assert_eq!(ran.code, 0, "{flag}: {ran:?}");
+        let output = CommandOutput::run(Command::new(&registrar).arg(flag).args(probe));
+        assert_eq!(output.code, 0, "{flag}: {output:?}");
     }
 }

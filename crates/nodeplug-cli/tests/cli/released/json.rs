@@ -118,8 +118,8 @@ fn device_release() {
     let host = host_with_devices();
     host.root.run(ALLOCATE).ok();
 
-    let ran = host.root.run("device release --owner a -o json");
-    assert_form(&ran.ok().json(), &json!({"released": [allocation()]}));
+    let output = host.root.run("device release --owner a -o json");
+    assert_form(&output.ok().json(), &json!({"released": [allocation()]}));
 }
 
 /// Runs a command under a host that has the sample DRA driver.
@@ -167,8 +167,11 @@ fn root_with_driver() -> Root {
 
 #[test]
 fn flex_call_init() {
-    let ran = root_with_driver().run("flex call a/b init -o json");
-    assert_form(&ran.ok().json(), &json!({"capabilities": capabilities()}));
+    let output = root_with_driver().run("flex call a/b init -o json");
+    assert_form(
+        &output.ok().json(),
+        &json!({"capabilities": capabilities()}),
+    );
 }
 
 #[test]
@@ -187,8 +190,8 @@ fn flex_call_of_each_operation() {
         "expandvolume dir 2 1",
         "expandfs device dir 2 1",
     ] {
-        let ran = root.run(&format!("flex call a/b {call} -o json"));
-        assert_form(&ran.ok().json(), &flex_reply());
+        let output = root.run(&format!("flex call a/b {call} -o json"));
+        assert_form(&output.ok().json(), &flex_reply());
     }
 }
 
@@ -197,8 +200,8 @@ fn translate(count: usize) -> Value {
     let root = Root::new();
     let volume = json!({"kind": "PersistentVolume", "spec": {"cinder": {"volumeID": "c"}}});
     let input = root.write("input", json!(vec![volume; count]).to_string());
-    let ran = root.run(&format!("migration translate --to csi -o json {input}"));
-    ran.ok().json()
+    let output = root.run(&format!("migration translate --to csi -o json {input}"));
+    output.ok().json()
 }
 
 fn translated() -> Value {
@@ -234,23 +237,23 @@ fn doctor() {
         "healthy": [{"type": "", "name": "", "path": ""}],
         "skipped": [{"subject": "", "reason": ""}],
     });
-    let ran = root.run("doctor --kubeconfig /no/cluster --node-name n -o json");
-    assert_form(&ran.fails(1, "").json(), &released);
+    let output = root.run("doctor --kubeconfig /no/cluster --node-name n -o json");
+    assert_form(&output.fails(1, "").json(), &released);
 }
 
 #[test]
 fn check_of_a_plugin() {
     let case = json!({"name": "", "result": "", "seen": "", "why": ""});
     let released = json!({"type": "", "name": "", "output": [], "cases": [case]});
-    let ran = Root::new().run(&format!("check -o json -- {NODEPLUG} mock csi --name a_b"));
-    assert_form(&ran.fails(1, "").json(), &released);
+    let output = Root::new().run(&format!("check -o json -- {NODEPLUG} mock csi --name a_b"));
+    assert_form(&output.fails(1, "").json(), &released);
 }
 
 #[test]
 fn check_of_a_program_that_exits() {
     let released = json!({"type": null, "name": null, "output": [""]});
-    let ran = Root::new().run("check -o json -- echo goodbye");
-    assert_form(&ran.fails(1, "").json(), &released);
+    let output = Root::new().run("check -o json -- echo goodbye");
+    assert_form(&output.fails(1, "").json(), &released);
 }
 
 /// Runs a command in a cluster whose one pod lacks its CSI driver, which makes the command fail.

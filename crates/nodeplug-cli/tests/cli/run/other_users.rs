@@ -7,7 +7,7 @@ use std::process::Command;
 
 use nodeplug_testkit::Process;
 
-use crate::fixture::{NODEPLUG, Ran, Root};
+use crate::fixture::{CommandOutput, NODEPLUG, Root};
 
 fn mode(path: &Path) -> u32 {
     fs::metadata(path).unwrap().permissions().mode() & 0o777
@@ -49,7 +49,7 @@ fn under_umask_zero_run_creates_nothing_that_others_can_write_to() {
     let mut find = Command::new("find");
     find.arg(root.path(""))
         .args(["-perm", "/022", "!", "-type", "l"]);
-    assert_eq!(Ran::of(&mut find).ok().stdout, "");
+    assert_eq!(CommandOutput::run(&mut find).ok().stdout, "");
     assert_eq!(root.warnings(), Vec::<String>::new());
 }
 
@@ -139,8 +139,8 @@ fn a_world_writable_directory_added_later_causes_a_warning() {
 /// A root with the driver `acme/disk`, which creates the file `ran` in the root when it runs.
 fn root_with_driver() -> Root {
     let root = Root::new();
-    let ran = root.path("ran");
-    let script = format!("#!/bin/sh\n: >{ran:?}\necho '{{\"status\":\"Success\"}}'");
+    let output = root.path("ran");
+    let script = format!("#!/bin/sh\n: >{output:?}\necho '{{\"status\":\"Success\"}}'");
     let source = root.write("source", script);
     root.run(&format!("flex install acme/disk {source}")).ok();
     root
@@ -156,10 +156,10 @@ fn a_driver_that_anyone_can_change_is_not_run() {
         let root = root_with_driver();
         set_mode(&root.path(path), 0o1777);
 
-        let ran = root.run("flex call acme/disk init");
+        let output = root.run("flex call acme/disk init");
 
         let quoted = nodeplug_util::text::shell_quote(root.path(path).display());
-        ran.fails(1, &format!("chmod o-w {quoted}"));
+        output.fails(1, &format!("chmod o-w {quoted}"));
         assert!(!root.path("ran").exists());
     }
 }
@@ -185,7 +185,7 @@ fn under_umask_zero_check_creates_nothing_that_others_can_write_to() {
     let mut command = Command::new("sh");
     command.args(["-c", script, NODEPLUG, plugin]);
 
-    Ran::of(command.current_dir(dir.path("")));
+    CommandOutput::run(command.current_dir(dir.path("")));
 
     assert_eq!(mode(&dir.path("report")), 0o644);
     assert_eq!(fs::read(dir.path("root-mode")).unwrap(), b"755\n");

@@ -135,9 +135,9 @@ fn a_refused_call_is_named_in_the_error_and_the_earlier_steps_are_undone() {
     let node = Node::with_volume();
     node.fail(STAGE, Status::internal("bad \x1b[2J superblock"));
 
-    let ran = node.volume("mount data --owner a");
+    let output = node.volume("mount data --owner a");
 
-    ran.fails(
+    output.fails(
         1,
         r"NodeStageVolume failed: Internal: bad \u{1b}[2J superblock",
     );

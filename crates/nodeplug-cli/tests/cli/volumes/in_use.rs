@@ -182,7 +182,7 @@ fn a_block_volume_is_not_unmounted_under_its_file_system() {
         let _host = sample_host(&root);
         let dir = new_dir(&root, "mnt");
         let _disk = LoopDisk::mount("ext4", &dir);
-        let device = Ran::of(Command::new("findmnt").args(["-no", "SOURCE"]).arg(&dir))
+        let device = CommandOutput::run(Command::new("findmnt").args(["-no", "SOURCE"]).arg(&dir))
             .ok()
             .stdout;
         let flags = format!(

@@ -22,7 +22,7 @@ use nodeplug_testkit::storage::Storage;
 use nodeplug_testkit::{Fake, Process, Script, eventually, http_post};
 use serde_json::Value;
 
-use crate::fixture::{Ran, Root};
+use crate::fixture::{CommandOutput, Root};
 
 const DRIVER: &str = "disk.example.com";
 const RECORD: &str = "volumes/data.json";
@@ -73,7 +73,7 @@ impl Node {
         node
     }
 
-    fn volume(&self, args: &str) -> Ran {
+    fn volume(&self, args: &str) -> CommandOutput {
         self.root.run(format!("volume {args}").trim_end())
     }
 
@@ -86,8 +86,8 @@ impl Node {
     /// Mounts `data`, and returns the path.
     #[track_caller]
     fn mount(&self, owner: &str) -> PathBuf {
-        let ran = self.volume(&format!("mount data --owner {owner}")).ok();
-        ran.stdout.trim_end().into()
+        let output = self.volume(&format!("mount data --owner {owner}")).ok();
+        output.stdout.trim_end().into()
     }
 
     fn storage(&self) -> Storage {

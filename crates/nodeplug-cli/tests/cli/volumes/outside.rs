@@ -11,7 +11,7 @@ use super::*;
 use crate::outside::HOSTPATH;
 
 /// Runs `test` with a host and the hostpath driver, which rejects out-of-order calls.
-fn with_hostpath(test: impl FnOnce(&dyn Fn(&str) -> Ran)) {
+fn with_hostpath(test: impl FnOnce(&dyn Fn(&str) -> CommandOutput)) {
     in_lab(&["--podman"], || {
         let root = Root::at("/var/lib/nodeplug");
         let socket = "/run/hostpath.sock";
@@ -80,7 +80,7 @@ fn a_lost_mount_of_the_hostpath_driver_is_repaired() {
         volume(&format!("create data --driver {HOSTPATH} --size 1Mi")).ok();
         volume("mount data --owner a --target /run/a").ok();
         fs::write("/run/a/note", "hello").unwrap();
-        Ran::of(Command::new("umount").arg("/run/a")).ok();
+        CommandOutput::run(Command::new("umount").arg("/run/a")).ok();
 
         volume("mount data --owner a").ok();
 
@@ -120,13 +120,13 @@ fn the_sample_driver_passes_csi_sanity() {
             fs::exists("/run/csi.sock").unwrap()
         });
 
-        let ran = Ran::of(external_program("csi-sanity").args([
+        let output = CommandOutput::run(external_program("csi-sanity").args([
             "--csi.endpoint=/run/csi.sock",
             "--csi.mountdir=/run/target",
             "--csi.stagingdir=/run/staging",
             "--ginkgo.no-color",
         ]));
 
-        ran.ok().prints("| 0 Failed |");
+        output.ok().prints("| 0 Failed |");
     });
 }

@@ -11,17 +11,17 @@ use crate::cdi::{VENDOR_SPEC, allocate_gpu, name_a_cdi_device};
 /// The lab's Podman expects its volume plugin at this socket.
 const FLAGS: &str = "--with-samples --serve-volumes /run/nodeplug/volumes.sock --cdi-dir /run/cdi";
 
-fn podman(args: &str) -> Ran {
-    Ran::of(Command::new("podman").args(args.split(' ')))
+fn podman(args: &str) -> CommandOutput {
+    CommandOutput::run(Command::new("podman").args(args.split(' ')))
 }
 
 /// Runs a script in a container.
-fn run(flags: &str, script: &str) -> Ran {
+fn run(flags: &str, script: &str) -> CommandOutput {
     let mut command = Command::new("podman");
     command
         .args(["run", "--rm", "--entrypoint=sh"])
         .args(flags.split(' '));
-    Ran::of(command.args(["lab.invalid/busybox:1", "-ec", script]))
+    CommandOutput::run(command.args(["lab.invalid/busybox:1", "-ec", script]))
 }
 
 fn host(root: &Root) -> Process {

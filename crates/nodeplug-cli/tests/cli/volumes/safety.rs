@@ -23,12 +23,12 @@ fn a_target_that_has_files_is_refused_since_a_driver_may_delete_them() {
     node.root.write("mine/thesis", "");
 
     let target = node.root.path("mine");
-    let ran = node.volume(&format!(
+    let output = node.volume(&format!(
         "mount data --owner a --target {}",
         target.display()
     ));
 
-    ran.fails(1, "is not empty");
+    output.fails(1, "is not empty");
     assert_eq!(node.take_calls(), [""; 0]);
 }
 

@@ -34,7 +34,7 @@ fn a_user_who_may_not_mount_gets_a_volume_too() {
         // Copy in another process. A process that another test starts would inherit our open file,
         // and the kernel refuses to run a file that is open for writing.
         let mut copy = std::process::Command::new("cp");
-        Ran::of(copy.arg(crate::fixture::NODEPLUG).arg(&program)).ok();
+        CommandOutput::run(copy.arg(crate::fixture::NODEPLUG).arg(&program)).ok();
         std::os::unix::fs::chown(root.path(""), Some(NOBODY), Some(NOBODY)).unwrap();
         command = std::process::Command::new("setpriv");
         command

@@ -257,7 +257,7 @@ impl<K: DeserializeOwned + Send + 'static> Watch<K> {
         // An expired resource version (410 Gone) is routine. It causes a new list and is not
         // reported.
         let has_expired = status == Some(StatusCode::GONE);
-        let is_server_error = status.is_some_and(|one| one.is_server_error());
+        let is_server_error = status.is_some_and(|status| status.is_server_error());
         self.stage = match (&self.stage, status) {
             _ if has_expired || is_server_error => Stage::Unlisted,
             (Stage::Watching { .. }, _) | (Stage::Unverified, Some(_)) => Stage::Unverified,

@@ -43,7 +43,7 @@ impl Translated {
         if let Some(index) = self
             .warnings
             .iter()
-            .position(|one| one == READ_ONLY_DROPPED)
+            .position(|warning| warning == READ_ONLY_DROPPED)
         {
             self.warnings.remove(index);
             self.object["spec"]["csi"]["readOnly"] = true.into();

@@ -68,7 +68,9 @@ impl Volumes {
     /// The error names each volume that has [failed](Self::failed).
     pub fn complete(self) -> Result<Self, Error> {
         let failures = self.failed.iter().cloned();
-        Error::join(failures.map(|one| Err(one.error.context(format!("volume {}", one.name)))))?;
+        Error::join(
+            failures.map(|volume| Err(volume.error.context(format!("volume {}", volume.name)))),
+        )?;
         Ok(self)
     }
 }

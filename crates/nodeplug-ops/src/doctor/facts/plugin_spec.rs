@@ -271,7 +271,11 @@ impl<'a> PluginSpec<'a> {
     }
 
     fn host_path(self, volume: &str) -> Option<&'a str> {
-        let volume = self.0.volumes.iter().find(|one| one.name == volume)?;
+        let volume = self
+            .0
+            .volumes
+            .iter()
+            .find(|candidate| candidate.name == volume)?;
         Some(&volume.host_path.as_ref()?.path)
     }
 }

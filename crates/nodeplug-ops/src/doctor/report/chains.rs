@@ -122,7 +122,7 @@ impl Report {
         };
         healthy.retain(|plugin| !has_finding(&plugin.name));
         unconfirmed.retain(|Unconfirmed { plugin, .. }| {
-            !has_finding(&plugin.name) && !healthy.iter().any(|one| one.name == plugin.name)
+            !has_finding(&plugin.name) && !healthy.iter().any(|other| other.name == plugin.name)
         });
     }
 

@@ -15,7 +15,7 @@ pub struct Fix {
 
 impl Fix {
     /// Creates a fix that has a command.
-    pub(crate) fn run(advice: impl AsRef<str>, command: impl Into<String>) -> Self {
+    pub(crate) fn with_command(advice: impl AsRef<str>, command: impl Into<String>) -> Self {
         let mut fix = Self::from(advice);
         fix.set_command(command.into());
         fix
@@ -81,7 +81,7 @@ mod tests {
 
     #[test]
     fn in_json_the_fix_is_the_advice_and_then_the_command() {
-        let finding = Finding::error("a", "b", "c", Fix::run("Run:", "rm a"));
+        let finding = Finding::error("a", "b", "c", Fix::with_command("Run:", "rm a"));
         let expected = json!({
             "code": "a", "severity": "error", "subject": "b", "message": "c",
             "fix": "Run: rm a", "command": "rm a",
@@ -91,12 +91,12 @@ mod tests {
 
     #[test]
     fn an_unprintable_command_is_omitted() {
-        assert_eq!(Fix::run("Run:", "rm 'a\nb'").command, None);
+        assert_eq!(Fix::with_command("Run:", "rm 'a\nb'").command, None);
     }
 
     #[test]
     fn flags_are_added_to_every_kubectl_in_a_pipeline() {
-        let mut fix = Fix::run("Run:", "kubectl get a | sed b | kubectl replace");
+        let mut fix = Fix::with_command("Run:", "kubectl get a | sed b | kubectl replace");
         fix.add_kubectl_flags(" --context c");
         assert_eq!(
             fix.command.unwrap(),

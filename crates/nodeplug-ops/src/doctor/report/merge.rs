@@ -140,7 +140,7 @@ mod tests {
         host.skip_for_plugin("b.com", "theirs", "");
         host.skip("shared", "");
 
-        let subjects = merged(host).skipped.into_iter().map(|one| one.subject);
+        let subjects = merged(host).skipped.into_iter().map(|check| check.subject);
         assert_eq!(Vec::from_iter(subjects), ["ours", "shared"]);
     }
 

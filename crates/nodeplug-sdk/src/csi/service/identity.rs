@@ -54,7 +54,7 @@ impl<D: Driver> Identity for Inner<D> {
 
         let capabilities = types
             .into_iter()
-            .map(|one| PluginCapability { r#type: Some(one) });
+            .map(|kind| PluginCapability { r#type: Some(kind) });
         Ok(Response::new(GetPluginCapabilitiesResponse {
             capabilities: capabilities.collect(),
         }))

@@ -79,8 +79,11 @@ impl Capabilities {
 }
 
 pub(super) fn has_service(plugin: &GetPluginCapabilitiesResponse, wanted: service::Type) -> bool {
-    let mut types = plugin.capabilities.iter().filter_map(|one| one.r#type);
-    types.any(|one| matches!(one, Type::Service(service) if service.r#type() == wanted))
+    let mut types = plugin
+        .capabilities
+        .iter()
+        .filter_map(|capability| capability.r#type);
+    types.any(|kind| matches!(kind, Type::Service(service) if service.r#type() == wanted))
 }
 
 impl ControllerCapabilities {
@@ -89,12 +92,18 @@ impl ControllerCapabilities {
         reply: &ControllerGetCapabilitiesResponse,
     ) -> Self {
         let has = |wanted| {
-            let mut calls = reply.capabilities.iter().filter_map(|one| one.rpc);
+            let mut calls = reply
+                .capabilities
+                .iter()
+                .filter_map(|capability| capability.rpc);
             calls.any(|call| call.r#type() == wanted)
         };
         let expands = |wanted| {
-            let mut types = plugin.capabilities.iter().filter_map(|one| one.r#type);
-            types.any(|one| matches!(one, Type::VolumeExpansion(when) if when.r#type() == wanted))
+            let mut types = plugin
+                .capabilities
+                .iter()
+                .filter_map(|capability| capability.r#type);
+            types.any(|kind| matches!(kind, Type::VolumeExpansion(when) if when.r#type() == wanted))
         };
         let reports_nodes = has(ControllerCall::ListVolumesPublishedNodes);
         Self {
@@ -115,7 +124,10 @@ impl ControllerCapabilities {
 impl NodeCapabilities {
     pub(super) fn of(reply: &NodeGetCapabilitiesResponse) -> Self {
         let has = |wanted| {
-            let mut calls = reply.capabilities.iter().filter_map(|one| one.rpc);
+            let mut calls = reply
+                .capabilities
+                .iter()
+                .filter_map(|capability| capability.rpc);
             calls.any(|call| call.r#type() == wanted)
         };
         Self {

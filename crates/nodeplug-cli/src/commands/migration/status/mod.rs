@@ -10,7 +10,7 @@ use nodeplug_ops::migration::{Report, Upgrade};
 use nodeplug_ops::survey::{self, Survey};
 
 use super::controller::ControllerArgs;
-use crate::flags::cluster::{Access, inconclusive, minor_release};
+use crate::flags::cluster::{Access, inconclusive, minor_version};
 use crate::terminal::exit::Inconclusive;
 use crate::terminal::output::Output;
 use crate::terminal::spinner;
@@ -18,7 +18,7 @@ use crate::terminal::spinner;
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
     /// Also list what would break in this release, such as 1.31, and what to install first
-    #[arg(long, value_name = "VERSION", value_parser = minor_release)]
+    #[arg(long, value_name = "VERSION", value_parser = minor_version)]
     upgrade_to: Option<u32>,
     #[command(flatten)]
     output: Output,

@@ -101,10 +101,10 @@ fn undrained(report: &Report<'_>) -> Option<String> {
     let text = "These volumes were attached before their plugin was migrated, so CSI can neither \
                 unmount nor detach them. Drain each node:";
     let rows = report.undrained.iter().take(MAX_ROWS);
-    let rows = rows.map(|one| {
+    let rows = rows.map(|entry| {
         [
-            one.node.to_owned(),
-            nodeplug_util::text::printable(one.volume),
+            entry.node.to_owned(),
+            nodeplug_util::text::printable(entry.volume),
         ]
     });
     let table = output::table(["NODE", "VOLUME"], rows);
@@ -116,7 +116,7 @@ fn upgrade(upgrade: &Upgrade<'_>) -> Vec<String> {
     let mut sections: Vec<_> = upgrade
         .breaks
         .iter()
-        .map(|one| breakage(release, one))
+        .map(|entry| breakage(release, entry))
         .collect();
 
     for (driver, nodes) in &upgrade.nodes_without_driver {
@@ -136,25 +136,25 @@ fn upgrade(upgrade: &Upgrade<'_>) -> Vec<String> {
     sections
 }
 
-fn breakage(release: &str, one: &Break<'_>) -> String {
-    let heading = format!("{}: {}.", one.plugin, one.advice);
+fn breakage(release: &str, entry: &Break<'_>) -> String {
+    let heading = format!("{}: {}.", entry.plugin, entry.advice);
     let mut text = labelled(BAD, &format!("Breaks in {release}."), &heading);
 
-    if one.volumes > 0 {
+    if entry.volumes > 0 {
         text += &format!(
             "{} could not be mounted on any node.\n",
-            counted(one.volumes, "PV")
+            counted(entry.volumes, "PV")
         );
     }
-    if !one.storage_classes.is_empty() {
-        let names = one.storage_classes.join(", ");
+    if !entry.storage_classes.is_empty() {
+        let names = entry.storage_classes.join(", ");
         text += &paragraph(
             "",
             &format!("These StorageClasses could not provision volumes: {names}"),
         );
     }
-    if !one.pods.is_empty() {
-        text += &pods(&one.pods);
+    if !entry.pods.is_empty() {
+        text += &pods(&entry.pods);
     }
     text
 }

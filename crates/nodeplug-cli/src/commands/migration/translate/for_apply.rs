@@ -335,7 +335,7 @@ fn deduplicate_topologies(class: &mut Value) {
         };
         for values in expressions
             .iter_mut()
-            .filter_map(|one| items_at(one, "values"))
+            .filter_map(|requirement| items_at(requirement, "values"))
         {
             remove_duplicates(values);
         }

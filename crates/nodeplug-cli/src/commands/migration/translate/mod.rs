@@ -130,7 +130,7 @@ impl Job {
             match result.and_then(|translated| self.objects_for(translated, object, &subject)) {
                 Ok(objects) => objects
                     .into_iter()
-                    .try_for_each(|one| self.printer.add(one))?,
+                    .try_for_each(|object| self.printer.add(object))?,
                 Err(error) => self.report(error, &subject),
             }
         }

@@ -83,13 +83,13 @@ impl<'a> Search<'a> {
 
         if InTreePlugin::ALL
             .iter()
-            .any(|one| selects(one.name(), one.volume_field()))
+            .any(|plugin| selects(plugin.name(), plugin.volume_field()))
         {
             return Some(Plugin::Migratable);
         }
         let mut removed = RemovedPlugin::ALL.iter().copied();
         removed
-            .find(|one| selects(one.name(), one.volume_field()))
+            .find(|plugin| selects(plugin.name(), plugin.volume_field()))
             .map(Plugin::Removed)
     }
 

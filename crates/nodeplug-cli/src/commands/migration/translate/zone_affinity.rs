@@ -42,7 +42,9 @@ impl ZoneAffinity {
     pub(super) fn only_zone(&self) -> Option<&str> {
         let mut zones = BTreeSet::new();
         for term in &self.0 {
-            let list = term.iter().find(|one| one["operator"] == "In")?;
+            let list = term
+                .iter()
+                .find(|requirement| requirement["operator"] == "In")?;
             zones.extend(items(&list["values"]).filter_map(Value::as_str));
         }
         zones.retain(|zone| self.allows(zone));

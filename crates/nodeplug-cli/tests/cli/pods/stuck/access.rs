@@ -8,7 +8,7 @@ use nodeplug_testkit::lab::{self, NODE};
 use super::diagnosis::{all_clear, cause_of, findings};
 use super::manifests::{Driver, IMAGE, Pod};
 use super::{doctor, wait_until_running};
-use crate::fixture::{NODEPLUG, Ran};
+use crate::fixture::{CommandOutput, NODEPLUG};
 use crate::pods::{deploy, with_images};
 
 /// Returns the `--kubeconfig` flag for a user who has only this ClusterRole.
@@ -29,10 +29,10 @@ fn as_user_with(role: &str) -> String {
     flag
 }
 
-fn kubectl_nodeplug(args: &str) -> Ran {
+fn kubectl_nodeplug(args: &str) -> CommandOutput {
     let mut kubectl = Command::new("kubectl");
     kubectl.arg("nodeplug").args(args.split(' '));
-    Ran::of(&mut kubectl)
+    CommandOutput::run(&mut kubectl)
 }
 
 #[test]
@@ -60,12 +60,12 @@ fn the_shipped_role_is_sufficient_and_missing_permissions_are_reported() {
             assert_eq!(diagnosis.report["skipped"], serde_json::json!([]));
         }
 
-        Ran::of(&mut doctor(&format!("{few} --pod attach")))
+        CommandOutput::run(&mut doctor(&format!("{few} --pod attach")))
             .fails(2, "")
             .prints("cannot read the PersistentVolume attach")
             .prints("Incomplete: no findings");
-        Ran::of(&mut doctor(&format!("{few} --node {NODE}"))).fails(2, "forbidden");
-        Ran::of(&mut doctor(&format!(
+        CommandOutput::run(&mut doctor(&format!("{few} --node {NODE}"))).fails(2, "forbidden");
+        CommandOutput::run(&mut doctor(&format!(
             "{shipped} --pod healthy --image {IMAGE}"
         )))
         .fails(2, "")

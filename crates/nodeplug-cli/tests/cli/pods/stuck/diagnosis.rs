@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::doctor;
 use crate::doctor::assert_in_manual;
-use crate::fixture::Ran;
+use crate::fixture::CommandOutput;
 use crate::pods::POD_DEADLINE;
 
 const COLUMNS: usize = 80;
@@ -28,10 +28,10 @@ pub(super) fn cause_of(pod: &str, code: &str) -> Diagnosis {
 /// Waits until `doctor` reports no findings, no skipped checks and no unconfirmed plugins.
 #[track_caller]
 pub(super) fn all_clear(flags: &str) -> Diagnosis {
-    let diagnosis = settled_report(flags, |ran| {
-        let report = ran.json();
+    let diagnosis = settled_report(flags, |output| {
+        let report = output.json();
         let is_empty = |list: &str| report[list].as_array().unwrap().is_empty();
-        ran.code == 0 && ["findings", "skipped", "unconfirmed"].map(is_empty) == [true; 3]
+        output.code == 0 && ["findings", "skipped", "unconfirmed"].map(is_empty) == [true; 3]
     });
     diagnosis.says("No problem found")
 }
@@ -39,7 +39,7 @@ pub(super) fn all_clear(flags: &str) -> Diagnosis {
 /// Waits until the findings have exactly the `expected` codes, which must be sorted.
 #[track_caller]
 pub(super) fn findings(flags: &str, expected: &[&str]) -> Diagnosis {
-    settled_report(flags, |ran| codes(&ran.json()) == expected)
+    settled_report(flags, |output| codes(&output.json()) == expected)
 }
 
 /// Returns the codes of a report's findings, sorted.
@@ -53,21 +53,25 @@ pub(super) fn codes(report: &Value) -> Vec<&str> {
 /// Waits until the cluster has converged on the expected report. Then runs `doctor` again, and
 /// asserts that the report is still the expected one in both formats.
 #[track_caller]
-fn settled_report(flags: &str, is_expected: impl Fn(&Ran) -> bool) -> Diagnosis {
-    let as_json = || Ran::of(doctor(flags).args(["-o", "json"]));
+fn settled_report(flags: &str, is_expected: impl Fn(&CommandOutput) -> bool) -> Diagnosis {
+    let as_json = || CommandOutput::run(doctor(flags).args(["-o", "json"]));
     let has_settled = settles_within(POD_DEADLINE, || is_expected(&as_json()));
 
-    let ran = as_json();
-    let text = Ran::of(&mut doctor(flags)).stdout;
+    let output = as_json();
+    let text = CommandOutput::run(&mut doctor(flags)).stdout;
     // The harness shows the report if this test fails, here or later.
     eprintln!("{text}");
     assert!(
         has_settled,
         "doctor {flags} did not settle on the expected report"
     );
-    assert!(is_expected(&ran), "the report has changed: {}", ran.stdout);
+    assert!(
+        is_expected(&output),
+        "the report has changed: {}",
+        output.stdout
+    );
 
-    let report = ran.json();
+    let report = output.json();
     for finding in report["findings"].as_array().unwrap() {
         let code = finding["code"].as_str().unwrap();
         assert_in_manual(code);
@@ -106,6 +110,6 @@ impl Diagnosis {
 
         let script = Vec::from_iter(lines).join("\n");
         assert_ne!(script, "", "{command} is not on the screen");
-        Ran::of(Command::new("bash").args(["-o", "pipefail", "-c", &script])).ok();
+        CommandOutput::run(Command::new("bash").args(["-o", "pipefail", "-c", &script])).ok();
     }
 }

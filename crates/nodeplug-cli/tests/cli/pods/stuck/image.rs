@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::diagnosis::{cause_of, codes};
 use super::manifests::{Driver, IMAGE};
 use super::{doctor, wait_until_running};
-use crate::fixture::{Ran, Root};
+use crate::fixture::{CommandOutput, Root};
 use crate::pods::{wait_until, with_images};
 
 fn debug_pods() -> Vec<Value> {
@@ -27,7 +27,7 @@ fn node_local_findings_are_merged_only_for_targets_that_depend_on_them() {
         wait_until_running("healthy");
         cause_of("moved", "unwatched-directory");
         let with_image =
-            |flags: &str| Ran::of(doctor(flags).args(["--image", IMAGE, "-o", "json"]));
+            |flags: &str| CommandOutput::run(doctor(flags).args(["--image", IMAGE, "-o", "json"]));
 
         let node = with_image(&format!("--node {NODE}")).fails(1, "").json();
         assert_eq!(codes(&node), ["authority-rejected", "unwatched-directory"]);
@@ -44,7 +44,7 @@ fn node_local_findings_are_merged_only_for_targets_that_depend_on_them() {
 #[ignore = "needs the lab: run scripts/cluster-tests"]
 fn the_debug_pod_has_no_credentials_and_is_always_deleted() {
     with_images(|| {
-        Ran::of(&mut doctor(&format!(
+        CommandOutput::run(&mut doctor(&format!(
             "--node {NODE} --image lab.invalid/none:1"
         )))
         .fails(2, "")

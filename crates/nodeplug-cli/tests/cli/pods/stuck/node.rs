@@ -7,7 +7,7 @@ use nodeplug_testkit::lab::{self, NODE};
 use super::diagnosis::{all_clear, cause_of, findings};
 use super::manifests::Pod;
 use super::{doctor, wait_until_registered};
-use crate::fixture::Ran;
+use crate::fixture::CommandOutput;
 use crate::pods::{deploy, log_after_success, wait_for_rollout, with_images};
 
 #[test]
@@ -26,7 +26,7 @@ fn the_sample_manifests_have_no_findings_until_the_kubelet_stops() {
         lab::control("stop-kubelet");
 
         // The Node stays Ready for almost another minute.
-        Ran::of(&mut doctor(&format!("--node {NODE}")))
+        CommandOutput::run(&mut doctor(&format!("--node {NODE}")))
             .fails(1, "")
             .prints("error: kubelet-down");
         findings("--cluster", &["kubelet-down"]);

@@ -10,7 +10,7 @@ use serde_json::json;
 use super::diagnosis::{all_clear, cause_of};
 use super::manifests::{Driver, Pod};
 use super::{wait_until_registered, wait_until_running, wait_until_unregistered};
-use crate::fixture::Ran;
+use crate::fixture::CommandOutput;
 use crate::pods::{wait_for_rollout, with_images};
 
 #[test]
@@ -47,7 +47,9 @@ fn a_registration_that_was_lost_is_named_and_its_fix_restores_it() {
 
         // Simulate an old registrar that exits last and deletes the socket. Our registrar would
         // recreate the socket, so it is paused first.
-        let pids = Ran::of(Command::new("busybox").args(["pidof", "csi-node-driver-registrar"]));
+        let pids = CommandOutput::run(
+            Command::new("busybox").args(["pidof", "csi-node-driver-registrar"]),
+        );
         lab::control(&format!("busybox kill -STOP {}", pids.ok().stdout.trim()));
         let socket = format!("{KUBELET_ROOT}/plugins_registry/lost.example.com-reg.sock");
         fs::remove_file(socket).unwrap();

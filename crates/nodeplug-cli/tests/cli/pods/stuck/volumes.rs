@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::diagnosis::{all_clear, cause_of};
 use super::manifests::{Driver, Pod, driver_name};
 use super::{doctor, wait_until_registered, wait_until_running};
-use crate::fixture::Ran;
+use crate::fixture::CommandOutput;
 use crate::pods::with_images;
 
 fn create_inline_pod(name: &str, driver: &str) {
@@ -35,7 +35,7 @@ fn a_missing_driver_or_a_disallowed_volume_mode_is_reported() {
         let absent = cause_of("absent", "driver-not-installed");
         assert!(!absent.text.contains("Did you mean"));
         cause_of("migrated", "migrated-without-driver").says("ebs.csi.aws.com");
-        Ran::of(&mut doctor(""))
+        CommandOutput::run(&mut doctor(""))
             .fails(1, "")
             .prints("the node is missing stroage.example.com");
         cause_of("inline", "volume-mode-not-allowed").paste();

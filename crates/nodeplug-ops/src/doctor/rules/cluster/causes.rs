@@ -221,7 +221,7 @@ impl<'a> Analysis<'a> {
             NodeCheck::Workload(name) => context
                 .workloads
                 .iter()
-                .any(|one| one.metadata.full_name() == *name && is_listed(one)),
+                .any(|pod| pod.metadata.full_name() == *name && is_listed(pod)),
             _ => true,
         }
     }

@@ -38,7 +38,7 @@ pub(crate) fn no_devices(node: &Node, plugin: &Instance<'_>) -> Finding {
         spelling::suggestion(nearest)
     );
     let fix = match plugin.presence {
-        Presence::NotFound { .. } if !node.has_resource(resource) => Fix::run(
+        Presence::NotFound { .. } if !node.has_resource(resource) => Fix::with_command(
             "Install or start the device plugin, or correct the resource name. To list the node's \
              resources:",
             format!(

@@ -37,7 +37,10 @@ pub(crate) fn check_down(context: &NodeContext<'_>) -> Option<Finding> {
                 "nodeplug run --root-dir {}",
                 quote(host.dirs.root.display())
             );
-            ("the plugin host", Fix::run("Start the host:", command))
+            (
+                "the plugin host",
+                Fix::with_command("Start the host:", command),
+            )
         }
         _ => ("the kubelet", read_log_fix()),
     };
@@ -46,7 +49,7 @@ pub(crate) fn check_down(context: &NodeContext<'_>) -> Option<Finding> {
 }
 
 pub(crate) fn read_log_fix() -> Fix {
-    Fix::run(
+    Fix::with_command(
         "Check that the machine is up, and read the kubelet's log on it. Then fix the cause and \
          restart the kubelet. To read the log:",
         "journalctl -u kubelet -n 50",

@@ -69,7 +69,7 @@ impl NodeCheck {
             Self::Workload(name) => match context
                 .workloads
                 .iter()
-                .find(|one| one.metadata.full_name() == *name)
+                .find(|pod| pod.metadata.full_name() == *name)
             {
                 Some(workload) => follow_unnamed(chain, context, workload, name),
                 None => Ok(()),
@@ -267,7 +267,7 @@ fn resources<'a>(context: &NodeContext<'a>) -> BTreeSet<&'a str> {
                 context
                     .serving(resource)
                     .iter()
-                    .map(|one| &one.metadata.uid),
+                    .map(|pod| &pod.metadata.uid),
             );
         }
     }

@@ -140,7 +140,7 @@ fn fix(plugin: &Instance<'_>, dir: &SocketDir<'_>, watched: Option<PathBuf>) -> 
         }
         None => kubectl::edit(pod.workload),
     };
-    Fix::run(format!("{advice}:"), command)
+    Fix::with_command(format!("{advice}:"), command)
 }
 
 fn was_never_called(driver: &DriverPod<'_, '_>) -> bool {

@@ -72,7 +72,7 @@ fn fix(plugin: &Instance<'_>, endpoint: &Endpoint<'_>) -> Fix {
     );
     match (plugin.pod(), endpoint.actual) {
         (Some(pod), Some(actual)) => set_registration_path(pod, actual.on_node()),
-        (Some(pod), None) => Fix::run(format!("{advice}:"), kubectl::edit(pod.workload)),
+        (Some(pod), None) => Fix::with_command(format!("{advice}:"), kubectl::edit(pod.workload)),
         (None, _) => format!("{advice}.").into(),
     }
 }
@@ -136,7 +136,7 @@ fn set_registration_path(driver: &DriverPod<'_, '_>, socket: Option<&Path>) -> F
         let container = template
             .containers
             .iter()
-            .position(|one| one.name == registrar.name)?;
+            .position(|container| container.name == registrar.name)?;
         let index = registrar
             .args
             .iter()
@@ -154,7 +154,7 @@ fn set_registration_path(driver: &DriverPod<'_, '_>, socket: Option<&Path>) -> F
         Some(patch) => kubectl::patch(driver.workload, patch),
         None => kubectl::edit(driver.workload),
     };
-    Fix::run(
+    Fix::with_command(
         format!(
             "Set the registrar's --{REGISTRATION_PATH} to the host path of the driver's own socket:"
         ),

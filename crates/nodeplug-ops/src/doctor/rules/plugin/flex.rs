@@ -35,7 +35,7 @@ pub(crate) fn check(host: &HostFacts, report: &mut Report) -> Vec<Plugin> {
                     quote(dir.display())
                 );
                 let advice = "Fix the driver's executable, then run this with its path as FILE:";
-                let fix = Fix::run(advice, command);
+                let fix = Fix::with_command(advice, command);
                 report.add(
                     Finding::error("flex-driver-broken", name, message, fix).with_plugin(name),
                 );

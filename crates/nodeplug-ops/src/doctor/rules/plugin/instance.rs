@@ -97,13 +97,13 @@ impl<'a> Instance<'a> {
                                its pod so that it registers again";
         const START: &str = "Check that the plugin is installed and is running on the node.";
         match self.presence {
-            Presence::Pod(pod) => Fix::run(format!("{RESTART}:"), pod.restart_command()),
+            Presence::Pod(pod) => Fix::with_command(format!("{RESTART}:"), pod.restart_command()),
             Presence::Socket(_) => format!("{RESTART}.").into(),
-            Presence::NotFound { node } => Fix::run(
+            Presence::NotFound { node } => Fix::with_command(
                 format!("{START} To list the node's pods:"),
                 kubectl::pods_on(node),
             ),
-            Presence::NotSearched { node } => Fix::run(
+            Presence::NotSearched { node } => Fix::with_command(
                 format!("{START} To examine the node:"),
                 format!("nodeplug doctor --node {}", quote(node)),
             ),

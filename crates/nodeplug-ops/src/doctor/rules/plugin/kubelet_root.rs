@@ -88,7 +88,7 @@ pub(super) fn move_root(driver: &DriverPod<'_, '_>, wrong: &Path) -> Fix {
          its nodes:"
     );
     let command = replace_root(driver.workload, wrong, &right);
-    Fix::run(
+    Fix::with_command(
         advice,
         command.unwrap_or_else(|| kubectl::edit(driver.workload)),
     )

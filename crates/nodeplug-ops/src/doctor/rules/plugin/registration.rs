@@ -40,7 +40,7 @@ pub(crate) fn check_not_refused(driver: &DriverPod<'_, '_>) -> Outcome {
         "the plugin's pod {} is running, but the kubelet rejected its registration",
         driver.name()
     );
-    let fix = Fix::run(
+    let fix = Fix::with_command(
         "Fix the error that the kubelet reports above, and restart the pod so that the plugin \
          registers again:",
         driver.restart_command(),

@@ -38,7 +38,7 @@ pub(crate) fn check(
                  right, change the label and then restart the registrar:"
             );
             let (node, label) = (quote(node.name()), quote(format!("{key}={reported}")));
-            Fix::run(
+            Fix::with_command(
                 advice,
                 format!("kubectl label node {node} {label} --overwrite"),
             )

@@ -25,7 +25,7 @@ fn finding(name: &str, examined: Option<&Pod>, why: &str) -> Finding {
         Some(pod) => kubectl::on("describe", "pod", &pod.metadata),
         None => format!("nodeplug doctor --pod {}", quote(name)),
     };
-    let fix = Fix::run("Examine the pod and its events to find the cause:", command);
+    let fix = Fix::with_command("Examine the pod and its events to find the cause:", command);
     Finding::warning("pod-stuck", name, message, fix)
 }
 

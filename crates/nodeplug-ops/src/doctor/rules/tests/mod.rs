@@ -144,7 +144,7 @@ impl Cluster {
 }
 
 fn codes(report: &Report) -> Vec<&str> {
-    report.findings.iter().map(|one| one.code).collect()
+    report.findings.iter().map(|finding| finding.code).collect()
 }
 
 fn ended(reason: &str, finished_at: &str) -> Value {
@@ -249,7 +249,7 @@ fn no_label_is_suggested_that_would_exclude_another_plugin() {
     let report = cluster.examine();
 
     let mut findings = report.findings.iter();
-    let finding = findings.find(|one| one.subject == DRIVER).unwrap();
+    let finding = findings.find(|finding| finding.subject == DRIVER).unwrap();
     assert!(
         finding
             .fix
