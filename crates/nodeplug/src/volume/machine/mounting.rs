@@ -2,6 +2,7 @@
 //! container engine, a pod and the background retries.
 
 use nodeplug_util::disk::mount_point::Content;
+use rustix::io::Errno;
 
 use super::effects::{Effects, begin, drive, mark_lost_mounts, note_background_retry};
 use super::health::Health;
@@ -22,7 +23,7 @@ pub(crate) struct Wanted {
 enum Plan {
     /// The mount works.
     Keep,
-    /// The mount works, and the request has new secrets for the driver.
+    /// The mount exists, and the request has new secrets for the driver.
     Republish,
     /// The owner has no mount.
     Create,
@@ -110,15 +111,21 @@ fn plan(volume: &Volume, owner: &str, wanted: &Wanted, health: Health) -> Result
     let is_wanted = mount.resolved_target == wanted.mount.resolved_target
         && mount.is_read_only == wanted.mount.is_read_only;
 
+    // A server that hangs or fails may only be waiting for new secrets. A disk that has become
+    // read-only does not recover.
+    let needs_secrets = is_wanted
+        && volume.is_node_only()
+        && matches!(health, Health::Unresponsive | Health::Failing(_))
+        && health != Health::Failing(Errno::ROFS);
+
     match (mount.phase, health) {
-        // A server that hangs may be waiting for the new secrets.
-        (Phase::Published, Health::Working | Health::Unresponsive)
-            if is_wanted && volume.is_node_only() =>
-        {
+        (Phase::Published, Health::Working) if is_wanted && volume.is_node_only() => {
             Ok(Plan::Republish)
         }
+        (Phase::Published, _) if needs_secrets => Ok(Plan::Republish),
+        (Phase::Unpublishing, _) if needs_secrets => Ok(Plan::Recreate),
         // The mount may be in use, so the calls are repeated without an unpublish.
-        (_, Health::Unresponsive) if is_wanted && volume.is_node_only() => Ok(Plan::Repair),
+        _ if needs_secrets => Ok(Plan::Repair),
         (_, Health::Foreign | Health::Unresponsive | Health::Failing(_)) => {
             Err(Error::from_health(health, &mount.target))
         }

@@ -72,7 +72,8 @@ pub(super) struct Simulation {
     backup: Option<Vec<u8>>,
     is_disk_full: bool,
     /// Whether every check of an owner's mount times out.
-    pub(super) are_mounts_hung: bool,
+    /// If set, every check of a mount has this result.
+    pub(super) mount_health: Option<Health>,
     boots: u32,
     creations: u32,
     /// The owners that have received a mount and have not requested an unmount.
@@ -373,10 +374,7 @@ impl Effects for Simulation {
     }
 
     async fn check_mount(&self, mount: &Mount) -> Result<Health, Error> {
-        if self.are_mounts_hung {
-            return Ok(Health::Unresponsive);
-        }
-        Ok(self.driver.health_at(&mount.target))
+        Ok((self.mount_health).unwrap_or_else(|| self.driver.health_at(&mount.target)))
     }
 
     async fn is_foreign(&self, _: &Mount) -> bool {

@@ -4,6 +4,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed};
+use rustix::io::Errno;
 
 use super::model_driver::Driver;
 use super::simulation::{Change, Outcome, Request, Simulation};
@@ -133,11 +134,32 @@ fn a_hung_node_only_mount_whose_publish_timed_out_is_published_again() {
     let mut host = mounted_on_node();
     host.handle(Request::Unmount("a"));
     host.calls_of(Request::Mount("a"), &[Outcome::ReplyLost]);
-    host.are_mounts_hung = true;
+    host.mount_health = Some(Health::Unresponsive);
 
     let calls = host.calls_of(Request::Mount("a"), &[]);
 
     assert_eq!(calls, [PUBLISH]);
+}
+
+#[test]
+fn a_node_only_mount_whose_server_fails_is_republished_with_new_secrets() {
+    let mut host = mounted_on_node();
+    host.mount_health = Some(Health::Failing(Errno::IO));
+
+    let calls = host.calls_of(Request::Mount("a"), &[]);
+
+    assert_eq!(calls, [PUBLISH]);
+}
+
+#[test]
+fn a_hung_node_only_mount_finishes_its_unmount_before_it_is_mounted_again() {
+    let mut host = mounted_on_node();
+    host.calls_of(Request::Unmount("a"), &[Outcome::ReplyLost]);
+    host.mount_health = Some(Health::Unresponsive);
+
+    let calls = host.calls_of(Request::Mount("a"), &[]);
+
+    assert_eq!(calls, [UNPUBLISH, PUBLISH]);
 }
 
 #[test]
