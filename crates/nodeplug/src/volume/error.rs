@@ -30,6 +30,7 @@ pub struct Error {
     message: String,
     /// Where the reason starts in `message`, after the description of the request.
     reason_start: usize,
+    should_retry: bool,
     /// Whether the driver does not implement the call, in which case retrying does not help.
     pub(super) is_unimplemented: bool,
     /// Whether the driver rejected the request before it started any work.
@@ -66,7 +67,7 @@ impl Error {
 
     /// Returns whether the same request may succeed later without anyone fixing the cause.
     pub fn should_retry(&self) -> bool {
-        matches!(self.kind, ErrorKind::DriverAbsent | ErrorKind::Uncertain)
+        self.should_retry
     }
 
     /// Returns the message without its opening, such as "cannot mount data: ". This is for callers
@@ -80,6 +81,7 @@ impl Error {
             kind,
             message: printable(&message.to_string()),
             reason_start: 0,
+            should_retry: matches!(kind, ErrorKind::DriverAbsent | ErrorKind::Uncertain),
             is_unimplemented: false,
             is_rejection: false,
         }
@@ -118,6 +120,7 @@ impl Error {
             csi::ErrorKind::Absent => ErrorKind::DriverAbsent,
         };
         Self {
+            should_retry: error.should_retry(),
             is_unimplemented: error.is_unimplemented(),
             is_rejection: error.is_rejection(),
             ..Self::new(kind, error)

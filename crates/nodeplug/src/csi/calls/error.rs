@@ -171,6 +171,7 @@ impl Error {
 
     pub(super) fn into_final(mut self) -> Self {
         self.kind = ErrorKind::Final;
+        self.should_retry = false;
         self
     }
 }
