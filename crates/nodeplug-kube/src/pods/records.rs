@@ -12,7 +12,7 @@
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::convert::Infallible;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -32,6 +32,8 @@ use super::record::Record;
 use super::record_files::{Content, PodFormat};
 
 const SAVE_BACKOFF: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(5));
+/// How many released pods are remembered. A node rarely runs more than 250 pods at once.
+const MAX_RELEASED_UIDS: usize = 4096;
 
 /// The records of all pods.
 ///
@@ -45,6 +47,8 @@ pub(super) struct Records {
     file_locks: KeyedLock<String>,
     /// Whether every file has been read. This is false if the directory could not be listed.
     is_complete: AtomicBool,
+    /// The UIDs of the pods whose records were most recently deleted, oldest first.
+    released_uids: Mutex<VecDeque<String>>,
     changes: watch::Sender<()>,
     failed_saves: Supervisor<String>,
 }
@@ -69,6 +73,7 @@ struct Batch {
 
 impl Records {
     /// Loads every record. This does blocking I/O.
+    #[expect(clippy::disallowed_methods, reason = "documented as blocking")]
     pub(super) fn open(dir: PathBuf) -> Self {
         let store = RecordStore::open(dir, PodFormat);
         let mut entries = BTreeMap::new();
@@ -81,6 +86,7 @@ impl Records {
             store,
             entries: Mutex::new(entries),
             file_locks: KeyedLock::default(),
+            released_uids: Mutex::default(),
             changes: watch::Sender::default(),
             failed_saves: Supervisor::default(),
         }
@@ -206,12 +212,12 @@ impl Records {
         }
     }
 
-    /// Loads a file that has been repaired, or rewrites a file that has changed.
+    /// Loads a file that has been repaired or restored, or rewrites a file that has changed.
     ///
-    /// A new file is not loaded. It may be a backup of a pod that has been released since, and
-    /// would put that pod's disks and claims back into use.
+    /// The file of a pod that has been released is not loaded. It must be a backup, and would put
+    /// that pod's disks and claims back into use.
     async fn repair_file(&self, uid: String) {
-        if self.store.unusable().contains_key(&uid) {
+        if !lock(&self.released_uids).contains(&uid) {
             // A file that is still unusable stays in the warnings.
             let _ = self.check(&uid).await;
         }
@@ -332,6 +338,11 @@ impl Records {
         // A record that is saved but has no file must be empty, so remove it from memory too.
         if entry.content.is_saved && entry.revision == Revision::Missing {
             entries.remove(uid);
+            let mut released_uids = lock(&self.released_uids);
+            if released_uids.len() == MAX_RELEASED_UIDS {
+                released_uids.pop_front();
+            }
+            released_uids.push_back(uid.to_owned());
         }
         result
     }

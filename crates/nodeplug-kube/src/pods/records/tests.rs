@@ -127,6 +127,21 @@ async fn a_damaged_record_is_loaded_once_it_is_repaired() {
 }
 
 #[tokio::test]
+async fn a_damaged_record_is_loaded_if_it_is_moved_away_repaired_and_moved_back() {
+    let fixture = Fixture::with(&["a"]).await;
+    let valid = fs::read(fixture.file()).unwrap();
+    fs::write(fixture.file(), "{").unwrap();
+    let records = Records::open(fixture.dir.path().to_owned());
+    fs::remove_file(fixture.file()).unwrap();
+    records.repair_file(UID.into()).await;
+    fs::write(fixture.file(), valid).unwrap();
+
+    records.repair_file(UID.into()).await;
+
+    assert_eq!(names_in(&records).unwrap(), ["a"]);
+}
+
+#[tokio::test]
 async fn a_failed_write_is_rolled_back() {
     let fixture = Fixture::with(&["a"]).await;
     fixture.block_writes();

@@ -173,6 +173,10 @@ async fn republish(shared: &Shared, uid: &str) -> Result<(), Error> {
         // The pod has been deleted or is being unmounted.
         _ => return Ok(()),
     };
+    // After a reboot, a republish would mount the volumes of a terminated pod again.
+    if pod.has_terminated() {
+        return Ok(());
+    }
 
     let _guard = shared.lock(LockKey::VolumesOfPod(uid.to_owned())).await;
     match record_needing(shared, uid, Operation::Republish) {

@@ -64,10 +64,14 @@ impl Job<'_> {
                     "its source has changed since it was mounted; unmount the pod first",
                 ));
             }
-            volume.plugin = known.plugin;
+            volume.plugin = known.plugin.clone();
             // Keep the `volumesInUse` entry even if the driver's settings changed while the disk
             // was attached.
-            volume.in_use_as = volume.in_use_as.or(known.in_use_as);
+            volume.in_use_as = volume.in_use_as.or_else(|| known.in_use_as.clone());
+            // Skip the write, so that a full disk does not stop a republish.
+            if volume == known {
+                return Ok(());
+            }
         }
         let insert = |record: &mut Record| drop(record.volumes.insert(self.name.into(), volume));
         self.shared.records.add(self.pod, insert).await
@@ -75,6 +79,9 @@ impl Job<'_> {
 
     /// Changes the volume's entry in the pod's record. Nothing is written if it stays the same.
     pub(super) async fn update(&self, plugin: Plugin) -> Result<(), Error> {
+        if self.recorded().is_some_and(|known| known.plugin == plugin) {
+            return Ok(());
+        }
         let replace = |record: &mut Record| {
             if let Some(volume) = record.volumes.get_mut(self.name) {
                 volume.plugin = plugin;
