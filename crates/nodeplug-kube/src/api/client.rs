@@ -45,6 +45,7 @@ pub struct Client {
     in_flight: Option<Arc<Semaphore>>,
     deadline: Duration,
     throttle_deadline: Duration,
+    throttle_cutoff: Option<Instant>,
     retries: u8,
     /// The first time that the server reported, and when it was received.
     server_time: Arc<OnceLock<(Timestamp, Instant)>>,
@@ -61,6 +62,7 @@ impl Client {
             in_flight: None,
             deadline: DEFAULT_DEADLINE,
             throttle_deadline: DEFAULT_THROTTLE_DEADLINE,
+            throttle_cutoff: None,
             retries: 0,
             server_time: Arc::default(),
         }
@@ -87,6 +89,14 @@ impl Client {
     #[must_use]
     pub fn throttle_deadline(mut self, deadline: Duration) -> Self {
         self.throttle_deadline = deadline.min(LONGEST_DELAY);
+        self
+    }
+
+    /// Sets a time that no request may wait beyond because of 429 responses. This is for a caller
+    /// whose requests share one deadline.
+    #[must_use]
+    pub fn throttle_cutoff(mut self, time: Instant) -> Self {
+        self.throttle_cutoff = Some(time);
         self
     }
 
@@ -260,6 +270,7 @@ impl Client {
             return self.request_once(method, path, body).await;
         };
         let deadline = Instant::now() + self.throttle_deadline;
+        let deadline = deadline.min(self.throttle_cutoff.unwrap_or(deadline));
         loop {
             rate_limit.acquire(&self.throttle, deadline).await?;
             match self.request_once(method.clone(), path, body).await {

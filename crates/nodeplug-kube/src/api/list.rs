@@ -67,31 +67,31 @@ impl<T: DeserializeOwned> Pages<T> {
         let Some(token) = &self.next_page else {
             return Ok(None);
         };
-        let page = loop {
-            match read_page::<T>(&self.client, &self.path, self.limit, token).await {
-                Ok(page) => break page,
-                Err(error) if error.is_too_large && self.limit > 1 => self.limit /= 2,
-                Err(error) => {
-                    return Err(error.context(format!("list {}", resource_of(&self.path))));
-                }
-            }
-        };
+        let page: Page<T> = read_page(&self.client, &self.path, &mut self.limit, token)
+            .await
+            .map_err(|error| error.context(format!("list {}", resource_of(&self.path))))?;
         self.next_page = Some(page.metadata.next_page).filter(|token| !token.is_empty());
         Ok(Some(page.items.unwrap_or_default()))
     }
 }
 
-/// Reads one page of the collection at `path`. An empty `token` requests the first page.
+/// Reads one page of the collection at `path`. An empty `token` requests the first page. `limit`
+/// is halved for as long as the response is too large.
 pub(super) async fn read_page<T: DeserializeOwned>(
     client: &Client,
     path: &str,
-    limit: u32,
+    limit: &mut u32,
     token: &str,
 ) -> Result<Page<T>, Error> {
-    let mut query = format!("limit={limit}");
-    if !token.is_empty() {
-        query += &format!("&continue={}", encode(token));
+    loop {
+        let mut query = format!("limit={limit}");
+        if !token.is_empty() {
+            query += &format!("&continue={}", encode(token));
+        }
+        let path = with_query(path, &query);
+        match client.request(Method::GET, &path, None).await {
+            Err(error) if error.is_too_large && *limit > 1 => *limit /= 2,
+            response => return parse(&response?),
+        }
     }
-    let path = with_query(path, &query);
-    parse(&client.request(Method::GET, &path, None).await?)
 }

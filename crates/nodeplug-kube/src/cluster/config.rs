@@ -144,17 +144,19 @@ fn default_config(context: Option<String>) -> Result<Config, Step> {
     if !names_a_context && let Ok(config) = Config::incluster() {
         return Ok(config);
     }
-    Err(default_config_error(error, names_a_context))
+    let names_a_file = !default_files(std::env::var_os("KUBECONFIG"), None).is_empty();
+    Err(default_config_error(error, names_a_context || names_a_file))
 }
 
 /// Distinguishes a machine that has no cluster from one whose configuration is wrong.
-fn default_config_error(error: KubeconfigError, names_a_context: bool) -> Step {
+/// `is_named` says whether the user has named a context or a file, and so expects a cluster.
+fn default_config_error(error: KubeconfigError, is_named: bool) -> Step {
     let has_no_file = match &error {
         KubeconfigError::FindPath => true,
         KubeconfigError::ReadConfig(cause, _) => cause.kind() == std::io::ErrorKind::NotFound,
         _ => false,
     };
-    if has_no_file && !names_a_context {
+    if has_no_file && !is_named {
         Step::NoCluster(Box::new(error))
     } else {
         Step::DefaultKubeconfig(Box::new(error))

@@ -94,9 +94,13 @@ impl Source {
         Ok(page.metadata.resource_version)
     }
 
-    async fn list<K: DeserializeOwned>(&self, limit: u32, token: &str) -> Result<Page<K>, Error> {
+    async fn list<K: DeserializeOwned>(
+        &self,
+        mut limit: u32,
+        token: &str,
+    ) -> Result<Page<K>, Error> {
         self.client.throttle().wait().await;
-        read_page(&self.client, &self.selection.path, limit, token).await
+        read_page(&self.client, &self.selection.path, &mut limit, token).await
     }
 
     pub(super) async fn changes_since(&mut self, version: &str) -> Result<Lines, Error> {

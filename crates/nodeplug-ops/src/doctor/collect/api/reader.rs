@@ -39,7 +39,7 @@ impl<'a> Reader<'a> {
     pub(crate) fn client(&self) -> api::Client {
         let client = self.client.clone();
         match self.deadline {
-            Some(deadline) => client.throttle_deadline(deadline.duration_since(Instant::now())),
+            Some(deadline) => client.throttle_cutoff(deadline),
             None => client,
         }
     }
