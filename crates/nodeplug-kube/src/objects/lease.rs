@@ -35,7 +35,7 @@ impl Lease {
         let age = now.duration_since(self.spec.renew_time?).as_secs();
         // The kubelet renews the Lease after each quarter of its duration. Five eighths is
         // therefore halfway between the second missed renewal and the third.
-        (age > self.spec.lease_duration_seconds / 8 * 5).then_some(age)
+        (age > self.spec.lease_duration_seconds.saturating_mul(5) / 8).then_some(age)
     }
 }
 
@@ -52,6 +52,15 @@ mod tests {
         let left_at = |time: &str| lease.seconds_left(time.parse().unwrap());
         assert_eq!(left_at("2026-01-01T00:00:39Z"), Some(1));
         assert_eq!(left_at("2026-01-01T00:00:40Z"), None);
+    }
+
+    #[test]
+    fn a_short_lease_is_stale_only_after_two_missed_renewals() {
+        let spec = json!({"renewTime": "2026-01-01T00:00:00.000000Z", "leaseDurationSeconds": 15});
+        let lease = Lease::deserialize(json!({"spec": spec})).unwrap();
+        let age_at = |time: &str| lease.age_if_stale(time.parse().unwrap());
+        assert_eq!(age_at("2026-01-01T00:00:07Z"), None);
+        assert_eq!(age_at("2026-01-01T00:00:10Z"), Some(10));
     }
 
     #[test]

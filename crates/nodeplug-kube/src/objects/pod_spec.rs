@@ -221,7 +221,8 @@ impl PodSpec {
                 }
                 let total = together.entry(resource).or_default();
                 if self.runs_once(container) {
-                    alone.push((resource.as_str(), wanted));
+                    // The sidecars that are listed earlier are already running.
+                    alone.push((resource.as_str(), total.saturating_add(wanted)));
                 } else {
                     *total = total.saturating_add(wanted);
                 }
@@ -256,6 +257,22 @@ mod tests {
         };
         assert_eq!(needed("2"), [3]);
         assert_eq!(needed("5"), [5]);
+    }
+
+    #[test]
+    fn an_earlier_sidecar_keeps_its_devices_while_an_init_container_runs() {
+        let gpus = |count: &str| json!({"limits": {"a.com/gpu": count}});
+        let spec = json!({
+            "initContainers": [
+                {"name": "sidecar", "restartPolicy": "Always", "resources": gpus("1")},
+                {"name": "init", "resources": gpus("2")},
+            ],
+            "containers": [{"name": "main", "resources": gpus("1")}],
+        });
+
+        let spec = PodSpec::deserialize(spec).unwrap();
+
+        assert_eq!(spec.devices()["a.com/gpu"], 3);
     }
 
     #[test]

@@ -15,11 +15,12 @@ fn check_drivers(nodes: &[NodeFacts], installed: &Installed) -> Report {
     for node in nodes {
         // A driver's error on one node must not hide that it is missing on another.
         let mut part = Report::default();
-        let missing = csinode::check_needed(node, &mut part);
         if let Ok(controller) = &installed.controller {
             volume::check_in_tree(node, controller, &mut part);
         }
-        peers::check(node, &driver_counts, &missing, &mut part);
+        // Each of these ignores the drivers that an earlier check has reported.
+        csinode::check_needed(node, &mut part);
+        peers::check(node, &driver_counts, &mut part);
         report.merge(part);
     }
     for finding in &mut report.findings {

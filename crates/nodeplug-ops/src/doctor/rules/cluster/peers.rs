@@ -2,7 +2,7 @@
 //!
 //! Code: `missing-unlike-peers`.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 
 use crate::doctor::facts::{NodeFacts, listed_drivers};
 use crate::doctor::report::{Finding, Report};
@@ -49,19 +49,16 @@ impl<'a> DriverCounts<'a> {
 }
 
 /// Warns about each driver that the node is missing although at least half of its group has it.
-pub(crate) fn check<'a>(
-    node: &'a NodeFacts,
-    counts: &DriverCounts<'a>,
-    already_reported: &BTreeSet<&str>,
-    report: &mut Report,
-) {
+pub(crate) fn check<'a>(node: &'a NodeFacts, counts: &DriverCounts<'a>, report: &mut Report) {
     let Some(group) = counts.0.get(&PeerGroup::of(node)) else {
         return;
     };
     for (&driver, &having) in &group.nodes_by_driver {
         let is_usual = having * 2 >= group.nodes;
         let is_missing = node.listed_driver(driver).is_none();
-        if !is_usual || !is_missing || already_reported.contains(driver) {
+        let mut findings = report.findings.iter();
+        let is_reported = findings.any(|finding| finding.plugin.as_deref() == Some(driver));
+        if !is_usual || !is_missing || is_reported {
             continue;
         }
 
@@ -90,11 +87,13 @@ mod tests {
     /// Returns the messages about the first of `nodes`.
     fn messages(nodes: &[NodeFacts], already_reported: &[&str]) -> Vec<String> {
         let counts = DriverCounts::of(nodes);
-        let already_reported = already_reported.iter().copied().collect();
         let mut report = Report::default();
-        check(&nodes[0], &counts, &already_reported, &mut report);
+        for &driver in already_reported {
+            report.add(Finding::error("earlier", "n", "", "").with_plugin(driver));
+        }
+        check(&nodes[0], &counts, &mut report);
 
-        let findings = report.findings.iter();
+        let findings = report.findings[already_reported.len()..].iter();
         findings.map(|finding| finding.message.clone()).collect()
     }
 

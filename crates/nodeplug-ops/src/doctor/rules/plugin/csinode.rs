@@ -82,19 +82,16 @@ fn why_not_listed(node: &NodeFacts, driver: &Instance<'_>) -> &'static str {
 }
 
 /// Checks that the CSINode lists each driver that the node's pods use. Drivers for which `report`
-/// already has an error are ignored. Returns the drivers that were reported.
-pub(crate) fn check_needed<'a>(node: &'a NodeFacts, report: &mut Report) -> BTreeSet<&'a str> {
-    let mut missing = BTreeSet::new();
+/// already has an error are ignored.
+pub(crate) fn check_needed(node: &NodeFacts, report: &mut Report) {
     for name in BTreeSet::from_iter(node.used_csi_drivers()) {
         let driver = Instance::new(name, Presence::NotSearched { node: &node.name });
         if let Some(finding) = check_listed(node, &driver)
             && !report.has_error_for(name)
         {
             report.add(finding);
-            missing.insert(name);
         }
     }
-    missing
 }
 
 /// Checks that each working driver's CSINode entry matches its `NodeGetInfo` response.
@@ -258,9 +255,8 @@ mod tests {
         ]);
 
         let mut report = Report::default();
-        let missing = check_needed(&node, &mut report);
+        check_needed(&node, &mut report);
 
-        assert_eq!(missing, BTreeSet::from(["d"]));
         assert_eq!(report.summary(), ["missing-from-csinode n"]);
         assert_eq!(
             report.findings[0].message,

@@ -108,6 +108,7 @@ pub(crate) fn check_waiting(
     for finding in &report.findings {
         if finding.is_error() {
             explained.extend(&finding.nodes);
+            explained.extend(finding.is_missing_driver().then_some(&finding.subject));
         }
     }
     let mut late_pods = BTreeSet::new();

@@ -414,9 +414,9 @@ fn text_from_the_node_is_escaped() {
 }
 
 #[test]
-fn on_a_node_a_driver_that_in_tree_and_csi_volumes_need_is_reported_once() {
+fn a_driver_that_in_tree_and_csi_volumes_need_is_reported_once() {
     let plugin = InTreePlugin::AwsEbs;
-    let node = NodeFacts {
+    let node = || NodeFacts {
         uses: Ok(vec![
             used(Source::InTree(plugin)),
             used(Source::Csi(plugin.driver().into())),
@@ -424,12 +424,15 @@ fn on_a_node_a_driver_that_in_tree_and_csi_volumes_need_is_reported_once() {
         host: Some(Box::new(host())),
         ..NodeFacts::empty("n")
     };
-    let installed = Installed {
+    let installed = || Installed {
         controller: Ok(nodeplug_kube::migration::Controller::of_release(34)),
         ..Installed::empty()
     };
 
-    let report = run(installed, Scope::Host { node });
-
-    assert_eq!(codes(&report), ["migrated-without-driver"]);
+    for report in [
+        run(installed(), Scope::Host { node: node() }),
+        for_cluster(installed(), vec![node()]),
+    ] {
+        assert_eq!(codes(&report), ["migrated-without-driver"]);
+    }
 }
