@@ -95,8 +95,7 @@ impl Check {
     /// Creates a check of the plugins that `command` starts. They must use `root` as the kubelet's
     /// root directory. `{root}` in the command is replaced with that path.
     ///
-    /// `root` must be an absolute path. Use a dedicated directory, because the check deletes
-    /// sockets in it, as a kubelet does.
+    /// Use a dedicated directory, because the check deletes sockets in it, as a kubelet does.
     pub fn new(
         root: impl Into<PathBuf>,
         command: impl IntoIterator<Item = impl Into<String>>,
@@ -180,7 +179,7 @@ impl Check {
         self
     }
 
-    /// Sets the absolute path of the directory in which to serve `kubelet.sock`. The default is
+    /// Sets the directory in which to serve `kubelet.sock`. The default is
     /// `device-plugins` in the root directory.
     pub fn device_plugin_dir(mut self, dir: impl Into<PathBuf>) -> Self {
         self.device_plugin_dir = Some(dir.into());

@@ -130,6 +130,10 @@ fn describe_lost_sockets(old: &Plugin, new: &Plugin) -> String {
             ),
         });
     }
+    if losses.is_empty() {
+        let socket = new.socket.display();
+        return format!("the new instance's {socket} was replaced when the old instance stopped");
+    }
     losses.join("; ")
 }
 
