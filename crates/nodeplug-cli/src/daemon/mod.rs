@@ -103,8 +103,8 @@ pub(crate) async fn run(
     systemd::notify_stopping();
     services.shutdown().await;
     graceful_services.join_all().await;
-    let (_lock, ran) = result?;
-    ran?;
+    let (_lock, outcome) = result?;
+    outcome?;
     tracing::info!("stopped");
     Ok(())
 }

@@ -127,11 +127,15 @@ fn find_mount<'a>(
     path: &Path,
     file: &Statx,
 ) -> io::Result<Option<&'a MountEntry>> {
-    if file.stx_mask & StatxFlags::MNT_ID.bits() != 0 {
-        return Ok(table.get(file.stx_mnt_id));
-    }
-    // Before Linux 5.8, `statx` returns no mount ID.
-    Ok(table.containing(&disk::resolve_parents(path)?))
+    Ok(match mount_id(file) {
+        Some(id) => table.get(id),
+        None => table.containing(&disk::resolve_parents(path)?),
+    })
+}
+
+/// Returns the ID of the mount that contains `file`. Before Linux 5.8, `statx` returns no such ID.
+pub fn mount_id(file: &Statx) -> Option<u64> {
+    (file.stx_mask & StatxFlags::MNT_ID.bits() != 0).then_some(file.stx_mnt_id)
 }
 
 /// Runs `call` on a blocking thread, with a deadline. An error reads "cannot `verb` `path`".
@@ -193,15 +197,23 @@ fn is_mount_point(path: &Path, file: &Statx) -> io::Result<bool> {
     {
         return Ok(file.stx_attributes.contains(StatxAttributes::MOUNT_ROOT));
     }
-    // Before Linux 5.8, only the device numbers can be compared. That misses a bind mount within
-    // one file system.
-    let device = |file: &Statx| (file.stx_dev_major, file.stx_dev_minor);
-    Ok(device(file) != device(&stat(&parent_of(path).join("."))?))
+    // Before Linux 5.8, only the mount table shows a bind mount within one file system.
+    disk::is_in_mount_table(path)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_mount_point_is_found_by_its_path_if_the_kernel_does_not_mark_it() {
+        for (path, expected) in [("/proc", true), ("/proc/version", false)] {
+            let mut file = stat(path.as_ref()).unwrap();
+            file.stx_attributes_mask = StatxAttributes::empty();
+
+            assert_eq!(is_mount_point(path.as_ref(), &file).unwrap(), expected);
+        }
+    }
 
     #[test]
     fn a_mount_is_found_by_its_path_if_the_kernel_returns_no_mount_id() {

@@ -13,3 +13,13 @@ mod stat;
 pub use listener::Listener;
 pub use process::{Descriptors, Process};
 pub use stat::Stat;
+
+/// Returns the kernel's ID for the current boot, or an empty string if it cannot be read.
+#[expect(
+    clippy::disallowed_methods,
+    reason = "procfs is served from memory and cannot block"
+)]
+pub fn boot_id() -> String {
+    let id = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    id.trim().to_owned()
+}

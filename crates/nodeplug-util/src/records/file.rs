@@ -59,6 +59,7 @@ impl RecordFile {
     /// Returns an error if the file is unreadable or too large, or if `parse` fails. The message of
     /// an error from `parse` must continue a sentence that starts with the file's path, as the
     /// messages of [`Invalid`](super::Invalid) do.
+    #[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
     pub fn read<T, E: Display>(
         &self,
         parse: impl FnOnce(&[u8]) -> Result<T, E>,
@@ -92,6 +93,7 @@ impl RecordFile {
     ///
     /// If another program has changed the file since the `known` revision, that file is first
     /// renamed, so that its content is not lost.
+    #[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
     pub(super) fn overwrite(&self, known: Revision, content: &[u8]) -> io::Result<Revision> {
         for _ in 0..MAX_ATTEMPTS {
             let revision = self.file.set_aside_if_foreign(known, content)?;

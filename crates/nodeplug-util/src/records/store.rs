@@ -149,6 +149,7 @@ impl<F: Format> RecordStore<F> {
     }
 
     /// Returns whether a record's file is still at the `known` revision.
+    #[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
     pub async fn is_unchanged(&self, name: &str, known: Revision) -> bool {
         let file = self.directory.file(name);
         let revision = self.on_thread(move |_| file.state_file().revision());
@@ -320,6 +321,7 @@ impl<F: Format> Directory<F> {
         }
     }
 
+    #[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
     fn save(&self, file: &RecordFile, record: &F::Record, known: Revision) -> io::Result<Revision> {
         let content = self.format.to_json(record)?;
         if F::is_obsolete(record) {

@@ -5,17 +5,16 @@ use std::path::Path;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use nodeplug_util::disk::{self, MountEntry, MountTable, Symlink};
+use nodeplug_util::disk::{self, MountEntry, MountTable, Symlink, mount_point};
 use rustix::fs::{AtFlags, CWD, Statx, StatxFlags};
 use rustix::io::Errno;
 use rustix::mount::{OpenTreeFlags, open_tree};
 use tokio::sync::OnceCell;
 
 use super::error::Error;
-use super::layout::sha256;
 pub(super) use super::machine::Health;
 use super::machine::Mount;
-use super::paths;
+use super::{identity, paths};
 use crate::runtime::lock;
 
 /// How long a volume listing waits for a mount's NFS or FUSE server.
@@ -40,8 +39,6 @@ const SERVER_ERRORS: [Errno; 4] = [
     Errno::IO,
     Errno::TIMEDOUT,
 ];
-const EXT4_ROOT_INODE: u64 = 2;
-const INODE_IDENTITY: &str = "inode";
 
 /// Returns whether `path` has a mount that is not dead. A mount whose server hangs or fails counts
 /// as alive, because the server may recover. Dropping the future has no effect.
@@ -126,20 +123,15 @@ impl Checker {
         Ok(health)
     }
 
-    /// Returns a string that distinguishes the mount at `path` from any later mount at that path.
-    /// The string is the same in every mount namespace, so it stays valid when the host restarts.
-    ///
-    /// A local mount is identified by its root inode. A mount with a server (such as NFS or FUSE)
-    /// is identified by its source instead. Its device number is unreliable: the kernel reuses such
-    /// numbers, and the number changes when a driver mounts the volume again.
+    /// Returns the [`identity`] of the mount at `path`.
     pub(super) async fn identify(&self, path: &Path) -> Option<String> {
         let file = paths::stat_without_server(path).await.ok()?;
         if may_have_server(path, &file).await
-            && let Some(source) = self.source_of(&file).await.ok()?
+            && let Some(source) = self.source_of(path, &file).await.ok()?
         {
             return Some(source);
         }
-        inode_identity(path, &file).await
+        identity::by_inode(path, &file).await
     }
 
     async fn differs(&self, mount: &Mount) -> bool {
@@ -149,11 +141,11 @@ impl Checker {
         let Ok(file) = paths::stat_without_server(&mount.target).await else {
             return false;
         };
-        if identity.starts_with(INODE_IDENTITY) {
-            let found = inode_identity(&mount.target, &file).await;
+        if identity::is_inode(identity) {
+            let found = identity::by_inode(&mount.target, &file).await;
             found.is_some_and(|found| found != *identity)
         } else {
-            let source = self.source_of(&file).await;
+            let source = self.source_of(&mount.target, &file).await;
             source.is_ok_and(|source| source.as_ref() != Some(identity))
         }
     }
@@ -190,17 +182,22 @@ impl Checker {
         if is_on_parents_device(path, &file).await {
             return None;
         }
-        let entry = self.entry_of(&file).await.ok()?;
+        let entry = self.entry_of(path, &file).await.ok()?;
         entry.filter(|entry| ["btrfs", "ext2", "ext3", "ext4"].contains(&entry.fs_type.as_str()))
     }
 
-    /// Returns the mount table entry of the mount that contains `file`.
-    async fn entry_of(&self, file: &Statx) -> Result<Option<&MountEntry>, Error> {
-        Ok(self.mount_table().await?.get(file.stx_mnt_id))
+    /// Returns the mount table entry of the mount that contains `path`, whose attributes are in
+    /// `file`.
+    async fn entry_of(&self, path: &Path, file: &Statx) -> Result<Option<&MountEntry>, Error> {
+        let table = self.mount_table().await?;
+        Ok(match mount_point::mount_id(file) {
+            Some(id) => table.get(id),
+            None => table.containing(&paths::resolve_parents(path).await?),
+        })
     }
 
     /// Returns the host's mount table, which is read at most once for each checker.
-    pub(super) async fn mount_table(&self) -> Result<&MountTable, Error> {
+    async fn mount_table(&self) -> Result<&MountTable, Error> {
         // Reads of one path are serialized, so a burst of mounts uses only one thread for them.
         let read = || {
             paths::on_disk("read", Path::new("/proc/self/mountinfo"), |_| {
@@ -211,14 +208,9 @@ impl Checker {
     }
 
     /// Returns the identity of a mount that has a server, or `None` for a local mount.
-    async fn source_of(&self, file: &Statx) -> Result<Option<String>, Error> {
-        let mount = self.entry_of(file).await?;
-        let served = mount.filter(|mount| !disk::is_local_type(&mount.fs_type));
-        Ok(served.map(|mount| {
-            // Hash the source, because it may contain a password.
-            let source = sha256(&format!("{} {:?}", mount.source, mount.root));
-            format!("source {} {source}", mount.fs_type)
-        }))
+    async fn source_of(&self, path: &Path, file: &Statx) -> Result<Option<String>, Error> {
+        let mount = self.entry_of(path, file).await?;
+        Ok(mount.and_then(|mount| identity::by_source(mount, &mount.root)))
     }
 }
 
@@ -249,23 +241,6 @@ pub(super) async fn may_have_server(path: &Path, file: &Statx) -> bool {
 async fn is_on_parents_device(path: &Path, file: &Statx) -> bool {
     let parent = paths::stat_without_server(paths::parent_of(path)).await;
     parent.is_ok_and(|parent| device_of(&parent) == device_of(file))
-}
-
-async fn inode_identity(path: &Path, file: &Statx) -> Option<String> {
-    let (major, minor, birth_time) = (file.stx_dev_major, file.stx_dev_minor, file.stx_btime);
-    let mut identity = format!(
-        "{INODE_IDENTITY} {major}:{minor} {} {}.{:09}",
-        file.stx_ino, birth_time.tv_sec, birth_time.tv_nsec
-    );
-    // The root of every ext4 file system has the same inode number and a birth time in whole
-    // seconds, and another disk may get the same device number. So add the file system ID, which is
-    // derived from the UUID.
-    if major != 0 && file.stx_ino == EXT4_ROOT_INODE {
-        let owned = path.to_owned();
-        let asking = disk::run_on_file(DEADLINE, file, move || rustix::fs::statvfs(&owned));
-        identity += &format!(" {:x}", asking.await.ok()?.ok()?.f_fsid);
-    }
-    Some(identity)
 }
 
 /// Makes the cheapest system calls that fail on a dead disk. This blocks on the mount.

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use nodeplug_util::disk::{self, MountEntry, MountTable};
+use nodeplug_util::disk::{self, MountTable};
 use nodeplug_util::procfs::{Process, Stat};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
@@ -77,55 +77,44 @@ pub(super) async fn check_unmount(guard: &mut VolumeGuard, owner: &str) -> Resul
     Ok(())
 }
 
-/// Returns an error if a bind mount has outlived a mount of the volume that was lost or unmounted
-/// by force. Call this before the volume is deleted, when the driver has removed its own mounts.
-pub(super) async fn check_delete(guard: &VolumeGuard) -> Result<(), Error> {
-    let volume = guard.volume();
-    let would_delete = matches!(volume.origin, Origin::Created { .. }) && !volume.is_on_node();
-    if !would_delete || volume.unchecked_identities.is_empty() {
-        return Ok(());
-    }
-
-    let checker = Checker::default();
-    for MountEntry { point, .. } in checker.mount_table().await?.entries() {
-        if !belongs_to_volume(guard.shared(), point)
-            && let Some(identity) = checker.identify(point).await
-            && volume.unchecked_identities.contains(&identity)
-            && !matches!(checker.check_path(point).await, Ok(Health::Dead(_)))
-        {
-            return Err(Error::conflict(format!(
-                "the volume is still in use: it is also mounted at {}; unmount that first. To \
-                 delete the volume anyway, add --force",
-                point.display()
-            )));
-        }
-    }
-    Ok(())
-}
-
 /// Returns whether a mount point is the target or the staging path of any volume.
-fn belongs_to_volume(shared: &Shared, point: &Path) -> bool {
+pub(super) fn belongs_to_volume(shared: &Shared, point: &Path) -> bool {
     point.to_string_lossy().contains(STAGING_DIRS) || lock(&shared.table).has_target(point)
 }
 
 /// Returns an error if the call would take the volume away from something that uses it.
 pub(super) async fn check_call(guard: &mut VolumeGuard, call: &Call) -> Result<(), Error> {
     let volume = guard.volume();
-    match (call, &volume.staging) {
-        (Call::Unpublish(owner), _) => match volume.mounts.get(owner) {
-            Some(mount) if mount.phase == Phase::Unpublishing => check_unmount(guard, owner).await,
-            _ => Ok(()),
-        },
-        (Call::Unstage, Some(staging)) if guard.unused_owner.is_some() => {
-            check(guard, &staging.path, Scope::OwnNamespace).await
+    // The mount that goes last is the one whose search finds every remaining bind mount.
+    let has_searched_last_mount = match (call, &volume.staging) {
+        (Call::Unpublish(owner), staging) => {
+            let phase = volume.mounts.get(owner).map(|mount| mount.phase);
+            let is_staged = staging.iter().any(|step| step.is_mount_point);
+            if phase == Some(Phase::Unpublishing) {
+                check_unmount(guard, owner).await?;
+            }
+            !is_staged && guard.unused_owner.as_ref() == Some(owner)
         }
-        (Call::Unstage, Some(staging)) => check(guard, &staging.path, Scope::AllNamespaces).await,
-        _ => Ok(()),
+        (Call::Unstage, Some(staging)) => {
+            let scope = match guard.unused_owner {
+                Some(_) => Scope::OwnNamespace,
+                None => Scope::AllNamespaces,
+            };
+            check(guard, &staging.path, scope).await?;
+            let content = paths::inspect(&staging.path).await;
+            !guard.is_forced && content.is_ok_and(|content| content.is_mounted())
+        }
+        _ => false,
+    };
+    if has_searched_last_mount {
+        guard.entry.volume.teardown_identity = None;
     }
+    Ok(())
 }
 
 /// Returns an error if another mount uses the files at `path`. The teardown is allowed if the
 /// search itself fails, or if the mount at `path` is dead.
+#[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
 async fn check(guard: &VolumeGuard, path: &Path, scope: Scope) -> Result<(), Error> {
     if guard.is_forced {
         return Ok(());
@@ -250,6 +239,7 @@ fn resolve(path: &Path) -> io::Result<PathBuf> {
 
 /// Searches the other mount namespaces for a mount at `target` that has not propagated to the
 /// host's namespace. Returns the ID of a process in the namespace that has the mount.
+#[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
 pub(super) async fn find_unpropagated_mount(target: &Path) -> Option<u32> {
     let searching = paths::on_disk("search for mounts at", target, |target| {
         let target = disk::resolve_parents(target)?;

@@ -35,6 +35,7 @@ pub(super) struct Layout {
 
 impl Layout {
     /// Resolves the symlinks in the root's path. This blocks on the disk.
+    #[expect(clippy::disallowed_methods, reason = "documented as blocking")]
     pub(super) fn new(root: &Path) -> Self {
         // This fails only for an empty path, or if there is no working directory.
         let root = std::path::absolute(root).unwrap_or_else(|_| root.to_owned());

@@ -11,16 +11,19 @@
 // `calls` (a CSI call), `records` (a save) or `health` (a check). `retries` finishes interrupted
 // work, and `record_watch` detects external changes to the records.
 //
-// A record can be out of date, so four modules check with the kernel: `reconcile` finds mounts that
+// A record can be out of date, so five modules check with the kernel: `reconcile` finds mounts that
 // are missing from a record, `health` checks one mount, `monitor` checks all mounts periodically,
-// and `in_use` finds other mounts of the same files.
+// `in_use` finds other mounts of the same files before an unmount, and `leftover_mounts` finds them
+// before a deletion.
 mod add;
 mod calls;
 mod effects;
 mod error;
 mod health;
+mod identity;
 mod in_use;
 mod layout;
+mod leftover_mounts;
 mod locking;
 mod machine;
 mod manager;

@@ -1,8 +1,8 @@
 //! The JSON format of a volume's record. Any change to these types requires a new version.
 //!
 //! Version 2 adds `creator`, `createdAs.refused`, and a mount's `resolvedTarget` and `identity`.
-//! Version 1 is read as if each of them were null. Version 3 adds a mount's `setupPending`,
-//! which is read as false from earlier versions.
+//! Version 1 is read as if each of them were null. Version 3 adds `uncheckedIdentities`,
+//! `teardownIdentity` and a mount's `setupPending`, which earlier versions are read as lacking.
 //!
 //! These types duplicate the fields of the state machine's [`Volume`], so that `Volume` can change
 //! without changing the file format. An unknown key is an error, because rewriting the file would
@@ -49,6 +49,8 @@ struct Record {
     mounts: BTreeMap<String, MountRecord>,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     unchecked_identities: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    teardown_identity: Option<String>,
     expansion: Option<ExpansionRecord>,
     expanded_to: Option<u64>,
     removing: bool,
@@ -209,6 +211,7 @@ impl Record {
                 .map(|(owner, mount)| (owner, MountRecord::of(mount)))
                 .collect(),
             unchecked_identities: volume.unchecked_identities,
+            teardown_identity: volume.teardown_identity,
             expansion: volume.expansion.map(|step| ExpansionRecord {
                 size: step.size,
                 on_node: step.side == Side::Node,
@@ -295,6 +298,7 @@ impl Record {
                 .map(|(owner, mount)| (owner, mount.into_mount()))
                 .collect(),
             unchecked_identities: self.unchecked_identities,
+            teardown_identity: self.teardown_identity,
             expansion: self.expansion.map(|step| Expanding {
                 size: step.size,
                 side: if step.on_node {

@@ -1,7 +1,6 @@
 //! Connects the format of a volume's record to the record store.
 
 use std::error::Error;
-use std::fs;
 use std::path::PathBuf;
 
 use nodeplug_util::records::{FileKind, Format, Invalid, RecordStore};
@@ -9,8 +8,6 @@ use nodeplug_wire::names::check_driver_name;
 
 use super::machine::{Unsaved, Volume};
 use super::{layout, record};
-
-const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 
 /// The directory that contains one record for each volume.
 pub(super) type Records = RecordStore<VolumeFormat>;
@@ -24,8 +21,7 @@ pub(super) struct VolumeFormat {
 #[expect(clippy::disallowed_methods, reason = "documented as blocking")]
 pub(super) fn open(dir: PathBuf) -> Records {
     // Without a boot ID, a reboot is detected only through the missing mounts.
-    let boot_id = fs::read_to_string(BOOT_ID).unwrap_or_default();
-    let boot_id = boot_id.trim().to_owned();
+    let boot_id = nodeplug_util::procfs::boot_id();
     Records::open(dir, VolumeFormat { boot_id })
 }
 

@@ -48,6 +48,7 @@ struct Secret {
 ///
 /// Returns [`Invalid`](super::ErrorKind::Invalid) if the file cannot be read or parsed. The message
 /// never quotes a secret.
+#[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
 pub async fn read(path: &Path) -> Result<Secrets, Error> {
     let file = StateFile::new(path.to_owned());
     let read = disk::run(path, move || file.read(MAX_BYTES)).await;

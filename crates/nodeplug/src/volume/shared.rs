@@ -32,6 +32,7 @@ pub(super) struct Shared {
 
 impl Shared {
     /// Reads every record, so this blocks on the disk.
+    #[expect(clippy::disallowed_methods, reason = "documented as blocking")]
     pub(super) fn open(root: &Path, drivers: csi::Drivers, registry: Registry) -> Self {
         let layout = Layout::new(root);
         let mut shared = Self {

@@ -9,7 +9,7 @@ use super::locking::VolumeGuard;
 use super::machine::{
     self, Effects, Goal, Origin, Progress, RequiredSteps, Volume, note_background_retry,
 };
-use super::{in_use, reconcile};
+use super::{in_use, leftover_mounts, reconcile};
 
 pub(super) async fn unmount(guard: &mut VolumeGuard, owner: &str) -> Result<(), Error> {
     let reconciled = reconcile::reconcile_once(guard).await;
@@ -56,7 +56,7 @@ pub(super) async fn remove(guard: &mut VolumeGuard) -> Result<(), Error> {
         }
     }
     if !guard.is_forced {
-        in_use::check_delete(guard).await?;
+        leftover_mounts::check_delete(guard).await?;
         check_attached_nowhere(guard).await?;
     }
 

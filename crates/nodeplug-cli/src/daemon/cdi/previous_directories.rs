@@ -54,6 +54,7 @@ async fn clean(list: StateFile, root: &Path, current: Option<&Path>) -> io::Resu
 }
 
 /// Reads the list. A damaged list is treated as empty, so that a new one can be written.
+#[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
 fn read(list: &StateFile) -> io::Result<BTreeSet<PathBuf>> {
     match list.read(MAX_LIST_BYTES) {
         Ok(bytes) => Ok(serde_json::from_slice(&bytes).unwrap_or_else(|error| {
@@ -66,6 +67,7 @@ fn read(list: &StateFile) -> io::Result<BTreeSet<PathBuf>> {
     }
 }
 
+#[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
 fn write(list: &StateFile, dirs: &BTreeSet<PathBuf>) -> io::Result<()> {
     if dirs.is_empty() {
         return list.remove();

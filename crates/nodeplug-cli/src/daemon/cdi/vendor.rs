@@ -145,6 +145,7 @@ impl<'a> VendorSpecs<'a> {
 }
 
 /// Reads one CDI file. Like a container engine, this skips a file that it cannot read or parse.
+#[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
 fn read_spec(path: PathBuf) -> Option<Spec> {
     let read = || StateFile::new(path.clone()).read(MAX_FILE_BYTES).ok();
     match path.extension()?.to_str()? {

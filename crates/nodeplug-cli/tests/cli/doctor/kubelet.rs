@@ -69,7 +69,7 @@ fn each_type_is_healthy_until_the_kubelet_hangs_or_stops() {
         lab::control(&format!("kill -CONT {}", pid.trim()));
         lab::control("stop-kubelet");
 
-        for ran in [hung, doctor(&format!("--node-name {NODE}"))] {
+        for output in [hung, doctor(&format!("--node-name {NODE}"))] {
             assert_findings(&output, &["error kubelet-down the kubelet"]);
             assert_eq!(healthy(&output), [""; 0]);
             assert_eq!(unconfirmed(&output).len(), 3);

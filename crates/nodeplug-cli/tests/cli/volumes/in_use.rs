@@ -294,3 +294,59 @@ fn a_bind_mount_blocks_the_removal_after_a_forced_unmount() {
         root.run("volume remove data --force").ok();
     });
 }
+
+#[test]
+#[ignore = "mounts: run scripts/cluster-tests"]
+fn a_container_blocks_the_removal_after_a_forced_unmount() {
+    in_namespaces(|| {
+        for subdirectory in ["", "a/b"] {
+            let root = Root::new();
+            let _host = sample_host(&root);
+            let source = mount(&root, "--owner a").join(subdirectory);
+            fs::create_dir_all(&source).unwrap();
+            let inside = new_dir(&root, "inside");
+            let bind = format!("mount --bind {} {}", source.display(), inside.display());
+            let mut container = in_other_namespace(&bind);
+            root.run("volume unmount data --owner a --force").ok();
+
+            root.run("volume remove data")
+                .fails(1, &format!("process {} has it mounted", container.id()));
+
+            container.kill();
+            root.run("volume remove data").ok();
+        }
+    });
+}
+
+#[test]
+#[ignore = "mounts: run scripts/cluster-tests"]
+fn a_bind_mount_blocks_the_removal_after_a_refused_unstage_and_an_unmount_by_hand() {
+    in_namespaces(|| {
+        let root = Root::new();
+        let _host = sample_host(&root);
+        mount_bind(mount(&root, "--owner a"), new_dir(&root, "copy")).unwrap();
+        mount(&root, "--owner b");
+        root.run("volume unmount data --owner a").ok();
+        root.run("volume unmount data --owner b")
+            .fails(1, "also mounted at");
+        unmount_staging(&root);
+
+        root.run("volume remove data").fails(1, "also mounted at");
+    });
+}
+
+#[test]
+#[ignore = "mounts: run scripts/cluster-tests"]
+fn the_drivers_source_mount_does_not_block_the_removal_after_an_ordinary_unmount() {
+    in_namespaces(|| {
+        let root = Root::new();
+        let _host = sample_host(&root);
+        mount_small_disk(&source_dir(&root));
+        mount(&root, "--owner a");
+
+        root.run("volume unmount data --owner a").ok();
+
+        let output = root.run("volume remove data");
+        assert!(!output.stderr.contains("still in use"), "{output:?}");
+    });
+}

@@ -31,6 +31,7 @@ impl AllocationFile {
         self.0.path()
     }
 
+    #[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
     pub(super) fn revision(&self) -> io::Result<Revision> {
         self.0.state_file().revision()
     }
@@ -53,6 +54,7 @@ impl AllocationFile {
     /// Replaces the file if it is still at the `expected` revision, and returns the new revision.
     ///
     /// Once this returns, the new content survives a crash. Until then, the old content does.
+    #[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
     pub(super) fn replace(
         &self,
         expected: Revision,
@@ -67,6 +69,7 @@ impl AllocationFile {
         Ok(revision)
     }
 
+    #[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
     pub(super) fn remove(&self) -> io::Result<()> {
         self.0.state_file().remove()
     }

@@ -90,6 +90,7 @@ impl Volume {
     /// Records a reboot of the node, which has removed every mount and stopped every container.
     pub(crate) fn on_reboot(&mut self) {
         self.unchecked_identities.clear();
+        self.teardown_identity = None;
         self.mark_shared_steps_uncertain();
         for mount in self.mounts.values_mut() {
             if mount.phase == Phase::Published {
@@ -113,8 +114,9 @@ impl Volume {
     pub(crate) fn remember_identities(&mut self) {
         let mounts = self.mounts.values();
         let published = mounts.filter(|mount| mount.phase == Phase::Published);
+        let identities = published.filter_map(|mount| mount.identity.clone());
         self.unchecked_identities
-            .extend(published.filter_map(|mount| mount.identity.clone()));
+            .extend(identities.chain(self.teardown_identity.take()));
     }
 
     /// Records that the volume is no longer available at the owner's target.

@@ -91,7 +91,10 @@ impl Volume {
                 may_be_published: false,
                 ..
             } => self.forget_mount(owner),
-            _ => {
+            phase => {
+                if phase == Phase::Published {
+                    self.teardown_identity.clone_from(&mount.identity);
+                }
                 mount.phase = Phase::Unpublishing;
                 self.mark_unsaved(Unsaved::Intent);
             }

@@ -37,6 +37,10 @@ pub(crate) struct Volume {
     /// The identities of mounts that were lost, or unmounted by force, in this boot. The host could
     /// not search for bind mounts of them, so it searches before it deletes the volume.
     pub(crate) unchecked_identities: BTreeSet<String>,
+    /// The identity of the mount whose unmount began last, until a search has found that nothing
+    /// else uses the volume's files. If that search never passes, the host searches for this
+    /// identity too before it deletes the volume.
+    pub(crate) teardown_identity: Option<String>,
     pub(crate) expansion: Option<Expanding>,
     /// The size that the last expansion requested. The driver may have rounded it up.
     pub(crate) expanded_to: Option<u64>,
@@ -191,6 +195,7 @@ impl Volume {
             staging: None,
             mounts: BTreeMap::new(),
             unchecked_identities: BTreeSet::new(),
+            teardown_identity: None,
             expansion: None,
             expanded_to: None,
             removal: None,

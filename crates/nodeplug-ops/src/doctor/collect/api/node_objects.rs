@@ -94,9 +94,9 @@ async fn read_with(
         return Err(ReadError::NoSuchNode(name.into()));
     };
     // The objects of another machine say nothing about this one, so compare the boot IDs.
-    let our_boot = boot_id();
-    let its_boot = node.status.node_info.boot_id.as_str();
-    if !our_boot.is_empty() && !its_boot.is_empty() && its_boot != our_boot.trim() {
+    let local_boot = nodeplug_util::procfs::boot_id();
+    let node_boot = node.status.node_info.boot_id.as_str();
+    if !local_boot.is_empty() && !node_boot.is_empty() && node_boot != local_boot {
         return Err(ReadError::AnotherMachine(name.into()));
     }
 
@@ -115,14 +115,6 @@ async fn read_with(
         },
         volumes,
     ))
-}
-
-#[expect(
-    clippy::disallowed_methods,
-    reason = "procfs is served from memory and cannot block"
-)]
-fn boot_id() -> String {
-    std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default()
 }
 
 pub(crate) async fn read_node(reader: &Reader<'_>, name: &str) -> Read<Option<objects::Node>> {

@@ -1,0 +1,141 @@
+//! Blocks the deletion of a volume while a bind mount or a container has outlived the volume's own
+//! mounts.
+//!
+//! The search in [`in_use`](super::in_use) starts from the volume's own mount. It therefore finds
+//! nothing if that mount was lost, and `--force` skips it. For those cases the record keeps the
+//! identity of the mount, and this module searches for that identity.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use nodeplug_util::disk::{MountEntry, MountTable};
+use nodeplug_util::procfs::Process;
+
+use super::error::Error;
+use super::health::{Checker, Health};
+use super::identity;
+use super::in_use::belongs_to_volume;
+use super::locking::VolumeGuard;
+use super::machine::Origin;
+use super::paths;
+
+/// Returns an error if any mount namespace still has a mount of the volume's files. Call this
+/// before the volume is deleted, when the driver has removed its own mounts.
+pub(super) async fn check_delete(guard: &VolumeGuard) -> Result<(), Error> {
+    let volume = guard.volume();
+    let would_delete = matches!(volume.origin, Origin::Created { .. }) && !volume.is_on_node();
+    let unchecked = volume.unchecked_identities.iter();
+    let identities: BTreeSet<&String> = unchecked.chain(&volume.teardown_identity).collect();
+    if !would_delete || identities.is_empty() {
+        return Ok(());
+    }
+
+    let reading = paths::on_disk("read the mount tables in", Path::new("/proc"), |_| {
+        let other_tables = Vec::from_iter(MountTable::of_other_namespaces()?);
+        Ok((MountTable::own()?, other_tables))
+    });
+    let (own_table, other_tables) = reading.await.map_err(|error| {
+        error.with_hint("to delete the volume although it may be in use, add --force")
+    })?;
+    let search = Search {
+        identities,
+        own_table: &own_table,
+        other_volumes: (own_table.entries().iter())
+            .filter(|mount| belongs_to_volume(guard.shared(), &mount.point))
+            .collect(),
+    };
+
+    let mut user = None;
+    if let Some(point) = search.find_in(&own_table, Path::new("/")).await {
+        user = Some(format!("it is also mounted at {}", point.display()));
+    }
+    for (pid, table) in &other_tables {
+        let root = Process::with_pid(*pid).file("root");
+        if user.is_none()
+            && let Some(point) = search.find_in(table, &root).await
+        {
+            user = Some(format!(
+                "process {pid} has it mounted at {}",
+                point.display()
+            ));
+        }
+    }
+    user.map_or(Ok(()), |user| {
+        Err(Error::conflict(format!(
+            "the volume is still in use: {user}; stop or unmount that first. To delete the volume \
+             anyway, add --force"
+        )))
+    })
+}
+
+struct Search<'a> {
+    /// The identities of the volume's former mounts.
+    identities: BTreeSet<&'a String>,
+    own_table: &'a MountTable,
+    /// The targets and staging mounts of other volumes. A FUSE driver may give all its mounts the
+    /// same source, and so the same identity.
+    other_volumes: Vec<&'a MountEntry>,
+}
+
+impl Search<'_> {
+    /// Returns the mount point of a working mount of the volume's files in `table`. `root` is the
+    /// path at which the host can reach the root directory of that table's namespace.
+    async fn find_in<'t>(&self, table: &'t MountTable, root: &Path) -> Option<&'t Path> {
+        for mount in table.entries() {
+            let path = root.join(mount.point.strip_prefix("/").unwrap_or(&mount.point));
+            if !self.other_volumes.iter().any(|other| shows(other, mount))
+                && self.has_volumes_files(mount, &path).await
+                && !matches!(
+                    Checker::default().check_path(&path).await,
+                    Ok(Health::Dead(_))
+                )
+            {
+                return Some(&mount.point);
+            }
+        }
+        None
+    }
+
+    /// Returns whether `mount`, which the host can reach at `path`, shows the volume or one of its
+    /// subdirectories.
+    async fn has_volumes_files(&self, mount: &MountEntry, path: &Path) -> bool {
+        let mut sources =
+            (mount.root.ancestors()).filter_map(|dir| identity::by_source(mount, dir));
+        if sources.any(|source| self.identities.contains(&source)) {
+            return true;
+        }
+
+        // Other file systems are not accessed, so that a hung one does not delay the removal.
+        if !(self.identities.iter()).any(|identity| identity::may_be_inode_on(identity, mount)) {
+            return false;
+        }
+        for dir in [path.to_owned()].into_iter().chain(self.parents(mount)) {
+            if let Ok(file) = paths::stat_without_server(&dir).await
+                && let Some(found) = identity::by_inode(&dir, &file).await
+                && self.identities.contains(&found)
+            {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Returns the host's paths for the parents of the directory that `mount` shows. The list is
+    /// empty unless the host has a mount of one of those parents.
+    fn parents(&self, mount: &MountEntry) -> Vec<PathBuf> {
+        let own_mounts = self.own_table.entries().iter();
+        let widest = own_mounts
+            .filter(|own| shows(own, mount))
+            .min_by_key(|own| own.root.components().count());
+        let parents = mount.root.ancestors().skip(1).filter_map(|parent| {
+            let widest = widest?;
+            Some(widest.point.join(parent.strip_prefix(&widest.root).ok()?))
+        });
+        parents.collect()
+    }
+}
+
+/// Returns whether `outer` shows all the files that `inner` shows.
+fn shows(outer: &MountEntry, inner: &MountEntry) -> bool {
+    outer.device == inner.device && inner.root.starts_with(&outer.root)
+}
