@@ -58,8 +58,8 @@ spec:
           volumeMounts:
             - {name: endpoint, mountPath: /csi}
             - {name: volumes, mountPath: /volumes}
-            # The kubelet sends the driver paths on the node, so these two directories must have the same paths in the
-            # container.
+            # The paths in the kubelet's requests are paths on the node, so these two directories must be mounted at the
+            # same paths in the container.
             - {name: pods, mountPath: /var/lib/kubelet/pods, mountPropagation: Bidirectional}
             - {name: staging, mountPath: /var/lib/kubelet/plugins/kubernetes.io/csi, mountPropagation: Bidirectional}
             # A container's own /dev does not show devices that are attached after the container has started.

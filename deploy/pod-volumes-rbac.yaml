@@ -1,6 +1,6 @@
 # The additional permissions that the service account in rbac.yaml needs for `nodeplug volume mount-pod` and for a pod's
-# DRA claims. Prefer the node's own credentials if you can: they do not need this file, and can read only the objects
-# that the node's pods refer to.
+# DRA claims. If you can, run nodeplug with the node's own credentials instead. You then do not need this file, and
+# nodeplug can read only the objects that the node's pods refer to.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: nodeplug-pod-volumes}

@@ -1,5 +1,5 @@
-# The service account and permissions that `nodeplug run` needs to publish to the API server. This file is not needed if
-# nodeplug uses the node's own credentials.
+# The service account and permissions that `nodeplug run` needs to publish its plugins in the Node and CSINode objects.
+# This file is not needed if nodeplug uses the node's own credentials.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: nodeplug, namespace: kube-system}

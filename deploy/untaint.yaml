@@ -45,8 +45,8 @@ spec:
       priorityClassName: system-cluster-critical
       nodeSelector: {kubernetes.io/os: linux}
       # The pod must be able to start while every node is still tainted, but must be evicted from a node that has
-      # failed. The order matters, since the first matching toleration applies. Tolerating every NoSchedule taint would
-      # allow the pod to be scheduled to the failed node again.
+      # failed. The order matters, since the first matching toleration applies. The list does not tolerate every
+      # NoSchedule taint, because the pod could then be scheduled to the failed node again.
       tolerations:
         - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 60}
         - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 60}

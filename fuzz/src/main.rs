@@ -73,20 +73,20 @@ use file_content::FileContent;
 
 static TARGET: LazyLock<fn(&[u8])> =
     LazyLock::new(|| match std::env::var("FUZZ_TARGET").as_deref() {
-        Ok("authority") => authority,
-        Ok("flags") => sidecar_flags,
-        Ok("reply") => reply,
-        Ok("allocations") => allocations,
-        Ok("record") => volume_record::open,
-        Ok("engine") => engine,
+        Ok("authority") => fuzz_authority_rewriter,
+        Ok("flags") => fuzz_sidecar_flags,
+        Ok("reply") => fuzz_flex_reply,
+        Ok("allocations") => fuzz_allocation_file,
+        Ok("record") => volume_record::fuzz_load,
+        Ok("engine") => fuzz_engine_request,
         other => panic!("FUZZ_TARGET is {other:?}"),
     });
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| TARGET(data));
 
-/// Checks that the output does not depend on how the input is split into reads, and that rewriting
-/// is idempotent.
-fn authority(data: &[u8]) {
+/// Fuzzes the rewriter of the HTTP/2 `:authority` header. Checks that the output does not depend on
+/// how the input is split into reads, and that rewriting is idempotent.
+fn fuzz_authority_rewriter(data: &[u8]) {
     // The rewriter passes the 24-byte HTTP/2 preface through without checking its content.
     let input = [&[0; 24], data].concat();
     let whole = rewrite(&input, usize::MAX);
@@ -106,7 +106,7 @@ fn rewrite(input: &[u8], read_size: usize) -> Option<Vec<u8>> {
     Some(rewriter.take_output(usize::MAX).collect())
 }
 
-fn sidecar_flags(data: &[u8]) {
+fn fuzz_sidecar_flags(data: &[u8]) {
     let text = String::from_utf8_lossy(data);
     let args = || text.lines().map(Into::into);
     if let Ok(options) = registrar_options::Options::parse(args()) {
@@ -119,13 +119,13 @@ fn sidecar_flags(data: &[u8]) {
 
 /// Checks that all the text reported from a Flexvolume driver's output is safe to print. The input
 /// is the driver's standard output, its standard error and the call's argument, separated by tabs.
-fn reply(data: &[u8]) {
+fn fuzz_flex_reply(data: &[u8]) {
     let mut parts = data.split(|&byte| byte == b'\t').map(<[u8]>::to_vec);
     let stdout = parts.next().unwrap_or_default();
     let stderr = parts.next().unwrap_or_default();
     let argument = parts.next().unwrap_or_default();
     let argument = String::from_utf8_lossy(&argument).into_owned();
-    let secrets = redact::Secrets::in_arguments(&[argument.into()]);
+    let secrets = redact::Secrets::from_arguments(&[argument.into()]);
     let output = output::Output {
         status: Default::default(),
         stdout,
@@ -140,7 +140,7 @@ fn reply(data: &[u8]) {
 }
 
 /// Checks that an allocation file that parses is unchanged after it is written and parsed again.
-fn allocations(data: &[u8]) {
+fn fuzz_allocation_file(data: &[u8]) {
     if let Ok(content) = FileContent::parse(data) {
         let mut json = Vec::new();
         content.write_json(&mut json).unwrap();
@@ -149,22 +149,22 @@ fn allocations(data: &[u8]) {
     }
 }
 
-/// Checks that a container engine's request is either accepted or rejected, and that no error
-/// message quotes a mount flag, which may contain a secret.
-fn engine(data: &[u8]) {
+/// Checks that parsing a container engine's request never panics, and that no error message quotes
+/// a mount flag, which may contain a secret.
+fn fuzz_engine_request(data: &[u8]) {
     const SECRET: &str = "password=a-text-that-no-input-has";
 
     let Ok(request) = engine_request::Request::parse(data) else {
         return;
     };
     let mut options = request.options.unwrap_or_default();
-    let is_in_input = options.keys().any(|key| key.contains(SECRET));
+    let is_secret_in_input = options.keys().any(|key| key.contains(SECRET));
     *options.entry("mount-flags".into()).or_default() += SECRET;
     match engine_options::parse(options) {
         Ok(settings) => {
             assert!(settings.size.is_none_or(|size| size > 0));
             let _ = settings.into_definition();
         }
-        Err(reason) => assert!(is_in_input || !reason.contains(SECRET), "{reason}"),
+        Err(reason) => assert!(is_secret_in_input || !reason.contains(SECRET), "{reason}"),
     }
 }

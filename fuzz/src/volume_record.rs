@@ -16,7 +16,7 @@ static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
 
 /// Checks that the record produces either a listed volume or a warning that is safe to print, and
 /// that the file is not modified.
-pub(crate) fn open(data: &[u8]) {
+pub(crate) fn fuzz_load(data: &[u8]) {
     let registry = REGISTRY.clone();
     let file = ROOT.path().join("volumes/data.json");
     fs::write(&file, data).unwrap();

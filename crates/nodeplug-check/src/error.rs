@@ -21,15 +21,15 @@ use nodeplug_wire::{BindError, ErrorKind};
 /// ```
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
-pub struct Error(Step);
+pub struct Error(FailedStep);
 
 /// The step that failed.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Step {
+pub(crate) enum FailedStep {
     #[error("a live kubelet owns {}; choose another directory", dir.display())]
-    KubeletInRoot { dir: PathBuf },
+    KubeletAlreadyRunning { dir: PathBuf },
     #[error("another plugin is serving {}; stop it, or choose another --root-dir", socket.display())]
-    PluginInRoot { socket: PathBuf },
+    PluginAlreadyRunning { socket: PathBuf },
     #[error("cannot create {}", path.display())]
     CreateDirectory { path: PathBuf, source: io::Error },
     #[error("cannot create a temporary directory")]
@@ -51,14 +51,15 @@ pub(crate) enum Step {
          use. Stop everything that uses it, and add --assume-unused"
     )]
     VolumeMayBeInUse { handle: String },
-    /// The check stopped early because of `cause`, and then failed to clean up.
+    /// The check stopped early because of `cause`, and then failed to clean up. `remains` describes
+    /// the volume or claims that are left.
     #[error("{}, and {remains}; clean that up manually", with_causes(&**cause))]
     CleanupFailed { cause: Box<Self>, remains: String },
     #[error("interrupted")]
     Interrupted,
 
-    /// A system call failed because of a problem in this process itself: it has run out of file
-    /// descriptors, or its working directory has been deleted.
+    /// A system call failed because of a problem in this process itself. For example, the process
+    /// has run out of file descriptors, or its working directory has been deleted.
     #[error(transparent)]
     System(io::Error),
 }
@@ -72,21 +73,23 @@ impl Error {
     /// Returns whether the same check may succeed later without anyone fixing the cause.
     pub fn should_retry(&self) -> bool {
         match &self.0 {
-            Step::CleanupFailed { .. } | Step::PullImage { .. } => false,
-            Step::CreateDirectory { source, .. }
-            | Step::CreateTemporaryRoot(source)
-            | Step::StartPlugin { source, .. }
-            | Step::System(source) => disk::is_transient(source),
-            Step::BindKubeletSocket(error) => error.should_retry(),
+            FailedStep::CleanupFailed { .. } | FailedStep::PullImage { .. } => false,
+            FailedStep::CreateDirectory { source, .. }
+            | FailedStep::CreateTemporaryRoot(source)
+            | FailedStep::StartPlugin { source, .. }
+            | FailedStep::System(source) => disk::is_transient(source),
+            FailedStep::BindKubeletSocket(error) => error.should_retry(),
             step => step.kind().is_transient(),
         }
     }
 }
 
-impl Step {
+impl FailedStep {
     fn kind(&self) -> ErrorKind {
         match self {
-            Self::KubeletInRoot { .. } | Self::PluginInRoot { .. } => ErrorKind::InUse,
+            Self::KubeletAlreadyRunning { .. } | Self::PluginAlreadyRunning { .. } => {
+                ErrorKind::InUse
+            }
             Self::EmptyCommand
             | Self::StartPlugin { .. }
             | Self::UnknownCase { .. }
@@ -102,8 +105,8 @@ impl Step {
     }
 }
 
-impl From<Step> for Error {
-    fn from(step: Step) -> Self {
+impl From<FailedStep> for Error {
+    fn from(step: FailedStep) -> Self {
         Self(step)
     }
 }
@@ -114,11 +117,11 @@ mod tests {
 
     #[test]
     fn a_failed_cleanup_keeps_the_error_that_stopped_the_check() {
-        let cause = Step::StartPlugin {
+        let cause = FailedStep::StartPlugin {
             program: "driver".into(),
             source: io::Error::other("it was deleted"),
         };
-        let error = Error(Step::CleanupFailed {
+        let error = Error(FailedStep::CleanupFailed {
             cause: Box::new(cause),
             remains: "the volume is still staged".into(),
         });

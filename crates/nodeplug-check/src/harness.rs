@@ -9,13 +9,14 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::kubelet::{DiscoveryFailure, Identity, Kubelet, Mechanism, Plugin, Server};
 use super::process::{self, Instances};
-use crate::error::Step;
+use crate::error::FailedStep;
 
 /// How often to poll for the plugin's sockets and for its exit.
 const POLL_PERIOD: Duration = Duration::from_millis(10);
-/// How long to wait for another plugin of the same command after the latest one has appeared.
+/// How long to wait for a further plugin after the latest one has appeared. One command may start
+/// several plugins.
 const QUIET_PERIOD: Duration = Duration::from_secs(1);
-/// How long a plugin process may keep running after its command has exited.
+/// How long a plugin process may keep running after the command that started it has exited.
 const ORPHAN_EXIT_DEADLINE: Duration = Duration::from_secs(1);
 
 /// The deadlines of `ListAndWatch` and `NotifyRegistrationStatus` in later handshakes. The first
@@ -24,13 +25,14 @@ const ORPHAN_EXIT_DEADLINE: Duration = Duration::from_secs(1);
 const REPEATED_STREAM_DEADLINE: Duration = Duration::from_secs(2);
 const REPEATED_NOTIFY_DEADLINE: Duration = Duration::from_secs(1);
 
-/// How long to wait for optional behaviour. It is shorter than the default timeout, so that a
-/// plugin without that behaviour does not slow the check down.
-pub(super) const OPTIONAL_WAIT: Duration = Duration::from_secs(2);
+/// How long to wait for behaviour that is recommended but not required. The wait is shorter than
+/// the default timeout, so that a plugin without that behaviour does not slow the check down.
+pub(super) const OPTIONAL_BEHAVIOUR_WAIT: Duration = Duration::from_secs(2);
 
 pub(super) type Plugins = BTreeMap<Identity, Plugin>;
 
-/// A plugin process has outlived its command, which means that our signals do not reach it.
+/// A plugin process has outlived the command that started it, which means that our signals do not
+/// reach the process.
 #[derive(Debug, Clone, thiserror::Error)]
 #[error(
     "{0} is still running after the command exited, so signals do not reach it and you have to \
@@ -44,28 +46,29 @@ pub(super) struct Harness {
     /// How long the plugin may take for each required step.
     pub(super) timeout: Duration,
     /// How long the plugin's first start took.
-    pub(super) start_time: Duration,
-    /// The plugins that must register again after each disruption.
+    pub(super) startup_duration: Duration,
+    /// The plugins that must register again after each disruption, such as a kubelet restart.
     pub(super) expected: BTreeSet<Identity>,
     /// The expected plugins that are currently registered. When a case makes the kubelet lose a
     /// registration, that case removes the plugin from this map.
     pub(super) registered: Plugins,
     /// Every plugin that has been discovered so far.
-    pub(super) seen: BTreeSet<Identity>,
+    pub(super) discovered: BTreeSet<Identity>,
     /// The processes that have served a plugin and are not yet known to have exited.
     servers: Vec<Server>,
     /// Whether the plugin has been sent secrets. Drivers often log their requests, so the plugin's
     /// output is then left out of the report.
     pub(super) may_print_secrets: bool,
-    last_wait: Wait,
+    last_wait: WaitRecord,
     last_output: Vec<String>,
 }
 
-/// What happened during a wait, kept to explain why a plugin did not register.
+/// What happened while the harness waited for plugins. It is kept to explain why a plugin did not
+/// register.
 #[derive(Default)]
-struct Wait {
+struct WaitRecord {
     duration: Duration,
-    exit: Option<String>,
+    exit_message: Option<String>,
     failed_handshakes: BTreeMap<Identity, String>,
     failed_sockets: BTreeMap<PathBuf, DiscoveryFailure>,
 }
@@ -76,20 +79,20 @@ impl Harness {
             instances,
             kubelet,
             timeout,
-            start_time: Duration::ZERO,
+            startup_duration: Duration::ZERO,
             expected: BTreeSet::new(),
             registered: Plugins::new(),
-            seen: BTreeSet::new(),
+            discovered: BTreeSet::new(),
             servers: Vec::new(),
             may_print_secrets: false,
-            last_wait: Wait::default(),
+            last_wait: WaitRecord::default(),
             last_output: Vec::new(),
         }
     }
 
     /// Starts an instance of the plugin. Existing instances keep running.
-    pub(super) fn start_plugin(&mut self) -> Result<(), Step> {
-        self.kubelet.socket().forget_calls();
+    pub(super) fn start_plugin(&mut self) -> Result<(), FailedStep> {
+        self.kubelet.socket_mut().discard_queued_calls();
         self.instances.start()
     }
 
@@ -97,11 +100,11 @@ impl Harness {
     pub(super) async fn kill_plugin(&mut self) -> Result<(), SurvivingProcess> {
         self.instances.kill_all().await;
         self.registered.clear();
-        self.check_all_ended().await
+        self.ensure_servers_exited().await
     }
 
     /// Checks that no plugin process is still running. Call this after every instance has exited.
-    pub(super) async fn check_all_ended(&mut self) -> Result<(), SurvivingProcess> {
+    pub(super) async fn ensure_servers_exited(&mut self) -> Result<(), SurvivingProcess> {
         wait_for_exit(&self.servers).await?;
         self.servers.clear();
         Ok(())
@@ -109,27 +112,27 @@ impl Harness {
 
     /// Discovers the plugins after the first start, without running their handshakes. Waits for
     /// `count` plugins, and then until no new plugin has appeared for [`QUIET_PERIOD`].
-    pub(super) async fn discover_first(&mut self, count: usize) -> Plugins {
+    pub(super) async fn discover_initial_plugins(&mut self, count: usize) -> Plugins {
         let started = Instant::now();
         let mut plugins = Plugins::new();
-        self.last_wait = Wait::of(self.timeout);
+        self.last_wait = WaitRecord::new(self.timeout);
 
         loop {
             for plugin in self.poll_plugins().await {
                 if plugins.insert(plugin.identity(), plugin).is_none() {
-                    self.start_time = started.elapsed();
+                    self.startup_duration = started.elapsed();
                 }
             }
 
             let mut failed_sockets = self.last_wait.failed_sockets.values();
             let is_registering =
                 failed_sockets.any(|socket| socket.mechanism == Mechanism::KubeletSocket);
-            let end = if plugins.len() < count || is_registering {
+            let wait_limit = if plugins.len() < count || is_registering {
                 self.timeout
             } else {
-                self.start_time + QUIET_PERIOD
+                self.startup_duration + QUIET_PERIOD
             };
-            if started.elapsed() >= end || self.sleep_and_check_exit().await {
+            if started.elapsed() >= wait_limit || self.sleep_and_check_exit().await {
                 return plugins;
             }
         }
@@ -137,15 +140,19 @@ impl Harness {
 
     /// Registers plugins as they appear, until all expected plugins are registered or `wait` has
     /// elapsed.
-    pub(super) async fn wait_for_all(&mut self, wait: Duration) {
-        self.wait_until(wait, |_| true).await;
+    pub(super) async fn register_all(&mut self, wait: Duration) {
+        self.register_all_until(wait, |_| true).await;
     }
 
-    /// Like [`wait_for_all`](Self::wait_for_all), but also waits until every plugin meets
+    /// Like [`register_all`](Self::register_all), but also waits until every plugin meets
     /// `condition`.
-    pub(super) async fn wait_until(&mut self, wait: Duration, condition: impl Fn(&Plugin) -> bool) {
+    pub(super) async fn register_all_until(
+        &mut self,
+        wait: Duration,
+        condition: impl Fn(&Plugin) -> bool,
+    ) {
         let deadline = Instant::now() + wait;
-        self.last_wait = Wait::of(wait);
+        self.last_wait = WaitRecord::new(wait);
 
         loop {
             for plugin in self.poll_plugins().await {
@@ -174,22 +181,22 @@ impl Harness {
             .values()
             .next()
             .map(|socket| &socket.reason);
-        match wait.exit.as_ref().or(failure).or(discovery_failure) {
+        match wait.exit_message.as_ref().or(failure).or(discovery_failure) {
             Some(reason) => reason.clone(),
             None => format!("the plugin did not register within {:?}", wait.duration),
         }
     }
 
-    /// Takes the sockets that the last wait found but could not register.
+    /// Takes the sockets that were found during the last wait but could not be registered.
     pub(super) fn take_failed_sockets(&mut self) -> BTreeMap<PathBuf, DiscoveryFailure> {
         mem::take(&mut self.last_wait.failed_sockets)
     }
 
     /// Records a plugin as registered and expected, after its handshake has completed.
     pub(super) async fn mark_registered(&mut self, mut plugin: Plugin) {
-        plugin.find_servers().await;
+        plugin.record_servers().await;
         self.servers.extend(plugin.servers().cloned());
-        self.kubelet.socket().track_stream(&plugin);
+        self.kubelet.socket_mut().track_stream(&plugin);
         self.expected.insert(plugin.identity());
         self.registered.insert(plugin.identity(), plugin);
     }
@@ -197,7 +204,7 @@ impl Harness {
     async fn poll_plugins(&mut self) -> Vec<Plugin> {
         let discovery = self.kubelet.discover().await;
         self.last_wait.failed_sockets = discovery.failed_sockets;
-        self.seen
+        self.discovered
             .extend(discovery.plugins.iter().map(Plugin::identity));
         discovery.plugins
     }
@@ -228,13 +235,13 @@ impl Harness {
         let Some(status) = exit_status else {
             return false;
         };
-        self.keep_last_output();
-        self.last_wait.exit = Some(format!("the plugin exited ({status})"));
+        self.save_last_output();
+        self.last_wait.exit_message = Some(format!("the plugin exited ({status})"));
         true
     }
 
     /// Saves the newest instance's last output for the report.
-    pub(super) fn keep_last_output(&mut self) {
+    pub(super) fn save_last_output(&mut self) {
         self.last_output = if self.may_print_secrets {
             vec!["(not shown, because the driver was sent secrets)".into()]
         } else {
@@ -247,8 +254,8 @@ impl Harness {
     }
 }
 
-impl Wait {
-    fn of(duration: Duration) -> Self {
+impl WaitRecord {
+    fn new(duration: Duration) -> Self {
         Self {
             duration,
             ..Self::default()
@@ -256,8 +263,8 @@ impl Wait {
     }
 }
 
-/// Waits briefly for `servers` to exit after their command has exited. Returns an error if one
-/// keeps running.
+/// Waits briefly for `servers` to exit, after the command that started them has exited. Returns an
+/// error if a server keeps running.
 pub(super) async fn wait_for_exit(servers: &[Server]) -> Result<(), SurvivingProcess> {
     let deadline = Instant::now() + ORPHAN_EXIT_DEADLINE;
     for server in servers {

@@ -8,7 +8,7 @@ use tokio::process::Command;
 
 use super::kubelet::DEFAULT_KUBELET_ROOT;
 use super::process::runs_container;
-use crate::error::Step;
+use crate::error::FailedStep;
 
 /// A plugin's image, and how to run it. See [`Check::image`](super::Check::image).
 #[derive(Debug, Clone)]
@@ -20,7 +20,8 @@ pub struct Image {
 }
 
 impl Image {
-    /// Refers to the image with this name. The image is pulled if the engine does not have it.
+    /// Selects the image with this name. The image is pulled if the container engine does not have
+    /// it.
     pub fn new(name: impl Into<String>) -> Self {
         Self {
             name: name.into(),
@@ -44,15 +45,15 @@ impl Image {
 
     /// Returns the engine's command line. With `mounts_volumes`, the container is privileged and
     /// has bidirectional mount propagation, like a CSI driver's pod.
-    pub(super) fn command(
+    pub(super) fn run_command_line(
         &self,
         root: &Path,
         arguments: &[String],
         mounts_volumes: bool,
-    ) -> Result<Vec<String>, Step> {
+    ) -> Result<Vec<String>, FailedStep> {
         let mut command = vec![self.engine.clone(), "run".into()];
         if !runs_container(&command) {
-            return Err(Step::UnknownEngine(self.engine.clone()));
+            return Err(FailedStep::UnknownEngine(self.engine.clone()));
         }
 
         let root = root.display();
@@ -76,7 +77,7 @@ impl Image {
     }
 
     /// Pulls the image in advance, so that the pull does not count against the plugin's timeout.
-    pub(super) async fn pull_if_missing(&self) -> Result<(), Step> {
+    pub(super) async fn pull_if_missing(&self) -> Result<(), FailedStep> {
         let mut reason = String::new();
         for arguments in [&["image", "inspect"][..], &["pull"]] {
             let mut command = Command::new(&self.engine);
@@ -86,17 +87,17 @@ impl Image {
                 .kill_on_drop(true)
                 .output()
                 .await;
-            let output = output.map_err(|source| Step::StartPlugin {
+            let output = output.map_err(|source| FailedStep::StartPlugin {
                 program: self.engine.clone(),
                 source,
             })?;
             if output.status.success() {
                 return Ok(());
             }
-            let errors = String::from_utf8_lossy(&output.stderr);
-            reason = printable(errors.lines().last().unwrap_or_default());
+            let stderr = String::from_utf8_lossy(&output.stderr);
+            reason = printable(stderr.lines().last().unwrap_or_default());
         }
         let image = self.name.clone();
-        Err(Step::PullImage { image, reason })
+        Err(FailedStep::PullImage { image, reason })
     }
 }

@@ -5,17 +5,18 @@
 //!
 //! # Adding a case
 //!
-//! Each module imports only from those below it in this table:
+//! Each module in this table imports only from the modules listed below it:
 //!
 //! | Module | Purpose |
 //! | --- | --- |
-//! | `cases/` | Each case acts on the plugin and evaluates the result. `cases/mod.rs` lists them in order |
-//! | `harness.rs` | Combines the two modules below: starts the command, and waits until its plugins register or it exits |
+//! | `cases/` | Each case acts on the plugin and evaluates the result. `cases/mod.rs` lists the cases in order |
+//! | `harness.rs` | Combines `kubelet/` and `process/`: starts the plugin's command, and waits until its plugins register or the command exits |
 //! | `kubelet/` | The scripted kubelet: its directories, its `kubelet.sock`, and its calls |
 //! | `process/` | The plugin's processes and containers, none of which outlives the check |
 //!
 //! 1. In `cases/`, define a constant with the case's name and rationale, and below it a function
-//!    that returns an `Observation`. A disruptive case returns one for each plugin.
+//!    that returns an `Observation`. A disruptive case, such as a kubelet restart, returns an
+//!    `Observation` for each plugin.
 //! 2. In `cases/mod.rs`, add the constant to `ALL`, and add a line that runs the case.
 //! 3. Add a row to the table in `docs/plugins.md`. In the CLI's `tests/cli/`, add the defect that
 //!    the case catches to `defective_plugin.rs`, and a test for it to `check/mod.rs`.
@@ -54,7 +55,7 @@ pub use report::{Case, CheckedPlugin, Report, Verdict};
 use selection::Selection;
 use temp_root::TempRoot;
 
-use crate::error::Step;
+use crate::error::FailedStep;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 /// The timeout is capped so that adding it to the current time cannot overflow.
@@ -128,8 +129,8 @@ impl Check {
         self
     }
 
-    /// Checks the CSI driver that serves on this socket directly, without a registrar. `{root}` is
-    /// replaced with the root directory.
+    /// Checks the CSI driver that serves on `socket` directly, without a registrar. `{root}` in
+    /// `socket` is replaced with the root directory.
     pub fn csi_endpoint(mut self, socket: impl Into<String>) -> Self {
         self.csi_endpoint = Some(socket.into());
         self
@@ -142,14 +143,14 @@ impl Check {
         self
     }
 
-    /// Also tests each CSI driver with a real volume. This usually requires root.
+    /// Also tests each CSI driver with a real volume. This usually requires root privileges.
     pub fn volumes(mut self, volumes: Volumes) -> Self {
         self.inputs.volumes = Some(volumes);
         self
     }
 
-    /// Also asks each DRA driver to prepare and unprepare this claim. The driver must know the
-    /// claim.
+    /// Also asks each DRA driver to prepare and unprepare this ResourceClaim. The claim must be one
+    /// that the driver can look up.
     pub fn claim(mut self, namespace: &str, name: &str, uid: &str) -> Self {
         self.inputs.claims.push(Claim {
             namespace: namespace.into(),
@@ -159,8 +160,8 @@ impl Check {
         self
     }
 
-    /// Runs only this case. Call this repeatedly to select several cases. A failure in the
-    /// handshake is still reported.
+    /// Runs only this case. Call this repeatedly to select several cases. The cases of the
+    /// registration handshake always run, and are reported if they fail.
     pub fn only(mut self, case: impl Into<String>) -> Self {
         self.selection.only.insert(case.into());
         self
@@ -193,7 +194,7 @@ impl Check {
         self
     }
 
-    /// Runs the cases, or stops early if `interrupt` completes. In both cases, all of the plugin's
+    /// Runs the cases, or stops early if `interrupt` completes. Either way, all of the plugin's
     /// processes have exited and the test volume and claims have been cleaned up when this returns.
     ///
     /// **Call this only in a dedicated process.** To ensure that nothing started by the plugin
@@ -205,15 +206,16 @@ impl Check {
     ///
     /// # Errors
     ///
-    /// A plugin that fails a case or exits does not cause an error. The [`Report`] describes it.
+    /// A plugin that fails a case or exits does not cause an error. The [`Report`] describes what
+    /// happened.
     ///
     /// | Kind | Meaning |
     /// | --- | --- |
-    /// | [`InUse`](ErrorKind::InUse) | A kubelet or a plugin is serving in the root |
+    /// | [`InUse`](ErrorKind::InUse) | A kubelet or a plugin is already serving in the root directory |
     /// | [`Invalid`](ErrorKind::Invalid) | The command cannot be run, or a setting is wrong or missing |
     /// | [`Absent`](ErrorKind::Absent) | The plugin's image cannot be pulled |
     /// | [`Interrupted`](ErrorKind::Interrupted) | `interrupt` has completed |
-    /// | [`Disk`](ErrorKind::Disk), [`Conflict`](ErrorKind::Conflict) | A directory or `kubelet.sock` cannot be created in the root |
+    /// | [`Disk`](ErrorKind::Disk), [`Conflict`](ErrorKind::Conflict) | A directory or `kubelet.sock` cannot be created in the root directory |
     /// | [`Local`](ErrorKind::Local) | Another system call failed in this process |
     pub async fn run(self, interrupt: impl Future<Output = ()>) -> Result<Report, Error> {
         Ok(self.run_with(Descendants::AllChildren, interrupt).await?)
@@ -237,7 +239,7 @@ impl Check {
                 .enable_all()
                 .build();
             runtime
-                .map_err(Step::System)?
+                .map_err(FailedStep::System)?
                 .block_on(self.run_with(descendants, pending()))
         });
         Ok(thread
@@ -249,39 +251,40 @@ impl Check {
         self,
         descendants: Descendants,
         interrupt: impl Future<Output = ()>,
-    ) -> Result<Report, Step> {
-        self.selection.check_names(cases::ALL)?;
-        let temporary;
+    ) -> Result<Report, FailedStep> {
+        self.selection.validate_names(cases::ALL)?;
+        let temp_root;
         let dir = match &self.root {
-            Some(dir) => std::path::absolute(dir).map_err(Step::System)?,
+            Some(dir) => std::path::absolute(dir).map_err(FailedStep::System)?,
             None => {
-                temporary = TempRoot::new().map_err(Step::CreateTemporaryRoot)?;
-                temporary.path().to_owned()
+                temp_root = TempRoot::new().map_err(FailedStep::CreateTemporaryRoot)?;
+                temp_root.path().to_owned()
             }
         };
 
-        // Poll the interrupt first, so that the plugin is not started if it has already fired.
+        // Poll the interrupt first, so that the plugin is not started if the interrupt has already
+        // fired.
         let mut interrupt = pin!(interrupt);
         let mut harness = tokio::select! {
             biased;
-            () = &mut interrupt => return Err(Step::Interrupted),
-            harness = self.harness(dir, descendants) => harness?,
+            () = &mut interrupt => return Err(FailedStep::Interrupted),
+            harness = self.build_harness(dir, descendants) => harness?,
         };
 
         let mut report = Report::new(self.selection);
-        let mut pending = PendingCleanup::default();
+        let mut cleanup = PendingCleanup::default();
         let result = tokio::select! {
             biased;
-            () = interrupt => Err(Step::Interrupted),
-            result = cases::run(&mut harness, &self.inputs, &mut pending, &mut report) => result,
+            () = interrupt => Err(FailedStep::Interrupted),
+            result = cases::run(&mut harness, &self.inputs, &mut cleanup, &mut report) => result,
         };
-        let remains = pending.undo(&mut harness).await;
+        let remains = cleanup.clean_up(&mut harness).await;
         harness.instances.kill_all().await;
 
         // A case that completes does its own cleanup and reports what it could not remove. So
         // cleanup is pending only if an error or an interrupt aborted a case.
         result.map_err(|cause| match remains {
-            Some(remains) => Step::CleanupFailed {
+            Some(remains) => FailedStep::CleanupFailed {
                 cause: Box::new(cause),
                 remains,
             },
@@ -292,27 +295,32 @@ impl Check {
         Ok(report)
     }
 
-    /// Starts the kubelet and builds the harness. The plugin is not started yet.
-    async fn harness(&self, dir: PathBuf, descendants: Descendants) -> Result<Harness, Step> {
+    /// Starts the scripted kubelet and builds the harness. The plugin is not started yet.
+    async fn build_harness(
+        &self,
+        dir: PathBuf,
+        descendants: Descendants,
+    ) -> Result<Harness, FailedStep> {
         let dir_text = dir.to_string_lossy().into_owned();
-        let fill_in = |text: &String| text.replace(ROOT_PLACEHOLDER, &dir_text);
+        let expand_root = |text: &String| text.replace(ROOT_PLACEHOLDER, &dir_text);
 
-        let mut root = Root::at(dir);
+        let mut root = Root::new(dir);
         if let Some(dir) = &self.device_plugin_dir {
-            root.device_plugins = std::path::absolute(dir).map_err(Step::System)?;
+            root.device_plugins = std::path::absolute(dir).map_err(FailedStep::System)?;
         }
         root.is_in_container = self.image.is_some();
         if let Some(socket) = &self.csi_endpoint {
-            let socket = root.to_host_path(fill_in(socket));
-            root.csi_endpoint = Some(std::path::absolute(socket).map_err(Step::System)?);
+            let socket = root.to_host_path(expand_root(socket));
+            root.csi_endpoint = Some(std::path::absolute(socket).map_err(FailedStep::System)?);
         }
 
         let mut command = self.command.clone();
         if let Some(image) = &self.image {
-            command = image.command(root.dir(), &command, self.inputs.volumes.is_some())?;
+            command =
+                image.run_command_line(root.dir(), &command, self.inputs.volumes.is_some())?;
             image.pull_if_missing().await?;
         }
-        let instances = Instances::new(command.iter().map(fill_in).collect(), descendants);
+        let instances = Instances::new(command.iter().map(expand_root).collect(), descendants);
         Ok(Harness::new(
             Kubelet::start(root, self.timeout)?,
             instances,

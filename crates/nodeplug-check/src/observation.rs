@@ -6,7 +6,7 @@ use super::report::Verdict;
 
 /// A case's name, and the explanation of why it matters.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Definition {
+pub(super) struct CaseDefinition {
     pub(super) name: &'static str,
     pub(super) why: &'static str,
 }
@@ -15,9 +15,11 @@ pub(super) struct Definition {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Observation {
     pub(super) verdict: Verdict,
+    /// A description of what the plugin did, for the report.
     pub(super) seen: String,
-    pub(super) kubelets: Option<&'static str>,
-    pub(super) ends_check: bool,
+    /// The kubelet versions that the verdict applies to. `None` means all versions.
+    pub(super) kubelet_versions: Option<&'static str>,
+    pub(super) is_fatal: bool,
 }
 
 impl Observation {
@@ -25,8 +27,8 @@ impl Observation {
         Self {
             verdict,
             seen: seen.to_string(),
-            kubelets: None,
-            ends_check: false,
+            kubelet_versions: None,
+            is_fatal: false,
         }
     }
 
@@ -46,16 +48,16 @@ impl Observation {
         Self::new(Verdict::Skip, seen)
     }
 
-    /// Marks a failure as one after which no other case runs. `--allow` does not apply to such a
-    /// failure, because an untested plugin would then pass.
+    /// If the verdict is a failure, marks it as fatal: no further case runs for the plugin.
+    /// `--allow` does not apply to a fatal failure, because an untested plugin would then pass.
     pub(super) fn fatal_on_failure(mut self) -> Self {
-        self.ends_check = self.verdict == Verdict::Fail;
+        self.is_fatal = self.verdict == Verdict::Fail;
         self
     }
 
     /// Limits the verdict to the given kubelet versions.
-    pub(super) fn on_kubelets(mut self, versions: &'static str) -> Self {
-        self.kubelets = Some(versions);
+    pub(super) fn with_kubelet_versions(mut self, versions: &'static str) -> Self {
+        self.kubelet_versions = Some(versions);
         self
     }
 

@@ -1,4 +1,4 @@
-//! The report of a check. Cases and JSON keys may be added, but never removed.
+//! The report of a check. Later releases may add cases and JSON keys, but must never remove any.
 
 use std::fmt::{self, Display};
 
@@ -6,11 +6,11 @@ use nodeplug_util::text::printable;
 use serde::Serialize;
 
 use super::kubelet::Identity;
-use super::observation::{Definition, Observation};
+use super::observation::{CaseDefinition, Observation};
 use super::selection::Selection;
 
 /// The kubelet versions whose behaviour the cases model.
-const KUBELETS: &str = "1.25 to 1.36";
+const KUBELET_VERSIONS: &str = "1.25 to 1.36";
 
 /// The cases that were run against a command's plugins, each with its verdict.
 ///
@@ -50,8 +50,8 @@ impl Report {
         self.kubelets
     }
 
-    /// Returns the cases in the order in which they ran. A plugin that a kubelet would not register
-    /// has only the handshake cases.
+    /// Returns the cases in the order in which they ran. If a kubelet would not register a plugin,
+    /// only the handshake cases are listed for that plugin.
     pub fn cases(&self) -> &[Case] {
         &self.cases
     }
@@ -69,7 +69,7 @@ impl Report {
 
     pub(super) fn new(selection: Selection) -> Self {
         Self {
-            kubelets: KUBELETS,
+            kubelets: KUBELET_VERSIONS,
             selection,
             plugin_type: None,
             plugin_name: None,
@@ -79,12 +79,12 @@ impl Report {
         }
     }
 
-    pub(super) fn includes(&self, case: Definition) -> bool {
+    pub(super) fn is_selected(&self, case: CaseDefinition) -> bool {
         self.selection.includes(case)
     }
 
     pub(super) fn add_plugin(&mut self, identity: &Identity) {
-        let plugin = CheckedPlugin::of(identity);
+        let plugin = CheckedPlugin::from_identity(identity);
         self.plugin_type.get_or_insert(plugin.plugin_type.clone());
         self.plugin_name.get_or_insert(plugin.name.clone());
         if !self.plugins.contains(&plugin) {
@@ -96,18 +96,27 @@ impl Report {
         self.output = printable_lines;
     }
 
-    pub(super) fn record(&mut self, plugin: &Identity, case: Definition, observation: Observation) {
-        self.push(Some(CheckedPlugin::of(plugin)), case, observation);
+    pub(super) fn record(
+        &mut self,
+        plugin: &Identity,
+        case: CaseDefinition,
+        observation: Observation,
+    ) {
+        self.push(
+            Some(CheckedPlugin::from_identity(plugin)),
+            case,
+            observation,
+        );
     }
 
     /// Records a result that applies to the whole command and not to a single plugin.
-    pub(super) fn record_for_command(&mut self, case: Definition, observation: Observation) {
+    pub(super) fn record_for_command(&mut self, case: CaseDefinition, observation: Observation) {
         self.push(None, case, observation);
     }
 
     /// Records a skip for each case that was selected by name but did not run, so that it is not
     /// silently omitted.
-    pub(super) fn record_not_run(&mut self, cases: &[Definition]) {
+    pub(super) fn record_not_run(&mut self, cases: &[CaseDefinition]) {
         for &case in cases {
             let has_run = self.cases.iter().any(|result| result.name == case.name);
             if self.selection.only.contains(case.name) && !has_run {
@@ -117,14 +126,19 @@ impl Report {
         }
     }
 
-    fn push(&mut self, plugin: Option<CheckedPlugin>, case: Definition, observation: Observation) {
+    fn push(
+        &mut self,
+        plugin: Option<CheckedPlugin>,
+        case: CaseDefinition,
+        observation: Observation,
+    ) {
         let verdict = observation.verdict;
-        // A case that was not selected only runs when the selected cases depend on it, so report it
-        // only if it fails.
-        if !self.includes(case) && verdict != Verdict::Fail {
+        // A case that was not selected runs only because the selected cases depend on it, so report
+        // it only if it fails.
+        if !self.is_selected(case) && verdict != Verdict::Fail {
             return;
         }
-        let may_be_allowed = verdict != Verdict::Pass && !observation.ends_check;
+        let may_be_allowed = verdict != Verdict::Pass && !observation.is_fatal;
         let allowed = may_be_allowed && self.selection.allowed.contains(case.name);
         self.cases.push(Case {
             name: case.name,
@@ -132,9 +146,9 @@ impl Report {
             verdict,
             seen: printable(&observation.seen),
             why: case.why,
-            kubelets: observation.kubelets,
+            kubelets: observation.kubelet_versions,
             allowed,
-            fails_check: !allowed && self.selection.rejects(case, verdict),
+            fails_check: !allowed && self.selection.fails_check(case, verdict),
         });
     }
 }
@@ -174,7 +188,7 @@ pub struct CheckedPlugin {
 }
 
 impl CheckedPlugin {
-    fn of(identity: &Identity) -> Self {
+    fn from_identity(identity: &Identity) -> Self {
         Self {
             plugin_type: printable(&identity.plugin_type),
             name: printable(&identity.name),

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use super::observation::Definition;
+use super::observation::CaseDefinition;
 use super::report::Verdict;
-use crate::error::Step;
+use crate::error::FailedStep;
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Selection {
     /// The cases to run. An empty set selects every case.
     pub(super) only: BTreeSet<String>,
+    /// The cases passed to `--allow`. They still run, but do not fail the check.
     pub(super) allowed: BTreeSet<String>,
     pub(super) is_strict: bool,
 }
@@ -17,11 +18,11 @@ pub(super) struct Selection {
 impl Selection {
     /// Rejects unknown case names, so that a typo cannot make a CI check pass without testing
     /// anything.
-    pub(super) fn check_names(&self, cases: &[Definition]) -> Result<(), Step> {
+    pub(super) fn validate_names(&self, cases: &[CaseDefinition]) -> Result<(), FailedStep> {
         let known: Vec<_> = cases.iter().map(|case| case.name).collect();
         let mut given = self.only.iter().chain(&self.allowed);
         match given.find(|name| !known.contains(&name.as_str())) {
-            Some(name) => Err(Step::UnknownCase {
+            Some(name) => Err(FailedStep::UnknownCase {
                 name: name.clone(),
                 known: known.join(", "),
             }),
@@ -29,12 +30,12 @@ impl Selection {
         }
     }
 
-    pub(super) fn includes(&self, case: Definition) -> bool {
+    pub(super) fn includes(&self, case: CaseDefinition) -> bool {
         self.only.is_empty() || self.only.contains(case.name)
     }
 
-    /// Returns whether a verdict fails the check, assuming that its case is not allowed.
-    pub(super) fn rejects(&self, case: Definition, verdict: Verdict) -> bool {
+    /// Returns whether a verdict fails the check, without taking `allowed` into account.
+    pub(super) fn fails_check(&self, case: CaseDefinition, verdict: Verdict) -> bool {
         match verdict {
             Verdict::Pass => false,
             Verdict::Fail => true,

@@ -8,8 +8,8 @@ use std::path::Path;
 use nodeplug_util::disk::{MountEntry, MountTable};
 use tempfile::TempDir;
 
-/// A temporary root directory. Dropping it removes the directory, unless something is still mounted
-/// in it, because a recursive removal would then delete the volume's data.
+/// A temporary root directory, which is removed on drop. It is kept if something is still mounted
+/// in it, because a recursive removal would delete the mounted volume's data.
 #[derive(Debug)]
 pub(crate) struct TempRoot(TempDir);
 
@@ -40,7 +40,7 @@ impl Drop for TempRoot {
                 .chain(&mount.root)
                 .any(|part| part == name)
         };
-        let may_have_mounts = match MountTable::own() {
+        let may_have_mounts = match MountTable::read_own() {
             Ok(table) => table.entries().iter().any(uses_directory),
             Err(_) => true,
         };

@@ -36,7 +36,7 @@ use terminal::{exit, logging};
 /// How long to wait at exit for blocking tasks, such as a DNS lookup.
 const EXIT_DEADLINE: Duration = Duration::from_millis(300);
 /// Limits Tokio's blocking pool. kube runs a credential helper on a blocking thread, and if the
-/// helper hangs, it starts another thread for each request.
+/// helper hangs, kube starts another thread for each request.
 const MAX_BLOCKING_THREADS: usize = 16;
 
 /// Host, inspect and test Kubernetes node plugins
@@ -89,10 +89,10 @@ enum Command {
 fn parse_command_line() -> Cli {
     let mut args = Vec::from_iter(std::env::args_os());
     let mut command = Cli::command();
-    if kubectl::is_plugin(&args) {
+    if kubectl::is_invoked_as_plugin(&args) {
         kubectl::move_doctor_first(&mut args);
         command = command
-            .bin_name(kubectl::PLUGIN_NAME)
+            .bin_name(kubectl::BIN_NAME)
             .after_help("For a stuck pod: kubectl nodeplug doctor -n NAMESPACE --pod NAME");
     }
     Cli::from_arg_matches(&command.get_matches_from(args)).unwrap_or_else(|error| error.exit())
@@ -140,7 +140,7 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
 fn main() -> ExitCode {
     let status = match run(parse_command_line()) {
         Ok(status) => status,
-        Err(error) => exit::report(&error).into(),
+        Err(error) => exit::report_error(&error).into(),
     };
     if let Some(queue) = logging::queue() {
         queue.flush();

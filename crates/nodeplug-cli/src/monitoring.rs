@@ -9,8 +9,8 @@ use tokio::net::TcpListener;
 
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-/// The source of the server's readiness and metrics.
-pub(crate) trait Monitored: Clone + Send + 'static {
+/// Provides the readiness and the metrics that the server reports.
+pub(crate) trait StatusSource: Clone + Send + 'static {
     fn why_not_ready(&self) -> Option<String>;
 
     /// Builds all metrics at each scrape, so that the measured code does not depend on the metrics
@@ -28,20 +28,23 @@ pub(crate) async fn bind(address: &str) -> anyhow::Result<TcpListener> {
 }
 
 /// Serves until the future is dropped.
-pub(crate) async fn serve(listener: TcpListener, subject: impl Monitored) {
-    http_probe::serve(listener, move |path| future::ready(answer(&path, &subject))).await;
+pub(crate) async fn serve(listener: TcpListener, source: impl StatusSource) {
+    http_probe::serve(listener, move |path| {
+        future::ready(handle_request(&path, &source))
+    })
+    .await;
 }
 
-fn answer(path: &str, subject: &impl Monitored) -> Reply {
+fn handle_request(path: &str, source: &impl StatusSource) -> Reply {
     match path {
         "/healthz" => Reply::text(200, "ok"),
-        "/readyz" => match subject.why_not_ready() {
+        "/readyz" => match source.why_not_ready() {
             None => Reply::text(200, "ok"),
             Some(reason) => Reply::text(503, reason),
         },
         "/metrics" => {
             let mut text = String::new();
-            match prometheus_client::encoding::text::encode(&mut text, &subject.metrics()) {
+            match prometheus_client::encoding::text::encode(&mut text, &source.metrics()) {
                 Ok(()) => Reply::text(200, text).content_type(OPENMETRICS),
                 Err(error) => Reply::text(500, error.to_string()),
             }

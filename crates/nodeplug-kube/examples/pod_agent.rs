@@ -33,11 +33,11 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let publisher = Publisher::new(client.clone(), &node_name)?.yield_to_kubelet(true);
     let node = Node::builder(root).publisher(publisher).build()?;
 
-    let plugins = node.handle();
+    let handle = node.handle();
     tokio::select! {
         result = node.run(pending()) => Ok(result?),
-        result = keep_node_ready(client.clone(), &node_name, &plugins) => result,
-        () = watch_pods(client, &node_name, plugins.pods()) => Ok(()),
+        result = keep_node_ready(client.clone(), &node_name, &handle) => result,
+        () = watch_pods(client, &node_name, handle.pods()) => Ok(()),
     }
 }
 
@@ -48,10 +48,11 @@ async fn main() -> Result<(), Box<dyn Error>> {
 async fn keep_node_ready(
     client: kube::Client,
     node_name: &str,
-    plugins: &NodeHandle,
+    handle: &NodeHandle,
 ) -> Result<(), Box<dyn Error>> {
-    // Once the node is ready, the publisher has checked that no kubelet manages this Node.
-    plugins.ready().await?;
+    // Do not write to the Node object until `ready` returns. By then the publisher has checked that
+    // no kubelet manages this Node.
+    handle.ready().await?;
     let nodes = kube::Api::<core::Node>::all(client);
     loop {
         let ready = json!({
@@ -86,12 +87,12 @@ async fn watch_pods(client: kube::Client, node_name: &str, pods: &Pods) {
     let mut events = events.default_backoff().reflect(writer).boxed();
 
     // Each pod has one task, keyed by its UID. Dropping a task's handle aborts the task.
-    let mut starting = HashMap::new();
-    let mut releasing: HashMap<String, AbortOnDropHandle<()>> = HashMap::new();
+    let mut setup_tasks = HashMap::new();
+    let mut release_tasks: HashMap<String, AbortOnDropHandle<()>> = HashMap::new();
     while let Some(event) = events.next().await {
         match event {
-            // Until the list is complete, a pod that is missing from the cache may still be
-            // running.
+            // Wait until the watcher has listed all pods. Until then, a pod that is missing from
+            // the cache may still be running, and must not be released.
             Ok(watcher::Event::Init | watcher::Event::InitApply(_)) => continue,
             Ok(_) => {}
             Err(error) => {
@@ -100,7 +101,7 @@ async fn watch_pods(client: kube::Client, node_name: &str, pods: &Pods) {
             }
         }
 
-        let mut running = BTreeSet::new();
+        let mut active_uids = BTreeSet::new();
         for object in cache
             .state()
             .iter()
@@ -109,21 +110,21 @@ async fn watch_pods(client: kube::Client, node_name: &str, pods: &Pods) {
             let Ok(pod) = Pod::new(&**object) else {
                 continue;
             };
-            running.insert(pod.uid().to_owned());
-            starting
+            active_uids.insert(pod.uid().to_owned());
+            setup_tasks
                 .entry(pod.uid().to_owned())
-                .or_insert_with(|| spawn(start(pods.clone(), pod)));
+                .or_insert_with(|| spawn(set_up_with_retries(pods.clone(), pod)));
         }
 
-        // `uids` also includes the pods that terminated while this agent was down.
-        let mut known = pods.uids();
-        known.extend(starting.keys().cloned());
-        starting.retain(|uid, _| running.contains(uid));
-        releasing.retain(|_, task| !task.is_finished());
-        for uid in known.difference(&running) {
-            releasing
+        // `pods.uids()` also includes the pods that terminated while this agent was down.
+        let mut known_uids = pods.uids();
+        known_uids.extend(setup_tasks.keys().cloned());
+        setup_tasks.retain(|uid, _| active_uids.contains(uid));
+        release_tasks.retain(|_, task| !task.is_finished());
+        for uid in known_uids.difference(&active_uids) {
+            release_tasks
                 .entry(uid.clone())
-                .or_insert_with(|| spawn(release(pods.clone(), uid.clone())));
+                .or_insert_with(|| spawn(release_with_retries(pods.clone(), uid.clone())));
         }
     }
 }
@@ -140,7 +141,7 @@ fn spawn(task: impl Future<Output = ()> + Send + 'static) -> AbortOnDropHandle<(
     AbortOnDropHandle::new(tokio::spawn(task))
 }
 
-async fn start(pods: Pods, pod: Pod) {
+async fn set_up_with_retries(pods: Pods, pod: Pod) {
     loop {
         match set_up(&pods, &pod).await {
             Ok(()) => return println!("{pod} is ready"),
@@ -174,7 +175,7 @@ async fn set_up(pods: &Pods, pod: &Pod) -> Result<(), pods::Error> {
     Ok(())
 }
 
-async fn release(pods: Pods, uid: String) {
+async fn release_with_retries(pods: Pods, uid: String) {
     // This example starts no containers. A real agent must stop the pod's containers here and wait
     // until they have exited, because they use their volumes and devices throughout the pod's grace
     // period.

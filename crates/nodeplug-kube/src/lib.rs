@@ -11,10 +11,10 @@
 //!
 //! # The feature `kube`
 //!
-//! This feature is enabled by default. It adds kube 5, with its client and the parts of
-//! [`migration`] that take typed objects. Your program then chooses the Kubernetes version by
-//! depending on `k8s-openapi` with a feature such as `latest`. With `default-features = false`
-//! neither crate is compiled, and you provide an [`ApiClient`].
+//! This feature is enabled by default. It adds a dependency on kube 5, support for kube's client,
+//! and the parts of [`migration`] that take typed objects. Your program then chooses the Kubernetes
+//! version by depending on `k8s-openapi` with a feature such as `latest`. With
+//! `default-features = false` neither crate is compiled, and you provide an [`ApiClient`].
 #![cfg_attr(not(test), warn(clippy::disallowed_methods))]
 
 #[cfg(doctest)]
@@ -33,7 +33,7 @@ mod publish;
 pub use api::ApiClient;
 #[cfg(feature = "kube")]
 pub use cluster::{ClusterConfig, ConnectError, ConnectErrorKind, connect};
-pub use node::{Node, NodeBuilder, NodeHandle, Stopped};
+pub use node::{Node, NodeBuilder, NodeHandle, StoppedError};
 pub use publish::{CsiHandler, Error, Health, Publisher};
 pub use {http, nodeplug};
 #[cfg(feature = "kube")]

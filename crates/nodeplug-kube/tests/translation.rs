@@ -1,7 +1,7 @@
-//! Compares nodeplug's translation with Kubernetes' own.
+//! Compares nodeplug's translation between in-tree and CSI volumes with Kubernetes' own.
 //!
-//! `translation.jsonl` contains generated manifests, each with the output of csi-translation-lib
-//! v0.36.1. A vector with no `output` is one that the library rejects.
+//! `translation.jsonl` contains test vectors. Each is a generated manifest with the output of
+//! csi-translation-lib v0.36.1. A vector has no `output` if that library rejects its manifest.
 #![allow(clippy::unwrap_used, reason = "tests")]
 
 use nodeplug_kube::migration::{
@@ -10,17 +10,17 @@ use nodeplug_kube::migration::{
 use serde_json::{Map, Value, json};
 
 /// The maps that users fill in. In these maps, an empty value is not the same as a missing one.
-const USER_MAPS: [&str; 4] = ["volumeAttributes", "parameters", "labels", "annotations"];
+const USER_DEFINED_MAPS: [&str; 4] = ["volumeAttributes", "parameters", "labels", "annotations"];
 
-fn vectors() -> Vec<Value> {
+fn load_vectors() -> Vec<Value> {
     include_str!("translation.jsonl")
         .lines()
         .map(|line| serde_json::from_str(line).unwrap())
         .collect()
 }
 
-/// Removes each field that has its zero value, since Go does not distinguish that from a missing
-/// field.
+/// Removes each field that has its zero value, since Go does not distinguish a zero value from a
+/// missing field.
 fn normalize(value: &Value) -> Value {
     match value {
         Value::Array(items) => items.iter().map(normalize).collect(),
@@ -30,15 +30,15 @@ fn normalize(value: &Value) -> Value {
 }
 
 fn normalize_fields(fields: &Map<String, Value>) -> Map<String, Value> {
-    let zeros = [json!(null), json!(""), json!(false), json!([]), json!({})];
+    let zero_values = [json!(null), json!(""), json!(false), json!([]), json!({})];
     let mut kept = Map::new();
     for (key, value) in fields {
-        let value = if USER_MAPS.contains(&key.as_str()) {
+        let value = if USER_DEFINED_MAPS.contains(&key.as_str()) {
             value.clone()
         } else {
             normalize(value)
         };
-        if !zeros.contains(&value) {
+        if !zero_values.contains(&value) {
             kept.insert(key.clone(), value);
         }
     }
@@ -47,7 +47,7 @@ fn normalize_fields(fields: &Map<String, Value>) -> Map<String, Value> {
 
 #[test]
 fn every_vector_agrees_with_upstream() {
-    let vectors = vectors();
+    let vectors = load_vectors();
     assert_eq!(vectors.len(), 196);
     for vector in vectors {
         let input = &vector["input"];
@@ -66,18 +66,18 @@ fn every_vector_agrees_with_upstream() {
 
 /// Returns `pointer`, which is the JSON pointer of `value`, and the pointers of everything inside
 /// `value`.
-fn pointers(value: &Value, pointer: &str) -> Vec<String> {
+fn json_pointers(value: &Value, pointer: &str) -> Vec<String> {
     let mut found = vec![pointer.to_owned()];
     match value {
         Value::Object(fields) => {
             for (key, field) in fields {
                 let key = key.replace('/', "~1");
-                found.extend(pointers(field, &format!("{pointer}/{key}")));
+                found.extend(json_pointers(field, &format!("{pointer}/{key}")));
             }
         }
         Value::Array(items) => {
             for (index, item) in items.iter().enumerate() {
-                found.extend(pointers(item, &format!("{pointer}/{index}")));
+                found.extend(json_pointers(item, &format!("{pointer}/{index}")));
             }
         }
         _ => {}
@@ -98,11 +98,11 @@ fn assert_errors_name_a_field(input: &Value) {
 
 #[test]
 fn a_wrong_value_anywhere_is_translated_or_causes_an_error_that_names_a_field() {
-    for vector in vectors() {
-        for pointer in pointers(&vector["input"], "") {
-            for wrong in [json!(null), json!(7), json!("é-é-é"), json!([1]), json!({})] {
+    for vector in load_vectors() {
+        for pointer in json_pointers(&vector["input"], "") {
+            for wrong_value in [json!(null), json!(7), json!("é-é-é"), json!([1]), json!({})] {
                 let mut input = vector["input"].clone();
-                *input.pointer_mut(&pointer).unwrap() = wrong;
+                *input.pointer_mut(&pointer).unwrap() = wrong_value;
                 assert_errors_name_a_field(&input);
             }
         }
@@ -110,7 +110,7 @@ fn a_wrong_value_anywhere_is_translated_or_causes_an_error_that_names_a_field() 
 }
 
 #[test]
-fn an_inline_vsphere_policy_follows_the_rule_for_a_pv() {
+fn an_inline_vsphere_storage_policy_is_translated_as_for_a_pv() {
     let source = json!({"volumePath": "p", "storagePolicyName": "gold"});
     let pod = json!({"kind": "Pod", "spec": {"volumes": [{"name": "v", "vsphereVolume": source}]}});
     let volume = manifest_to_csi(&pod).remove(0).unwrap().into_object();

@@ -1,4 +1,4 @@
-//! The operators' commands of the `nodeplug` program, without their flags and rendering.
+//! The logic of the `nodeplug` commands for cluster operators, without their flags and rendering.
 //!
 //! Do not depend on this crate directly. Its API can change in any release.
 #![cfg_attr(not(test), warn(clippy::disallowed_methods))]

@@ -29,23 +29,23 @@ const NEW_REASON_INTERVAL: Duration = Duration::from_secs(1);
 pub(crate) struct Driver {
     pub(crate) name: String,
     client: Client,
-    file: SocketFile,
+    socket_file: SocketFile,
 }
 
 impl Driver {
     /// Retries [`connect`](Self::connect) until it succeeds, and logs the reason for waiting.
-    pub(crate) async fn wait_for(socket: &Path, first_deadline: Duration) -> Self {
+    pub(crate) async fn connect_with_retry(socket: &Path, first_deadline: Duration) -> Self {
         // Double the deadline after each timeout, up to the deadline that the kubelet uses.
         let mut deadline = first_deadline;
         let mut longer_deadlines = Backoff::new(first_deadline.saturating_mul(2), CSI_DEADLINE);
 
         let mut backoff = CONNECT_BACKOFF;
-        let mut log = WaitLog::default();
+        let mut logger = WaitReasonLogger::default();
         loop {
             let started = Instant::now();
             match Self::connect(socket, deadline).await {
                 Ok(driver) => return driver,
-                Err(reason) => log.report(reason),
+                Err(reason) => logger.log_if_due(reason),
             }
             if started.elapsed() >= deadline {
                 deadline = longer_deadlines.next_delay();
@@ -57,28 +57,31 @@ impl Driver {
     /// Connects to the driver, and calls `GetPluginInfo` with `deadline`.
     pub(crate) async fn connect(socket: &Path, deadline: Duration) -> Result<Self, String> {
         // Identify the socket file before connecting. If the file is replaced between the two
-        // steps, we later detect that, and treat it as a driver restart. If both steps fail, report
-        // the connection error, because it is more informative.
+        // steps, `stopped` later detects that, and it counts as a driver restart. If both steps
+        // fail, report the connection error, because it is more informative.
         let file = SocketFile::at(socket).await;
-        let client = Client::connect(socket).await.map_err(describe)?;
+        let client = Client::connect(socket).await.map_err(describe_error)?;
         let file = file.map_err(|error| format!("{}: {error}", socket.display()))?;
 
-        let with_deadline = client.clone().with_deadline(deadline);
-        let info = with_deadline.get_plugin_info().await.map_err(describe)?;
+        let client_with_deadline = client.clone().with_deadline(deadline);
+        let info = client_with_deadline
+            .get_plugin_info()
+            .await
+            .map_err(describe_error)?;
         Ok(Self {
             name: info.name,
             client,
-            file,
+            socket_file: file,
         })
     }
 
     /// Retries `NodeGetInfo` until it succeeds.
-    pub(crate) async fn node_info(&self) -> NodeGetInfoResponse {
+    pub(crate) async fn node_info_with_retry(&self) -> NodeGetInfoResponse {
         let mut backoff = NODE_INFO_BACKOFF;
         loop {
             match self.client.node_get_info().await {
                 Ok(info) => return info,
-                Err(error) => tracing::debug!("{}", describe(error)),
+                Err(error) => tracing::debug!("{}", describe_error(error)),
             }
             sleep(backoff.next_delay()).await;
         }
@@ -88,39 +91,39 @@ impl Driver {
     pub(crate) async fn stopped(&self) {
         tokio::select! {
             () = self.client.closed() => {}
-            () = self.file.displaced() => {}
+            () = self.socket_file.displaced() => {}
         }
     }
 }
 
 /// Calls the driver's `Probe` on a new connection.
 pub(crate) async fn probe(socket: &Path, deadline: Duration) -> Result<(), String> {
-    let client = Client::connect(socket).await.map_err(describe)?;
-    readiness(client.with_deadline(deadline).probe().await)
+    let client = Client::connect(socket).await.map_err(describe_error)?;
+    probe_to_health(client.with_deadline(deadline).probe().await)
 }
 
 /// Converts the result of `Probe` to the result of a health check.
-pub(crate) fn readiness(answer: Result<bool, client::Error>) -> Result<(), String> {
-    match answer {
+pub(crate) fn probe_to_health(response: Result<bool, client::Error>) -> Result<(), String> {
+    match response {
         Ok(true) => Ok(()),
         Ok(false) => Err("the driver reports that it is not ready".into()),
-        Err(error) => Err(describe(error)),
+        Err(error) => Err(describe_error(error)),
     }
 }
 
-pub(crate) fn describe(error: client::Error) -> String {
+pub(crate) fn describe_error(error: client::Error) -> String {
     with_causes(&error)
 }
 
 /// Logs the reason for waiting for the driver, at a much lower rate than the connection attempts.
 #[derive(Default)]
-pub(crate) struct WaitLog {
+pub(crate) struct WaitReasonLogger {
     last_reason: String,
     last_logged: Option<Instant>,
 }
 
-impl WaitLog {
-    pub(crate) fn report(&mut self, reason: String) {
+impl WaitReasonLogger {
+    pub(crate) fn log_if_due(&mut self, reason: String) {
         let interval = if reason == self.last_reason {
             SAME_REASON_INTERVAL
         } else {

@@ -26,35 +26,36 @@ pub(crate) fn install(format: LogFormat, verbosity: i64) -> io::Result<LogQueue>
         Level::INFO
     };
     // This is the only subscriber, so setting it cannot fail.
-    let _ = tracing::subscriber::set_global_default(Log {
+    let _ = tracing::subscriber::set_global_default(LogSubscriber {
         format,
-        level,
+        max_level: level,
         queue: queue.clone(),
     });
     Ok(queue)
 }
 
-/// Prints to standard error in one write, so that lines are never torn.
+/// Prints to standard error in one write, so that other output cannot appear in the middle of the
+/// line.
 pub(crate) fn print_line(mut line: String) {
     line.push('\n');
     // If standard error is closed, there is nowhere to report the error.
     let _ = io::stderr().write_all(line.as_bytes());
 }
 
-struct Log {
+struct LogSubscriber {
     format: LogFormat,
     /// The most verbose level that is logged.
-    level: Level,
+    max_level: Level,
     queue: LogQueue,
 }
 
-impl Subscriber for Log {
+impl Subscriber for LogSubscriber {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        metadata.target().starts_with("nodeplug") && *metadata.level() <= self.level
+        metadata.target().starts_with("nodeplug") && *metadata.level() <= self.max_level
     }
 
     fn event(&self, event: &Event<'_>) {
-        let mut message = Message::default();
+        let mut message = MessageVisitor::default();
         event.record(&mut message);
 
         let line = match self.format {
@@ -96,11 +97,11 @@ fn json_line(metadata: &Metadata<'_>, message: &str) -> String {
 
 /// Collects an event's text. Our events have only a message field.
 #[derive(Default)]
-struct Message {
+struct MessageVisitor {
     text: String,
 }
 
-impl Visit for Message {
+impl Visit for MessageVisitor {
     fn record_debug(&mut self, _: &Field, value: &dyn fmt::Debug) {
         // Writing to a `String` cannot fail.
         let _ = write!(self.text, "{value:?}");

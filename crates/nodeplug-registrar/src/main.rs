@@ -20,12 +20,12 @@ use nodeplug_util::signals;
 use nodeplug_util::text::printable;
 use tokio_util::sync::CancellationToken;
 
-use command_line::{Exit, Logging, Table};
+use command_line::{EarlyExit, FlagTable, Logging};
 
 /// Kubernetes mounts this file, and shows its content in the pod's status.
 const TERMINATION_LOG: &str = "/dev/termination-log";
 /// The status with which Go's `flag` package exits on a command line that it cannot parse.
-const BAD_USAGE: u8 = 2;
+const BAD_USAGE_STATUS: u8 = 2;
 
 fn main() -> ExitCode {
     let mut args = std::env::args_os().map(|arg| arg.to_string_lossy().into_owned());
@@ -74,25 +74,25 @@ where
     status
 }
 
-fn exit_without_serving(exit: Exit, program: &str, table: &Table) -> ExitCode {
+fn exit_without_serving(exit: EarlyExit, program: &str, table: &FlagTable) -> ExitCode {
     match exit {
-        Exit::Probe => ExitCode::SUCCESS,
-        Exit::Version => {
+        EarlyExit::Probe => ExitCode::SUCCESS,
+        EarlyExit::Version => {
             let version = env!("CARGO_PKG_VERSION");
             match writeln!(io::stdout(), "{program} v{version}") {
                 Ok(()) => ExitCode::SUCCESS,
                 Err(_) => ExitCode::FAILURE,
             }
         }
-        Exit::Help => {
+        EarlyExit::Help => {
             log::print_line(table.usage());
             ExitCode::SUCCESS
         }
-        Exit::BadUsage(error) => {
+        EarlyExit::BadUsage(error) => {
             log::print_line(format!("{}\n\n{}", printable(&error), table.usage()));
-            ExitCode::from(BAD_USAGE)
+            ExitCode::from(BAD_USAGE_STATUS)
         }
-        Exit::Invalid(error) => {
+        EarlyExit::InvalidConfig(error) => {
             log::print_line(error);
             ExitCode::FAILURE
         }
@@ -108,15 +108,15 @@ where
         .build()
         .map_err(|error| error.to_string())?;
     runtime.block_on(async {
-        let shutdown =
-            signals::termination().map_err(|error| format!("cannot catch signals: {error}"))?;
+        let shutdown = signals::termination_token()
+            .map_err(|error| format!("cannot catch signals: {error}"))?;
         serve(shutdown).await
     })
 }
 
 #[expect(clippy::disallowed_methods, reason = "the runtime has ended")]
 fn write_termination_log(reason: &str) {
-    // Outside a pod the file does not exist, and it is not created.
+    // Outside a pod the file does not exist. Do not create it.
     let file = OpenOptions::new()
         .write(true)
         .truncate(true)

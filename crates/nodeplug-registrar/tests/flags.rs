@@ -1,4 +1,5 @@
-//! Tests that each kind of command line has the same exit status as in upstream.
+//! Tests that each kind of command line has the same exit status as in the upstream program,
+//! node-driver-registrar.
 //!
 //! The registrar's behaviour with a host is tested in the `nodeplug-cli` crate.
 #![allow(clippy::unwrap_used, reason = "tests")]
@@ -6,9 +7,11 @@
 use std::process::Command;
 
 /// With these flags, the program exits 0 as soon as it has validated its other flags.
-const PROBE: &str = "--kubelet-registration-path=/csi.sock --mode=kubelet-registration-probe";
+const PROBE_MODE_FLAGS: &str =
+    "--kubelet-registration-path=/csi.sock --mode=kubelet-registration-probe";
 
-/// Runs the registrar with `args`, which are split at spaces.
+/// Runs the registrar with `args`, which are split at spaces. Asserts that it exits with `code`,
+/// and that its output contains `text`.
 #[track_caller]
 fn expect_exit(args: &str, code: i32, text: &str) {
     let output = Command::new(env!("CARGO_BIN_EXE_nodeplug-registrar"))
@@ -29,12 +32,12 @@ fn the_flags_of_old_and_new_releases_are_accepted() {
     let new = "--v 5 -vmodule=a=1,b*=2 -log-flush-frequency=5s -log-text-split-stream=false \
                -log-json-info-buffer-size=0 -automaxprocs -enable-pprof -timeout=2s \
                -csi-address=unix:///x -health-port=1 -http-endpoint=:2";
-    expect_exit(&format!("{old} {new} {PROBE}"), 0, "");
+    expect_exit(&format!("{old} {new} {PROBE_MODE_FLAGS}"), 0, "");
 }
 
 #[test]
 fn empty_values_are_accepted_where_upstream_accepts_them() {
-    let args = format!("-automaxprocs= -vmodule=, -logging-format=json {PROBE}");
+    let args = format!("-automaxprocs= -vmodule=, -logging-format=json {PROBE_MODE_FLAGS}");
     expect_exit(&args, 0, "");
 }
 
@@ -49,14 +52,18 @@ fn help_lists_the_flags() {
 }
 
 #[test]
-fn an_unknown_flag_is_bad_usage() {
+fn an_unknown_flag_is_a_usage_error() {
     expect_exit("--csi_address=x", 2, "not defined: -csi_address");
 }
 
 #[test]
-fn a_malformed_value_is_bad_usage() {
-    expect_exit(&format!("-v=+5 {PROBE}"), 2, "for flag -v");
-    expect_exit(&format!("--timeout=1 {PROBE}"), 2, "for flag -timeout");
+fn a_malformed_value_is_a_usage_error() {
+    expect_exit(&format!("-v=+5 {PROBE_MODE_FLAGS}"), 2, "for flag -v");
+    expect_exit(
+        &format!("--timeout=1 {PROBE_MODE_FLAGS}"),
+        2,
+        "for flag -timeout",
+    );
 }
 
 #[test]
@@ -73,7 +80,7 @@ fn log_settings_that_upstream_refuses_are_refused() {
         ("--logging-format=json --vmodule=a=1", "-vmodule"),
         ("--log-json-split-stream", "-log-json-split-stream"),
     ] {
-        expect_exit(&format!("{args} {PROBE}"), 1, flag);
+        expect_exit(&format!("{args} {PROBE_MODE_FLAGS}"), 1, flag);
     }
 }
 

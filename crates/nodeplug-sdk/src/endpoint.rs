@@ -22,10 +22,11 @@ pub(crate) const DEFAULT_DRAIN_DEADLINE: Duration = Duration::from_secs(25);
 /// The socket on which a plugin serves its calls. It can also register the plugin, so that no
 /// registrar sidecar is needed.
 ///
-/// Unlike a stock tonic server, an endpoint accepts calls from Go clients. Its socket is bound
-/// again if it is removed, or if another instance replaces it and then exits. Calls in flight are
-/// given time to finish, both at shutdown and when a new instance takes over the path, so a rolling
-/// update does not interrupt a mount in progress.
+/// Unlike a stock tonic server, an endpoint accepts calls from Go clients, which send the socket's
+/// path as the `:authority`. The endpoint's socket is bound again if it is removed, or if another
+/// instance replaces it and then exits. Calls in flight are given time to finish, both at shutdown
+/// and when a new instance takes over the path, so a rolling update does not interrupt a mount in
+/// progress.
 ///
 /// The directories of the endpoint and of the registration socket must exist. They are not created
 /// automatically: in a pod they are volume mounts, and creating them would hide a missing mount.
@@ -77,7 +78,7 @@ where
         self
     }
 
-    /// Also runs `registration` in the host's registry directory.
+    /// Makes the endpoint also serve `registration`, on a socket in the host's registry directory.
     ///
     /// A host calls the endpoint as soon as it finds the registration, so the endpoint is bound
     /// first and removed last.
@@ -98,39 +99,39 @@ where
     ///
     /// The same as for [`Registration::run`], for either socket.
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
-        let bound = SetOnce::new();
-        let unbound = SetOnce::new();
-        let deregistered = SetOnce::new();
+        let endpoint_bound = SetOnce::new();
+        let endpoint_stopped = SetOnce::new();
+        let registration_stopped = SetOnce::new();
 
         let mut server = EndpointServer {
             service: self.service,
-            drain: Drain::within(self.drain_deadline),
-            bound: &bound,
+            drain: Drain::with_deadline(self.drain_deadline),
+            endpoint_bound: &endpoint_bound,
         };
         // When either future ends, it stops the other one, so that both remove their sockets.
         let serving = async {
             let result = socket::keep_bound(&self.path, &mut server, async {
-                deregistered.wait().await;
+                registration_stopped.wait().await;
             })
             .await;
-            let _ = unbound.set(());
+            let _ = endpoint_stopped.set(());
             result
         };
         let registering = async {
             let stop = async {
                 tokio::select! {
                     () = shutdown => {}
-                    _ = unbound.wait() => {}
+                    _ = endpoint_stopped.wait() => {}
                 }
             };
-            let result = register_once_bound(self.registration, &bound, stop).await;
-            let _ = deregistered.set(());
+            let result = register_once_bound(self.registration, &endpoint_bound, stop).await;
+            let _ = registration_stopped.set(());
             result
         };
 
-        let (served, registered) = tokio::join!(serving, registering);
-        server.drain.finished().await;
-        served.and(registered)
+        let (endpoint_result, registration_result) = tokio::join!(serving, registering);
+        server.drain.wait_until_closed().await;
+        endpoint_result.and(registration_result)
     }
 }
 
@@ -138,7 +139,7 @@ where
 /// registration fails.
 async fn register_once_bound(
     registration: Option<(Registration, PathBuf)>,
-    bound: &SetOnce<()>,
+    endpoint_bound: &SetOnce<()>,
     shutdown: impl Future<Output = ()>,
 ) -> Result<(), Error> {
     let Some((registration, registry_dir)) = registration else {
@@ -149,7 +150,7 @@ async fn register_once_bound(
     let mut shutdown = pin!(shutdown);
     tokio::select! {
         () = &mut shutdown => Ok(()),
-        _ = bound.wait() => registration.run(registry_dir, shutdown).await,
+        _ = endpoint_bound.wait() => registration.run(registry_dir, shutdown).await,
     }
 }
 
@@ -164,13 +165,13 @@ impl<S> fmt::Debug for Endpoint<S> {
 struct EndpointServer<'a, S> {
     service: S,
     drain: Drain,
-    bound: &'a SetOnce<()>,
+    endpoint_bound: &'a SetOnce<()>,
 }
 
 impl<S: GrpcService> SocketServer for EndpointServer<'_, S> {
     async fn serve(&mut self, listener: Listener) {
-        // Only the first socket sets this. The error for later sockets is harmless.
-        let _ = self.bound.set(());
+        // `set` fails harmlessly if the endpoint has been bound before.
+        let _ = self.endpoint_bound.set(());
         self.drain.serve(listener, self.service.clone()).await;
     }
 }

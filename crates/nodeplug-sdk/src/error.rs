@@ -27,11 +27,11 @@ use nodeplug_wire::{BindError, ErrorKind};
 /// ```
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
-pub struct Error(Step);
+pub struct Error(FailedStep);
 
 /// The step that failed.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Step {
+pub(crate) enum FailedStep {
     #[error(
         "{0:?} is not a valid socket name: it must not be empty, start with '.', contain '/' or \
          be kubelet.sock"
@@ -54,30 +54,30 @@ impl Error {
     /// | `Local` | Binding failed because this process is out of file descriptors or memory |
     pub fn kind(&self) -> ErrorKind {
         match &self.0 {
-            Step::SocketName(_) => ErrorKind::Invalid,
-            Step::Bind(error) => error.kind(),
-            Step::Remove(..) => ErrorKind::Disk,
+            FailedStep::SocketName(_) => ErrorKind::Invalid,
+            FailedStep::Bind(error) => error.kind(),
+            FailedStep::Remove(..) => ErrorKind::Disk,
         }
     }
 
     /// Returns whether running the plugin again may succeed without anyone fixing the cause.
     pub fn should_retry(&self) -> bool {
         match &self.0 {
-            Step::SocketName(_) => false,
-            Step::Bind(error) => error.should_retry(),
-            Step::Remove(_, error) => disk::is_transient(error),
+            FailedStep::SocketName(_) => false,
+            FailedStep::Bind(error) => error.should_retry(),
+            FailedStep::Remove(_, error) => disk::is_transient(error),
         }
     }
 }
 
-impl From<Step> for Error {
-    fn from(step: Step) -> Self {
+impl From<FailedStep> for Error {
+    fn from(step: FailedStep) -> Self {
         Self(step)
     }
 }
 
 impl From<BindError> for Error {
     fn from(error: BindError) -> Self {
-        Self(Step::Bind(error))
+        Self(FailedStep::Bind(error))
     }
 }

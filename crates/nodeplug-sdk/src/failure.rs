@@ -16,12 +16,12 @@ use tonic::{Code, Status};
 ///
 /// fn serial_number(disk: &str) -> Result<String, Failure> {
 ///     if disk.contains('/') {
-///         return Err(Failure::invalid_argument(format!("{disk:?} names no disk")));
+///         return Err(Failure::invalid_argument(format!("{disk:?} is not a disk")));
 ///     }
 ///     Ok(std::fs::read_to_string(format!("/sys/block/{disk}/serial"))?)
 /// }
 ///
-/// assert_eq!(serial_number("a/b").unwrap_err().to_string(), r#""a/b" names no disk"#);
+/// assert_eq!(serial_number("a/b").unwrap_err().to_string(), r#""a/b" is not a disk"#);
 /// ```
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{message}")]

@@ -37,6 +37,6 @@ pub use endpoint::Endpoint;
 pub use error::Error;
 pub use failure::Failure;
 pub use kubelet_socket::DeviceRegistration;
-pub use nodeplug_wire::{Accepted, BindError, ErrorKind, Listener, SocketFile, proto, tonic};
+pub use nodeplug_wire::{AcceptedStream, BindError, ErrorKind, Listener, SocketFile, proto, tonic};
 pub use registration::Registration;
 pub use status::{Status, StatusStream};

@@ -15,18 +15,18 @@ use nodeplug_wire::client::Client;
 use nodeplug_wire::{ErrorKind, Listener, SocketFile, is_listening};
 use tokio::time::sleep;
 
-use crate::error::{Error, Step};
+use crate::error::{Error, FailedStep};
 
 /// How long to wait before binding again after our socket is removed. A new instance that is not
 /// built on this crate takes three separate steps: it removes our socket, binds its own, and
 /// listens. The wait lets it finish those steps.
-const OWNER_GRACE: Duration = Duration::from_millis(100);
-/// Like [`OWNER_GRACE`], for an instance on standby. This wait is longer, so that if the active
+const REBIND_DELAY: Duration = Duration::from_millis(100);
+/// Like [`REBIND_DELAY`], for an instance on standby. This wait is longer, so that if the active
 /// instance's socket is deleted, the active instance binds the path again before the one on standby
 /// does.
-const STANDBY_GRACE: Duration = Duration::from_millis(500);
+const STANDBY_REBIND_DELAY: Duration = Duration::from_millis(500);
 /// How often to retry a failed bind, for example while the directory is missing.
-const BIND_RETRY: Duration = Duration::from_secs(1);
+const BIND_RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A server that runs on each socket that [`keep_bound`] binds.
 pub(crate) trait SocketServer {
@@ -35,14 +35,14 @@ pub(crate) trait SocketServer {
     fn serve(&mut self, listener: Listener) -> impl Future<Output = ()> + Send;
 
     /// Called when another running process has taken over the path.
-    fn stand_by(&mut self) {}
+    fn report_standby(&mut self) {}
 }
 
 /// Returns the path of the socket `name` in `dir`, or an error if a host would not find it there.
-pub(crate) fn path_in(dir: &Path, name: &str) -> Result<PathBuf, Error> {
+pub(crate) fn checked_path(dir: &Path, name: &str) -> Result<PathBuf, Error> {
     // Hosts ignore a name that starts with a dot.
     if name.is_empty() || name.starts_with('.') || name.contains('/') {
-        return Err(Step::SocketName(name.into()).into());
+        return Err(FailedStep::SocketName(name.into()).into());
     }
     Ok(dir.join(name))
 }
@@ -78,7 +78,7 @@ pub(crate) async fn keep_bound(
 async fn remove(file: &SocketFile) -> Result<(), Error> {
     file.remove()
         .await
-        .map_err(|error| Step::Remove(file.path().into(), error).into())
+        .map_err(|error| FailedStep::Remove(file.path().into(), error).into())
 }
 
 /// Binds the path of `old` once no other process listens there, however long that takes.
@@ -86,7 +86,7 @@ async fn bind_again(old: &SocketFile, server: &mut impl SocketServer) -> Result<
     let mut has_warned = false;
     loop {
         if old.is_displaced().await {
-            wait_until_vacant(old.path(), server).await;
+            wait_until_no_listener(old.path(), server).await;
         }
 
         let error = match Listener::bind(old.path()).await {
@@ -102,30 +102,30 @@ async fn bind_again(old: &SocketFile, server: &mut impl SocketServer) -> Result<
             tracing::warn!("{}; trying again", with_causes(&error));
             has_warned = true;
         }
-        sleep(BIND_RETRY).await;
+        sleep(BIND_RETRY_INTERVAL).await;
     }
 }
 
-async fn wait_until_vacant(path: &Path, server: &mut impl SocketServer) {
-    sleep(OWNER_GRACE).await;
-    while is_taken(path).await {
-        server.stand_by();
+async fn wait_until_no_listener(path: &Path, server: &mut impl SocketServer) {
+    sleep(REBIND_DELAY).await;
+    while has_listener(path).await {
+        server.report_standby();
         wait_for_replacement_to_exit(path).await;
-        sleep(STANDBY_GRACE).await;
+        sleep(STANDBY_REBIND_DELAY).await;
     }
 }
 
-/// Returns whether a process listens at `path`. A path on a hung mount counts as vacant, because
-/// the following bind then reports the problem.
+/// Returns whether a process listens at `path`. Returns false for a path on a hung mount, because
+/// the bind that follows then reports the problem.
 #[expect(clippy::disallowed_methods, reason = "the call runs on a disk thread")]
-async fn is_taken(path: &Path) -> bool {
-    let owned = path.to_owned();
-    let result = disk::run(path, move || is_listening(&owned)).await;
+async fn has_listener(path: &Path) -> bool {
+    let owned_path = path.to_owned();
+    let result = disk::run(path, move || is_listening(&owned_path)).await;
     result.unwrap_or(false)
 }
 
-/// Waits until the process that listens at `path` may have exited. Returns immediately if it is
-/// unreachable.
+/// Waits for a sign that the process that listens at `path` has exited: its connection closes, or
+/// its socket file is removed or replaced. Returns immediately if the process is unreachable.
 async fn wait_for_replacement_to_exit(path: &Path) {
     let Ok(file) = SocketFile::at(path).await else {
         return;

@@ -119,9 +119,9 @@ impl StatusSender {
     /// Sets the status, and returns whether it changed. Readers are woken only on a change.
     pub(crate) fn set(&self, status: Status) -> bool {
         self.0.send_if_modified(|current| {
-            let differs = *current != status;
+            let has_changed = *current != status;
             *current = status;
-            differs
+            has_changed
         })
     }
 

@@ -4,7 +4,7 @@
 use std::path::Path;
 
 use nodeplug_wire::MAX_SOCKET_PATH;
-use nodeplug_wire::client::limits::KUBELET_MAX_MESSAGE;
+use nodeplug_wire::client::limits::KUBELET_MAX_MESSAGE_BYTES;
 use nodeplug_wire::proto::device::{HEALTHY, ListAndWatchResponse};
 use prost::Message;
 use tracing::warn;
@@ -14,14 +14,14 @@ pub(crate) const DEFAULT_REGISTRY_DIR: &str = "/var/lib/kubelet/plugins_registry
 /// The directory of `kubelet.sock` as most kubelets see it.
 pub(crate) const DEFAULT_DEVICE_PLUGIN_DIR: &str = "/var/lib/kubelet/device-plugins";
 
-/// Warns if the socket's path is too long, either at `path` where we bind it, or in `usual_dir`
+/// Warns if the socket's path is too long, either at `path` where we bind it, or in `default_dir`
 /// where the kubelet probably sees it.
-pub(crate) fn warn_if_socket_path_too_long(path: &Path, usual_dir: &str) {
-    let usual_path = Path::new(usual_dir).join(path.file_name().unwrap_or_default());
+pub(crate) fn warn_if_socket_path_too_long(path: &Path, default_dir: &str) {
+    let default_path = Path::new(default_dir).join(path.file_name().unwrap_or_default());
     if is_too_long(path) {
         warn_path_too_long(path);
-    } else if is_too_long(&usual_path) {
-        warn_path_too_long(&usual_path);
+    } else if is_too_long(&default_path) {
+        warn_path_too_long(&default_path);
     }
 }
 
@@ -51,13 +51,15 @@ fn warn_path_too_long(path: &Path) {
     );
 }
 
+/// Warns if the list is too large for the kubelet, or if a device's health is `Healthy` in the
+/// wrong letter case.
 pub(crate) fn warn_if_device_list_invalid(list: &ListAndWatchResponse) {
     let size = list.encoded_len();
-    if size > KUBELET_MAX_MESSAGE {
+    if size > KUBELET_MAX_MESSAGE_BYTES {
         let count = list.devices.len();
         warn!(
             "the list of {count} devices has {size} bytes, and the kubelet drops a plugin whose \
-             list exceeds {KUBELET_MAX_MESSAGE} bytes; offer fewer devices, or shorten their IDs"
+             list exceeds {KUBELET_MAX_MESSAGE_BYTES} bytes; offer fewer devices, or shorten their IDs"
         );
     }
 

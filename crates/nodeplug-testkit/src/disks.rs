@@ -14,8 +14,8 @@ const IMAGE_BYTES: u64 = 300 << 20;
 /// This limit keeps a mistaken test from filling a real disk.
 const MAX_FILL_BYTES: u64 = 64 << 20;
 
-/// A file system on a loop device. The kernel frees the device when its last mount is removed. This
-/// requires the real root user.
+/// A file system on a loop device. Creating one requires the real root user. The kernel frees the
+/// device when its last mount is removed.
 pub struct LoopDisk {
     dir: PathBuf,
     _image: NamedTempFile,
@@ -26,22 +26,28 @@ impl LoopDisk {
     pub fn mount(fs_type: &str, dir: impl Into<PathBuf>) -> Self {
         let (dir, image) = (dir.into(), NamedTempFile::new().unwrap());
         image.as_file().set_len(IMAGE_BYTES).unwrap();
-        run(Command::new(format!("mkfs.{fs_type}"))
-            .arg("-q")
-            .arg(image.path()));
-        run(Command::new("mount")
-            .arg("-oloop")
-            .arg(image.path())
-            .arg(&dir));
+        run_and_assert_success(
+            Command::new(format!("mkfs.{fs_type}"))
+                .arg("-q")
+                .arg(image.path()),
+        );
+        run_and_assert_success(
+            Command::new("mount")
+                .arg("-oloop")
+                .arg(image.path())
+                .arg(&dir),
+        );
         Self { dir, _image: image }
     }
 
-    /// Shuts the file system down, as the kernel does after an I/O error, and unmounts this mount.
-    /// Its bind mounts remain, and calls on them fail with EIO.
-    pub fn kill(self) {
-        run(Command::new("xfs_io")
-            .args(["-x", "-c", "shutdown"])
-            .arg(&self.dir));
+    /// Shuts the file system down, as the kernel does after an I/O error, and unmounts it from its
+    /// directory. Its bind mounts remain, and calls on them fail with EIO.
+    pub fn shut_down_and_unmount(self) {
+        run_and_assert_success(
+            Command::new("xfs_io")
+                .args(["-x", "-c", "shutdown"])
+                .arg(&self.dir),
+        );
         unmount(&self.dir, UnmountFlags::DETACH).unwrap();
     }
 }
@@ -57,7 +63,7 @@ pub fn mount_small_disk(dir: &Path) {
     mount_tmpfs(dir, c"size=1m,mode=755");
 }
 
-/// Fills the file system that contains `dir`, which must be smaller than 64 MiB.
+/// Fills the file system that contains `dir`. The file system must be smaller than 64 MiB.
 #[must_use = "dropping the file frees the space"]
 pub fn fill_disk(dir: &Path) -> File {
     let mut filler = tempfile::tempfile_in(dir).unwrap();
@@ -70,7 +76,7 @@ pub fn fill_disk(dir: &Path) -> File {
     panic!("{} is not on a small disk", dir.display());
 }
 
-fn run(command: &mut Command) {
+fn run_and_assert_success(command: &mut Command) {
     let output = command
         .output()
         .unwrap_or_else(|error| panic!("{command:?}: {error}"));

@@ -15,7 +15,7 @@ use serde_json::Value;
 /// starting.
 pub fn http_get(address: &str, path: &str) -> (u16, String) {
     let stream = send_get(address, path).ok();
-    stream.and_then(http_response).unwrap_or_default()
+    stream.and_then(read_http_response).unwrap_or_default()
 }
 
 fn send_get(address: &str, path: &str) -> io::Result<TcpStream> {
@@ -26,7 +26,7 @@ fn send_get(address: &str, path: &str) -> io::Result<TcpStream> {
 
 /// Sends a POST request to a Unix socket, and does not wait for the response.
 ///
-/// Pass the returned connection to [`http_response`], or drop it to abandon the request.
+/// Pass the returned connection to [`read_http_response`], or drop it to abandon the request.
 pub fn http_post(socket: &Path, route: &str, body: &Value) -> UnixStream {
     let mut stream = UnixStream::connect(socket).unwrap();
     let body = body.to_string();
@@ -41,7 +41,7 @@ pub fn http_post(socket: &Path, route: &str, body: &Value) -> UnixStream {
 
 /// Reads a response, and returns its status and its body. Returns `None` if the connection fails or
 /// closes without a response.
-pub fn http_response(connection: impl Read) -> Option<(u16, String)> {
+pub fn read_http_response(connection: impl Read) -> Option<(u16, String)> {
     let response = io::read_to_string(connection).ok()?;
     let (head, body) = response.split_once("\r\n\r\n")?;
     let status = head.split(' ').nth(1)?;

@@ -18,7 +18,7 @@ pub struct HungMount {
 
 impl HungMount {
     /// Mounts over `path`, which is created if it is missing.
-    pub fn at(path: impl Into<PathBuf>) -> Self {
+    pub fn mount_at(path: impl Into<PathBuf>) -> Self {
         let path = path.into();
         fs::create_dir_all(&path).unwrap();
         let server = OpenOptions::new().read(true).write(true).open("/dev/fuse");

@@ -2,24 +2,26 @@
 //! cluster. Also locates the programs that tests run.
 //!
 //! A multi-threaded process cannot enter a user namespace. So the test binary re-executes itself
-//! under a wrapper for the one test, and the body runs only in that child process.
+//! under a wrapper command, such as `unshare`, and selects only the current test. The test's body
+//! runs only in that child process.
 
 use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 /// This environment variable is set in the child process.
-const INSIDE: &str = "NODEPLUG_TEST_INSIDE";
+const CHILD_MARKER_VAR: &str = "NODEPLUG_TEST_INSIDE";
 
-/// Runs `body` with a fresh cluster. `options` are passed to `scripts/kube-lab`.
+/// Runs `body` in a fresh lab, which is a single-node Kubernetes cluster in private namespaces.
+/// `options` are passed to `scripts/kube-lab`.
 pub fn in_lab(options: &[&str], body: impl FnOnce()) {
     in_lab_with(options, &[], body);
 }
 
 /// Like [`in_lab`], with environment variables for the script.
-pub fn in_lab_with(options: &[&str], settings: &[(&str, &str)], body: impl FnOnce()) {
-    let mut lab = Command::new(repository().join("scripts/kube-lab"));
-    lab.args(options).envs(settings.iter().copied());
+pub fn in_lab_with(options: &[&str], env_vars: &[(&str, &str)], body: impl FnOnce()) {
+    let mut lab = Command::new(repository_root().join("scripts/kube-lab"));
+    lab.args(options).envs(env_vars.iter().copied());
     rerun_under(lab, body);
 }
 
@@ -39,7 +41,7 @@ pub fn in_mount_namespace(body: impl FnOnce()) {
 }
 
 fn rerun_under(mut wrapper: Command, body: impl FnOnce()) {
-    if env::var_os(INSIDE).is_some() {
+    if env::var_os(CHILD_MARKER_VAR).is_some() {
         body();
         return;
     }
@@ -50,7 +52,7 @@ fn rerun_under(mut wrapper: Command, body: impl FnOnce()) {
         Some(name) => name,
     };
     let output = wrapper
-        .env(INSIDE, "1")
+        .env(CHILD_MARKER_VAR, "1")
         .arg(env::current_exe().unwrap())
         .args([test, "--exact", "--include-ignored"])
         .output()
@@ -63,16 +65,16 @@ fn rerun_under(mut wrapper: Command, body: impl FnOnce()) {
 }
 
 /// Returns the root directory of the source tree.
-pub fn repository() -> PathBuf {
+pub fn repository_root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
 }
 
 /// Returns the path of one of this project's binaries, from the same build as the running
 /// executable.
-pub fn workspace_program(name: &str) -> PathBuf {
-    let example = env::current_exe().unwrap();
-    let examples_dir = example.parent().unwrap();
-    examples_dir.with_file_name(name)
+pub fn workspace_binary_path(name: &str) -> PathBuf {
+    let current_exe = env::current_exe().unwrap();
+    let current_exe_dir = current_exe.parent().unwrap();
+    current_exe_dir.with_file_name(name)
 }
 
 /// Returns a command for a third-party program in the `NODEPLUG_TEST_PROGRAMS` directory.

@@ -1,4 +1,5 @@
-//! Helpers for the cluster of a test that runs [`in_lab`](crate::isolation::in_lab).
+//! Helpers for the lab: the single-node Kubernetes cluster that
+//! [`in_lab`](crate::isolation::in_lab) starts for a test.
 
 use std::io::Write;
 use std::process::{Command, Stdio};
@@ -60,12 +61,12 @@ pub fn get(object: &str) -> Value {
     }
 }
 
-/// Returns the lab's Node, or JSON null.
+/// Returns the lab's Node, or JSON null if it cannot be read.
 pub fn node() -> Value {
     get(&format!("node/{NODE}"))
 }
 
-/// Returns the lab's CSINode, or JSON null.
+/// Returns the lab's CSINode, or JSON null if it cannot be read.
 pub fn csinode() -> Value {
     get(&format!("csinode/{NODE}"))
 }
@@ -102,7 +103,7 @@ pub fn expect_allocatable(resource: &str, count: &str) {
 
 /// Runs one of the lab's own commands, such as `stop-kubelet`.
 #[track_caller]
-pub fn control(command: &str) {
+pub fn run_command(command: &str) {
     let mut words = command.split(' ');
     let program = words.next().unwrap();
     let status = Command::new(program).args(words).status().unwrap();
@@ -110,13 +111,13 @@ pub fn control(command: &str) {
 }
 
 /// Returns the path of a file in the lab's directory, such as `kubelet.log`.
-pub fn path(name: &str) -> String {
+pub fn file_path(name: &str) -> String {
     format!("{}/{name}", env::var("LAB").unwrap())
 }
 
 /// Returns the content of a file in the lab's directory.
-pub fn file(name: &str) -> String {
-    fs::read_to_string(path(name)).unwrap()
+pub fn read_file(name: &str) -> String {
+    fs::read_to_string(file_path(name)).unwrap()
 }
 
 /// Returns the path of a kubeconfig with the node's own identity, to which NodeRestriction applies.
@@ -132,16 +133,16 @@ pub fn create_node() {
 }
 
 /// Returns the number of writes to Nodes and CSINodes, from the API server's own metrics.
-pub fn writes() -> u64 {
+pub fn write_count() -> u64 {
     count_requests(&["nodes", "csinodes"], &["POST", "PUT", "PATCH"])
 }
 
-/// Like [`writes`], but also counts reads of Nodes, CSINodes and Leases.
-pub fn requests() -> u64 {
+/// Like [`write_count`], but also counts reads of Nodes, CSINodes and Leases.
+pub fn request_count() -> u64 {
     let reads_and_writes = ["GET", "POST", "PUT", "PATCH"];
-    let objects = count_requests(&["nodes", "csinodes"], &reads_and_writes);
+    let node_and_csinode_requests = count_requests(&["nodes", "csinodes"], &reads_and_writes);
     // Count only reads of Leases, because the API server writes its own Lease.
-    objects + count_requests(&["leases"], &["GET"])
+    node_and_csinode_requests + count_requests(&["leases"], &["GET"])
 }
 
 fn count_requests(resources: &[&str], verbs: &[&str]) -> u64 {

@@ -2,10 +2,12 @@
 //!
 //! | To                                     | Use                                              |
 //! | -------------------------------------- | ------------------------------------------------ |
-//! | Serve a plugin with scripted behaviour | [`Script`], [`Fake`]                             |
+//! | Serve a plugin with scripted behaviour | [`Script`], [`FakePlugin`]                       |
 //! | Run a program and read its log         | [`Process`], [`http_get`]                        |
-//! | Wait for a condition                   | [`eventually`], [`within`], [`settles_within`]   |
-//! | Mount, or use a real Kubernetes        | [`isolation`], [`HungMount`], [`disks`], [`lab`] |
+//! | Wait for a condition                   | [`eventually`], [`eventually_within`]            |
+//! | Wait until a condition stays true      | [`settles_within`]                               |
+//! | Mount file systems                     | [`isolation`], [`HungMount`], [`disks`]          |
+//! | Use a real Kubernetes cluster          | [`isolation`], [`lab`]                           |
 //! | Measure a process's resource usage     | [`usage`]                                        |
 //!
 //! These helpers panic on failure, which fails the test.
@@ -26,8 +28,8 @@ mod process;
 pub mod usage;
 mod wait;
 
-pub use http::{http_get, http_post, http_response};
+pub use http::{http_get, http_post, read_http_response};
 pub use hung_mount::HungMount;
-pub use plugin::{Fake, Script, storage};
+pub use plugin::{FakePlugin, Script, storage};
 pub use process::Process;
-pub use wait::{eventually, eventually_async, settles_within, skip_time, within};
+pub use wait::{eventually, eventually_async, eventually_within, settles_within, skip_time};

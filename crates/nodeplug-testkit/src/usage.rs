@@ -28,7 +28,7 @@ pub struct Memory {
 /// Returns the memory usage of a process. Every value is 0 once the process has exited.
 pub fn memory(pid: u32) -> Memory {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
-    let mebibytes = |name| field(&status, name).unwrap_or(0) as f64 / 1024.0;
+    let mebibytes = |name| parse_field(&status, name).unwrap_or(0) as f64 / 1024.0;
     Memory {
         resident: mebibytes("VmRSS:"),
         peak: mebibytes("VmHWM:"),
@@ -39,18 +39,18 @@ pub fn memory(pid: u32) -> Memory {
 /// Returns the total CPU time of the threads that are still alive.
 pub fn cpu_time(pid: u32) -> Duration {
     // Unlike `stat`, which counts in ticks, `schedstat` starts with nanoseconds.
-    let stats = thread_files(pid, "schedstat");
+    let stats = read_thread_files(pid, "schedstat");
     Duration::from_nanos(stats.iter().filter_map(|stat| first_number(stat)).sum())
 }
 
-/// Returns the context switches of each thread, by thread ID. A total would decrease when a thread
-/// exits.
+/// Returns the number of context switches of each thread, by thread ID. The counts are kept
+/// separate, because their sum would decrease when a thread exits.
 pub fn context_switches(pid: u32) -> HashMap<u64, u64> {
     let mut switches = HashMap::new();
-    for status in thread_files(pid, "status") {
-        if let Some(thread) = field(&status, "Pid:")
-            && let Some(voluntary) = field(&status, "voluntary_ctxt_switches:")
-            && let Some(forced) = field(&status, "nonvoluntary_ctxt_switches:")
+    for status in read_thread_files(pid, "status") {
+        if let Some(thread) = parse_field(&status, "Pid:")
+            && let Some(voluntary) = parse_field(&status, "voluntary_ctxt_switches:")
+            && let Some(forced) = parse_field(&status, "nonvoluntary_ctxt_switches:")
         {
             switches.insert(thread, voluntary + forced);
         }
@@ -68,28 +68,28 @@ pub fn context_switches_since(pid: u32, before: &HashMap<u64, u64>) -> u64 {
 }
 
 /// Returns the number of open file descriptors.
-pub fn descriptors(pid: u32) -> usize {
-    entries(pid, "fd").len()
+pub fn descriptor_count(pid: u32) -> usize {
+    list_proc_dir(pid, "fd").len()
 }
 
 /// Returns the number of threads.
-pub fn threads(pid: u32) -> usize {
-    entries(pid, "task").len()
+pub fn thread_count(pid: u32) -> usize {
+    list_proc_dir(pid, "task").len()
 }
 
 /// Returns the device number of each inotify watch, in the encoding that `stat` uses.
-pub fn watches(pid: u32) -> Vec<u64> {
+pub fn watched_devices(pid: u32) -> Vec<u64> {
     let mut devices = Vec::new();
-    for file in entries(pid, "fdinfo") {
+    for file in list_proc_dir(pid, "fdinfo") {
         // The descriptor may have been closed since it was listed.
         let info = fs::read_to_string(file).unwrap_or_default();
-        devices.extend(info.lines().filter_map(watched_device));
+        devices.extend(info.lines().filter_map(parse_watched_device));
     }
     devices
 }
 
 /// Parses the device number from a line such as `inotify wd:1 ino:2 sdev:800001 mask:100`.
-fn watched_device(line: &str) -> Option<u64> {
+fn parse_watched_device(line: &str) -> Option<u64> {
     /// `fdinfo` has the kernel's own encoding, in which the minor number takes this many bits.
     const MINOR_BITS: u32 = 20;
 
@@ -101,21 +101,21 @@ fn watched_device(line: &str) -> Option<u64> {
     Some(rustix::fs::makedev(major, minor))
 }
 
-fn entries(pid: u32, dir: &str) -> Vec<PathBuf> {
+fn list_proc_dir(pid: u32, dir: &str) -> Vec<PathBuf> {
     let entries = fs::read_dir(format!("/proc/{pid}/{dir}")).unwrap();
     entries.flatten().map(|entry| entry.path()).collect()
 }
 
 /// Reads the named `/proc` file of each thread, skipping threads that exit meanwhile.
-fn thread_files(pid: u32, name: &str) -> Vec<String> {
-    entries(pid, "task")
+fn read_thread_files(pid: u32, name: &str) -> Vec<String> {
+    list_proc_dir(pid, "task")
         .iter()
         .filter_map(|thread| fs::read_to_string(thread.join(name)).ok())
         .collect()
 }
 
 /// Returns the number on the line that starts with `name`.
-fn field(status: &str, name: &str) -> Option<u64> {
+fn parse_field(status: &str, name: &str) -> Option<u64> {
     let rest = status.lines().find_map(|line| line.strip_prefix(name))?;
     first_number(rest)
 }

@@ -12,12 +12,12 @@ const SETTLE_TIME: Duration = Duration::from_secs(2);
 /// Blocks until `condition` is true. On timeout, panics with "waiting until" followed by `what`.
 #[track_caller]
 pub fn eventually(what: &str, condition: impl FnMut() -> bool) {
-    within(DEADLINE, what, condition);
+    eventually_within(DEADLINE, what, condition);
 }
 
 /// Like [`eventually`] with a custom deadline, for a test that checks timing or needs longer.
 #[track_caller]
-pub fn within(deadline: Duration, what: &str, condition: impl FnMut() -> bool) {
+pub fn eventually_within(deadline: Duration, what: &str, condition: impl FnMut() -> bool) {
     assert!(
         poll(deadline, condition),
         "gave up after {deadline:?}, waiting until {what}"

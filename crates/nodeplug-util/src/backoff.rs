@@ -37,14 +37,14 @@ impl Backoff {
 
     /// Returns the delay to use after `failures` earlier failures. This is for callers that count
     /// the failures themselves.
-    pub fn after_failures(&self, failures: u32) -> Duration {
+    pub fn delay_after_failures(&self, failures: u32) -> Duration {
         let growth = self.factor.saturating_pow(failures);
         self.first.saturating_mul(growth).min(self.longest)
     }
 
     /// Records a failure, and returns the delay before the next attempt.
     pub fn next_delay(&mut self) -> Duration {
-        let delay = self.after_failures(self.failures);
+        let delay = self.delay_after_failures(self.failures);
         self.failures = self.failures.saturating_add(1);
         delay
     }

@@ -7,14 +7,14 @@ use std::time::{Duration, Instant};
 /// The bucket can be overdrawn, for work whose cost is known only afterwards. No token is then
 /// available until the deficit has been refilled.
 #[derive(Debug, Clone, Copy)]
-pub struct Budget {
+pub struct TokenBucket {
     interval: Duration,
     burst: u32,
     /// The time at which the bucket will be full again, or `None` if no token has been spent yet.
     full_at: Option<Instant>,
 }
 
-impl Budget {
+impl TokenBucket {
     /// Creates a full bucket of `burst` tokens, which refills at one token per `interval`.
     pub const fn new(burst: u32, interval: Duration) -> Self {
         Self {
@@ -70,7 +70,7 @@ mod tests {
     #[test]
     fn after_the_burst_one_token_is_available_per_interval() {
         let now = Instant::now();
-        let mut budget = Budget::new(2, SECOND);
+        let mut budget = TokenBucket::new(2, SECOND);
 
         let times = [0, 0, 0, 1, 1].map(|seconds| now + seconds * SECOND);
         let allowed = times.map(|time| budget.try_spend(time));
@@ -81,7 +81,7 @@ mod tests {
     #[test]
     fn an_overdrawn_bucket_has_no_token_until_the_deficit_is_refilled() {
         let now = Instant::now();
-        let mut budget = Budget::new(2, SECOND);
+        let mut budget = TokenBucket::new(2, SECOND);
 
         budget.spend(10, now);
 
@@ -91,7 +91,7 @@ mod tests {
     #[test]
     fn an_idle_bucket_accumulates_no_more_than_the_burst() {
         let now = Instant::now();
-        let mut budget = Budget::new(2, SECOND);
+        let mut budget = TokenBucket::new(2, SECOND);
         budget.spend(1, now);
 
         let later = now + 100 * SECOND;

@@ -10,16 +10,16 @@ use crate::lock::lock;
 
 /// How long to wait before retrying a failed `accept`. The usual cause of a failure is that the
 /// process has run out of file descriptors.
-pub const ACCEPT_RETRY: Duration = Duration::from_millis(50);
+pub const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(50);
 /// How long a connection may be idle before it can be evicted for a new one. This gives a client
 /// time to send its request.
-const GRACE: Duration = Duration::from_millis(100);
+const DEFAULT_IDLE_GRACE: Duration = Duration::from_millis(100);
 
 /// The open connections of one server. Dropping the set closes them.
 #[derive(Debug)]
 pub struct Connections {
     limit: usize,
-    grace: Duration,
+    idle_grace: Duration,
     /// The open connections, oldest first.
     open: Vec<OpenConnection>,
 }
@@ -35,7 +35,7 @@ impl Connections {
     pub fn new(limit: usize) -> Self {
         Self {
             limit,
-            grace: GRACE,
+            idle_grace: DEFAULT_IDLE_GRACE,
             open: Vec::new(),
         }
     }
@@ -44,8 +44,8 @@ impl Connections {
     /// clients, a new client waits this long for every `limit` idle clients that are queued ahead
     /// of it.
     #[must_use]
-    pub fn grace(mut self, grace: Duration) -> Self {
-        self.grace = grace;
+    pub fn idle_grace(mut self, grace: Duration) -> Self {
+        self.idle_grace = grace;
         self
     }
 
@@ -56,7 +56,7 @@ impl Connections {
     /// Dropping the future closes the new connection.
     pub async fn add(&mut self, activity: Activity, serve: impl Future + Send + 'static) {
         while !self.make_room() {
-            sleep(self.grace / 4).await;
+            sleep(self.idle_grace / 4).await;
         }
         lock(&activity.0).idle_since = Instant::now();
         let task = AbortOnDropHandle::new(tokio::spawn(async {
@@ -73,7 +73,7 @@ impl Connections {
         if self.open.len() < self.limit {
             return true;
         }
-        let is_idle = |open: &OpenConnection| open.activity.is_idle_for(self.grace);
+        let is_idle = |open: &OpenConnection| open.activity.is_idle_for(self.idle_grace);
         let Some(index) = self.open.iter().position(is_idle) else {
             return false;
         };
@@ -103,9 +103,9 @@ impl Default for Activity {
 
 impl Activity {
     /// Protects the connection from eviction until the returned guard is dropped.
-    pub fn begin_request(&self) -> InFlight {
+    pub fn begin_request(&self) -> InFlightGuard {
         lock(&self.0).in_flight += 1;
-        InFlight(self.clone())
+        InFlightGuard(self.clone())
     }
 
     fn is_idle_for(&self, time: Duration) -> bool {
@@ -116,9 +116,9 @@ impl Activity {
 
 /// A guard for a request that is in flight.
 #[derive(Debug)]
-pub struct InFlight(Activity);
+pub struct InFlightGuard(Activity);
 
-impl Drop for InFlight {
+impl Drop for InFlightGuard {
     fn drop(&mut self) {
         let mut requests = lock(&self.0.0);
         requests.in_flight -= 1;
@@ -143,7 +143,7 @@ mod tests {
 
         connections.add(Activity::default(), pending::<()>()).await;
 
-        timeout(GRACE, old.closed()).await.unwrap();
+        timeout(DEFAULT_IDLE_GRACE, old.closed()).await.unwrap();
     }
 
     #[tokio::test(start_paused = true)]
@@ -155,6 +155,6 @@ mod tests {
 
         let adding = connections.add(Activity::default(), pending::<()>());
 
-        assert!(timeout(100 * GRACE, adding).await.is_err());
+        assert!(timeout(100 * DEFAULT_IDLE_GRACE, adding).await.is_err());
     }
 }

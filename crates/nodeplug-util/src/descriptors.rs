@@ -19,6 +19,6 @@ pub fn descriptor_limit() -> usize {
 /// Returns the maximum number of connections of one kind that peers can make this process keep
 /// open. The limit prevents one kind of connection from using up the descriptors that the rest of
 /// the process needs.
-pub fn connection_share() -> usize {
+pub fn connection_limit_per_kind() -> usize {
     (descriptor_limit() / SHARES).max(MIN_SHARE)
 }

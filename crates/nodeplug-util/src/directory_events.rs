@@ -20,7 +20,7 @@ const EVENTS: WatchFlags = WatchFlags::CLOSE_WRITE
 pub struct DirectoryEvents(Arc<Inotify>);
 
 /// The files that may have changed, and should be checked.
-pub enum Changed {
+pub enum DirectoryChanges {
     /// The names of the files that had events.
     Files(BTreeSet<OsString>),
     /// Any file may have changed, because the directory was moved or deleted, or events were lost.
@@ -35,7 +35,7 @@ impl DirectoryEvents {
 
     /// Adds a watch on `dir`, and returns whether that succeeded.
     #[expect(clippy::disallowed_methods, reason = "it runs on a disk thread")]
-    pub async fn watch(&self, dir: &Path) -> bool {
+    pub async fn try_watch(&self, dir: &Path) -> bool {
         let (instance, owned) = (self.0.clone(), dir.to_owned());
         let added = disk::run(dir, move || instance.add_watch(&owned, EVENTS)).await;
         matches!(added, Ok(Ok(_)))
@@ -47,7 +47,7 @@ impl DirectoryEvents {
     }
 
     /// Reads the queued events without waiting.
-    pub fn take(&self) -> Changed {
+    pub fn read_changes(&self) -> DirectoryChanges {
         let mut names = BTreeSet::new();
         let mut is_about_directory = false;
         self.0.drain(QUEUE_LENGTH, |event| match event.file_name() {
@@ -57,9 +57,9 @@ impl DirectoryEvents {
             None => is_about_directory = true,
         });
         if is_about_directory {
-            Changed::Anything
+            DirectoryChanges::Anything
         } else {
-            Changed::Files(names)
+            DirectoryChanges::Files(names)
         }
     }
 }

@@ -19,7 +19,7 @@ pub struct FileId {
 
 impl FileId {
     /// Returns the ID of the file that `metadata` describes.
-    pub fn of(metadata: &Metadata) -> Self {
+    pub fn from_metadata(metadata: &Metadata) -> Self {
         // Not every file system records a creation time. The mtime is a valid fallback, since
         // traffic does not change a socket's mtime.
         let created = metadata.created().or_else(|_| metadata.modified());
@@ -35,8 +35,11 @@ impl FileId {
     /// # Errors
     ///
     /// Returns an error if the file does not exist, or if its directory is not searchable.
-    #[expect(clippy::disallowed_methods, reason = "the lint bans this function too")]
+    #[expect(
+        clippy::disallowed_methods,
+        reason = "`clippy.toml` bans this function too, so the lint checks its callers"
+    )]
     pub fn at(path: &Path) -> io::Result<Self> {
-        Ok(Self::of(&fs::metadata(path)?))
+        Ok(Self::from_metadata(&fs::metadata(path)?))
     }
 }

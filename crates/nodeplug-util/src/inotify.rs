@@ -24,7 +24,8 @@ pub const FILE_DISPLACED: WatchFlags = WatchFlags::ATTRIB
 
 /// The default length of the kernel's event queue, `fs.inotify.max_queued_events`.
 pub(crate) const QUEUE_LENGTH: usize = 16_384;
-/// The kernel needs room for one event with the longest name, which is under 300 bytes.
+/// The size of the read buffer. It must hold at least one event, and an event with the longest file
+/// name is under 300 bytes.
 const BUFFER_SIZE: usize = 4096;
 
 /// The kernel's identifier for a watch.
@@ -57,7 +58,10 @@ impl Inotify {
     /// # Errors
     ///
     /// Returns `ENOSPC` if the user is out of watches, or the error from resolving `path`.
-    #[expect(clippy::disallowed_methods, reason = "the lint bans this function too")]
+    #[expect(
+        clippy::disallowed_methods,
+        reason = "`clippy.toml` bans this function too, so the lint checks its callers"
+    )]
     pub fn add_watch(
         &self,
         path: &Path,

@@ -34,10 +34,10 @@ impl<K: Hash + Eq> KeyedLock<K> {
     /// Waits until the lock for `key` is free, and acquires it. Dropping the future gives up the
     /// caller's place in the queue.
     pub async fn lock(&self, key: K) -> OwnedMutexGuard<()> {
-        self.mutex(key).lock_owned().await
+        self.get_or_create_mutex(key).lock_owned().await
     }
 
-    fn mutex(&self, key: K) -> Arc<AsyncMutex<()>> {
+    fn get_or_create_mutex(&self, key: K) -> Arc<AsyncMutex<()>> {
         let mut table = lock(&self.0);
         if table.mutexes.len() > table.prune_threshold {
             table.mutexes.retain(|_, mutex| mutex.strong_count() > 0);

@@ -1,5 +1,5 @@
 //! Internal building blocks that the nodeplug crates share: file system calls that cannot stall the
-//! runtime, the record store, the retry supervisor, back-off, budgets and text escaping.
+//! runtime, the record store, the retry supervisor, back-off, token buckets and text escaping.
 //!
 //! Do not depend on this crate directly. Its API can change in any release.
 #![cfg_attr(not(test), warn(clippy::disallowed_methods))]
@@ -24,9 +24,9 @@ pub mod retry;
 mod task;
 pub mod text;
 
-pub use connections::{ACCEPT_RETRY, Activity, Connections};
-pub use descriptors::{connection_share, descriptor_limit};
-pub use directory_events::{Changed, DirectoryEvents};
+pub use connections::{ACCEPT_RETRY_DELAY, Activity, Connections};
+pub use descriptors::{connection_limit_per_kind, descriptor_limit};
+pub use directory_events::{DirectoryChanges, DirectoryEvents};
 pub use file_id::FileId;
 pub use keyed_lock::KeyedLock;
 pub use lock::lock;

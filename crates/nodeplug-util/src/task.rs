@@ -5,7 +5,7 @@ use tokio::task::JoinError;
 /// The reason why a task ended without a result. The work may have taken partial effect.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum Interrupted {
-    /// The task panicked. The panic's own message is left out, because it may quote a secret.
+    /// The task panicked. This error omits the panic message, because that may contain a secret.
     #[error(
         "the operation panicked, which is a bug in nodeplug; report it with the panic message \
          from the host's standard error"

@@ -14,29 +14,29 @@ const ESCAPED_BY_GO: [char; 5] = ['<', '>', '&', '\u{2028}', '\u{2029}'];
 pub fn decode(bytes: &[u8]) -> Option<std::borrow::Cow<'_, str>> {
     use encoding_rs::{Encoding, UTF_8};
 
-    let (encoding, mark_length) = Encoding::for_bom(bytes).unwrap_or((UTF_8, 0));
-    let text = encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark_length..]);
-    // A tar file, or UTF-16 with no byte order mark, can also be valid UTF-8. Reject those by their
-    // NUL bytes, which no text file contains.
+    let (encoding, bom_length) = Encoding::for_bom(bytes).unwrap_or((UTF_8, 0));
+    let text = encoding.decode_without_bom_handling_and_without_replacement(&bytes[bom_length..]);
+    // A tar file, or UTF-16 with no byte order mark, can also be valid UTF-8. Both contain NUL
+    // bytes, which no text file does, so reject any text with a NUL byte.
     text.filter(|text| !text.contains('\0'))
 }
 
 /// Escapes control characters and bidirectional formatting characters, and truncates the result to
 /// about 2 KiB.
 pub fn printable(text: &str) -> String {
-    let mut safe = String::with_capacity(text.len().min(MAX_BYTES));
+    let mut escaped = String::with_capacity(text.len().min(MAX_BYTES));
     for c in text.chars() {
-        if safe.len() >= MAX_BYTES {
-            safe.push('…');
+        if escaped.len() >= MAX_BYTES {
+            escaped.push('…');
             break;
         }
         if c.is_control() || changes_layout(c) {
-            safe.extend(c.escape_default());
+            escaped.extend(c.escape_default());
         } else {
-            safe.push(c);
+            escaped.push(c);
         }
     }
-    safe
+    escaped
 }
 
 /// Returns whether `c` is a Unicode line or paragraph separator, or changes the text direction.

@@ -12,7 +12,7 @@ pub enum ErrorKind {
     /// The request conflicts with the current state, such as an earlier allocation or an existing
     /// file.
     Conflict,
-    /// Another process is using the directory.
+    /// Another process is using the directory that the operation needs.
     InUse,
     /// Too few devices are healthy and free.
     Exhausted,

@@ -17,6 +17,6 @@ mod transport;
 pub use error_kind::ErrorKind;
 pub use tonic;
 pub use transport::{
-    Accepted, BindError, Drain, GrpcService, IdleConnection, Listener, MAX_SOCKET_PATH, SocketFile,
-    connect, is_listening,
+    AcceptedStream, BindError, Drain, GrpcService, IdleConnection, Listener, MAX_SOCKET_PATH,
+    SocketFile, connect, is_listening,
 };

@@ -2,9 +2,9 @@
 
 /// The maximum length of a driver name, a label value, or the part of a qualified name after the
 /// `/`.
-const MAX_SHORT_NAME: usize = 63;
+const MAX_SHORT_NAME_LENGTH: usize = 63;
 /// The maximum length of a DNS subdomain name.
-const MAX_SUBDOMAIN: usize = 253;
+const MAX_SUBDOMAIN_LENGTH: usize = 253;
 /// The maximum number of characters of an invalid name that an error quotes. The longest valid name
 /// has 317 characters.
 const MAX_QUOTED_CHARS: usize = 320;
@@ -35,7 +35,7 @@ impl InvalidName {
 /// Returns an error unless `name` is a DNS subdomain name of at most 63 characters. Upper-case
 /// letters are allowed.
 pub fn check_driver_name(name: &str) -> Result<(), InvalidName> {
-    if name.len() <= MAX_SHORT_NAME && is_subdomain(&name.to_ascii_lowercase()) {
+    if name.len() <= MAX_SHORT_NAME_LENGTH && is_subdomain(&name.to_ascii_lowercase()) {
         return Ok(());
     }
     let rule = "use 1 to 63 letters, digits, '-' and '.', like disk.example.com";
@@ -57,10 +57,10 @@ pub fn check_resource_name(name: &str) -> Result<(), InvalidName> {
         return invalid("it must not start with \"requests.\"");
     }
 
-    // A ResourceQuota refers to the resource with this prefix, so the prefixed name must be valid
-    // too.
+    // A ResourceQuota refers to the resource with the prefix `requests.`, so the prefixed name must
+    // be valid too.
     let name_in_quota = format!("requests.{name}");
-    if !name.contains('/') || !is_qualified(&name_in_quota) {
+    if !name.contains('/') || !is_qualified_name(&name_in_quota) {
         return invalid(
             "use a lower-case domain, a '/' and a name of up to 63 characters, like example.com/gpu",
         );
@@ -88,7 +88,7 @@ pub fn check_node_name(name: &str) -> Result<(), InvalidName> {
 ///
 /// Returns an error unless `name` has the form `name` or `domain/name`.
 pub fn check_qualified_name(name: &str, what: &'static str) -> Result<(), InvalidName> {
-    if is_qualified(name) {
+    if is_qualified_name(name) {
         return Ok(());
     }
     let rule = "use an optional lower-case domain and '/', then 1 to 63 letters, digits, '-', '_' \
@@ -110,7 +110,7 @@ pub fn check_label_value(value: &str) -> Result<(), InvalidName> {
     Err(InvalidName::new(value, "label value", rule))
 }
 
-fn is_qualified(name: &str) -> bool {
+fn is_qualified_name(name: &str) -> bool {
     match name.split_once('/') {
         Some((prefix, name)) => is_subdomain(prefix) && is_short_name(name),
         None => is_short_name(name),
@@ -118,11 +118,11 @@ fn is_qualified(name: &str) -> bool {
 }
 
 fn is_short_name(name: &str) -> bool {
-    name.len() <= MAX_SHORT_NAME && is_word(name, "-_.")
+    name.len() <= MAX_SHORT_NAME_LENGTH && is_word(name, "-_.")
 }
 
 fn is_subdomain(name: &str) -> bool {
-    name.len() <= MAX_SUBDOMAIN
+    name.len() <= MAX_SUBDOMAIN_LENGTH
         && !name.contains(|c: char| c.is_ascii_uppercase())
         && name.split('.').all(|label| is_word(label, "-"))
 }

@@ -12,7 +12,8 @@ pub mod registration {
     /// The `type` of a DRA driver.
     pub const DRA_PLUGIN: &str = "DRAPlugin";
 
-    /// The gRPC header that marks a request as a probe. Servers that do not know it ignore it.
+    /// The gRPC header that marks a request as a probe. Servers that do not recognise the header
+    /// ignore it.
     const PROBE_HEADER: &str = "nodeplug-probe";
 
     /// Creates a `GetInfo` request for a health check or a diagnostic tool. The request is marked
@@ -29,8 +30,9 @@ pub mod registration {
     }
 }
 
-/// The Container Storage Interface (CSI), without snapshots and capacity. A server method that you
-/// do not implement returns UNIMPLEMENTED.
+/// The subset of the Container Storage Interface (CSI) that nodeplug uses. It omits some calls,
+/// such as `GetCapacity` and the snapshot calls. A server method that you do not implement returns
+/// UNIMPLEMENTED.
 pub mod csi {
     tonic::include_proto!("csi.v1");
 }

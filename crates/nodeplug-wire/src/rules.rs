@@ -15,7 +15,7 @@ use crate::proto::dra::{v1, v1beta1};
 pub const ALREADY_CONNECTED: &str = "device plugin already connected";
 
 /// The maximum length in bytes of a node ID that the API server accepts in a CSINode.
-const MAX_NODE_ID: usize = 256;
+const MAX_NODE_ID_BYTES: usize = 256;
 
 /// Checks a CSI driver's `NodeGetInfo` response.
 ///
@@ -30,9 +30,9 @@ pub fn check_node_info(info: &NodeGetInfoResponse) -> Result<(), String> {
     if length == 0 {
         return Err("the node ID is empty; check the driver's node ID setting".into());
     }
-    if length > MAX_NODE_ID {
+    if length > MAX_NODE_ID_BYTES {
         return Err(format!(
-            "the node ID has {length} bytes, but the limit is {MAX_NODE_ID}; use a shorter ID"
+            "the node ID has {length} bytes, but the limit is {MAX_NODE_ID_BYTES}; use a shorter ID"
         ));
     }
 
@@ -61,7 +61,7 @@ pub fn volume_limit(reported: i64) -> Option<i32> {
 ///
 /// This matches the kubelet, which joins the paths as Go does: a leading slash is ignored, and `..`
 /// is resolved lexically, without accessing the file system.
-pub fn device_endpoint(dir: &Path, endpoint: &str) -> PathBuf {
+pub fn resolve_device_endpoint(dir: &Path, endpoint: &str) -> PathBuf {
     let mut path = dir.to_owned();
     for component in Path::new(endpoint).components() {
         match component {
@@ -80,10 +80,11 @@ pub fn device_endpoint(dir: &Path, endpoint: &str) -> PathBuf {
 ///
 /// # Errors
 ///
-/// Returns an error if the name is invalid, or if [`device_version`] finds no supported version.
+/// Returns an error if the name is invalid, or if [`choose_device_version`] finds no supported
+/// version.
 pub fn check_device_plugin(name: &str, versions: &[String]) -> Result<(), String> {
     names::check_resource_name(name).map_err(|error| error.to_string())?;
-    device_version(versions)?;
+    choose_device_version(versions)?;
     Ok(())
 }
 
@@ -92,7 +93,7 @@ pub fn check_device_plugin(name: &str, versions: &[String]) -> Result<(), String
 /// # Errors
 ///
 /// Returns an error if the plugin does not list that version.
-pub fn device_version(versions: &[String]) -> Result<&str, String> {
+pub fn choose_device_version(versions: &[String]) -> Result<&str, String> {
     first_supported(versions, &[device::VERSION])
 }
 
@@ -102,7 +103,7 @@ pub fn device_version(versions: &[String]) -> Result<&str, String> {
 /// # Errors
 ///
 /// Returns an error if the driver lists no supported service.
-pub fn dra_version(versions: &[String]) -> Result<&str, String> {
+pub fn choose_dra_version(versions: &[String]) -> Result<&str, String> {
     first_supported(versions, &[v1::VERSION, v1beta1::VERSION])
 }
 
@@ -123,11 +124,11 @@ fn first_supported<'a>(versions: &'a [String], known: &[&str]) -> Result<&'a str
 /// # Errors
 ///
 /// Returns an error if the driver lists no 1.x version.
-pub fn csi_version(versions: &[String]) -> Result<&str, String> {
+pub fn choose_csi_version(versions: &[String]) -> Result<&str, String> {
     let mut highest = None;
     let mut highest_numbers = Vec::new();
     for version in versions {
-        let Some(numbers) = version_numbers(version) else {
+        let Some(numbers) = parse_version(version) else {
             continue;
         };
         if numbers.starts_with(&[1]) && numbers >= highest_numbers {
@@ -142,7 +143,7 @@ pub fn csi_version(versions: &[String]) -> Result<&str, String> {
 
 /// Parses a version as the kubelet does: an optional `v`, two or more numbers separated by dots,
 /// and then any suffix.
-fn version_numbers(version: &str) -> Option<Vec<u64>> {
+fn parse_version(version: &str) -> Option<Vec<u64>> {
     let version = version.trim_start();
     let version = version.strip_prefix('v').unwrap_or(version);
     let major_has_leading_zero = version.starts_with('0') && !version.starts_with("0.");
@@ -171,20 +172,20 @@ fn version_numbers(version: &str) -> Option<Vec<u64>> {
 mod tests {
     use super::*;
 
-    fn chosen_for_csi(versions: &[&str]) -> Option<String> {
+    fn chosen_csi_version(versions: &[&str]) -> Option<String> {
         let versions: Vec<String> = versions.iter().map(|&version| version.into()).collect();
-        csi_version(&versions).ok().map(String::from)
+        choose_csi_version(&versions).ok().map(String::from)
     }
 
     #[test]
     fn the_highest_1_x_csi_version_is_chosen() {
-        let chosen = chosen_for_csi(&["0.3.0", "1.2", "v1.10.0-rc1", "2.0.0", "junk"]);
+        let chosen = chosen_csi_version(&["0.3.0", "1.2", "v1.10.0-rc1", "2.0.0", "junk"]);
         assert_eq!(chosen.unwrap(), "v1.10.0-rc1");
     }
 
     #[test]
     fn a_csi_version_may_start_with_a_space() {
-        assert_eq!(chosen_for_csi(&[" 1.0"]).unwrap(), " 1.0");
+        assert_eq!(chosen_csi_version(&[" 1.0"]).unwrap(), " 1.0");
     }
 
     #[test]
@@ -199,7 +200,7 @@ mod tests {
             &["2.0.0"],
             &["1.99999999999999999999"],
         ] {
-            assert_eq!(chosen_for_csi(versions), None, "{versions:?}");
+            assert_eq!(chosen_csi_version(versions), None, "{versions:?}");
         }
     }
 }

@@ -6,7 +6,7 @@ use std::os::unix::net::{UnixDatagram, UnixListener};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use nodeplug_testkit::{Fake, Script, eventually_async};
+use nodeplug_testkit::{FakePlugin, Script, eventually_async};
 use nodeplug_util::text::with_causes;
 use nodeplug_wire::client::{Client, Detail, DraService, VolumeCall, limits};
 use nodeplug_wire::tonic::{Code, Status};
@@ -14,17 +14,17 @@ use tempfile::TempDir;
 use tokio::time::timeout;
 
 /// The deadline for a call that is expected to time out.
-const SHORT: Duration = Duration::from_millis(50);
+const SHORT_DEADLINE: Duration = Duration::from_millis(50);
 /// The deadline for all other calls. It is long so that the tests pass on a slow machine.
-const LONG: Duration = Duration::from_secs(60);
+const LONG_DEADLINE: Duration = Duration::from_secs(60);
 
 /// A socket path in its own temporary directory.
-struct Socket {
+struct TempSocket {
     path: PathBuf,
     _dir: TempDir,
 }
 
-impl Socket {
+impl TempSocket {
     fn new() -> Self {
         let dir = TempDir::new().unwrap();
         Self {
@@ -33,29 +33,29 @@ impl Socket {
         }
     }
 
-    fn serve(&self, script: Script) -> Fake {
+    fn serve(&self, script: Script) -> FakePlugin {
         script.serve(&self.path)
     }
 
-    async fn client(&self) -> Client {
+    async fn connect(&self) -> Client {
         let client = Client::connect(&self.path).await.unwrap();
-        client.with_deadline(LONG)
+        client.with_deadline(LONG_DEADLINE)
     }
 }
 
 #[tokio::test]
 async fn a_call_returns_the_plugins_reply() {
-    let socket = Socket::new();
+    let socket = TempSocket::new();
     let _plugin = socket.serve(Script::csi("a"));
 
-    let info = socket.client().await.get_info().await.unwrap();
+    let info = socket.connect().await.get_info().await.unwrap();
 
     assert_eq!(info.name, "a");
 }
 
 #[tokio::test]
 async fn the_error_for_a_missing_socket_has_the_path_and_does_not_repeat_the_cause() {
-    let socket = Socket::new();
+    let socket = TempSocket::new();
 
     let error = Client::connect(&socket.path).await.unwrap_err();
 
@@ -69,7 +69,7 @@ async fn the_error_for_a_missing_socket_has_the_path_and_does_not_repeat_the_cau
 
 #[tokio::test]
 async fn the_socket_of_a_dead_plugin_has_no_listener() {
-    let socket = Socket::new();
+    let socket = TempSocket::new();
     drop(UnixListener::bind(&socket.path).unwrap());
 
     let error = Client::connect(&socket.path).await.unwrap_err();
@@ -79,7 +79,7 @@ async fn the_socket_of_a_dead_plugin_has_no_listener() {
 
 #[tokio::test]
 async fn a_datagram_socket_is_of_the_wrong_type() {
-    let socket = Socket::new();
+    let socket = TempSocket::new();
     let _datagrams = UnixDatagram::bind(&socket.path).unwrap();
 
     let error = Client::connect(&socket.path).await.unwrap_err();
@@ -89,11 +89,14 @@ async fn a_datagram_socket_is_of_the_wrong_type() {
 
 #[tokio::test]
 async fn a_call_times_out_at_its_default_deadline() {
-    let socket = Socket::new();
+    let socket = TempSocket::new();
     let _plugin = socket.serve(Script::csi("a").hanging("GetInfo"));
     let client = Client::connect(&socket.path).await.unwrap();
 
-    let error = timeout(LONG, client.get_info()).await.unwrap().unwrap_err();
+    let error = timeout(LONG_DEADLINE, client.get_info())
+        .await
+        .unwrap()
+        .unwrap_err();
 
     assert_eq!(error.detail(), Detail::TimedOut);
     assert_eq!(error.to_string(), "GetInfo timed out after 2s");
@@ -101,9 +104,9 @@ async fn a_call_times_out_at_its_default_deadline() {
 
 #[tokio::test]
 async fn with_deadline_overrides_the_default_deadline() {
-    let socket = Socket::new();
+    let socket = TempSocket::new();
     let _plugin = socket.serve(Script::csi("a").hanging("NodeGetInfo"));
-    let client = socket.client().await.with_deadline(SHORT);
+    let client = socket.connect().await.with_deadline(SHORT_DEADLINE);
 
     let error = client.node_get_info().await.unwrap_err();
 
@@ -113,22 +116,24 @@ async fn with_deadline_overrides_the_default_deadline() {
 
 #[tokio::test]
 async fn with_deadline_applies_to_the_first_device_list() {
-    let socket = Socket::new();
+    let socket = TempSocket::new();
     let _plugin = socket.serve(Script::device("a/b").hanging("ListAndWatch"));
-    let client = socket.client().await.with_deadline(SHORT);
+    let client = socket.connect().await.with_deadline(SHORT_DEADLINE);
 
-    let result = timeout(LONG, client.list_and_watch()).await.unwrap();
+    let result = timeout(LONG_DEADLINE, client.list_and_watch())
+        .await
+        .unwrap();
 
     assert_eq!(result.unwrap_err().detail(), Detail::TimedOut);
 }
 
 #[tokio::test]
 async fn an_error_status_from_the_plugin_is_preserved() {
-    let socket = Socket::new();
+    let socket = TempSocket::new();
     let status = Status::failed_precondition("no disk");
     let _plugin = socket.serve(Script::csi("a").failing("NodeGetInfo", status));
 
-    let error = socket.client().await.node_get_info().await.unwrap_err();
+    let error = socket.connect().await.node_get_info().await.unwrap_err();
 
     assert_eq!(error.detail(), Detail::Refused);
     assert_eq!(error.status().unwrap().code(), Code::FailedPrecondition);
@@ -140,21 +145,21 @@ async fn an_error_status_from_the_plugin_is_preserved() {
 
 #[tokio::test]
 async fn the_message_of_an_error_status_is_escaped() {
-    let socket = Socket::new();
+    let socket = TempSocket::new();
     let status = Status::internal("two\nlines");
     let _plugin = socket.serve(Script::csi("a").failing("GetInfo", status));
 
-    let error = socket.client().await.get_info().await.unwrap_err();
+    let error = socket.connect().await.get_info().await.unwrap_err();
 
     assert_eq!(error.to_string(), r"GetInfo failed: Internal: two\nlines");
 }
 
 #[tokio::test]
-async fn a_service_that_the_plugin_lacks_is_unimplemented() {
-    let socket = Socket::new();
+async fn a_service_that_the_plugin_lacks_is_reported_as_unimplemented() {
+    let socket = TempSocket::new();
     // The scripted driver serves only v1beta1.
     let _plugin = socket.serve(Script::dra("a"));
-    let client = socket.client().await;
+    let client = socket.connect().await;
 
     let call = client.node_prepare_resources(DraService::V1, Vec::new());
 
@@ -163,48 +168,51 @@ async fn a_service_that_the_plugin_lacks_is_unimplemented() {
 
 #[tokio::test]
 async fn a_reply_over_the_limit_is_too_large() {
-    let socket = Socket::new();
-    let _plugin = socket.serve(Script::csi(&"a".repeat(limits::MAX_MESSAGE)));
+    let socket = TempSocket::new();
+    let _plugin = socket.serve(Script::csi(&"a".repeat(limits::MAX_MESSAGE_BYTES)));
 
-    let error = socket.client().await.get_info().await.unwrap_err();
+    let error = socket.connect().await.get_info().await.unwrap_err();
 
     assert_eq!(error.detail(), Detail::TooLarge);
 }
 
 #[tokio::test]
 async fn with_size_limit_overrides_the_default_size_limit() {
-    let socket = Socket::new();
-    let _plugin = socket.serve(Script::csi(&"a".repeat(limits::MAX_MESSAGE)));
-    let client = socket.client().await;
+    let socket = TempSocket::new();
+    let _plugin = socket.serve(Script::csi(&"a".repeat(limits::MAX_MESSAGE_BYTES)));
+    let client = socket.connect().await;
 
-    let client = client.with_size_limit(limits::KUBELET_MAX_MESSAGE);
+    let client = client.with_size_limit(limits::KUBELET_MAX_MESSAGE_BYTES);
 
     let info = client.get_info().await.unwrap();
-    assert_eq!(info.name.len(), limits::MAX_MESSAGE);
+    assert_eq!(info.name.len(), limits::MAX_MESSAGE_BYTES);
 }
 
 #[tokio::test]
 async fn a_later_device_list_over_the_limit_is_too_large() {
-    let socket = Socket::new();
+    let socket = TempSocket::new();
     let plugin = socket.serve(Script::device("a/b").devices(1));
-    let client = socket.client().await.with_size_limit(100);
+    let client = socket.connect().await.with_size_limit(100);
     let (first, mut lists) = client.list_and_watch().await.unwrap();
     assert_eq!(first.devices.len(), 1);
 
     plugin.edit(|script| script.devices[0].id = "a".repeat(100));
 
-    let error = timeout(LONG, lists.next()).await.unwrap().unwrap_err();
+    let error = timeout(LONG_DEADLINE, lists.next())
+        .await
+        .unwrap()
+        .unwrap_err();
     assert_eq!(error.detail(), Detail::TooLarge);
 }
 
 #[tokio::test]
 async fn a_call_fails_as_broken_if_the_plugin_exits_during_it() {
-    let socket = Socket::new();
+    let socket = TempSocket::new();
     let plugin = socket.serve(Script::csi("a").hanging("GetInfo"));
-    let client = socket.client().await;
+    let client = socket.connect().await;
 
     let call = tokio::spawn(async move { client.get_info().await });
-    eventually_async("the call arrives", || plugin.calls("GetInfo") == 1).await;
+    eventually_async("the call arrives", || plugin.call_count("GetInfo") == 1).await;
     drop(plugin);
 
     let error = call.await.unwrap().unwrap_err();
@@ -215,71 +223,83 @@ async fn a_call_fails_as_broken_if_the_plugin_exits_during_it() {
 
 #[tokio::test]
 async fn an_idle_client_detects_that_the_plugin_has_exited() {
-    let socket = Socket::new();
+    let socket = TempSocket::new();
     let plugin = socket.serve(Script::csi("a"));
-    let client = socket.client().await;
-    client.expect_grpc().await.unwrap();
+    let client = socket.connect().await;
+    client.check_speaks_grpc().await.unwrap();
     assert!(!client.is_closed());
 
     drop(plugin);
 
-    timeout(LONG, client.closed()).await.unwrap();
+    timeout(LONG_DEADLINE, client.closed()).await.unwrap();
     assert!(client.is_closed());
 }
 
 #[tokio::test]
 async fn a_server_that_sends_nothing_times_out() {
-    let socket = Socket::new();
+    let socket = TempSocket::new();
     let _server = UnixListener::bind(&socket.path).unwrap();
-    let client = socket.client().await.with_deadline(SHORT);
+    let client = socket.connect().await.with_deadline(SHORT_DEADLINE);
 
-    let error = client.expect_grpc().await.unwrap_err();
+    let error = client.check_speaks_grpc().await.unwrap_err();
 
     assert_eq!(error.detail(), Detail::TimedOut);
 }
 
 #[tokio::test]
 async fn a_server_that_disconnects_without_sending_a_frame_is_broken() {
-    let socket = Socket::new();
+    let socket = TempSocket::new();
     let server = UnixListener::bind(&socket.path).unwrap();
-    let client = socket.client().await;
+    let client = socket.connect().await;
 
     drop(server.accept().unwrap());
 
-    let error = client.expect_grpc().await.unwrap_err();
+    let error = client.check_speaks_grpc().await.unwrap_err();
     assert_eq!(error.detail(), Detail::Broken);
 }
 
 #[tokio::test]
 async fn our_listener_accepts_a_path_as_the_authority() {
-    let socket = Socket::new();
+    let socket = TempSocket::new();
     let _plugin = socket.serve(Script::csi("a"));
     let authority = socket.path.to_str().unwrap();
 
-    let client = Client::connect_as(&socket.path, authority).await.unwrap();
+    let client = Client::connect_with_authority(&socket.path, authority)
+        .await
+        .unwrap();
 
-    let info = client.with_deadline(LONG).get_info().await.unwrap();
+    let info = client
+        .with_deadline(LONG_DEADLINE)
+        .get_info()
+        .await
+        .unwrap();
     assert_eq!(info.name, "a");
 }
 
 #[tokio::test]
 async fn a_stock_tonic_server_resets_a_call_with_a_path_as_the_authority() {
-    let socket = Socket::new();
-    let _plugin = socket.serve(Script::csi("a").with(|script| script.stock_tonic = true));
+    let socket = TempSocket::new();
+    let _plugin = socket.serve(Script::csi("a").with(|script| script.is_stock_tonic = true));
     let authority = socket.path.to_str().unwrap();
 
-    let client = Client::connect_as(&socket.path, authority).await.unwrap();
+    let client = Client::connect_with_authority(&socket.path, authority)
+        .await
+        .unwrap();
 
-    let error = client.with_deadline(LONG).get_info().await.unwrap_err();
+    let error = client
+        .with_deadline(LONG_DEADLINE)
+        .get_info()
+        .await
+        .unwrap_err();
     assert_eq!(error.detail(), Detail::Broken);
 }
 
-/// A `NodeGetInfo` request with the wrong reply type, which expects a number in a field that
-/// contains a string.
+/// A `NodeGetInfo` request that is declared with the wrong reply type. That type expects a number
+/// in field 1, where the real reply has a string.
 #[derive(Clone, prost::Message)]
-struct WrongReplyType {}
+struct RequestWithWrongReplyType {}
 
-impl VolumeCall for WrongReplyType {
+impl VolumeCall for RequestWithWrongReplyType {
     type Reply = nodeplug_wire::proto::csi::CapacityRange;
     const METHOD: &'static str = "NodeGetInfo";
     const PATH: &'static str = "/csi.v1.Node/NodeGetInfo";
@@ -287,13 +307,13 @@ impl VolumeCall for WrongReplyType {
 
 #[tokio::test]
 async fn an_undecodable_reply_is_reported_as_broken_and_not_as_refused() {
-    let socket = Socket::new();
+    let socket = TempSocket::new();
     let _plugin = socket.serve(Script::csi("a"));
 
     let error = socket
-        .client()
+        .connect()
         .await
-        .call_for_volume(WrongReplyType {})
+        .call_csi(RequestWithWrongReplyType {})
         .await
         .unwrap_err();
 

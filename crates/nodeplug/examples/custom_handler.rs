@@ -3,11 +3,11 @@
 use nodeplug::{Change, Handler, HandlerError, Host, Plugin, Reason};
 
 /// Handles the plugins whose `GetInfo` returns the type `LoggerPlugin`.
-struct Loggers;
+struct LoggerHandler;
 
-impl Handler for Loggers {
-    /// The host stores this for each registered plugin and passes it to `deregister`. Here it is
-    /// the plugin's name.
+impl Handler for LoggerHandler {
+    /// The host stores one `Instance` for each registered plugin, and passes it to `deregister`.
+    /// Here it is the plugin's name.
     type Instance = String;
 
     async fn register(&self, plugin: &Plugin) -> Result<String, HandlerError> {
@@ -19,7 +19,7 @@ impl Handler for Loggers {
     }
 
     async fn deregister(&self, name: String, reason: Reason) {
-        println!("{name:?} left: {reason:?}");
+        println!("{name:?} was deregistered: {reason:?}");
     }
 }
 
@@ -27,7 +27,7 @@ impl Handler for Loggers {
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let dir = std::env::args().nth(1).ok_or("usage: custom_handler DIR")?;
     let host = Host::builder(dir)
-        .handler("LoggerPlugin", Loggers)
+        .handler("LoggerPlugin", LoggerHandler)
         .build()?;
 
     // Subscribing before the host runs means that no change is missed.

@@ -11,7 +11,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let registry = host.registry();
     tokio::spawn(host.run(std::future::pending()));
 
-    // This returns once each plugin that was there at the start has had its handshake.
+    // Wait until the host has tried to register every plugin that existed at startup.
     registry.synced().await;
     for driver in drivers.list() {
         println!("{} calls this node {}", driver.name(), driver.node_id());

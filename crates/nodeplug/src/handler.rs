@@ -6,8 +6,8 @@ use crate::plugin::Plugin;
 /// Handles the registration and deregistration of the plugins of one type.
 ///
 /// To add a type, implement this trait and pass it to
-/// [`HostBuilder::handler`](crate::HostBuilder::handler), together with the string that such
-/// plugins return as their `type` in `GetInfo`.
+/// [`HostBuilder::handler`](crate::HostBuilder::handler), together with the string that plugins of
+/// the new type return as their `type` in `GetInfo`.
 ///
 /// # The order of calls
 ///
@@ -95,8 +95,8 @@ pub trait Handler: Send + Sync + 'static {
     /// the same name.
     ///
     /// The future is dropped if the plugin's socket is removed during the call. If the call is a
-    /// retry, its future is also dropped when another instance of the name needs a call, and the
-    /// host repeats the retry afterwards.
+    /// retry, its future is also dropped when the host needs to call the handler for another
+    /// instance of the same name. The host repeats the retry afterwards.
     ///
     /// # Errors
     ///
@@ -116,8 +116,9 @@ pub trait Handler: Send + Sync + 'static {
     ///
     /// # Errors
     ///
-    /// On error, the handler must leave the previously active instance in place. After a refusal,
-    /// the host deregisters this instance. After any other error, it retries the call.
+    /// On error, the handler must leave the previously active instance in place. If the error is a
+    /// [refusal](HandlerError::refused), the host deregisters this instance. After any other error,
+    /// the host retries the call.
     fn activate(
         &self,
         instance: &Self::Instance,
@@ -135,7 +136,8 @@ pub trait Handler: Send + Sync + 'static {
 
     /// Releases an instance. The host calls this once for each successful `register`.
     ///
-    /// If another instance can serve the name, it has already been activated.
+    /// If another instance can take over the name, the host activates that instance before this
+    /// call.
     fn deregister(
         &self,
         instance: Self::Instance,

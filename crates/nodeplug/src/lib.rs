@@ -37,7 +37,7 @@
 //!
 //! # Adding a type of plugin
 //!
-//! 1. Choose the string that such plugins return as their `type` in `GetInfo`.
+//! 1. Choose the string that plugins of the new type return as their `type` in `GetInfo`.
 //! 2. Implement [`Handler`]: `register` validates a plugin, and `deregister` releases it.
 //! 3. Pass the string and the handler to [`HostBuilder::handler`].
 //!
@@ -58,7 +58,7 @@
 //!     }
 //!
 //!     async fn deregister(&self, plugin: Plugin, reason: Reason) {
-//!         println!("{:?} has left: {reason:?}", plugin.name());
+//!         println!("{:?} was deregistered: {reason:?}", plugin.name());
 //!     }
 //! }
 //!
@@ -75,7 +75,7 @@
 
 // Each module imports only from the rows below its own:
 //
-//   volume                    mounts, through the calls of `csi`
+//   volume                    mounts volumes, by calling `csi`
 //   flex, csi, device, dra    the types of plugin
 //   host                      the event loop, which connects the modules below
 //   registry, handler         what a program reads, and what it implements

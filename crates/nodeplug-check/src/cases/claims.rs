@@ -10,16 +10,16 @@ use nodeplug_wire::proto::dra::v1::{self, Claim};
 use nodeplug_wire::proto::dra::v1beta1;
 
 use crate::kubelet::Plugin;
-use crate::observation::{Definition, Observation};
+use crate::observation::{CaseDefinition, Observation};
 
-pub(super) const CLAIMS: Definition = Definition {
+pub(super) const CLAIMS: CaseDefinition = CaseDefinition {
     name: "claims",
     why: "The kubelet needs a result for each claim, and does not remove a pod until its claims \
           are unprepared.",
 };
 
 /// The per-claim errors of a response, by claim UID. An empty string means success.
-type Errors = BTreeMap<String, String>;
+type ClaimErrors = BTreeMap<String, String>;
 
 /// Claims that the driver has been asked to prepare, but not yet to unprepare.
 pub(crate) struct PreparedClaims {
@@ -40,12 +40,13 @@ impl PreparedClaims {
     }
 }
 
-/// Runs the case. `known` lists claims that the driver can prepare. They are stored in `slot` while
-/// they may be prepared, so that they can be unprepared after an interrupt.
-pub(super) async fn claims(
+/// Runs the case. `known` lists claims that the driver can prepare. For as long as those claims may
+/// be in the prepared state, they are stored in `pending_cleanup`, so that they can be unprepared
+/// after an interrupt.
+pub(super) async fn check_claims(
     plugin: &Plugin,
     known: &[Claim],
-    slot: &mut Option<PreparedClaims>,
+    pending_cleanup: &mut Option<PreparedClaims>,
 ) -> Observation {
     let client = match plugin.connect(DRA_DEADLINE).await {
         Ok(client) => client,
@@ -53,7 +54,8 @@ pub(super) async fn claims(
     };
     let unknown = [random_claim(), random_claim()];
 
-    // Test every advertised service, because different kubelet versions call different ones.
+    // Test every advertised version of the DRA service, because different kubelet versions call
+    // different service versions.
     let mut problems = Vec::new();
     for version in &plugin.info.supported_versions {
         let service = match version.as_str() {
@@ -62,15 +64,15 @@ pub(super) async fn claims(
             _ => continue,
         };
         if !known.is_empty() {
-            *slot = Some(PreparedClaims {
+            *pending_cleanup = Some(PreparedClaims {
                 endpoint: plugin.endpoint().to_owned(),
                 service,
                 claims: known.to_vec(),
             });
-            problems.extend(try_known(&client, service, known).await.err());
-            *slot = None;
+            problems.extend(check_known_claims(&client, service, known).await.err());
+            *pending_cleanup = None;
         }
-        problems.extend(try_unknown(&client, service, &unknown).await);
+        problems.extend(check_unknown_claims(&client, service, &unknown).await);
     }
 
     Observation::worst(problems).unwrap_or_else(|| {
@@ -94,7 +96,7 @@ async fn prepare(
     client: &Client,
     service: DraService,
     claims: &[Claim],
-) -> Result<Errors, client::Error> {
+) -> Result<ClaimErrors, client::Error> {
     let reply = client
         .node_prepare_resources(service, claims.to_vec())
         .await?;
@@ -109,7 +111,7 @@ async fn unprepare(
     client: &Client,
     service: DraService,
     claims: &[Claim],
-) -> Result<Errors, client::Error> {
+) -> Result<ClaimErrors, client::Error> {
     let reply = client
         .node_unprepare_resources(service, claims.to_vec())
         .await?;
@@ -120,17 +122,17 @@ async fn unprepare(
         .collect())
 }
 
-async fn try_known(
+async fn check_known_claims(
     client: &Client,
     service: DraService,
     claims: &[Claim],
 ) -> Result<(), Observation> {
-    let prepared = prepare(client, service, claims).await;
-    let unprepared = unprepare(client, service, claims).await;
+    let prepare_response = prepare(client, service, claims).await;
+    let unprepare_response = unprepare(client, service, claims).await;
 
     let problems = [
-        check_success("NodePrepareResources", claims, prepared).err(),
-        check_unprepared(claims, unprepared).err(),
+        check_success("NodePrepareResources", claims, prepare_response).err(),
+        check_unprepared(claims, unprepare_response).err(),
     ];
     let problems: Vec<_> = problems.into_iter().flatten().collect();
     if problems.is_empty() {
@@ -142,17 +144,17 @@ async fn try_known(
 fn check_success(
     method: &str,
     claims: &[Claim],
-    response: Result<Errors, client::Error>,
+    response: Result<ClaimErrors, client::Error>,
 ) -> Result<(), String> {
     let errors = response.map_err(|error| with_causes(&error))?;
     first_error(method, claims, &errors)?.map_or(Ok(()), Err)
 }
 
-/// Checks a `NodeUnprepareResources` response. The error names the claims, because the user has to
-/// unprepare them manually.
+/// Checks a `NodeUnprepareResources` response. The error names the claims, because after a failure
+/// the user has to unprepare them manually.
 fn check_unprepared(
     claims: &[Claim],
-    response: Result<Errors, client::Error>,
+    response: Result<ClaimErrors, client::Error>,
 ) -> Result<(), String> {
     check_success("NodeUnprepareResources", claims, response).map_err(|reason| {
         let names = claims
@@ -165,15 +167,21 @@ fn check_unprepared(
 
 /// Prepares and unprepares claims that do not exist. A driver may fail to prepare them, but
 /// unpreparing should succeed, because there is nothing to undo.
-async fn try_unknown(client: &Client, service: DraService, claims: &[Claim]) -> Vec<Observation> {
-    let prepared = prepare(client, service, claims).await;
-    let unprepared = unprepare(client, service, claims).await;
+async fn check_unknown_claims(
+    client: &Client,
+    service: DraService,
+    claims: &[Claim],
+) -> Vec<Observation> {
+    let prepare_response = prepare(client, service, claims).await;
+    let unprepare_response = unprepare(client, service, claims).await;
 
     let mut problems = Vec::new();
-    if let Err(problem) = first_error_for_unknown("NodePrepareResources", claims, prepared) {
+    if let Err(problem) =
+        first_unknown_claim_error("NodePrepareResources", claims, prepare_response)
+    {
         problems.push(problem);
     }
-    match first_error_for_unknown("NodeUnprepareResources", claims, unprepared) {
+    match first_unknown_claim_error("NodeUnprepareResources", claims, unprepare_response) {
         Ok(None) => {}
         Ok(Some(error)) => problems.push(Observation::warn(error)),
         Err(problem) => problems.push(problem),
@@ -181,10 +189,10 @@ async fn try_unknown(client: &Client, service: DraService, claims: &[Claim]) -> 
     problems
 }
 
-fn first_error_for_unknown(
+fn first_unknown_claim_error(
     method: &str,
     claims: &[Claim],
-    response: Result<Errors, client::Error>,
+    response: Result<ClaimErrors, client::Error>,
 ) -> Result<Option<String>, Observation> {
     match response {
         Ok(errors) => first_error(method, claims, &errors).map_err(Observation::fail),
@@ -197,7 +205,11 @@ fn first_error_for_unknown(
 
 /// Returns the first per-claim error, if any. Returns `Err` if the response has no entry for one of
 /// the claims.
-fn first_error(method: &str, claims: &[Claim], errors: &Errors) -> Result<Option<String>, String> {
+fn first_error(
+    method: &str,
+    claims: &[Claim],
+    errors: &ClaimErrors,
+) -> Result<Option<String>, String> {
     let mut first = None;
     for Claim { name, uid, .. } in claims {
         let Some(error) = errors.get(uid) else {

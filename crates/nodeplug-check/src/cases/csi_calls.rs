@@ -14,14 +14,14 @@ use nodeplug_wire::proto::csi::{
 };
 
 use crate::kubelet::Plugin;
-use crate::observation::{Definition, Observation};
+use crate::observation::{CaseDefinition, Observation};
 
-pub(super) const NODE_CALLS: Definition = Definition {
+pub(super) const NODE_CALLS: CaseDefinition = CaseDefinition {
     name: "node-calls",
     why: "The kubelet makes these calls for every volume.",
 };
 
-pub(super) async fn node_calls(plugin: &Plugin, timeout: Duration) -> Observation {
+pub(super) async fn check_node_calls(plugin: &Plugin, timeout: Duration) -> Observation {
     match try_calls(plugin, timeout).await {
         Ok(()) => Observation::pass("implements the calls needed to mount a volume"),
         Err(observation) => observation,
@@ -29,12 +29,13 @@ pub(super) async fn node_calls(plugin: &Plugin, timeout: Duration) -> Observatio
 }
 
 async fn try_calls(plugin: &Plugin, timeout: Duration) -> Result<(), Observation> {
-    let failed = |error: client::Error| Observation::fail(with_causes(&error));
-    let client = plugin.connect(timeout).await.map_err(failed)?;
-    let reply = client.call_for_volume(NodeGetCapabilitiesRequest {}).await;
-    let capabilities = reply.map_err(failed)?.capabilities;
+    let to_failure = |error: client::Error| Observation::fail(with_causes(&error));
+    let client = plugin.connect(timeout).await.map_err(to_failure)?;
+    let reply = client.call_csi(NodeGetCapabilitiesRequest {}).await;
+    let capabilities = reply.map_err(to_failure)?.capabilities;
 
-    // Send a valid capability, because many drivers read it before they validate the volume ID.
+    // Send a valid volume capability, because many drivers read it before they validate the volume
+    // ID.
     let capability = VolumeCapability {
         access_mode: Some(AccessMode {
             mode: Mode::SingleNodeWriter.into(),
@@ -45,8 +46,8 @@ async fn try_calls(plugin: &Plugin, timeout: Duration) -> Result<(), Observation
         volume_capability: Some(capability.clone()),
         ..Default::default()
     };
-    expect_method(&client, publish).await?;
-    expect_method(&client, NodeUnpublishVolumeRequest::default()).await?;
+    check_implemented(&client, publish).await?;
+    check_implemented(&client, NodeUnpublishVolumeRequest::default()).await?;
 
     let mut calls = capabilities.iter().filter_map(|capability| capability.rpc);
     if calls.any(|call| call.r#type() == Type::StageUnstageVolume) {
@@ -54,22 +55,22 @@ async fn try_calls(plugin: &Plugin, timeout: Duration) -> Result<(), Observation
             volume_capability: Some(capability),
             ..Default::default()
         };
-        expect_method(&client, stage).await?;
-        expect_method(&client, NodeUnstageVolumeRequest::default()).await?;
+        check_implemented(&client, stage).await?;
+        check_implemented(&client, NodeUnstageVolumeRequest::default()).await?;
     }
     Ok(())
 }
 
 /// Checks that the driver implements the request's method. Any response except `UNIMPLEMENTED`
 /// passes.
-async fn expect_method(client: &Client, request: impl VolumeCall) -> Result<(), Observation> {
-    let Err(error) = client.call_for_volume(request).await else {
+async fn check_implemented(client: &Client, request: impl VolumeCall) -> Result<(), Observation> {
+    let Err(error) = client.call_csi(request).await else {
         return Ok(());
     };
     match error.detail() {
         Detail::Refused => Ok(()),
         Detail::Unimplemented => Err(Observation::fail(error)),
-        // This is only a warning, because a real kubelet never sends such a request.
+        // This is only a warning, because a real kubelet never sends a request without a volume ID.
         _ => Err(Observation::warn(format!(
             "for a request with no volume ID: {error}"
         ))),

@@ -9,14 +9,14 @@ use nodeplug_wire::client::{self, Client};
 use nodeplug_wire::proto::device::{ContainerAllocateResponse, DevicePluginOptions};
 
 use crate::kubelet::Plugin;
-use crate::observation::{Definition, Observation};
+use crate::observation::{CaseDefinition, Observation};
 
-const NO_DEVICE: &str = "the plugin has no healthy device to request";
-/// The most devices to offer in `GetPreferredAllocation`. The number is small because a plugin may
-/// evaluate every subset of them.
-const MAX_OFFERED: usize = 8;
+const NO_DEVICE_MESSAGE: &str = "the plugin has no healthy device to request";
+/// The maximum number of devices to offer in `GetPreferredAllocation`. The number is small because
+/// a plugin may evaluate every subset of the devices.
+const MAX_OFFERED_DEVICES: usize = 8;
 
-async fn connect(
+async fn connect_and_get_options(
     plugin: &Plugin,
     timeout: Duration,
 ) -> Result<(Client, DevicePluginOptions), client::Error> {
@@ -25,42 +25,45 @@ async fn connect(
     Ok((client, options))
 }
 
-fn failed(error: client::Error) -> Observation {
+fn to_failure(error: client::Error) -> Observation {
     Observation::fail(with_causes(&error))
 }
 
-pub(super) const PREFERENCE: Definition = Definition {
+pub(super) const PREFERENCE: CaseDefinition = CaseDefinition {
     name: "preference",
     why: "An error from GetPreferredAllocation fails the pod, and the kubelet ignores a response \
           that does not match its request.",
 };
 
 /// Runs the case. Returns `None` if the plugin does not offer `GetPreferredAllocation`.
-pub(super) async fn preference(plugin: &Plugin, timeout: Duration) -> Option<Observation> {
-    let (client, options) = match connect(plugin, timeout).await {
+pub(super) async fn check_preference(plugin: &Plugin, timeout: Duration) -> Option<Observation> {
+    let (client, options) = match connect_and_get_options(plugin, timeout).await {
         Ok(connected) => connected,
-        Err(error) => return Some(failed(error)),
+        Err(error) => return Some(to_failure(error)),
     };
     if !options.get_preferred_allocation_available {
         return None;
     }
 
-    let available: Vec<_> = plugin.healthy_ids().take(MAX_OFFERED).collect();
+    let available: Vec<_> = plugin
+        .healthy_device_ids()
+        .take(MAX_OFFERED_DEVICES)
+        .collect();
     // Require the last device, to catch a plugin that returns the first devices and ignores the
     // rest of the request.
     let Some(required) = available.last() else {
-        return Some(Observation::skip(NO_DEVICE));
+        return Some(Observation::skip(NO_DEVICE_MESSAGE));
     };
     let count = available.len().min(2);
     let response =
         client.get_preferred_allocation(available.clone(), vec![required.clone()], count);
     Some(match response.await {
-        Ok(chosen) => judge_preference(&chosen, &available, required, count),
-        Err(error) => failed(error),
+        Ok(chosen) => evaluate_preference(&chosen, &available, required, count),
+        Err(error) => to_failure(error),
     })
 }
 
-fn judge_preference(
+fn evaluate_preference(
     chosen: &[String],
     available: &[String],
     required: &String,
@@ -84,18 +87,18 @@ fn judge_preference(
     }
 }
 
-pub(super) const ALLOCATE: Definition = Definition {
+pub(super) const ALLOCATE: CaseDefinition = CaseDefinition {
     name: "allocate",
     why: "The container is created from the Allocate response, and an error fails the pod \
           permanently.",
 };
 
-pub(super) async fn allocate(plugin: &Plugin, timeout: Duration) -> Observation {
-    let Some(id) = plugin.healthy_ids().next() else {
-        return Observation::skip(NO_DEVICE);
+pub(super) async fn check_allocate(plugin: &Plugin, timeout: Duration) -> Observation {
+    let Some(id) = plugin.healthy_device_ids().next() else {
+        return Observation::skip(NO_DEVICE_MESSAGE);
     };
     let calls = async {
-        let (client, options) = connect(plugin, timeout).await?;
+        let (client, options) = connect_and_get_options(plugin, timeout).await?;
         let response = client.allocate(vec![id.clone()]).await?;
         if options.pre_start_required {
             client.pre_start_container(vec![id.clone()]).await?;
@@ -103,16 +106,17 @@ pub(super) async fn allocate(plugin: &Plugin, timeout: Duration) -> Observation 
         Ok(response)
     };
     match calls.await {
-        Ok(response) => judge_allocation(&response),
-        Err(error) => failed(error),
+        Ok(response) => evaluate_allocation(&response),
+        Err(error) => to_failure(error),
     }
 }
 
-fn judge_allocation(response: &ContainerAllocateResponse) -> Observation {
+fn evaluate_allocation(response: &ContainerAllocateResponse) -> Observation {
     if let Err(reason) = check_usable(response) {
         return Observation::fail(reason);
     }
-    // For a missing host path, some runtimes create an empty directory and others fail.
+    // If a mount's host path is missing, some runtimes create an empty directory and others fail,
+    // so this is only a warning.
     if let Some(mount) = response
         .mounts
         .iter()
@@ -136,7 +140,9 @@ fn judge_allocation(response: &ContainerAllocateResponse) -> Observation {
         .map(|(what, count)| format!("{what}: {count}"))
         .collect();
     if contents.is_empty() {
-        return Observation::pass("returns an empty allocation, so the devices are only counted");
+        return Observation::pass(
+            "returns an empty allocation, so the kubelet only counts the devices",
+        );
     }
     Observation::pass(contents.join(", "))
 }
@@ -200,7 +206,8 @@ mod tests {
     #[test]
     fn a_preference_that_does_not_match_the_request_warns() {
         let ids = |letters: &str| Vec::from_iter(letters.chars().map(String::from));
-        let verdict = |chosen| judge_preference(&ids(chosen), &ids("abc"), &"c".into(), 2).verdict;
+        let verdict =
+            |chosen| evaluate_preference(&ids(chosen), &ids("abc"), &"c".into(), 2).verdict;
 
         assert_eq!(["", "ac"].map(verdict), [Verdict::Pass; 2]);
         assert_eq!(["xc", "ab", "cc", "abc"].map(verdict), [Verdict::Warn; 4]);
@@ -226,7 +233,7 @@ mod tests {
                 ..Default::default()
             };
             edit(&mut response);
-            judge_allocation(&response).verdict
+            evaluate_allocation(&response).verdict
         };
 
         assert_eq!(verdict(|_| {}), Verdict::Pass);

@@ -3,52 +3,58 @@
 
 use std::collections::BTreeMap;
 
-use crate::error::Step;
+use crate::error::FailedStep;
 use crate::harness::{Harness, SurvivingProcess};
 use crate::kubelet::Identity;
-use crate::observation::{Definition, Observation};
+use crate::observation::{CaseDefinition, Observation};
 use crate::report::{Report, Verdict};
 
 /// The result of one case for each plugin.
 pub(super) type Observations = BTreeMap<Identity, Observation>;
 
 /// The reason why a case was aborted before it produced any result.
-pub(super) enum Stop {
+pub(super) enum Abort {
     SurvivingProcess(SurvivingProcess),
-    Error(Step),
+    Error(FailedStep),
 }
 
-impl From<SurvivingProcess> for Stop {
+impl From<SurvivingProcess> for Abort {
     fn from(survivor: SurvivingProcess) -> Self {
         Self::SurvivingProcess(survivor)
     }
 }
 
-impl From<Step> for Stop {
-    fn from(step: Step) -> Self {
+impl From<FailedStep> for Abort {
+    fn from(step: FailedStep) -> Self {
         Self::Error(step)
     }
 }
 
-/// Calls `judge` for each expected plugin, and collects the results.
-pub(super) fn for_each(
+/// Calls `evaluate` for each expected plugin, and collects the results.
+pub(super) fn evaluate_each_plugin(
     harness: &Harness,
-    judge: impl Fn(&Identity) -> Observation,
+    evaluate: impl Fn(&Identity) -> Observation,
 ) -> Observations {
     let expected = harness.expected.iter();
     expected
-        .map(|plugin| (plugin.clone(), judge(plugin)))
+        .map(|plugin| (plugin.clone(), evaluate(plugin)))
         .collect()
 }
 
-/// Returns a pass for each plugin that has registered again, and the verdict `otherwise` for the
-/// rest.
-pub(super) fn judge_registration(harness: &Harness, otherwise: Verdict) -> Observations {
-    for_each(harness, |plugin| {
+/// Returns a pass for each plugin that has registered again, and `verdict_if_unregistered` for
+/// every other expected plugin.
+pub(super) fn evaluate_reregistration(
+    harness: &Harness,
+    verdict_if_unregistered: Verdict,
+) -> Observations {
+    evaluate_each_plugin(harness, |plugin| {
         if harness.registered.contains_key(plugin) {
             Observation::pass("registers again")
         } else {
-            Observation::new(otherwise, harness.why_not_registered(Some(plugin)))
+            Observation::new(
+                verdict_if_unregistered,
+                harness.why_not_registered(Some(plugin)),
+            )
         }
     })
 }
@@ -57,7 +63,8 @@ pub(super) struct DisruptionRunner<'a> {
     harness: &'a mut Harness,
     report: &'a mut Report,
     /// A plugin process that survived our signals. Once this is set, the remaining cases are
-    /// skipped, because restarting the command would only leave another such process.
+    /// skipped, because restarting the command would only leave one more process that we cannot
+    /// stop.
     survivor: Option<SurvivingProcess>,
 }
 
@@ -73,24 +80,24 @@ impl<'a> DisruptionRunner<'a> {
     /// Runs one case, and records its result for each plugin that `applies_to` selects.
     pub(super) async fn run(
         &mut self,
-        case: Definition,
+        case: CaseDefinition,
         applies_to: impl Fn(&Identity) -> bool,
-        disrupt: impl AsyncFnOnce(&mut Harness) -> Result<Observations, Stop>,
-    ) -> Result<(), Step> {
-        if !self.report.includes(case) || !self.harness.expected.iter().any(&applies_to) {
+        disrupt: impl AsyncFnOnce(&mut Harness) -> Result<Observations, Abort>,
+    ) -> Result<(), FailedStep> {
+        if !self.report.is_selected(case) || !self.harness.expected.iter().any(&applies_to) {
             return Ok(());
         }
 
         let result = match self.survivor.take() {
             Some(survivor) => Err(survivor.into()),
-            None => on_registered_plugins(self.harness, disrupt).await,
+            None => ensure_registered_and_disrupt(self.harness, disrupt).await,
         };
         let observations = match result {
             Ok(observations) => observations,
-            Err(Stop::Error(step)) => return Err(step),
-            Err(Stop::SurvivingProcess(survivor)) => {
+            Err(Abort::Error(step)) => return Err(step),
+            Err(Abort::SurvivingProcess(survivor)) => {
                 let survivor = self.survivor.insert(survivor);
-                for_each(self.harness, |_| Observation::skip(&survivor))
+                evaluate_each_plugin(self.harness, |_| Observation::skip(&survivor))
             }
         };
 
@@ -103,36 +110,40 @@ impl<'a> DisruptionRunner<'a> {
     }
 }
 
-/// Restarts the command if a plugin is missing or dead. Otherwise one defect would also fail every
-/// case after the one that found it.
-pub(super) async fn ensure_registered(harness: &mut Harness) -> Result<(), Stop> {
+/// Restarts the command if a plugin is not registered or its process has exited. Otherwise one
+/// defect would also fail every case after the one that found it.
+pub(super) async fn ensure_registered(harness: &mut Harness) -> Result<(), Abort> {
     harness.registered.retain(|_, plugin| plugin.is_alive());
     if !harness.all_registered() {
         harness.kill_plugin().await?;
         harness.kubelet.root().remove_stale_sockets();
         harness.start_plugin()?;
-        harness.wait_for_all(harness.timeout).await;
+        harness.register_all(harness.timeout).await;
     }
     // Discard earlier `Register` calls, so that they do not count as the plugin's reaction to the
     // next case.
-    harness.kubelet.socket().forget_calls();
+    harness.kubelet.socket_mut().discard_queued_calls();
     Ok(())
 }
 
-async fn on_registered_plugins(
+async fn ensure_registered_and_disrupt(
     harness: &mut Harness,
-    disrupt: impl AsyncFnOnce(&mut Harness) -> Result<Observations, Stop>,
-) -> Result<Observations, Stop> {
+    disrupt: impl AsyncFnOnce(&mut Harness) -> Result<Observations, Abort>,
+) -> Result<Observations, Abort> {
     ensure_registered(harness).await?;
     if harness.all_registered() {
         return disrupt(harness).await;
     }
 
-    Ok(for_each(harness, |plugin| {
+    Ok(evaluate_each_plugin(harness, |plugin| {
         if harness.registered.contains_key(plugin) {
-            return Observation::skip("another plugin of the command did not register again");
+            return Observation::skip(
+                "another plugin that the command starts did not register again",
+            );
         }
         let reason = harness.why_not_registered(Some(plugin));
-        Observation::fail(format!("before this case, on a clean start: {reason}"))
+        Observation::fail(format!(
+            "this case did not run, because registration failed after a clean restart: {reason}"
+        ))
     }))
 }

@@ -1,5 +1,5 @@
-//! The case for the kubelet's first calls to a plugin's endpoint. Its name depends on the plugin
-//! type: `node-info`, `device-list` or `endpoint`.
+//! The case for the kubelet's first calls to a plugin's endpoint. The name of the case depends on
+//! the plugin type: `node-info`, `device-list` or `endpoint`.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -10,32 +10,32 @@ use nodeplug_wire::proto::registration::CSI_PLUGIN;
 use nodeplug_wire::{MAX_SOCKET_PATH, rules};
 
 use crate::kubelet::Plugin;
-use crate::observation::{Definition, Observation};
+use crate::observation::{CaseDefinition, Observation};
 use nodeplug_wire::handshake::{CallFailure, CallFailureKind};
 
-/// How long to watch a stream after its first device list, to check that it stays open. This can be
-/// short, because a plugin that wrongly returns from `ListAndWatch` does so immediately.
-const STREAM_WATCH: Duration = Duration::from_millis(100);
+/// How long a `ListAndWatch` stream must stay open after its first device list. This can be short,
+/// because a plugin that wrongly returns from `ListAndWatch` does so immediately.
+const STREAM_MIN_LIFETIME: Duration = Duration::from_millis(100);
 
-pub(super) const NODE_INFO: Definition = Definition {
+pub(super) const NODE_INFO: CaseDefinition = CaseDefinition {
     name: "node-info",
     why: "The kubelet calls NodeGetInfo once, and drops the driver if the call fails or the \
           response is invalid.",
 };
 
-pub(super) const DEVICE_LIST: Definition = Definition {
+pub(super) const DEVICE_LIST: CaseDefinition = CaseDefinition {
     name: "device-list",
     why: "Pods get only the devices that an open ListAndWatch reports as healthy.",
 };
 
-pub(super) const ENDPOINT: Definition = Definition {
+pub(super) const ENDPOINT: CaseDefinition = CaseDefinition {
     name: "endpoint",
     why: "The kubelet sends its calls to the plugin's endpoint.",
 };
 
 /// Makes the kubelet's first calls to the endpoint. For a device plugin, the `ListAndWatch` stream
 /// stays open afterwards.
-pub(super) async fn first_calls(plugin: &mut Plugin, timeout: Duration) -> Observation {
+pub(super) async fn check_first_calls(plugin: &mut Plugin, timeout: Duration) -> Observation {
     for path in [&plugin.socket, plugin.endpoint()] {
         if !path.is_absolute() || path.as_os_str().len() > MAX_SOCKET_PATH {
             return Observation::fail(format!(
@@ -56,20 +56,20 @@ pub(super) async fn first_calls(plugin: &mut Plugin, timeout: Duration) -> Obser
 
     match plugin.wait_for_endpoint(wait, timeout, is_absent).await {
         Err(failure) => Observation::fail(failure),
-        Ok(Some(node_info)) => judge_node_info(&node_info),
-        Ok(None) if plugin.is_device_plugin() => device_list(plugin, timeout).await,
+        Ok(Some(node_info)) => evaluate_node_info(&node_info),
+        Ok(None) if plugin.is_device_plugin() => check_device_list(plugin, timeout).await,
         Ok(None) => Observation::pass("serving"),
     }
 }
 
-fn judge_node_info(node_info: &NodeGetInfoResponse) -> Observation {
+fn evaluate_node_info(node_info: &NodeGetInfoResponse) -> Observation {
     match rules::check_node_info(node_info) {
         Ok(()) => Observation::pass(format!("node ID {}", node_info.node_id)),
         Err(reason) => Observation::fail(reason),
     }
 }
 
-async fn device_list(plugin: &mut Plugin, timeout: Duration) -> Observation {
+async fn check_device_list(plugin: &mut Plugin, timeout: Duration) -> Observation {
     match plugin.open_stream(timeout).await {
         Ok(()) => {}
         // Only warn: some plugins send no list when they find no device, which is common on a test
@@ -79,15 +79,16 @@ async fn device_list(plugin: &mut Plugin, timeout: Duration) -> Observation {
         }
         Err(failure) => return Observation::fail(failure),
     }
-    if plugin.stream_ends_within(STREAM_WATCH).await {
+    if plugin.stream_ends_within(STREAM_MIN_LIFETIME).await {
         return Observation::fail("the ListAndWatch stream ended after the first device list");
     }
-    judge_devices(&plugin.devices)
+    evaluate_devices(&plugin.devices)
 }
 
-fn judge_devices(devices: &[Device]) -> Observation {
+fn evaluate_devices(devices: &[Device]) -> Observation {
     for device in devices {
-        // The kubelet's comparison is case-sensitive, and any other value counts as unhealthy.
+        // The kubelet's comparison is case-sensitive, so any value other than `Healthy` counts as
+        // unhealthy.
         let health = &device.health;
         if health != HEALTHY && health.eq_ignore_ascii_case(HEALTHY) {
             let seen = format!("the health {health:?} counts as unhealthy; write {HEALTHY:?}");
@@ -135,16 +136,16 @@ mod tests {
     fn one_healthy_device_is_enough() {
         let devices = [device("a", "Healthy"), device("b", "Unhealthy")];
         assert_eq!(
-            judge_devices(&devices),
+            evaluate_devices(&devices),
             Observation::pass("1 of 2 devices healthy")
         );
     }
 
     #[test]
     fn a_list_with_no_healthy_device_warns() {
-        assert_eq!(judge_devices(&[]).verdict, Verdict::Warn);
+        assert_eq!(evaluate_devices(&[]).verdict, Verdict::Warn);
         assert_eq!(
-            judge_devices(&[device("a", "Unhealthy")]).verdict,
+            evaluate_devices(&[device("a", "Unhealthy")]).verdict,
             Verdict::Warn
         );
     }
@@ -152,17 +153,17 @@ mod tests {
     #[test]
     fn an_empty_or_repeated_id_warns() {
         assert_eq!(
-            judge_devices(&[device("", "Healthy")]).verdict,
+            evaluate_devices(&[device("", "Healthy")]).verdict,
             Verdict::Warn
         );
 
         let duplicates = [device("a", "Healthy"), device("a", "Healthy")];
-        assert_eq!(judge_devices(&duplicates).verdict, Verdict::Warn);
+        assert_eq!(evaluate_devices(&duplicates).verdict, Verdict::Warn);
     }
 
     #[test]
     fn a_misspelt_health_fails_even_after_a_bad_id() {
         let devices = [device("", "Healthy"), device("b", "healthy")];
-        assert_eq!(judge_devices(&devices).verdict, Verdict::Fail);
+        assert_eq!(evaluate_devices(&devices).verdict, Verdict::Fail);
     }
 }

@@ -20,11 +20,11 @@ pub use volumes::Volumes;
 
 use super::harness::Harness;
 use super::kubelet::{Identity, Mechanism, Plugin};
-use super::observation::{Definition, Observation};
+use super::observation::{CaseDefinition, Observation};
 use super::report::{Report, Verdict};
-use crate::error::Step;
+use crate::error::FailedStep;
 
-pub(super) const ALL: &[Definition] = &[
+pub(super) const ALL: &[CaseDefinition] = &[
     registration::REGISTERS,
     registration::NAME,
     registration::VERSIONS,
@@ -62,8 +62,8 @@ pub(super) struct Inputs {
     pub(super) volumes: Option<Volumes>,
 }
 
-/// The volume or claims that a case has set up and not yet cleaned up. This lives outside the
-/// cases' future, so that cleanup can still run after an interrupt drops that future.
+/// The volume or claims that a case has set up and not yet cleaned up. This is stored outside the
+/// future that runs the cases, so that cleanup can still run after an interrupt drops that future.
 #[derive(Default)]
 pub(super) struct PendingCleanup {
     test_volume: Option<TestVolume>,
@@ -73,7 +73,7 @@ pub(super) struct PendingCleanup {
 impl PendingCleanup {
     /// Cleans up, and returns a description of anything that is left. Only one case runs at a time,
     /// so at most one of the fields is set.
-    pub(super) async fn undo(self, harness: &mut Harness) -> Option<String> {
+    pub(super) async fn clean_up(self, harness: &mut Harness) -> Option<String> {
         match (self.test_volume, self.claims) {
             (Some(test_volume), _) => test_volume.clean_up_after_interrupt(harness).await,
             (None, claims) => claims?.clean_up_after_interrupt().await,
@@ -86,31 +86,31 @@ pub(super) async fn run(
     inputs: &Inputs,
     pending: &mut PendingCleanup,
     report: &mut Report,
-) -> Result<(), Step> {
+) -> Result<(), FailedStep> {
     harness.start_plugin()?;
     let count = inputs.plugin_count.unwrap_or(1).max(1);
-    let mut plugins = harness.discover_first(count).await;
+    let mut plugins = harness.discover_initial_plugins(count).await;
     // A driver that is reachable through both `--csi-endpoint` and a registrar is a single plugin.
     // Keep the registrar's entry, because that is how a kubelet would see the driver.
-    let registered = harness
-        .seen
+    let found_by_watcher = harness
+        .discovered
         .iter()
-        .filter(|registration| registration.mechanism == Mechanism::Watcher);
-    for with_registrar in registered {
+        .filter(|identity| identity.mechanism == Mechanism::Watcher);
+    for with_registrar in found_by_watcher {
         plugins.remove(&Identity {
-            mechanism: Mechanism::Endpoint,
+            mechanism: Mechanism::CsiEndpoint,
             ..with_registrar.clone()
         });
     }
-    let first_seen = harness.seen.clone();
-    registration::record_missing(harness, plugins.len(), count, report);
+    let initially_discovered = harness.discovered.clone();
+    registration::record_missing_plugins(harness, plugins.len(), count, report);
 
     for (identity, mut plugin) in plugins {
         report.add_plugin(&identity);
-        // Skip the remaining cases for a plugin that a kubelet would not register. It would receive
-        // no calls, and has no registration to recover.
-        if first_registration(harness, &mut plugin, report).await {
-            type_specific_cases(harness, &plugin, inputs, pending, report).await;
+        // Skip the remaining cases for a plugin that a kubelet would not register. The plugin would
+        // receive no calls, and would have no registration to recover.
+        if run_handshake_cases(harness, &mut plugin, report).await {
+            run_type_specific_cases(harness, &plugin, inputs, pending, report).await;
             harness.mark_registered(plugin).await;
         }
     }
@@ -120,19 +120,19 @@ pub(super) async fn run(
     }
     run_disruptions(harness, report).await?;
 
-    for identity in harness.seen.difference(&first_seen) {
+    for identity in harness.discovered.difference(&initially_discovered) {
         report.add_plugin(identity);
         report.record(
             identity,
             registration::REGISTERS,
-            registration::registered_late(harness),
+            registration::late_registration_warning(harness),
         );
     }
     Ok(())
 }
 
 /// Runs the cases of the first handshake. Returns whether a kubelet would accept the plugin.
-async fn first_registration(harness: &Harness, plugin: &mut Plugin, report: &mut Report) -> bool {
+async fn run_handshake_cases(harness: &Harness, plugin: &mut Plugin, report: &mut Report) -> bool {
     let (timeout, identity) = (harness.timeout, plugin.identity());
     // `record` records one result, and returns whether no case has failed so far.
     let mut is_accepted = true;
@@ -142,10 +142,13 @@ async fn first_registration(harness: &Harness, plugin: &mut Plugin, report: &mut
         is_accepted
     };
 
-    record(registration::REGISTERS, registration::registers(plugin));
-    let mut is_valid = record(registration::NAME, registration::name(plugin));
-    if plugin.mechanism != Mechanism::Endpoint {
-        is_valid = record(registration::VERSIONS, registration::versions(plugin));
+    record(
+        registration::REGISTERS,
+        registration::describe_mechanism(plugin),
+    );
+    let mut is_valid = record(registration::NAME, registration::check_name(plugin));
+    if plugin.mechanism != Mechanism::CsiEndpoint {
+        is_valid = record(registration::VERSIONS, registration::check_versions(plugin));
     }
     // The plugin's `Register` call was rejected, so it may have stopped serving.
     if plugin.mechanism == Mechanism::KubeletSocket && !is_valid {
@@ -157,10 +160,10 @@ async fn first_registration(harness: &Harness, plugin: &mut Plugin, report: &mut
         DEVICE_PLUGIN => endpoint::DEVICE_LIST,
         _ => endpoint::ENDPOINT,
     };
-    record(case, endpoint::first_calls(plugin, timeout).await);
+    record(case, endpoint::check_first_calls(plugin, timeout).await);
     if !record(
         registration::AUTHORITY,
-        registration::authority(plugin, timeout).await,
+        registration::check_authority(plugin, timeout).await,
     ) {
         return false;
     }
@@ -168,23 +171,25 @@ async fn first_registration(harness: &Harness, plugin: &mut Plugin, report: &mut
     if plugin.mechanism == Mechanism::Watcher {
         if !record(
             registration::DEADLINES,
-            registration::deadlines(plugin).await,
+            registration::check_deadlines(plugin).await,
         ) {
             return false;
         }
-        // This call tells the plugin that it is registered, so it runs last. If it fails, the other
-        // cases still run, because older kubelets keep the plugin registered in that case.
+        // `NotifyRegistrationStatus` tells the plugin that it is registered, so this call comes
+        // last. If the call fails, the remaining cases still run, because kubelets before 1.36 keep
+        // the plugin registered.
         report.record(
             &identity,
             registration::NOTIFY,
-            registration::notify(plugin).await,
+            registration::check_notify(plugin).await,
         );
     }
     true
 }
 
-/// Runs the cases for the calls that are specific to the plugin's type. They leave no state behind.
-async fn type_specific_cases(
+/// Runs the cases for the calls that are specific to the plugin's type. These cases leave no state
+/// behind.
+async fn run_type_specific_cases(
     harness: &Harness,
     plugin: &Plugin,
     inputs: &Inputs,
@@ -193,22 +198,23 @@ async fn type_specific_cases(
 ) {
     let (timeout, identity) = (harness.timeout, &plugin.identity());
     match plugin.info.r#type.as_str() {
-        CSI_PLUGIN if report.includes(csi_calls::NODE_CALLS) => {
-            let observation = csi_calls::node_calls(plugin, timeout).await;
+        CSI_PLUGIN if report.is_selected(csi_calls::NODE_CALLS) => {
+            let observation = csi_calls::check_node_calls(plugin, timeout).await;
             report.record(identity, csi_calls::NODE_CALLS, observation);
         }
-        DRA_PLUGIN if report.includes(claims::CLAIMS) => {
-            let observation = claims::claims(plugin, &inputs.claims, &mut pending.claims).await;
+        DRA_PLUGIN if report.is_selected(claims::CLAIMS) => {
+            let observation =
+                claims::check_claims(plugin, &inputs.claims, &mut pending.claims).await;
             report.record(identity, claims::CLAIMS, observation);
         }
         DEVICE_PLUGIN => {
-            if report.includes(devices::PREFERENCE)
-                && let Some(observation) = devices::preference(plugin, timeout).await
+            if report.is_selected(devices::PREFERENCE)
+                && let Some(observation) = devices::check_preference(plugin, timeout).await
             {
                 report.record(identity, devices::PREFERENCE, observation);
             }
-            if report.includes(devices::ALLOCATE) {
-                let observation = devices::allocate(plugin, timeout).await;
+            if report.is_selected(devices::ALLOCATE) {
+                let observation = devices::check_allocate(plugin, timeout).await;
                 report.record(identity, devices::ALLOCATE, observation);
             }
         }
@@ -217,42 +223,48 @@ async fn type_specific_cases(
 }
 
 /// Runs the disruptive cases, each against the plugins that it applies to.
-async fn run_disruptions(harness: &mut Harness, report: &mut Report) -> Result<(), Step> {
-    let any = |_: &Identity| true;
-    let registers = |plugin: &Identity| plugin.mechanism != Mechanism::Endpoint;
-    let has_devices = |plugin: &Identity| plugin.plugin_type == DEVICE_PLUGIN;
+async fn run_disruptions(harness: &mut Harness, report: &mut Report) -> Result<(), FailedStep> {
+    let any_plugin = |_: &Identity| true;
+    let uses_registration = |plugin: &Identity| plugin.mechanism != Mechanism::CsiEndpoint;
+    let is_device_plugin = |plugin: &Identity| plugin.plugin_type == DEVICE_PLUGIN;
     let calls_register = |plugin: &Identity| plugin.mechanism == Mechanism::KubeletSocket;
 
     let mut runner = DisruptionRunner::new(harness, report);
     runner
         .run(
             recovery::KUBELET_RESTART,
-            registers,
-            recovery::kubelet_restart,
+            uses_registration,
+            recovery::check_kubelet_restart,
         )
         .await?;
     runner
         .run(
             recovery::DROPPED_STREAM,
-            has_devices,
-            recovery::dropped_stream,
+            is_device_plugin,
+            recovery::check_dropped_stream,
         )
         .await?;
     runner
         .run(
             recovery::DELETED_SOCKET,
-            registers,
-            recovery::deleted_socket,
+            uses_registration,
+            recovery::check_deleted_socket,
         )
         .await?;
-    runner.run(recovery::KILL, any, recovery::kill).await?;
-    runner.run(overlap::OVERLAP, any, overlap::overlap).await?;
+    runner
+        .run(recovery::KILL, any_plugin, recovery::check_kill)
+        .await?;
+    runner
+        .run(overlap::OVERLAP, any_plugin, overlap::check_overlap)
+        .await?;
     runner
         .run(
             overlap::SECOND_REGISTER,
             calls_register,
-            overlap::second_register,
+            overlap::check_second_register,
         )
         .await?;
-    runner.run(shutdown::SIGTERM, any, shutdown::sigterm).await
+    runner
+        .run(shutdown::SIGTERM, any_plugin, shutdown::check_sigterm)
+        .await
 }

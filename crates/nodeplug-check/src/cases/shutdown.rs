@@ -1,20 +1,20 @@
 //! The `sigterm` case, which checks that the plugin shuts down cleanly.
 
-use super::disruption::{Observations, Stop};
+use super::disruption::{Abort, Observations};
 use crate::harness::Harness;
 use crate::kubelet::Mechanism;
-use crate::observation::{Definition, Observation};
+use crate::observation::{CaseDefinition, Observation};
 use crate::process::EXIT_DEADLINE;
 
-pub(super) const SIGTERM: Definition = Definition {
+pub(super) const SIGTERM: CaseDefinition = CaseDefinition {
     name: "sigterm",
     why: "A leftover socket keeps a dead plugin registered.",
 };
 
-pub(super) async fn sigterm(harness: &mut Harness) -> Result<Observations, Stop> {
+pub(super) async fn check_sigterm(harness: &mut Harness) -> Result<Observations, Abort> {
     let has_exited = harness.instances.terminate_all().await;
     if has_exited {
-        harness.check_all_ended().await?;
+        harness.ensure_servers_exited().await?;
     }
 
     let mut observations = Observations::new();
@@ -23,9 +23,9 @@ pub(super) async fn sigterm(harness: &mut Harness) -> Result<Observations, Stop>
             Observation::warn(format!(
                 "the plugin is still running {EXIT_DEADLINE:?} after SIGTERM"
             ))
-        } else if plugin.mechanism == Mechanism::Endpoint {
-            // A leftover endpoint is harmless. Only the registrar's socket would keep the driver
-            // registered.
+        } else if plugin.mechanism == Mechanism::CsiEndpoint {
+            // A leftover endpoint socket is harmless. Only a leftover registration socket, which
+            // belongs to the registrar, would keep the driver registered.
             Observation::pass("exits")
         } else if plugin.socket.exists() {
             Observation::warn("the plugin leaves its socket behind")

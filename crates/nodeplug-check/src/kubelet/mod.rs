@@ -14,7 +14,7 @@ pub(super) use plugin::{Identity, Mechanism, Plugin, Server};
 use register::KubeletSocket;
 pub(super) use root::{DEFAULT_KUBELET_ROOT, Root};
 
-use crate::error::Step;
+use crate::error::FailedStep;
 use nodeplug_wire::handshake::{CallFailure, CallFailureKind, Caller};
 
 /// The result of one poll for new plugins.
@@ -42,22 +42,22 @@ pub(super) struct Kubelet {
 impl Kubelet {
     /// Starts the kubelet in `root`. Returns an error if `root` is in use. `timeout` is the
     /// deadline for calls to plugins.
-    pub(super) fn start(root: Root, timeout: Duration) -> Result<Self, Step> {
-        root.check_unused()?;
-        root.create()?;
+    pub(super) fn start(root: Root, timeout: Duration) -> Result<Self, FailedStep> {
+        root.ensure_unused()?;
+        root.create_dirs()?;
         Self::start_unchecked(root, timeout)
     }
 
-    /// Simulates a kubelet restart, which forgets every plugin.
-    pub(super) fn restart(&mut self) -> Result<(), Step> {
+    /// Simulates a kubelet restart, in which the kubelet forgets every plugin.
+    pub(super) fn restart(&mut self) -> Result<(), FailedStep> {
         *self = Self::start_unchecked(self.root.clone(), self.timeout)?;
         Ok(())
     }
 
-    fn start_unchecked(root: Root, timeout: Duration) -> Result<Self, Step> {
-        // A real kubelet deletes these sockets at every start, which signals device plugins to
-        // register again.
-        root.remove_device_sockets();
+    fn start_unchecked(root: Root, timeout: Duration) -> Result<Self, FailedStep> {
+        // A real kubelet deletes the sockets of device plugins at every start, which signals those
+        // plugins to register again.
+        root.remove_device_plugin_sockets();
         Ok(Self {
             socket: KubeletSocket::serve(&root, timeout)?,
             known_sockets: HashSet::new(),
@@ -70,7 +70,7 @@ impl Kubelet {
         &self.root
     }
 
-    pub(super) fn socket(&mut self) -> &mut KubeletSocket {
+    pub(super) fn socket_mut(&mut self) -> &mut KubeletSocket {
         &mut self.socket
     }
 
@@ -82,7 +82,7 @@ impl Kubelet {
                 .await;
         }
         if let Some(endpoint) = self.root.csi_endpoint.clone() {
-            self.probe_socket(endpoint, Mechanism::Endpoint, &mut discovery)
+            self.probe_socket(endpoint, Mechanism::CsiEndpoint, &mut discovery)
                 .await;
         }
         discovery
@@ -94,35 +94,35 @@ impl Kubelet {
         mechanism: Mechanism,
         discovery: &mut Discovery,
     ) {
-        let Ok(file) = FileId::at(&socket) else {
+        let Ok(file_id) = FileId::at(&socket) else {
             return;
         };
-        if self.known_sockets.contains(&file) {
+        if self.known_sockets.contains(&file_id) {
             return;
         }
 
-        match self.info_of(&socket, mechanism).await {
+        match self.fetch_plugin_info(&socket, mechanism).await {
             Ok(info) => {
-                self.known_sockets.insert(file);
+                self.known_sockets.insert(file_id);
                 discovery.plugins.push(Plugin::new(mechanism, socket, info));
             }
-            // The socket is left over from an earlier instance, or the plugin is not listening on
-            // it yet.
+            // The socket is left over from an earlier instance of the plugin, or the plugin is not
+            // listening on it yet.
             Err(failure) if failure.kind == CallFailureKind::Absent => {}
             Err(failure) => discovery.add_failure(socket, mechanism, failure.message),
         }
     }
 
-    async fn info_of(
+    async fn fetch_plugin_info(
         &self,
         socket: &Path,
         mechanism: Mechanism,
     ) -> Result<PluginInfo, CallFailure> {
-        let caller = Caller::within(self.timeout);
-        if mechanism == Mechanism::Endpoint {
+        let caller = Caller::with_deadline(self.timeout);
+        if mechanism == Mechanism::CsiEndpoint {
             return Ok(PluginInfo {
                 r#type: CSI_PLUGIN.into(),
-                name: caller.driver_name(socket).await?,
+                name: caller.get_driver_name(socket).await?,
                 ..PluginInfo::default()
             });
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use nodeplug_util::FileId;
 use nodeplug_util::backoff::Backoff;
-use nodeplug_wire::client::limits::KUBELET_MAX_MESSAGE;
+use nodeplug_wire::client::limits::KUBELET_MAX_MESSAGE_BYTES;
 use nodeplug_wire::client::{self, Client};
 use nodeplug_wire::proto::csi::NodeGetInfoResponse;
 use nodeplug_wire::proto::device::{Device, HEALTHY};
@@ -17,12 +17,13 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::process::{is_running, program_of};
+use crate::process::{is_running, program_name};
 use nodeplug_wire::handshake::{self, CallFailure, Caller};
 
 /// The back-off between calls to an endpoint that is not ready. The delays are short, because there
 /// is only one plugin and a user is waiting for the result.
-const ENDPOINT_RETRY: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_millis(50));
+const ENDPOINT_BACKOFF: Backoff =
+    Backoff::new(Duration::from_millis(10), Duration::from_millis(50));
 
 /// How a plugin registers with the kubelet.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,7 +34,7 @@ pub(crate) enum Mechanism {
     /// The plugin calls `Register` on `kubelet.sock`, and does not serve the registration API.
     KubeletSocket,
     /// The plugin does not register. It is a CSI driver that is checked without its registrar.
-    Endpoint,
+    CsiEndpoint,
 }
 
 /// Identifies a plugin across restarts.
@@ -48,27 +49,27 @@ pub(crate) struct Identity {
 #[derive(Debug, Clone)]
 pub(crate) struct Server {
     socket: PathBuf,
-    file: Option<FileId>,
+    file_id: Option<FileId>,
     /// `None` if the process is in a PID namespace that is not visible to us.
     pub(crate) pid: Option<Pid>,
     pub(crate) program: String,
 }
 
 impl Server {
-    pub(crate) async fn at(socket: &Path) -> Option<Self> {
+    pub(crate) async fn listening_on(socket: &Path) -> Option<Self> {
         let connection = nodeplug_wire::connect(socket).await.ok()?;
         let pid = connection.peer_cred().ok()?.pid().and_then(Pid::from_raw);
         Some(Self {
             socket: socket.to_owned(),
-            file: FileId::at(socket).ok(),
+            file_id: FileId::at(socket).ok(),
             pid,
-            program: pid.and_then(program_of).unwrap_or("server".into()),
+            program: pid.and_then(program_name).unwrap_or("server".into()),
         })
     }
 
     /// Returns whether the server's socket file is still at its path.
-    fn is_in_place(&self) -> bool {
-        self.file.is_some() && self.file == FileId::at(&self.socket).ok()
+    fn is_socket_unchanged(&self) -> bool {
+        self.file_id.is_some() && self.file_id == FileId::at(&self.socket).ok()
     }
 }
 
@@ -78,7 +79,7 @@ impl fmt::Display for Server {
             Some(pid) => write!(f, "{} (process {})", self.program, pid.as_raw_nonzero()),
             None => write!(
                 f,
-                "as far as we can tell, the process behind {}",
+                "as far as we can tell, the process that served {}",
                 self.socket.display()
             ),
         }
@@ -88,7 +89,7 @@ impl fmt::Display for Server {
 /// A device plugin's `ListAndWatch` stream. A task reads it until either side closes it.
 struct Stream {
     ended: CancellationToken,
-    /// When the plugin ended the stream. This is not set if we close it.
+    /// The time at which the plugin ended the stream. It is not set if we close the stream.
     ended_at: Arc<OnceLock<Instant>>,
     _reader: AbortOnDropHandle<()>,
 }
@@ -101,7 +102,7 @@ pub(crate) struct Plugin {
     pub(crate) info: PluginInfo,
     /// A device plugin's first device list.
     pub(crate) devices: Vec<Device>,
-    /// When the plugin was discovered.
+    /// The time at which the plugin was discovered.
     pub(crate) discovered_at: Instant,
     stream: Option<Stream>,
     /// The processes that were serving the socket and the endpoint when the plugin registered.
@@ -129,16 +130,16 @@ impl Plugin {
         }
     }
 
-    /// Returns the plugin's socket, and its endpoint if that is a different path.
+    /// Returns the path of the plugin's socket, and the path of its endpoint if the two differ.
     pub(crate) fn paths(&self) -> impl Iterator<Item = &Path> {
         let endpoint = Some(self.endpoint()).filter(|&path| path != self.socket);
         [self.socket.as_path()].into_iter().chain(endpoint)
     }
 
-    pub(crate) async fn find_servers(&mut self) {
+    pub(crate) async fn record_servers(&mut self) {
         let mut servers = Vec::new();
         for path in self.paths() {
-            servers.extend(Server::at(path).await);
+            servers.extend(Server::listening_on(path).await);
         }
         self.servers = servers;
     }
@@ -152,16 +153,17 @@ impl Plugin {
             .all(|server| server.pid.is_none_or(is_running))
     }
 
-    pub(crate) fn server_of(&self, path: &Path) -> Option<&Server> {
+    pub(crate) fn server_at(&self, path: &Path) -> Option<&Server> {
         self.servers().find(|server| server.socket == path)
     }
 
     /// Returns whether `path` is still the same socket file as when the plugin registered.
     pub(crate) fn has_same_socket(&self, path: &Path) -> bool {
-        self.server_of(path).is_some_and(Server::is_in_place)
+        self.server_at(path)
+            .is_some_and(Server::is_socket_unchanged)
     }
 
-    pub(crate) fn healthy_ids(&self) -> impl Iterator<Item = String> {
+    pub(crate) fn healthy_device_ids(&self) -> impl Iterator<Item = String> {
         let healthy = self
             .devices
             .iter()
@@ -174,11 +176,11 @@ impl Plugin {
         let client = Client::connect(self.endpoint()).await?;
         Ok(client
             .with_deadline(deadline)
-            .with_size_limit(KUBELET_MAX_MESSAGE))
+            .with_size_limit(KUBELET_MAX_MESSAGE_BYTES))
     }
 
     pub(crate) fn endpoint(&self) -> &Path {
-        handshake::endpoint(&self.info, &self.socket)
+        handshake::endpoint_path(&self.info, &self.socket)
     }
 
     pub(crate) fn is_device_plugin(&self) -> bool {
@@ -196,9 +198,9 @@ impl Plugin {
         call_deadline: Duration,
         should_retry: impl Fn(&CallFailure) -> bool,
     ) -> Result<Option<NodeGetInfoResponse>, CallFailure> {
-        let caller = Caller::within(call_deadline);
+        let caller = Caller::with_deadline(call_deadline);
         let deadline = Instant::now() + wait;
-        let mut backoff = ENDPOINT_RETRY;
+        let mut backoff = ENDPOINT_BACKOFF;
         loop {
             let response = caller
                 .probe_endpoint(&self.info.r#type, self.endpoint())
@@ -212,14 +214,14 @@ impl Plugin {
         }
     }
 
-    /// Calls `NotifyRegistrationStatus`. Does nothing unless the plugin uses `plugins_registry`. A
-    /// plugin that called `Register` has already learned the result from the response.
+    /// Calls `NotifyRegistrationStatus`. Does nothing unless the plugin uses `plugins_registry`,
+    /// because a plugin that called `Register` has already learned the result from the response.
     pub(crate) async fn notify_registered(&self) -> Result<(), CallFailure> {
         if self.mechanism != Mechanism::Watcher {
             return Ok(());
         }
         let authority = handshake::kubelet_authority(&self.socket);
-        let client = Client::connect_as(&self.socket, &authority).await?;
+        let client = Client::connect_with_authority(&self.socket, &authority).await?;
         let status = RegistrationStatus {
             plugin_registered: true,
             error: String::new(),
@@ -255,25 +257,26 @@ impl Plugin {
 
     /// Returns a token that is cancelled when the stream ends, or `None` if the plugin has no
     /// stream.
-    pub(crate) fn stream_end(&self) -> Option<CancellationToken> {
+    pub(crate) fn stream_end_token(&self) -> Option<CancellationToken> {
         self.stream.as_ref().map(|stream| stream.ended.clone())
     }
 
     /// Returns whether this instance registered while the stream of the `older` instance was still
     /// open.
-    pub(crate) fn registered_during_stream_of(&self, older: &Self) -> bool {
+    pub(crate) fn registered_before_stream_ended(&self, older: &Self) -> bool {
         let end = older.stream.as_ref().map(|stream| stream.ended_at.get());
         end.is_some_and(|end| end.is_none_or(|&end| self.discovered_at < end))
     }
 
     pub(crate) async fn stream_ends_within(&self, wait: Duration) -> bool {
-        match self.stream_end() {
+        match self.stream_end_token() {
             Some(end) => timeout(wait, end.cancelled()).await.is_ok(),
             None => false,
         }
     }
 
-    pub(crate) fn has_lost_stream(&self) -> bool {
-        self.stream_end().is_some_and(|end| end.is_cancelled())
+    pub(crate) fn has_stream_ended(&self) -> bool {
+        self.stream_end_token()
+            .is_some_and(|end| end.is_cancelled())
     }
 }

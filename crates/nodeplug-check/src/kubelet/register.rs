@@ -17,10 +17,10 @@ use tonic::{Request, Response, Status};
 use super::Discovery;
 use super::plugin::{Mechanism, Plugin};
 use super::root::Root;
-use crate::error::Step;
+use crate::error::FailedStep;
 use nodeplug_wire::handshake::{CallFailure, CallFailureKind};
 
-/// The most `Register` calls to queue between two polls. Further calls are rejected.
+/// The maximum number of `Register` calls to queue between two polls. Further calls are rejected.
 const MAX_QUEUED_CALLS: usize = 1024;
 
 /// The server on `kubelet.sock`. Dropping it closes the server and its connections.
@@ -33,20 +33,21 @@ pub(crate) struct KubeletSocket {
 struct State {
     /// The plugins that have called `Register` since the last poll, including those with an invalid
     /// name.
-    callers: Vec<Plugin>,
+    queued_plugins: Vec<Plugin>,
     /// Endpoints that were named in a `Register` call and have not responded yet.
     pending_endpoints: BTreeSet<PathBuf>,
-    /// For each socket, a token that is cancelled when its latest stream ends.
+    /// For each plugin socket, a token that is cancelled when the plugin's latest `ListAndWatch`
+    /// stream ends.
     streams: HashMap<PathBuf, CancellationToken>,
-    refuses_second_call: bool,
+    rejects_duplicate_register: bool,
 }
 
 impl KubeletSocket {
     /// Starts the server. `timeout` is how long a `Register` call waits for the endpoint that it
     /// names.
-    pub(super) fn serve(root: &Root, timeout: Duration) -> Result<Self, Step> {
-        let listener =
-            Listener::bind_blocking(root.kubelet_socket()).map_err(Step::BindKubeletSocket)?;
+    pub(super) fn serve(root: &Root, timeout: Duration) -> Result<Self, FailedStep> {
+        let listener = Listener::bind_blocking(root.kubelet_socket())
+            .map_err(FailedStep::BindKubeletSocket)?;
         let state = Arc::<Mutex<State>>::default();
         let service = RegistrationServer::new(Service {
             state: state.clone(),
@@ -65,7 +66,7 @@ impl KubeletSocket {
     pub(super) fn take_calls(&mut self) -> Discovery {
         let mut state = lock(&self.state);
         let mut discovery = Discovery {
-            plugins: std::mem::take(&mut state.callers),
+            plugins: std::mem::take(&mut state.queued_plugins),
             ..Discovery::default()
         };
         for socket in &state.pending_endpoints {
@@ -75,23 +76,27 @@ impl KubeletSocket {
         discovery
     }
 
-    /// Discards the queued calls, so that a call from an earlier instance is not attributed to the
-    /// next one.
-    pub(crate) fn forget_calls(&mut self) {
+    /// Discards the queued calls, so that a call from an earlier instance of the plugin is not
+    /// attributed to the next instance.
+    pub(crate) fn discard_queued_calls(&mut self) {
         let mut state = lock(&self.state);
-        state.callers.clear();
+        state.queued_plugins.clear();
         state.pending_endpoints.clear();
     }
 
-    /// Sets whether to reject `Register` for a socket that has an open stream, as kubelets after
-    /// 1.34 do.
-    pub(crate) fn refuse_second_call(&mut self, refuses: bool) {
-        lock(&self.state).refuses_second_call = refuses;
+    /// Sets whether to reject `Register` for a socket that has an open `ListAndWatch` stream, as
+    /// kubelets after 1.34 do.
+    pub(crate) fn set_reject_duplicate_register(&mut self, should_reject: bool) {
+        lock(&self.state).rejects_duplicate_register = should_reject;
     }
 
     pub(crate) fn track_stream(&mut self, plugin: &Plugin) {
         let streams = &mut lock(&self.state).streams;
-        streams.extend(plugin.stream_end().map(|end| (plugin.socket.clone(), end)));
+        streams.extend(
+            plugin
+                .stream_end_token()
+                .map(|end| (plugin.socket.clone(), end)),
+        );
     }
 }
 
@@ -109,8 +114,8 @@ struct Service {
 }
 
 impl Service {
-    fn plugin_of(&self, request: RegisterRequest) -> Plugin {
-        let socket = rules::device_endpoint(&self.dir, &request.endpoint);
+    fn plugin_from_request(&self, request: RegisterRequest) -> Plugin {
+        let socket = rules::resolve_device_endpoint(&self.dir, &request.endpoint);
         let info = PluginInfo {
             r#type: DEVICE_PLUGIN.into(),
             name: request.resource_name,
@@ -123,7 +128,7 @@ impl Service {
     fn check_not_connected(&self, plugin: &Plugin) -> tonic::Result<()> {
         let state = lock(&self.state);
         let stream_end = state.streams.get(&plugin.socket);
-        if state.refuses_second_call && stream_end.is_some_and(|end| !end.is_cancelled()) {
+        if state.rejects_duplicate_register && stream_end.is_some_and(|end| !end.is_cancelled()) {
             let socket = plugin.socket.display();
             return Err(Status::unknown(format!(
                 "{}: {socket}",
@@ -134,8 +139,8 @@ impl Service {
     }
 
     async fn wait_for_endpoint(&self, plugin: &Plugin) -> tonic::Result<()> {
-        // Record the endpoint before waiting for it. The test case may time out before this wait
-        // does, and its failure message then names the endpoint.
+        // Record the endpoint before waiting for it. The running case may time out before this wait
+        // does, and the case's failure message can then name the endpoint.
         lock(&self.state)
             .pending_endpoints
             .insert(plugin.socket.clone());
@@ -150,13 +155,13 @@ impl Service {
         Ok(())
     }
 
-    fn queue(&self, plugin: Plugin) -> tonic::Result<()> {
+    fn enqueue(&self, plugin: Plugin) -> tonic::Result<()> {
         let mut state = lock(&self.state);
-        if state.callers.len() >= MAX_QUEUED_CALLS {
+        if state.queued_plugins.len() >= MAX_QUEUED_CALLS {
             return Err(Status::resource_exhausted("too many calls"));
         }
         state.pending_endpoints.remove(&plugin.socket);
-        state.callers.push(plugin);
+        state.queued_plugins.push(plugin);
         Ok(())
     }
 }
@@ -174,18 +179,18 @@ fn means_not_serving(failure: &CallFailure) -> bool {
 impl Registration for Service {
     /// Like the real kubelet, this responds only after the plugin's endpoint has responded.
     async fn register(&self, request: Request<RegisterRequest>) -> tonic::Result<Response<Empty>> {
-        let plugin = self.plugin_of(request.into_inner());
+        let plugin = self.plugin_from_request(request.into_inner());
         let info = &plugin.info;
         if let Err(reason) = rules::check_device_plugin(&info.name, &info.supported_versions) {
-            // Queue the plugin anyway, so that it is reported. Its reaction to the rejection may
-            // affect its other resources.
-            self.queue(plugin)?;
+            // Queue the plugin anyway, so that it is reported. The plugin's reaction to the
+            // rejection may affect the other resources that it registers.
+            self.enqueue(plugin)?;
             return Err(Status::unknown(reason));
         }
 
         self.check_not_connected(&plugin)?;
         self.wait_for_endpoint(&plugin).await?;
-        self.queue(plugin)?;
+        self.enqueue(plugin)?;
         Ok(Response::new(Empty {}))
     }
 }

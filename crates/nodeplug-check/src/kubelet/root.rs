@@ -8,7 +8,7 @@ use nodeplug_util::disk::{Walk, WalkEvent};
 use nodeplug_wire::is_listening;
 use nodeplug_wire::proto::device::KUBELET_SOCKET;
 
-use crate::error::Step;
+use crate::error::FailedStep;
 
 /// The path at which a plugin's image expects the kubelet's root directory.
 pub(crate) const DEFAULT_KUBELET_ROOT: &str = "/var/lib/kubelet";
@@ -17,7 +17,7 @@ pub(crate) const DEFAULT_KUBELET_ROOT: &str = "/var/lib/kubelet";
 pub(crate) struct Root {
     dir: PathBuf,
     registry: PathBuf,
-    /// Where plugins keep their endpoints.
+    /// The directory in which plugins create their endpoint sockets.
     plugins: PathBuf,
     pub(crate) device_plugins: PathBuf,
     /// The socket of a CSI driver that has no registrar.
@@ -28,7 +28,7 @@ pub(crate) struct Root {
 }
 
 impl Root {
-    pub(crate) fn at(dir: PathBuf) -> Self {
+    pub(crate) fn new(dir: PathBuf) -> Self {
         Self {
             registry: dir.join("plugins_registry"),
             plugins: dir.join("plugins"),
@@ -43,7 +43,8 @@ impl Root {
         &self.dir
     }
 
-    /// Translates a path reported by the plugin from its container's view to ours.
+    /// Translates a path that the plugin reported from a path in its container to a path on the
+    /// host.
     pub(crate) fn to_host_path(&self, path: String) -> String {
         match Path::new(&path).strip_prefix(DEFAULT_KUBELET_ROOT) {
             Ok(rest) if self.is_in_container => self.dir.join(rest).to_string_lossy().into_owned(),
@@ -57,25 +58,27 @@ impl Root {
 
     /// Returns an error if a kubelet or a plugin is already serving in this root. The check would
     /// otherwise delete that process's socket, or mistake the process for the plugin under test.
-    pub(super) fn check_unused(&self) -> Result<(), Step> {
+    pub(super) fn ensure_unused(&self) -> Result<(), FailedStep> {
         if is_listening(&self.kubelet_socket()) {
             let dir = self.device_plugins.clone();
-            return Err(Step::KubeletInRoot { dir });
+            return Err(FailedStep::KubeletAlreadyRunning { dir });
         }
         let mut sockets = self.registration_sockets();
         sockets.extend(sockets_below(&self.device_plugins));
         sockets.extend(self.csi_endpoint.clone());
         match sockets.into_iter().find(|socket| is_listening(socket)) {
-            Some(socket) => Err(Step::PluginInRoot { socket }),
+            Some(socket) => Err(FailedStep::PluginAlreadyRunning { socket }),
             None => Ok(()),
         }
     }
 
-    pub(super) fn create(&self) -> Result<(), Step> {
+    pub(super) fn create_dirs(&self) -> Result<(), FailedStep> {
         for dir in self.dirs() {
-            nodeplug_util::disk::create_dir_all(dir).map_err(|source| Step::CreateDirectory {
-                path: dir.to_owned(),
-                source,
+            nodeplug_util::disk::create_dir_all(dir).map_err(|source| {
+                FailedStep::CreateDirectory {
+                    path: dir.to_owned(),
+                    source,
+                }
             })?;
         }
         Ok(())
@@ -85,19 +88,19 @@ impl Root {
         sockets_below(&self.registry)
     }
 
-    /// Returns a live socket under the root that is in a place where a kubelet would not discover
-    /// it.
-    pub(crate) fn stray_socket(&self) -> Option<PathBuf> {
-        let is_stray = |socket: &PathBuf| {
+    /// Returns a live socket that is under the root directory, but not where a kubelet would
+    /// discover it.
+    pub(crate) fn find_misplaced_socket(&self) -> Option<PathBuf> {
+        let is_misplaced = |socket: &PathBuf| {
             !socket.starts_with(&self.registry)
                 && *socket != self.kubelet_socket()
                 && is_listening(socket)
         };
-        sockets_below(&self.dir).into_iter().find(is_stray)
+        sockets_below(&self.dir).into_iter().find(is_misplaced)
     }
 
     /// Removes every socket in the device plugin directory, live or not.
-    pub(super) fn remove_device_sockets(&self) {
+    pub(super) fn remove_device_plugin_sockets(&self) {
         for socket in sockets_below(&self.device_plugins) {
             remove(&socket);
         }
@@ -162,8 +165,8 @@ mod tests {
     use super::*;
 
     fn new_root(dir: &TempDir) -> Root {
-        let root = Root::at(dir.path().into());
-        root.create().unwrap();
+        let root = Root::new(dir.path().into());
+        root.create_dirs().unwrap();
         root
     }
 
@@ -173,23 +176,23 @@ mod tests {
         let root = new_root(&dir);
         let _kubelet = UnixListener::bind(root.kubelet_socket()).unwrap();
         assert!(matches!(
-            root.check_unused(),
-            Err(Step::KubeletInRoot { .. })
+            root.ensure_unused(),
+            Err(FailedStep::KubeletAlreadyRunning { .. })
         ));
     }
 
     #[test]
-    fn a_root_with_a_plugin_is_refused_until_the_plugin_ends() {
+    fn a_root_is_refused_while_a_plugin_listens_in_it() {
         let dir = TempDir::new().unwrap();
         let root = new_root(&dir);
         let plugin = UnixListener::bind(root.registry.join("a.sock")).unwrap();
         assert!(matches!(
-            root.check_unused(),
-            Err(Step::PluginInRoot { .. })
+            root.ensure_unused(),
+            Err(FailedStep::PluginAlreadyRunning { .. })
         ));
 
         drop(plugin);
-        root.check_unused().unwrap();
+        root.ensure_unused().unwrap();
     }
 
     #[test]

@@ -11,7 +11,7 @@ use tokio::time::timeout;
 
 const ENGINES: [&str; 3] = ["podman", "docker", "nerdctl"];
 /// The long options of `run` that take no value.
-const SWITCHES: [&str; 22] = [
+const BOOLEAN_FLAGS: [&str; 22] = [
     "--detach",
     "--disable-content-trust",
     "--env-host",
@@ -36,7 +36,7 @@ const SWITCHES: [&str; 22] = [
     "--tty",
 ];
 /// The short options of `run` that take no value. They can be combined, as in `-dit`.
-const SHORT_SWITCHES: [char; 5] = ['d', 'i', 't', 'q', 'P'];
+const SHORT_BOOLEAN_FLAGS: [char; 5] = ['d', 'i', 't', 'q', 'P'];
 const ENGINE_DEADLINE: Duration = Duration::from_secs(30);
 
 /// Returns whether a command line is `podman run …`, or the equivalent for another engine.
@@ -49,12 +49,13 @@ pub(crate) fn runs_container(command: &[String]) -> bool {
 }
 
 /// Removes the engine's `--name` and `--detach` options. With `--detach`, the command would exit
-/// before the plugin. Flags after the image name belong to the plugin, and are kept.
+/// while the plugin is still running. Flags after the image name belong to the plugin, and are
+/// kept.
 fn remove_name_and_detach(command: &mut Vec<String>) {
     let mut index = 2;
     while let Some(option) = command.get(index).filter(|word| word.starts_with('-')) {
-        // `SWITCHES` may be incomplete. So if the next word looks like an option, do not treat it
-        // as this option's value.
+        // `BOOLEAN_FLAGS` may be incomplete. So if the next word looks like an option, do not treat
+        // it as this option's value.
         let has_value =
             takes_next_word(option) && command.get(index + 1).is_some_and(|next| !is_option(next));
         let end = index + 1 + usize::from(has_value);
@@ -78,22 +79,22 @@ fn is_option(word: &str) -> bool {
 /// Returns whether the option's value is in the next word, as for `--volume`, `-v` and `-itv`.
 fn takes_next_word(option: &str) -> bool {
     if option.starts_with("--") {
-        return !option.contains('=') && !SWITCHES.contains(&option);
+        return !option.contains('=') && !BOOLEAN_FLAGS.contains(&option);
     }
-    let (_, rest) = split_short_switches(option);
+    let (_, rest) = split_short_boolean_flags(option);
     rest.len() == 1
 }
 
 /// Removes the `d` from combined short options such as `-dit`. Other options are unchanged.
 fn without_short_detach(option: &str) -> String {
-    let (switches, rest) = split_short_switches(option);
-    switches.replace('d', "") + rest
+    let (flags, rest) = split_short_boolean_flags(option);
+    flags.replace('d', "") + rest
 }
 
-/// Splits `-ditv/a:/b` into its leading switches `-dit`, and the rest `v/a:/b`.
-fn split_short_switches(option: &str) -> (&str, &str) {
+/// Splits `-ditv/a:/b` into its leading boolean flags `-dit`, and the rest `v/a:/b`.
+fn split_short_boolean_flags(option: &str) -> (&str, &str) {
     let letters = option.strip_prefix('-').unwrap_or(option);
-    let rest = letters.trim_start_matches(SHORT_SWITCHES);
+    let rest = letters.trim_start_matches(SHORT_BOOLEAN_FLAGS);
     option.split_at(option.len() - rest.len())
 }
 
@@ -119,7 +120,7 @@ impl Container {
         }
     }
 
-    /// Sends a signal through the engine, and returns whether that succeeded. It fails if the
+    /// Sends a signal through the engine, and returns whether that succeeded. Sending fails if the
     /// container has not started yet.
     pub(super) async fn signal(&self, signal: Signal) -> bool {
         let number = signal.as_raw().to_string();
@@ -175,7 +176,7 @@ mod tests {
 
     #[test]
     fn the_engine_name_flag_is_replaced_and_the_plugin_name_flag_is_kept() {
-        for (line, kept) in [
+        for (line, expected) in [
             (
                 "podman run --rm --name a image",
                 "podman run NAME --rm image",
@@ -194,13 +195,13 @@ mod tests {
             container.is_removed = true;
 
             let option = format!("--name={}", container.name);
-            assert_eq!(command.join(" "), kept.replace("NAME", &option));
+            assert_eq!(command.join(" "), expected.replace("NAME", &option));
         }
     }
 
     #[test]
     fn every_spelling_of_detach_is_removed() {
-        for (options, kept) in [
+        for (options, expected) in [
             ("-dit image -d", "-it image -d"),
             ("-itd --name a image", "-it image"),
             ("-dv a:b -d image", "-v a:b image"),
@@ -213,7 +214,7 @@ mod tests {
 
             remove_name_and_detach(&mut command);
 
-            assert_eq!(command[2..].join(" "), kept);
+            assert_eq!(command[2..].join(" "), expected);
         }
     }
 }

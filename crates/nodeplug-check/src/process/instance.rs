@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 use super::container::{Container, runs_container};
 use super::output::OutputTail;
 use super::table::{Descendants, MARK_VARIABLE, is_group_running};
-use crate::error::Step;
+use crate::error::FailedStep;
 
 /// How long an instance may take to exit after a signal.
 pub(crate) const EXIT_DEADLINE: Duration = Duration::from_secs(5);
@@ -32,13 +32,13 @@ impl Instance {
     pub(super) fn start(
         mut command_line: Vec<String>,
         descendants: Option<&Descendants>,
-    ) -> Result<Self, Step> {
+    ) -> Result<Self, FailedStep> {
         let mut container = None;
         if runs_container(&command_line) {
             container = Some(Container::assign_name(&mut command_line));
         }
         let Some((program, args)) = command_line.split_first() else {
-            return Err(Step::EmptyCommand);
+            return Err(FailedStep::EmptyCommand);
         };
 
         let mut command = Command::new(program);
@@ -48,14 +48,14 @@ impl Instance {
         if let Some(Descendants::Marked(mark)) = descendants {
             command.env(MARK_VARIABLE, mark);
         }
-        let output = capture_output(&mut command).map_err(Step::System)?;
-        let child = command.spawn().map_err(|source| Step::StartPlugin {
+        let output = capture_output(&mut command).map_err(FailedStep::System)?;
+        let child = command.spawn().map_err(|source| FailedStep::StartPlugin {
             program: program.clone(),
             source,
         })?;
 
         Ok(Self {
-            group: group_led_by(&child),
+            group: process_group_id(&child),
             child,
             container,
             output,
@@ -89,15 +89,15 @@ impl Instance {
             None => false,
         };
         if !has_reached_container {
-            self.signal(signal);
+            self.signal_group(signal);
         }
 
-        let ended = async {
+        let exited = async {
             while self.exit_status().is_none() {
                 sleep(POLL_PERIOD).await;
             }
         };
-        timeout(EXIT_DEADLINE, ended).await.is_ok()
+        timeout(EXIT_DEADLINE, exited).await.is_ok()
     }
 
     /// Kills the instance, and removes its container if it has one.
@@ -112,7 +112,7 @@ impl Instance {
         self.output.last_lines()
     }
 
-    fn signal(&self, signal: Signal) {
+    fn signal_group(&self, signal: Signal) {
         if let Some(group) = self.group {
             // The group may have exited already.
             let _ = process::kill_process_group(group, signal);
@@ -122,7 +122,7 @@ impl Instance {
 
 impl Drop for Instance {
     fn drop(&mut self) {
-        self.signal(Signal::KILL);
+        self.signal_group(Signal::KILL);
     }
 }
 
@@ -135,7 +135,7 @@ fn capture_output(command: &mut Command) -> io::Result<OutputTail> {
 }
 
 /// Returns the ID of the child's process group, which equals the PID of the group's leader.
-fn group_led_by(child: &Child) -> Option<Pid> {
+fn process_group_id(child: &Child) -> Option<Pid> {
     let id = i32::try_from(child.id()?).ok()?;
     Pid::from_raw(id)
 }

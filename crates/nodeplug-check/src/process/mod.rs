@@ -12,17 +12,18 @@ pub(super) use container::runs_container;
 pub(super) use instance::EXIT_DEADLINE;
 use instance::Instance;
 use rustix::process::Signal;
-pub(super) use table::{Descendants, is_running, program_of};
+pub(super) use table::{Descendants, is_running, program_name};
 
-use crate::error::Step;
+use crate::error::FailedStep;
 
 /// The instances of the plugin that have been started. There are two during a rolling update.
 pub(super) struct Instances {
     command: Vec<String>,
-    /// How to find the processes to kill. `None` for a container, because processes that the engine
-    /// leaves running may serve other containers.
+    /// How to find the processes to kill. `None` if the plugin runs in a container, because
+    /// processes that the engine leaves running may serve other containers.
     descendants: Option<Descendants>,
-    oldest_first: VecDeque<Instance>,
+    /// The oldest instance is at the front.
+    instances: VecDeque<Instance>,
 }
 
 impl Instances {
@@ -30,41 +31,41 @@ impl Instances {
         Self {
             descendants: (!runs_container(&command)).then_some(descendants),
             command,
-            oldest_first: VecDeque::new(),
+            instances: VecDeque::new(),
         }
     }
 
-    pub(super) fn start(&mut self) -> Result<(), Step> {
+    pub(super) fn start(&mut self) -> Result<(), FailedStep> {
         if let Some(descendants) = &self.descendants {
-            descendants.prepare().map_err(Step::System)?;
+            descendants.enable_tracking().map_err(FailedStep::System)?;
         }
         let instance = Instance::start(self.command.clone(), self.descendants.as_ref())?;
-        self.oldest_first.push_back(instance);
+        self.instances.push_back(instance);
         Ok(())
     }
 
     /// Returns the newest instance's exit status, or `None` if it is still running.
     pub(super) fn exit_status_of_newest(&mut self) -> Option<ExitStatus> {
-        self.oldest_first.back_mut()?.exit_status()
+        self.instances.back_mut()?.exit_status()
     }
 
     /// Returns the newest instance's last lines of output, escaped for printing.
     pub(super) fn output_of_newest(&self) -> Vec<String> {
-        match self.oldest_first.back() {
+        match self.instances.back() {
             Some(instance) => instance.last_lines(),
             None => Vec::new(),
         }
     }
 
     pub(super) fn have_all_exited(&mut self) -> bool {
-        self.oldest_first
+        self.instances
             .iter_mut()
             .all(|instance| instance.exit_status().is_some())
     }
 
     /// Stops the oldest instance as Kubernetes stops a pod: with SIGTERM, followed by SIGKILL.
-    pub(super) async fn remove_oldest(&mut self) {
-        if let Some(instance) = self.oldest_first.front_mut() {
+    pub(super) async fn stop_oldest(&mut self) {
+        if let Some(instance) = self.instances.front_mut() {
             instance.stop(Signal::TERM).await;
         }
         self.kill_oldest().await;
@@ -73,7 +74,7 @@ impl Instances {
     /// Sends SIGTERM to each instance, and returns whether each one exited within
     /// [`EXIT_DEADLINE`].
     pub(super) async fn terminate_all(&mut self) -> bool {
-        for instance in &mut self.oldest_first {
+        for instance in &mut self.instances {
             if !instance.stop(Signal::TERM).await {
                 return false;
             }
@@ -83,7 +84,7 @@ impl Instances {
 
     /// Kills every instance, and any processes that they started outside their process groups.
     pub(super) async fn kill_all(&mut self) {
-        while !self.oldest_first.is_empty() {
+        while !self.instances.is_empty() {
             self.kill_oldest().await;
         }
         if let Some(descendants) = &self.descendants {
@@ -94,9 +95,9 @@ impl Instances {
     /// Kills the oldest instance. It stays in the list until it has exited, so that it is still
     /// cleaned up if an interrupt drops this future.
     async fn kill_oldest(&mut self) {
-        if let Some(instance) = self.oldest_first.front_mut() {
+        if let Some(instance) = self.instances.front_mut() {
             instance.kill().await;
         }
-        self.oldest_first.pop_front();
+        self.instances.pop_front();
     }
 }

@@ -11,8 +11,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 /// How much output to keep. This is enough for a usage error or the start of a panic, and bounds
 /// memory however much the plugin logs.
-const KEPT_BYTES: usize = 8 << 10;
-const KEPT_LINES: usize = 10;
+const MAX_TAIL_BYTES: usize = 8 << 10;
+const MAX_TAIL_LINES: usize = 10;
 
 /// Keeps reading a pipe until dropped, so that the plugin never blocks on a full pipe.
 pub(super) struct OutputTail {
@@ -38,14 +38,14 @@ impl OutputTail {
 }
 
 async fn read_to_end(mut pipe: pipe::Receiver, tail: Arc<Mutex<Tail>>) {
-    let mut chunk = vec![0; KEPT_BYTES];
+    let mut chunk = vec![0; MAX_TAIL_BYTES];
     while let Ok(count @ 1..) = pipe.read(&mut chunk).await {
         let mut tail = lock(&tail);
         tail.push(&chunk[..count]);
     }
 }
 
-/// The last [`KEPT_BYTES`] of the output.
+/// The last [`MAX_TAIL_BYTES`] of the output.
 ///
 /// This keeps bytes instead of using a line codec. A codec would hold back an unterminated last
 /// line, and would fail on a line that is too long or is not UTF-8. The report needs those lines.
@@ -55,14 +55,14 @@ struct Tail(VecDeque<u8>);
 impl Tail {
     fn push(&mut self, bytes: &[u8]) {
         self.0.extend(bytes);
-        let excess = self.0.len().saturating_sub(KEPT_BYTES);
+        let excess = self.0.len().saturating_sub(MAX_TAIL_BYTES);
         self.0.drain(..excess);
     }
 
     fn last_lines(&self) -> Vec<String> {
         let bytes = Vec::from(self.0.clone());
         let text = String::from_utf8_lossy(&bytes);
-        let excess = text.lines().count().saturating_sub(KEPT_LINES);
+        let excess = text.lines().count().saturating_sub(MAX_TAIL_LINES);
         text.lines().skip(excess).map(printable).collect()
     }
 }
@@ -84,8 +84,8 @@ mod tests {
     #[test]
     fn an_unterminated_line_uses_bounded_memory() {
         let mut tail = Tail::default();
-        tail.push(&vec![b'a'; 3 * KEPT_BYTES]);
-        assert_eq!(tail.0.len(), KEPT_BYTES);
+        tail.push(&vec![b'a'; 3 * MAX_TAIL_BYTES]);
+        assert_eq!(tail.0.len(), MAX_TAIL_BYTES);
     }
 
     #[test]

@@ -10,8 +10,8 @@ use tokio::time::sleep;
 
 /// Limits the kill loop to about 5 s, because a process that is stuck in the kernel cannot be
 /// killed.
-const MAX_ROUNDS: usize = 1000;
-const ROUND_PERIOD: Duration = Duration::from_millis(5);
+const MAX_KILL_ROUNDS: usize = 1000;
+const KILL_ROUND_PERIOD: Duration = Duration::from_millis(5);
 
 /// The environment variable that marks the plugin's processes when the check runs in a process that
 /// may have other children, such as a test binary.
@@ -30,7 +30,7 @@ pub(crate) enum Descendants {
 
 impl Descendants {
     /// Sets this process up to track the descendants. Call this before the plugin is first started.
-    pub(super) fn prepare(&self) -> io::Result<()> {
+    pub(super) fn enable_tracking(&self) -> io::Result<()> {
         if let Self::AllChildren = self {
             // The plugin's orphans are then reparented to us instead of to init.
             process::set_child_subreaper(Some(process::getpid()))?;
@@ -38,10 +38,10 @@ impl Descendants {
         Ok(())
     }
 
-    /// Kills all descendants. A process may start another just before it dies, so this repeats
-    /// until none is left.
+    /// Kills all descendants. A process may start another process just before it dies, so this
+    /// repeats until no descendant is left.
     pub(super) async fn kill_all(&self) {
-        for _ in 0..MAX_ROUNDS {
+        for _ in 0..MAX_KILL_ROUNDS {
             let found: Vec<_> = all_processes()
                 .filter(|process| self.includes(process))
                 .filter_map(|process| Pid::from_raw(process.pid()?.try_into().ok()?))
@@ -54,7 +54,7 @@ impl Descendants {
                 let _ = process::kill_process(pid, Signal::KILL);
                 let _ = process::waitpid(Some(pid), WaitOptions::NOHANG);
             }
-            sleep(ROUND_PERIOD).await;
+            sleep(KILL_ROUND_PERIOD).await;
         }
     }
 
@@ -70,18 +70,18 @@ impl Descendants {
 
 /// Returns whether a process is running. A zombie does not count as running.
 pub(crate) fn is_running(pid: Pid) -> bool {
-    let stat = Process::with_pid(number_of(pid)).stat();
+    let stat = Process::with_pid(pid_to_u32(pid)).stat();
     stat.is_some_and(|stat| !stat.has_exited)
 }
 
 pub(super) fn is_group_running(group: Pid) -> bool {
     let mut stats = all_processes().filter_map(|process| process.stat());
-    stats.any(|stat| stat.group == number_of(group) && !stat.has_exited)
+    stats.any(|stat| stat.group == pid_to_u32(group) && !stat.has_exited)
 }
 
 /// Returns the file name of the program that a process runs.
-pub(crate) fn program_of(pid: Pid) -> Option<String> {
-    let args = Process::with_pid(number_of(pid)).args();
+pub(crate) fn program_name(pid: Pid) -> Option<String> {
+    let args = Process::with_pid(pid_to_u32(pid)).args();
     args.first()?.rsplit('/').next().map(String::from)
 }
 
@@ -89,6 +89,6 @@ fn all_processes() -> impl Iterator<Item = Process> {
     Process::all().into_iter().flatten()
 }
 
-fn number_of(pid: Pid) -> u32 {
+fn pid_to_u32(pid: Pid) -> u32 {
     pid.as_raw_pid().unsigned_abs()
 }

@@ -7,8 +7,8 @@ use std::time::Duration;
 use nodeplug_testkit::{Process, usage};
 use serde_json::{Value, json};
 
-use crate::figure::{Figure, with_comma};
-use crate::program::{nodeplug, spawn_in};
+use crate::figure::{Figure, format_count};
+use crate::program::{nodeplug, spawn_in_root};
 use crate::table::Table;
 
 const RESOURCE: &str = "example.com/widget";
@@ -16,19 +16,19 @@ const ROUNDS: usize = 100;
 const FEW: usize = 100;
 const MANY: usize = 10_000;
 
-/// The host's CPU time for one request.
+/// The host's CPU time for one request that creates an allocation, and for one that repeats it.
 struct Costs {
     new: Duration,
     repeated: Duration,
 }
 
 pub(crate) fn measure(table: &Table) {
-    let (few, many) = (costs_with(FEW), costs_with(MANY));
-    for (held, costs) in [(FEW, &few), (MANY, &many)] {
+    let (few, many) = (measure_costs(FEW), measure_costs(MANY));
+    for (existing_count, costs) in [(FEW, &few), (MANY, &many)] {
         let label = |kind| {
             format!(
                 "A {kind} allocation, {} existing: CPU time",
-                with_comma(held)
+                format_count(existing_count)
             )
         };
         table.add(&Figure::time(label("new"), costs.new));
@@ -42,9 +42,9 @@ pub(crate) fn measure(table: &Table) {
     ));
 }
 
-fn costs_with(held: usize) -> Costs {
+fn measure_costs(existing_count: usize) -> Costs {
     let root = tempfile::tempdir().unwrap();
-    let allocations: Vec<_> = (0..held).map(record).collect();
+    let allocations: Vec<_> = (0..existing_count).map(allocation_record).collect();
     let file = json!({"version": 1, "resources": [RESOURCE], "allocations": allocations});
     fs::write(
         root.path().join("device-allocations.json"),
@@ -52,18 +52,24 @@ fn costs_with(held: usize) -> Costs {
     )
     .unwrap();
 
-    let host = spawn_in(&root, "run");
-    let _mock = spawn_in(&root, &format!("mock device --count {}", held + ROUNDS));
-    assert_eq!(spawn_in(&root, &format!("wait {RESOURCE}")).wait(), Some(0));
+    let host = spawn_in_root(&root, "run");
+    let _mock = spawn_in_root(
+        &root,
+        &format!("mock device --count {}", existing_count + ROUNDS),
+    );
+    assert_eq!(
+        spawn_in_root(&root, &format!("wait {RESOURCE}")).wait(),
+        Some(0)
+    );
 
     Costs {
-        new: cost_of_one_request(&host, root.path()),
-        repeated: cost_of_one_request(&host, root.path()),
+        new: measure_cpu_per_request(&host, root.path()),
+        repeated: measure_cpu_per_request(&host, root.path()),
     }
 }
 
-/// Returns the stored record of an allocation of the mock's device number `index`.
-fn record(index: usize) -> Value {
+/// Returns the stored record that allocates the mock plugin's device number `index`.
+fn allocation_record(index: usize) -> Value {
     let id = format!("widget-{index}");
     json!({
         "resource": RESOURCE,
@@ -77,9 +83,9 @@ fn record(index: usize) -> Value {
     })
 }
 
-/// Returns the mean CPU time per request. Every call uses the same owners, so a second call
-/// measures repeated allocations.
-fn cost_of_one_request(host: &Process, root: &Path) -> Duration {
+/// Runs `ROUNDS` allocation requests, and returns the mean CPU time per request. Every call of this
+/// function uses the same owners, so a second call measures repeated allocations.
+fn measure_cpu_per_request(host: &Process, root: &Path) -> Duration {
     let before = usage::cpu_time(host.id());
     for owner in 0..ROUNDS {
         let mut command = nodeplug(&format!("device allocate {RESOURCE} --owner {owner}"));

@@ -51,10 +51,10 @@ fn tick(x: f64, bottom: usize, label: &str) -> String {
 }
 
 fn row(y: usize, comparison: &Comparison) -> String {
-    let ours = x_of(comparison.our_millis);
-    let upstream = x_of(comparison.upstream_millis);
+    let ours = millis_to_x(comparison.our_millis);
+    let upstream = millis_to_x(comparison.upstream_millis);
 
-    // Labels are written in Markdown.
+    // Labels are written in Markdown, so remove their backticks.
     let label = comparison.label.replace('`', "");
     let mut svg = text(AXIS_LEFT - 12.0, y + 4, "end", &label);
     svg += &format!(r##"<path d="M{ours:.0} {y}H{upstream:.0}" stroke="#999"/>"##);
@@ -63,7 +63,7 @@ fn row(y: usize, comparison: &Comparison) -> String {
     svg
 }
 
-fn x_of(millis: f64) -> f64 {
+fn millis_to_x(millis: f64) -> f64 {
     AXIS_LEFT + TICK_SPACING * (millis / FIRST_TICK_MILLIS).log10()
 }
 

@@ -1,4 +1,4 @@
-//! Fills the lab's cluster with objects.
+//! Creates objects in the test cluster that the benchmarks run against.
 
 use futures_util::{StreamExt, stream};
 use kube::Client;

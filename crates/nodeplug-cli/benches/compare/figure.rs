@@ -44,7 +44,7 @@ pub(crate) fn median<T: Copy + PartialOrd>(samples: &[T]) -> T {
 }
 
 /// Formats a count below one million with a thousands separator, such as `10,000`.
-pub(crate) fn with_comma(count: usize) -> String {
+pub(crate) fn format_count(count: usize) -> String {
     if count < 1000 {
         return count.to_string();
     }

@@ -8,14 +8,14 @@ use nodeplug::{Host, Registry, device, flex};
 use nodeplug_testkit::{Script, usage};
 use nodeplug_wire::proto::device::{HEALTHY, UNHEALTHY};
 
-use crate::figure::{Figure, median, with_comma};
-use crate::program::spawn_in;
+use crate::figure::{Figure, format_count, median};
+use crate::program::spawn_in_root;
 use crate::table::Table;
 
 const ROUNDS: usize = 20;
 const FLEX_DRIVER: &[u8] = b"#!/bin/sh\necho '{\"status\":\"Success\"}'";
 /// The time for the host to finish processing one health change before the next.
-const GAP: Duration = Duration::from_millis(10);
+const HEALTH_CHANGE_GAP: Duration = Duration::from_millis(10);
 
 pub(crate) async fn measure(table: &Table) {
     let dir = tempfile::tempdir().unwrap();
@@ -28,24 +28,24 @@ pub(crate) async fn measure(table: &Table) {
         .build()
         .unwrap();
     let registry = host.registry();
-    let prober = flex::Prober::beside(&host, &flex_dir);
+    let prober = flex::Prober::with_host(&host, &flex_dir);
     let running = tokio::spawn(async { tokio::join!(host.run(pending()), prober.run(pending())) });
     registry.synced().await;
 
-    table.add(&flex_install(&registry, &flex_dir).await);
+    table.add(&measure_flex_install(&registry, &flex_dir).await);
     for count in [8, 10_000, 100_000] {
-        table.add(&health_change(&devices, &registry_dir, count).await);
+        table.add(&measure_health_change(&devices, &registry_dir, count).await);
     }
     running.abort();
 
     for count in [10_000, 100_000] {
-        for figure in cost_of_devices(count) {
+        for figure in measure_device_loading(count) {
             table.add(&figure);
         }
     }
 }
 
-async fn flex_install(registry: &Registry, dir: &Path) -> Figure {
+async fn measure_flex_install(registry: &Registry, dir: &Path) -> Figure {
     let mut times = Vec::new();
     for round in 0..ROUNDS {
         let name = format!("d{round}");
@@ -61,7 +61,11 @@ async fn flex_install(registry: &Registry, dir: &Path) -> Figure {
 }
 
 /// Measures health changes, with one of `count` devices alternating between unhealthy and healthy.
-async fn health_change(devices: &device::Manager, registry_dir: &Path, count: usize) -> Figure {
+async fn measure_health_change(
+    devices: &device::Manager,
+    registry_dir: &Path,
+    count: usize,
+) -> Figure {
     let name = format!("example.com/d{count}");
     let socket = registry_dir.join(count.to_string());
     let fake = Script::device(&name).devices(count).serve(socket);
@@ -74,7 +78,7 @@ async fn health_change(devices: &device::Manager, registry_dir: &Path, count: us
             0 => (UNHEALTHY, count - 1),
             _ => (HEALTHY, count),
         };
-        tokio::time::sleep(GAP).await;
+        tokio::time::sleep(HEALTH_CHANGE_GAP).await;
 
         let changed = Instant::now();
         fake.edit(|script| script.devices[0].health = health.into());
@@ -84,21 +88,24 @@ async fn health_change(devices: &device::Manager, registry_dir: &Path, count: us
         times.push(changed.elapsed());
     }
 
-    let count = with_comma(count);
+    let count = format_count(count);
     let label = format!("Health change until in the inventory, {count} devices, p50");
     Figure::time(label, median(&times))
 }
 
 /// Measures the cost of loading `count` devices. The host is a fresh process, so it has no freed
 /// memory to reuse. The plugin runs in a separate process.
-fn cost_of_devices(count: usize) -> [Figure; 2] {
+fn measure_device_loading(count: usize) -> [Figure; 2] {
     let root = tempfile::tempdir().unwrap();
-    let host = spawn_in(&root, "run --with-samples");
-    assert_eq!(spawn_in(&root, "wait example.com/widget").wait(), Some(0));
+    let host = spawn_in_root(&root, "run --with-samples");
+    assert_eq!(
+        spawn_in_root(&root, "wait example.com/widget").wait(),
+        Some(0)
+    );
     let peak_before = usage::memory(host.id()).peak;
     let cpu_time_before = usage::cpu_time(host.id());
 
-    let mock = spawn_in(
+    let mock = spawn_in_root(
         &root,
         &format!("mock device --name example.com/many --count {count}"),
     );
@@ -106,7 +113,7 @@ fn cost_of_devices(count: usize) -> [Figure; 2] {
     let peak = usage::memory(host.id()).peak - peak_before;
     let cpu_time = usage::cpu_time(host.id()).saturating_sub(cpu_time_before);
 
-    let subject = format!("Loading {} devices", with_comma(count));
+    let subject = format!("Loading {} devices", format_count(count));
     [
         Figure::new(format!("{subject}: the host's peak memory"), peak, "MiB"),
         Figure::time(format!("{subject}: the host's CPU time"), cpu_time),

@@ -1,4 +1,5 @@
-//! The benchmark, which `scripts/bench` runs inside the lab. It prints a Markdown table.
+//! The benchmark, which `scripts/bench` runs inside the lab (an isolated test cluster). It prints a
+//! Markdown table.
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a benchmark")]
 
 mod allocation;
@@ -21,13 +22,13 @@ use clap::Parser;
 
 #[derive(Parser)]
 struct Args {
-    /// Upstream's node-driver-registrar
+    /// The path of upstream's node-driver-registrar executable
     #[arg(long)]
     registrar: Option<PathBuf>,
-    /// Upstream's livenessprobe
+    /// The path of upstream's livenessprobe executable
     #[arg(long, requires = "registrar")]
     livenessprobe: Option<PathBuf>,
-    /// Write an SVG chart of the times that are compared with upstream to this file
+    /// Write an SVG chart to this file, showing nodeplug's times beside upstream's
     #[arg(long)]
     chart: Option<PathBuf>,
     /// Run as a child of the benchmark, and serve 1,000 plugins whose paths have this prefix
@@ -46,35 +47,36 @@ async fn main() {
         return;
     }
 
-    let wanted = |part: &str| args.parts.iter().any(|wanted| wanted == part);
+    let is_selected = |part: &str| args.parts.iter().any(|wanted| wanted == part);
     let mut table = table::Table::start();
-    if wanted("pods") {
+    if is_selected("pods") {
         pod_volumes::compare(&mut table).await;
     }
-    if wanted("hosts") {
+    if is_selected("hosts") {
         hosts::compare(&mut table).await;
     } else {
-        // The `hosts` part also stops the kubelet, so that it takes no CPU time from later parts.
-        nodeplug_testkit::lab::control("stop-kubelet");
+        // Stop the kubelet, as the `hosts` part would have done, so that the kubelet takes no CPU
+        // time from later parts.
+        nodeplug_testkit::lab::run_command("stop-kubelet");
     }
-    if wanted("library") {
+    if is_selected("library") {
         library::measure(&table).await;
         allocation::measure(&table);
     }
-    if wanted("volumes") {
+    if is_selected("volumes") {
         volumes::measure(&table).await;
     }
-    if wanted("registrar") {
+    if is_selected("registrar") {
         registrar::compare(
             args.registrar.as_deref(),
             args.livenessprobe.as_deref(),
             &mut table,
         );
     }
-    if wanted("untaint") {
+    if is_selected("untaint") {
         untaint::measure(&table).await;
     }
-    if wanted("migration") {
+    if is_selected("migration") {
         migration::compare(&mut table).await;
     }
 

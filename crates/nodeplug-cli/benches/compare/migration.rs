@@ -1,4 +1,5 @@
-//! Compares the commands that read many objects with kubectl.
+//! Measures the commands that read many objects. Those that read the cluster are compared with
+//! kubectl.
 
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -7,48 +8,49 @@ use nodeplug_testkit::{Process, usage};
 use serde_json::{Value, json};
 
 use crate::cluster::{CSINODES_PATH, NODES_PATH, create_all};
-use crate::figure::{Figure, with_comma};
+use crate::figure::{Figure, format_count};
 use crate::program::nodeplug;
 use crate::table::Table;
 
 const NODES: usize = 5000;
 const VOLUMES: usize = 20_000;
-/// The lab has a private `/run`.
-const MANIFESTS: &str = "/run/volumes.yaml";
-/// A process's peak memory can be read only while it runs.
+/// A fixed path is safe, because the lab (the isolated test cluster) has a private `/run`.
+const MANIFESTS_PATH: &str = "/run/volumes.yaml";
+/// How often a process's peak memory is sampled. It can be read only while the process runs.
 const SAMPLING_PERIOD: Duration = Duration::from_millis(2);
 
 pub(crate) async fn compare(table: &mut Table) {
     for count in [2000, VOLUMES] {
-        table.add(&translate(count));
+        table.add(&measure_translate(count));
     }
 
     fill_cluster().await;
-    let kubectl = Cost::of(Command::new("kubectl").args(["get", "nodes,csinodes,pv,pods", "-A"]));
+    let kubectl =
+        Cost::measure(Command::new("kubectl").args(["get", "nodes,csinodes,pv,pods", "-A"]));
 
-    let status = Cost::of(&mut nodeplug("migration status"));
+    let status = Cost::measure(&mut nodeplug("migration status"));
     let label = "`migration status`, 5,000 nodes and 20,000 PVs";
-    table.compare(&kubectl.time(label), &status.time(label));
+    table.add_comparison(&kubectl.time_figure(label), &status.time_figure(label));
     let label = "`migration status`: peak resident";
-    table.compare(&kubectl.memory(label), &status.memory(label));
+    table.add_comparison(&kubectl.memory_figure(label), &status.memory_figure(label));
 
-    let doctor = Cost::of(&mut nodeplug("doctor --cluster"));
+    let doctor = Cost::measure(&mut nodeplug("doctor --cluster"));
     let label = "`doctor --cluster`, the same cluster";
-    table.compare(&kubectl.time(label), &doctor.time(label));
+    table.add_comparison(&kubectl.time_figure(label), &doctor.time_figure(label));
 }
 
-fn translate(count: usize) -> Figure {
+fn measure_translate(count: usize) -> Figure {
     let mut manifests = String::new();
     for index in 0..count {
         manifests += "---\n";
         manifests += &serde_saphyr::to_string(&volume(index)).unwrap();
     }
-    std::fs::write(MANIFESTS, manifests).unwrap();
+    std::fs::write(MANIFESTS_PATH, manifests).unwrap();
 
-    let cost = Cost::of(nodeplug("migration translate --to csi").arg(MANIFESTS));
-    cost.time(&format!(
+    let cost = Cost::measure(nodeplug("migration translate --to csi").arg(MANIFESTS_PATH));
+    cost.time_figure(&format!(
         "`migration translate` of {} PVs",
-        with_comma(count)
+        format_count(count)
     ))
 }
 
@@ -92,7 +94,7 @@ struct Cost {
 
 impl Cost {
     /// Runs a command, which must succeed.
-    fn of(command: &mut Command) -> Self {
+    fn measure(command: &mut Command) -> Self {
         let started = Instant::now();
         let mut process = Process::spawn(command);
         let mut peak_memory = 0_f64;
@@ -108,11 +110,11 @@ impl Cost {
         }
     }
 
-    fn time(&self, label: &str) -> Figure {
+    fn time_figure(&self, label: &str) -> Figure {
         Figure::time(label, self.time)
     }
 
-    fn memory(&self, label: &str) -> Figure {
+    fn memory_figure(&self, label: &str) -> Figure {
         Figure::new(label, self.peak_memory, "MiB")
     }
 }

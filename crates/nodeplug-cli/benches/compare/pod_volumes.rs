@@ -14,7 +14,7 @@ use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client};
 use nodeplug_kube::pods::{Pod, Pods};
 use nodeplug_kube::{ClusterConfig, Node, Publisher};
-use nodeplug_testkit::storage::{NodeCall, Storage};
+use nodeplug_testkit::storage::{NodeCapability, Storage};
 use nodeplug_testkit::{Script, lab};
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
@@ -26,7 +26,7 @@ use crate::table::Table;
 const DRIVER: &str = "disk.example.com";
 const ROUNDS: usize = 30;
 const AGENT_ROOT: &str = "/var/lib/agent";
-const NAMESPACE: &str = "/api/v1/namespaces/default";
+const NAMESPACE_PATH: &str = "/api/v1/namespaces/default";
 const DEADLINE: Duration = Duration::from_secs(60);
 
 /// Requires a running kubelet, and leaves it stopped.
@@ -36,7 +36,7 @@ pub(crate) async fn compare(table: &mut Table) {
     create(&admin, "/apis/storage.k8s.io/v1/csidrivers", csidriver).await;
 
     let upstream = measure(&admin, "kubelet", lab::KUBELET_ROOT).await;
-    lab::control("stop-kubelet");
+    lab::run_command("stop-kubelet");
 
     let kubeconfig = lab::node_kubeconfig();
     let client = ClusterConfig::like_kubectl(Some(kubeconfig.as_ref()), None).connect();
@@ -52,7 +52,7 @@ pub(crate) async fn compare(table: &mut Table) {
         result = node.run(pending()) => panic!("{result:?}"),
         () = mount_new_pods(client, pods) => panic!("the watch has ended"),
     };
-    table.compare(&upstream, &ours);
+    table.add_comparison(&upstream, &ours);
 }
 
 async fn mount_new_pods(client: Client, pods: Pods) {
@@ -70,19 +70,21 @@ async fn mount_new_pods(client: Client, pods: Pods) {
     objects.for_each_concurrent(None, mount).await;
 }
 
-async fn measure(admin: &Client, side: &str, root: &str) -> Figure {
+async fn measure(admin: &Client, host_name: &str, root: &str) -> Figure {
     let storage = Storage {
-        node: vec![NodeCall::StageUnstageVolume],
+        node_capabilities: vec![NodeCapability::StageUnstageVolume],
         ..Storage::default()
     };
     let socket = Path::new(root).join("plugins_registry").join(DRIVER);
     let driver = Script::csi(DRIVER).storage(storage).serve(socket);
-    driver.until(|script| !script.notices.is_empty()).await;
+    driver
+        .wait_until(|script| !script.notifications.is_empty())
+        .await;
 
     let mut times = Vec::new();
     for round in 0..ROUNDS {
-        let name = format!("{side}-{round}");
-        bind_claim(admin, &name).await;
+        let name = format!("{host_name}-{round}");
+        create_bound_claim(admin, &name).await;
         // The kubelet's loops have a period of 100 ms. Spread the pods over that period.
         sleep(Duration::from_millis(fastrand::u64(500..600))).await;
 
@@ -91,18 +93,20 @@ async fn measure(admin: &Client, side: &str, root: &str) -> Figure {
             volume.is_some_and(|volume| !volume.targets.is_empty())
         };
         let started = Instant::now();
-        create(admin, &format!("{NAMESPACE}/pods"), pod(&name)).await;
-        timeout(DEADLINE, driver.until(is_published)).await.unwrap();
+        create(admin, &format!("{NAMESPACE_PATH}/pods"), pod(&name)).await;
+        timeout(DEADLINE, driver.wait_until(is_published))
+            .await
+            .unwrap();
         times.push(started.elapsed());
     }
 
     sleep(Duration::from_secs(1)).await;
-    let all = Api::<core::Pod>::default_namespaced(admin.clone());
-    let at_once = kube::api::DeleteParams::default().grace_period(0);
-    all.delete_collection(&at_once, &Default::default())
+    let pods = Api::<core::Pod>::default_namespaced(admin.clone());
+    let no_grace_period = kube::api::DeleteParams::default().grace_period(0);
+    pods.delete_collection(&no_grace_period, &Default::default())
         .await
         .unwrap();
-    driver.uninstall();
+    driver.shut_down();
     while !lab::csi_drivers().is_empty() {
         sleep(Duration::from_millis(100)).await;
     }
@@ -110,10 +114,10 @@ async fn measure(admin: &Client, side: &str, root: &str) -> Figure {
 }
 
 /// Creates a claim and a PersistentVolume, and binds them, because this lab runs no controller.
-async fn bind_claim(admin: &Client, name: &str) {
+async fn create_bound_claim(admin: &Client, name: &str) {
     let (modes, size) = (["ReadWriteOnce"], json!({"storage": "1Gi"}));
     let spec = json!({"accessModes": modes, "resources": {"requests": size}, "volumeName": name});
-    let path = format!("{NAMESPACE}/persistentvolumeclaims");
+    let path = format!("{NAMESPACE_PATH}/persistentvolumeclaims");
     let claim = create(
         admin,
         &path,

@@ -18,10 +18,11 @@ impl Table {
 
     /// Prints a figure that has no counterpart upstream.
     pub(crate) fn add(&self, ours: &Figure) {
-        println!("| {} |  | {} |  |", ours.label, cell(ours));
+        println!("| {} |  | {} |  |", ours.label, format_cell(ours));
     }
 
-    /// Prints a figure's floor, and the ratio of the figure to that floor.
+    /// Prints a figure's floor (the minimum time that the same work could take), and the ratio of
+    /// the figure to that floor.
     pub(crate) fn add_floor(&self, ours: &Figure, floor: &Figure) {
         self.add(floor);
         let ratio = ours.value / floor.value;
@@ -29,18 +30,18 @@ impl Table {
     }
 
     /// Prints a figure beside upstream's, with their ratio.
-    pub(crate) fn compare(&mut self, upstream: &Figure, ours: &Figure) {
+    pub(crate) fn add_comparison(&mut self, upstream: &Figure, ours: &Figure) {
         assert_eq!(upstream.label, ours.label);
         let ratio = if ours.value > 0.0 {
-            number(upstream.value / ours.value)
+            format_number(upstream.value / ours.value)
         } else {
             String::new()
         };
         println!(
             "| {} | {} | {} | {ratio} |",
             ours.label,
-            cell(upstream),
-            cell(ours)
+            format_cell(upstream),
+            format_cell(ours)
         );
 
         if ours.is_time() {
@@ -57,13 +58,13 @@ impl Table {
     }
 }
 
-fn cell(figure: &Figure) -> String {
-    let text = format!("{} {}", number(figure.value), figure.unit);
+fn format_cell(figure: &Figure) -> String {
+    let text = format!("{} {}", format_number(figure.value), figure.unit);
     text.trim_end().into()
 }
 
 /// Formats a whole number without decimals, and any other with about three significant digits.
-fn number(value: f64) -> String {
+fn format_number(value: f64) -> String {
     let decimals = if value.fract() == 0.0 || value >= 100.0 {
         0
     } else if value >= 10.0 {

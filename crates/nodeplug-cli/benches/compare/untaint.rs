@@ -17,13 +17,13 @@ use crate::table::Table;
 
 const NODES: usize = 5000;
 const NEW_NODES: usize = 100;
-const PAUSE: Duration = Duration::from_millis(100);
+const WATCH_SETTLE_TIME: Duration = Duration::from_millis(100);
 const DRIVER: &str = "ebs.csi.aws.com";
 const TAINT: &str = "ebs.csi.aws.com/agent-not-ready";
-const FOREIGN_TAINT: &str = "example.com/dedicated";
+const UNRELATED_TAINT: &str = "example.com/dedicated";
 
 pub(crate) async fn measure(table: &Table) {
-    let old_nodes = (0..NODES).map(|index| node(index, FOREIGN_TAINT));
+    let old_nodes = (0..NODES).map(|index| node(index, UNRELATED_TAINT));
     let created = create_all(NODES_PATH, old_nodes).await;
     let csinodes = created
         .iter()
@@ -37,8 +37,8 @@ pub(crate) async fn measure(table: &Table) {
     let mut times = Vec::new();
     let mut floors = Vec::new();
     for index in (NODES..).step_by(2).take(NEW_NODES) {
-        times.push(time_to_remove_taint(&client, index).await);
-        floors.push(time_of_one_patch(&client, index + 1).await);
+        times.push(measure_taint_removal(&client, index).await);
+        floors.push(measure_floor(&client, index + 1).await);
     }
 
     let label = "`untaint`: CSINode write to taint removed";
@@ -65,18 +65,19 @@ pub(crate) async fn measure(table: &Table) {
 }
 
 /// Measures from the start of the CSINode's write until a watch shows the Node without the taint.
-async fn time_to_remove_taint(client: &Client, index: usize) -> Duration {
-    let (uid, changes) = watch_new_node(client, index, TAINT).await;
+async fn measure_taint_removal(client: &Client, index: usize) -> Duration {
+    let (uid, changes) = create_and_watch_node(client, index, TAINT).await;
 
     let started = Instant::now();
     create(client, CSINODES_PATH, csinode(index, &uid)).await;
-    until_gone(changes, TAINT).await;
+    wait_for_taint_removal(changes, TAINT).await;
     started.elapsed()
 }
 
-/// Measures the floor, which is a client that removes a taint with one patch and checks nothing.
-async fn time_of_one_patch(client: &Client, index: usize) -> Duration {
-    let (_, changes) = watch_new_node(client, index, FOREIGN_TAINT).await;
+/// Measures the floor, which is the minimum possible time: a client removes the taint with one
+/// patch, and checks nothing.
+async fn measure_floor(client: &Client, index: usize) -> Duration {
+    let (_, changes) = create_and_watch_node(client, index, UNRELATED_TAINT).await;
     let patch = json!([{"op": "remove", "path": "/spec/taints/0"}]);
     let request = http::Request::patch(format!("{NODES_PATH}/u{index}"))
         .header("Content-Type", "application/json-patch+json")
@@ -84,26 +85,26 @@ async fn time_of_one_patch(client: &Client, index: usize) -> Duration {
 
     let started = Instant::now();
     client.request_text(request.unwrap()).await.unwrap();
-    until_gone(changes, FOREIGN_TAINT).await;
+    wait_for_taint_removal(changes, UNRELATED_TAINT).await;
     started.elapsed()
 }
 
 type Changes = BoxStream<'static, kube::Result<WatchEvent<Node>>>;
 
 /// Creates a Node, and returns its UID and a watch on it.
-async fn watch_new_node(client: &Client, index: usize, taint: &str) -> (Value, Changes) {
+async fn create_and_watch_node(client: &Client, index: usize, taint: &str) -> (Value, Changes) {
     let created = create(client, NODES_PATH, node(index, taint)).await;
-    let only_this = WatchParams::default().fields(&format!("metadata.name=u{index}"));
+    let params = WatchParams::default().fields(&format!("metadata.name=u{index}"));
     let version = created["resourceVersion"].as_str().unwrap();
     // Use a separate client. The watch would occupy the shared client's connection, and a timed
     // request would then have to open a new one.
     let nodes = Api::<Node>::all(Client::try_default().await.unwrap());
-    let changes = nodes.watch(&only_this, version).await.unwrap().boxed();
-    tokio::time::sleep(PAUSE).await;
+    let changes = nodes.watch(&params, version).await.unwrap().boxed();
+    tokio::time::sleep(WATCH_SETTLE_TIME).await;
     (created["uid"].clone(), changes)
 }
 
-async fn until_gone(mut changes: Changes, key: &str) {
+async fn wait_for_taint_removal(mut changes: Changes, key: &str) {
     loop {
         if let WatchEvent::Modified(node) = changes.try_next().await.unwrap().unwrap() {
             let taints = node.spec.unwrap().taints.unwrap_or_default();

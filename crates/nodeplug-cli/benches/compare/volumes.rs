@@ -14,31 +14,31 @@ use nodeplug::{Host, csi};
 use nodeplug_testkit::usage;
 use tokio::time::sleep;
 
-use crate::figure::{Figure, median, with_comma};
-use crate::program::spawn_in;
+use crate::figure::{Figure, format_count, median};
+use crate::program::spawn_in_root;
 use crate::table::Table;
 
 const DRIVER: &str = "csi.example.com";
 const OWNER: &str = "bench";
 const ROUNDS: usize = 100;
-const FEW: usize = 100;
-const MANY: usize = 1000;
-/// About the size of a volume record.
-const RECORD: [u8; 800] = [b' '; 800];
+const FEW_VOLUMES: usize = 100;
+const MANY_VOLUMES: usize = 1000;
+/// Filler of about the size of a volume record.
+const DUMMY_RECORD: [u8; 800] = [b' '; 800];
 /// The idle period starts after idle threads have exited, and falls between two of the scans that
 /// run every 30 s.
 const IDLE_START: Duration = Duration::from_secs(14);
 const IDLE_TIME: Duration = Duration::from_secs(14);
 
-/// The medians of one series.
-struct Times {
+/// The median times of a mount and of its floor. The floor is the minimum work that a mount needs.
+struct MedianTimes {
     mount: Duration,
     floor: Duration,
 }
 
 pub(crate) async fn measure(table: &Table) {
-    // The mounts and the floor both use this root on the lab's disk. Its mounts disappear with the
-    // lab.
+    // The mounts and the floor both use this root, so they write to the same disk. The mounts need
+    // no cleanup, because they disappear when the lab (the isolated test cluster) exits.
     let root = Path::new("/var/lib/volumes");
     let drivers = csi::Drivers::new();
     let host = Host::builder(root.join("plugins_registry"))
@@ -51,23 +51,23 @@ pub(crate) async fn measure(table: &Table) {
         let volumes = volumes.clone();
         async { tokio::join!(host.run(pending()), volumes.run(pending())) }
     });
-    let _driver = spawn_in(root, "mock csi");
+    let _driver = spawn_in_root(root, "mock csi");
     registry.wait_for(csi::PLUGIN_TYPE, DRIVER).await;
 
-    let mut series = Vec::new();
-    for count in [FEW, MANY] {
+    let mut mount_times = Vec::new();
+    for count in [FEW_VOLUMES, MANY_VOLUMES] {
         for index in volumes.list().len()..count {
-            mount(&volumes, &format!("held-{index}")).await;
+            create_and_mount(&volumes, &format!("held-{index}")).await;
         }
-        let times = times_of(&volumes, &drivers.client(DRIVER), root).await;
+        let times = measure_mount_and_floor(&volumes, &drivers.client(DRIVER), root).await;
 
-        let label = |what| format!("{what}, {} mounted, p50", with_comma(count));
+        let label = |what| format!("{what}, {} mounted, p50", format_count(count));
         let mount = Figure::time(label("A mount"), times.mount);
         table.add(&mount);
         table.add_floor(&mount, &Figure::time(label("Its floor"), times.floor));
-        series.push(times.mount);
+        mount_times.push(times.mount);
     }
-    let ratio = series[1].div_duration_f64(series[0]);
+    let ratio = mount_times[1].div_duration_f64(mount_times[0]);
     table.add(&Figure::new(
         "A mount: ratio of 1,000 mounted to 100",
         ratio,
@@ -76,27 +76,31 @@ pub(crate) async fn measure(table: &Table) {
 
     running.abort();
     let _ = running.await;
-    table.add(&idle_switches(root).await);
+    table.add(&count_idle_switches(root).await);
 }
 
 /// Alternates between mounts and floor measurements, so that a slow period of the disk affects
 /// both.
-async fn times_of(volumes: &volume::Manager, driver: &csi::Client, root: &Path) -> Times {
+async fn measure_mount_and_floor(
+    volumes: &volume::Manager,
+    driver: &csi::Client,
+    root: &Path,
+) -> MedianTimes {
     let (mut mounts, mut floors) = (Vec::new(), Vec::new());
     for _ in 0..ROUNDS {
-        mounts.push(mount(volumes, "timed").await);
+        mounts.push(create_and_mount(volumes, "timed").await);
         volumes.unmount("timed", OWNER).await.unwrap();
         volumes.remove("timed").await.unwrap();
-        floors.push(floor(driver, root).await);
+        floors.push(measure_floor(driver, root).await);
     }
-    Times {
+    MedianTimes {
         mount: median(&mounts),
         floor: median(&floors),
     }
 }
 
 /// Creates a volume, and returns the duration of its first mount.
-async fn mount(volumes: &volume::Manager, name: &str) -> Duration {
+async fn create_and_mount(volumes: &volume::Manager, name: &str) -> Duration {
     let definition = Definition::create(DRIVER, csi::NewVolume::new());
     volumes.add(name, definition).await.unwrap();
 
@@ -106,7 +110,7 @@ async fn mount(volumes: &volume::Manager, name: &str) -> Duration {
 }
 
 /// Measures the driver's own stage and publish calls, plus one synced write.
-async fn floor(driver: &csi::Client, root: &Path) -> Duration {
+async fn measure_floor(driver: &csi::Client, root: &Path) -> Duration {
     let secrets = csi::Secrets::none();
     let new = csi::NewVolume::new();
     let volume = driver.create("floor", &new, &secrets).await.unwrap();
@@ -126,30 +130,30 @@ async fn floor(driver: &csi::Client, root: &Path) -> Duration {
     time
 }
 
-/// The minimum work that replaces a file safely across a power failure.
+/// Replaces a file, with the minimum work that is safe against a power failure.
 fn replace_and_sync(dir: &Path) {
     let mut file = File::create(dir.join("new")).unwrap();
-    file.write_all(&RECORD).unwrap();
+    file.write_all(&DUMMY_RECORD).unwrap();
     file.sync_all().unwrap();
     fs::rename(dir.join("new"), dir.join("record")).unwrap();
     File::open(dir).unwrap().sync_all().unwrap();
 }
 
 /// Counts the context switches of an idle `nodeplug run` that has taken over the mounted volumes.
-async fn idle_switches(root: &Path) -> Figure {
-    let host = spawn_in(root, "run");
+async fn count_idle_switches(root: &Path) -> Figure {
+    let host = spawn_in_root(root, "run");
     sleep(IDLE_START).await;
     let before = usage::context_switches(host.id());
     sleep(IDLE_TIME).await;
     let switches = usage::context_switches_since(host.id(), &before);
 
-    let mut list = spawn_in(root, "volume list");
+    let mut list = spawn_in_root(root, "volume list");
     assert_eq!(list.wait(), Some(0));
-    assert_eq!(list.log().matches(OWNER).count(), 2 * MANY);
+    assert_eq!(list.log().matches(OWNER).count(), 2 * MANY_VOLUMES);
 
     let label = format!(
         "Idle for {IDLE_TIME:?} with {} mounted: context switches",
-        with_comma(MANY)
+        format_count(MANY_VOLUMES)
     );
     Figure::count(label, switches)
 }

@@ -4,19 +4,19 @@ use std::collections::BTreeMap;
 
 use nodeplug_testkit::Process;
 
-use crate::host::{check_has_not_crashed, nodeplug, registry};
+use crate::host::{assert_has_not_crashed, nodeplug, registry_dir};
 
 pub(crate) const CSI_DRIVER: &str = "csi.example.com";
 pub(crate) const RESOURCE: &str = "example.com/widget";
 
-/// Fewer devices than the users request in total, so that they compete for them.
+/// The number of devices. The simulated users request more in total, so they have to compete.
 pub(crate) const DEVICES: usize = 10;
 
 /// The names of the mocks, which are also the names of their sockets.
 const MOCKS: [&str; 2] = ["csi", "device"];
 
 pub(crate) struct Drivers {
-    /// One for each of [`MOCKS`], or none once they are stopped.
+    /// One process for each of [`MOCKS`]. Empty once the drivers are stopped.
     processes: Vec<Process>,
 }
 
@@ -30,7 +30,7 @@ impl Drivers {
     /// Kills a random driver, and starts it again.
     pub(crate) fn restart_one(&mut self, rng: &mut fastrand::Rng) {
         let index = rng.usize(..MOCKS.len());
-        check_has_not_crashed(&mut self.processes[index]);
+        assert_has_not_crashed(&mut self.processes[index]);
         self.processes[index].kill();
         self.processes[index] = start_mock(MOCKS[index]);
     }
@@ -46,7 +46,7 @@ impl Drivers {
         let mut names = BTreeMap::new();
         if !self.processes.is_empty() {
             for (socket, name) in MOCKS.into_iter().zip([CSI_DRIVER, RESOURCE]) {
-                names.insert(format!("{}/{socket}", registry()), name.into());
+                names.insert(format!("{}/{socket}", registry_dir()), name.into());
             }
         }
         names

@@ -11,8 +11,8 @@ use serde_json::Value;
 
 use crate::Soak;
 use crate::drivers::CSI_DRIVER;
-use crate::host::{ROOT, records_dir, registry};
-use crate::user::request_host;
+use crate::host::{ROOT, records_dir, registry_dir};
+use crate::user::run_command;
 
 const VOLUME: &str = "faulty";
 const CHANGING_DRIVER: &str = "changing.example.com";
@@ -22,34 +22,34 @@ impl Soak {
     /// be running.
     pub(crate) fn inject_faults(&mut self, events: usize) {
         let faults = [
-            Self::dead_disk,
-            Self::full_disk,
-            Self::hung_mount,
-            Self::restored_record,
-            Self::changing_driver,
+            Self::inject_dead_disk,
+            Self::inject_full_disk,
+            Self::inject_hung_mount,
+            Self::inject_restored_record,
+            Self::inject_driver_change,
         ];
         for fault in faults {
             fault(self, events / faults.len());
-            if !listed().is_null() {
+            if !find_listed_volume().is_null() {
                 unmount_and_remove();
             }
         }
     }
 
-    fn dead_disk(&mut self, events: usize) {
+    fn inject_dead_disk(&mut self, events: usize) {
         let source = create_on_sample_driver();
         let disk = LoopDisk::mount("xfs", &source);
         mount();
-        disk.kill();
+        disk.shut_down_and_unmount();
 
         self.churn(events);
 
-        assert_eq!(listed()["state"], "lost");
+        assert_eq!(find_listed_volume()["state"], "lost");
         fs::write(source.join("fresh"), "").unwrap();
         assert!(mount().join("fresh").exists());
     }
 
-    fn full_disk(&mut self, events: usize) {
+    fn inject_full_disk(&mut self, events: usize) {
         create_on_sample_driver();
         let target = mount();
         let _filler = fill_disk(&records_dir());
@@ -57,79 +57,79 @@ impl Soak {
         self.churn(events);
 
         // Fill the disk again, because another volume's record may have been removed meanwhile.
-        let _rest = fill_disk(&records_dir());
+        let _second_filler = fill_disk(&records_dir());
         retry_until_success(&format!("volume unmount {VOLUME} --owner a"));
         assert!(!target.exists());
     }
 
-    fn hung_mount(&mut self, events: usize) {
+    fn inject_hung_mount(&mut self, events: usize) {
         create_on_sample_driver();
-        let _hung = HungMount::at(mount());
+        let _hung = HungMount::mount_at(mount());
 
         self.churn(events);
 
-        assert_ne!(listed()["mounts"][0]["warning"], Value::Null);
+        assert_ne!(find_listed_volume()["mounts"][0]["warning"], Value::Null);
         self.users.check_that_each_can_mount();
     }
 
-    fn restored_record(&mut self, events: usize) {
+    fn inject_restored_record(&mut self, events: usize) {
         let source = create_on_sample_driver();
         let record = records_dir().join(format!("{VOLUME}.json"));
         let backup = fs::read(&record).unwrap();
-        fs::write(mount().join("thesis"), "").unwrap();
+        fs::write(mount().join("user-data"), "").unwrap();
         self.host
-            .restart_after(|| fs::write(&record, backup).unwrap());
+            .restart_with(|| fs::write(&record, backup).unwrap());
         self.host_kills += 1;
 
         self.churn(events);
 
         eventually("the removal is refused", || {
-            let error = request_host(&format!("volume remove {VOLUME}")).unwrap_err();
+            let error = run_command(&format!("volume remove {VOLUME}")).unwrap_err();
             error.contains("it is mounted for")
         });
-        assert!(source.join("thesis").exists());
+        assert!(source.join("user-data").exists());
     }
 
     /// The mount is lost, and the driver restarts with another node ID and with staging enabled.
-    fn changing_driver(&mut self, events: usize) {
-        let socket = format!("{}/changing", registry());
-        let storage = Storage::full(format!("{ROOT}/changing"));
-        let stages = storage.node.clone();
+    fn inject_driver_change(&mut self, events: usize) {
+        let socket = format!("{}/changing", registry_dir());
+        let storage = Storage::full_featured(format!("{ROOT}/changing"));
+        let node_capabilities = storage.node_capabilities.clone();
         let script = Script::csi(CHANGING_DRIVER).storage(storage);
-        let old = script
-            .with(|script| script.storage.node.clear())
+        let old_driver = script
+            .with(|script| script.storage.node_capabilities.clear())
             .serve(&socket);
         retry_until_success(&format!(
             "volume create {VOLUME} --driver {CHANGING_DRIVER}"
         ));
         fs::remove_file(mount()).unwrap();
 
-        let script = old.script().node_id("node-2");
-        old.uninstall();
-        let new = script
-            .with(|script| script.storage.node = stages)
+        let script = old_driver.script().node_id("node-2");
+        old_driver.shut_down();
+        let new_driver = script
+            .with(|script| script.storage.node_capabilities = node_capabilities)
             .serve(&socket);
         self.churn(events);
 
         mount();
-        let storage = new.script().storage;
+        let storage = new_driver.script().storage;
         assert!(
             storage
-                .request("ControllerUnpublishVolume")
+                .last_request("ControllerUnpublishVolume")
                 .contains("node-1")
         );
         assert!(
             storage
-                .request("ControllerPublishVolume")
+                .last_request("ControllerPublishVolume")
                 .contains("node-2")
         );
         unmount_and_remove();
-        let storage = new.script().storage;
+        let storage = new_driver.script().storage;
         assert!(
             storage.volumes.is_empty() && storage.violations.is_empty(),
             "{storage:?}"
         );
-        new.uninstall();
+        new_driver.shut_down();
     }
 }
 
@@ -137,7 +137,7 @@ impl Soak {
 fn retry_until_success(args: &str) -> Value {
     let mut answer = Err(String::new());
     eventually(&format!("`{args}` succeeds"), || {
-        answer = request_host(args);
+        answer = run_command(args);
         answer.is_ok()
     });
     answer.unwrap()
@@ -161,7 +161,7 @@ fn unmount_and_remove() {
     retry_until_success(&format!("volume remove {VOLUME}"));
 }
 
-fn listed() -> Value {
+fn find_listed_volume() -> Value {
     let list = retry_until_success("volume list");
     let mut volumes = list["volumes"].as_array().unwrap().iter();
     volumes

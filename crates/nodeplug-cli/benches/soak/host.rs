@@ -5,20 +5,21 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use nodeplug_testkit::isolation::workspace_program;
+use nodeplug_testkit::isolation::workspace_binary_path;
 use nodeplug_testkit::{Process, eventually, http_get, lab, usage};
 use serde_json::Value;
 
-// The lab has a private `/var/lib` and a private network.
+// Fixed paths and ports are safe, because the lab (the isolated test cluster) has a private
+// `/var/lib` and a private network.
 pub(crate) const ROOT: &str = "/var/lib/nodeplug";
 const METRICS_ADDRESS: &str = "127.0.0.1:9810";
 
 /// A host with no plugins and no call in progress has fewer tasks than this.
-const TASKS_AT_REST: u64 = 25;
-/// The host returns freed memory to the operating system every 30 s.
+const IDLE_TASK_LIMIT: u64 = 25;
+/// Long enough for the host to return freed memory to the operating system, as it does every 30 s.
 const MEMORY_RELEASE_WAIT: Duration = Duration::from_secs(31);
 
-pub(crate) fn registry() -> String {
+pub(crate) fn registry_dir() -> String {
     format!("{ROOT}/plugins_registry")
 }
 
@@ -56,14 +57,14 @@ impl Host {
 
     /// Kills the host, and starts a new one.
     pub(crate) fn restart(&mut self) {
-        self.restart_after(|| {});
+        self.restart_with(|| {});
     }
 
-    /// Like `restart`, but calls `meanwhile` while no host is running.
-    pub(crate) fn restart_after(&mut self, meanwhile: impl FnOnce()) {
-        check_has_not_crashed(&mut self.process);
+    /// Like `restart`, but calls `while_stopped` while no host is running.
+    pub(crate) fn restart_with(&mut self, while_stopped: impl FnOnce()) {
+        assert_has_not_crashed(&mut self.process);
         self.process.kill();
-        meanwhile();
+        while_stopped();
         *self = Self::start();
     }
 
@@ -76,11 +77,11 @@ impl Host {
         };
 
         let plugins = status["plugins"].as_array().unwrap();
-        let is_as_given = |plugin: &Value| {
+        let is_registered_as_expected = |plugin: &Value| {
             let name = names_by_path.get(plugin["path"].as_str().unwrap());
             plugin["state"] == "registered" && name.is_some_and(|name| plugin["name"] == *name)
         };
-        plugins.len() == names_by_path.len() && plugins.iter().all(is_as_given)
+        plugins.len() == names_by_path.len() && plugins.iter().all(is_registered_as_expected)
     }
 
     pub(crate) fn metric(&self, name: &str) -> u64 {
@@ -91,15 +92,15 @@ impl Host {
     }
 
     /// Waits until the host's last calls have finished, and returns its resource usage.
-    pub(crate) fn usage_at_rest(&mut self) -> Usage {
+    pub(crate) fn measure_idle_usage(&mut self) -> Usage {
         eventually("the last calls have ended", || {
-            self.metric("nodeplug_tasks") < TASKS_AT_REST
+            self.metric("nodeplug_tasks") < IDLE_TASK_LIMIT
         });
         std::thread::sleep(MEMORY_RELEASE_WAIT);
-        check_has_not_crashed(&mut self.process);
+        assert_has_not_crashed(&mut self.process);
         Usage {
             heap: usage::memory(self.process.id()).heap,
-            descriptors: usage::descriptors(self.process.id()),
+            descriptors: usage::descriptor_count(self.process.id()),
             tasks: self.metric("nodeplug_tasks"),
         }
     }
@@ -107,7 +108,7 @@ impl Host {
 
 /// Asserts that a process is running and has not panicked. The log is checked because a panic in a
 /// task does not end the process.
-pub(crate) fn check_has_not_crashed(process: &mut Process) {
+pub(crate) fn assert_has_not_crashed(process: &mut Process) {
     assert!(process.is_running(), "the process has exited unexpectedly");
     assert!(
         !process.log().contains("panicked"),
@@ -116,7 +117,7 @@ pub(crate) fn check_has_not_crashed(process: &mut Process) {
 }
 
 pub(crate) fn nodeplug() -> Command {
-    let mut command = Command::new(workspace_program("nodeplug"));
+    let mut command = Command::new(workspace_binary_path("nodeplug"));
     command.args(["--root-dir", ROOT]);
     command
 }

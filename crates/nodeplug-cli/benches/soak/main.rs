@@ -1,9 +1,10 @@
-//! The soak test, which `scripts/soak` runs inside the lab.
+//! The soak test, which `scripts/soak` runs inside the lab (an isolated test cluster).
 //!
-//! Plugins start, hang, crash and exit at random, while users mount, unmount, allocate and release.
-//! Meanwhile the host, the users' drivers and the API server are killed, disks fail or fill up, a
-//! mount hangs, a record is restored from a backup, and a driver changes. The test panics if the
-//! host ends in a wrong state, or if its resource usage has grown.
+//! Plugins start, hang, crash and exit at random, while simulated users mount and unmount volumes,
+//! and allocate and release devices. Meanwhile the host, the users' drivers and the API server are
+//! killed. Disks fail or fill up, a mount hangs, a volume record is restored from a backup, and a
+//! driver changes its node ID and capabilities. The test panics if the host ends in a wrong state,
+//! or if its resource usage has grown.
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a test")]
 
 mod drivers;
@@ -16,7 +17,7 @@ mod users;
 use std::time::Duration;
 
 use clap::Parser;
-use nodeplug_testkit::{disks, lab, within};
+use nodeplug_testkit::{disks, eventually_within, lab};
 
 use drivers::Drivers;
 use host::{Host, Usage};
@@ -54,9 +55,9 @@ struct Soak {
 
 fn main() {
     let Args { events, seed } = Args::parse();
-    // The plugins are served on the runtime's threads, while this one blocks.
+    // The plugins are served on the runtime's threads, while the main thread blocks.
     let runtime = tokio::runtime::Runtime::new().unwrap();
-    let _inside = runtime.enter();
+    let _runtime_guard = runtime.enter();
 
     lab::create_node();
     disks::mount_small_disk(&host::records_dir());
@@ -65,30 +66,30 @@ fn main() {
 
     // Even in a short run the host is killed twice, once while the API server is down.
     soak.churn(tenth);
-    soak.kill_host();
+    soak.kill_and_restart_host();
     soak.inject_faults(tenth);
-    lab::control("stop-apiserver");
+    lab::run_command("stop-apiserver");
     soak.churn(tenth);
-    soak.kill_host();
-    lab::control("start-apiserver");
+    soak.kill_and_restart_host();
+    lab::run_command("start-apiserver");
     soak.churn(tenth);
 
     // From here on, a single host process runs long enough to reveal a leak.
     soak.may_kill_host = false;
     soak.churn(tenth);
-    let early = soak.check(events / 2);
+    let early_usage = soak.verify_and_clean_up(events / 2);
 
     soak.drivers = Drivers::start();
     soak.churn(tenth);
-    soak.kill_driver();
-    lab::control("stop-apiserver");
+    soak.kill_and_restart_driver();
+    lab::run_command("stop-apiserver");
     soak.churn(tenth);
-    lab::control("start-apiserver");
+    lab::run_command("start-apiserver");
     soak.churn(3 * tenth);
-    let late = soak.check(events);
+    let late_usage = soak.verify_and_clean_up(events);
 
     assert!(
-        !has_grown(&early, &late),
+        !has_grown(&early_usage, &late_usage),
         "the host's resource usage has grown"
     );
 }
@@ -97,7 +98,7 @@ impl Soak {
     fn start(seed: u64) -> Self {
         let mut rng = fastrand::Rng::with_seed(seed);
         Self {
-            plugins: Plugins::new(host::registry(), rng.u64(..)),
+            plugins: Plugins::new(host::registry_dir(), rng.u64(..)),
             host: Host::start(),
             drivers: Drivers::start(),
             users: Users::start(),
@@ -112,13 +113,13 @@ impl Soak {
     fn churn(&mut self, events: usize) {
         for event in 0..events {
             if self.one_in(EVENTS_PER_HOST_KILL) && self.may_kill_host {
-                self.kill_host();
+                self.kill_and_restart_host();
             } else if self.one_in(EVENTS_PER_DRIVER_KILL) {
-                self.kill_driver();
+                self.kill_and_restart_driver();
             } else if self.one_in(EVENTS_PER_REQUEST) {
                 self.users.send_random_request(&mut self.rng);
             } else {
-                self.plugins.random_event();
+                self.plugins.apply_random_event();
             }
             if event % 2 == 0 {
                 std::thread::sleep(Duration::from_micros(self.rng.u64(..MAX_PAUSE_MICROS)));
@@ -130,20 +131,20 @@ impl Soak {
         self.rng.u32(..count) == 0
     }
 
-    fn kill_host(&mut self) {
+    fn kill_and_restart_host(&mut self) {
         self.host.restart();
         self.host_kills += 1;
     }
 
-    fn kill_driver(&mut self) {
+    fn kill_and_restart_driver(&mut self) {
         self.drivers.restart_one(&mut self.rng);
         self.driver_kills += 1;
     }
 
     /// Checks that the host's state reflects all events so far. Then removes the users' volumes and
     /// allocations, the drivers and the plugins, and returns the host's resource usage.
-    fn check(&mut self, events_so_far: usize) -> Usage {
-        self.plugins.heal();
+    fn verify_and_clean_up(&mut self, events_so_far: usize) -> Usage {
+        self.plugins.clear_faults();
         self.wait_until_converged();
         self.users.check_and_release_everything();
 
@@ -151,7 +152,7 @@ impl Soak {
         self.plugins.remove_all();
         self.wait_until_converged();
 
-        let usage = self.host.usage_at_rest();
+        let usage = self.host.measure_idle_usage();
         let registrations = self.host.metric("nodeplug_registrations_total");
         let deregistrations = self.host.metric("nodeplug_deregistrations_total");
         assert_eq!(registrations, deregistrations);
@@ -166,7 +167,10 @@ impl Soak {
             "  Kills so far: {} of the host, {} of a driver.",
             self.host_kills, self.driver_kills
         );
-        println!("  Requests so far: {}.", self.users.tally());
+        println!(
+            "  Requests so far: {}.",
+            self.users.check_and_summarise_requests()
+        );
         usage
     }
 
@@ -176,7 +180,7 @@ impl Soak {
         let mut drivers = [self.plugins.csi_drivers(), self.drivers.csi_drivers()].concat();
         drivers.sort();
         let what = "the registry and the CSINode match the sockets on disk";
-        within(SETTLE_DEADLINE, what, || {
+        eventually_within(SETTLE_DEADLINE, what, || {
             self.host.has_registered_exactly(&names) && lab::csi_drivers() == drivers
         });
     }

@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
-use nodeplug_testkit::{Fake, Script};
+use nodeplug_testkit::{FakePlugin, Script};
 
 // Both numbers are small, so that sockets are often replaced and names have several instances.
-const PATHS: usize = 60;
-const NAMES: u8 = 12;
+const PATH_COUNT: usize = 60;
+const NAME_COUNT: u8 = 12;
 
 /// The calls of a handshake. A plugin may hang in any of them.
-const METHODS: [&str; 4] = [
+const HANDSHAKE_METHODS: [&str; 4] = [
     "GetInfo",
     "NodeGetInfo",
     "ListAndWatch",
@@ -18,35 +18,35 @@ const METHODS: [&str; 4] = [
 ];
 
 enum Socket {
-    Served(Fake),
+    Served(FakePlugin),
     /// The plugin was killed, and its socket file remains.
     Dead,
 }
 
 pub(crate) struct Plugins {
-    registry: String,
+    registry_dir: String,
     rng: fastrand::Rng,
     /// The sockets by path.
     sockets: BTreeMap<String, Socket>,
 }
 
 impl Plugins {
-    pub(crate) fn new(registry: String, seed: u64) -> Self {
-        fs::create_dir_all(&registry).unwrap();
+    pub(crate) fn new(registry_dir: String, seed: u64) -> Self {
+        fs::create_dir_all(&registry_dir).unwrap();
         Self {
-            registry,
+            registry_dir,
             rng: fastrand::Rng::with_seed(seed),
             sockets: BTreeMap::new(),
         }
     }
 
-    pub(crate) fn random_event(&mut self) {
-        let path = format!("{}/{}", self.registry, self.rng.usize(..PATHS));
+    pub(crate) fn apply_random_event(&mut self) {
+        let path = format!("{}/{}", self.registry_dir, self.rng.usize(..PATH_COUNT));
         let script = self.random_script();
         match self.rng.u8(..10) {
             0..5 => self.serve(path, script),
             5 => {
-                let method = self.rng.choice(METHODS).unwrap();
+                let method = self.rng.choice(HANDSHAKE_METHODS).unwrap();
                 self.serve(path, script.hanging(method));
             }
             6 => self.kill(&path),
@@ -55,16 +55,16 @@ impl Plugins {
     }
 
     fn random_script(&mut self) -> Script {
-        let name = format!("d{}", self.rng.u8(..NAMES));
+        let name = format!("d{}", self.rng.u8(..NAME_COUNT));
         match self.rng.u8(..3) {
-            // The limit varies, so that a new instance may change its driver's entry.
+            // The limit varies, so that a new instance may change its driver's CSINode entry.
             0 => Script::csi(&name).max_volumes(self.rng.i64(1..=2)),
             1 => Script::dra(&name),
             _ => Script::device(&format!("example.com/{name}")).devices(2),
         }
     }
 
-    /// Replaces whatever is at `path`.
+    /// Serves a plugin at `path`, replacing any socket that is there.
     fn serve(&mut self, path: String, script: Script) {
         let fake = script.serve(&path);
         self.sockets.insert(path, Socket::Served(fake));
@@ -85,7 +85,7 @@ impl Plugins {
     }
 
     /// Ends the hangs and removes the dead sockets, so that every remaining plugin can register.
-    pub(crate) fn heal(&mut self) {
+    pub(crate) fn clear_faults(&mut self) {
         for path in self.paths() {
             match &self.sockets[&path] {
                 Socket::Served(fake) => fake.edit(|script| script.hanging.clear()),

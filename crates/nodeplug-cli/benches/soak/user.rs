@@ -26,7 +26,7 @@ pub(crate) enum Request {
     Release,
 }
 
-/// The owner of each allocated device, shared by all users.
+/// The owner of each allocated device, by device ID. All users share this map.
 pub(crate) type DeviceOwners = Arc<Mutex<BTreeMap<String, String>>>;
 
 pub(crate) struct User {
@@ -67,17 +67,20 @@ impl User {
         }
 
         // A bind mount would outlive its staging mount, so check the staging mount too.
-        let table = fs::read_to_string("/proc/self/mountinfo").unwrap();
+        let mount_table = fs::read_to_string("/proc/self/mountinfo").unwrap();
         for volume in self.mounts.keys() {
             let source = format!("/sample-volumes/{volume}-");
             let is_staging = |line: &str| line.contains(&source) && line.contains("/globalmount ");
-            assert!(table.lines().any(is_staging), "{volume} is not staged");
+            assert!(
+                mount_table.lines().any(is_staging),
+                "{volume} is not staged"
+            );
         }
     }
 
     fn mount(&mut self, volume: &'static str) -> Result<(), String> {
-        request_host(&format!("volume create {volume} --driver {CSI_DRIVER}"))?;
-        let mount = request_host(&format!("volume mount {volume} --owner {}", self.owner))?;
+        run_command(&format!("volume create {volume} --driver {CSI_DRIVER}"))?;
+        let mount = run_command(&format!("volume mount {volume} --owner {}", self.owner))?;
         assert_eq!(mount["warning"], Value::Null);
 
         let path = PathBuf::from(mount["path"].as_str().unwrap());
@@ -88,7 +91,7 @@ impl User {
 
     fn unmount(&mut self, volume: &str) -> Result<(), String> {
         let path = self.mounts.remove(volume);
-        request_host(&format!("volume unmount {volume} --owner {}", self.owner))?;
+        run_command(&format!("volume unmount {volume} --owner {}", self.owner))?;
         if let Some(path) = path {
             assert!(!path.exists(), "still there: {path:?}");
         }
@@ -98,7 +101,7 @@ impl User {
     fn allocate(&self) -> Result<(), String> {
         let (owner, count) = (&self.owner, self.device_count);
         let args = format!("device allocate {RESOURCE} --owner {owner} --count {count}");
-        let allocation = request_host(&args)?;
+        let allocation = run_command(&args)?;
 
         let mut device_owners = self.device_owners.lock().unwrap();
         for id in allocation["deviceIds"].as_array().unwrap() {
@@ -122,12 +125,12 @@ impl User {
         // to this request is lost.
         let has_other_owner = |_: &String, owner: &mut String| *owner != self.owner;
         self.device_owners.lock().unwrap().retain(has_other_owner);
-        request_host(&format!("device release --owner {}", self.owner))?;
+        run_command(&format!("device release --owner {}", self.owner))?;
         Ok(())
     }
 }
 
-pub(crate) fn request_host(args: &str) -> Result<Value, String> {
+pub(crate) fn run_command(args: &str) -> Result<Value, String> {
     let mut command = nodeplug();
     command.args(args.split(' ')).args(["-o", "json"]);
     let output = command.output().unwrap();

@@ -10,20 +10,20 @@ use serde_json::json;
 
 use crate::drivers::{CSI_DRIVER, DEVICES, RESOURCE};
 use crate::host::ROOT;
-use crate::user::{DeviceOwners, Request, User, VOLUMES, request_host};
+use crate::user::{DeviceOwners, Request, User, VOLUMES, run_command};
 
 const USERS: usize = 4;
 /// How many requests can queue for one user before the event loop waits for that user.
 const BACKLOG: usize = 4;
-/// The number of requests of one kind from which at least one must succeed. Fewer may all happen
-/// while their driver is down.
-const MANY_REQUESTS: usize = 100;
+/// Once this many requests of one kind have been sent, at least one must have succeeded. A smaller
+/// number of requests could all have been sent while their driver was down.
+const MIN_REQUESTS_TO_EXPECT_SUCCESS: usize = 100;
 
 enum Instruction {
     Try(Request),
     /// Mount and unmount every volume and release all devices, retrying each request until it
     /// succeeds. Then signal the sender.
-    ReleaseAll(mpsc::Sender<()>),
+    MountThenReleaseAll(mpsc::Sender<()>),
 }
 
 #[derive(Default)]
@@ -36,8 +36,8 @@ struct Count {
 type Tally = Arc<Mutex<BTreeMap<&'static str, Count>>>;
 
 pub(crate) struct Users {
-    /// Sending fails once a user has panicked.
-    instructions: Vec<mpsc::SyncSender<Instruction>>,
+    /// One channel to each user. Sending fails once that user has panicked.
+    senders: Vec<mpsc::SyncSender<Instruction>>,
     tally: Tally,
 }
 
@@ -52,7 +52,7 @@ impl Users {
             instructions.push(sender);
         }
         Self {
-            instructions,
+            senders: instructions,
             tally,
         }
     }
@@ -66,7 +66,7 @@ impl Users {
             5..7 => Request::Allocate,
             _ => Request::Release,
         };
-        let user = &self.instructions[rng.usize(..USERS)];
+        let user = &self.senders[rng.usize(..USERS)];
         user.send(Instruction::Try(request)).unwrap();
     }
 
@@ -76,30 +76,30 @@ impl Users {
         // The users may never have succeeded in creating a volume.
         for volume in VOLUMES {
             let args = format!("volume create {volume} --driver {CSI_DRIVER} --wait 1m");
-            request_host(&args).unwrap();
+            run_command(&args).unwrap();
         }
         self.check_that_each_can_mount();
         for volume in VOLUMES {
-            request_host(&format!("volume remove {volume} --wait 1m")).unwrap();
+            run_command(&format!("volume remove {volume} --wait 1m")).unwrap();
         }
         check_that_nothing_is_left();
     }
 
     /// Makes each user mount every volume, and then release everything.
     pub(crate) fn check_that_each_can_mount(&self) {
-        for user in &self.instructions {
-            let (done, is_done) = mpsc::channel();
-            user.send(Instruction::ReleaseAll(done)).unwrap();
-            is_done.recv().unwrap();
+        for user in &self.senders {
+            let (done, done_receiver) = mpsc::channel();
+            user.send(Instruction::MountThenReleaseAll(done)).unwrap();
+            done_receiver.recv().unwrap();
         }
     }
 
-    /// Summarises the requests. Panics if none of many requests of one kind has succeeded.
-    pub(crate) fn tally(&self) -> String {
+    /// Summarises the requests. Panics if many requests of one kind were sent and all failed.
+    pub(crate) fn check_and_summarise_requests(&self) -> String {
         let mut parts = Vec::new();
         for (kind, Count { sent, succeeded }) in self.tally.lock().unwrap().iter() {
-            let is_unchecked = *succeeded == 0 && *sent >= MANY_REQUESTS;
-            assert!(!is_unchecked, "none of the {kind} has succeeded");
+            let has_always_failed = *succeeded == 0 && *sent >= MIN_REQUESTS_TO_EXPECT_SUCCESS;
+            assert!(!has_always_failed, "none of the {kind} has succeeded");
             parts.push(format!("{succeeded} of {sent} {kind} succeeded"));
         }
         parts.join(", ")
@@ -112,21 +112,21 @@ fn run_user(mut user: User, instructions: mpsc::Receiver<Instruction>, tally: &T
             Instruction::Try(request) => {
                 let result = user.request(request);
                 let mut tally = tally.lock().unwrap();
-                let count = tally.entry(kind_of(request)).or_default();
+                let count = tally.entry(request_kind(request)).or_default();
                 count.sent += 1;
                 count.succeeded += usize::from(result.is_ok());
             }
-            Instruction::ReleaseAll(done) => {
-                release_all(&mut user);
+            Instruction::MountThenReleaseAll(done) => {
+                mount_then_release_all(&mut user);
                 done.send(()).unwrap();
             }
         }
     }
 }
 
-/// Releases all of a user's mounts and devices. It mounts every volume first, to show that the
-/// kills have left no volume unusable.
-fn release_all(user: &mut User) {
+/// Releases all of a user's mounts and devices. It mounts every volume first, to show that killing
+/// the host and the drivers has left no volume unusable.
+fn mount_then_release_all(user: &mut User) {
     let mut requests = Vec::from(VOLUMES.map(Request::Mount));
     requests.extend(VOLUMES.map(Request::Unmount));
     requests.push(Request::Release);
@@ -137,7 +137,7 @@ fn release_all(user: &mut User) {
     }
 }
 
-fn kind_of(request: Request) -> &'static str {
+fn request_kind(request: Request) -> &'static str {
     match request {
         Request::Mount(_) => "mounts",
         Request::Unmount(_) => "unmounts",
@@ -147,24 +147,24 @@ fn kind_of(request: Request) -> &'static str {
 }
 
 fn check_that_nothing_is_left() {
-    let table = fs::read_to_string("/proc/self/mountinfo").unwrap();
+    let mount_table = fs::read_to_string("/proc/self/mountinfo").unwrap();
     let is_leaked =
         |line: &&str| line.contains(ROOT) && !line.contains(&format!("{ROOT}/volumes "));
-    let leaked: Vec<_> = table.lines().filter(is_leaked).collect();
+    let leaked: Vec<_> = mount_table.lines().filter(is_leaked).collect();
     assert_eq!(leaked, [""; 0]);
 
     let staging = format!("plugins/kubernetes.io/csi/{CSI_DRIVER}");
     for dir in ["mounts", "volumes", &staging] {
-        let left: Vec<_> = fs::read_dir(format!("{ROOT}/{dir}")).unwrap().collect();
-        assert!(left.is_empty(), "{left:?}");
+        let leftovers: Vec<_> = fs::read_dir(format!("{ROOT}/{dir}")).unwrap().collect();
+        assert!(leftovers.is_empty(), "{leftovers:?}");
     }
 
     // One owner can allocate all devices only if no other owner holds any.
-    request_host(&format!(
+    run_command(&format!(
         "device allocate {RESOURCE} --owner last --count {DEVICES}"
     ))
     .unwrap();
-    request_host("device release --owner last").unwrap();
+    run_command("device release --owner last").unwrap();
     let file = fs::read(format!("{ROOT}/device-allocations.json")).unwrap();
     let file: serde_json::Value = serde_json::from_slice(&file).unwrap();
     assert_eq!(file["allocations"], json!([]));

@@ -9,7 +9,7 @@ use nodeplug_util::text::printable;
 use crate::control::Client;
 use crate::control::devices::{AllocateRequest, Allocated, Inventory, Released, ResourceRow};
 use crate::root::Root;
-use crate::terminal::output::{BAD, GOOD, Output, WARN, paint, table, warning_paragraphs};
+use crate::terminal::output::{ERROR, Output, SUCCESS, WARN, paint, table, warning_paragraphs};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -28,7 +28,7 @@ enum Command {
         /// The resource, such as example.com/gpu
         resource: String,
         /// The number of devices to allocate
-        #[arg(long, value_name = "N", default_value = "1", value_parser = at_least_one)]
+        #[arg(long, value_name = "N", default_value = "1", value_parser = parse_count)]
         count: NonZeroUsize,
         /// The owner of the allocation, which can be any name
         #[arg(long, value_name = "NAME")]
@@ -77,7 +77,7 @@ pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn at_least_one(text: &str) -> Result<NonZeroUsize, &'static str> {
+fn parse_count(text: &str) -> Result<NonZeroUsize, &'static str> {
     text.parse()
         .map_err(|_| "expected a whole number of at least 1")
 }
@@ -90,19 +90,19 @@ fn render_inventory(inventory: &Inventory) -> String {
         table(header, inventory.resources.iter().map(resource_cells))
     };
 
-    let mut owners = Vec::new();
+    let mut allocation_rows = Vec::new();
     for resource in &inventory.resources {
         for allocation in &resource.allocations {
-            owners.push([
+            allocation_rows.push([
                 printable(&allocation.owner),
                 printable(&resource.name),
                 printable(&allocation.device_ids.join(", ")),
             ]);
         }
     }
-    if !owners.is_empty() {
+    if !allocation_rows.is_empty() {
         text += "\n";
-        text += &table(["OWNER", "RESOURCE", "DEVICES"], owners);
+        text += &table(["OWNER", "RESOURCE", "DEVICES"], allocation_rows);
     }
 
     text + &warning_paragraphs(&inventory.warnings)
@@ -110,9 +110,9 @@ fn render_inventory(inventory: &Inventory) -> String {
 
 fn resource_cells(resource: &ResourceRow) -> [String; 5] {
     let style = match resource.state.as_str() {
-        "ready" => GOOD,
+        "ready" => SUCCESS,
         "awaited" => WARN,
-        _ => BAD,
+        _ => ERROR,
     };
     [
         resource.name.clone(),
@@ -123,20 +123,21 @@ fn resource_cells(resource: &ResourceRow) -> [String; 5] {
     ]
 }
 
-/// Prints mounts and devices in the syntax of a container engine's `--volume` and `--device` flags.
+/// Renders an allocation as a table. Mounts and devices use the syntax of a container engine's
+/// `--volume` and `--device` flags.
 fn render_allocation(answer: &Allocated) -> String {
     let allocation = &answer.allocation;
     let mut rows = Vec::new();
-    let mut add = |kind: &str, value: &str| rows.push([kind.to_owned(), printable(value)]);
+    let mut add_row = |kind: &str, value: &str| rows.push([kind.to_owned(), printable(value)]);
 
-    add("ids", &allocation.device_ids().join(", "));
+    add_row("ids", &allocation.device_ids().join(", "));
     for (key, value) in allocation.envs() {
-        add("env", &format!("{key}={value}"));
+        add_row("env", &format!("{key}={value}"));
     }
     for mount in allocation.mounts() {
         let mode = if mount.is_read_only() { "ro" } else { "rw" };
         let parts = [mount.host_path(), mount.container_path(), mode];
-        add("mount", &parts.join(":"));
+        add_row("mount", &parts.join(":"));
     }
     for device in allocation.devices() {
         let parts = [
@@ -144,19 +145,19 @@ fn render_allocation(answer: &Allocated) -> String {
             device.container_path(),
             device.permissions(),
         ];
-        add("device", &parts.join(":"));
+        add_row("device", &parts.join(":"));
     }
     for (key, value) in allocation.annotations() {
-        add("annotation", &format!("{key}={value}"));
+        add_row("annotation", &format!("{key}={value}"));
     }
     // If the host has written a CDI device for the allocation, print only that one. It already
     // includes the CDI devices that the plugin returned.
     match &answer.cdi_name {
-        Some(name) => add("cdi", name),
+        Some(name) => add_row("cdi", name),
         None => allocation
             .cdi_devices()
             .iter()
-            .for_each(|name| add("cdi", name)),
+            .for_each(|name| add_row("cdi", name)),
     }
     table(["KIND", "VALUE"], rows)
 }

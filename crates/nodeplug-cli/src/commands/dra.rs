@@ -7,7 +7,7 @@ use nodeplug_util::text::printable;
 use crate::control::Client;
 use crate::control::dra::{ClaimRow, Claims, PreparedDevice};
 use crate::root::Root;
-use crate::terminal::output::{BAD, GOOD, Output, paint, table};
+use crate::terminal::output::{ERROR, Output, SUCCESS, paint, table};
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Command {
@@ -58,20 +58,23 @@ pub(crate) async fn run(command: Command, root: Root) -> anyhow::Result<ExitCode
     match command {
         Command::Prepare(args) => {
             let answer = client.prepare(&args.request()).await?;
-            report(&answer, args.output, "prepared")
+            print_results(&answer, args.output, "prepared")
         }
         Command::Unprepare(args) => {
             let answer = client.unprepare(&args.request()).await?;
-            report(&answer, args.output, "unprepared")
+            print_results(&answer, args.output, "unprepared")
         }
     }
 }
 
-/// Prints the result of each claim. `success` is the RESULT column's text for a claim that
-/// succeeded.
-fn report(answer: &Claims, output: Output, success: &str) -> anyhow::Result<ExitCode> {
+/// Prints the result of each claim, and returns the exit status. `success_text` is the RESULT
+/// column's text for a claim that succeeded.
+fn print_results(answer: &Claims, output: Output, success_text: &str) -> anyhow::Result<ExitCode> {
     output.print(answer, |answer| {
-        let rows = answer.claims.iter().map(|claim| cells(claim, success));
+        let rows = answer
+            .claims
+            .iter()
+            .map(|claim| claim_cells(claim, success_text));
         table(["CLAIM", "RESULT", "DETAILS"], rows)
     })?;
 
@@ -81,16 +84,16 @@ fn report(answer: &Claims, output: Output, success: &str) -> anyhow::Result<Exit
     Ok(ExitCode::SUCCESS)
 }
 
-fn cells(claim: &ClaimRow, success: &str) -> [String; 3] {
+fn claim_cells(claim: &ClaimRow, success_text: &str) -> [String; 3] {
     let name = printable(&format!("{}/{}", claim.namespace, claim.name));
     if let Some(error) = &claim.error {
-        return [name, paint(BAD, "failed"), error.clone()];
+        return [name, paint(ERROR, "failed"), error.clone()];
     }
-    let devices: Vec<_> = claim.devices.iter().map(describe).collect();
-    [name, paint(GOOD, success), devices.join("\n")]
+    let devices: Vec<_> = claim.devices.iter().map(describe_device).collect();
+    [name, paint(SUCCESS, success_text), devices.join("\n")]
 }
 
-fn describe(device: &PreparedDevice) -> String {
+fn describe_device(device: &PreparedDevice) -> String {
     let cdi_ids = device.cdi_device_ids.join(" ");
     printable(&format!(
         "{}/{} {cdi_ids}",

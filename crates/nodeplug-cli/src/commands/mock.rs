@@ -9,14 +9,14 @@ use crate::root::Root;
 pub(crate) struct Args {
     #[command(subcommand)]
     mock: Mock,
-    /// The socket's file name. A second instance of the same plugin needs a different one [default:
-    /// derived from the plugin's name]
+    /// The socket's file name. Each instance of a plugin needs its own file name [default: derived
+    /// from the plugin's name]
     #[arg(long, global = true, value_name = "NAME")]
     socket: Option<String>,
 }
 
 pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
-    let shutdown = nodeplug_util::signals::termination()?;
+    let shutdown = nodeplug_util::signals::termination_token()?;
     let mock = args.mock.prepare(&root, args.socket, shutdown).await?;
 
     if let Some(mut statuses) = mock.statuses {
@@ -27,6 +27,6 @@ pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
             }
         });
     }
-    mock.serving.await?;
+    mock.server.await?;
     Ok(ExitCode::SUCCESS)
 }

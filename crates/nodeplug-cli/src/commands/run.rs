@@ -14,17 +14,17 @@ pub(crate) struct Args {
     #[arg(long)]
     with_samples: bool,
     /// Register the CSI driver on this socket directly, without a registrar; may be repeated
-    #[arg(long, value_name = "SOCKET", value_parser = absolute_socket)]
+    #[arg(long, value_name = "SOCKET", value_parser = parse_absolute_socket)]
     csi_endpoint: Vec<PathBuf>,
     /// The socket of a CSI driver's controller service, if it runs in a separate process; may be
     /// repeated
-    #[arg(long, value_name = "DRIVER=SOCKET", value_parser = controller)]
+    #[arg(long, value_name = "DRIVER=SOCKET", value_parser = parse_csi_controller)]
     csi_controller: Vec<(String, PathBuf)>,
     /// Serve volumes to Podman and Docker on this socket [default: off]
-    #[arg(long, value_name = "SOCKET", value_parser = absolute_socket)]
+    #[arg(long, value_name = "SOCKET", value_parser = parse_absolute_socket)]
     serve_volumes: Option<PathBuf>,
-    /// Write a CDI device for each allocation to this directory, such as /var/run/cdi [default:
-    /// off]
+    /// The directory in which to write a CDI device for each allocation, such as /var/run/cdi
+    /// [default: off]
     #[arg(long, value_name = "DIR", value_parser = flags::absolute_path)]
     cdi_dir: Option<PathBuf>,
     /// Serve /metrics, /healthz and /readyz on this address, such as 127.0.0.1:9810 [default: off]
@@ -43,20 +43,23 @@ pub(crate) struct Args {
     cluster: PublishArgs,
 }
 
-fn absolute_socket(text: &str) -> Result<PathBuf, String> {
+fn parse_absolute_socket(text: &str) -> Result<PathBuf, String> {
     flags::absolute_path(flags::socket_path(text)?)
 }
 
-fn controller(text: &str) -> Result<(String, PathBuf), String> {
+fn parse_csi_controller(text: &str) -> Result<(String, PathBuf), String> {
     let (driver, socket) = text.split_once('=').ok_or("expected DRIVER=SOCKET")?;
     nodeplug_wire::names::check_driver_name(driver).map_err(|error| error.to_string())?;
-    Ok((driver.to_owned(), absolute_socket(socket)?))
+    Ok((driver.to_owned(), parse_absolute_socket(socket)?))
 }
 
 pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
-    let shutdown = nodeplug_util::signals::termination()?;
+    let shutdown = nodeplug_util::signals::termination_token()?;
     // A credential helper can block indefinitely, so let a signal interrupt it.
-    let Some(publisher) = shutdown.run_until_cancelled(args.cluster.publisher()).await else {
+    let Some(publisher) = shutdown
+        .run_until_cancelled(args.cluster.build_publisher())
+        .await
+    else {
         return Ok(ExitCode::SUCCESS);
     };
     let settings = daemon::Settings {

@@ -7,8 +7,8 @@ use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 
-use crate::flags::cluster::{Access, inconclusive};
-use crate::monitoring::{self, Monitored};
+use crate::flags::cluster::{ClusterArgs, to_inconclusive};
+use crate::monitoring::{self, StatusSource};
 
 #[derive(Debug, clap::Args)]
 #[command(
@@ -27,11 +27,11 @@ pub(crate) struct Args {
     #[arg(long, value_name = "HOST:PORT")]
     metrics_address: Option<String>,
     #[command(flatten)]
-    cluster: Access,
+    cluster: ClusterArgs,
 }
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let shutdown = nodeplug_util::signals::termination()?;
+    let shutdown = nodeplug_util::signals::termination_token()?;
     match shutdown.run_until_cancelled(remove_taints(args)).await {
         Some(result) => result,
         None => Ok(ExitCode::SUCCESS),
@@ -45,7 +45,7 @@ async fn remove_taints(args: Args) -> anyhow::Result<ExitCode> {
         .config()
         .connect()
         .await
-        .map_err(inconclusive)?;
+        .map_err(to_inconclusive)?;
     let untainter = Untainter::new(client, args.rule).dry_run(args.dry_run);
     if let Some(address) = &args.metrics_address {
         let listener = monitoring::bind(address).await?;
@@ -54,15 +54,15 @@ async fn remove_taints(args: Args) -> anyhow::Result<ExitCode> {
     match untainter.run().await {}
 }
 
-impl Monitored for Status {
+impl StatusSource for Status {
     fn why_not_ready(&self) -> Option<String> {
-        self.problem()
+        self.not_ready_reason()
     }
 
     fn metrics(&self) -> Registry {
         let counts = self.counts();
         let mut metrics = Registry::with_prefix("nodeplug_untaint");
-        let is_ready = self.problem().is_none();
+        let is_ready = self.not_ready_reason().is_none();
         metrics.register(
             "ready",
             "1 while /readyz passes",

@@ -7,12 +7,12 @@ use anyhow::{anyhow, bail};
 use tokio::time::{sleep, timeout};
 
 use crate::control::status::{PluginRow, Status};
-use crate::control::{Client, POLL_PERIOD};
+use crate::control::{CONNECT_RETRY_PERIOD, Client};
 use crate::root::Root;
-use crate::terminal::exit::Inconclusive;
+use crate::terminal::exit::InconclusiveError;
 
 /// The minimum timeout, so that even `--timeout 0` has time to check the status once.
-const SHORTEST_WAIT: Duration = Duration::from_millis(100);
+const MIN_TIMEOUT: Duration = Duration::from_millis(100);
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -30,11 +30,14 @@ pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
     let mut waiter = Waiter {
         args: &args,
         root: &root,
-        failure: anyhow!(Inconclusive("the host did not respond".into())),
+        failure: anyhow!(InconclusiveError("the host did not respond".into())),
     };
 
-    let deadline = SHORTEST_WAIT.max(*args.timeout);
-    if timeout(deadline, waiter.until_registered()).await.is_err() {
+    let deadline = MIN_TIMEOUT.max(*args.timeout);
+    if timeout(deadline, waiter.wait_until_registered())
+        .await
+        .is_err()
+    {
         let summary = format!("{} is not registered after {}", args.name, args.timeout);
         return Err(waiter.failure.context(summary));
     }
@@ -52,10 +55,10 @@ struct Waiter<'a> {
 impl Waiter<'_> {
     /// Waits until the plugin is registered, and reconnects if the host has not started yet or
     /// restarts.
-    async fn until_registered(&mut self) {
+    async fn wait_until_registered(&mut self) {
         while let Err(error) = self.watch_host().await {
             self.failure = error;
-            sleep(POLL_PERIOD).await;
+            sleep(CONNECT_RETRY_PERIOD).await;
         }
     }
 
@@ -66,7 +69,7 @@ impl Waiter<'_> {
         let mut last_error = None;
         loop {
             let status = statuses.next().await?;
-            match ensure_registered(self.args, &status, &mut last_error) {
+            match check_registered(self.args, &status, &mut last_error) {
                 Ok(()) => return Ok(()),
                 Err(failure) => self.failure = failure,
             }
@@ -79,7 +82,7 @@ impl Waiter<'_> {
 /// The status shows no error while the host retries a plugin, and omits the plugin while the plugin
 /// recreates its socket. `last_error` therefore remembers the error of the last registration
 /// attempt.
-fn ensure_registered(
+fn check_registered(
     args: &Args,
     status: &Status,
     last_error: &mut Option<String>,
@@ -87,7 +90,7 @@ fn ensure_registered(
     let instances: Vec<_> = status
         .plugins
         .iter()
-        .filter(|plugin| is_wanted(args, plugin))
+        .filter(|plugin| matches_name_and_type(args, plugin))
         .collect();
     if instances.iter().any(|plugin| plugin.state == "registered") {
         return Ok(());
@@ -108,9 +111,9 @@ fn ensure_registered(
     bail!("it is {}: {reason}", plugin.state)
 }
 
-fn is_wanted(args: &Args, plugin: &PluginRow) -> bool {
-    let has_type = args.kind.is_none() || plugin.kind == args.kind;
-    has_type && plugin.name.as_ref() == Some(&args.name)
+fn matches_name_and_type(args: &Args, plugin: &PluginRow) -> bool {
+    let type_matches = args.kind.is_none() || plugin.kind == args.kind;
+    type_matches && plugin.name.as_ref() == Some(&args.name)
 }
 
 #[cfg(test)]
@@ -119,7 +122,7 @@ mod tests {
 
     use super::*;
 
-    fn status(plugins: Value) -> Status {
+    fn status_with_plugins(plugins: Value) -> Status {
         serde_json::from_value(json!({"plugins": plugins, "warnings": [], "synced": true})).unwrap()
     }
 
@@ -130,14 +133,15 @@ mod tests {
             kind: None,
             timeout: Duration::ZERO.into(),
         };
-        let refused = status(json!([{
+        let refused_status = status_with_plugins(json!([{
             "name": "a_b", "path": "a_b.sock", "versions": [], "since": "",
             "state": "failed", "active": false, "error": "a bad name",
         }]));
         let mut last_error = None;
-        ensure_registered(&args, &refused, &mut last_error).unwrap_err();
+        check_registered(&args, &refused_status, &mut last_error).unwrap_err();
 
-        let failure = ensure_registered(&args, &status(json!([])), &mut last_error).unwrap_err();
+        let failure =
+            check_registered(&args, &status_with_plugins(json!([])), &mut last_error).unwrap_err();
 
         assert_eq!(
             failure.to_string(),

@@ -28,24 +28,25 @@ use super::status::Status;
 use super::volumes::{self, Volumes};
 use super::{pods, routes};
 use crate::root::Root;
-use crate::terminal::exit::Inconclusive;
+use crate::terminal::exit::InconclusiveError;
 
 /// The host responds to a `GET` without calling any plugin, so a host that takes this long is
 /// stuck.
 const GET_DEADLINE: Duration = Duration::from_secs(10);
 /// A `POST` may wait for several calls to a plugin, and may queue behind other requests.
 const POST_DEADLINE: Duration = Duration::from_secs(300);
-/// A mount makes three calls of up to 2 minutes each, and may queue behind three more.
+/// A mount makes three calls to the driver, of up to 2 minutes each. It may also queue behind
+/// another request's three calls.
 const VOLUME_DEADLINE: Duration = Duration::from_secs(900);
 /// How often to check that the host still responds, while waiting for a response.
 const PING_PERIOD: Duration = Duration::from_secs(2);
 /// How often to retry connecting to a host that is not running. There is no back-off, because an
 /// attempt is very cheap and a script should continue as soon as the host is up.
-pub(crate) const POLL_PERIOD: Duration = Duration::from_millis(20);
+pub(crate) const CONNECT_RETRY_PERIOD: Duration = Duration::from_millis(20);
 
 /// A connection to the host, for one request.
 ///
-/// If the host is absent, stuck or stopping, the error is [`Inconclusive`]. If the host refuses the
+/// If the host is absent, stuck or stopping, the error is [`InconclusiveError`]. If the host refuses the
 /// request, the error is an ordinary `anyhow` error that contains the host's reason.
 pub(crate) struct Client {
     root: Root,
@@ -61,7 +62,7 @@ impl Client {
         };
         let (sender, connection) = http1::handshake(TokioIo::new(stream))
             .await
-            .with_context(host_stopped)?;
+            .with_context(host_stopped_error)?;
         Ok(Self {
             root: root.clone(),
             sender,
@@ -74,7 +75,7 @@ impl Client {
         let started = Instant::now();
         loop {
             match Self::connect(root).await {
-                Err(_) if started.elapsed() < wait => sleep(POLL_PERIOD).await,
+                Err(_) if started.elapsed() < wait => sleep(CONNECT_RETRY_PERIOD).await,
                 result => return result,
             }
         }
@@ -86,7 +87,7 @@ impl Client {
 
     pub(crate) async fn watch_status(mut self) -> anyhow::Result<StatusWatch> {
         let request = Request::get(routes::WATCH_STATUS).body(String::new())?;
-        let body = within(GET_DEADLINE, self.send(request)).await?;
+        let body = with_deadline(GET_DEADLINE, self.send(request)).await?;
         let reader = StreamReader::new(body.into_data_stream().map_err(io::Error::other));
         Ok(StatusWatch {
             lines: FramedRead::new(reader, LinesCodec::new()).boxed(),
@@ -120,7 +121,8 @@ impl Client {
     }
 
     pub(crate) async fn volume(self, name: &str) -> anyhow::Result<Option<volume::Status>> {
-        self.get(&routes::VOLUME.replace("{name}", name)).await
+        self.get(&routes::VOLUME_BY_NAME.replace("{name}", name))
+            .await
     }
 
     pub(crate) async fn post_volume_request<T: DeserializeOwned>(
@@ -143,7 +145,7 @@ impl Client {
 
     async fn get<T: DeserializeOwned>(mut self, path: &str) -> anyhow::Result<T> {
         let request = Request::get(path).body(String::new())?;
-        within(GET_DEADLINE, self.exchange(request)).await
+        with_deadline(GET_DEADLINE, self.send_and_parse(request)).await
     }
 
     async fn post<T: DeserializeOwned>(
@@ -158,11 +160,11 @@ impl Client {
 
         let root = self.root.clone();
         let result = tokio::select! {
-            result = within(deadline, self.exchange(request)) => result,
+            result = with_deadline(deadline, self.send_and_parse(request)) => result,
             Err(error) = ping_until_unresponsive(&root) => Err(error),
         };
         result.map_err(|error| match error.downcast_ref() {
-            Some(Inconclusive(reason)) => Inconclusive(format!(
+            Some(InconclusiveError(reason)) => InconclusiveError(format!(
                 "{reason}; the request may still take effect, and repeating it is safe"
             ))
             .into(),
@@ -170,20 +172,20 @@ impl Client {
         })
     }
 
-    async fn exchange<T: DeserializeOwned>(
+    async fn send_and_parse<T: DeserializeOwned>(
         &mut self,
         request: Request<String>,
     ) -> anyhow::Result<T> {
         let body = self.send(request).await?;
-        let json = body.collect().await.with_context(host_stopped)?;
+        let json = body.collect().await.with_context(host_stopped_error)?;
         Ok(serde_json::from_slice(&json.to_bytes())?)
     }
 
     async fn send(&mut self, request: Request<String>) -> anyhow::Result<Incoming> {
         let response = self.sender.send_request(request).await;
-        let response = response.with_context(host_stopped)?;
+        let response = response.with_context(host_stopped_error)?;
         if !response.status().is_success() {
-            let reason = response.collect().await.with_context(host_stopped)?;
+            let reason = response.collect().await.with_context(host_stopped_error)?;
             bail!("{}", String::from_utf8_lossy(&reason.to_bytes()));
         }
         Ok(response.into_body())
@@ -205,42 +207,42 @@ impl StatusWatch {
             Err(error) = ping_until_unresponsive(&self.client.root) => return Err(error),
         };
         let Some(Ok(line)) = line else {
-            bail!(host_stopped());
+            bail!(host_stopped_error());
         };
         Ok(serde_json::from_str(&line)?)
     }
 }
 
 /// Pings the host periodically, and returns an error once it stops responding, for example because
-/// it is suspended. A suspended host keeps its connections open, so nothing else reveals this.
+/// it is suspended. A suspended host keeps its connections open, so only a ping can detect it.
 async fn ping_until_unresponsive(root: &Root) -> anyhow::Result<Infallible> {
     loop {
         sleep(PING_PERIOD).await;
-        // If the host has exited, the request's own connection reports that.
+        // If the host has exited, the caller's pending request fails on its own connection.
         let Ok(mut client) = Client::connect(root).await else {
             continue;
         };
         let request = Request::get(routes::PING).body(String::new())?;
         // Only a timeout counts as a failed ping. If the ping's connection is closed, the host has
-        // exited, and again the request's own connection reports that.
-        let answering = async { Ok(client.send(request).await.is_ok()) };
-        within(GET_DEADLINE, answering).await?;
+        // exited, and the caller's pending request fails too.
+        let ping = async { Ok(client.send(request).await.is_ok()) };
+        with_deadline(GET_DEADLINE, ping).await?;
     }
 }
 
-async fn within<T>(
+async fn with_deadline<T>(
     deadline: Duration,
-    answer: impl Future<Output = anyhow::Result<T>>,
+    response: impl Future<Output = anyhow::Result<T>>,
 ) -> anyhow::Result<T> {
-    match timeout(deadline, answer).await {
+    match timeout(deadline, response).await {
         Ok(result) => result,
-        Err(_) => bail!(Inconclusive(format!(
+        Err(_) => bail!(InconclusiveError(format!(
             "the host did not respond within {deadline:?}; \
              check whether it is suspended, and read its log"
         ))),
     }
 }
 
-fn host_stopped() -> Inconclusive {
-    Inconclusive("the host has stopped".into())
+fn host_stopped_error() -> InconclusiveError {
+    InconclusiveError("the host has stopped".into())
 }

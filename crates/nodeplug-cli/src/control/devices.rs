@@ -33,7 +33,7 @@ pub(crate) struct DeviceRow {
     numa_nodes: Vec<i64>,
 }
 
-/// The devices of one resource that one owner has.
+/// The devices of one resource that are allocated to one owner.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct AllocationRow {

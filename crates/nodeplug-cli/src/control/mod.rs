@@ -1,7 +1,7 @@
 //! The control API: JSON over HTTP, on a Unix socket that only the host's user can open.
 //!
-//! This module has the routes, the messages and the client. `daemon::api` is the server. With `-o
-//! json` the commands print the responses unchanged, so keys may be added but never removed.
+//! This module contains the routes, the messages and the client. `daemon::api` is the server. The
+//! commands print the responses unchanged with `-o json`, so keys may be added but never removed.
 
 mod absent;
 mod client;
@@ -12,4 +12,4 @@ pub(crate) mod routes;
 pub(crate) mod status;
 pub(crate) mod volumes;
 
-pub(crate) use client::{Client, POLL_PERIOD};
+pub(crate) use client::{CONNECT_RETRY_PERIOD, Client};

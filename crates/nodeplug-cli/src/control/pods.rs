@@ -25,6 +25,7 @@ pub(crate) struct Volumes {
     #[serde(rename = "volumes")]
     pub(crate) mounted: Vec<Mounted>,
     pub(crate) failed: Vec<Failed>,
+    /// The names of the volumes that no plugin handles, such as an `emptyDir`.
     pub(crate) others: Vec<String>,
 }
 
@@ -43,11 +44,12 @@ pub(crate) struct Mounted {
 pub(crate) struct Failed {
     pub(crate) name: String,
     pub(crate) error: String,
+    /// Whether retrying may help.
     pub(crate) retry: bool,
 }
 
 impl Volumes {
-    pub(crate) fn of(volumes: &pods::Volumes) -> Self {
+    pub(crate) fn new(volumes: &pods::Volumes) -> Self {
         let mounted = volumes.mounted().iter().map(|volume| Mounted {
             name: volume.name().into(),
             driver: volume.driver().into(),
@@ -73,6 +75,6 @@ impl Volumes {
 pub(crate) struct Unmounted {
     /// The pod, as `NAMESPACE/NAME`.
     pub(crate) pod: String,
-    /// The UIDs of the pods with that name that had volumes.
+    /// The UIDs of the pods whose volumes were unmounted. Several pods may have had the same name.
     pub(crate) uids: Vec<String>,
 }

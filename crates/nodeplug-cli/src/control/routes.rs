@@ -19,7 +19,7 @@ pub(crate) const UNPREPARE: &str = "/dra/unprepare";
 /// `GET` returns [`Volumes`](super::volumes::Volumes).
 pub(crate) const VOLUMES: &str = "/volumes";
 /// `GET` returns one volume, or null.
-pub(crate) const VOLUME: &str = "/volumes/named/{name}";
+pub(crate) const VOLUME_BY_NAME: &str = "/volumes/named/{name}";
 /// This route and the next five take a [`Request`](super::volumes::Request) by `POST`. Here the
 /// request contains [`Settings`](super::volumes::Settings), and the response is the volume.
 pub(crate) const ADD_VOLUME: &str = "/volumes/add";
@@ -37,9 +37,11 @@ pub(crate) const REMOVE_VOLUME: &str = "/volumes/remove";
 /// `POST` takes a [`Request`](super::pods::Request), and returns the pod's
 /// [`Volumes`](super::pods::Volumes).
 pub(crate) const MOUNT_POD: &str = "/pods/mount";
-/// `POST` takes the same request, and returns [`Unmounted`](super::pods::Unmounted).
+/// `POST` takes the same request as [`MOUNT_POD`], and returns
+/// [`Unmounted`](super::pods::Unmounted).
 pub(crate) const UNMOUNT_POD: &str = "/pods/unmount";
-/// `POST` takes the same request, and returns a line for each volume that is still waiting.
+/// `POST` takes the same request as [`MOUNT_POD`], and returns a line for each of the pod's volumes
+/// that is waiting. The line names the step that the volume is waiting for.
 pub(crate) const POD_STEPS: &str = "/pods/steps";
 /// `GET` returns an empty response, which shows that the host is not stuck.
 pub(crate) const PING: &str = "/ping";

@@ -29,10 +29,10 @@ pub(crate) struct PluginRow {
     /// When the plugin entered its current state, in RFC 3339 format.
     pub(crate) since: String,
     pub(crate) error: Option<String>,
-    /// Only a Flexvolume driver has these.
+    /// The capabilities of a Flexvolume driver. It is `None` for other plugin types.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) capabilities: Option<serde_json::Value>,
-    /// Only the active instance of a CSI driver has this.
+    /// This is set only for the active instance of a CSI driver.
     #[serde(flatten)]
     pub(crate) node_info: Option<CsiNodeInfo>,
 }
@@ -50,7 +50,7 @@ impl From<csi::Driver> for CsiNodeInfo {
     fn from(driver: csi::Driver) -> Self {
         Self {
             node_id: printable(driver.node_id()),
-            // These have been validated as labels, so they are safe to print.
+            // The topology segments have been validated as labels, so they are safe to print.
             topology: driver.topology().clone(),
             max_volumes: driver.max_volumes(),
         }

@@ -32,7 +32,7 @@ pub(crate) struct Request<T> {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct NoArguments {}
 
-/// A volume to create, or to import if it has a handle.
+/// The settings of a new volume. If `handle` is set, the volume is imported instead of created.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Settings {

@@ -13,7 +13,7 @@ use super::cdi;
 pub(super) struct Agent {
     pub(super) node: NodeHandle,
     pub(super) cdi: Option<cdi::Directory>,
-    /// The sockets of the drivers that have no registrar.
+    /// The sockets from `--csi-endpoint`, which belong to CSI drivers that have no registrar.
     pub(super) csi_endpoints: Arc<[PathBuf]>,
     /// The warning about the root's permissions, if there was one at startup.
     pub(super) root_warning: Option<String>,

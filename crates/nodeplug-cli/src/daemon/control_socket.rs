@@ -45,7 +45,7 @@ impl<'a> ControlSocket<'a> {
             let file = self.listener.file();
             tokio::select! {
                 _ = api::serve(self.listener, agent.clone()) => {}
-                () = wait_for_rebind(&file) => {}
+                () = wait_until_rebind_is_due(&file) => {}
                 () = shutdown.cancelled() => {
                     if let Err(error) = file.remove().await {
                         tracing::warn!("cannot remove the control socket: {error}");
@@ -56,14 +56,14 @@ impl<'a> ControlSocket<'a> {
 
             tracing::warn!("the control socket was removed; locking the root directory again");
             let root = self.root.clone();
-            let renewing = disk::run(self.root.path(), move || self.lock.renew(&root));
-            let lock = renewing.await.context("cannot lock the root again")??;
+            let renewal = disk::run(self.root.path(), move || self.lock.reacquire(&root));
+            let lock = renewal.await.context("cannot lock the root again")??;
             self = Self::bind(self.root, lock).await?;
         }
     }
 }
 
-async fn wait_for_rebind(file: &SocketFile) {
+async fn wait_until_rebind_is_due(file: &SocketFile) {
     file.displaced().await;
     tokio::time::sleep(REBIND_DELAY).await;
 }

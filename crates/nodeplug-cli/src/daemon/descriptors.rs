@@ -3,13 +3,13 @@
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// Enough for two connections to each of 10,000 plugins, plus the process's other open files.
-const DESCRIPTORS: u64 = 24_000;
+const DESIRED_LIMIT: u64 = 24_000;
 
-/// Raises the soft limit to [`DESCRIPTORS`], or to the hard limit if that is lower.
+/// Raises the soft limit to [`DESIRED_LIMIT`], or to the hard limit if that is lower.
 pub(crate) fn raise_limit() {
     // In both fields, `None` means that there is no limit.
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
-    let wanted = DESCRIPTORS.min(maximum.unwrap_or(u64::MAX));
+    let wanted = DESIRED_LIMIT.min(maximum.unwrap_or(u64::MAX));
     if current.unwrap_or(u64::MAX) >= wanted {
         return;
     }

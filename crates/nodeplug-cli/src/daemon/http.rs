@@ -1,4 +1,5 @@
-//! Serves HTTP on a Unix socket, within a share of the process's file descriptors.
+//! Serves HTTP on a Unix socket, and limits the connections to a fraction of the process's file
+//! descriptors.
 
 use std::convert::Infallible;
 use std::future::ready;
@@ -13,16 +14,16 @@ use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
-use nodeplug_util::{Activity, Connections, connection_share};
+use nodeplug_util::{Activity, Connections, connection_limit_per_kind};
 use nodeplug_wire::Listener;
 use tokio::sync::Semaphore;
 
-const TOO_BUSY: &str = "the host is busy: too many other requests are in progress. \
-                        Try again, or raise its limit on open files";
+const BUSY_MESSAGE: &str = "the host is busy: too many other requests are in progress. \
+                        Try again, or raise the host's limit on open files";
 
 /// Determines which concurrency limit applies to a request.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Class {
+pub(super) enum RequestClass {
     /// The request waits for no plugin, and is never rejected.
     Quick,
     /// The request may wait for a plugin.
@@ -35,17 +36,18 @@ pub(super) enum Class {
 /// One socket's routes, and how it rejects requests over the concurrency limit.
 pub(super) struct Api {
     pub(super) router: Router,
-    pub(super) classify: fn(&Request<Incoming>) -> Class,
-    /// Builds the response to a request over the limit, from the reason.
-    pub(super) too_busy: fn(&'static str) -> Response,
+    pub(super) classify: fn(&Request<Incoming>) -> RequestClass,
+    /// Builds the response to a request that exceeds the limit. The argument is the error message.
+    pub(super) busy_response: fn(&'static str) -> Response,
 }
 
 /// Serves until the future is dropped, which closes every connection.
 pub(super) async fn serve(listener: Listener, api: Api) -> Infallible {
-    let long_requests = Arc::new(Semaphore::new(2 * connection_share()));
-    let teardown_reserve = Arc::new(Semaphore::new(connection_share() / 2));
-    // The remaining connections are for requests that are answered immediately, such as a ping.
-    let mut connections = Connections::new(3 * connection_share());
+    let slow_permits = Arc::new(Semaphore::new(2 * connection_limit_per_kind()));
+    let teardown_reserve = Arc::new(Semaphore::new(connection_limit_per_kind() / 2));
+    // This is more than the two semaphores allow together. The remaining connections are for
+    // requests that are answered immediately, such as a ping.
+    let mut connections = Connections::new(3 * connection_limit_per_kind());
     loop {
         let stream = TokioIo::new(listener.accept_raw().await);
         let activity = Activity::default();
@@ -53,19 +55,21 @@ pub(super) async fn serve(listener: Listener, api: Api) -> Infallible {
         // Each connection carries one request. It counts as busy from the arrival of that request
         // until it closes, because the response to a watch never ends.
         let router = TowerToHyperService::new(api.router.clone());
-        let own_activity = activity.clone();
-        let (long_requests, teardown_reserve) = (long_requests.clone(), teardown_reserve.clone());
-        let in_flight = OnceLock::new();
+        let service_activity = activity.clone();
+        let (slow_permits, teardown_reserve) = (slow_permits.clone(), teardown_reserve.clone());
+        let request_guard = OnceLock::new();
         let permit = OnceLock::new();
         let service = service_fn(move |request| {
-            in_flight.get_or_init(|| own_activity.begin_request());
+            request_guard.get_or_init(|| service_activity.begin_request());
             let class = (api.classify)(&request);
-            let acquire = || match long_requests.clone().try_acquire_owned() {
-                Err(_) if class == Class::Teardown => teardown_reserve.clone().try_acquire_owned(),
+            let acquire = || match slow_permits.clone().try_acquire_owned() {
+                Err(_) if class == RequestClass::Teardown => {
+                    teardown_reserve.clone().try_acquire_owned()
+                }
                 result => result,
             };
-            if class != Class::Quick && permit.get_or_init(acquire).is_err() {
-                return Either::Left(ready(Ok((api.too_busy)(TOO_BUSY))));
+            if class != RequestClass::Quick && permit.get_or_init(acquire).is_err() {
+                return Either::Left(ready(Ok((api.busy_response)(BUSY_MESSAGE))));
             }
             Either::Right(router.call(request))
         });

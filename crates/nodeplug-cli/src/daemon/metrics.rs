@@ -8,10 +8,10 @@ use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 
 use super::agent::Agent;
-use crate::monitoring::Monitored;
+use crate::monitoring::StatusSource;
 use crate::terminal::logging;
 
-/// The label of every type that is not in [`TYPES`].
+/// The value of the `type` label for every plugin type that is not in [`TYPES`].
 const OTHER_TYPE: &str = "other";
 /// The only values of the `type` label, so that plugins cannot create or corrupt time series.
 const TYPES: [&str; 5] = [
@@ -26,17 +26,17 @@ const STATES: [&str; 5] = ["pending", "registered", "unreachable", "failed", "ig
 /// The names and values of the labels `type` and `state`.
 type Labels = [(&'static str, &'static str); 2];
 
-impl Monitored for Agent {
+impl StatusSource for Agent {
     fn why_not_ready(&self) -> Option<String> {
         self.node.why_not_ready()
     }
 
     fn metrics(&self) -> Registry {
-        metrics_of(self)
+        collect_metrics(self)
     }
 }
 
-fn metrics_of(agent: &Agent) -> Registry {
+fn collect_metrics(agent: &Agent) -> Registry {
     let snapshot = agent.node.registry().snapshot();
     let statistics = agent.node.registry().statistics();
     let warnings = agent.warnings(&snapshot);
@@ -103,8 +103,8 @@ fn count_plugins(snapshot: &Snapshot) -> Family<Labels, Gauge> {
     }
 
     for plugin in snapshot.plugins() {
-        let known = TYPES.into_iter().find(|&kind| plugin.kind() == Some(kind));
-        let kind = known.unwrap_or(OTHER_TYPE);
+        let known_type = TYPES.into_iter().find(|&kind| plugin.kind() == Some(kind));
+        let kind = known_type.unwrap_or(OTHER_TYPE);
         counts
             .get_or_create(&labels(kind, plugin.state().as_str()))
             .inc();

@@ -23,9 +23,9 @@ use tokio_util::sync::CancellationToken;
 use crate::root::Root;
 use crate::{mocks, monitoring};
 use control_socket::ControlSocket;
-use start::Started;
+use start::HostParts;
 
-/// The values of the flags of `run`. The flags' help texts describe them.
+/// The settings from the flags of `nodeplug run`. Each flag's help text describes its field.
 #[derive(Clone)]
 pub(crate) struct Settings {
     pub(crate) with_samples: bool,
@@ -42,7 +42,7 @@ pub(crate) struct Settings {
 
 /// Hosts the plugins of `root` until `shutdown`, and publishes them if there is a `publisher`.
 ///
-/// Returns early with an error if it loses the lock on the root, or if the publisher fails.
+/// Returns early with an error if the host loses the lock on the root, or if the publisher fails.
 pub(crate) async fn run(
     root: &Root,
     settings: &Settings,
@@ -50,11 +50,11 @@ pub(crate) async fn run(
     shutdown: &CancellationToken,
 ) -> anyhow::Result<()> {
     descriptors::raise_limit();
-    let starting = start::start(root, settings, publisher);
-    let Some(started) = shutdown.run_until_cancelled(starting).await else {
+    let startup = start::start(root, settings, publisher);
+    let Some(started) = shutdown.run_until_cancelled(startup).await else {
         return Ok(());
     };
-    let Started { lock, node, agent } = started?;
+    let HostParts { lock, node, agent } = started?;
 
     // These services have nothing to clean up, so they run until they are aborted.
     let mut services = JoinSet::new();
@@ -88,8 +88,8 @@ pub(crate) async fn run(
         graceful_services.spawn(engines::serve(listener, agent.clone(), shutdown.clone()));
     }
 
-    tracing::info!(registry = %root.registry().display(), "watching");
-    let running = async {
+    tracing::info!(registry = %root.registry_dir().display(), "watching");
+    let run_node = async {
         let result = node.run(shutdown.cancelled()).await;
         // If the publisher stops because a kubelet is running, stop the control socket too.
         shutdown.cancel();
@@ -97,7 +97,7 @@ pub(crate) async fn run(
     };
     // Hold the root's lock until the `Node` has saved its files. If the lock is lost, `try_join!`
     // drops the `Node` immediately.
-    let result = tokio::try_join!(control_socket.serve(agent, shutdown), running);
+    let result = tokio::try_join!(control_socket.serve(agent, shutdown), run_node);
     shutdown.cancel();
 
     systemd::notify_stopping();

@@ -18,10 +18,10 @@ use super::cdi;
 use crate::root::{Root, RootLock};
 
 /// Long enough to read a large allocation file from a busy disk.
-const DEADLINE: Duration = Duration::from_secs(30);
+const SETUP_DEADLINE: Duration = Duration::from_secs(30);
 
 /// The parts of a host that is set up and ready to run.
-pub(super) struct Started {
+pub(super) struct HostParts {
     pub(super) lock: RootLock,
     pub(super) node: Node,
     pub(super) agent: Agent,
@@ -31,10 +31,10 @@ pub(super) async fn start(
     root: &Root,
     settings: &Settings,
     publisher: Option<Publisher>,
-) -> anyhow::Result<Started> {
+) -> anyhow::Result<HostParts> {
     // Check these directories first, so that a hung one is detected within 2 s and is named in the
     // error.
-    for dir in [root.path(), &root.registry(), &root.device_plugins] {
+    for dir in [root.path(), &root.registry_dir(), &root.device_plugin_dir] {
         if let Err(error) = disk::metadata(dir).await
             && disk::is_hang(&error)
         {
@@ -42,11 +42,11 @@ pub(super) async fn start(
         }
     }
 
-    let (owned, settings) = (root.clone(), settings.clone());
-    let setting_up = disk::spawn(move || set_up(&owned, &settings, publisher));
-    let Ok(result) = timeout(DEADLINE, setting_up).await else {
+    let (owned_root, settings) = (root.clone(), settings.clone());
+    let setup = disk::spawn(move || set_up(&owned_root, &settings, publisher));
+    let Ok(result) = timeout(SETUP_DEADLINE, setup).await else {
         bail!(
-            "a file in {} did not respond within {DEADLINE:?}; look for a mount that hangs",
+            "a file in {} did not respond within {SETUP_DEADLINE:?}; look for a mount that hangs",
             root.path().display()
         );
     };
@@ -57,13 +57,13 @@ fn set_up(
     root: &Root,
     settings: &Settings,
     publisher: Option<Publisher>,
-) -> anyhow::Result<Started> {
+) -> anyhow::Result<HostParts> {
     let lock = RootLock::acquire(root)?;
-    let (plugins_dir, owned) = (root.plugins(), settings.clone());
+    let (plugins_dir, owned_settings) = (root.plugins_dir(), settings.clone());
     let mut builder = Node::builder(root.path())
-        .device_plugin_dir(&root.device_plugins)
-        .volume_plugin_dir(&root.volume_plugins)
-        .host(move |host| configure(host, &owned, plugins_dir));
+        .device_plugin_dir(&root.device_plugin_dir)
+        .volume_plugin_dir(&root.volume_plugin_dir)
+        .host(move |host| configure_host(host, &owned_settings, plugins_dir));
     if let Some(publisher) = publisher {
         builder = builder.publisher(publisher);
     }
@@ -73,17 +73,17 @@ fn set_up(
     for (driver, socket) in &settings.csi_controllers {
         handle.csi().set_controller(driver, socket);
     }
-    let cdi_in = |dir| cdi::Directory::new(dir, root.path(), handle.devices().clone());
+    let new_cdi_directory = |dir| cdi::Directory::new(dir, root.path(), handle.devices().clone());
     let agent = Agent {
-        cdi: settings.cdi_dir.clone().map(cdi_in),
+        cdi: settings.cdi_dir.clone().map(new_cdi_directory),
         node: handle,
         csi_endpoints: settings.csi_endpoints.as_slice().into(),
-        root_warning: check_mode(root),
+        root_warning: warn_if_root_is_writable_by_others(root),
     };
-    Ok(Started { lock, node, agent })
+    Ok(HostParts { lock, node, agent })
 }
 
-fn configure(host: HostBuilder, settings: &Settings, plugins_dir: PathBuf) -> HostBuilder {
+fn configure_host(host: HostBuilder, settings: &Settings, plugins_dir: PathBuf) -> HostBuilder {
     let mut host = host
         .max_depth(settings.max_depth)
         .max_watches(settings.max_watches);
@@ -96,9 +96,9 @@ fn configure(host: HostBuilder, settings: &Settings, plugins_dir: PathBuf) -> Ho
     host
 }
 
-/// Warns if another user or a group can write to the root. A world-writable root is refused by the
-/// `Node` itself, and the scans check the directories inside the root.
-fn check_mode(root: &Root) -> Option<String> {
+/// Logs and returns a warning if another user or a group can write to the root. The `Node` itself
+/// refuses a world-writable root, and its plugin scans check the directories inside the root.
+fn warn_if_root_is_writable_by_others(root: &Root) -> Option<String> {
     let who = disk::who_else_can_write(&root.path().metadata().ok()?)?;
     let warning = printable(&format!(
         "{who} can write to {}, and so can replace anything in it; \

@@ -4,9 +4,9 @@ use std::ffi::OsString;
 use std::path::Path;
 
 /// The program's name in the help text when it runs as a kubectl plugin.
-pub(crate) const PLUGIN_NAME: &str = "kubectl nodeplug";
+pub(crate) const BIN_NAME: &str = "kubectl nodeplug";
 
-pub(crate) fn is_plugin(args: &[OsString]) -> bool {
+pub(crate) fn is_invoked_as_plugin(args: &[OsString]) -> bool {
     let program = args.first().map(Path::new);
     program.is_some_and(|path| path.ends_with("kubectl-nodeplug"))
 }
@@ -29,7 +29,7 @@ pub(crate) fn move_doctor_first(args: &mut [OsString]) {
 mod tests {
     use super::*;
 
-    fn moved(line: &str) -> OsString {
+    fn reorder_args(line: &str) -> OsString {
         let mut args = Vec::from_iter(line.split(' ').map(OsString::from));
         move_doctor_first(&mut args);
         args.join(" ".as_ref())
@@ -37,11 +37,14 @@ mod tests {
 
     #[test]
     fn flags_before_doctor_are_moved_after_it() {
-        assert_eq!(moved("k -n a doctor --pod b"), "k doctor -n a --pod b");
+        assert_eq!(
+            reorder_args("k -n a doctor --pod b"),
+            "k doctor -n a --pod b"
+        );
     }
 
     #[test]
     fn doctor_as_an_argument_of_another_command_is_not_moved() {
-        assert_eq!(moved("k wait doctor"), "k wait doctor");
+        assert_eq!(reorder_args("k wait doctor"), "k wait doctor");
     }
 }

@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use anyhow::bail;
 
 use crate::root::Root;
-use crate::terminal::exit::Inconclusive;
+use crate::terminal::exit::InconclusiveError;
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Global options")]
 pub(crate) struct RootArgs {
-    /// The root directory, which contains plugins_registry [default: /var/lib/nodeplug for root,
-    /// otherwise $XDG_STATE_HOME/nodeplug]
+    /// The root directory, which contains plugins_registry [default: /var/lib/nodeplug for the root
+    /// user, otherwise $XDG_STATE_HOME/nodeplug]
     #[arg(long, global = true, value_name = "DIR", env = "NODEPLUG_ROOT_DIR")]
     pub(crate) root_dir: Option<PathBuf>,
     /// The directory of kubelet.sock and of device plugins' sockets
@@ -27,17 +27,17 @@ impl RootArgs {
     /// Returns the root that the flags describe, with the default for each flag that is not set.
     pub(crate) fn resolve(self) -> anyhow::Result<Root> {
         let Some(dir) = self.root_dir.or_else(default_root) else {
-            bail!(Inconclusive(
+            bail!(InconclusiveError(
                 "there is no home directory; pass --root-dir".into()
             ));
         };
 
         let mut root = Root::at(&dir)?;
         if let Some(dir) = self.volume_plugin_dir {
-            root.volume_plugins = std::path::absolute(dir)?;
+            root.volume_plugin_dir = std::path::absolute(dir)?;
         }
         if let Some(dir) = self.device_plugin_dir {
-            root.device_plugins = std::path::absolute(dir)?;
+            root.device_plugin_dir = std::path::absolute(dir)?;
         }
         Ok(root)
     }

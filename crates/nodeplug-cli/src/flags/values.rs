@@ -33,7 +33,7 @@ impl fmt::Display for NamespacedName {
     }
 }
 
-/// A ResourceClaim, written as `[NAMESPACE/]NAME[:UID]`. If the UID is omitted, the name is used.
+/// A ResourceClaim, written as `[NAMESPACE/]NAME[:UID]`. The UID defaults to the name.
 #[derive(Debug, Clone)]
 pub(crate) struct Claim {
     pub(crate) namespace: String,
@@ -95,8 +95,8 @@ pub(crate) fn absolute_path(text: &str) -> Result<PathBuf, String> {
         if part == Component::ParentDir {
             // `..` after a symlink is the parent of the symlink's target, so resolve the path.
             #[expect(clippy::disallowed_methods, reason = "no runtime has started yet")]
-            let real = path.join(part).canonicalize();
-            path = real.map_err(|error| format!("{}: {error}", path.display()))?;
+            let resolved = path.join(part).canonicalize();
+            path = resolved.map_err(|error| format!("{}: {error}", path.display()))?;
         } else {
             path.push(part);
         }

@@ -7,7 +7,7 @@ use anyhow::Context;
 use nodeplug_util::text::printable;
 
 use super::file::is_stdin;
-use crate::terminal::exit::Inconclusive;
+use crate::terminal::exit::InconclusiveError;
 use crate::terminal::output;
 
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
@@ -21,7 +21,7 @@ pub(crate) fn manifest_files(argument: &Path) -> Vec<anyhow::Result<PathBuf>> {
     let mut files = Vec::new();
     add_files_in(argument, &mut files);
     if files.is_empty() {
-        files.push(Err(Inconclusive(
+        files.push(Err(InconclusiveError(
             "it has no .yaml, .yml or .json file".into(),
         )
         .into()));
@@ -32,11 +32,12 @@ pub(crate) fn manifest_files(argument: &Path) -> Vec<anyhow::Result<PathBuf>> {
 fn add_files_in(dir: &Path, files: &mut Vec<anyhow::Result<PathBuf>>) {
     let entries =
         fs::read_dir(dir).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    let mut paths: Vec<PathBuf> =
-        match entries.with_context(|| Inconclusive(format!("cannot list {}", dir.display()))) {
-            Ok(paths) => paths,
-            Err(error) => return files.push(Err(error)),
-        };
+    let mut paths: Vec<PathBuf> = match entries
+        .with_context(|| InconclusiveError(format!("cannot list {}", dir.display())))
+    {
+        Ok(paths) => paths,
+        Err(error) => return files.push(Err(error)),
+    };
     paths.sort();
 
     for path in paths {
@@ -48,13 +49,14 @@ fn add_files_in(dir: &Path, files: &mut Vec<anyhow::Result<PathBuf>>) {
             .file_name()
             .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
 
-        // A symlink could form a cycle, and hidden directories such as `.git` contain no manifests.
+        // Do not descend into a symlink, which could form a cycle, or into a hidden directory such
+        // as `.git`, which contains no manifests.
         if path.is_dir() && !path.is_symlink() && !is_hidden {
             add_files_in(&path, files);
         } else if is_manifest && path.is_file() {
             files.push(Ok(path));
         } else {
-            output::note(&printable(&format!(
+            output::print_to_stderr(&printable(&format!(
                 "skipped {}; pass it as an argument to read it",
                 path.display()
             )));

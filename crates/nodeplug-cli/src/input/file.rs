@@ -6,27 +6,27 @@ use std::path::Path;
 
 use anyhow::Context;
 
-use crate::terminal::exit::Inconclusive;
+use crate::terminal::exit::InconclusiveError;
 
 pub(super) fn is_stdin(path: &Path) -> bool {
     path == "-"
 }
 
 /// Returns the name of the file for use in messages.
-pub(crate) fn name_of(path: &Path) -> String {
+pub(crate) fn display_name(path: &Path) -> String {
     if is_stdin(path) {
         return "standard input".into();
     }
     path.display().to_string()
 }
 
-/// Opens the file, or returns an [`Inconclusive`] error. The caller adds the file's name to the
+/// Opens the file, or returns an [`InconclusiveError`] error. The caller adds the file's name to the
 /// error.
 pub(crate) fn open(path: &Path) -> anyhow::Result<Box<dyn Read>> {
     if is_stdin(path) {
         return Ok(Box::new(io::stdin()));
     }
-    let file = open_file(path).with_context(|| Inconclusive("cannot read it".into()))?;
+    let file = open_file(path).with_context(|| InconclusiveError("cannot read it".into()))?;
     Ok(Box::new(file))
 }
 

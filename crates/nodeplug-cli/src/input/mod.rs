@@ -10,5 +10,5 @@ pub(crate) mod manifests;
 mod text;
 
 pub(crate) use directory::manifest_files;
-pub(crate) use file::{name_of, open};
+pub(crate) use file::{display_name, open};
 pub(crate) use text::read_text;

@@ -21,13 +21,13 @@ pub(crate) struct Args {
 }
 
 impl Args {
-    pub(super) fn service(&self) -> Service<Widgets> {
+    pub(super) fn service(&self) -> Service<WidgetPlugin> {
         let list = (0..self.count).map(|index| self.device(index)).collect();
         let (_, devices) = watch::channel(list);
-        Service::new(Widgets, devices)
+        Service::new(WidgetPlugin, devices)
     }
 
-    /// The unhealthy devices are the first ones.
+    /// Returns the device at `index`. The first `self.unhealthy` devices are unhealthy.
     fn device(&self, index: u32) -> Device {
         let id = format!("widget-{index}");
         if index < self.unhealthy {
@@ -38,9 +38,9 @@ impl Args {
     }
 }
 
-pub(crate) struct Widgets;
+pub(crate) struct WidgetPlugin;
 
-impl Plugin for Widgets {
+impl Plugin for WidgetPlugin {
     async fn allocate(&self, ids: Vec<String>) -> Result<Allocation, Failure> {
         Ok(Allocation::new().env("WIDGETS", ids.join(",")))
     }

@@ -46,7 +46,7 @@ fn unprepare(request: NodeUnprepareResourcesRequest) -> NodeUnprepareResourcesRe
     response
 }
 
-/// Implements one version of the service. The two differ only in name.
+/// Implements one version of the DRA service. `v1` and `v1beta1` differ only in the service's name.
 macro_rules! serve {
     ($version:ident) => {
         #[tonic::async_trait]

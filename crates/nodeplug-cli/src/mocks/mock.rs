@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{csi, device, dra};
 use crate::root::{Root, create_dir};
-use crate::terminal::exit::Inconclusive;
+use crate::terminal::exit::InconclusiveError;
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Mock {
@@ -28,12 +28,12 @@ pub(crate) struct PreparedMock {
     /// The registration statuses from the host. `None` if a separate registrar receives them.
     pub(crate) statuses: Option<StatusStream>,
     /// Serves the mock from its first poll until shutdown.
-    pub(crate) serving: BoxFuture<'static, Result<(), nodeplug_sdk::Error>>,
+    pub(crate) server: BoxFuture<'static, Result<(), nodeplug_sdk::Error>>,
 }
 
 impl Mock {
-    /// Creates the directories that the mock needs. If `socket` is set, it is the file name of all
-    /// of the mock's sockets.
+    /// Creates the directories that the mock needs. If `socket` is set, both the endpoint and the
+    /// registration socket use it as their file name.
     pub(crate) async fn prepare(
         self,
         root: &Root,
@@ -45,12 +45,12 @@ impl Mock {
         {
             ensure!(
                 socket.is_none(),
-                Inconclusive("pass only one of --endpoint and --socket".into())
+                InconclusiveError("pass only one of --endpoint and --socket".into())
             );
-            let endpoint = Endpoint::new(endpoint, driver.clone().service(root));
+            let endpoint = Endpoint::new(endpoint, driver.clone().into_service(root));
             return Ok(PreparedMock {
                 statuses: None,
-                serving: endpoint.run(shutdown.cancelled_owned()).boxed(),
+                server: endpoint.run(shutdown.cancelled_owned()).boxed(),
             });
         }
 
@@ -60,7 +60,7 @@ impl Mock {
         let endpoint_name = socket.clone().unwrap_or_else(|| format!("{stem}.sock"));
         let registration_name = socket.unwrap_or_else(|| format!("{stem}-reg.sock"));
 
-        let path = root.plugins().join(&endpoint_name);
+        let path = root.plugins_dir().join(&endpoint_name);
         let registration = match self {
             Self::Device(plugin) if plugin.kubelet_socket => {
                 return prepare_for_kubelet_socket(plugin, root, endpoint_name, shutdown).await;
@@ -72,27 +72,30 @@ impl Mock {
         let registration = registration.socket_name(registration_name);
         let statuses = Some(registration.status());
 
-        create_dir(&root.registry()).await?;
-        create_dir(&root.plugins()).await?;
+        create_dir(&root.registry_dir()).await?;
+        create_dir(&root.plugins_dir()).await?;
         let shutdown = shutdown.cancelled_owned();
         let serving = match self {
-            Self::Csi(driver) => Endpoint::new(path, driver.service(root))
-                .register(registration, root.registry())
+            Self::Csi(driver) => Endpoint::new(path, driver.into_service(root))
+                .register(registration, root.registry_dir())
                 .run(shutdown)
                 .boxed(),
             Self::Device(plugin) => Endpoint::new(path, DevicePluginServer::new(plugin.service()))
                 // `ListAndWatch` never ends and the other calls are instant, so do not wait for
                 // calls to finish at shutdown.
                 .drain_within(Duration::ZERO)
-                .register(registration, root.registry())
+                .register(registration, root.registry_dir())
                 .run(shutdown)
                 .boxed(),
             Self::Dra(driver) => Endpoint::new(path, driver.routes())
-                .register(registration, root.registry())
+                .register(registration, root.registry_dir())
                 .run(shutdown)
                 .boxed(),
         };
-        Ok(PreparedMock { statuses, serving })
+        Ok(PreparedMock {
+            statuses,
+            server: serving,
+        })
     }
 
     fn name(&self) -> &str {
@@ -113,10 +116,10 @@ async fn prepare_for_kubelet_socket(
 ) -> anyhow::Result<PreparedMock> {
     let registration =
         DeviceRegistration::new(&plugin.name, plugin.service()).socket_name(socket_name);
-    let dir = root.device_plugins.clone();
+    let dir = root.device_plugin_dir.clone();
     create_dir(&dir).await?;
     Ok(PreparedMock {
         statuses: Some(registration.status()),
-        serving: registration.run(dir, shutdown.cancelled_owned()).boxed(),
+        server: registration.run(dir, shutdown.cancelled_owned()).boxed(),
     })
 }

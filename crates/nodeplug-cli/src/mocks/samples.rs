@@ -17,7 +17,8 @@ struct Sample {
     mock: Mock,
 }
 
-/// Serves one mock of each type until `shutdown`. Each task removes its files before it ends.
+/// Starts one task for each type of mock. Each task serves its mock until `shutdown`, and removes
+/// the mock's files before it ends.
 pub(crate) async fn start_samples(
     root: &Root,
     shutdown: &CancellationToken,
@@ -26,18 +27,18 @@ pub(crate) async fn start_samples(
     for kind in ["csi", "device", "dra"] {
         let Sample { mock } = Sample::try_parse_from(["mock", kind])?;
         let socket = format!("sample-{kind}.sock");
-        let serving = mock
+        let server = mock
             .prepare(root, Some(socket), shutdown.clone())
             .await?
-            .serving;
+            .server;
         samples.spawn(async move {
-            if let Err(error) = serving.await {
+            if let Err(error) = server.await {
                 tracing::warn!("the {kind} sample has stopped: {}", with_causes(&error));
             }
         });
     }
 
-    let dir = root.volume_plugins.clone();
+    let dir = root.volume_plugin_dir.clone();
     samples.spawn(flex::keep_installed(dir, shutdown.clone()));
     Ok(samples)
 }

@@ -4,14 +4,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 
-/// The absolute paths of a root. None of them needs to exist.
+/// The absolute paths of a root directory and of its contents. None of the paths needs to exist.
 #[derive(Debug, Clone)]
 pub(crate) struct Root {
     dir: PathBuf,
     /// The directory of `kubelet.sock` and of device plugins' sockets. It may be outside the root.
-    pub(crate) device_plugins: PathBuf,
+    pub(crate) device_plugin_dir: PathBuf,
     /// The directory of Flexvolume drivers. It may be outside the root.
-    pub(crate) volume_plugins: PathBuf,
+    pub(crate) volume_plugin_dir: PathBuf,
 }
 
 impl Root {
@@ -20,8 +20,8 @@ impl Root {
         let dir =
             std::path::absolute(dir).with_context(|| format!("cannot use {dir:?} as the root"))?;
         Ok(Self {
-            device_plugins: dir.join("device-plugins"),
-            volume_plugins: dir.join("volumeplugins"),
+            device_plugin_dir: dir.join("device-plugins"),
+            volume_plugin_dir: dir.join("volumeplugins"),
             dir,
         })
     }
@@ -31,18 +31,18 @@ impl Root {
     }
 
     /// The directory where plugins create their registration sockets.
-    pub(crate) fn registry(&self) -> PathBuf {
+    pub(crate) fn registry_dir(&self) -> PathBuf {
         self.dir.join("plugins_registry")
     }
 
     /// The directory where plugins create their endpoints. Kubelets before 1.17 also looked for
     /// registration sockets here.
-    pub(crate) fn plugins(&self) -> PathBuf {
+    pub(crate) fn plugins_dir(&self) -> PathBuf {
         self.dir.join("plugins")
     }
 
-    /// The file that lists the directories in which this host may have CDI files.
-    pub(crate) fn cdi_directory_list(&self) -> PathBuf {
+    /// The file that lists the directories in which this host may have written CDI files.
+    pub(crate) fn cdi_directories_file(&self) -> PathBuf {
         self.dir.join("cdi-directories.json")
     }
 

@@ -16,7 +16,7 @@ use super::layout::Root;
 /// The sockets on which a running kubelet listens, relative to its root.
 const KUBELET_SOCKETS: [&str; 2] = ["device-plugins/kubelet.sock", "pod-resources/kubelet.sock"];
 /// How long a host that has just been killed may take to release the root.
-const EXIT_TIME: Duration = Duration::from_millis(500);
+const RELEASE_TIMEOUT: Duration = Duration::from_millis(500);
 const POLL_PERIOD: Duration = Duration::from_millis(10);
 
 /// An exclusive lock that allows this process to host plugins in a root. The kernel releases the
@@ -42,7 +42,9 @@ impl RootLock {
         let started = Instant::now();
         loop {
             match Self::try_acquire(root) {
-                Err(error) if error.is::<OwnedByAnother>() && started.elapsed() < EXIT_TIME => {
+                Err(error)
+                    if error.is::<RootInUseError>() && started.elapsed() < RELEASE_TIMEOUT =>
+                {
                     std::thread::sleep(POLL_PERIOD);
                 }
                 result => return result,
@@ -51,20 +53,20 @@ impl RootLock {
     }
 
     fn try_acquire(root: &Root) -> anyhow::Result<Self> {
-        // Check for another nodeplug first. It also listens on `kubelet.sock`, and would otherwise
-        // be mistaken for a kubelet. Its control socket shows that it is running even if its lock
-        // file was deleted.
+        // Check for another nodeplug first. A nodeplug host also listens on `kubelet.sock`, so it
+        // would otherwise be mistaken for a kubelet. Its control socket shows that it is running
+        // even if its lock file was deleted.
         let control_socket = root.control_socket();
         if let Err(error) = control_socket.try_exists()
             && error.kind() == ErrorKind::PermissionDenied
         {
-            let name = root.path().display();
-            bail!("cannot open {name}; choose another --root-dir: {error}");
+            let root_path = root.path().display();
+            bail!("cannot open {root_path}; choose another --root-dir: {error}");
         }
         if is_listening(&control_socket) {
-            return Err(owned_by_another(root));
+            return Err(root_in_use_error(root));
         }
-        let earlier_hosts_lock = if root.lock_file().exists() {
+        let lock_on_existing_file = if root.lock_file().exists() {
             Some(Self::lock(root)?)
         } else {
             None
@@ -81,26 +83,26 @@ impl RootLock {
                 );
             }
         }
-        match earlier_hosts_lock {
+        match lock_on_existing_file {
             Some(lock) => Ok(lock),
             None => Self::lock(root),
         }
     }
 
-    /// Locks the root again, because a lock on a deleted file excludes no other host. This does
-    /// blocking I/O.
+    /// Locks the root again, in case the lock file was deleted: a lock on a deleted file does not
+    /// keep other hosts out. This does blocking I/O.
     ///
     /// This does not check for a kubelet, because the caller's own host listens on `kubelet.sock`.
-    pub(crate) fn renew(self, root: &Root) -> anyhow::Result<Self> {
-        // If the file is still the same, the old lock would block the new one.
+    pub(crate) fn reacquire(self, root: &Root) -> anyhow::Result<Self> {
+        // If the lock file has not been replaced, the old lock would block the new one.
         drop(self);
         Self::lock(root)
     }
 
     fn lock(root: &Root) -> anyhow::Result<Self> {
-        let name = root.path().display();
+        let root_path = root.path().display();
         disk::create_dir_all(root.path())
-            .with_context(|| format!("cannot create {name}; choose another --root-dir"))?;
+            .with_context(|| format!("cannot create {root_path}; choose another --root-dir"))?;
 
         // If other users can write to the root, they may have put a symlink or a FIFO at this path.
         let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK;
@@ -118,16 +120,18 @@ impl RootLock {
 
         match file.try_lock() {
             Ok(()) => Ok(Self { _file: file }),
-            Err(TryLockError::WouldBlock) => Err(owned_by_another(root)),
-            Err(TryLockError::Error(error)) => Err(error).context(format!("cannot lock {name}")),
+            Err(TryLockError::WouldBlock) => Err(root_in_use_error(root)),
+            Err(TryLockError::Error(error)) => {
+                Err(error).context(format!("cannot lock {root_path}"))
+            }
         }
     }
 }
 
 #[derive(Debug, thiserror::Error)]
 #[error("another nodeplug owns {}; stop it, or choose another --root-dir", .0.display())]
-struct OwnedByAnother(PathBuf);
+struct RootInUseError(PathBuf);
 
-fn owned_by_another(root: &Root) -> anyhow::Error {
-    OwnedByAnother(root.path().to_owned()).into()
+fn root_in_use_error(root: &Root) -> anyhow::Error {
+    RootInUseError(root.path().to_owned()).into()
 }

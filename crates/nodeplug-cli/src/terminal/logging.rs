@@ -60,24 +60,25 @@ pub(crate) fn queue() -> Option<&'static LogQueue> {
 impl LogArgs {
     /// Installs the global logger that the flags describe. Call this once.
     pub(crate) fn install(&self) {
-        // Only our own crates log. Dependencies would log the same error at every retry, although
-        // we report it only once.
+        // Keep only the logs of nodeplug's own crates. Dependencies would log the same error at
+        // every retry, whereas nodeplug reports it only once.
         let own_crates = Targets::new().with_target("nodeplug", self.log_level);
-        let logs = tracing_subscriber::registry().with(own_crates);
+        let subscriber = tracing_subscriber::registry().with(own_crates);
 
         let writer = match queue() {
             Some(queue) => BoxMakeWriter::new(|| queue.clone()),
             None => BoxMakeWriter::new(io::stderr),
         };
-        let lines = tracing_subscriber::fmt::layer()
+        let fmt_layer = tracing_subscriber::fmt::layer()
             .with_writer(writer)
             .with_target(false)
-            // Otherwise the layer would report a failed write on standard error too, and panic.
+            // Otherwise, when a write to standard error fails, the layer would report the failure
+            // on standard error too, and panic.
             .log_internal_errors(false);
-        let colour = AutoStream::choice(&std::io::stderr()) != ColorChoice::Never;
+        let use_colour = AutoStream::choice(&std::io::stderr()) != ColorChoice::Never;
         match self.log_format {
-            Format::Text => logs.with(lines.with_ansi(colour)).init(),
-            Format::Json => logs.with(lines.json().flatten_event(true)).init(),
+            Format::Text => subscriber.with(fmt_layer.with_ansi(use_colour)).init(),
+            Format::Json => subscriber.with(fmt_layer.json().flatten_event(true)).init(),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Prints results on standard output, as text or as data, and warnings on standard error.
+//! Prints results on standard output, as text, JSON or YAML, and warnings on standard error.
 
 use std::io::{self, Write};
 
@@ -10,10 +10,10 @@ use serde::Serialize;
 
 use super::logging;
 
-pub(crate) const GOOD: Style = AnsiColor::Green.on_default();
+pub(crate) const SUCCESS: Style = AnsiColor::Green.on_default();
 pub(crate) const WARN: Style = AnsiColor::Yellow.on_default();
-pub(crate) const BAD: Style = AnsiColor::Red.on_default();
-pub(crate) const QUIET: Style = Style::new().dimmed();
+pub(crate) const ERROR: Style = AnsiColor::Red.on_default();
+pub(crate) const DIMMED: Style = Style::new().dimmed();
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Format {
@@ -42,10 +42,10 @@ impl Output {
         let printed = match self.format {
             Format::Table => print(&render(value)),
             Format::Json => print_data(&(serde_json::to_string_pretty(value)? + "\n")),
-            Format::Yaml => print_data(&yaml(value)?),
+            Format::Yaml => print_data(&to_yaml(value)?),
         };
         match printed {
-            Err(error) if error.is::<StdoutClosed>() => Ok(()),
+            Err(error) if error.is::<StdoutClosedError>() => Ok(()),
             printed => printed,
         }
     }
@@ -54,7 +54,7 @@ impl Output {
 /// Standard output was closed, for example by `head`. This does not count as a failure.
 #[derive(Debug, thiserror::Error)]
 #[error("standard output is closed")]
-pub(crate) struct StdoutClosed;
+pub(crate) struct StdoutClosedError;
 
 /// Prints human-readable text. Colours are stripped unless the output is a terminal.
 pub(crate) fn print(text: &str) -> anyhow::Result<()> {
@@ -66,8 +66,8 @@ pub(crate) fn print_data(text: &str) -> anyhow::Result<()> {
     write(io::stdout().lock(), text)
 }
 
-pub(crate) fn yaml(value: &impl Serialize) -> anyhow::Result<String> {
-    // kubectl cannot read every block scalar, such as one that starts with a tab.
+pub(crate) fn to_yaml(value: &impl Serialize) -> anyhow::Result<String> {
+    // kubectl cannot parse some block scalars, such as one that starts with a tab.
     let options = serde_saphyr::ser_options! { prefer_block_scalars: false };
     Ok(serde_saphyr::to_string_with_options(value, options)?)
 }
@@ -76,7 +76,7 @@ fn write(mut stdout: impl Write, text: &str) -> anyhow::Result<()> {
     let written = stdout.write_all(text.as_bytes());
     match written.and_then(|()| stdout.flush()) {
         Ok(()) => Ok(()),
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(StdoutClosed.into()),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(StdoutClosedError.into()),
         Err(error) => Err(error).context("cannot write the result"),
     }
 }
@@ -85,8 +85,8 @@ pub(crate) fn paint(style: Style, text: &str) -> String {
     format!("{style}{text}{style:#}")
 }
 
-/// A number with its noun: "1 error", "2 errors".
-pub(crate) fn counted(number: usize, noun: &str) -> String {
+/// Formats a number with its noun: "1 error", "2 errors".
+pub(crate) fn format_count(number: usize, noun: &str) -> String {
     match number {
         1 => format!("1 {noun}"),
         _ => format!("{number} {noun}s"),
@@ -98,11 +98,11 @@ pub(crate) fn table<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> String {
-    table_within(terminal_width().unwrap_or(usize::MAX), header, rows)
+    table_with_width(terminal_width().unwrap_or(usize::MAX), header, rows)
 }
 
 /// Like [`table`], but wrapped to `width`.
-pub(crate) fn table_within<const N: usize>(
+pub(crate) fn table_with_width<const N: usize>(
     width: usize,
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
@@ -122,7 +122,7 @@ pub(crate) fn table_within<const N: usize>(
 /// Wraps text to the terminal's width, with `label` before the first line and a matching indent
 /// before the others.
 pub(crate) fn paragraph(label: &str, text: &str) -> String {
-    paragraph_within(terminal_width().unwrap_or(usize::MAX), label, text)
+    paragraph_with_width(terminal_width().unwrap_or(usize::MAX), label, text)
 }
 
 /// Returns the terminal's width, or `None` if the output is not a terminal.
@@ -131,7 +131,7 @@ pub(crate) fn terminal_width() -> Option<usize> {
 }
 
 /// Like [`paragraph`], but wrapped to `width`.
-pub(crate) fn paragraph_within(width: usize, label: &str, text: &str) -> String {
+pub(crate) fn paragraph_with_width(width: usize, label: &str, text: &str) -> String {
     let indent = " ".repeat(textwrap::core::display_width(label));
     let options = textwrap::Options::new(width)
         .initial_indent(label)
@@ -155,11 +155,11 @@ pub(crate) fn warning_paragraphs(warnings: &[String]) -> String {
 
 /// Prints a warning on standard error, so that it does not mix with the result.
 pub(crate) fn warn(text: &str) {
-    note(&format!("{} {text}", paint(WARN, "warning:")));
+    print_to_stderr(&format!("{} {text}", paint(WARN, "warning:")));
 }
 
 /// Prints a line on standard error.
-pub(crate) fn note(text: &str) {
+pub(crate) fn print_to_stderr(text: &str) {
     if let Some(queue) = logging::queue() {
         queue.push(format!("{}\n", anstream::adapter::strip_str(text)).as_bytes());
         return;

@@ -1,4 +1,4 @@
-//! Commands whose host is suspended, or has not started yet.
+//! Tests of commands whose host is suspended, or has not started yet.
 
 use nodeplug_testkit::Process;
 use rustix::process::Signal;
@@ -6,7 +6,7 @@ use rustix::process::Signal;
 use crate::fixture::Root;
 
 #[track_caller]
-fn assert_gives_up(mut client: Process) {
+fn assert_times_out(mut client: Process) {
     assert_eq!(client.wait(), Some(2));
     assert!(
         client.log().contains("the host did not respond"),
@@ -18,7 +18,7 @@ fn assert_gives_up(mut client: Process) {
 #[test]
 fn every_client_of_a_suspended_host_times_out() {
     let root = Root::new();
-    let host = root.host("");
+    let host = root.start_host("");
     let watch = root.spawn("status --watch");
     watch.wait_for_log("No plugins yet");
 
@@ -33,9 +33,9 @@ fn every_client_of_a_suspended_host_times_out() {
         "dra unprepare a --claim default/a:1",
     ];
     for client in clients.map(|args| root.spawn(args)) {
-        assert_gives_up(client);
+        assert_times_out(client);
     }
-    assert_gives_up(watch);
+    assert_times_out(watch);
 }
 
 #[test]
@@ -46,7 +46,7 @@ fn an_allocation_waits_for_the_host_to_start() {
     root.run("device allocate example.com/widget --owner b --wait 200ms")
         .fails(2, "no host is running");
 
-    let _host = root.host("--with-samples");
+    let _host = root.start_host("--with-samples");
 
     assert_eq!(client.wait(), Some(0));
 }

@@ -34,7 +34,7 @@ enum Defect {
     IgnoresReadOnly,
     /// The driver unpublishes only the targets that this process has published.
     ForgetsMounts,
-    /// Unpublish leaves a directory with a file at the target.
+    /// Unpublish leaves a non-empty directory at the target path.
     LeavesFile,
     /// The first publish takes effect, and then never returns.
     Hangs,
@@ -52,35 +52,35 @@ enum Defect {
     ChangesNodeId,
 }
 
-struct Links {
+struct SymlinkDriver {
     args: Args,
     published: Mutex<HashSet<PathBuf>>,
 }
 
-impl Links {
-    fn has(&self, defect: Defect) -> bool {
+impl SymlinkDriver {
+    fn has_defect(&self, defect: Defect) -> bool {
         self.args.defect == defect
     }
 
-    fn dir_of(&self, id: &str) -> PathBuf {
+    fn volume_dir(&self, id: &str) -> PathBuf {
         self.args.root.join("disks").join(id)
     }
 
-    fn source(&self, volume: &Volume, target: &Target) -> PathBuf {
-        let is_read_only = target.is_read_only() && !self.has(Defect::IgnoresReadOnly);
-        if is_read_only || self.has(Defect::NeverWritable) {
+    fn link_source(&self, volume: &Volume, target: &Target) -> PathBuf {
+        let is_read_only = target.is_read_only() && !self.has_defect(Defect::IgnoresReadOnly);
+        if is_read_only || self.has_defect(Defect::NeverWritable) {
             // Not even root can create a file there.
             return "/proc".into();
         }
-        let dir = self.dir_of(volume.id());
-        if self.has(Defect::LosesData) {
+        let dir = self.volume_dir(volume.id());
+        if self.has_defect(Defect::LosesData) {
             return tempfile::tempdir_in(dir).unwrap().keep();
         }
         dir
     }
 }
 
-impl Driver for Links {
+impl Driver for SymlinkDriver {
     fn capabilities(&self) -> &[Capability] {
         match self.args.defect {
             Defect::LacksStats => &[Capability::Create, Capability::Stats],
@@ -90,22 +90,22 @@ impl Driver for Links {
     }
 
     async fn node_info(&self) -> Result<NodeInfo, Failure> {
-        if self.has(Defect::ChangesNodeId) {
+        if self.has_defect(Defect::ChangesNodeId) {
             return Ok(NodeInfo::new(std::process::id().to_string()));
         }
         Ok(NodeInfo::new("n"))
     }
 
     async fn create(&self, volume: NewVolume) -> Result<Created, Failure> {
-        if self.has(Defect::QuotesSecrets) {
+        if self.has_defect(Defect::QuotesSecrets) {
             return Err(Failure::permission_denied(format!(
                 "wrong: {:?}",
                 volume.secrets()
             )));
         }
-        let is_new = !self.dir_of(volume.name()).exists();
-        fs::create_dir_all(self.dir_of(volume.name()))?;
-        if is_new && self.has(Defect::FailsAfterCreating) {
+        let is_new = !self.volume_dir(volume.name()).exists();
+        fs::create_dir_all(self.volume_dir(volume.name()))?;
+        if is_new && self.has_defect(Defect::FailsAfterCreating) {
             return Err(Failure::internal("cannot tag the disk"));
         }
         Ok(Created::new(volume.name()))
@@ -128,25 +128,25 @@ impl Driver for Links {
     }
 
     async fn delete(&self, volume: Volume) -> Result<(), Failure> {
-        let _ = fs::remove_dir_all(self.dir_of(volume.id()));
+        let _ = fs::remove_dir_all(self.volume_dir(volume.id()));
         Ok(())
     }
 
     async fn publish(&self, volume: Volume, target: Target) -> Result<(), Failure> {
-        if self.has(Defect::Crashes) {
+        if self.has_defect(Defect::Crashes) {
             std::process::exit(1);
         }
-        if self.has(Defect::RefusesBoth) {
+        if self.has_defect(Defect::RefusesBoth) {
             return Err(Failure::internal("no"));
         }
         let is_new = self.published.lock().unwrap().insert(target.path().into());
-        if !is_new && self.has(Defect::PublishesOnce) {
+        if !is_new && self.has_defect(Defect::PublishesOnce) {
             return Err(Failure::internal("file exists"));
         }
-        if is_new && !self.has(Defect::MountsNothing) {
-            symlink(self.source(&volume, &target), target.path())?;
+        if is_new && !self.has_defect(Defect::MountsNothing) {
+            symlink(self.link_source(&volume, &target), target.path())?;
         }
-        if self.has(Defect::Hangs) {
+        if self.has_defect(Defect::Hangs) {
             fs::write(
                 self.args.root.join("hangs"),
                 target.path().to_str().unwrap(),
@@ -157,12 +157,12 @@ impl Driver for Links {
     }
 
     async fn unpublish(&self, _: Volume, target: PathBuf) -> Result<(), Failure> {
-        if self.has(Defect::RefusesBoth) {
+        if self.has_defect(Defect::RefusesBoth) {
             return Err(Failure::not_found("no such mount"));
         }
         let is_known = self.published.lock().unwrap().contains(&target);
         if !is_known
-            && self.has(Defect::ForgetsMounts)
+            && self.has_defect(Defect::ForgetsMounts)
             && !self.args.root.join("has-refused").exists()
         {
             // The second attempt succeeds, so that the check can clean up.
@@ -170,7 +170,7 @@ impl Driver for Links {
             return Err(Failure::internal("no such mount"));
         }
         let _ = fs::remove_file(&target);
-        if self.has(Defect::LeavesFile) {
+        if self.has_defect(Defect::LeavesFile) {
             fs::create_dir_all(&target)?;
             fs::write(target.join("lock"), "")?;
         }
@@ -181,12 +181,12 @@ impl Driver for Links {
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
     let args = Args::parse();
-    let stop = nodeplug_util::signals::termination().unwrap();
+    let shutdown = nodeplug_util::signals::termination_token().unwrap();
     let path = args.root.join("csi.sock");
-    let driver = Links {
+    let driver = SymlinkDriver {
         args,
         published: Mutex::default(),
     };
     let endpoint = Endpoint::new(path, Service::new("links.example.com", "1", driver));
-    endpoint.run(stop.cancelled()).await.unwrap();
+    endpoint.run(shutdown.cancelled()).await.unwrap();
 }

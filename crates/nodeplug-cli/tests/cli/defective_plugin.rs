@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{Parser, ValueEnum};
-use nodeplug_testkit::{Fake, Script};
+use nodeplug_testkit::{FakePlugin, Script};
 use nodeplug_wire::client::Client;
 use nodeplug_wire::proto::device::{DeviceSpec, KUBELET_SOCKET, RegisterRequest, VERSION};
 use nodeplug_wire::tonic::Status;
@@ -15,7 +15,7 @@ use nodeplug_wire::{SocketFile, is_listening};
 
 const SOCKET: &str = "a.sock";
 /// While a file with this name exists next to the socket, no instance binds again.
-const STAY_DOWN: &str = ".stay-down";
+const NO_REBIND_MARKER: &str = ".stay-down";
 /// Gives the process that removed the socket time to bind a replacement.
 const REBIND_DELAY: Duration = Duration::from_millis(100);
 
@@ -34,7 +34,7 @@ enum Defect {
     EmptyNodeId,
     MisspeltHealth,
     EndpointIsUrl,
-    /// Resets calls that have a path as their `:authority`.
+    /// Resets calls that have a path as their `:authority`, as an unmodified tonic server does.
     StockTonic,
     /// Takes longer for each call than the kubelet's `GetInfo` timeout.
     Slow,
@@ -46,7 +46,7 @@ enum Defect {
     BindsOnce,
     /// Exits if a stale socket is at its path.
     TripsOverStaleSocket,
-    /// On exit, removes any socket at its path, and its successor does not notice.
+    /// On exit, removes whichever socket is at its path. Its successor does not bind again.
     RemovesSocketByPath,
     LeavesSocket,
     SocketForEachInstance,
@@ -58,12 +58,13 @@ enum Defect {
     CannotPublish,
     MissingDeviceFile,
     PrefersUnknown,
-    /// Returns no result for a claim named `forgotten`, and an error for one named `bad`.
+    /// A DRA driver that returns no result for a claim named `forgotten`, and an error for one
+    /// named `bad`.
     Dra,
     FailsAllClaims,
     FailsAllClaimsAndCannotUnprepare,
-    /// Creates `ROOT/preparing` and hangs when asked to prepare claims, and fails to unprepare
-    /// them.
+    /// When asked to prepare claims, creates `ROOT/preparing` and hangs. Returns an error when
+    /// asked to unprepare them.
     HangsInPrepare,
 }
 
@@ -79,7 +80,7 @@ impl Defect {
                 device.with(|script| script.devices[0].health = "healthy".into())
             }
             Self::EndpointIsUrl => Script::dra("a").endpoint("unix:///a.sock"),
-            Self::StockTonic => csi.with(|script| script.stock_tonic = true),
+            Self::StockTonic => csi.with(|script| script.is_stock_tonic = true),
             Self::Slow => csi.with(|script| script.delay = Duration::from_millis(1200)),
             Self::RegistersOnce | Self::IgnoresStream | Self::GivesUp => device,
             Self::FailsNotification => {
@@ -95,7 +96,7 @@ impl Defect {
             }),
             Self::PrefersUnknown => device.with(|script| {
                 script.options.get_preferred_allocation_available = true;
-                script.preferred = vec!["unknown".into()];
+                script.preferred_ids = vec!["unknown".into()];
             }),
             Self::Dra => Script::dra("a"),
             Self::FailsAllClaimsAndCannotUnprepare => Script::dra("a")
@@ -122,7 +123,7 @@ impl Defect {
         !matches!(self, Self::RegistersOnce | Self::BindsOnce)
     }
 
-    fn socket(self, root: &Path) -> PathBuf {
+    fn socket_path(self, root: &Path) -> PathBuf {
         if matches!(self, Self::WrongDirectory | Self::Symlink) {
             root.join(SOCKET)
         } else if self == Self::SocketForEachInstance {
@@ -138,8 +139,8 @@ impl Defect {
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
     let Args { root, defect } = Args::parse();
-    let stop = nodeplug_util::signals::termination().unwrap();
-    let socket = defect.socket(&root);
+    let shutdown = nodeplug_util::signals::termination_token().unwrap();
+    let socket = defect.socket_path(&root);
 
     if defect == Defect::TripsOverStaleSocket {
         let is_stale = socket.exists() && !is_listening(&socket);
@@ -153,7 +154,7 @@ async fn main() {
             symlink(&socket, root.join("plugins_registry").join(SOCKET)).unwrap();
         }
         if defect == Defect::HangsInPrepare {
-            fake.until(|script| script.calls.contains(&"NodePrepareResources"))
+            fake.wait_until(|script| script.calls.contains(&"NodePrepareResources"))
                 .await;
             fs::write(root.join("preparing"), "").unwrap();
         }
@@ -166,11 +167,11 @@ async fn main() {
 
         tokio::select! {
             biased;
-            () = stop.cancelled() => {
+            () = shutdown.cancelled() => {
                 clean_up(defect, &fake);
                 return;
             }
-            () = time_to_bind_again(defect, &file) => {}
+            () = wait_for_rebind(defect, &file) => {}
         }
     }
 }
@@ -189,22 +190,22 @@ async fn register(socket: &Path, resource_name: String) -> bool {
 }
 
 /// Waits until the socket is removed. Never returns if this plugin would not bind it again.
-async fn time_to_bind_again(defect: Defect, file: &SocketFile) {
+async fn wait_for_rebind(defect: Defect, file: &SocketFile) {
     file.displaced().await;
     tokio::time::sleep(REBIND_DELAY).await;
 
     let has_successor = file.path().exists();
-    let must_stay_down = file.path().with_file_name(STAY_DOWN).exists();
-    if !defect.binds_again() || has_successor || must_stay_down {
+    let has_no_rebind_marker = file.path().with_file_name(NO_REBIND_MARKER).exists();
+    if !defect.binds_again() || has_successor || has_no_rebind_marker {
         std::future::pending::<()>().await;
     }
 }
 
-fn clean_up(defect: Defect, fake: &Fake) {
+fn clean_up(defect: Defect, fake: &FakePlugin) {
     match defect {
         Defect::LeavesSocket => {}
         Defect::RemovesSocketByPath => {
-            fs::write(fake.path().with_file_name(STAY_DOWN), "").unwrap();
+            fs::write(fake.path().with_file_name(NO_REBIND_MARKER), "").unwrap();
             // The socket may have been removed already.
             let _ = fs::remove_file(fake.path());
         }

@@ -1,4 +1,4 @@
-//! `nodeplug device`, and the device counts in the Node's status.
+//! Tests of `nodeplug device`, and of the device counts in the Node's status.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -22,12 +22,12 @@ pub(crate) fn allocate(root: &Root, flags: &str) -> CommandOutput {
 }
 
 /// Returns the entry of the only resource in `device list`.
-fn widgets(root: &Root) -> Value {
-    root.run("device list -o json").ok().json()["resources"][0].take()
+fn listed_resource(root: &Root) -> Value {
+    root.run("device list -o json").succeeds().json()["resources"][0].take()
 }
 
 /// A host with three devices: one unhealthy, one allocated to the owner `a`, and one free.
-struct Node {
+struct Fixture {
     host: Process,
     mock: Process,
     /// What `device allocate` printed for `a`.
@@ -35,12 +35,14 @@ struct Node {
     root: Root,
 }
 
-impl Node {
+impl Fixture {
     fn start() -> Self {
         let root = Root::new();
-        let host = root.host("");
+        let host = root.start_host("");
         let mock = root.spawn("mock device --count 3 --unhealthy 1");
-        let allocation = allocate(&root, "--owner a --wait 60s -o json").ok().json();
+        let allocation = allocate(&root, "--owner a --wait 60s -o json")
+            .succeeds()
+            .json();
         Self {
             host,
             mock,
@@ -52,13 +54,13 @@ impl Node {
     fn restart_without_the_plugin(&mut self) {
         self.host.kill();
         self.mock.terminate();
-        self.host = self.root.host("");
+        self.host = self.root.start_host("");
     }
 }
 
 #[test]
-fn an_allocation_has_a_healthy_device_and_the_plugins_answer() {
-    let node = Node::start();
+fn an_allocation_has_a_healthy_device_and_the_plugins_response() {
+    let fixture = Fixture::start();
 
     let expected = json!({
         "resource": WIDGET,
@@ -70,14 +72,14 @@ fn an_allocation_has_a_healthy_device_and_the_plugins_answer() {
         "annotations": {},
         "cdiDevices": [],
     });
-    assert_eq!(node.allocation, expected);
+    assert_eq!(fixture.allocation, expected);
 }
 
 #[test]
 fn the_list_has_the_counts_and_the_owners() {
-    let node = Node::start();
+    let fixture = Fixture::start();
 
-    let listed = widgets(&node.root);
+    let listed = listed_resource(&fixture.root);
 
     assert_eq!(listed["capacity"], 3);
     assert_eq!(listed["allocatable"], 2);
@@ -87,50 +89,53 @@ fn the_list_has_the_counts_and_the_owners() {
 
 #[test]
 fn a_request_for_more_devices_than_are_free_is_refused() {
-    let node = Node::start();
-    allocate(&node.root, "--owner b --count 2").fails(1, "has 1 free");
+    let fixture = Fixture::start();
+    allocate(&fixture.root, "--owner b --count 2").fails(1, "has 1 free");
 }
 
 #[test]
 fn a_resource_that_no_plugin_offers_is_refused() {
-    let node = Node::start();
-    let output = node.root.run("device allocate example.com/other --owner b");
+    let fixture = Fixture::start();
+    let output = fixture
+        .root
+        .run("device allocate example.com/other --owner b");
     output.fails(1, "no plugin offers");
 }
 
 #[test]
 fn after_a_restart_a_resource_awaits_its_plugin() {
-    let mut node = Node::start();
+    let mut fixture = Fixture::start();
 
-    node.restart_without_the_plugin();
+    fixture.restart_without_the_plugin();
 
-    assert_eq!(widgets(&node.root)["state"], "awaited");
-    allocate(&node.root, "--owner b").fails(1, "is awaited");
+    assert_eq!(listed_resource(&fixture.root)["state"], "awaited");
+    allocate(&fixture.root, "--owner b").fails(1, "is awaited");
 }
 
 #[test]
-fn after_a_restart_devices_are_released_without_their_plugin() {
-    let mut node = Node::start();
+fn after_a_restart_devices_can_be_released_without_their_plugin() {
+    let mut fixture = Fixture::start();
 
-    node.restart_without_the_plugin();
+    fixture.restart_without_the_plugin();
 
-    node.root
+    fixture
+        .root
         .run("device release --owner a")
-        .ok()
+        .succeeds()
         .prints("released 1");
 }
 
 /// The IDs of each owner's devices.
-type Owners = BTreeMap<String, Vec<String>>;
+type DevicesByOwner = BTreeMap<String, Vec<String>>;
 
 fn device_ids(allocation: &Value) -> Vec<String> {
     serde_json::from_value(allocation["deviceIds"].clone()).unwrap()
 }
 
 /// Allocates two devices to one new owner after another, and releases every third owner, until a
-/// command fails. Returns what the host confirmed, with no IDs for an owner that was released.
-fn allocate_until_failure(root: &Root, client: &str, is_busy: &AtomicBool) -> Owners {
-    let mut confirmed = Owners::new();
+/// command fails. Returns the allocations that the host confirmed. A released owner has no IDs.
+fn allocate_until_failure(root: &Root, client: &str, has_allocated: &AtomicBool) -> DevicesByOwner {
+    let mut confirmed = DevicesByOwner::new();
     for attempt in 0.. {
         let owner = format!("{client}-{attempt}");
         let allocated = allocate(root, &format!("--count 2 --owner {owner} -o json"));
@@ -147,30 +152,30 @@ fn allocate_until_failure(root: &Root, client: &str, is_busy: &AtomicBool) -> Ow
             ids.clear();
         }
         confirmed.insert(owner, ids);
-        is_busy.store(true, Ordering::Relaxed);
+        has_allocated.store(true, Ordering::Relaxed);
     }
     confirmed
 }
 
 /// Starts a host that three clients keep busy, and kills it `lifetime` after its first allocation.
-fn kill_a_busy_host(root: &Root, round: u32, lifetime: Duration) -> Owners {
-    let mut host = root.host("");
-    root.run(&format!("wait {WIDGET}")).ok();
-    let is_busy = &AtomicBool::new(false);
+fn kill_a_busy_host(root: &Root, round: u32, lifetime: Duration) -> DevicesByOwner {
+    let mut host = root.start_host("");
+    root.run(&format!("wait {WIDGET}")).succeeds();
+    let has_allocated = &AtomicBool::new(false);
 
     std::thread::scope(move |scope| {
         let mut clients = Vec::new();
         for index in 0..3 {
             let name = format!("{round}-{index}");
-            clients.push(scope.spawn(move || allocate_until_failure(root, &name, is_busy)));
+            clients.push(scope.spawn(move || allocate_until_failure(root, &name, has_allocated)));
         }
         eventually("the host has confirmed an allocation", || {
-            is_busy.load(Ordering::Relaxed)
+            has_allocated.load(Ordering::Relaxed)
         });
         std::thread::sleep(lifetime);
         host.kill();
 
-        let mut confirmed = Owners::new();
+        let mut confirmed = DevicesByOwner::new();
         for client in clients {
             confirmed.extend(client.join().unwrap());
         }
@@ -185,17 +190,17 @@ fn killing_the_host_never_loses_or_double_allocates_a_device() {
     let _mock = root.spawn(&format!("mock device --count {DEVICES}"));
 
     let mut rng = fastrand::Rng::with_seed(1);
-    let mut confirmed = Owners::new();
+    let mut confirmed = DevicesByOwner::new();
     for round in 0..15 {
         let lifetime = Duration::from_micros(rng.u64(..200_000));
         confirmed.extend(kill_a_busy_host(&root, round, lifetime));
     }
     assert!(confirmed.len() >= 15);
 
-    let _host = root.host("");
-    root.run(&format!("wait {WIDGET}")).ok();
-    let listed = widgets(&root);
-    let mut held = Owners::new();
+    let _host = root.start_host("");
+    root.run(&format!("wait {WIDGET}")).succeeds();
+    let listed = listed_resource(&root);
+    let mut held = DevicesByOwner::new();
     for allocation in listed["allocations"].as_array().unwrap() {
         let owner = allocation["owner"].as_str().unwrap();
         held.insert(owner.into(), device_ids(allocation));
@@ -221,16 +226,16 @@ fn owners_on_disk(root: &Root) -> Vec<Value> {
 
 #[test]
 #[ignore = "needs namespaces: run scripts/cluster-tests"]
-fn a_release_on_a_full_disk_survives_a_change_to_the_file() {
+fn a_release_on_a_full_disk_survives_a_change_to_the_allocation_file() {
     in_namespaces(|| {
         let root = Root::new();
         mount_small_disk(&root.path(""));
-        let _host = root.host("--with-samples");
-        allocate(&root, "--owner a --wait 60s").ok();
-        allocate(&root, "--owner b").ok();
+        let _host = root.start_host("--with-samples");
+        allocate(&root, "--owner a --wait 60s").succeeds();
+        allocate(&root, "--owner b").succeeds();
         let filler = fill_disk(&root.path(""));
-        root.run("device release --owner a").ok();
-        let warning = root.expect_warning(r#"release of "a" has taken effect"#);
+        root.run("device release --owner a").succeeds();
+        let warning = root.wait_for_warning(r#"release of "a" has taken effect"#);
         assert!(!warning.contains("nothing has changed"), "{warning}");
 
         rustix::fs::chmod(root.path(ALLOCATION_FILE), 0o400.into()).unwrap();
@@ -238,7 +243,7 @@ fn a_release_on_a_full_disk_survives_a_change_to_the_file() {
         // This request makes the host read the file again.
         allocate(&root, "--owner c").fails(1, "No space left");
         let expected = json!([{"owner": "b", "deviceIds": ["widget-1"]}]);
-        assert_eq!(widgets(&root)["allocations"], expected);
+        assert_eq!(listed_resource(&root)["allocations"], expected);
         drop(filler);
         eventually("the release is written", || owners_on_disk(&root) == ["b"]);
     });
@@ -251,12 +256,12 @@ fn a_release_is_written_once_an_inode_is_free() {
         let root = Root::new();
         mount_tmpfs(&root.path(""), c"nr_inodes=64,mode=755");
         fs::create_dir(root.path("filler")).unwrap();
-        let _host = root.host("--with-samples");
-        allocate(&root, "--owner a --wait 60s").ok();
+        let _host = root.start_host("--with-samples");
+        allocate(&root, "--owner a --wait 60s").succeeds();
         // Changes in a subdirectory send the host no event.
         let create = |index| fs::write(root.path(format!("filler/{index}")), "");
         (0..64).try_for_each(create).unwrap_err();
-        root.run("device release --owner a").ok();
+        root.run("device release --owner a").succeeds();
 
         fs::remove_file(root.path("filler/0")).unwrap();
 
@@ -268,49 +273,50 @@ fn a_release_is_written_once_an_inode_is_free() {
 
 #[test]
 #[ignore = "needs namespaces: run scripts/cluster-tests"]
-fn a_release_ends_a_conflict_on_a_full_disk() {
+fn a_release_resolves_a_conflict_on_a_full_disk() {
     in_namespaces(|| {
         for (released, kept) in [("a", "b"), ("b", "a")] {
             let root = Root::new();
             mount_small_disk(&root.path(""));
-            let mut host = root.host("--with-samples");
-            allocate(&root, "--owner a --wait 60s").ok();
+            let mut host = root.start_host("--with-samples");
+            allocate(&root, "--owner a --wait 60s").succeeds();
             let backup = fs::read(root.path(ALLOCATION_FILE)).unwrap();
-            root.run("device release --owner a").ok();
-            allocate(&root, "--owner b").ok();
+            root.run("device release --owner a").succeeds();
+            allocate(&root, "--owner b").succeeds();
             root.write(ALLOCATION_FILE, backup);
             allocate(&root, "--owner c").fails(1, "conflicts");
             let filler = fill_disk(&root.path(""));
 
-            root.run(&format!("device release --owner {released}")).ok();
+            root.run(&format!("device release --owner {released}"))
+                .succeeds();
 
             drop(filler);
             eventually("the release is written", || root.warnings().is_empty());
             host.kill();
-            let _host = root.host("");
+            let _host = root.start_host("");
             let expected = json!([{"owner": kept, "deviceIds": ["widget-0"]}]);
-            assert_eq!(widgets(&root)["allocations"], expected);
+            assert_eq!(listed_resource(&root)["allocations"], expected);
         }
     });
 }
 
 #[test]
 #[ignore = "needs namespaces: run scripts/cluster-tests"]
-fn a_full_disk_leaves_the_devices_free() {
+fn an_allocation_that_fails_on_a_full_disk_leaves_the_devices_free() {
     in_namespaces(|| {
         let root = Root::new();
         mount_small_disk(&root.path(""));
-        let _host = root.host("--with-samples");
-        allocate(&root, "--owner a --wait 60s").ok();
+        let _host = root.start_host("--with-samples");
+        allocate(&root, "--owner a --wait 60s").succeeds();
 
         let filler = fill_disk(&root.path(""));
         allocate(&root, "--owner b --wait 60s")
             .fails(1, "No space left")
             .fails(1, "device-allocations.json");
-        assert_eq!(widgets(&root)["free"], 3);
+        assert_eq!(listed_resource(&root)["free"], 3);
 
         drop(filler);
-        allocate(&root, "--owner b --wait 60s").ok();
+        allocate(&root, "--owner b --wait 60s").succeeds();
     });
 }
 
@@ -337,43 +343,49 @@ impl Counts {
 }
 
 #[derive(Debug, PartialEq)]
-struct CountsOverTime {
+struct CountsBeforeAndAfterKill {
     while_running: Counts,
-    after_the_kill: Counts,
+    after_kill: Counts,
 }
 
-fn counts_until_killed(resource: &str, mut plugin: Process) -> CountsOverTime {
-    eventually("it is counted", || Counts::read(resource).has_devices());
+fn read_counts_before_and_after_kill(
+    resource: &str,
+    mut plugin: Process,
+) -> CountsBeforeAndAfterKill {
+    eventually("the Node lists the devices", || {
+        Counts::read(resource).has_devices()
+    });
     let while_running = Counts::read(resource);
 
     plugin.kill();
     lab::expect_allocatable(resource, "0");
-    CountsOverTime {
+    CountsBeforeAndAfterKill {
         while_running,
-        after_the_kill: Counts::read(resource),
+        after_kill: Counts::read(resource),
     }
 }
 
 /// Runs a plugin under the kubelet and then under nodeplug, and compares the Node's counts.
-pub(crate) fn counts_equal_the_kubelets(resource: &str, start_plugin: fn(&Root) -> Process) {
+pub(crate) fn assert_counts_match_kubelet(resource: &str, start_plugin: fn(&Root) -> Process) {
     in_lab(&["--kubelet"], || {
-        let by_kubelet = counts_until_killed(resource, start_plugin(&Root::at(KUBELET_ROOT)));
+        let under_kubelet =
+            read_counts_before_and_after_kill(resource, start_plugin(&Root::at(KUBELET_ROOT)));
 
-        lab::control("stop-kubelet");
+        lab::run_command("stop-kubelet");
         lab::kubectl(&format!("delete node {NODE}"));
         lab::create_node();
         let root = Root::new();
-        let _host = root.node_host("--force --resync-period 100ms");
-        let by_nodeplug = counts_until_killed(resource, start_plugin(&root));
+        let _host = root.start_host_as_node("--force --resync-period 100ms");
+        let under_nodeplug = read_counts_before_and_after_kill(resource, start_plugin(&root));
 
-        assert_eq!(by_nodeplug, by_kubelet);
+        assert_eq!(under_nodeplug, under_kubelet);
     });
 }
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn the_nodes_counts_equal_the_kubelets() {
-    counts_equal_the_kubelets(WIDGET, |root| {
+fn the_nodes_counts_match_those_under_the_kubelet() {
+    assert_counts_match_kubelet(WIDGET, |root| {
         root.spawn("mock device --count 2000 --unhealthy 1")
     });
 }
@@ -389,10 +401,10 @@ fn counts_left_by_a_kubelet_are_zeroed_but_manually_added_ones_are_kept() {
         let _plugin = Root::at(KUBELET_ROOT).spawn("mock device --count 3");
         lab::expect_allocatable(WIDGET, "3");
         lab::expect_allocatable("example.com/dongle", "4");
-        lab::control("stop-kubelet");
+        lab::run_command("stop-kubelet");
 
         let root = Root::new();
-        let _host = root.node_host("--force --orphan-grace 0s");
+        let _host = root.start_host_as_node("--force --orphan-grace 0s");
 
         lab::expect_allocatable(WIDGET, "0");
         let status = lab::node()["status"].take();
@@ -404,31 +416,31 @@ fn counts_left_by_a_kubelet_are_zeroed_but_manually_added_ones_are_kept() {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn our_counts_go_to_zero_after_the_allocation_file_is_lost() {
+fn counts_left_by_nodeplug_are_zeroed_after_the_allocation_file_is_lost() {
     in_lab(&[], || {
         lab::create_node();
-        let lost = Root::new();
-        let mut host = lost.node_host("");
-        let _plugin = lost.spawn("mock device --count 3");
+        let old_root = Root::new();
+        let mut host = old_root.start_host_as_node("");
+        let _plugin = old_root.spawn("mock device --count 3");
         lab::expect_allocatable(WIDGET, "3");
         host.kill();
 
         let root = Root::new();
-        let _host = root.node_host("--orphan-grace 0s");
+        let _host = root.start_host_as_node("--orphan-grace 0s");
 
         lab::expect_allocatable(WIDGET, "0");
     });
 }
 
 #[test]
-fn deleting_or_restoring_the_file_just_before_shutdown_loses_no_allocation() {
+fn deleting_or_restoring_the_allocation_file_just_before_shutdown_loses_no_allocation() {
     for is_deleted in [true, false] {
         let root = Root::new();
-        let mut host = root.host("--with-samples");
+        let mut host = root.start_host("--with-samples");
         let file = root.path("device-allocations.json");
-        allocate(&root, "--owner a --wait 60s").ok();
+        allocate(&root, "--owner a --wait 60s").succeeds();
         let backup = fs::read(&file).unwrap();
-        allocate(&root, "--owner b").ok();
+        allocate(&root, "--owner b").succeeds();
 
         if is_deleted {
             fs::remove_file(file).unwrap();
@@ -438,8 +450,10 @@ fn deleting_or_restoring_the_file_just_before_shutdown_loses_no_allocation() {
         assert_eq!(host.terminate(), Some(0));
 
         assert!(host.log().contains("WARN"), "{}", host.log());
-        let _host = root.host("--with-samples");
-        let third = allocate(&root, "--owner c --wait 60s -o json").ok().json();
+        let _host = root.start_host("--with-samples");
+        let third = allocate(&root, "--owner c --wait 60s -o json")
+            .succeeds()
+            .json();
         assert_eq!(third["deviceIds"], json!(["widget-2"]));
     }
 }
@@ -447,23 +461,25 @@ fn deleting_or_restoring_the_file_just_before_shutdown_loses_no_allocation() {
 #[test]
 fn a_backup_that_is_restored_while_the_host_is_stopped_loses_no_allocation() {
     let root = Root::new();
-    let mut host = root.host("--with-samples");
-    allocate(&root, "--owner a --wait 60s").ok();
+    let mut host = root.start_host("--with-samples");
+    allocate(&root, "--owner a --wait 60s").succeeds();
     let backup = fs::read(root.path("device-allocations.json")).unwrap();
-    allocate(&root, "--owner b").ok();
+    allocate(&root, "--owner b").succeeds();
     assert_eq!(host.terminate(), Some(0));
 
     root.write("device-allocations.json", backup);
 
-    let _host = root.host("--with-samples");
-    let next = allocate(&root, "--owner c --wait 60s -o json").ok().json();
+    let _host = root.start_host("--with-samples");
+    let next = allocate(&root, "--owner c --wait 60s -o json")
+        .succeeds()
+        .json();
     assert_eq!(next["deviceIds"], json!(["widget-2"]));
 }
 
 #[test]
-fn the_error_reports_that_the_devices_are_unhealthy() {
+fn allocating_with_only_unhealthy_devices_reports_that_they_are_unhealthy() {
     let root = Root::new();
-    let _host = root.host("");
+    let _host = root.start_host("");
     let _mock = root.spawn("mock device --count 2 --unhealthy 2");
 
     let output = allocate(&root, "--owner a --wait 60s").fails(1, "unhealthy");

@@ -1,4 +1,4 @@
-//! `nodeplug dra`, and the cleanup of ResourceSlices after a driver is removed.
+//! Tests of `nodeplug dra`, and of the cleanup of ResourceSlices after a driver is removed.
 
 use std::time::{Duration, Instant};
 
@@ -8,20 +8,20 @@ use serde_json::json;
 
 use crate::fixture::Root;
 
-fn host_with_sample(root: &Root) -> Process {
-    let host = root.host("--with-samples");
-    root.run("wait dra.example.com").ok();
+fn start_host_with_sample(root: &Root) -> Process {
+    let host = root.start_host("--with-samples");
+    root.run("wait dra.example.com").succeeds();
     host
 }
 
 #[test]
 fn a_prepared_claim_has_the_drivers_devices() {
     let root = Root::new();
-    let _host = host_with_sample(&root);
+    let _host = start_host_with_sample(&root);
 
     let output = root.run("dra prepare dra.example.com --claim shop/a:uid-1 -o json");
 
-    let claim = &output.ok().json()["claims"][0];
+    let claim = &output.succeeds().json()["claims"][0];
     assert_eq!(
         claim["devices"][0]["cdiDeviceIds"],
         json!(["dra.example.com/gadget=uid-1"])
@@ -31,19 +31,19 @@ fn a_prepared_claim_has_the_drivers_devices() {
 #[test]
 fn a_prepared_claim_is_unprepared() {
     let root = Root::new();
-    let _host = host_with_sample(&root);
+    let _host = start_host_with_sample(&root);
     root.run("dra prepare dra.example.com --claim shop/a:uid-1")
-        .ok();
+        .succeeds();
 
     let output = root.run("dra unprepare dra.example.com --claim shop/a:uid-1");
 
-    output.ok().prints("unprepared");
+    output.succeeds().prints("unprepared");
 }
 
 #[test]
-fn a_driver_that_is_not_registered_is_a_failure() {
+fn preparing_with_an_unregistered_driver_fails() {
     let root = Root::new();
-    let _host = host_with_sample(&root);
+    let _host = start_host_with_sample(&root);
 
     root.run("dra prepare other --claim a")
         .fails(1, "no DRA driver");
@@ -52,9 +52,9 @@ fn a_driver_that_is_not_registered_is_a_failure() {
 #[test]
 fn one_claim_that_fails_is_shown_and_fails_the_command() {
     let root = Root::new();
-    let _host = root.host("");
+    let _host = root.start_host("");
     let _fake = root.serve("fake", Script::dra("fake"));
-    root.run("wait fake").ok();
+    root.run("wait fake").succeeds();
 
     let output = root.run("dra prepare fake --claim good --claim bad");
 
@@ -75,7 +75,7 @@ fn create_slice(name: &str, driver: &str, node: &str) {
 }
 
 /// The names of all ResourceSlices, sorted and joined by spaces.
-fn slices() -> String {
+fn slice_names() -> String {
     lab::kubectl("get resourceslices -o jsonpath={.items[*].metadata.name}")
 }
 
@@ -84,31 +84,33 @@ fn slices_are_deleted_after_their_driver_is_removed(start_host: fn(&Root, &str) 
     const GRACE: Duration = Duration::from_secs(30);
 
     lab::create_node();
-    create_slice("leaves", "leaves", NODE);
-    create_slice("returns", "returns", NODE);
+    create_slice("crashing", "crashing", NODE);
+    create_slice("restarting", "restarting", NODE);
     create_slice("orphan", "orphan", NODE);
-    create_slice("elsewhere", "leaves", "other");
+    create_slice("elsewhere", "crashing", "other");
 
     let root = Root::new();
     let _host = start_host(&root, "--orphan-grace 1s");
-    let returns = root.serve("returns", Script::dra("returns"));
-    let leaves = root.serve("leaves", Script::dra("leaves"));
-    root.run("wait returns").ok();
-    root.run("wait leaves").ok();
+    let restarting = root.serve("restarting", Script::dra("restarting"));
+    let crashing = root.serve("crashing", Script::dra("crashing"));
+    root.run("wait restarting").succeeds();
+    root.run("wait crashing").succeeds();
 
     // One driver restarts, and the other crashes and does not return.
-    let left = Instant::now();
-    returns.uninstall();
-    drop(leaves);
-    eventually("only the dead socket is left", || root.plugins().len() == 1);
-    let _returned = root.serve("returns", Script::dra("returns"));
-
-    eventually("the slice of the driver that left is gone", || {
-        !slices().contains("leaves")
+    let stopped_at = Instant::now();
+    restarting.shut_down();
+    drop(crashing);
+    eventually("only the stale socket is left", || {
+        root.plugins().len() == 1
     });
-    assert!(left.elapsed() >= GRACE);
+    let _restarted = root.serve("restarting", Script::dra("restarting"));
+
+    eventually("the crashed driver's slice is deleted", || {
+        !slice_names().contains("crashing")
+    });
+    assert!(stopped_at.elapsed() >= GRACE);
     eventually("the orphaned slice is deleted", || {
-        slices() == "elsewhere returns"
+        slice_names() == "elsewhere restarting"
     });
 }
 

@@ -5,7 +5,7 @@ use std::process::Command;
 use std::sync::Once;
 use std::{env, fs};
 
-use nodeplug_testkit::isolation::{in_lab_with, repository};
+use nodeplug_testkit::isolation::{in_lab_with, repository_root};
 use nodeplug_testkit::{Process, Script, eventually, lab};
 use rustix::process::Signal;
 use serde_json::json;
@@ -18,8 +18,8 @@ const EXAMPLES_BUILT: &str = "NODEPLUG_TEST_EXAMPLES_BUILT";
 /// Returns the path of an example's executable. The first call builds all examples.
 ///
 /// Cargo does not build examples for a test run that selects specific targets, so an executable
-/// that is already in the target directory may be stale. A caller that has just built them sets
-/// [`EXAMPLES_BUILT`], so that no test waits for Cargo's lock.
+/// that is already in the target directory may be stale. A caller that has just built the examples
+/// sets [`EXAMPLES_BUILT`], so that no test waits for Cargo's lock.
 pub(crate) fn build_example(name: &str) -> PathBuf {
     static BUILD: Once = Once::new();
     if env::var_os(EXAMPLES_BUILT).is_none() {
@@ -34,14 +34,14 @@ fn build_examples() {
     let mut cargo = Command::new(env!("CARGO"));
     // With `--workspace`, the dependencies get the same features as in the build of the tests.
     cargo
-        .current_dir(repository())
+        .current_dir(repository_root())
         .args(["build", "--workspace", "--locked", "--examples"])
         .arg("--target-dir")
         .arg(target_dir);
 
-    // Cargo sets variables for the tests that describe this package, and some build scripts rerun
-    // when those variables change. Passing them on would rebuild those dependencies here, and again
-    // in the next build.
+    // Cargo runs the tests with variables that describe this package. The build scripts of some
+    // dependencies rerun when those variables change, so passing the variables on would rebuild
+    // those dependencies here, and again in the next build.
     for (variable, _) in env::vars_os() {
         let text = variable.to_string_lossy();
         if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
@@ -49,7 +49,7 @@ fn build_examples() {
         }
     }
 
-    CommandOutput::run(&mut cargo).ok();
+    CommandOutput::run(&mut cargo).succeeds();
 }
 
 /// Runs `body` in a lab, passing it the path of an example's executable.
@@ -61,27 +61,29 @@ pub(crate) fn in_lab_with_example(options: &[&str], name: &str, body: impl FnOnc
 }
 
 /// Creates the root's registry directory, and returns its path.
-fn registry(root: &Root) -> PathBuf {
+fn create_registry(root: &Root) -> PathBuf {
     let dir = root.path("plugins_registry");
     fs::create_dir_all(&dir).unwrap();
     dir
 }
 
-fn custom_handler(root: &Root) -> Process {
-    Process::spawn(Command::new(build_example("custom_handler")).arg(registry(root)))
+fn start_custom_handler(root: &Root) -> Process {
+    Process::spawn(Command::new(build_example("custom_handler")).arg(create_registry(root)))
 }
 
 #[test]
 fn custom_handler_registers_and_deregisters_a_logger() {
     let root = Root::new();
-    let mut example = custom_handler(&root);
+    let mut example = start_custom_handler(&root);
 
     let logger = root.serve("a.sock", Script::new("LoggerPlugin", "a", "v1"));
     example.wait_for_log("a.sock\" is registered");
-    eventually("the logger is notified", || logger.verdicts() == [true]);
+    eventually("the logger is notified", || {
+        logger.registration_results() == [true]
+    });
 
-    logger.uninstall();
-    example.wait_for_log("\"a\" left: Removed");
+    logger.shut_down();
+    example.wait_for_log("\"a\" was deregistered: Removed");
 
     example.signal(Signal::INT);
     assert_eq!(example.wait(), Some(0));
@@ -90,20 +92,22 @@ fn custom_handler_registers_and_deregisters_a_logger() {
 #[test]
 fn custom_handler_refuses_a_logger_without_v1() {
     let root = Root::new();
-    let example = custom_handler(&root);
+    let example = start_custom_handler(&root);
 
     let logger = root.serve("a.sock", Script::new("LoggerPlugin", "a", "v2"));
 
     example.wait_for_log("a.sock\" is failed");
-    eventually("the logger is notified", || logger.verdicts() == [false]);
-    let reason = &logger.script().notices[0].error;
+    eventually("the logger is notified", || {
+        logger.registration_results() == [false]
+    });
+    let reason = &logger.script().notifications[0].error;
     assert!(reason.contains("a logger must support v1"), "{reason}");
 }
 
 #[test]
 fn device_plugin_exposes_dev_null_as_dev_void() {
     let root = Root::new();
-    let _host = root.host("");
+    let _host = root.start_host("");
     let mut command = Command::new(build_example("device_plugin"));
     let example = Process::spawn(command.arg(root.path("device-plugins")));
     example.wait_for_log("registered");
@@ -113,7 +117,7 @@ fn device_plugin_exposes_dev_null_as_dev_void() {
 
     let output = root.run("device allocate example.com/null --count 4 --owner a -o json");
 
-    let allocation = output.ok().json();
+    let allocation = output.succeeds().json();
     assert_eq!(allocation["devices"][0]["hostPath"], "/dev/null");
     assert_eq!(allocation["devices"][0]["containerPath"], "/dev/void");
 }
@@ -126,7 +130,7 @@ fn device_plugin_passes_every_case_of_check() {
         .arg(build_example("device_plugin"))
         .arg("{root}/device-plugins");
 
-    let report = CommandOutput::run(&mut check).ok().json();
+    let report = CommandOutput::run(&mut check).succeeds().json();
 
     assert_eq!(report["name"], "example.com/null");
     let cases = report["cases"].as_array().unwrap();
@@ -145,15 +149,17 @@ fn node_agent_keeps_the_csinode_in_sync_until_it_is_interrupted() {
         let mut example = Process::spawn(
             Command::new(program)
                 .arg(lab::NODE)
-                .arg(registry(&root))
+                .arg(create_registry(&root))
                 .env("KUBECONFIG", env::var("NODE_KUBECONFIG").unwrap()),
         );
 
         let driver = root.serve("a.sock", Script::csi("a"));
         lab::expect_csi_drivers(&["a"]);
-        eventually("the driver is notified", || driver.verdicts() == [true]);
+        eventually("the driver is notified", || {
+            driver.registration_results() == [true]
+        });
 
-        driver.uninstall();
+        driver.shut_down();
         lab::expect_csi_drivers(&[]);
 
         example.signal(Signal::INT);
@@ -174,7 +180,7 @@ fn allocate_claim(name: &str) {
     ));
 }
 
-fn create_pod_with_everything(name: &str) {
+fn create_pod_with_volume_device_and_claim(name: &str) {
     let request = json!({"name": "first", "exactly": {"deviceClassName": "any"}});
     objects::create(
         "resource.k8s.io/v1",
@@ -189,7 +195,7 @@ fn create_pod_with_everything(name: &str) {
         "resourceClaims": [{"name": "c", "resourceClaimName": name}],
         "containers": [{"name": "main", "image": "none", "resources": resources}],
     });
-    objects::pod(name, spec);
+    objects::create_pod(name, spec);
     allocate_claim(name);
 }
 
@@ -198,12 +204,12 @@ fn create_pod_with_everything(name: &str) {
 fn pod_agent_prepares_pods_and_releases_them_even_after_a_restart() {
     in_lab_with_example(&[], "pod_agent", |program| {
         lab::create_node();
-        objects::csidriver("csi", json!({"volumeLifecycleModes": ["Ephemeral"]}));
+        objects::create_csidriver("csi", json!({"volumeLifecycleModes": ["Ephemeral"]}));
         let root = Root::new();
-        registry(&root);
+        create_registry(&root);
         let csi = root.serve("csi.sock", Script::csi("csi"));
         let script =
-            Script::dra("dra").with(|script| script.claim_requests = vec!["first", "second"]);
+            Script::dra("dra").with(|script| script.claim_request_names = vec!["first", "second"]);
         let dra = root.serve("dra.sock", script);
         let _gpus = root.serve("gpu.sock", Script::device("example.com/gpu").devices(2));
         let mut command = Command::new(program);
@@ -214,7 +220,7 @@ fn pod_agent_prepares_pods_and_releases_them_even_after_a_restart() {
         let mut agent = Process::spawn(&mut command);
 
         for (pod, gpu) in [("a", 0), ("b", 1)] {
-            create_pod_with_everything(pod);
+            create_pod_with_volume_device_and_claim(pod);
             agent.wait_for_log(&format!("default/{pod} is ready"));
             agent.wait_for_log(&format!(r#"default/{pod}: main has ["{gpu}"]"#));
             agent.wait_for_log(&format!(
@@ -230,7 +236,7 @@ fn pod_agent_prepares_pods_and_releases_them_even_after_a_restart() {
         Process::spawn(&mut command).wait_for_log("is released");
 
         assert!(csi.script().storage.is_idle());
-        assert_eq!(dra.calls("NodeUnprepareResources"), 2);
+        assert_eq!(dra.call_count("NodeUnprepareResources"), 2);
         let file = fs::read_to_string(root.path("device-allocations.json")).unwrap();
         assert!(file.contains(r#""allocations":[]"#), "{file}");
     });

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-use nodeplug_testkit::isolation::repository;
+use nodeplug_testkit::isolation::repository_root;
 use nodeplug_testkit::lab::{self, NODE};
-use nodeplug_testkit::{Fake, Process, Script, eventually};
+use nodeplug_testkit::{FakePlugin, Process, Script, eventually};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
@@ -36,7 +36,7 @@ impl CommandOutput {
 
     /// Asserts that the command succeeded.
     #[track_caller]
-    pub(crate) fn ok(self) -> Self {
+    pub(crate) fn succeeds(self) -> Self {
         assert_eq!(self.code, 0, "{self:?}");
         self
     }
@@ -74,16 +74,16 @@ impl CommandOutput {
 /// A root directory, with helpers that run commands in it. Argument strings are split at spaces.
 pub(crate) struct Root {
     dir: PathBuf,
-    _temporary: Option<TempDir>,
+    _temp_dir: Option<TempDir>,
 }
 
 impl Root {
     /// Creates an empty root, which is deleted when this value is dropped.
     pub(crate) fn new() -> Self {
-        let temporary = TempDir::new().unwrap();
+        let temp_dir = TempDir::new().unwrap();
         Self {
-            dir: temporary.path().to_owned(),
-            _temporary: Some(temporary),
+            dir: temp_dir.path().to_owned(),
+            _temp_dir: Some(temp_dir),
         }
     }
 
@@ -91,7 +91,7 @@ impl Root {
     pub(crate) fn at(dir: &str) -> Self {
         Self {
             dir: dir.into(),
-            _temporary: None,
+            _temp_dir: None,
         }
     }
 
@@ -107,7 +107,7 @@ impl Root {
     }
 
     /// Writes a kubeconfig with one cluster and one user, and returns its path.
-    pub(crate) fn kubeconfig(&self, cluster: Value, user: Value) -> String {
+    pub(crate) fn write_kubeconfig(&self, cluster: Value, user: Value) -> String {
         let config = json!({
             "current-context": "a",
             "contexts": [{"name": "a", "context": {"cluster": "a", "user": "a"}}],
@@ -136,22 +136,23 @@ impl Root {
     }
 
     /// Starts `nodeplug run` and waits for its first scan.
-    pub(crate) fn host(&self, flags: &str) -> Process {
+    pub(crate) fn start_host(&self, flags: &str) -> Process {
         let host = self.spawn(format!("run {flags}").trim_end());
         self.wait_until_synced();
         host
     }
 
-    /// Starts a host that publishes with the lab node's own credentials.
-    pub(crate) fn node_host(&self, flags: &str) -> Process {
+    /// Starts a host that writes to the API server with the lab node's own credentials.
+    pub(crate) fn start_host_as_node(&self, flags: &str) -> Process {
         let kubeconfig = lab::node_kubeconfig();
-        self.host(&format!(
+        self.start_host(&format!(
             "--node-name {NODE} --kubeconfig {kubeconfig} {flags}"
         ))
     }
 
-    /// Starts a host that publishes as a pod would, with the service account of `deploy/rbac.yaml`.
-    pub(crate) fn service_account_host(&self, flags: &str) -> Process {
+    /// Starts a host that writes to the API server as a pod would, with the service account of
+    /// `deploy/rbac.yaml`.
+    pub(crate) fn start_host_as_service_account(&self, flags: &str) -> Process {
         mount_service_account();
         let host = Process::spawn(
             self.command(format!("run --in-cluster --node-name {NODE} {flags}").trim_end())
@@ -170,22 +171,22 @@ impl Root {
     }
 
     /// Serves a scripted plugin in the registry.
-    pub(crate) fn serve(&self, file: &str, script: Script) -> Fake {
+    pub(crate) fn serve(&self, file: &str, script: Script) -> FakePlugin {
         // The tests are synchronous, so the plugins need their own runtime threads.
         static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
-        let _inside = RUNTIME.enter();
+        let _guard = RUNTIME.enter();
         script.serve(self.path("plugins_registry").join(file))
     }
 
     /// Returns the plugins that `status` lists.
     pub(crate) fn plugins(&self) -> Vec<Value> {
-        let status = self.run("status -o json").ok().json();
+        let status = self.run("status -o json").succeeds().json();
         status["plugins"].as_array().unwrap().clone()
     }
 
     /// Waits until `status` lists the plugin in the given state, and returns its entry.
     #[track_caller]
-    pub(crate) fn expect(&self, name: &str, state: &str) -> Value {
+    pub(crate) fn wait_for_state(&self, name: &str, state: &str) -> Value {
         let mut found = None;
         eventually(&format!("{name} is {state}"), || {
             found = self
@@ -199,13 +200,13 @@ impl Root {
 
     /// Returns the warnings that `status` lists.
     pub(crate) fn warnings(&self) -> Vec<String> {
-        let mut status = self.run("status -o json").ok().json();
+        let mut status = self.run("status -o json").succeeds().json();
         serde_json::from_value(status["warnings"].take()).unwrap()
     }
 
     /// Waits until a warning contains `text`, and returns that warning.
     #[track_caller]
-    pub(crate) fn expect_warning(&self, text: &str) -> String {
+    pub(crate) fn wait_for_warning(&self, text: &str) -> String {
         let mut found = None;
         eventually(&format!("a warning has {text:?}"), || {
             found = self
@@ -219,7 +220,7 @@ impl Root {
 
     /// Waits until `status` lists no plugins.
     #[track_caller]
-    pub(crate) fn expect_no_plugins(&self) {
+    pub(crate) fn wait_for_no_plugins(&self) {
         eventually("no plugin is listed", || self.plugins().is_empty());
     }
 }
@@ -227,19 +228,19 @@ impl Root {
 /// Stops a plugin without removing its socket, and waits until the socket refuses connections.
 ///
 /// Dropping the plugin is not enough, because its server ends later and on another thread.
-pub(crate) fn crash(plugin: Fake) {
+pub(crate) fn crash(plugin: FakePlugin) {
     let socket = plugin.path();
     drop(plugin);
     wait_until_stale(&socket);
 }
 
-/// Waits until a socket whose listener was dropped refuses connections. A process that another test
-/// is starting has a copy of the listener until its `exec`.
+/// Waits until a socket whose listener was dropped refuses connections. That can take a moment: if
+/// another test is spawning a process, the child holds a copy of the listener until its `exec`.
 pub(crate) fn wait_until_stale(socket: &Path) {
     eventually("nothing listens", || !nodeplug_wire::is_listening(socket));
 }
 
-/// Returns the address that a process has logged for its HTTP server.
+/// Waits until a process logs the address of its HTTP server, and returns that address.
 pub(crate) fn metrics_address(host: &Process) -> String {
     host.wait_for_log("address=");
     let log = host.log();
@@ -250,7 +251,7 @@ pub(crate) fn metrics_address(host: &Process) -> String {
 /// Creates the service account of `deploy/rbac.yaml`, and writes its files where a pod would find
 /// them.
 fn mount_service_account() {
-    let rbac = repository().join("deploy/rbac.yaml");
+    let rbac = repository_root().join("deploy/rbac.yaml");
     lab::kubectl(&format!("apply -f {}", rbac.display()));
     let token = lab::kubectl("create token nodeplug -n kube-system");
 
@@ -258,6 +259,6 @@ fn mount_service_account() {
     let dir = Path::new("/run/secrets/kubernetes.io/serviceaccount");
     fs::create_dir_all(dir).unwrap();
     fs::write(dir.join("token"), token.trim()).unwrap();
-    fs::write(dir.join("ca.crt"), lab::file("certs/apiserver.crt")).unwrap();
+    fs::write(dir.join("ca.crt"), lab::read_file("certs/apiserver.crt")).unwrap();
     fs::write(dir.join("namespace"), "kube-system").unwrap();
 }

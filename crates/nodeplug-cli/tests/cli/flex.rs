@@ -1,4 +1,4 @@
-//! `nodeplug flex`, and Flexvolume drivers under a running host.
+//! Tests of `nodeplug flex`, and of Flexvolume drivers under a running host.
 
 use std::fs;
 
@@ -11,19 +11,19 @@ use serde_json::json;
 use crate::fixture::{CommandOutput, Root, metrics_address};
 
 /// A driver that answers every call with success.
-const SUCCEEDS: &str = r#"#!/bin/sh
+const SUCCEEDING_DRIVER: &str = r#"#!/bin/sh
 echo '{"status":"Success"}'
 "#;
 
-/// Like [`SUCCEEDS`], but the shell traces its arguments and a secret on standard error.
-const TRACES: &str = r#"#!/bin/sh
+/// Like [`SUCCEEDING_DRIVER`], but it traces its arguments and a secret on standard error.
+const TRACING_DRIVER: &str = r#"#!/bin/sh
 set -x
 : "$@" hunter2
 echo '{"status":"Success"}'
 "#;
 
 /// A driver that adds a line to `/run/calls` for each `mount`. The lab has a `/run` of its own.
-const RECORDS_MOUNTS: &str = r#"#!/bin/sh
+const RECORDING_DRIVER: &str = r#"#!/bin/sh
 [ $1 != mount ] || printf '%s|%s\n' "$2" "$3" >>/run/calls
 echo '{"status":"Success","capabilities":{"attach":false}}'
 "#;
@@ -33,27 +33,27 @@ fn install(root: &Root, name: &str, script: &str) -> CommandOutput {
     root.run(&format!("flex install {name} {source}"))
 }
 
-/// A root that has `script` as the driver `acme/disk`, and no host.
-fn root_with(script: &str) -> Root {
+/// Creates a root in which `script` is installed as the driver `acme/disk`. No host is started.
+fn root_with_driver(script: &str) -> Root {
     let root = Root::new();
-    install(&root, "acme/disk", script).ok();
+    install(&root, "acme/disk", script).succeeds();
     root
 }
 
-/// Starts a host, installs `acme/disk` under it, and waits until that is registered.
-fn host_with_driver(root: &Root) -> Process {
-    let host = root.host("--metrics-address 127.0.0.1:0");
-    install(root, "acme/disk", SUCCEEDS).ok();
-    root.run("wait acme/disk").ok();
+/// Starts a host, installs `acme/disk` under it, and waits until the driver is registered.
+fn start_host_with_driver(root: &Root) -> Process {
+    let host = root.start_host("--metrics-address 127.0.0.1:0");
+    install(root, "acme/disk", SUCCEEDING_DRIVER).succeeds();
+    root.run("wait acme/disk").succeeds();
     host
 }
 
 #[test]
 fn status_has_an_installed_drivers_type_and_capabilities() {
     let root = Root::new();
-    let _host = host_with_driver(&root);
+    let _host = start_host_with_driver(&root);
 
-    let driver = root.expect("acme/disk", "registered");
+    let driver = root.wait_for_state("acme/disk", "registered");
 
     assert_eq!(driver["type"], "FlexVolume");
     assert_eq!(driver["capabilities"]["attach"], true);
@@ -61,7 +61,7 @@ fn status_has_an_installed_drivers_type_and_capabilities() {
 
 #[test]
 fn install_warns_if_the_host_will_refuse_the_driver() {
-    let root = root_with("#!/bin/sh\n");
+    let root = root_with_driver("#!/bin/sh\n");
     rustix::fs::chmod(root.path("volumeplugins"), 0o777.into()).unwrap();
 
     install(&root, "acme/disk", "#!/bin/sh\n").warns("chmod o-w");
@@ -70,7 +70,7 @@ fn install_warns_if_the_host_will_refuse_the_driver() {
 #[test]
 fn metrics_count_an_installed_driver() {
     let root = Root::new();
-    let host = host_with_driver(&root);
+    let host = start_host_with_driver(&root);
 
     let (_, metrics) = http_get(&metrics_address(&host), "/metrics");
 
@@ -81,7 +81,7 @@ fn metrics_count_an_installed_driver() {
 #[test]
 fn a_deleted_plugin_directory_is_recreated() {
     let root = Root::new();
-    let host = host_with_driver(&root);
+    let host = start_host_with_driver(&root);
 
     fs::remove_dir_all(root.path("volumeplugins")).unwrap();
 
@@ -91,9 +91,9 @@ fn a_deleted_plugin_directory_is_recreated() {
 #[test]
 fn a_plugin_directory_that_cannot_be_created_does_not_affect_other_plugins() {
     let root = Root::new();
-    let host = root.host("--with-samples --volume-plugin-dir /dev/null/plugins");
+    let host = root.start_host("--with-samples --volume-plugin-dir /dev/null/plugins");
 
-    root.run("wait csi.example.com").ok();
+    root.run("wait csi.example.com").succeeds();
 
     root.run("status").prints("cannot create /dev/null/plugins");
     assert_eq!(host.log().matches("cannot create").count(), 1);
@@ -101,11 +101,14 @@ fn a_plugin_directory_that_cannot_be_created_does_not_affect_other_plugins() {
 
 #[test]
 fn an_upgrade_with_windows_line_ends_is_refused_and_the_old_driver_stays() {
-    let root = root_with(SUCCEEDS);
+    let root = root_with_driver(SUCCEEDING_DRIVER);
 
     install(&root, "acme/disk", "#!/bin/sh\r\n").fails(1, "CRLF");
 
-    let reply = root.run("flex call acme/disk init -o json").ok().json();
+    let reply = root
+        .run("flex call acme/disk init -o json")
+        .succeeds()
+        .json();
     assert_eq!(reply["status"], "Success");
 }
 
@@ -116,13 +119,14 @@ fn a_name_that_escapes_the_directory_is_a_usage_error() {
 
 #[test]
 fn a_call_warns_about_output_that_the_kubelet_would_reject() {
-    let output = root_with(TRACES).run("flex call acme/disk mount /x");
+    let output = root_with_driver(TRACING_DRIVER).run("flex call acme/disk mount /x");
     output.warns("the kubelet would reject");
 }
 
 #[track_caller]
 fn assert_secret_is_hidden(last_arguments: &str) {
-    let output = root_with(TRACES).run(&format!("flex call acme/disk mount /x {last_arguments}"));
+    let output = root_with_driver(TRACING_DRIVER)
+        .run(&format!("flex call acme/disk mount /x {last_arguments}"));
 
     let log = output.warns("the kubelet would reject").stderr;
     assert!(log.contains("[redacted]"), "{log}");
@@ -139,12 +143,13 @@ fn a_secret_from_a_flag_is_hidden_in_the_drivers_output() {
 #[test]
 fn secrets_from_a_file_reach_the_driver() {
     let script = "#!/bin/sh\nprintf %s \"$3\" >\"$2\"\necho '{\"status\":\"Success\"}'";
-    let root = root_with(script);
+    let root = root_with_driver(script);
     let file = root.write("secrets.yaml", "key: hunter2");
     let record = root.path("record");
 
     let flags = format!("{} --secrets-file {file}", record.display());
-    root.run(&format!("flex call acme/disk mount {flags}")).ok();
+    root.run(&format!("flex call acme/disk mount {flags}"))
+        .succeeds();
 
     let options: serde_json::Value = serde_json::from_slice(&fs::read(record).unwrap()).unwrap();
     assert_eq!(options["kubernetes.io/secret/key"], "aHVudGVyMg==");
@@ -157,25 +162,26 @@ fn a_secret_in_the_json_argument_is_hidden_in_the_drivers_output() {
 
 #[test]
 fn an_invalid_json_argument_is_a_usage_error() {
-    let output = root_with(SUCCEEDS).run("flex call acme/disk mount /x {,}");
+    let output = root_with_driver(SUCCEEDING_DRIVER).run("flex call acme/disk mount /x {,}");
     output.fails(2, "not a JSON object");
 }
 
 #[test]
 fn a_json_argument_together_with_volume_flags_is_a_usage_error() {
-    let output = root_with(SUCCEEDS).run("flex call acme/disk mount /x {} --read-only");
+    let output =
+        root_with_driver(SUCCEEDING_DRIVER).run("flex call acme/disk mount /x {} --read-only");
     output.fails(2, "flags that describe");
 }
 
 #[test]
 fn too_few_arguments_print_the_usage_of_the_call() {
-    let output = root_with(SUCCEEDS).run("flex call acme/disk mount");
+    let output = root_with_driver(SUCCEEDING_DRIVER).run("flex call acme/disk mount");
     output.fails(2, "usage: mount DIR [JSON]");
 }
 
 #[test]
 fn a_call_to_a_driver_that_is_not_installed_names_the_missing_file() {
-    let output = root_with(SUCCEEDS).run("flex call acme/other init");
+    let output = root_with_driver(SUCCEEDING_DRIVER).run("flex call acme/other init");
     output.fails(1, "acme~other/other: the file is missing");
 }
 
@@ -185,7 +191,7 @@ fn the_sample_driver_mounts_and_unmounts() {
     in_namespaces(|| {
         let root = Root::new();
         let _host = root.spawn("run --with-samples");
-        root.run("wait example.com/bind").ok();
+        root.run("wait example.com/bind").succeeds();
         let call = |args: String| root.run(&format!("flex call example.com/bind {args}"));
 
         let source = root.path("source").display().to_string();
@@ -194,13 +200,13 @@ fn the_sample_driver_mounts_and_unmounts() {
         fs::create_dir(&target).unwrap();
         root.write("source/file", "content");
 
-        call(format!("mount {target} --option source={source}")).ok();
+        call(format!("mount {target} --option source={source}")).succeeds();
         assert_eq!(
             fs::read_to_string(root.path("target/file")).unwrap(),
             "content"
         );
 
-        call(format!("unmount {target}")).ok();
+        call(format!("unmount {target}")).succeeds();
         assert!(!root.path("target/file").exists());
     });
 }
@@ -212,7 +218,7 @@ fn create_pod() -> String {
         "driver": "acme/disk",
         "fsType": "ext4",
         "secretRef": {"name": "login"},
-        // Go escapes some of these in JSON.
+        // Go escapes some of these characters in JSON.
         "options": {"z": "<é&>"},
     });
     lab::create(&json!({
@@ -237,7 +243,7 @@ fn create_pod() -> String {
 
 /// Mounts the volume of [`create_pod`] through the library.
 #[tokio::main(flavor = "current_thread")]
-async fn mount_for_pod(root: &Root, uid: &str) {
+async fn mount_through_library(root: &Root, uid: &str) {
     let options = Options::new("data")
         .fs_type("ext4")
         .option("z", "<é&>")
@@ -253,21 +259,21 @@ async fn mount_for_pod(root: &Root, uid: &str) {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn mount_gets_the_same_arguments_as_from_the_kubelet() {
+fn the_library_passes_the_same_mount_arguments_as_the_kubelet() {
     in_lab(&["--kubelet"], || {
         let root = Root::at(KUBELET_ROOT);
         let calls = || fs::read_to_string("/run/calls").unwrap_or_default();
-        install(&root, "acme/disk", RECORDS_MOUNTS).ok();
+        install(&root, "acme/disk", RECORDING_DRIVER).succeeds();
 
         let uid = create_pod();
         eventually("the kubelet has called mount", || calls().ends_with('\n'));
-        lab::control("stop-kubelet");
-        let kubelets_calls = calls().lines().count();
+        lab::run_command("stop-kubelet");
+        let kubelet_call_count = calls().lines().count();
 
-        mount_for_pod(&root, &uid);
+        mount_through_library(&root, &uid);
 
         let calls = calls();
         let calls: Vec<_> = calls.lines().collect();
-        assert_eq!(calls[kubelets_calls], calls[0]);
+        assert_eq!(calls[kubelet_call_count], calls[0]);
     });
 }

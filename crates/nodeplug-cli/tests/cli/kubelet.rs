@@ -1,15 +1,15 @@
-//! Our plugins against the real kubelet.
+//! Tests of nodeplug's mocks, registrar and SDK against a real kubelet.
 
 use std::time::Duration;
 use std::{env, fs};
 
 use nodeplug_testkit::isolation::{in_lab, in_lab_with};
 use nodeplug_testkit::lab::{self, KUBELET_ROOT};
-use nodeplug_testkit::{Fake, Process, Script, eventually, within};
+use nodeplug_testkit::{FakePlugin, Process, Script, eventually, eventually_within};
 use nodeplug_util::FileId;
 
 use crate::fixture::Root;
-use crate::registrar::{confirmations, registrar, registrar_command, serve_driver};
+use crate::registrar::{confirmation_count, registrar_command, serve_driver, spawn_registrar};
 
 /// The time within which a plugin must be registered again.
 const RECOVERY_DEADLINE: Duration = Duration::from_secs(5);
@@ -36,7 +36,7 @@ fn the_kubelet_registers_the_mocks() {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn our_host_will_not_run_in_a_live_kubelets_root() {
+fn the_host_refuses_to_run_in_a_live_kubelets_root() {
     in_lab(&["--kubelet"], || {
         let root = Root::at(KUBELET_ROOT);
         root.run("run").fails(1, "a live kubelet owns");
@@ -45,15 +45,19 @@ fn our_host_will_not_run_in_a_live_kubelets_root() {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn the_registrar_and_the_sdk_stay_registered_with_1_34() {
-    in_lab(&["--kubelet"], stays_registered);
+fn the_registrar_and_the_sdk_stay_registered_with_kubelet_1_34() {
+    in_lab(&["--kubelet"], assert_plugins_stay_registered);
 }
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn the_registrar_and_the_sdk_stay_registered_with_1_25() {
+fn the_registrar_and_the_sdk_stay_registered_with_kubelet_1_25() {
     let kubelet = env::var("OLD_KUBELET").unwrap();
-    in_lab_with(&["--kubelet"], &[("KUBELET", &kubelet)], stays_registered);
+    in_lab_with(
+        &["--kubelet"],
+        &[("KUBELET", &kubelet)],
+        assert_plugins_stay_registered,
+    );
 }
 
 #[test]
@@ -66,14 +70,14 @@ fn the_registrar_recovers_from_a_refusal_and_publishes_a_changed_driver() {
         // The kubelet refuses a driver whose topology contradicts a label of the Node.
         lab::kubectl(&format!("label node {} zone=east", lab::NODE));
         let _driver = serve_driver(&root, script.clone());
-        let registrar = registrar(&root);
+        let registrar = spawn_registrar(&root);
         registrar.wait_for_log("collision");
 
         lab::kubectl(&format!("label node {} zone-", lab::NODE));
         lab::expect_csi_drivers(&["a"]);
 
         let _changed = serve_driver(&root, script.node_id("new").max_volumes(3));
-        eventually("the entry is new", || {
+        eventually("the CSINode entry is updated", || {
             lab::csinode()["spec"]["drivers"][0]["allocatable"]["count"] == 3
         });
     });
@@ -81,7 +85,7 @@ fn the_registrar_recovers_from_a_refusal_and_publishes_a_changed_driver() {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn the_registrar_names_its_flag_when_the_kubelet_cannot_dial() {
+fn the_registrar_blames_the_registration_path_flag_when_the_kubelet_cannot_dial() {
     in_lab(&["--kubelet"], || {
         let root = Root::at(KUBELET_ROOT);
         let _driver = serve_driver(&root, Script::csi("a"));
@@ -94,58 +98,59 @@ fn the_registrar_names_its_flag_when_the_kubelet_cannot_dial() {
 }
 
 /// Puts a CSI driver and a device plugin through each event that could deregister them.
-fn stays_registered() {
+fn assert_plugins_stay_registered() {
     let root = Root::at(KUBELET_ROOT);
     let driver = serve_driver(&root, Script::csi("a"));
     let mut first = Plugins::start(&root);
     first.registrar.wait_for_log("INFO registered");
     first.device.wait_for_log("INFO registered");
-    expect_usable();
+    wait_until_usable();
 
     restart_the_kubelet(&root, &driver, &first);
 
-    let before = first.confirmations();
+    let before = first.registration_counts();
     fs::remove_file(root.path("plugins_registry/a-reg.sock")).unwrap();
     fs::remove_file(root.path("device-plugins/example.com_widget.sock")).unwrap();
-    first.expect_confirmed_since(before, "a deleted socket");
+    first.wait_for_new_registrations(before, "a deleted socket");
 
     // In a rolling update, the new instances start before the old ones stop.
     let second = Plugins::start(&root);
-    second.expect_confirmed_since(Confirmations::default(), "an update");
+    second.wait_for_new_registrations(RegistrationCounts::default(), "an update");
     assert_eq!(first.registrar.terminate(), Some(0));
     assert_eq!(first.device.terminate(), Some(0));
-    expect_usable();
+    wait_until_usable();
 
-    let before = second.confirmations();
+    let before = second.registration_counts();
     let mut third = Plugins::start(&root);
-    third.expect_confirmed_since(Confirmations::default(), "a second update");
+    third.wait_for_new_registrations(RegistrationCounts::default(), "a second update");
     third.registrar.kill();
     third.device.kill();
-    second.expect_confirmed_since(before, "the death of the replacement");
+    second.wait_for_new_registrations(before, "the new instances were killed");
 }
 
-fn restart_the_kubelet(root: &Root, driver: &Fake, plugins: &Plugins) {
+fn restart_the_kubelet(root: &Root, driver: &FakePlugin, plugins: &Plugins) {
     let kubelet_socket = root.path("device-plugins/kubelet.sock");
     let old_socket = FileId::at(&kubelet_socket).unwrap();
-    lab::control("stop-kubelet");
-    let calls_before = driver.calls("NodeGetInfo");
-    let before = plugins.confirmations();
+    lab::run_command("stop-kubelet");
+    let calls_before = driver.call_count("NodeGetInfo");
+    let before = plugins.registration_counts();
 
-    lab::control("start-kubelet");
-    eventually("the kubelet is back", || {
+    lab::run_command("start-kubelet");
+    eventually("the kubelet has restarted", || {
         FileId::at(&kubelet_socket).is_ok_and(|socket| socket != old_socket)
     });
 
     // The registrar's status does not change in a restart, so count the kubelet's calls instead.
     let what = "both are registered after a restart";
-    within(RECOVERY_DEADLINE, what, || {
-        driver.calls("NodeGetInfo") > calls_before && plugins.confirmations().device > before.device
+    eventually_within(RECOVERY_DEADLINE, what, || {
+        driver.call_count("NodeGetInfo") > calls_before
+            && plugins.registration_counts().device > before.device
     });
-    expect_usable();
+    wait_until_usable();
 }
 
 /// Waits until the cluster shows the driver and the devices.
-fn expect_usable() {
+fn wait_until_usable() {
     lab::expect_csi_drivers(&["a"]);
 
     // A single reading could be from before the event, so three in a row must agree.
@@ -163,7 +168,7 @@ struct Plugins {
 
 /// How many times each plugin has logged that it is registered.
 #[derive(Default)]
-struct Confirmations {
+struct RegistrationCounts {
     registrar: usize,
     device: usize,
 }
@@ -171,25 +176,25 @@ struct Confirmations {
 impl Plugins {
     fn start(root: &Root) -> Self {
         Self {
-            registrar: registrar(root),
+            registrar: spawn_registrar(root),
             device: root.spawn("mock device --kubelet-socket"),
         }
     }
 
-    fn confirmations(&self) -> Confirmations {
-        Confirmations {
-            registrar: confirmations(&self.registrar),
-            device: confirmations(&self.device),
+    fn registration_counts(&self) -> RegistrationCounts {
+        RegistrationCounts {
+            registrar: confirmation_count(&self.registrar),
+            device: confirmation_count(&self.device),
         }
     }
 
     #[track_caller]
-    fn expect_confirmed_since(&self, before: Confirmations, event: &str) {
+    fn wait_for_new_registrations(&self, before: RegistrationCounts, event: &str) {
         let what = format!("both are registered after {event}");
-        within(RECOVERY_DEADLINE, &what, || {
-            let now = self.confirmations();
+        eventually_within(RECOVERY_DEADLINE, &what, || {
+            let now = self.registration_counts();
             now.registrar > before.registrar && now.device > before.device
         });
-        expect_usable();
+        wait_until_usable();
     }
 }

@@ -8,12 +8,12 @@ use nodeplug_testkit::isolation::{external_program, in_lab};
 use nodeplug_testkit::lab::{self, KUBELET_ROOT};
 use nodeplug_testkit::{Process, eventually};
 
-use crate::check::{cases_not_passed, check, seen_in};
+use crate::check::{case_observation, cases_not_passed, check};
 use crate::fixture::Root;
 
 pub(crate) const HOSTPATH: &str = "hostpath.csi.k8s.io";
 
-pub(crate) fn hostpath(root: &Root, socket: &Path) -> Process {
+pub(crate) fn spawn_hostpath_driver(root: &Root, socket: &Path) -> Process {
     let endpoint = format!("unix://{}", socket.display());
     let mut command = external_program("hostpathplugin");
     command.args([
@@ -27,7 +27,7 @@ pub(crate) fn hostpath(root: &Root, socket: &Path) -> Process {
     Process::spawn(command.arg("--statedir").arg(root.path("hostpath")))
 }
 
-pub(crate) fn registrar(root: &Root, socket: &Path) -> Process {
+pub(crate) fn spawn_upstream_registrar(root: &Root, socket: &Path) -> Process {
     let mut command = external_program("csi-node-driver-registrar");
     command
         .arg("--csi-address")
@@ -45,28 +45,32 @@ pub(crate) fn registrar(root: &Root, socket: &Path) -> Process {
 #[ignore = "needs NODEPLUG_TEST_PROGRAMS: see docs/testing.md"]
 fn the_hostpath_driver_registers_crashes_recovers_and_deregisters() {
     let root = Root::new();
-    let _host = root.host("");
+    let _host = root.start_host("");
     let socket = root.path("csi.sock");
-    let (mut driver, mut registrar) = (hostpath(&root, &socket), registrar(&root, &socket));
-    root.expect(HOSTPATH, "registered");
+    let (mut driver, mut registrar) = (
+        spawn_hostpath_driver(&root, &socket),
+        spawn_upstream_registrar(&root, &socket),
+    );
+    root.wait_for_state(HOSTPATH, "registered");
     registrar.wait_for_log("plugin_registered:true");
 
     driver.kill();
-    root.expect(HOSTPATH, "unreachable");
-    let mut driver = hostpath(&root, &socket);
-    root.expect(HOSTPATH, "registered");
+    root.wait_for_state(HOSTPATH, "unreachable");
+    let mut driver = spawn_hostpath_driver(&root, &socket);
+    root.wait_for_state(HOSTPATH, "registered");
 
     // The driver's graceful shutdown would hang if the host kept its idle connection open.
     assert_eq!(driver.terminate(), Some(0));
-    root.expect(HOSTPATH, "unreachable");
+    root.wait_for_state(HOSTPATH, "unreachable");
     assert_eq!(registrar.terminate(), Some(0));
-    root.expect_no_plugins();
+    root.wait_for_no_plugins();
 }
 
-const DEVICES: &str = r#"{"name":"null","groups":[{"count":3,"paths":[{"path":"/dev/null"}]}]}"#;
-const NULL_DEVICES: &str = "devic.es/null";
+const DEVICE_SPEC: &str =
+    r#"{"name":"null","groups":[{"count":3,"paths":[{"path":"/dev/null"}]}]}"#;
+const NULL_RESOURCE: &str = "devic.es/null";
 
-pub(crate) fn generic_device_plugin(root: &Root) -> Process {
+pub(crate) fn spawn_generic_device_plugin(root: &Root) -> Process {
     let mut command = external_program("generic-device-plugin");
     command.args([
         "--listen",
@@ -74,7 +78,7 @@ pub(crate) fn generic_device_plugin(root: &Root) -> Process {
         "--domain",
         "devic.es",
         "--device",
-        DEVICES,
+        DEVICE_SPEC,
     ]);
     Process::spawn(
         command
@@ -87,27 +91,27 @@ pub(crate) fn generic_device_plugin(root: &Root) -> Process {
 #[ignore = "needs NODEPLUG_TEST_PROGRAMS: see docs/testing.md"]
 fn generic_device_plugin_allocations_survive_a_host_restart() {
     let root = Root::new();
-    let mut host = root.host("");
-    let _plugin = generic_device_plugin(&root);
+    let mut host = root.start_host("");
+    let _plugin = spawn_generic_device_plugin(&root);
     let allocate = |owner| {
         root.run(&format!(
-            "device allocate {NULL_DEVICES} --owner {owner} --wait 60s -o json"
+            "device allocate {NULL_RESOURCE} --owner {owner} --wait 60s -o json"
         ))
-        .ok()
+        .succeeds()
         .json()
     };
     let first = allocate("a");
     assert_eq!(first["devices"][0]["hostPath"], "/dev/null");
     host.kill();
-    let _host = root.host("");
+    let _host = root.start_host("");
     assert_ne!(allocate("b")["deviceIds"], first["deviceIds"]);
     assert_eq!(allocate("a"), first);
 }
 
 #[test]
 #[ignore = "needs the lab and NODEPLUG_TEST_PROGRAMS: see docs/testing.md"]
-fn the_generic_device_plugins_counts_equal_the_kubelets() {
-    crate::devices::counts_equal_the_kubelets(NULL_DEVICES, generic_device_plugin);
+fn the_generic_device_plugins_device_counts_match_the_kubelets() {
+    crate::devices::assert_counts_match_kubelet(NULL_RESOURCE, spawn_generic_device_plugin);
 }
 
 /// Runs `check` on upstream's registrar, and then confirms its results by repeating the same
@@ -123,9 +127,9 @@ mod check_matches_the_kubelet_for_upstreams_registrar {
         in_lab(&["--kubelet"], || {
             let root = Root::at(KUBELET_ROOT);
             let socket = root.path("csi.sock");
-            let _driver = hostpath(&root, &socket);
+            let _driver = spawn_hostpath_driver(&root, &socket);
             test(&|| {
-                let registrar = registrar(&root, &socket);
+                let registrar = spawn_upstream_registrar(&root, &socket);
                 registrar.wait_for_log(REGISTERED);
                 registrar
             });
@@ -139,13 +143,13 @@ mod check_matches_the_kubelet_for_upstreams_registrar {
             ./hostpathplugin --nodeid n --endpoint unix://$S --statedir {root}/state &
             exec ./csi-node-driver-registrar --csi-address $S --kubelet-registration-path $S \
                 --plugin-registration-path {root}/plugins_registry"#;
-        let output = check("-o json", &["sh", "-c", script]).ok();
+        let output = check("-o json", &["sh", "-c", script]).succeeds();
         assert_eq!(
             cases_not_passed(&output),
             ["warn deleted-socket", "warn overlap"],
             "{output:?}"
         );
-        assert!(seen_in(&output, "overlap").contains("the old csi-node-driver-registrar"));
+        assert!(case_observation(&output, "overlap").contains("the old csi-node-driver-registrar"));
     }
 
     #[test]
@@ -153,9 +157,9 @@ mod check_matches_the_kubelet_for_upstreams_registrar {
     fn it_survives_a_restart_of_the_kubelet() {
         with_kubelet(|start_registrar| {
             let registrar = start_registrar();
-            lab::control("stop-kubelet");
-            lab::control("start-kubelet");
-            eventually("it is registered again", || {
+            lab::run_command("stop-kubelet");
+            lab::run_command("start-kubelet");
+            eventually("the driver is registered again", || {
                 registrar.log().matches(REGISTERED).count() == 2
             });
         });
@@ -171,6 +175,7 @@ mod check_matches_the_kubelet_for_upstreams_registrar {
         });
     }
 
+    /// In an overlap, the new registrar starts before the old one exits, as in a rolling update.
     #[test]
     #[ignore = "needs the lab and NODEPLUG_TEST_PROGRAMS: see docs/testing.md"]
     fn an_overlap_leaves_the_successor_running_with_its_socket_deleted() {
@@ -194,35 +199,37 @@ mod check_matches_the_kubelet_for_the_generic_device_plugin {
         in_lab(&["--kubelet"], || {
             restart_kubelet();
             let root = Root::at(KUBELET_ROOT);
-            let plugin = generic_device_plugin(&root);
-            lab::expect_allocatable(NULL_DEVICES, "3");
+            let plugin = spawn_generic_device_plugin(&root);
+            lab::expect_allocatable(NULL_RESOURCE, "3");
             test(&root, plugin);
         });
     }
 
-    /// Restarts the kubelet at the verbosity at which it logs the line that [`registers_after`]
-    /// waits for.
+    /// Restarts the kubelet with `-v=2`, so that it logs the line that
+    /// [`run_and_wait_for_device_list`] waits for.
     fn restart_kubelet() {
-        lab::control("stop-kubelet");
-        lab::control("start-kubelet -v=2");
+        lab::run_command("stop-kubelet");
+        lab::run_command("start-kubelet -v=2");
     }
 
-    /// Runs `event`, and waits until the kubelet has processed a new device list. The log line "Got
-    /// registration request" is too early, because the kubelet logs it before it connects to the
-    /// plugin.
-    fn registers_after<T>(event: impl FnOnce() -> T) -> T {
-        let lists = || {
-            lab::file("kubelet.log")
+    /// Runs `action`, and waits until the kubelet has processed a new device list. The log line
+    /// "Got registration request" is too early, because the kubelet logs it before it connects to
+    /// the plugin.
+    fn run_and_wait_for_device_list<T>(action: impl FnOnce() -> T) -> T {
+        let list_count = || {
+            lab::read_file("kubelet.log")
                 .matches("Processed device updates")
                 .count()
         };
-        let before = lists();
-        let result = event();
-        eventually("the kubelet has a new list of devices", || lists() > before);
+        let before = list_count();
+        let result = action();
+        eventually("the kubelet has a new list of devices", || {
+            list_count() > before
+        });
         result
     }
 
-    fn sockets(root: &Root) -> Vec<PathBuf> {
+    fn plugin_sockets(root: &Root) -> Vec<PathBuf> {
         let mut sockets = Vec::new();
         for entry in fs::read_dir(root.path("device-plugins")).unwrap().flatten() {
             if entry.file_name().to_string_lossy().starts_with("gdp") {
@@ -232,11 +239,12 @@ mod check_matches_the_kubelet_for_the_generic_device_plugin {
         sockets
     }
 
-    /// The plugin names its socket after its start time in seconds, so this ensures a new name.
+    /// The plugin names its socket after its start time in seconds. Waiting ensures that the next
+    /// plugin uses a different name.
     fn wait_for_the_next_second() {
         let second = || UNIX_EPOCH.elapsed().unwrap().as_secs();
         let start = second();
-        eventually("the second is over", || second() > start);
+        eventually("the next second has begun", || second() > start);
     }
 
     #[test]
@@ -248,11 +256,11 @@ mod check_matches_the_kubelet_for_the_generic_device_plugin {
             "--listen",
             "127.0.0.1:0",
             "--device",
-            DEVICES,
+            DEVICE_SPEC,
             "--plugin-directory",
             "{root}/device-plugins",
         ];
-        let output = check("-o json", &command).ok();
+        let output = check("-o json", &command).succeeds();
         assert_eq!(
             cases_not_passed(&output),
             ["warn dropped-stream", "warn overlap"],
@@ -264,8 +272,8 @@ mod check_matches_the_kubelet_for_the_generic_device_plugin {
     #[ignore = "needs the lab and NODEPLUG_TEST_PROGRAMS: see docs/testing.md"]
     fn it_survives_a_restart_of_the_kubelet() {
         with_kubelet(|_, _plugin| {
-            registers_after(restart_kubelet);
-            lab::expect_allocatable(NULL_DEVICES, "3");
+            run_and_wait_for_device_list(restart_kubelet);
+            lab::expect_allocatable(NULL_RESOURCE, "3");
         });
     }
 
@@ -273,8 +281,8 @@ mod check_matches_the_kubelet_for_the_generic_device_plugin {
     #[ignore = "needs the lab and NODEPLUG_TEST_PROGRAMS: see docs/testing.md"]
     fn it_survives_a_deleted_socket() {
         with_kubelet(|root, _plugin| {
-            registers_after(|| fs::remove_file(&sockets(root)[0]).unwrap());
-            lab::expect_allocatable(NULL_DEVICES, "3");
+            run_and_wait_for_device_list(|| fs::remove_file(&plugin_sockets(root)[0]).unwrap());
+            lab::expect_allocatable(NULL_RESOURCE, "3");
         });
     }
 
@@ -283,24 +291,25 @@ mod check_matches_the_kubelet_for_the_generic_device_plugin {
     fn it_registers_after_a_kill() {
         with_kubelet(|root, mut plugin| {
             plugin.kill();
-            lab::expect_allocatable(NULL_DEVICES, "0");
+            lab::expect_allocatable(NULL_RESOURCE, "0");
             wait_for_the_next_second();
-            let _second = generic_device_plugin(root);
-            lab::expect_allocatable(NULL_DEVICES, "3");
+            let _second = spawn_generic_device_plugin(root);
+            lab::expect_allocatable(NULL_RESOURCE, "3");
         });
     }
 
-    /// The test waits for the successor's list before it stops the old plugin. If the old stream
-    /// ended in the few milliseconds in which the kubelet connects to the successor, the
+    /// In an overlap, the successor starts before the old plugin exits. The test waits for the
+    /// successor's device list before it stops the old plugin. If the old plugin's `ListAndWatch`
+    /// stream ended in the few milliseconds in which the kubelet connects to the successor, the
     /// successor's list would arrive last and its devices would stay online.
     #[test]
     #[ignore = "needs the lab and NODEPLUG_TEST_PROGRAMS: see docs/testing.md"]
     fn an_overlap_takes_the_successors_devices_offline() {
         with_kubelet(|root, mut old| {
             wait_for_the_next_second();
-            let mut successor = registers_after(|| generic_device_plugin(root));
+            let mut successor = run_and_wait_for_device_list(|| spawn_generic_device_plugin(root));
             old.terminate();
-            lab::expect_allocatable(NULL_DEVICES, "0");
+            lab::expect_allocatable(NULL_RESOURCE, "0");
             assert!(successor.is_running());
         });
     }
@@ -309,10 +318,10 @@ mod check_matches_the_kubelet_for_the_generic_device_plugin {
     #[ignore = "needs the lab and NODEPLUG_TEST_PROGRAMS: see docs/testing.md"]
     fn it_removes_its_socket_on_sigterm() {
         with_kubelet(|root, mut plugin| {
-            assert_eq!(sockets(root).len(), 1);
+            assert_eq!(plugin_sockets(root).len(), 1);
             plugin.terminate();
-            assert_eq!(sockets(root).len(), 0);
-            lab::expect_allocatable(NULL_DEVICES, "0");
+            assert_eq!(plugin_sockets(root).len(), 0);
+            lab::expect_allocatable(NULL_RESOURCE, "0");
         });
     }
 }

@@ -4,7 +4,7 @@ use crate::fixture::Root;
 
 #[test]
 fn version_prints_the_package_version() {
-    let output = Root::new().run("--version").ok();
+    let output = Root::new().run("--version").succeeds();
     assert_eq!(
         output.stdout,
         format!("nodeplug {}\n", env!("CARGO_PKG_VERSION"))
@@ -15,6 +15,6 @@ fn version_prints_the_package_version() {
 fn completions_have_the_flags_of_subcommands() {
     Root::new()
         .run("completions bash")
-        .ok()
+        .succeeds()
         .prints("--with-samples");
 }

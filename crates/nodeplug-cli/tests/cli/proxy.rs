@@ -15,7 +15,7 @@ use crate::fixture::{CommandOutput, Root};
 const API_SERVER: &str = "127.0.0.1:6443";
 /// The lab's own address, which the API server's certificate also covers. A loopback address would
 /// never be proxied. Nothing listens here unless a test does.
-const SERVER: &str = "192.0.2.1:6443";
+const NON_LOOPBACK_SERVER: &str = "192.0.2.1:6443";
 
 /// Starts a proxy that tunnels every `CONNECT` to the API server. Returns its address and the
 /// requests that it receives.
@@ -46,19 +46,19 @@ fn relay_to_api_server(client: TcpStream) {
     }
 }
 
-/// Writes an administrator's kubeconfig with [`SERVER`] and the settings in `cluster`, and returns
-/// the `--kubeconfig` flag for it.
+/// Writes an administrator's kubeconfig with [`NON_LOOPBACK_SERVER`] and the settings in `cluster`,
+/// and returns the `--kubeconfig` flag for it.
 fn kubeconfig_flag(root: &Root, mut cluster: Value) -> String {
-    cluster["server"] = json!(format!("https://{SERVER}"));
-    cluster["certificate-authority"] = json!(lab::path("certs/apiserver.crt"));
+    cluster["server"] = json!(format!("https://{NON_LOOPBACK_SERVER}"));
+    cluster["certificate-authority"] = json!(lab::file_path("certs/apiserver.crt"));
     let token = lab::kubectl("config view --raw -o jsonpath={.users[0].user.token}");
     format!(
         "--kubeconfig {}",
-        root.kubeconfig(cluster, json!({"token": token}))
+        root.write_kubeconfig(cluster, json!({"token": token}))
     )
 }
 
-fn read_cluster(cluster: Value, variables: &[(&str, &str)]) -> CommandOutput {
+fn run_migration_status(cluster: Value, variables: &[(&str, &str)]) -> CommandOutput {
     let root = Root::new();
     let args = format!("migration status {}", kubeconfig_flag(&root, cluster));
     CommandOutput::run(root.command(&args).envs(variables.iter().copied()))
@@ -70,31 +70,32 @@ fn https_proxy_is_used_with_its_credentials() {
     in_lab(&[], || {
         let (proxy, requests) = start_proxy();
 
-        read_cluster(
+        run_migration_status(
             json!({}),
             &[("HTTPS_PROXY", &format!("http://a:b@{proxy}"))],
         )
-        .ok();
+        .succeeds();
 
         let request = requests.try_recv().unwrap();
         assert!(
-            request.starts_with(&format!("CONNECT {SERVER} ")),
+            request.starts_with(&format!("CONNECT {NON_LOOPBACK_SERVER} ")),
             "{request}"
         );
+        // `YTpi` is `a:b` in Base64.
         assert!(request.contains("Basic YTpi"), "{request}");
     });
 }
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn no_proxy_exempts_the_server() {
+fn the_no_proxy_variable_exempts_the_server() {
     in_lab(&[], || {
         let (proxy, requests) = start_proxy();
-        let direct = TcpListener::bind(SERVER).unwrap();
+        let direct = TcpListener::bind(NON_LOOPBACK_SERVER).unwrap();
         thread::spawn(move || direct.incoming().flatten().for_each(relay_to_api_server));
 
         let variables = [("HTTPS_PROXY", &*proxy), ("NO_PROXY", "a,192.0.2.0/24,")];
-        read_cluster(json!({}), &variables).ok();
+        run_migration_status(json!({}), &variables).succeeds();
 
         assert_eq!(requests.try_iter().count(), 0);
     });
@@ -108,7 +109,7 @@ fn the_kubeconfigs_proxy_url_overrides_the_environment() {
         let (other, _) = start_proxy();
 
         let cluster = json!({"proxy-url": format!("http://{proxy}")});
-        read_cluster(cluster, &[("HTTPS_PROXY", &other), ("NO_PROXY", "*")]).ok();
+        run_migration_status(cluster, &[("HTTPS_PROXY", &other), ("NO_PROXY", "*")]).succeeds();
 
         requests.try_recv().unwrap();
     });
@@ -141,7 +142,7 @@ fn a_credential_helper_gets_no_proxy_url_if_none_is_set() {
         "provideClusterInfo": true,
     });
     let cluster = json!({"server": "https://127.0.0.1:1"});
-    let kubeconfig = root.kubeconfig(cluster, json!({"exec": helper}));
+    let kubeconfig = root.write_kubeconfig(cluster, json!({"exec": helper}));
 
     let output = root.run(&format!("migration status --kubeconfig {kubeconfig}"));
 
@@ -159,7 +160,7 @@ fn a_proxy_error_names_the_proxy_without_its_credentials() {
     thread::spawn(move || listener.incoming().for_each(drop));
     let url = format!("http://a:secret@{proxy}");
     let cluster = json!({"server": "https://127.0.0.1:1", "proxy-url": url});
-    let kubeconfig = root.kubeconfig(cluster, json!({}));
+    let kubeconfig = root.write_kubeconfig(cluster, json!({}));
 
     let output = root.run(&format!("migration status --kubeconfig {kubeconfig}"));
 

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use nodeplug_testkit::disks::mount_small_disk;
 use nodeplug_testkit::isolation::{in_lab, in_namespaces};
-use nodeplug_testkit::{Fake, Process, Script, eventually, http_get, within};
+use nodeplug_testkit::{FakePlugin, Process, Script, eventually, eventually_within, http_get};
 use nodeplug_util::FileId;
 use rustix::process::Signal;
 
@@ -45,51 +45,53 @@ pub(crate) fn registrar_command(root: &Root) -> Command {
     command
 }
 
-pub(crate) fn registrar(root: &Root) -> Process {
+pub(crate) fn spawn_registrar(root: &Root) -> Process {
     Process::spawn(&mut registrar_command(root))
 }
 
-/// Serves a driver at the path that [`registrar`] connects to, replacing any existing driver.
-pub(crate) fn serve_driver(root: &Root, script: Script) -> Fake {
+/// Serves a driver at the path that [`registrar_command`] makes the registrar connect to, replacing
+/// any existing driver.
+pub(crate) fn serve_driver(root: &Root, script: Script) -> FakePlugin {
     fs::create_dir_all(root.path("plugins_registry")).unwrap();
     root.serve("../csi.sock", script)
 }
 
 /// Counts how often a registrar or a mock has logged that the host confirmed its registration.
-pub(crate) fn confirmations(plugin: &Process) -> usize {
+pub(crate) fn confirmation_count(plugin: &Process) -> usize {
     plugin.log().matches("INFO registered").count()
 }
 
 #[track_caller]
 pub(crate) fn expect_probe(registrar: &Process, path: &str, status: u16, text: &str) {
     let address = metrics_address(registrar);
-    eventually(&format!("{path} gives {status} and {text:?}"), || {
-        let (found, body) = http_get(&address, path);
-        found == status && body.contains(text)
+    eventually(&format!("{path} returns {status} and {text:?}"), || {
+        let (actual_status, body) = http_get(&address, path);
+        actual_status == status && body.contains(text)
     });
 }
 
 /// A host, and a registrar that has registered the driver `a` with it.
-struct Registered {
+struct RegisteredDriver {
     registrar: Process,
-    driver: Fake,
+    driver: FakePlugin,
     _host: Process,
     root: Root,
 }
 
-impl Registered {
+impl RegisteredDriver {
     fn start() -> Self {
         let root = Root::new();
-        let host = root.host("");
-        // Start the driver first, so that the registrar has not logged any wait for it.
+        let host = root.start_host("");
+        // Start the driver first, so that the registrar does not log that it is waiting for the
+        // driver.
         let driver = serve_driver(&root, Self::script());
-        let registrar = registrar(&root);
+        let registrar = spawn_registrar(&root);
 
         registrar.wait_for_log("INFO registered");
-        // The registrar can only detect a change after it has received the first `NodeGetInfo`
-        // response.
+        // The registrar can detect a change in the driver's node info only after it has received
+        // the first `NodeGetInfo` response.
         eventually("the host and the registrar have called NodeGetInfo", || {
-            driver.calls("NodeGetInfo") >= 2
+            driver.call_count("NodeGetInfo") >= 2
         });
         Self {
             registrar,
@@ -107,7 +109,7 @@ impl Registered {
 #[test]
 fn the_registrar_logs_why_it_waits_for_the_driver() {
     let root = Root::new();
-    let registrar = registrar(&root);
+    let registrar = spawn_registrar(&root);
     registrar.wait_for_log("which is missing");
 
     drop(UnixListener::bind(root.path("csi.sock")).unwrap());
@@ -123,16 +125,16 @@ fn the_registrar_logs_why_it_waits_for_the_driver() {
 #[test]
 fn without_a_driver_it_is_neither_healthy_nor_ready() {
     let root = Root::new();
-    let registrar = registrar(&root);
+    let registrar = spawn_registrar(&root);
 
     expect_probe(&registrar, "/healthz", 404, "");
-    expect_probe(&registrar, "/readyz", 503, "the driver does not answer");
+    expect_probe(&registrar, "/readyz", 503, "the driver does not respond");
 }
 
 #[test]
 fn it_is_healthy_but_not_ready_until_a_host_confirms() {
     let root = Root::new();
-    let registrar = registrar(&root);
+    let registrar = spawn_registrar(&root);
     // The registration must not wait for the registrar's own call of `NodeGetInfo`.
     let driver = serve_driver(&root, Script::csi("a").hanging("NodeGetInfo"));
 
@@ -140,15 +142,15 @@ fn it_is_healthy_but_not_ready_until_a_host_confirms() {
     expect_probe(&registrar, "/readyz", 503, "the kubelet has not confirmed");
 
     driver.edit(|script| script.hanging.clear());
-    let _host = root.host("");
+    let _host = root.start_host("");
     expect_probe(&registrar, "/readyz", 200, "ok");
     expect_probe(&registrar, "/healthz/driver", 200, "ok");
 }
 
 #[test]
-fn it_warns_when_no_kubelet_calls_although_probes_do() {
+fn it_warns_when_only_probes_call_it_and_no_kubelet_does() {
     let root = Root::new();
-    let registrar = registrar(&root);
+    let registrar = spawn_registrar(&root);
     let _driver = serve_driver(&root, Script::csi("a"));
 
     expect_probe(&registrar, "/healthz", 200, "ok");
@@ -158,24 +160,24 @@ fn it_warns_when_no_kubelet_calls_although_probes_do() {
 
 #[test]
 fn a_dead_driver_fails_readyz_and_driver_health_but_not_healthz() {
-    let node = Registered::start();
+    let node = RegisteredDriver::start();
 
     drop(node.driver);
 
     let registrar = &node.registrar;
-    expect_probe(registrar, "/readyz", 503, "the driver does not answer");
+    expect_probe(registrar, "/readyz", 503, "the driver does not respond");
     expect_probe(registrar, "/healthz/driver", 500, "no process listens");
     expect_probe(registrar, "/healthz", 200, "ok");
 }
 
 #[test]
 fn it_logs_when_the_driver_is_back() {
-    let node = Registered::start();
+    let node = RegisteredDriver::start();
     drop(node.driver);
     node.registrar.wait_for_log("waiting for the driver");
     assert!(!node.registrar.log().contains("the driver is back"));
 
-    let _driver = serve_driver(&node.root, Registered::script());
+    let _driver = serve_driver(&node.root, RegisteredDriver::script());
 
     node.registrar.wait_for_log("the driver is back");
 }
@@ -205,7 +207,7 @@ fn each_wildcard_address_answers_over_ipv4_and_ipv6() {
 
 #[test]
 fn only_the_owner_may_open_its_socket() {
-    let node = Registered::start();
+    let node = RegisteredDriver::start();
 
     let socket = fs::metadata(node.root.path(SOCKET)).unwrap();
 
@@ -231,35 +233,35 @@ fn a_flag_with_no_effect_gets_one_notice() {
 
 #[test]
 fn sigint_stops_the_registrar_and_deregisters_the_driver() {
-    let mut node = Registered::start();
+    let mut node = RegisteredDriver::start();
 
     node.registrar.signal(Signal::INT);
 
     assert_eq!(node.registrar.wait(), Some(0));
-    node.root.expect_no_plugins();
+    node.root.wait_for_no_plugins();
 }
 
 #[test]
 fn a_changed_node_id_limit_or_topology_key_registers_the_driver_again() {
-    let node = Registered::start();
-    let new_id = Registered::script().node_id("new");
+    let node = RegisteredDriver::start();
+    let new_id = RegisteredDriver::script().node_id("new");
     let new_limit = new_id.clone().max_volumes(3);
     let new_key = new_limit.clone().topology("rack", "1");
 
     // The old drivers keep running, so the replaced socket is the only sign of each new driver.
     let mut drivers = Vec::new();
     for script in [new_id, new_limit, new_key] {
-        let before = confirmations(&node.registrar);
+        let before = confirmation_count(&node.registrar);
 
         let driver = serve_driver(&node.root, script);
 
         eventually("the driver is registered again", || {
-            confirmations(&node.registrar) > before
+            confirmation_count(&node.registrar) > before
         });
         // The host calls once. The registrar calls once to detect the change, and once more as the
         // baseline for the next comparison.
         eventually("the host and the registrar have called NodeGetInfo", || {
-            driver.calls("NodeGetInfo") >= 3
+            driver.call_count("NodeGetInfo") >= 3
         });
         drivers.push(driver);
     }
@@ -267,11 +269,13 @@ fn a_changed_node_id_limit_or_topology_key_registers_the_driver_again() {
 
 #[test]
 fn a_changed_topology_value_keeps_the_old_registration() {
-    let node = Registered::start();
+    let node = RegisteredDriver::start();
     let socket = FileId::at(&node.root.path(SOCKET)).unwrap();
 
-    let moved = Registered::script().topology("zone", "2").max_volumes(9);
-    let _driver = serve_driver(&node.root, moved);
+    let in_other_zone = RegisteredDriver::script()
+        .topology("zone", "2")
+        .max_volumes(9);
+    let _driver = serve_driver(&node.root, in_other_zone);
 
     node.registrar.wait_for_log("zone was 1 and is 2");
     assert_eq!(FileId::at(&node.root.path(SOCKET)).unwrap(), socket);
@@ -279,11 +283,11 @@ fn a_changed_topology_value_keeps_the_old_registration() {
 
 #[test]
 fn a_renamed_driver_is_registered_in_place_of_the_old_name() {
-    let node = Registered::start();
+    let node = RegisteredDriver::start();
 
     let _driver = serve_driver(&node.root, Script::csi("b"));
 
-    node.root.expect("b", "registered");
+    node.root.wait_for_state("b", "registered");
     assert!(!node.root.path(SOCKET).exists());
 }
 
@@ -316,7 +320,7 @@ fn a_bad_name_or_a_file_in_the_way_is_an_error_and_nothing_is_deleted() {
 #[test]
 fn slow_and_malformed_clients_do_not_block_the_probes() {
     let root = Root::new();
-    let registrar = registrar(&root);
+    let registrar = spawn_registrar(&root);
     let _driver = serve_driver(&root, Script::csi("a"));
     expect_probe(&registrar, "/healthz", 200, "ok");
     let address = metrics_address(&registrar);
@@ -344,12 +348,12 @@ fn a_device_plugin_registers_through_kubelet_sock_and_again_after_a_restart() {
     let mock = root.spawn("mock device --kubelet-socket");
     mock.wait_for_log("waiting for the kubelet");
 
-    let mut first_host = root.host("");
-    root.expect("example.com/widget", "registered");
+    let mut first_host = root.start_host("");
+    root.wait_for_state("example.com/widget", "registered");
     first_host.kill();
 
-    let _second_host = root.host("");
-    root.expect("example.com/widget", "registered");
+    let _second_host = root.start_host("");
+    root.wait_for_state("example.com/widget", "registered");
 }
 
 #[test]
@@ -357,7 +361,7 @@ fn a_device_plugin_logs_why_kubelet_sock_refuses_it() {
     let root = Root::new();
     let mock = root.spawn("mock device --kubelet-socket --name widget");
 
-    let _host = root.host("");
+    let _host = root.start_host("");
 
     mock.wait_for_log("not a valid resource name");
 }
@@ -373,12 +377,12 @@ fn a_persistent_refusal_exits_with_the_reason_in_the_termination_log() {
         fs::write("/dev/termination-log", "").unwrap();
 
         let root = Root::new();
-        let _host = root.host("");
+        let _host = root.start_host("");
         let _driver = serve_driver(&root, Script::csi("a").node_id(""));
         let started = Instant::now();
-        let mut registrar = registrar(&root);
+        let mut registrar = spawn_registrar(&root);
 
-        within(Duration::from_secs(200), "it gives up", || {
+        eventually_within(Duration::from_secs(200), "the registrar exits", || {
             !registrar.is_running()
         });
         assert_eq!(registrar.wait(), Some(1));

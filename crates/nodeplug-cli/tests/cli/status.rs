@@ -14,9 +14,9 @@ const REGISTERED: &str = r#""state":"registered""#;
 #[test]
 fn json_output_has_every_field_of_a_plugin() {
     let root = Root::new();
-    let _host = root.host("--with-samples");
+    let _host = root.start_host("--with-samples");
 
-    let mut plugin = root.expect("csi.example.com", "registered");
+    let mut plugin = root.wait_for_state("csi.example.com", "registered");
 
     let since = plugin["since"].take();
     humantime::parse_rfc3339(since.as_str().unwrap()).unwrap();
@@ -40,18 +40,18 @@ fn json_output_has_every_field_of_a_plugin() {
 #[test]
 fn it_prints_yaml() {
     let root = Root::new();
-    let _host = root.host("--with-samples");
-    root.expect("csi.example.com", "registered");
+    let _host = root.start_host("--with-samples");
+    root.wait_for_state("csi.example.com", "registered");
 
     root.run("status -o yaml")
-        .ok()
+        .succeeds()
         .prints("name: csi.example.com");
 }
 
 #[test]
 fn a_watch_shows_a_killed_plugin_as_unreachable() {
     let root = Root::new();
-    let _host = root.host("");
+    let _host = root.start_host("");
     let watch = root.spawn("status --watch -o json");
     let mut mock = root.spawn("mock csi --name a");
     watch.wait_for_log(REGISTERED);
@@ -64,37 +64,37 @@ fn a_watch_shows_a_killed_plugin_as_unreachable() {
 #[test]
 fn a_killed_plugin_that_starts_again_is_registered() {
     let root = Root::new();
-    let _host = root.host("");
+    let _host = root.start_host("");
     let mut mock = root.spawn("mock csi --name a");
-    root.expect("a", "registered");
+    root.wait_for_state("a", "registered");
     mock.kill();
-    root.expect("a", "unreachable");
+    root.wait_for_state("a", "unreachable");
 
     let _restarted = root.spawn("mock csi --name a");
 
-    root.expect("a", "registered");
+    root.wait_for_state("a", "registered");
 }
 
 #[test]
 fn a_plugin_that_stops_cleanly_is_not_listed() {
     let root = Root::new();
-    let _host = root.host("");
+    let _host = root.start_host("");
     let mut mock = root.spawn("mock csi --name a");
-    root.expect("a", "registered");
+    root.wait_for_state("a", "registered");
 
     assert_eq!(mock.terminate(), Some(0));
 
-    root.expect_no_plugins();
+    root.wait_for_no_plugins();
 }
 
 #[test]
 fn a_plugin_that_failed_does_not_fail_the_command() {
     let root = Root::new();
-    let _host = root.host("");
+    let _host = root.start_host("");
     let _mock = root.spawn("mock csi --name a_b");
-    root.expect("a_b", "failed");
+    root.wait_for_state("a_b", "failed");
 
-    root.run("status").ok();
+    root.run("status").succeeds();
 }
 
 #[test]
@@ -103,7 +103,7 @@ fn it_exits_with_2_if_no_host_is_running() {
 }
 
 #[test]
-fn on_a_kubelets_root_it_points_to_doctor() {
+fn it_suggests_doctor_if_the_root_belongs_to_a_kubelet() {
     let root = Root::new();
     fs::create_dir(root.path("pod-resources")).unwrap();
 
@@ -113,33 +113,33 @@ fn on_a_kubelets_root_it_points_to_doctor() {
 #[test]
 fn it_shows_the_node_info_of_a_csi_driver() {
     let root = Root::new();
-    let _host = root.host("");
+    let _host = root.start_host("");
     let script = Script::csi("a")
         .node_id("i-123")
         .topology("zone", "b")
         .max_volumes(7);
     let _driver = root.serve("a", script);
-    root.expect("a", "registered");
+    root.wait_for_state("a", "registered");
 
     root.run("status")
-        .ok()
+        .succeeds()
         .prints("a:\n  node ID:  i-123\n  topology: zone=b\n  limit:    7 volumes\n");
 }
 
 #[test]
 fn it_fits_80_columns() {
     let root = Root::new();
-    let _host = root.host("--with-samples");
+    let _host = root.start_host("--with-samples");
     let name = "secrets-store.csi.storage.example.com";
     let _long = root.serve(&format!("{name}-reg.sock"), Script::csi(name));
     let _refused = root.serve("refused", Script::csi("a_b"));
-    root.expect(name, "registered");
-    root.expect("a_b", "failed");
+    root.wait_for_state(name, "registered");
+    root.wait_for_state("a_b", "failed");
     let longest_name = "n".repeat(63);
     let _longest = root.serve("longest", Script::csi(&longest_name));
-    root.expect(&longest_name, "registered");
+    root.wait_for_state(&longest_name, "registered");
 
-    let text = root.run("status").ok().prints(name).stdout;
+    let text = root.run("status").succeeds().prints(name).stdout;
 
     assert!(
         text.lines().all(|line| line.chars().count() <= 80),
@@ -148,7 +148,7 @@ fn it_fits_80_columns() {
 }
 
 #[test]
-fn an_outage_is_explained_once_however_many_drivers_wait() {
+fn an_api_server_outage_is_reported_once_for_all_drivers() {
     let root = Root::new();
     let server = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", server.local_addr().unwrap());
@@ -162,10 +162,10 @@ fn an_outage_is_explained_once_however_many_drivers_wait() {
             });
         }
     });
-    let kubeconfig = root.kubeconfig(json!({"server": url}), json!({}));
-    let _host = root.host(&format!("--node-name a --kubeconfig {kubeconfig}"));
+    let kubeconfig = root.write_kubeconfig(json!({"server": url}), json!({}));
+    let _host = root.start_host(&format!("--node-name a --kubeconfig {kubeconfig}"));
     let _drivers = ["a", "b"].map(|name| root.serve(name, Script::csi(name)));
-    eventually("both wait", || {
+    eventually("both drivers have an error", || {
         let plugins = root.plugins();
         plugins
             .iter()
@@ -174,7 +174,7 @@ fn an_outage_is_explained_once_however_many_drivers_wait() {
             == 2
     });
 
-    let text = root.run("status").ok().stdout;
+    let text = root.run("status").succeeds().stdout;
 
     assert_eq!(text.matches("the API server is not").count(), 1, "{text}");
 }

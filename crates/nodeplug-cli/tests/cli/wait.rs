@@ -1,4 +1,4 @@
-//! `nodeplug wait`, whose exit status distinguishes "not registered" from "unknown".
+//! `nodeplug wait`. It exits with 1 if the plugin is not registered, and with 2 if it cannot tell.
 
 use crate::fixture::Root;
 
@@ -15,22 +15,22 @@ fn an_invalid_timeout_is_a_usage_error() {
 }
 
 #[test]
-fn a_name_that_no_plugin_has_is_a_failure() {
+fn it_exits_with_1_if_no_plugin_has_the_name() {
     let root = Root::new();
-    let _host = root.host("");
+    let _host = root.start_host("");
     let _mock = root.spawn("mock csi --name a_b");
-    root.expect("a_b", "failed");
+    root.wait_for_state("a_b", "failed");
 
     root.run("wait a --timeout 3s")
         .fails(1, "no plugin has that name");
 }
 
 #[test]
-fn a_plugin_that_is_refused_is_a_failure_with_the_reason() {
+fn it_exits_with_1_and_prints_the_reason_if_the_plugin_is_refused() {
     let root = Root::new();
-    let _host = root.host("");
+    let _host = root.start_host("");
     let _mock = root.spawn("mock csi --name a_b");
-    root.expect("a_b", "failed");
+    root.wait_for_state("a_b", "failed");
 
     root.run("wait a_b --timeout 3s")
         .fails(1, "not a valid driver name");

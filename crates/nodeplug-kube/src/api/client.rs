@@ -1,4 +1,4 @@
-//! The client, which applies the deadlines and the request budget to every request.
+//! The client, which applies the deadlines and the rate limit to every request.
 
 use std::fmt;
 use std::sync::{Arc, OnceLock};
@@ -19,7 +19,7 @@ use super::error::{Error, ErrorKind};
 use super::list::Pages;
 use super::paths;
 use super::rate_limit::RateLimit;
-use super::throttle::{LONGEST_DELAY, Throttle, retry_after};
+use super::throttle::{LONGEST_DELAY, Throttle, parse_retry_after};
 use super::transport::ApiClient;
 use super::watch::{Selection, Watch};
 use crate::objects::{Version, minor_version};
@@ -42,13 +42,13 @@ pub struct Client {
     connection: Connection,
     throttle: Throttle,
     rate_limit: Option<RateLimit>,
-    in_flight: Option<Arc<Semaphore>>,
+    in_flight_slots: Option<Arc<Semaphore>>,
     deadline: Duration,
     throttle_deadline: Duration,
     throttle_cutoff: Option<Instant>,
-    retries: u8,
-    /// The first time that the server reported, and when it was received.
-    server_time: Arc<OnceLock<(Timestamp, Instant)>>,
+    max_retries: u8,
+    /// The `Date` header of the first response that had one, and when that response arrived.
+    server_time_sample: Arc<OnceLock<(Timestamp, Instant)>>,
 }
 
 /// Settings.
@@ -59,12 +59,12 @@ impl Client {
             connection: Connection::new(transport),
             throttle: Throttle::default(),
             rate_limit: None,
-            in_flight: None,
+            in_flight_slots: None,
             deadline: DEFAULT_DEADLINE,
             throttle_deadline: DEFAULT_THROTTLE_DEADLINE,
             throttle_cutoff: None,
-            retries: 0,
-            server_time: Arc::default(),
+            max_retries: 0,
+            server_time_sample: Arc::default(),
         }
     }
 
@@ -76,8 +76,8 @@ impl Client {
     }
 
     /// Limits the client to `per_second` requests a second, with bursts of twice that number.
-    /// Requests over the limit wait in a queue. A request that gets a 429 is then sent again after
-    /// the pause.
+    /// Requests over the limit wait in a queue. A rate-limited client also retries a request that
+    /// gets a 429, once the `Retry-After` delay has passed.
     #[must_use]
     pub fn rate_limited(mut self, per_second: u32) -> Self {
         self.rate_limit = Some(RateLimit::per_second(per_second));
@@ -101,10 +101,10 @@ impl Client {
     }
 
     /// Sends a GET or a DELETE again, up to `retries` times, if it gets a 503 or a 504. The delay
-    /// starts at 100 ms and doubles each time. By default there are no such retries.
+    /// starts at 100 ms and doubles each time. By default, `retries` is 0.
     #[must_use]
     pub fn retry_when_unavailable(mut self, retries: u8) -> Self {
-        self.retries = retries;
+        self.max_retries = retries;
         self
     }
 
@@ -112,7 +112,7 @@ impl Client {
     /// request takes a connection of its own. By default there is no limit.
     #[must_use]
     pub fn max_in_flight(mut self, requests: u16) -> Self {
-        self.in_flight = Some(Arc::new(Semaphore::new(requests.max(1).into())));
+        self.in_flight_slots = Some(Arc::new(Semaphore::new(requests.max(1).into())));
         self
     }
 }
@@ -147,7 +147,7 @@ impl Client {
         }
         let result = self.get(&paths::object(collection, name)).await;
         result.map_err(|error| {
-            error.context(format!("read {}/{name}", paths::resource_of(collection)))
+            error.context(format!("read {}/{name}", paths::resource_name(collection)))
         })
     }
 
@@ -200,12 +200,12 @@ impl Client {
         Ok(Some(object))
     }
 
-    /// Reads the minor release of the API server, such as 34 for 1.34.
+    /// Reads the minor version of the API server, such as 34 for 1.34.
     ///
     /// # Errors
     ///
     /// Returns an error if the request fails, or if the version is not of the form 1.x.
-    pub async fn server_release(&self) -> Result<u32, Error> {
+    pub async fn server_minor_version(&self) -> Result<u32, Error> {
         let with_context = |error: Error| error.context("read the server's version");
         let version = self.get::<Version>("/version").await;
         let version = version
@@ -222,8 +222,10 @@ impl Client {
     /// Returns the current time by the API server's clock, to within a second. Until the first
     /// response, it returns the local time, which may be wrong.
     pub fn server_time(&self) -> Timestamp {
-        match self.server_time.get() {
-            Some(&(then, at)) => then.checked_add(at.elapsed()).unwrap_or(then),
+        match self.server_time_sample.get() {
+            Some(&(reported, received_at)) => reported
+                .checked_add(received_at.elapsed())
+                .unwrap_or(reported),
             None => Timestamp::now(),
         }
     }
@@ -240,7 +242,8 @@ impl Client {
         &self.throttle
     }
 
-    /// Sends a request within the budget, and returns the body of a successful response.
+    /// Sends a request, subject to the rate limit and the retry settings. Returns the body of a
+    /// successful response.
     pub(super) async fn request(
         &self,
         method: Method,
@@ -248,10 +251,10 @@ impl Client {
         body: Option<&Value>,
     ) -> Result<Bytes, Error> {
         let is_idempotent = matches!(method, Method::GET | Method::DELETE);
-        let mut retries_left = if is_idempotent { self.retries } else { 0 };
+        let mut retries_left = if is_idempotent { self.max_retries } else { 0 };
         let mut delay = FIRST_RETRY_DELAY;
         loop {
-            match self.request_within_budget(method.clone(), path, body).await {
+            match self.request_rate_limited(method.clone(), path, body).await {
                 Err(error) if retries_left > 0 && is_brief_outage(&error) => sleep(delay).await,
                 result => return result,
             }
@@ -260,7 +263,7 @@ impl Client {
         }
     }
 
-    async fn request_within_budget(
+    async fn request_rate_limited(
         &self,
         method: Method,
         path: &str,
@@ -287,7 +290,7 @@ impl Client {
         path: &str,
         body: Option<&Value>,
     ) -> Result<Bytes, Error> {
-        let _slot = match &self.in_flight {
+        let _slot = match &self.in_flight_slots {
             // The semaphore is never closed.
             Some(slots) => slots.acquire().await.ok(),
             None => None,
@@ -334,7 +337,9 @@ impl Client {
         match response.status() {
             status if status.is_success() => Ok(response),
             StatusCode::TOO_MANY_REQUESTS => {
-                let pause = self.throttle.pause_for(retry_after(response.headers()));
+                let pause = self
+                    .throttle
+                    .pause_for(parse_retry_after(response.headers()));
                 // Read the body anyway, so that the connection can be reused.
                 read_error(response).await;
                 Err(Error::throttled(pause))
@@ -344,11 +349,12 @@ impl Client {
     }
 
     fn record_server_time(&self, headers: &HeaderMap) {
-        if self.server_time.get().is_none()
+        if self.server_time_sample.get().is_none()
             && let Some(date) = headers.get(DATE)
             && let Ok(time) = DateTimeParser::new().parse_timestamp(date)
         {
-            self.server_time.get_or_init(|| (time, Instant::now()));
+            self.server_time_sample
+                .get_or_init(|| (time, Instant::now()));
         }
     }
 }
@@ -394,8 +400,9 @@ fn none_if_not_found(result: Result<Bytes, Error>) -> Result<Option<Bytes>, Erro
     }
 }
 
-/// Checks the shape of a response. The publisher's plan assigns into these maps by index, which
-/// would panic on JSON of any other shape.
+/// Returns whether `metadata` is a map, and `metadata.annotations` and `spec` are maps or absent.
+/// The publisher edits an object by indexing into these fields, which would panic if they had any
+/// other type.
 fn is_kubernetes_object(object: &Value) -> bool {
     let is_map_or_absent = |value: &Value| value.is_object() || value.is_null();
     object["metadata"].is_object()

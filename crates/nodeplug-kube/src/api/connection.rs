@@ -19,7 +19,7 @@ use tokio_util::io::StreamReader;
 use super::error::Error;
 use super::transport::ApiClient;
 
-/// Large enough for a usual page of a list. The API server stores no object over 1.5 MiB.
+/// Large enough for a typical page of a list. The API server stores no object over 1.5 MiB.
 const MAX_RESPONSE_BYTES: usize = 64 << 20;
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -42,7 +42,7 @@ impl Connection {
 
     /// Sends a request, and returns as soon as the response headers have arrived.
     pub(super) async fn open(&self, request: Request<Vec<u8>>) -> Result<Response<Body>, Error> {
-        self.0(request).await.map_err(unavailable)
+        self.0(request).await.map_err(unavailable_error)
     }
 }
 
@@ -60,7 +60,7 @@ pub(super) async fn read_body(body: Body) -> Result<Bytes, Error> {
     match limited.collect().await {
         Ok(collected) => Ok(collected.to_bytes()),
         Err(error) if error.is::<LengthLimitError>() => Err(Error::too_large(MAX_RESPONSE_BYTES)),
-        Err(error) => Err(unavailable(error)),
+        Err(error) => Err(unavailable_error(error)),
     }
 }
 
@@ -76,7 +76,7 @@ fn io_error(error: BoxError) -> io::Error {
     io::Error::other(with_causes(&*error))
 }
 
-fn unavailable(error: BoxError) -> Error {
+fn unavailable_error(error: BoxError) -> Error {
     Error::unavailable(with_causes(&*error))
 }
 

@@ -59,7 +59,8 @@ impl Error {
         }
     }
 
-    /// Creates the error for a 429 response after which no request may be sent for `pause`.
+    /// Creates the error for a 429 response. `pause` is how long the client must wait before it
+    /// sends another request.
     pub fn throttled(pause: Duration) -> Self {
         let message = format!(
             "the API server is overloaded (429 Too Many Requests), and asks for a pause of {}s",
@@ -111,7 +112,8 @@ impl Error {
         }
     }
 
-    /// Says what the request was for. The error then displays as "cannot `action`: `message`".
+    /// Records what the request was for, such as "list pods". The error then displays as
+    /// "cannot `action`: `message`".
     #[must_use]
     pub fn context(mut self, action: impl Into<String>) -> Self {
         self.action = Some(printable(&action.into()));
@@ -129,7 +131,8 @@ impl Error {
         self.kind != ErrorKind::Rejected
     }
 
-    /// Returns the reason alone, which is usually the API server's own message.
+    /// Returns the message without the prefix that `Display` adds. It is usually the API server's
+    /// own message.
     pub fn message(&self) -> &str {
         &self.message
     }

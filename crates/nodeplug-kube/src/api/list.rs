@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use super::client::Client;
 use super::connection::parse;
 use super::error::Error;
-use super::paths::{encode, resource_of, with_query};
+use super::paths::{encode, resource_name, with_query};
 
 /// The same page size as kubectl's.
 pub(super) const PAGE_SIZE: u32 = 500;
@@ -24,7 +24,7 @@ pub struct Pages<T> {
     /// The page size, which is halved whenever a page is too large for one response.
     limit: u32,
     /// The continue token, which is empty before the first page and `None` after the last.
-    next_page: Option<String>,
+    continue_token: Option<String>,
     item: PhantomData<fn() -> T>,
 }
 
@@ -51,7 +51,7 @@ impl<T: DeserializeOwned> Pages<T> {
             client,
             path: path.into(),
             limit: PAGE_SIZE,
-            next_page: Some(String::new()),
+            continue_token: Some(String::new()),
             item: PhantomData,
         }
     }
@@ -64,13 +64,13 @@ impl<T: DeserializeOwned> Pages<T> {
     /// Returns an error if the request fails. Its kind is
     /// [`NotFound`](super::ErrorKind::NotFound) if the API server does not serve the resource.
     pub async fn next(&mut self) -> Result<Option<Vec<T>>, Error> {
-        let Some(token) = &self.next_page else {
+        let Some(token) = &self.continue_token else {
             return Ok(None);
         };
         let page: Page<T> = read_page(&self.client, &self.path, &mut self.limit, token)
             .await
-            .map_err(|error| error.context(format!("list {}", resource_of(&self.path))))?;
-        self.next_page = Some(page.metadata.next_page).filter(|token| !token.is_empty());
+            .map_err(|error| error.context(format!("list {}", resource_name(&self.path))))?;
+        self.continue_token = Some(page.metadata.next_page).filter(|token| !token.is_empty());
         Ok(Some(page.items.unwrap_or_default()))
     }
 }

@@ -20,9 +20,9 @@ pub const NODE_LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node
 /// The versions of the `resource.k8s.io` API, which DRA uses, newest first.
 pub(crate) const RESOURCE_API_VERSIONS: [&str; 3] = ["v1", "v1beta2", "v1beta1"];
 
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
+const ESCAPED_CHARS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
 
-/// Returns the collection of a core resource, such as `pods`, in one namespace.
+/// Returns the path of the collection of a core resource, such as `pods`, in one namespace.
 pub fn in_namespace(namespace: &str, resource: &str) -> String {
     format!("/api/v1/namespaces/{}/{resource}", encode(namespace))
 }
@@ -33,13 +33,13 @@ pub fn object(collection: &str, name: &str) -> String {
 }
 
 /// Returns a collection's path with a field selector, such as `spec.nodeName=node-1`.
-pub fn with_fields(collection: &str, selector: &str) -> String {
+pub fn with_field_selector(collection: &str, selector: &str) -> String {
     with_query(collection, &format!("fieldSelector={}", encode(selector)))
 }
 
 /// Percent-encodes a name or a selector for use in a URL.
 pub fn encode(text: &str) -> String {
-    utf8_percent_encode(text, ESCAPED).to_string()
+    utf8_percent_encode(text, ESCAPED_CHARS).to_string()
 }
 
 /// Appends parameters to a path that may already have a query.
@@ -49,7 +49,7 @@ pub(super) fn with_query(path: &str, parameters: &str) -> String {
 }
 
 /// Returns the resource that a collection holds, such as `pods`, for use in messages.
-pub(super) fn resource_of(collection: &str) -> &str {
+pub(super) fn resource_name(collection: &str) -> &str {
     let path = collection.split('?').next().unwrap_or_default();
     path.rsplit('/').next().unwrap_or_default()
 }

@@ -1,9 +1,10 @@
-//! A rate limiter that queues any number of concurrent callers for one request budget.
+//! A rate limiter for requests. Any number of concurrent callers queue for one token bucket, the
+//! [`TokenBucket`].
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use nodeplug_util::budget::Budget;
+use nodeplug_util::budget::TokenBucket;
 use nodeplug_util::clock;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -18,14 +19,14 @@ const BURST_SECONDS: u32 = 2;
 #[derive(Debug, Clone)]
 pub(super) struct RateLimit {
     /// The caller at the head of the queue holds this lock while it waits.
-    budget: Arc<Mutex<Budget>>,
+    budget: Arc<Mutex<TokenBucket>>,
 }
 
 impl RateLimit {
     pub(super) fn per_second(requests: u32) -> Self {
         let requests = requests.max(1);
         let burst = requests.saturating_mul(BURST_SECONDS);
-        let budget = Budget::new(burst, Duration::from_secs(1) / requests);
+        let budget = TokenBucket::new(burst, Duration::from_secs(1) / requests);
         Self {
             budget: Arc::new(Mutex::new(budget)),
         }
@@ -64,7 +65,7 @@ impl RateLimit {
     }
 }
 
-async fn sleep_until_available(budget: &Budget) {
+async fn sleep_until_available(budget: &TokenBucket) {
     let now = clock::now();
     let available_at = budget.available_at(now);
     // A Tokio timer takes a millisecond even if its deadline is in the past.
@@ -80,7 +81,7 @@ mod tests {
     const SECOND: Duration = Duration::from_secs(1);
 
     /// Returns how long it takes to acquire permission for `count` more requests.
-    async fn time_for(count: usize, limit: &RateLimit, throttle: &Throttle) -> Duration {
+    async fn time_to_acquire(count: usize, limit: &RateLimit, throttle: &Throttle) -> Duration {
         let started = Instant::now();
         for _ in 0..count {
             let deadline = started + 60 * SECOND;
@@ -93,8 +94,8 @@ mod tests {
     async fn requests_are_limited_to_the_rate_after_the_burst() {
         let (limit, throttle) = (RateLimit::per_second(10), Throttle::default());
 
-        assert_eq!(time_for(20, &limit, &throttle).await, Duration::ZERO);
-        assert_eq!(time_for(30, &limit, &throttle).await, 3 * SECOND);
+        assert_eq!(time_to_acquire(20, &limit, &throttle).await, Duration::ZERO);
+        assert_eq!(time_to_acquire(30, &limit, &throttle).await, 3 * SECOND);
     }
 
     #[tokio::test(start_paused = true)]
@@ -102,7 +103,7 @@ mod tests {
         let (limit, throttle) = (RateLimit::per_second(10), Throttle::default());
         throttle.pause_for(Some(5 * SECOND));
 
-        assert_eq!(time_for(10, &limit, &throttle).await, 6 * SECOND);
+        assert_eq!(time_to_acquire(10, &limit, &throttle).await, 6 * SECOND);
     }
 
     #[tokio::test(start_paused = true)]

@@ -13,9 +13,9 @@ use super::{ApiClient, Client, ErrorKind, paths};
 
 /// A server that computes each response from the request's query. If the function returns `None`,
 /// the server never responds.
-pub(super) struct Server<F>(pub(super) F);
+pub(super) struct ScriptedServer<F>(pub(super) F);
 
-impl<F> ApiClient for Server<F>
+impl<F> ApiClient for ScriptedServer<F>
 where
     F: Fn(&str) -> Option<(u16, String)> + Send + Sync + 'static,
 {
@@ -36,18 +36,20 @@ where
     }
 }
 
-fn client(answer: impl Fn(&str) -> Option<(u16, String)> + Send + Sync + 'static) -> Client {
-    Client::new(Server(answer))
+fn scripted_client(
+    respond: impl Fn(&str) -> Option<(u16, String)> + Send + Sync + 'static,
+) -> Client {
+    Client::new(ScriptedServer(respond))
 }
 
-fn client_that_gets(status: u16) -> Client {
-    client(move |_| Some((status, r#"{"message": "no"}"#.into())))
+fn client_with_fixed_status(status: u16) -> Client {
+    scripted_client(move |_| Some((status, r#"{"message": "no"}"#.into())))
 }
 
 /// Returns a client whose first request gets a 429, and whose later requests succeed.
 fn client_that_is_throttled_once() -> Client {
     let requests = AtomicUsize::new(0);
-    client(move |_| match requests.fetch_add(1, Ordering::Relaxed) {
+    scripted_client(move |_| match requests.fetch_add(1, Ordering::Relaxed) {
         0 => Some((429, String::new())),
         _ => Some((200, "{}".into())),
     })
@@ -63,14 +65,17 @@ async fn an_error_is_classified_by_its_status() {
         (429, ErrorKind::Throttled, true),
         (503, ErrorKind::Unavailable, true),
     ] {
-        let error = client_that_gets(status).get_bytes("/").await.unwrap_err();
+        let error = client_with_fixed_status(status)
+            .get_bytes("/")
+            .await
+            .unwrap_err();
         assert_eq!((error.kind(), error.should_retry()), (kind, should_retry));
     }
 }
 
 #[tokio::test]
 async fn a_missing_object_is_none_but_a_missing_collection_is_an_error() {
-    let client = client_that_gets(404);
+    let client = client_with_fixed_status(404);
     assert_eq!(client.get::<Value>("/").await, Ok(None));
 
     let error = client.list::<Value>(paths::PODS).next().await.unwrap_err();
@@ -80,13 +85,13 @@ async fn a_missing_object_is_none_but_a_missing_collection_is_an_error() {
 
 #[tokio::test]
 async fn an_empty_name_does_not_read_the_collection() {
-    let client = client_that_gets(200);
+    let client = client_with_fixed_status(200);
     assert_eq!(client.get_named::<Value>(paths::NODES, "").await, Ok(None));
 }
 
 #[tokio::test]
 async fn a_list_keeps_its_selector_on_every_page() {
-    let client = client(|query| {
+    let client = scripted_client(|query| {
         let page = match query.strip_prefix("fieldSelector=a%3Db&limit=500").unwrap() {
             "" => json!({"metadata": {"continue": "x+y"}, "items": [1, 2]}),
             "&continue=x%2By" => json!({"metadata": {}, "items": null}),
@@ -95,7 +100,7 @@ async fn a_list_keeps_its_selector_on_every_page() {
         Some((200, page.to_string()))
     });
 
-    let mut pages = client.list::<u32>(&paths::with_fields(paths::PODS, "a=b"));
+    let mut pages = client.list::<u32>(&paths::with_field_selector(paths::PODS, "a=b"));
     assert_eq!(pages.next().await, Ok(Some(vec![1, 2])));
     assert_eq!(pages.next().await, Ok(Some(vec![])));
     assert_eq!(pages.next().await, Ok(None));
@@ -103,7 +108,7 @@ async fn a_list_keeps_its_selector_on_every_page() {
 
 #[tokio::test]
 async fn a_page_that_is_too_large_is_requested_again_at_half_the_size() {
-    let client = client(|query| match query {
+    let client = scripted_client(|query| match query {
         "limit=500" => Some((200, "x".repeat(65 << 20))),
         "limit=250" => Some((200, json!({"metadata": {}, "items": [1]}).to_string())),
         other => unreachable!("{other}"),
@@ -122,7 +127,7 @@ async fn only_reads_and_deletions_are_retried_and_only_after_a_503_or_504() {
         (Method::POST, 503, 1, false),
     ] {
         let requests = AtomicUsize::new(0);
-        let client = client(move |_| {
+        let client = scripted_client(move |_| {
             let fails = requests.fetch_add(1, Ordering::Relaxed) < failures;
             Some((if fails { status } else { 200 }, String::new()))
         });
@@ -134,7 +139,7 @@ async fn only_reads_and_deletions_are_retried_and_only_after_a_503_or_504() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_rate_limited_request_is_sent_again_after_a_429() {
+async fn a_client_with_a_rate_limit_resends_a_request_after_a_429() {
     let client = client_that_is_throttled_once().rate_limited(100);
     let started = Instant::now();
 
@@ -154,7 +159,7 @@ async fn a_429_pauses_every_clone_of_the_client() {
 
 #[tokio::test(start_paused = true)]
 async fn a_request_beyond_the_concurrency_limit_waits_for_a_slot() {
-    let client = client(|_| None).max_in_flight(1);
+    let client = scripted_client(|_| None).max_in_flight(1);
     let started = Instant::now();
 
     let (first, second) = tokio::join!(client.get_bytes("/"), client.get_bytes("/"));
@@ -164,7 +169,7 @@ async fn a_request_beyond_the_concurrency_limit_waits_for_a_slot() {
 
 #[tokio::test(start_paused = true)]
 async fn the_server_time_comes_from_the_date_header() {
-    let client = client_that_gets(200);
+    let client = client_with_fixed_status(200);
     client.get_bytes("/").await.unwrap();
     tokio::time::advance(Duration::from_secs(5)).await;
 
@@ -175,11 +180,11 @@ async fn the_server_time_comes_from_the_date_header() {
 #[tokio::test]
 async fn a_connection_error_does_not_show_kubes_wrappers() {
     type Body = kube::client::Body;
-    let failing = tower::service_fn(|_: Request<Body>| async {
+    let failing_service = tower::service_fn(|_: Request<Body>| async {
         Err::<Response<Body>, _>(std::io::Error::other("connection refused"))
     });
-    // The client that reloads its credentials is one kube client around another.
-    let inner = kube::Client::new(failing, "default");
+    // Wrap one kube client in another, as `ClusterConfig::connect` does to reload credentials.
+    let inner = kube::Client::new(failing_service, "default");
     let outer = tower::service_fn(move |request: Request<Body>| {
         let inner = inner.clone();
         async move { kube::Client::send(&inner, request).await }

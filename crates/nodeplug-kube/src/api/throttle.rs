@@ -10,10 +10,11 @@ use jiff::fmt::rfc2822::DateTimeParser;
 use nodeplug_util::lock;
 use tokio::time::{Instant, sleep};
 
-/// The delay after a 429 without a `Retry-After`. It is the shortest that the API server asks for.
-/// A proxy may ask for no delay at all, which would cause a tight loop, so it is also the minimum.
+/// The delay after a 429 without a `Retry-After`. The API server never asks for a shorter one. This
+/// is also the minimum delay, because a proxy may ask for zero, which would cause a tight loop.
 const DEFAULT_DELAY: Duration = Duration::from_secs(1);
-/// One year is effectively forever, and cannot overflow when it is added to an `Instant`.
+/// The upper limit on any delay or timeout. One year is effectively forever, and cannot overflow
+/// when it is added to an `Instant`.
 pub(super) const LONGEST_DELAY: Duration = Duration::from_secs(365 * 86_400);
 
 /// The time until which no request may be sent. Clones share it, so that all requests of a program
@@ -51,7 +52,7 @@ impl Throttle {
 
 /// Parses the `Retry-After` header. The API server sends a number of seconds, but a proxy in front
 /// of it may send a date.
-pub(crate) fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+pub(crate) fn parse_retry_after(headers: &HeaderMap) -> Option<Duration> {
     let value = headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
     if let Ok(seconds) = value.parse() {
         return Some(Duration::from_secs(seconds));
@@ -65,7 +66,7 @@ mod tests {
     use super::*;
 
     fn parse(value: &str) -> Option<Duration> {
-        retry_after(&HeaderMap::from_iter([(
+        parse_retry_after(&HeaderMap::from_iter([(
             RETRY_AFTER,
             value.parse().unwrap(),
         )]))

@@ -11,26 +11,31 @@ use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
 use nodeplug_util::disk;
 
-use super::error::Step;
+use super::error::FailedStep;
 use super::{proxy, transport};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 
 /// Maps a path in another root file system to a path that this process can open.
 #[derive(Clone)]
-pub(super) struct Resolver(pub(super) Arc<dyn Fn(&Path) -> PathBuf + Send + Sync>);
+pub(super) struct PathResolver(pub(super) Arc<dyn Fn(&Path) -> PathBuf + Send + Sync>);
 
-impl fmt::Debug for Resolver {
+impl fmt::Debug for PathResolver {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Resolver").finish_non_exhaustive()
+        f.debug_struct("PathResolver").finish_non_exhaustive()
     }
 }
 
+/// Reads a kubeconfig in another root file system, and rewrites the paths in it so that this
+/// process can open them.
 #[expect(
     clippy::disallowed_methods,
     reason = "runs on a thread for blocking file I/O"
 )]
-fn read_in_root(path: &Path, Resolver(resolve): &Resolver) -> Result<Kubeconfig, KubeconfigError> {
+fn read_kubeconfig_in_root(
+    path: &Path,
+    PathResolver(resolve): &PathResolver,
+) -> Result<Kubeconfig, KubeconfigError> {
     let text = std::fs::read_to_string(resolve(path));
     let text = text.map_err(|error| KubeconfigError::ReadConfig(error, path.to_owned()))?;
     let mut file = Kubeconfig::from_yaml(&text)?;
@@ -64,12 +69,14 @@ fn read_in_root(path: &Path, Resolver(resolve): &Resolver) -> Result<Kubeconfig,
     Ok(file)
 }
 
-/// Runs `work` on its own thread. It reads files and may run a credential helper, so it can block
+/// Runs `work` on its own thread, because reading files or running a credential helper can block
 /// for any length of time.
 pub(super) async fn run_blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, Step> + Send + 'static,
-) -> Result<T, Step> {
-    disk::spawn(work).await.map_err(Step::CredentialsThread)?
+    work: impl FnOnce() -> Result<T, FailedStep> + Send + 'static,
+) -> Result<T, FailedStep> {
+    disk::spawn(work)
+        .await
+        .map_err(FailedStep::CredentialsThread)?
 }
 
 /// Where a configuration comes from.
@@ -77,11 +84,11 @@ pub(super) async fn run_blocking<T: Send + 'static>(
 pub(super) enum Source {
     File(PathBuf),
     /// A kubeconfig in another root file system.
-    InRoot(PathBuf, Resolver),
+    InRoot(PathBuf, PathResolver),
     /// The default locations that kubectl tries.
     Default,
     /// The pod's service account.
-    Pod,
+    ServiceAccount,
 }
 
 impl Source {
@@ -89,9 +96,9 @@ impl Source {
     pub(super) fn files(&self) -> Vec<PathBuf> {
         match self {
             Self::File(path) => vec![path.clone()],
-            Self::InRoot(path, Resolver(resolve)) => vec![resolve(path)],
+            Self::InRoot(path, PathResolver(resolve)) => vec![resolve(path)],
             Self::Default => default_files(std::env::var_os("KUBECONFIG"), std::env::home_dir()),
-            Self::Pod => Vec::new(),
+            Self::ServiceAccount => Vec::new(),
         }
     }
 
@@ -99,25 +106,25 @@ impl Source {
     pub(super) fn current_context(&self) -> Option<String> {
         let file = match self {
             Self::File(path) => Kubeconfig::read_from(path),
-            Self::InRoot(path, resolver) => read_in_root(path, resolver),
+            Self::InRoot(path, resolver) => read_kubeconfig_in_root(path, resolver),
             Self::Default => Kubeconfig::read(),
-            Self::Pod => return None,
+            Self::ServiceAccount => return None,
         };
-        // Errors are ignored here, because `read` reports them.
+        // Errors are ignored here, because `load` reports them.
         file.ok()?.current_context
     }
 
     /// Loads the configuration. This does blocking file I/O. The result has a proxy only if the
     /// kubeconfig sets one.
-    pub(super) fn read(&self, context: Option<String>) -> Result<Config, Step> {
+    pub(super) fn load(&self, context: Option<String>) -> Result<Config, FailedStep> {
         let (path, file) = match self {
             Self::File(path) => (path, Kubeconfig::read_from(path)),
-            Self::InRoot(path, resolver) => (path, read_in_root(path, resolver)),
-            Self::Default => return default_config(context),
-            Self::Pod => return Config::incluster().map_err(Step::NotInPod),
+            Self::InRoot(path, resolver) => (path, read_kubeconfig_in_root(path, resolver)),
+            Self::Default => return load_default_config(context),
+            Self::ServiceAccount => return Config::incluster().map_err(FailedStep::NotInPod),
         };
         let config = file.and_then(|file| config_for_context(file, context));
-        config.map_err(|source| Step::Kubeconfig {
+        config.map_err(|source| FailedStep::Kubeconfig {
             path: path.clone(),
             source: Box::new(source),
         })
@@ -125,8 +132,10 @@ impl Source {
 }
 
 /// Returns the files that kubectl reads by default, given `$KUBECONFIG` and the home directory.
-fn default_files(variable: Option<OsString>, home: Option<PathBuf>) -> Vec<PathBuf> {
-    let mut files = Vec::from_iter(std::env::split_paths(&variable.unwrap_or_default()));
+fn default_files(kubeconfig_variable: Option<OsString>, home: Option<PathBuf>) -> Vec<PathBuf> {
+    let mut files = Vec::from_iter(std::env::split_paths(
+        &kubeconfig_variable.unwrap_or_default(),
+    ));
     files.retain(|path| !path.as_os_str().is_empty());
     if files.is_empty() {
         files.extend(home.map(|home| home.join(".kube/config")));
@@ -134,32 +143,35 @@ fn default_files(variable: Option<OsString>, home: Option<PathBuf>) -> Vec<PathB
     files
 }
 
-fn default_config(context: Option<String>) -> Result<Config, Step> {
-    let names_a_context = context.is_some();
+fn load_default_config(context: Option<String>) -> Result<Config, FailedStep> {
+    let is_context_named = context.is_some();
     let error = match Kubeconfig::read().and_then(|file| config_for_context(file, context)) {
         Ok(config) => return Ok(config),
         Err(error) => error,
     };
     // A service account has no contexts, so do not fall back to it if the user named a context.
-    if !names_a_context && let Ok(config) = Config::incluster() {
+    if !is_context_named && let Ok(config) = Config::incluster() {
         return Ok(config);
     }
     let names_a_file = !default_files(std::env::var_os("KUBECONFIG"), None).is_empty();
-    Err(default_config_error(error, names_a_context || names_a_file))
+    Err(classify_default_config_error(
+        error,
+        is_context_named || names_a_file,
+    ))
 }
 
 /// Distinguishes a machine that has no cluster from one whose configuration is wrong.
 /// `is_named` says whether the user has named a context or a file, and so expects a cluster.
-fn default_config_error(error: KubeconfigError, is_named: bool) -> Step {
+fn classify_default_config_error(error: KubeconfigError, is_named: bool) -> FailedStep {
     let has_no_file = match &error {
         KubeconfigError::FindPath => true,
         KubeconfigError::ReadConfig(cause, _) => cause.kind() == std::io::ErrorKind::NotFound,
         _ => false,
     };
     if has_no_file && !is_named {
-        Step::NoCluster(Box::new(error))
+        FailedStep::NoCluster(Box::new(error))
     } else {
-        Step::DefaultKubeconfig(Box::new(error))
+        FailedStep::DefaultKubeconfig(Box::new(error))
     }
 }
 
@@ -169,14 +181,14 @@ fn config_for_context(
 ) -> Result<Config, KubeconfigError> {
     // kube fills in a missing `proxy-url` from the environment, by rules that differ from
     // kubectl's. A placeholder prevents that, and is removed again below.
-    const NO_PROXY_URL: &str = "unset://proxy/";
+    const PLACEHOLDER_PROXY_URL: &str = "unset://proxy/";
     for cluster in file
         .clusters
         .iter_mut()
         .flat_map(|named| &mut named.cluster)
     {
         if cluster.proxy_url.as_deref().unwrap_or_default().is_empty() {
-            cluster.proxy_url = Some(NO_PROXY_URL.into());
+            cluster.proxy_url = Some(PLACEHOLDER_PROXY_URL.into());
         }
     }
 
@@ -185,22 +197,26 @@ fn config_for_context(
         ..KubeConfigOptions::default()
     };
     // kube's function is `async`, but it reads its files synchronously and never yields.
-    let loading = Config::from_custom_kubeconfig(file, &options).now_or_never();
-    let mut config = loading.unwrap_or(Err(KubeconfigError::MissingClusterUrl))?;
-    config.proxy_url.take_if(|url| *url == NO_PROXY_URL);
+    let result = Config::from_custom_kubeconfig(file, &options).now_or_never();
+    let mut config = result.unwrap_or(Err(KubeconfigError::MissingClusterUrl))?;
+    config
+        .proxy_url
+        .take_if(|url| *url == PLACEHOLDER_PROXY_URL);
     // The cluster information that is passed to a credential helper contains the placeholder too.
     if let Some(helper) = &mut config.auth_info.exec
         && let Some(cluster) = &mut helper.cluster
     {
-        cluster.proxy_url.take_if(|url| url == NO_PROXY_URL);
+        cluster
+            .proxy_url
+            .take_if(|url| url == PLACEHOLDER_PROXY_URL);
     }
     Ok(config)
 }
 
 /// Builds a client from a configuration. This blocks, because it reads the credentials.
-pub(super) fn client(mut config: Config) -> Result<Client, Step> {
+pub(super) fn build_client(mut config: Config) -> Result<Client, FailedStep> {
     config.connect_timeout = Some(CONNECT_DEADLINE);
-    // As with kubectl, `NO_PROXY` does not apply to the kubeconfig's own setting.
+    // As with kubectl, `NO_PROXY` does not apply to the kubeconfig's `proxy-url`.
     let (proxy, setting) = match config.proxy_url.take() {
         Some(url) => {
             let setting = "the kubeconfig's proxy-url";
@@ -209,11 +225,11 @@ pub(super) fn client(mut config: Config) -> Result<Client, Step> {
         None => {
             let server = &config.cluster_url;
             let proxy = proxy::from_environment(server, |name| std::env::var(name).ok())?;
-            (proxy, proxy::variable_for(server))
+            (proxy, proxy::env_variable_name(server))
         }
     };
-    let client = transport::client(&config, proxy.as_ref(), setting);
-    client.map_err(|error| Step::Credentials(Box::new(error)))
+    let client = transport::build_client(&config, proxy.as_ref(), setting);
+    client.map_err(|error| FailedStep::Credentials(Box::new(error)))
 }
 
 #[cfg(test)]
@@ -237,9 +253,9 @@ mod tests {
     }
 
     #[test]
-    fn only_a_missing_default_file_with_no_named_context_is_not_found() {
-        let kind = |error, names_a_context| {
-            ConnectError(default_config_error(error, names_a_context)).kind()
+    fn only_a_missing_default_file_without_a_named_context_has_the_kind_not_found() {
+        let kind = |error, is_context_named| {
+            ConnectError(classify_default_config_error(error, is_context_named)).kind()
         };
         let missing = || Kubeconfig::read_from("/no/such/kubeconfig").unwrap_err();
         let malformed = Kubeconfig::from_yaml("clusters: [").unwrap_err();

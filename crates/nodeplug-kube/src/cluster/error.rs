@@ -4,8 +4,9 @@ use std::path::PathBuf;
 
 use kube::config::{InClusterError, KubeconfigError};
 
-/// There is no usable configuration for the cluster. The message names the step that failed, and
-/// `source()` returns the cause. A retry helps only after someone has changed the configuration.
+/// The error for a cluster configuration that is missing or unusable. The message names the step
+/// that failed, and `source()` returns the cause. A retry helps only after someone has changed the
+/// configuration.
 ///
 /// ```no_run
 /// use nodeplug_kube::ConnectErrorKind;
@@ -20,7 +21,7 @@ use kube::config::{InClusterError, KubeconfigError};
 /// ```
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
-pub struct ConnectError(pub(super) Step);
+pub struct ConnectError(pub(super) FailedStep);
 
 /// The category of a [`ConnectError`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -37,7 +38,7 @@ pub enum ConnectErrorKind {
 
 /// The step that failed.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Step {
+pub(super) enum FailedStep {
     #[error("cannot use the kubeconfig {}", path.display())]
     Kubeconfig {
         path: PathBuf,
@@ -67,13 +68,13 @@ impl ConnectError {
     /// Returns the category of this error.
     pub fn kind(&self) -> ConnectErrorKind {
         match self.0 {
-            Step::NoCluster(_) | Step::NotInPod(_) => ConnectErrorKind::NotFound,
-            Step::Kubeconfig { .. } | Step::DefaultKubeconfig(_) | Step::Proxy { .. } => {
-                ConnectErrorKind::Invalid
-            }
-            Step::Credentials(_) | Step::Token { .. } | Step::CredentialsThread(_) => {
-                ConnectErrorKind::Credentials
-            }
+            FailedStep::NoCluster(_) | FailedStep::NotInPod(_) => ConnectErrorKind::NotFound,
+            FailedStep::Kubeconfig { .. }
+            | FailedStep::DefaultKubeconfig(_)
+            | FailedStep::Proxy { .. } => ConnectErrorKind::Invalid,
+            FailedStep::Credentials(_)
+            | FailedStep::Token { .. }
+            | FailedStep::CredentialsThread(_) => ConnectErrorKind::Credentials,
         }
     }
 }

@@ -72,7 +72,7 @@ impl ClusterConfig {
     /// Selects the service account of the pod that this process runs in.
     pub fn in_cluster() -> Self {
         Self {
-            source: Source::Pod,
+            source: Source::ServiceAccount,
             context: None,
         }
     }
@@ -86,13 +86,14 @@ impl ClusterConfig {
         resolve: impl Fn(&Path) -> PathBuf + Send + Sync + 'static,
     ) -> Self {
         Self {
-            source: Source::InRoot(kubeconfig, config::Resolver(Arc::new(resolve))),
+            source: Source::InRoot(kubeconfig, config::PathResolver(Arc::new(resolve))),
             context: context.map(String::from),
         }
     }
 
     /// Creates a client that reloads the kubeconfig, the certificate and the token when their files
-    /// change, and after a 401 response. It keeps the context that it started with.
+    /// change, and after a 401 response. Every reload uses the same kubeconfig context, even if
+    /// the file's `current-context` has changed.
     ///
     /// If the future is dropped, a credential helper that has already started runs to completion.
     ///
@@ -100,18 +101,18 @@ impl ClusterConfig {
     ///
     /// Returns an error if there is no usable configuration.
     pub async fn connect(self) -> Result<kube::Client, ConnectError> {
-        let client = renewal::reloading_client(self.source, self.context);
+        let client = renewal::build_reloading_client(self.source, self.context);
         client.await.map_err(ConnectError)
     }
 
-    /// Like [`connect`](Self::connect), but loads the credentials only once. This suits a short
-    /// command, which should not run an interactive credential helper a second time.
+    /// Like [`connect`](Self::connect), but loads the credentials only once. Use this in a
+    /// short-lived command, which should not run an interactive credential helper a second time.
     ///
     /// # Errors
     ///
     /// Returns an error if there is no usable configuration.
     pub async fn connect_once(self) -> Result<kube::Client, ConnectError> {
-        let client = run_blocking(move || config::client(self.source.read(self.context)?));
+        let client = run_blocking(move || config::build_client(self.source.load(self.context)?));
         client.await.map_err(ConnectError)
     }
 }

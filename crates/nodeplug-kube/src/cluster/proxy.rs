@@ -8,36 +8,40 @@ use std::net::IpAddr;
 use http::Uri;
 use ipnet::IpNet;
 
-use super::error::Step;
+use super::error::FailedStep;
 
-/// Returns the proxy to use for `server`, if any. `variable` looks up an environment variable.
+/// Returns the proxy to use for `server`, if any. `get_env` looks up an environment variable.
 pub(super) fn from_environment(
     server: &Uri,
-    variable: impl Fn(&str) -> Option<String>,
-) -> Result<Option<Uri>, Step> {
-    let either_case = |name: &str| {
-        let values = [variable(name), variable(&name.to_lowercase())];
+    get_env: impl Fn(&str) -> Option<String>,
+) -> Result<Option<Uri>, FailedStep> {
+    let get_env_in_either_case = |name: &str| {
+        let values = [get_env(name), get_env(&name.to_lowercase())];
         values.into_iter().flatten().find(|value| !value.is_empty())
     };
-    let is_plain = server.scheme_str() == Some("http");
-    let name = variable_for(server);
-    let Some(proxy) = either_case(name) else {
+    let is_plain_http = server.scheme_str() == Some("http");
+    let name = env_variable_name(server);
+    let Some(proxy) = get_env_in_either_case(name) else {
         return Ok(None);
     };
 
     let host = server.host().unwrap_or_default();
     let host = host.trim_matches(['[', ']']).to_lowercase();
-    let port = server.port_u16().unwrap_or(if is_plain { 80 } else { 443 });
-    let exemptions = either_case("NO_PROXY").unwrap_or_default().to_lowercase();
+    let port = server
+        .port_u16()
+        .unwrap_or(if is_plain_http { 80 } else { 443 });
+    let exemptions = get_env_in_either_case("NO_PROXY")
+        .unwrap_or_default()
+        .to_lowercase();
     let mut exemptions = exemptions.split(',').map(str::trim);
-    if is_loopback(&host) || exemptions.any(|entry| is_exempt(entry, &host, port)) {
+    if is_loopback(&host) || exemptions.any(|entry| no_proxy_entry_matches(entry, &host, port)) {
         return Ok(None);
     }
     parse(&proxy, name).map(Some)
 }
 
 /// Returns the environment variable that sets the proxy for `server`.
-pub(super) fn variable_for(server: &Uri) -> &'static str {
+pub(super) fn env_variable_name(server: &Uri) -> &'static str {
     match server.scheme_str() {
         Some("http") => "HTTP_PROXY",
         _ => "HTTPS_PROXY",
@@ -45,7 +49,7 @@ pub(super) fn variable_for(server: &Uri) -> &'static str {
 }
 
 /// Returns the URL's host and port as written, without the user name and password.
-pub(super) fn address_of(url: &Uri) -> &str {
+pub(super) fn host_and_port(url: &Uri) -> &str {
     let authority = url.authority().map_or("", |authority| authority.as_str());
     authority
         .rsplit_once('@')
@@ -54,25 +58,25 @@ pub(super) fn address_of(url: &Uri) -> &str {
 
 /// Parses a proxy URL. Errors name the `setting` that the URL came from and never quote the URL,
 /// which may contain a password.
-pub(super) fn parse(text: &str, setting: &'static str) -> Result<Uri, Step> {
+pub(super) fn parse(text: &str, setting: &'static str) -> Result<Uri, FailedStep> {
     let url = if text.contains("://") {
         text.parse::<Uri>()
     } else {
         format!("http://{text}").parse()
     };
-    let url = url.map_err(|_| Step::Proxy { setting })?;
+    let url = url.map_err(|_| FailedStep::Proxy { setting })?;
     // `Uri` reports an out-of-range port as no port at all.
-    if url.port().is_none() && Some(address_of(&url)) != url.host() {
-        return Err(Step::Proxy { setting });
+    if url.port().is_none() && Some(host_and_port(&url)) != url.host() {
+        return Err(FailedStep::Proxy { setting });
     }
     match (url.scheme_str(), url.authority()) {
         // Add the default SOCKS port, because the connector would otherwise use the HTTP port.
         (Some("socks5" | "socks5h"), Some(authority)) if url.port().is_none() => {
             let with_port = format!("socks5://{authority}:1080").parse();
-            with_port.map_err(|_| Step::Proxy { setting })
+            with_port.map_err(|_| FailedStep::Proxy { setting })
         }
         (Some("http" | "https" | "socks5" | "socks5h"), _) => Ok(url),
-        _ => Err(Step::Proxy { setting }),
+        _ => Err(FailedStep::Proxy { setting }),
     }
 }
 
@@ -84,7 +88,7 @@ fn is_loopback(host: &str) -> bool {
 }
 
 /// Returns whether one entry of `NO_PROXY` matches the server. A malformed entry matches nothing.
-fn is_exempt(entry: &str, host: &str, port: u16) -> bool {
+fn no_proxy_entry_matches(entry: &str, host: &str, port: u16) -> bool {
     let address = host.parse::<IpAddr>().ok();
     if entry == "*" {
         return true;
@@ -124,29 +128,35 @@ mod tests {
     }
 
     #[test]
-    fn a_socks_proxy_has_its_own_default_port() {
+    fn the_default_port_of_a_socks_proxy_is_1080() {
         assert_eq!(parse("socks5://a", "x").unwrap().port_u16(), Some(1080));
         assert_eq!(parse("socks5://a:7", "x").unwrap().port_u16(), Some(7));
     }
 
-    fn proxy(server: &str, variables: &[(&str, &str)]) -> Option<String> {
-        let variable = |wanted: &str| {
+    fn choose_proxy(server: &str, variables: &[(&str, &str)]) -> Option<String> {
+        let get_env = |wanted: &str| {
             let (_, value) = variables.iter().find(|(name, _)| *name == wanted)?;
             Some((*value).to_owned())
         };
-        let url = from_environment(&server.parse().unwrap(), variable).unwrap()?;
+        let url = from_environment(&server.parse().unwrap(), get_env).unwrap()?;
         Some(url.to_string())
     }
 
-    fn is_direct(server: &str, no_proxy: &str) -> bool {
-        proxy(server, &[("HTTPS_PROXY", "p:1"), ("no_proxy", no_proxy)]).is_none()
+    fn bypasses_proxy(server: &str, no_proxy: &str) -> bool {
+        choose_proxy(server, &[("HTTPS_PROXY", "p:1"), ("no_proxy", no_proxy)]).is_none()
     }
 
     #[test]
     fn the_servers_scheme_selects_the_variable_in_upper_or_lower_case() {
         let variables = [("https_proxy", "p:1"), ("HTTP_PROXY", "socks5://q:2")];
-        assert_eq!(proxy("https://a", &variables).unwrap(), "http://p:1/");
-        assert_eq!(proxy("http://a", &variables).unwrap(), "socks5://q:2/");
+        assert_eq!(
+            choose_proxy("https://a", &variables).unwrap(),
+            "http://p:1/"
+        );
+        assert_eq!(
+            choose_proxy("http://a", &variables).unwrap(),
+            "socks5://q:2/"
+        );
     }
 
     #[test]
@@ -156,7 +166,7 @@ mod tests {
             "https://127.0.0.2",
             "https://[::1]:1",
         ] {
-            assert!(is_direct(server, ""), "{server}");
+            assert!(bypasses_proxy(server, ""), "{server}");
         }
     }
 
@@ -176,7 +186,11 @@ mod tests {
             ("https://example.com", "a,*", true),
             ("https://example.com", ",<local>", false),
         ] {
-            assert_eq!(is_direct(server, no_proxy), expected, "{server} {no_proxy}");
+            assert_eq!(
+                bypasses_proxy(server, no_proxy),
+                expected,
+                "{server} {no_proxy}"
+            );
         }
     }
 

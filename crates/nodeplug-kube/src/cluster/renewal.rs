@@ -11,21 +11,21 @@ use std::time::{Duration, Instant, SystemTime};
 use http::{Request, Response, StatusCode};
 use kube::client::Body;
 use kube::{Client, Config};
-use nodeplug_util::budget::Budget;
+use nodeplug_util::budget::TokenBucket;
 use nodeplug_util::text::with_causes;
 use nodeplug_util::{FileId, disk, lock};
 use tokio::sync::Mutex as AsyncMutex;
 
-use super::config::{Source, client, run_blocking};
-use super::error::Step;
+use super::config::{Source, build_client, run_blocking};
+use super::error::FailedStep;
 
 /// Limits how often the credentials are reloaded, because each reload may run a credential helper.
-const RELOAD_BUDGET: Budget = Budget::new(3, Duration::from_secs(5));
+const RELOAD_BUDGET: TokenBucket = TokenBucket::new(3, Duration::from_secs(5));
 
-pub(super) async fn reloading_client(
+pub(super) async fn build_reloading_client(
     source: Source,
     context: Option<String>,
-) -> Result<Client, Step> {
+) -> Result<Client, FailedStep> {
     // Pin the context. If someone later changes the file's `current-context`, a reload must not
     // switch this client to another identity.
     let context = match context {
@@ -35,7 +35,7 @@ pub(super) async fn reloading_client(
             run_blocking(move || Ok(source.current_context())).await?
         }
     };
-    let loaded = LoadedClient::read(source.clone(), context.clone()).await?;
+    let loaded = LoadedClient::load(source.clone(), context.clone()).await?;
     let namespace = loaded.client.default_namespace().to_owned();
 
     let reloading = Arc::new(ReloadingClient {
@@ -43,7 +43,7 @@ pub(super) async fn reloading_client(
         context,
         last_failure: Mutex::default(),
         current: Mutex::new(Arc::new(loaded)),
-        reloads: AsyncMutex::new(RELOAD_BUDGET),
+        reload_budget: AsyncMutex::new(RELOAD_BUDGET),
     });
     let service = tower::service_fn(move |request| reloading.clone().send(request));
     Ok(Client::new(service, namespace))
@@ -55,9 +55,9 @@ struct ReloadingClient {
     /// The error of the last reload, kept so that a repeated error is logged only once.
     last_failure: Mutex<Option<String>>,
     current: Mutex<Arc<LoadedClient>>,
-    /// Locked for the duration of a reload, so that a credential helper that hangs is started only
-    /// once.
-    reloads: AsyncMutex<Budget>,
+    /// Limits the rate of reloads. It stays locked for the duration of a reload, so that a
+    /// credential helper that hangs is started only once.
+    reload_budget: AsyncMutex<TokenBucket>,
 }
 
 /// A client, and the files that it was built from.
@@ -81,7 +81,7 @@ struct FileVersion {
 
 impl ReloadingClient {
     async fn send(self: Arc<Self>, request: Request<Body>) -> kube::Result<Response<Body>> {
-        if self.current().has_changed().await {
+        if self.current().have_files_changed().await {
             // Spawn the reload, so that it completes even if this request times out first.
             let _ = tokio::spawn(self.clone().reload()).await;
         }
@@ -99,15 +99,15 @@ impl ReloadingClient {
     }
 
     /// Rebuilds the client. If that fails, the old client stays in use. A failure can be transient,
-    /// as when a new certificate has been written and its key has not been yet.
+    /// for example if a new certificate has been written but its key has not.
     async fn reload(self: Arc<Self>) {
-        let Ok(mut budget) = self.reloads.try_lock() else {
+        let Ok(mut budget) = self.reload_budget.try_lock() else {
             return;
         };
         if !budget.try_spend(Instant::now()) {
             return;
         }
-        match LoadedClient::read(self.source.clone(), self.context.clone()).await {
+        match LoadedClient::load(self.source.clone(), self.context.clone()).await {
             Ok(loaded) => {
                 tracing::debug!("reloaded the cluster's credentials");
                 *lock(&self.current) = Arc::new(loaded);
@@ -124,33 +124,34 @@ impl ReloadingClient {
 }
 
 impl LoadedClient {
-    async fn read(source: Source, context: Option<String>) -> Result<Self, Step> {
+    async fn load(source: Source, context: Option<String>) -> Result<Self, FailedStep> {
         // Record each file's version before reading the file, so that no change is missed.
         let mut files = Vec::new();
-        let kubeconfigs = source.clone();
-        for path in run_blocking(move || Ok(kubeconfigs.files())).await? {
-            files.push(WatchedFile::at(path).await);
+        let source_for_thread = source.clone();
+        for path in run_blocking(move || Ok(source_for_thread.files())).await? {
+            files.push(WatchedFile::stat(path).await);
         }
-        // A kubeconfig that appears later must not replace the pod's service account.
+        // Do not watch a missing kubeconfig. If it were created later, the reload would switch from
+        // the pod's service account to that kubeconfig.
         files.retain(|file| file.version.is_some());
-        let config = run_blocking(move || source.read(context)).await?;
-        let identity = &config.auth_info;
+        let config = run_blocking(move || source.load(context)).await?;
+        let auth_info = &config.auth_info;
         let paths = [
-            &identity.client_certificate,
-            &identity.client_key,
-            &identity.token_file,
+            &auth_info.client_certificate,
+            &auth_info.client_key,
+            &auth_info.token_file,
         ];
         for path in paths.into_iter().flatten() {
-            files.push(WatchedFile::at(path.into()).await);
+            files.push(WatchedFile::stat(path.into()).await);
         }
 
-        let client = run_blocking(|| client(inline_token_file(config)?)).await?;
+        let client = run_blocking(|| build_client(inline_token_file(config)?)).await?;
         Ok(Self { client, files })
     }
 
-    async fn has_changed(&self) -> bool {
+    async fn have_files_changed(&self) -> bool {
         for file in &self.files {
-            let version = version_of(&file.path).await;
+            let version = read_file_version(&file.path).await;
             if version.is_some() && version != file.version {
                 return true;
             }
@@ -165,25 +166,26 @@ impl LoadedClient {
     clippy::disallowed_methods,
     reason = "runs on a thread for blocking file I/O"
 )]
-fn inline_token_file(mut config: Config) -> Result<Config, Step> {
+fn inline_token_file(mut config: Config) -> Result<Config, FailedStep> {
     if let Some(path) = config.auth_info.token_file.take() {
-        let token = fs::read_to_string(&path).map_err(|source| Step::Token { path, source })?;
+        let token =
+            fs::read_to_string(&path).map_err(|source| FailedStep::Token { path, source })?;
         config.auth_info.token = Some(token.trim().into());
     }
     Ok(config)
 }
 
 impl WatchedFile {
-    async fn at(path: PathBuf) -> Self {
-        let version = version_of(&path).await;
+    async fn stat(path: PathBuf) -> Self {
+        let version = read_file_version(&path).await;
         Self { path, version }
     }
 }
 
-async fn version_of(path: &Path) -> Option<FileVersion> {
+async fn read_file_version(path: &Path) -> Option<FileVersion> {
     let metadata = disk::metadata(path).await.ok()?;
     Some(FileVersion {
-        id: FileId::of(&metadata),
+        id: FileId::from_metadata(&metadata),
         modified: metadata.modified().ok(),
     })
 }

@@ -16,16 +16,16 @@ use kube::{Client, Config};
 use percent_encoding::percent_decode_str;
 use tower::{BoxError, Service, ServiceBuilder, ServiceExt};
 
-use super::proxy::address_of;
+use super::proxy::host_and_port;
 
 /// Builds a client. This replaces `Client::try_from`, which supports a proxy only together with
 /// kube's `NO_PROXY` rules, and leaves Nagle's algorithm enabled. kube's client would also retry a
-/// request 15 times, hidden from the caller and outside its rate limit.
+/// request 15 times, without the caller's knowledge and outside the caller's rate limit.
 ///
 /// `setting` names where the proxy was configured, for use in errors.
 ///
 /// This reads files and runs the credential helper, so it blocks.
-pub(super) fn client(
+pub(super) fn build_client(
     config: &Config,
     proxy: Option<&Uri>,
     setting: &'static str,
@@ -39,7 +39,7 @@ pub(super) fn client(
         return client_with_connector(config, tcp);
     };
 
-    let credentials = ProxyCredentials::of(proxy);
+    let credentials = ProxyCredentials::from_url(proxy);
     match proxy.scheme_str() {
         Some("http") => {
             client_through_proxy(config, proxy, setting, http_tunnel(proxy, tcp, credentials))
@@ -66,7 +66,7 @@ struct ProxyCredentials {
 }
 
 impl ProxyCredentials {
-    fn of(proxy: &Uri) -> Option<Self> {
+    fn from_url(proxy: &Uri) -> Option<Self> {
         let (credentials, _) = proxy.authority()?.as_str().rsplit_once('@')?;
         let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
         let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
@@ -111,7 +111,7 @@ where
     C::Future: Send + 'static,
     C::Error: StdError + Send + Sync + 'static,
 {
-    let address = address_of(proxy).to_owned();
+    let address = host_and_port(proxy).to_owned();
     let connector = connector.map_err(move |error| ProxyError {
         address: address.clone(),
         setting,
@@ -152,11 +152,11 @@ mod tests {
 
     use super::*;
     use crate::api;
-    use crate::cluster::proxy::variable_for;
+    use crate::cluster::proxy::env_variable_name;
 
     #[tokio::test]
     async fn a_proxy_error_names_the_variable_that_set_the_proxy() {
-        // The listener stands for both the proxy and the server, and closes every connection.
+        // The listener acts as both the proxy and the server, and closes every connection.
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
         let url: Uri = format!("http://{address}").parse().unwrap();
@@ -164,8 +164,11 @@ mod tests {
 
         let mut config = Config::new(url.clone());
         config.root_cert = Some(Vec::new());
-        let client = client(&config, Some(&url), variable_for(&url)).unwrap();
-        let error = api::Client::new(client).server_release().await.unwrap_err();
+        let client = build_client(&config, Some(&url), env_variable_name(&url)).unwrap();
+        let error = api::Client::new(client)
+            .server_minor_version()
+            .await
+            .unwrap_err();
 
         assert!(error.message().contains("(set by HTTP_PROXY)"), "{error}");
     }

@@ -9,7 +9,7 @@ use super::removed::RemovedPlugin;
 /// The CSINode annotation that lists the plugins that are migrated on the node.
 pub const MIGRATED_PLUGINS: &str = "storage.alpha.kubernetes.io/migrated-plugins";
 
-/// The stage of a plugin's migration in the attach/detach controller.
+/// How far a plugin's migration has progressed in the attach/detach controller.
 ///
 /// See [`Controller`] for an example.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -47,7 +47,7 @@ pub enum MigrationState {
 /// ```
 /// use nodeplug_kube::migration::{Controller, InTreePlugin, Stage, MigrationState};
 ///
-/// let controller = Controller::of_release(34).with(InTreePlugin::Portworx, Stage::Off);
+/// let controller = Controller::for_release(34).with_stage(InTreePlugin::Portworx, Stage::Off);
 /// assert_eq!(controller.stage(InTreePlugin::AwsEbs), Stage::Complete);
 ///
 /// // On a node that has no CSINode:
@@ -62,7 +62,7 @@ pub struct Controller {
 
 impl Controller {
     /// Returns the settings of Kubernetes 1.`minor` with its default feature gates.
-    pub fn of_release(minor: u32) -> Self {
+    pub fn for_release(minor: u32) -> Self {
         let stages = InTreePlugin::ALL
             .iter()
             .map(|&plugin| (plugin, default_stage(plugin, minor)))
@@ -85,7 +85,7 @@ impl Controller {
 
     /// Changes the stage of one plugin.
     #[must_use]
-    pub fn with(mut self, plugin: InTreePlugin, stage: Stage) -> Self {
+    pub fn with_stage(mut self, plugin: InTreePlugin, stage: Stage) -> Self {
         self.stages.insert(plugin, stage);
         self
     }
@@ -99,11 +99,11 @@ impl Controller {
 fn default_stage(plugin: InTreePlugin, minor: u32) -> Stage {
     // Before the release given here, a migration is complete only if the administrator has enabled
     // a feature gate that is off by default.
-    let complete_from = match plugin {
+    let first_complete_release = match plugin {
         InTreePlugin::Portworx => 36,
         _ => 31,
     };
-    if minor >= complete_from {
+    if minor >= first_complete_release {
         Stage::Complete
     } else if minor >= plugin.migrated_by_default_from() {
         Stage::On

@@ -8,7 +8,7 @@ use super::plugin::InTreePlugin;
 use crate::objects::CsiNode;
 
 impl Controller {
-    /// Like [`migration_state`](Self::migration_state), for a CSINode that was read with kube.
+    /// Like [`migration_state`](Self::migration_state), but takes k8s-openapi's CSINode type.
     pub fn standing(&self, plugin: InTreePlugin, csinode: Option<&CSINode>) -> MigrationState {
         self.migration_state(plugin, csinode.and_then(from_k8s_openapi).as_ref())
     }
@@ -33,10 +33,12 @@ impl Controller {
         }
     }
 
-    /// Returns the plugin of a volume that a Node still lists under its in-tree name, although the
-    /// plugin is migrated on that node. `name` is an entry in the Node's `volumesInUse` or
-    /// `volumesAttached`. CSI can neither unmount nor detach such a volume.
-    pub fn stranded_by_migration(
+    /// Returns the volume's plugin if the volume is stranded, and `None` otherwise. `name` is an
+    /// entry in the Node's `volumesInUse` or `volumesAttached`.
+    ///
+    /// A volume is stranded if the Node still lists it under its in-tree name, although its plugin
+    /// is migrated on that node. CSI can neither unmount nor detach a stranded volume.
+    pub fn plugin_of_stranded_volume(
         &self,
         name: &str,
         csinode: Option<&CsiNode>,

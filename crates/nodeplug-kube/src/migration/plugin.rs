@@ -1,4 +1,4 @@
-//! The in-tree plugins that have a translator, and their names.
+//! The in-tree plugins whose volumes can be translated to CSI, and their names.
 
 use std::fmt;
 use std::str::FromStr;
@@ -8,12 +8,12 @@ use std::str::FromStr;
 /// It can be parsed from its full name, or from the part after `kubernetes.io/`.
 ///
 /// ```
-/// use nodeplug_kube::migration::{InTreePlugin, UnknownPlugin};
+/// use nodeplug_kube::migration::{InTreePlugin, UnknownPluginError};
 ///
 /// let plugin: InTreePlugin = "aws-ebs".parse()?;
 /// assert_eq!(plugin.name(), "kubernetes.io/aws-ebs");
 /// assert_eq!(plugin.driver(), "ebs.csi.aws.com");
-/// # Ok::<(), UnknownPlugin>(())
+/// # Ok::<(), UnknownPluginError>(())
 /// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
@@ -34,7 +34,7 @@ pub enum InTreePlugin {
     Vsphere,
 }
 
-/// The names and the release that Kubernetes defines for one plugin.
+/// One plugin's names, and the minor release that turned its migration on by default.
 struct Definition {
     name: &'static str,
     volume_field: &'static str,
@@ -135,30 +135,30 @@ impl fmt::Display for InTreePlugin {
 }
 
 impl FromStr for InTreePlugin {
-    type Err = UnknownPlugin;
+    type Err = UnknownPluginError;
 
     /// # Errors
     ///
     /// Returns an error if the name is not that of a migratable plugin.
-    fn from_str(name: &str) -> Result<Self, UnknownPlugin> {
+    fn from_str(name: &str) -> Result<Self, UnknownPluginError> {
         let plugin = Self::find(|plugin| {
             plugin.name() == name || plugin.name().strip_prefix("kubernetes.io/") == Some(name)
         });
-        plugin.ok_or_else(|| UnknownPlugin(name.into()))
+        plugin.ok_or_else(|| UnknownPluginError(name.into()))
     }
 }
 
 /// The error for a name that is not an [`InTreePlugin`]. The message lists the valid names.
 ///
 /// ```
-/// use nodeplug_kube::migration::{InTreePlugin, UnknownPlugin};
+/// use nodeplug_kube::migration::{InTreePlugin, UnknownPluginError};
 ///
-/// let error: UnknownPlugin = "nfs".parse::<InTreePlugin>().unwrap_err();
+/// let error: UnknownPluginError = "nfs".parse::<InTreePlugin>().unwrap_err();
 /// assert!(error.to_string().contains("kubernetes.io/aws-ebs"));
 /// ```
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{0:?} is not migratable; use {known}", known = known_names())]
-pub struct UnknownPlugin(String);
+pub struct UnknownPluginError(String);
 
 fn known_names() -> String {
     let names: Vec<_> = InTreePlugin::ALL

@@ -11,7 +11,7 @@ use serde_json::Value;
 /// use nodeplug_kube::migration::{Controller, RemovedPlugin};
 ///
 /// assert_eq!(RemovedPlugin::Rbd.removed_in(), 31);
-/// assert!(Controller::of_release(34).has_removed(RemovedPlugin::Rbd));
+/// assert!(Controller::for_release(34).has_removed(RemovedPlugin::Rbd));
 /// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
@@ -89,7 +89,7 @@ impl RemovedPlugin {
 
     /// Returns the usual CSI driver for the same storage, if there is one. That driver can use an
     /// existing volume only through a new PersistentVolume.
-    pub fn successor(self) -> Option<&'static str> {
+    pub fn replacement_driver(self) -> Option<&'static str> {
         match self {
             Self::CephFs => Some("cephfs.csi.ceph.com"),
             Self::Rbd => Some("rbd.csi.ceph.com"),
@@ -99,14 +99,15 @@ impl RemovedPlugin {
 
     /// Returns advice on what to do about the plugin's volumes, as a phrase for use in messages.
     pub fn advice(self) -> String {
-        match self.successor() {
+        match self.replacement_driver() {
             Some(driver) => format!("install {driver}, and recreate each volume for that driver"),
             None => "move the data to a volume of a CSI driver".into(),
         }
     }
 
-    /// Returns the removed plugin whose source is set in a PV's spec or in a pod's volume.
-    pub fn of(sources: &Value) -> Option<Self> {
+    /// Returns the removed plugin whose volume source is set in `sources`, which is a PV's spec or
+    /// a pod's volume.
+    pub fn find_in_sources(sources: &Value) -> Option<Self> {
         let mut all = Self::ALL.iter().copied();
         all.find(|plugin| !sources[plugin.volume_field()].is_null())
     }

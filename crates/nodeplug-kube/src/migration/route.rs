@@ -9,7 +9,7 @@ use super::controller::{Controller, MigrationState};
 use super::node_state::from_k8s_openapi;
 use super::plugin::InTreePlugin;
 use super::removed::RemovedPlugin;
-use super::translate::{TranslateError, inline_to_csi, plugin_of, volume_to_csi};
+use super::translate::{TranslateError, find_migratable_plugin, inline_to_csi, volume_to_csi};
 use crate::objects::CsiNode;
 
 /// A volume to be routed.
@@ -37,7 +37,7 @@ pub enum Volume<'a> {
 /// use nodeplug_kube::migration::{Controller, Route, Volume, route};
 ///
 /// fn attach(volume: &PersistentVolume, csinode: Option<&CSINode>) {
-///     match route(Volume::Persistent(volume), &Controller::of_release(34), csinode) {
+///     match route(Volume::Persistent(volume), &Controller::for_release(34), csinode) {
 ///         Route::NotMigratable | Route::InTree(_) => println!("attach {volume:?}"),
 ///         Route::Csi(_, translated) => println!("attach {translated:?}"),
 ///         Route::DriverMissing(plugin, _) => println!("wait for {}", plugin.driver()),
@@ -73,36 +73,36 @@ pub enum Route {
 /// Returns the route of a volume on a node. `csinode` is the node's CSINode, or `None` if it has
 /// none.
 ///
-/// The decision is made by [`Controller::standing`]. See [`Route`] for an example.
+/// The decision is made by [`Controller::migration_state`]. See [`Route`] for an example.
 pub fn route(volume: Volume<'_>, controller: &Controller, csinode: Option<&CSINode>) -> Route {
     controller.route(volume, csinode.and_then(from_k8s_openapi).as_ref())
 }
 
 impl Controller {
-    /// Like [`route()`], for a CSINode that was read with nodeplug's own client.
+    /// Like [`route()`], but takes nodeplug's own [`CsiNode`] type.
     pub fn route(&self, volume: Volume<'_>, csinode: Option<&CsiNode>) -> Route {
-        route_by(volume, self, |plugin| self.migration_state(plugin, csinode))
+        route_with_state(volume, self, |plugin| self.migration_state(plugin, csinode))
     }
 }
 
 /// Returns the route of a volume, given a function that returns the migration state of its plugin.
-pub(super) fn route_by(
+pub(super) fn route_with_state(
     volume: Volume<'_>,
     controller: &Controller,
-    state_of: impl FnOnce(InTreePlugin) -> MigrationState,
+    migration_state: impl FnOnce(InTreePlugin) -> MigrationState,
 ) -> Route {
     // Wrap an inline volume, so that its source is a field of `spec` as it is in a PV.
     let object = match volume {
         Volume::Persistent(volume) => json!(volume),
         Volume::Inline(volume, _) => json!({"spec": volume}),
     };
-    let Some(plugin) = plugin_of(&object["spec"]) else {
-        return match RemovedPlugin::of(&object["spec"]) {
+    let Some(plugin) = find_migratable_plugin(&object["spec"]) else {
+        return match RemovedPlugin::find_in_sources(&object["spec"]) {
             Some(plugin) if controller.has_removed(plugin) => Route::Removed(plugin),
             _ => Route::NotMigratable,
         };
     };
-    let has_driver = match state_of(plugin) {
+    let has_driver = match migration_state(plugin) {
         MigrationState::InTree => return Route::InTree(plugin),
         MigrationState::NotKnownYet => return Route::NotKnownYet(plugin),
         MigrationState::Migrated => true,
@@ -146,17 +146,20 @@ mod tests {
         serde_json::from_value(node).unwrap()
     }
 
-    fn route_of(spec: &Value, stage: Stage, csinode: Option<&CSINode>) -> Route {
+    fn route_persistent_volume(spec: &Value, stage: Stage, csinode: Option<&CSINode>) -> Route {
         let volume = serde_json::from_value(json!({"metadata": {}, "spec": spec})).unwrap();
-        let controller = Controller::of_release(34).with(EBS, stage);
+        let controller = Controller::for_release(34).with_stage(EBS, stage);
         route(Volume::Persistent(&volume), &controller, csinode)
     }
 
     #[track_caller]
-    fn assert_route(stage: Stage, csinode: Option<CSINode>, variant: &str) {
+    fn assert_route(stage: Stage, csinode: Option<CSINode>, expected_variant: &str) {
         let spec = json!({"awsElasticBlockStore": {"volumeID": "vol-1"}});
-        let route = route_of(&spec, stage, csinode.as_ref());
-        assert!(format!("{route:?}").starts_with(variant), "{route:?}");
+        let route = route_persistent_volume(&spec, stage, csinode.as_ref());
+        assert!(
+            format!("{route:?}").starts_with(expected_variant),
+            "{route:?}"
+        );
     }
 
     #[test]
@@ -192,35 +195,38 @@ mod tests {
     #[test]
     fn a_volume_with_no_translator_is_not_migratable() {
         let spec = json!({"hostPath": {"path": "/"}});
-        assert_eq!(route_of(&spec, Stage::Complete, None), Route::NotMigratable);
+        assert_eq!(
+            route_persistent_volume(&spec, Stage::Complete, None),
+            Route::NotMigratable
+        );
     }
 
     #[test]
-    fn a_removed_plugin_is_routed_as_removed_from_the_release_that_removed_it() {
+    fn a_volume_gets_the_removed_route_only_in_releases_without_its_plugin() {
         let spec = json!({"rbd": {"image": "a", "monitors": []}});
         let volume = serde_json::from_value(json!({"metadata": {}, "spec": spec})).unwrap();
-        let in_release = |minor| {
+        let route_in_release = |minor| {
             route(
                 Volume::Persistent(&volume),
-                &Controller::of_release(minor),
+                &Controller::for_release(minor),
                 None,
             )
         };
 
-        assert_eq!(in_release(30), Route::NotMigratable);
-        assert_eq!(in_release(31), Route::Removed(RemovedPlugin::Rbd));
+        assert_eq!(route_in_release(30), Route::NotMigratable);
+        assert_eq!(route_in_release(31), Route::Removed(RemovedPlugin::Rbd));
     }
 
     #[test]
     fn cinder_is_migrated_by_default_from_1_21() {
-        let stage = |minor| Controller::of_release(minor).stage(InTreePlugin::Cinder);
+        let stage = |minor| Controller::for_release(minor).stage(InTreePlugin::Cinder);
         assert_eq!([20, 21].map(stage), [Stage::Off, Stage::On]);
     }
 
     #[test]
     fn a_malformed_volume_is_untranslatable() {
         let spec = json!({"awsElasticBlockStore": {"volumeID": "aws://a/b"}});
-        let route = route_of(&spec, Stage::Complete, None);
+        let route = route_persistent_volume(&spec, Stage::Complete, None);
         assert!(matches!(route, Route::Untranslatable(EBS, _)), "{route:?}");
     }
 
@@ -228,7 +234,7 @@ mod tests {
     fn an_inline_volume_is_translated_to_a_persistent_volume() {
         let inline = json!({"name": "v", "azureFile": {"secretName": "s", "shareName": "f"}});
         let inline = serde_json::from_value(inline).unwrap();
-        let controller = Controller::of_release(34);
+        let controller = Controller::for_release(34);
 
         let route = route(Volume::Inline(&inline, "shop"), &controller, None);
 

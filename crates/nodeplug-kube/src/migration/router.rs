@@ -8,7 +8,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::controller::{Controller, MigrationState, Stage};
 use super::plugin::InTreePlugin;
-use super::route::{Route, Volume, route_by};
+use super::route::{Route, Volume, route_with_state};
 use crate::api::{self, ApiClient, Cache, Selection, Watch, paths};
 use crate::objects::CsiNode;
 
@@ -23,7 +23,7 @@ use crate::objects::CsiNode;
 /// use nodeplug_kube::migration::{Controller, Router, Volume};
 ///
 /// async fn print_routes(client: Client, volumes: &[PersistentVolume]) {
-///     let router = Router::start(client, Controller::of_release(34));
+///     let router = Router::start(client, Controller::for_release(34));
 ///     router.synced().await;
 ///     for volume in volumes {
 ///         println!("{:?}", router.route(Volume::Persistent(volume), "node-1"));
@@ -34,7 +34,7 @@ use crate::objects::CsiNode;
 pub struct Router {
     controller: Controller,
     csinodes: watch::Receiver<Cache<CsiNode>>,
-    _watch: Arc<AbortOnDropHandle<()>>,
+    _watch_task: Arc<AbortOnDropHandle<()>>,
 }
 
 impl Router {
@@ -51,7 +51,7 @@ impl Router {
         Self {
             controller,
             csinodes,
-            _watch: Arc::new(AbortOnDropHandle::new(task)),
+            _watch_task: Arc::new(AbortOnDropHandle::new(task)),
         }
     }
 
@@ -65,7 +65,7 @@ impl Router {
     /// Returns the route of a volume on a node. Until the cache has synced, any route that depends
     /// on the node is [`Route::NotKnownYet`].
     pub fn route(&self, volume: Volume<'_>, node: &str) -> Route {
-        route_by(volume, &self.controller, |plugin| {
+        route_with_state(volume, &self.controller, |plugin| {
             self.migration_state(plugin, node)
         })
     }

@@ -25,11 +25,11 @@ const LONGEST_REPUBLISH_PERIOD: Duration = Duration::from_secs(24 * 60 * 60);
 /// Twice the kubelet's rate, because the kubelet serves some of the same reads from its caches.
 const DEFAULT_POD_API_RATE: u32 = 100;
 const ALLOCATION_FILE: &str = "device-allocations.json";
-/// Subdirectories of the root that must be protected. Anyone who can write to one of them controls
-/// what is mounted where.
+/// Subdirectories of the root that must not be world-writable, because anyone who can write
+/// to one of them controls what is mounted where.
 const STATE_DIRS: [&str; 5] = ["volumes", "pod-records", "target-links", "mounts", "pods"];
 
-type Adjustment = Box<dyn FnOnce(HostBuilder) -> HostBuilder + Send>;
+type HostAdjustment = Box<dyn FnOnce(HostBuilder) -> HostBuilder + Send>;
 
 impl Node {
     /// Returns a builder for a node in the directory `root`, which no other node or kubelet may
@@ -44,7 +44,7 @@ impl Node {
         NodeBuilder {
             device_plugin_dir: root.join("device-plugins"),
             volume_plugin_dir: root.join("volumeplugins"),
-            pods: Settings {
+            pod_settings: Settings {
                 root,
                 attach_deadline: DEFAULT_ATTACH_DEADLINE,
                 republish_period: DEFAULT_REPUBLISH_PERIOD,
@@ -53,7 +53,7 @@ impl Node {
             pod_api_rate: DEFAULT_POD_API_RATE,
             publisher: None,
             controller: None,
-            adjustments: Vec::new(),
+            host_adjustments: Vec::new(),
         }
     }
 }
@@ -71,11 +71,11 @@ impl Node {
 pub struct NodeBuilder {
     device_plugin_dir: PathBuf,
     volume_plugin_dir: PathBuf,
-    pods: Settings,
+    pod_settings: Settings,
     pod_api_rate: u32,
     publisher: Option<Publisher>,
     controller: Option<Controller>,
-    adjustments: Vec<Adjustment>,
+    host_adjustments: Vec<HostAdjustment>,
 }
 
 impl NodeBuilder {
@@ -106,7 +106,7 @@ impl NodeBuilder {
         mut self,
         adjust: impl FnOnce(HostBuilder) -> HostBuilder + Send + 'static,
     ) -> Self {
-        self.adjustments.push(Box::new(adjust));
+        self.host_adjustments.push(Box::new(adjust));
         self
     }
 
@@ -114,34 +114,34 @@ impl NodeBuilder {
     /// default is 2 minutes. With zero it checks once without waiting, which suits an agent that
     /// does its own retries.
     pub fn attach_deadline(mut self, deadline: Duration) -> Self {
-        self.pods.attach_deadline = deadline;
+        self.pod_settings.attach_deadline = deadline;
         self
     }
 
     /// Sets how often to republish a volume whose CSIDriver has `requiresRepublish`. The period is
-    /// clamped to between 100 ms and one day, and each interval is up to 20 % shorter. The default
-    /// is 60 s.
+    /// clamped to between 100 ms and one day. Jitter makes each interval up to 20 % shorter than
+    /// the period. The default is 60 s.
     pub fn republish_period(mut self, period: Duration) -> Self {
-        self.pods.republish_period =
+        self.pod_settings.republish_period =
             period.clamp(SHORTEST_REPUBLISH_PERIOD, LONGEST_REPUBLISH_PERIOD);
         self
     }
 
     /// Declares extended resources that the agent manages itself, without a device plugin.
     ///
-    /// [`Pods::allocate_devices`] lists these in [`Allocations::others`]. It returns an error for
-    /// any other resource that no plugin offers, so that no pod starts without its devices. By
-    /// default no resource is declared.
+    /// [`Pods::allocate_devices`] lists the declared resources in [`Allocations::others`]. It
+    /// returns an error for an undeclared resource that no plugin offers, so that no pod starts
+    /// without its devices. By default no resource is declared.
     ///
     /// [`Allocations::others`]: crate::pods::Allocations::others
     pub fn agent_resources(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         let names = names.into_iter().map(Into::into);
-        self.pods.agent_resources.extend(names);
+        self.pod_settings.agent_resources.extend(names);
         self
     }
 
     /// Sets how many requests per second all pods together may send to the API server. The minimum
-    /// is 1 and the default is 100. A burst may be twice as large.
+    /// is 1 and the default is 100. A burst may contain twice that number of requests.
     ///
     /// Each volume of a pod takes three or four requests. A lower rate reduces the load on the API
     /// server, but pods wait longer when many start together.
@@ -150,8 +150,8 @@ impl NodeBuilder {
         self
     }
 
-    /// Sets the CSI migration state of each in-tree plugin in the cluster's controller manager. The
-    /// default is the state of the API server's release with its default feature gates.
+    /// Tells the node which CSI migration settings the cluster's controller manager has. By default
+    /// the node assumes the default feature gates of the API server's release.
     pub fn migration(mut self, controller: Controller) -> Self {
         self.controller = Some(controller);
         self
@@ -166,7 +166,7 @@ impl NodeBuilder {
     /// in [`NodeHandle::warnings`].
     #[expect(clippy::disallowed_methods, reason = "documented as blocking")]
     pub fn build(self) -> Result<Node, BuildError> {
-        let root = &self.pods.root;
+        let root = &self.pod_settings.root;
         disk::remove_stale_temporaries(root, |name| name.starts_with(ALLOCATION_FILE));
         let devices = device::Manager::open(root.join(ALLOCATION_FILE));
         let dra = dra::Drivers::new();
@@ -190,12 +190,12 @@ impl NodeBuilder {
             Some(publisher) => host.handler(csi::PLUGIN_TYPE, publisher.csi_handler()),
             None => host.handler(csi::PLUGIN_TYPE, csi.clone()),
         };
-        for adjust in self.adjustments {
+        for adjust in self.host_adjustments {
             host = adjust(host);
         }
         let host = host.build()?;
 
-        let prober = flex::Prober::beside(&host, self.volume_plugin_dir);
+        let prober = flex::Prober::with_host(&host, self.volume_plugin_dir);
         let parts = Parts {
             registry: host.registry(),
             volumes: volume::Manager::open(root, csi.clone(), host.registry()),
@@ -207,11 +207,11 @@ impl NodeBuilder {
         };
         let mut cluster = publisher
             .as_ref()
-            .map(|publisher| publisher.cluster(self.pod_api_rate));
+            .map(|publisher| publisher.cluster_client(self.pod_api_rate));
         if let Some(cluster) = &mut cluster {
             cluster.set_controller(self.controller);
         }
-        let pods = Pods::open(parts.clone(), self.pods, cluster);
+        let pods = Pods::open(parts.clone(), self.pod_settings, cluster);
 
         Ok(Node {
             stop_on_drop: parts.stopped.clone().drop_guard(),
@@ -226,7 +226,7 @@ impl NodeBuilder {
 impl fmt::Debug for NodeBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("NodeBuilder")
-            .field("root", &self.pods.root)
+            .field("root", &self.pod_settings.root)
             .finish_non_exhaustive()
     }
 }

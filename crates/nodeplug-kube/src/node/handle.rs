@@ -19,14 +19,14 @@ const START_DEADLINE: Duration = Duration::from_secs(5);
 ///
 /// # Errors
 ///
-/// Every async method fails with [`Stopped`] once the `Node` has stopped running or has been
+/// Every async method fails with [`StoppedError`] once the `Node` has stopped running or has been
 /// dropped.
 #[derive(Debug, Clone)]
 pub struct NodeHandle {
     parts: Parts,
     pods: Pods,
     health: Option<Health>,
-    /// Cancelled when the node starts to run.
+    /// Signals that the node has started to run. Cancelling the token sends the signal.
     started: CancellationToken,
 }
 
@@ -43,7 +43,7 @@ pub struct NodeHandle {
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("the plugin host has stopped, or was dropped before it ran")]
 #[non_exhaustive]
-pub struct Stopped;
+pub struct StoppedError;
 
 impl NodeHandle {
     pub(super) fn new(parts: Parts, pods: Pods, health: Option<Health>) -> Self {
@@ -62,8 +62,8 @@ impl NodeHandle {
     /// Waits until the node has attempted to register each plugin that was present at startup and,
     /// in a cluster, until the CSINode is written. Do not report the Node object as ready before
     /// this returns.
-    pub async fn ready(&self) -> Result<(), Stopped> {
-        self.while_running(async {
+    pub async fn ready(&self) -> Result<(), StoppedError> {
+        self.run_until_stopped(async {
             self.parts.registry.synced().await;
             if let Some(health) = &self.health {
                 health.ready().await;
@@ -76,7 +76,7 @@ impl NodeHandle {
     /// longer works. Returns `None` if the node is ready.
     pub fn why_not_ready(&self) -> Option<String> {
         if self.parts.stopped.is_cancelled() {
-            return Some(Stopped.to_string());
+            return Some(StoppedError.to_string());
         }
         if self.parts.registry.statistics().is_stalled() {
             return Some("the scan of the registry is stuck; look for a mount that hangs".into());
@@ -108,26 +108,30 @@ impl NodeHandle {
     }
 
     /// Returns the CSI driver with this name.
-    pub async fn csi_driver(&self, name: &str) -> Result<Option<csi::Driver>, Stopped> {
-        self.wait_for_lookup(csi::PLUGIN_TYPE, name).await?;
+    pub async fn csi_driver(&self, name: &str) -> Result<Option<csi::Driver>, StoppedError> {
+        self.wait_until_active_or_synced(csi::PLUGIN_TYPE, name)
+            .await?;
         Ok(self.parts.csi.get(name))
     }
 
     /// Returns the DRA driver with this name, if it is reachable.
-    pub async fn dra_driver(&self, name: &str) -> Result<Option<dra::Driver>, Stopped> {
-        self.wait_for_lookup(dra::PLUGIN_TYPE, name).await?;
+    pub async fn dra_driver(&self, name: &str) -> Result<Option<dra::Driver>, StoppedError> {
+        self.wait_until_active_or_synced(dra::PLUGIN_TYPE, name)
+            .await?;
         Ok(self.parts.dra.get(name))
     }
 
     /// Returns the Flexvolume driver with this name.
-    pub async fn flex_driver(&self, name: &str) -> Result<Option<flex::Driver>, Stopped> {
-        self.while_running(self.parts.flex.get(name)).await
+    pub async fn flex_driver(&self, name: &str) -> Result<Option<flex::Driver>, StoppedError> {
+        self.run_until_stopped(self.parts.flex.get(name)).await
     }
 
     /// Returns the device plugin resource with this name. A resource that is known from before a
-    /// restart is [awaited](device::Availability::Awaited) until its plugin has listed its devices.
-    pub async fn resource(&self, name: &str) -> Result<Option<device::Resource>, Stopped> {
-        self.wait_for_lookup(device::PLUGIN_TYPE, name).await?;
+    /// restart has the availability [`Awaited`](device::Availability::Awaited) until its plugin has
+    /// listed its devices.
+    pub async fn resource(&self, name: &str) -> Result<Option<device::Resource>, StoppedError> {
+        self.wait_until_active_or_synced(device::PLUGIN_TYPE, name)
+            .await?;
         Ok(self.parts.devices.resource(name))
     }
 
@@ -166,12 +170,19 @@ impl NodeHandle {
         &self.parts.flex
     }
 
-    async fn wait_for_lookup(&self, kind: &str, name: &str) -> Result<(), Stopped> {
+    async fn wait_until_active_or_synced(
+        &self,
+        kind: &str,
+        name: &str,
+    ) -> Result<(), StoppedError> {
         let lookup = self.parts.registry.active(kind, name);
-        self.while_running(lookup).await.map(drop)
+        self.run_until_stopped(lookup).await.map(drop)
     }
 
-    async fn while_running<T>(&self, wait: impl Future<Output = T>) -> Result<T, Stopped> {
+    async fn run_until_stopped<T>(
+        &self,
+        future: impl Future<Output = T>,
+    ) -> Result<T, StoppedError> {
         let waiting = async {
             if timeout(START_DEADLINE, self.started.cancelled())
                 .await
@@ -179,9 +190,9 @@ impl NodeHandle {
             {
                 tracing::warn!("waiting for a node that is not running; spawn or await Node::run");
             }
-            wait.await
+            future.await
         };
         let result = self.parts.stopped.run_until_cancelled(waiting).await;
-        result.ok_or(Stopped)
+        result.ok_or(StoppedError)
     }
 }

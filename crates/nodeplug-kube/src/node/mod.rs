@@ -15,10 +15,10 @@ use tokio_util::sync::DropGuard;
 
 use crate::publish::{Error, Publisher};
 pub use builder::NodeBuilder;
-pub use handle::{NodeHandle, Stopped};
+pub use handle::{NodeHandle, StoppedError};
 
 /// How long shutdown waits for the allocation file to be saved.
-const LAST_SYNC_DEADLINE: Duration = Duration::from_secs(3);
+const FINAL_SAVE_DEADLINE: Duration = Duration::from_secs(3);
 
 /// The kubelet's whole plugin system on one root directory, ready to run.
 ///
@@ -46,8 +46,8 @@ pub struct Node {
     prober: flex::Prober,
     publisher: Option<Publisher>,
     handle: NodeHandle,
-    /// Makes the handles' async methods fail with `Stopped`, even if the node is dropped without
-    /// having run.
+    /// Makes the handles' async methods fail with `StoppedError`, even if the node is dropped
+    /// without having run.
     stop_on_drop: DropGuard,
 }
 
@@ -79,7 +79,7 @@ impl Node {
         services.spawn(self.prober.run(pending()));
         services.spawn(handle.volumes().clone().run(pending()));
         let pods = handle.pods().clone();
-        services.spawn(async move { match pods.run().await {} });
+        services.spawn(async move { match pods.run_background_tasks().await {} });
 
         let publishing = async {
             match self.publisher {
@@ -99,10 +99,10 @@ impl Node {
     }
 }
 
-/// Saves the allocations at shutdown. This keeps them safe if another process has just changed the
-/// allocation file, or changes it before the next start.
+/// Saves the device allocations at shutdown, so that none is lost if another process has just
+/// changed the allocation file, or changes it before the next start.
 async fn save_allocations(devices: &device::Manager) {
-    match timeout(LAST_SYNC_DEADLINE, devices.checkpoint()).await {
+    match timeout(FINAL_SAVE_DEADLINE, devices.checkpoint()).await {
         Ok(Ok(())) => {}
         Ok(Err(error)) => tracing::warn!("{}", with_causes(&error)),
         Err(_) => tracing::warn!("timed out saving the allocation file; leaving it as it is"),

@@ -110,9 +110,9 @@ impl ResourceClaim {
         )
     }
 
-    /// Returns the DeviceClasses that the claim requires. A request with alternatives requires no
-    /// particular class.
-    pub fn classes(&self) -> BTreeSet<&str> {
+    /// Returns the DeviceClasses that the claim requires. A request that lists alternatives in
+    /// `firstAvailable` requires no particular class.
+    pub fn required_device_classes(&self) -> BTreeSet<&str> {
         let mut classes = BTreeSet::new();
         for request in &self.spec.devices.requests {
             let request = request.exactly.as_deref().unwrap_or(request);

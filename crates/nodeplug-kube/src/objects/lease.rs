@@ -25,9 +25,9 @@ struct LeaseSpec {
 impl Lease {
     /// Returns the number of seconds until the Lease expires, or `None` if it is not held.
     pub fn seconds_left(&self, now: Timestamp) -> Option<i64> {
-        let renewed = self.spec.renew_time?.as_second();
-        let end = renewed.saturating_add(self.spec.lease_duration_seconds);
-        Some(end.saturating_sub(now.as_second())).filter(|&left| left > 0)
+        let renewed_at = self.spec.renew_time?.as_second();
+        let expires_at = renewed_at.saturating_add(self.spec.lease_duration_seconds);
+        Some(expires_at.saturating_sub(now.as_second())).filter(|&left| left > 0)
     }
 
     /// Returns the seconds since the last renewal, if the kubelet has missed two renewals.
@@ -49,9 +49,9 @@ mod tests {
     fn a_lease_is_held_until_its_duration_has_passed() {
         let spec = json!({"renewTime": "2026-01-01T00:00:00.000000Z", "leaseDurationSeconds": 40});
         let lease = Lease::deserialize(json!({"spec": spec})).unwrap();
-        let left_at = |time: &str| lease.seconds_left(time.parse().unwrap());
-        assert_eq!(left_at("2026-01-01T00:00:39Z"), Some(1));
-        assert_eq!(left_at("2026-01-01T00:00:40Z"), None);
+        let seconds_left_at = |time: &str| lease.seconds_left(time.parse().unwrap());
+        assert_eq!(seconds_left_at("2026-01-01T00:00:39Z"), Some(1));
+        assert_eq!(seconds_left_at("2026-01-01T00:00:40Z"), None);
     }
 
     #[test]

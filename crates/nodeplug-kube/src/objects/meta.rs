@@ -58,7 +58,7 @@ pub struct OwnerReference {
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct ObjectReference {
-    /// The object's namespace. It is empty if the reference is local to a namespace.
+    /// The object's namespace. It is empty if the object is in the same namespace as the referrer.
     pub namespace: String,
     /// The object's name.
     pub name: String,

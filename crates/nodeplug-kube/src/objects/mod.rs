@@ -1,8 +1,8 @@
 //! Kubernetes objects as small structs, with only the fields that nodeplug reads.
 //!
-//! These types need neither kube nor k8s-openapi. The fields of k8s-openapi's types depend on the
-//! Kubernetes version that the final program selects, and those types would keep every field of
-//! 5,000 Nodes in memory.
+//! These types need neither kube nor k8s-openapi. nodeplug avoids k8s-openapi's types here for two
+//! reasons. Their fields depend on the Kubernetes version that the final program selects. They also
+//! keep every field in memory, which is costly in a cluster of 5,000 Nodes.
 //!
 //! An absent field gets its default value, and an unknown field is skipped. So never send one of
 //! these objects back to the API server as a replacement: that would erase the skipped fields.

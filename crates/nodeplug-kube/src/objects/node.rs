@@ -99,18 +99,18 @@ impl Node {
     }
 
     /// Returns the kubelet's minor version: 34 for 1.34.
-    pub fn kubelet_release(&self) -> Option<u32> {
+    pub fn kubelet_minor_version(&self) -> Option<u32> {
         minor_version(&self.status.node_info.kubelet_version)
     }
 
     /// Returns the `Ready` condition, or `None` if no kubelet has ever reported the node's status.
-    pub fn readiness(&self) -> Option<&Condition> {
+    pub fn ready_condition(&self) -> Option<&Condition> {
         Condition::find(&self.status.conditions, "Ready")
     }
 
     /// Returns whether the node has a `Ready` condition that is not true.
     pub fn is_known_not_ready(&self) -> bool {
-        self.readiness().is_some_and(|ready| !ready.is_true())
+        self.ready_condition().is_some_and(|ready| !ready.is_true())
     }
 
     /// Returns whether the node's capacity lists the resource, even with a count of zero.
@@ -144,7 +144,7 @@ impl Node {
     }
 
     /// Returns the volumes that are attached to the node or in use on it, each as `plugin/volume`.
-    pub fn volumes(&self) -> BTreeSet<&str> {
+    pub fn attached_or_in_use_volumes(&self) -> BTreeSet<&str> {
         let attached = self
             .status
             .volumes_attached
@@ -158,7 +158,8 @@ impl Node {
 }
 
 impl Taint {
-    /// Returns whether the key follows one of the naming conventions for startup taints.
+    /// Returns whether the key follows one of the naming conventions for startup taints. A startup
+    /// taint keeps pods off a new node until a component, such as a driver, is ready.
     pub fn is_startup_taint(&self) -> bool {
         const PREFIXES: [&str; 3] = [
             "startup-taint.cluster-autoscaler.kubernetes.io/",
@@ -166,12 +167,12 @@ impl Taint {
             "readiness.k8s.io/",
         ];
         let has_prefix = PREFIXES.iter().any(|prefix| self.key.starts_with(prefix));
-        let has_not_ready_suffix = self.key.ends_with("not-ready") && !self.is_for_condition();
+        let has_not_ready_suffix = self.key.ends_with("not-ready") && !self.is_condition_taint();
         self.effect != "PreferNoSchedule" && (has_prefix || has_not_ready_suffix)
     }
 
     /// Returns whether Kubernetes adds and removes this taint according to the node's conditions.
-    pub fn is_for_condition(&self) -> bool {
+    pub fn is_condition_taint(&self) -> bool {
         self.key.starts_with("node.kubernetes.io/")
     }
 

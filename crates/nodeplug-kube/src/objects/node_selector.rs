@@ -35,15 +35,23 @@ pub struct Requirement {
 impl NodeSelector {
     /// Returns `None` if the selector matches the node. Otherwise returns the first unmet
     /// requirement of the term that has the fewest unmet requirements.
-    pub fn unmet_by(&self, name: &str, labels: &Labels) -> Option<&Requirement> {
-        let unmet = self.terms().map(|term| term.unmet_by(Some(name), labels));
+    pub fn first_unmet_requirement(
+        &self,
+        node_name: &str,
+        labels: &Labels,
+    ) -> Option<&Requirement> {
+        let unmet = self
+            .non_empty_terms()
+            .map(|term| term.unmet_requirements(Some(node_name), labels));
         unmet.min_by_key(Vec::len)?.first().copied()
     }
 
     /// Checks a node's labels as the kubelet does before a mount. Like the kubelet, this ignores
     /// `matchFields`. The error describes what the selector requires.
     pub(crate) fn check_labels(&self, labels: &Labels) -> Result<(), String> {
-        let unmet = self.terms().map(|term| term.unmet_by(None, labels));
+        let unmet = self
+            .non_empty_terms()
+            .map(|term| term.unmet_requirements(None, labels));
         match unmet.min_by_key(Vec::len).as_deref() {
             Some([]) => Ok(()),
             Some([requirement, ..]) => Err(format!("it requires {requirement}")),
@@ -52,25 +60,25 @@ impl NodeSelector {
     }
 
     /// Returns the non-empty terms. A term without requirements matches no node.
-    fn terms(&self) -> impl Iterator<Item = &Term> {
+    fn non_empty_terms(&self) -> impl Iterator<Item = &Term> {
         let terms = self.node_selector_terms.iter();
         terms.filter(|term| term.match_expressions.len() + term.match_fields.len() > 0)
     }
 
     /// Returns the node that the DaemonSet controller has pinned a pod to, if any.
-    pub fn only_node(&self) -> Option<&str> {
-        let name = self.node_selector_terms.first()?.match_fields.first()?;
-        match &name.values[..] {
-            [node] if name.operator == "In" => Some(node),
+    pub fn pinned_node(&self) -> Option<&str> {
+        let requirement = self.node_selector_terms.first()?.match_fields.first()?;
+        match &requirement.values[..] {
+            [node] if requirement.operator == "In" => Some(node),
             _ => None,
         }
     }
 }
 
 impl Term {
-    /// Returns the requirements that the node does not meet. If `name` is `None`, `matchFields` is
-    /// ignored.
-    fn unmet_by(&self, name: Option<&str>, labels: &Labels) -> Vec<&Requirement> {
+    /// Returns the requirements that the node does not meet. If `node_name` is `None`,
+    /// `matchFields` is ignored.
+    fn unmet_requirements(&self, node_name: Option<&str>, labels: &Labels) -> Vec<&Requirement> {
         let mut unmet = Vec::new();
         for requirement in &self.match_expressions {
             if !requirement.is_met_by(labels.get(&requirement.key).map(String::as_str)) {
@@ -78,7 +86,7 @@ impl Term {
             }
         }
         for requirement in &self.match_fields {
-            if name.is_some() && !requirement.is_met_by(name) {
+            if node_name.is_some() && !requirement.is_met_by(node_name) {
                 unmet.push(requirement);
             }
         }
@@ -94,11 +102,11 @@ impl Requirement {
 
     fn is_met_by(&self, value: Option<&str>) -> bool {
         let is_listed = value.is_some_and(|value| self.values.iter().any(|listed| listed == value));
-        let number = |text: Option<&str>| text?.parse::<i64>().ok();
+        let parse_number = |text: Option<&str>| text?.parse::<i64>().ok();
         match (
             self.operator.as_str(),
-            number(value),
-            number(self.values.first().map(String::as_str)),
+            parse_number(value),
+            parse_number(self.values.first().map(String::as_str)),
         ) {
             ("In", ..) => is_listed,
             ("NotIn", ..) => !is_listed,
@@ -127,11 +135,14 @@ mod tests {
 
     use super::*;
 
-    /// Returns the requirement of these terms that the node `n`, labelled `size=5`, does not meet.
-    fn unmet(terms: Value) -> Option<String> {
+    /// Matches `terms` against the node `n`, which has the label `size=5`. Returns the first unmet
+    /// requirement, if any.
+    fn describe_unmet(terms: Value) -> Option<String> {
         let labels = Labels::from([("size".into(), "5".into())]);
         let selector = selector(terms);
-        selector.unmet_by("n", &labels).map(Requirement::to_string)
+        selector
+            .first_unmet_requirement("n", &labels)
+            .map(Requirement::to_string)
     }
 
     fn selector(terms: Value) -> NodeSelector {
@@ -144,7 +155,7 @@ mod tests {
 
     #[test]
     fn each_operator_matches_and_rejects() {
-        for (operator, holds, fails) in [
+        for (operator, met_case, unmet_case) in [
             ("In", ("size", "5"), ("size", "6")),
             ("NotIn", ("other", "5"), ("size", "5")),
             ("Exists", ("size", ""), ("other", "")),
@@ -154,27 +165,30 @@ mod tests {
         ] {
             let term =
                 |(key, value)| json!([{"matchExpressions": [requirement(key, operator, value)]}]);
-            assert_eq!(unmet(term(holds)), None, "{operator}");
-            assert!(unmet(term(fails)).is_some(), "{operator}");
+            assert_eq!(describe_unmet(term(met_case)), None, "{operator}");
+            assert!(describe_unmet(term(unmet_case)).is_some(), "{operator}");
         }
     }
 
     #[test]
-    fn the_check_before_a_mount_ignores_match_fields() {
+    fn check_labels_ignores_match_fields() {
         let term = json!({"matchFields": [requirement("metadata.name", "In", "other")]});
         assert_eq!(selector(json!([term])).check_labels(&Labels::new()), Ok(()));
     }
 
     #[test]
-    fn an_empty_term_fails_the_check_before_a_mount() {
+    fn check_labels_rejects_an_empty_term() {
         assert!(selector(json!([{}])).check_labels(&Labels::new()).is_err());
     }
 
     #[test]
-    fn the_unmet_requirement_is_from_the_closest_term() {
-        let far =
+    fn the_term_with_the_fewest_unmet_requirements_is_reported() {
+        let two_unmet =
             json!({"matchExpressions": [requirement("a", "In", "1"), requirement("b", "In", "1")]});
-        let near = json!({"matchFields": [requirement("metadata.name", "In", "m")]});
-        assert_eq!(unmet(json!([far, near])).unwrap(), "metadata.name In (m)");
+        let one_unmet = json!({"matchFields": [requirement("metadata.name", "In", "m")]});
+        assert_eq!(
+            describe_unmet(json!([two_unmet, one_unmet])).unwrap(),
+            "metadata.name In (m)"
+        );
     }
 }

@@ -6,10 +6,11 @@ use serde::{Deserialize, Serialize};
 use super::meta::{Condition, Metadata};
 use super::pod_spec::{PodResourceClaim, PodSpec};
 
-/// The kubelet resets a container's crash back-off after it has run for this many seconds.
-const LONGEST_CRASH_LOOP_RUN: i64 = 600;
+/// The kubelet resets a container's crash back-off once the container has run for this many
+/// seconds.
+const CRASH_BACKOFF_RESET_SECS: i64 = 600;
 /// How many seconds the kubelet may take to report that a container has terminated.
-const STATUS_DELAY: i64 = 5;
+const STATUS_DELAY_SECS: i64 = 5;
 
 /// A Pod.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -115,13 +116,13 @@ pub struct Terminated {
 }
 
 impl Pod {
-    /// Returns the pod's node. A DaemonSet's pod names its node in its affinity even before it is
-    /// scheduled.
+    /// Returns the name of the pod's node. For a DaemonSet's pod that is not scheduled yet, this is
+    /// the node that the pod's affinity names.
     pub fn node(&self) -> Option<&str> {
         if self.is_scheduled() {
             return Some(&self.spec.node_name);
         }
-        self.spec.required_affinity()?.only_node()
+        self.spec.required_affinity()?.pinned_node()
     }
 
     /// Returns whether the pod is bound to a node.
@@ -167,12 +168,12 @@ impl Pod {
     }
 
     /// Returns whether the kubelet is still setting up the pod's volumes and resource claims. Once
-    /// it has finished, the pod's Events about those volumes and claims are obsolete.
+    /// the setup has finished, the pod's Events about those volumes and claims are obsolete.
     pub fn is_being_prepared(&self) -> bool {
-        let is_untouched = self
+        let are_all_being_created = self
             .container_statuses()
             .all(ContainerStatus::is_being_created);
-        self.is_scheduled() && self.is_pending() && !self.has_sandbox() && is_untouched
+        self.is_scheduled() && self.is_pending() && !self.has_sandbox() && are_all_being_created
     }
 
     /// Returns the statuses of all containers, starting with the init containers.
@@ -216,21 +217,21 @@ impl ContainerStatus {
     /// Returns whether the container is running but appears to be in a crash loop: it has restarted
     /// repeatedly, and has not yet run longer than it did last time.
     pub fn is_crash_looping(&self, now: Timestamp) -> bool {
-        let last_run = self
+        let last_run_secs = self
             .last_state
             .terminated
             .as_ref()
             .and_then(|run| Some(run.finished_at?.duration_since(run.started_at?).as_secs()));
-        let (Some(since), Some(last_run)) = (self.running_since(), last_run) else {
+        let (Some(since), Some(last_run_secs)) = (self.running_since(), last_run_secs) else {
             return false;
         };
         self.restart_count >= 2
-            && last_run < LONGEST_CRASH_LOOP_RUN
-            && now.duration_since(since).as_secs() <= last_run + STATUS_DELAY
+            && last_run_secs < CRASH_BACKOFF_RESET_SECS
+            && now.duration_since(since).as_secs() <= last_run_secs + STATUS_DELAY_SECS
     }
 
     /// Returns the container's most recent termination.
-    pub fn last_exit(&self) -> Option<&Terminated> {
+    pub fn last_termination(&self) -> Option<&Terminated> {
         self.state
             .terminated
             .as_ref()

@@ -200,8 +200,8 @@ impl PodSpec {
     }
 
     /// Returns whether `container` is an init container that must finish before the other
-    /// containers start.
-    pub fn runs_once(&self, container: &Container) -> bool {
+    /// containers start. This is false for a sidecar, which keeps running.
+    pub fn is_regular_init_container(&self, container: &Container) -> bool {
         let is_init = self
             .init_containers
             .iter()
@@ -210,31 +210,31 @@ impl PodSpec {
     }
 
     /// Returns the number of devices of each resource that the pod needs at its peak.
-    pub fn devices(&self) -> BTreeMap<&str, u64> {
-        let mut together = BTreeMap::<&str, u64>::new();
-        let mut alone = Vec::new();
+    pub fn peak_device_counts(&self) -> BTreeMap<&str, u64> {
+        let mut totals = BTreeMap::<&str, u64>::new();
+        let mut init_container_counts = Vec::new();
         for container in self.all_containers() {
             for (resource, quantity) in &container.resources.limits {
-                let wanted = quantity.count().unwrap_or(0);
-                if wanted == 0 || names::check_resource_name(resource).is_err() {
+                let count = quantity.count().unwrap_or(0);
+                if count == 0 || names::check_resource_name(resource).is_err() {
                     continue;
                 }
-                let total = together.entry(resource).or_default();
-                if self.runs_once(container) {
+                let total = totals.entry(resource).or_default();
+                if self.is_regular_init_container(container) {
                     // The sidecars that are listed earlier are already running.
-                    alone.push((resource.as_str(), total.saturating_add(wanted)));
+                    init_container_counts.push((resource.as_str(), total.saturating_add(count)));
                 } else {
-                    *total = total.saturating_add(wanted);
+                    *total = total.saturating_add(count);
                 }
             }
         }
 
         // Later containers reuse the devices of an init container that has finished.
-        for (resource, wanted) in alone {
-            let total = together.entry(resource).or_default();
-            *total = wanted.max(*total);
+        for (resource, count) in init_container_counts {
+            let total = totals.entry(resource).or_default();
+            *total = count.max(*total);
         }
-        together
+        totals
     }
 }
 
@@ -245,18 +245,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_init_containers_devices_are_reused() {
+    fn later_containers_reuse_the_devices_of_an_init_container() {
         let container = |name: &str, gpus: &str| json!({"name": name, "resources": {"limits": {"cpu": "1", "a.com/gpu": gpus}}});
-        let needed = |init: &str| {
+        let peak_counts = |init_gpus: &str| {
             let spec = json!({
-                "initContainers": [container("init", init)],
+                "initContainers": [container("init", init_gpus)],
                 "containers": [container("a", "1"), container("b", "2")],
             });
             let spec = PodSpec::deserialize(spec).unwrap();
-            Vec::from_iter(spec.devices().into_values())
+            Vec::from_iter(spec.peak_device_counts().into_values())
         };
-        assert_eq!(needed("2"), [3]);
-        assert_eq!(needed("5"), [5]);
+        assert_eq!(peak_counts("2"), [3]);
+        assert_eq!(peak_counts("5"), [5]);
     }
 
     #[test]
@@ -272,24 +272,24 @@ mod tests {
 
         let spec = PodSpec::deserialize(spec).unwrap();
 
-        assert_eq!(spec.devices()["a.com/gpu"], 3);
+        assert_eq!(spec.peak_device_counts()["a.com/gpu"], 3);
     }
 
     #[test]
     fn a_toleration_has_to_match_in_key_value_and_effect() {
         let taint =
             Taint::deserialize(json!({"key": "k", "value": "v", "effect": "NoSchedule"})).unwrap();
-        let tolerated = |toleration: Value| {
+        let tolerates = |toleration: Value| {
             PodSpec::deserialize(json!({"tolerations": [toleration]}))
                 .unwrap()
                 .tolerates(&taint)
         };
 
-        assert!(tolerated(json!({"operator": "Exists"})));
-        assert!(tolerated(json!({"key": "k", "value": "v"})));
-        assert!(!tolerated(json!({"key": "k", "value": "w"})));
-        assert!(!tolerated(json!({"key": "j", "operator": "Exists"})));
-        assert!(!tolerated(
+        assert!(tolerates(json!({"operator": "Exists"})));
+        assert!(tolerates(json!({"key": "k", "value": "v"})));
+        assert!(!tolerates(json!({"key": "k", "value": "w"})));
+        assert!(!tolerates(json!({"key": "j", "operator": "Exists"})));
+        assert!(!tolerates(
             json!({"operator": "Exists", "effect": "NoExecute"})
         ));
     }

@@ -16,8 +16,9 @@ impl Quantity {
         &self.0
     }
 
-    /// Returns the quantity as a whole number, or `None` if it is not written as one. The API
-    /// server writes 1,000 devices as `1k`. A count that is too large becomes `u64::MAX`.
+    /// Returns the quantity as a whole number, or `None` if it is not written as one. A suffix is
+    /// allowed, because the API server writes 1,000 devices as `1k`. A count that is too large
+    /// becomes `u64::MAX`.
     pub fn count(&self) -> Option<u64> {
         let end = self.0.find(|c: char| !c.is_ascii_digit());
         let (digits, suffix) = self.0.split_at(end.unwrap_or(self.0.len()));
@@ -63,23 +64,23 @@ mod tests {
 
     use super::*;
 
-    fn count(quantity: impl Serialize) -> Option<u64> {
+    fn parse_count(quantity: impl Serialize) -> Option<u64> {
         Quantity::deserialize(json!(quantity)).unwrap().count()
     }
 
     #[test]
     fn a_count_may_have_a_suffix() {
-        let counts = ["0", "12", "1k", "2Ki", "1e3", "1G"].map(count);
+        let counts = ["0", "12", "1k", "2Ki", "1e3", "1G"].map(parse_count);
         assert_eq!(counts, [0, 12, 1000, 2048, 1000, 1_000_000_000].map(Some));
     }
 
     #[test]
     fn a_count_may_be_a_json_number() {
-        assert_eq!(count(3), Some(3));
+        assert_eq!(parse_count(3), Some(3));
     }
 
     #[test]
     fn only_a_whole_number_is_a_count() {
-        assert_eq!(["", "x", "500m", "1.5", "-1"].map(count), [None; 5]);
+        assert_eq!(["", "x", "500m", "1.5", "-1"].map(parse_count), [None; 5]);
     }
 }

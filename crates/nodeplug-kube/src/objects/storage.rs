@@ -30,7 +30,8 @@ pub struct CsiDriver {
     pub spec: CsiDriverSpec,
 }
 
-/// A CSIDriver's `spec`. The default value describes a driver that has no CSIDriver.
+/// A CSIDriver's `spec`. The default value holds the settings that apply to a driver without a
+/// CSIDriver object.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
@@ -148,7 +149,7 @@ pub struct VolumeError {
 impl StorageClass {
     /// Returns whether the class's claims are bound only after the scheduler has chosen a node for
     /// a pod.
-    pub fn waits_for_pod(&self) -> bool {
+    pub fn waits_for_first_consumer(&self) -> bool {
         self.volume_binding_mode == "WaitForFirstConsumer"
     }
 }
@@ -160,7 +161,7 @@ impl CsiDriver {
     }
 
     /// Returns whether `volumeLifecycleModes` allows `mode`, which is `Persistent` or `Ephemeral`.
-    pub fn allows(&self, mode: &str) -> bool {
+    pub fn allows_lifecycle_mode(&self, mode: &str) -> bool {
         match &self.spec.volume_lifecycle_modes[..] {
             [] => mode == "Persistent",
             modes => modes.iter().any(|allowed| allowed == mode),

@@ -11,7 +11,7 @@ pub struct Version {
     pub git_version: String,
 }
 
-/// Returns the minor release of a version such as `1.25`, `v1.25.3` or `v1.30.4-eks-1`.
+/// Returns the minor version number from a string such as `1.25`, `v1.25.3` or `v1.30.4-eks-1`.
 pub fn minor_version(version: &str) -> Option<u32> {
     let rest = version.trim_start_matches('v').strip_prefix("1.")?;
     let digits = rest.split(|c: char| !c.is_ascii_digit()).next()?;
@@ -23,7 +23,7 @@ mod tests {
     use super::minor_version;
 
     #[test]
-    fn a_prefix_a_patch_and_a_vendors_suffix_are_ignored() {
+    fn the_v_prefix_the_patch_version_and_a_vendor_suffix_are_ignored() {
         assert_eq!(minor_version("1.25"), Some(25));
         assert_eq!(minor_version("v1.25.3"), Some(25));
         assert_eq!(minor_version("v1.30.4-eks-1"), Some(30));

@@ -157,7 +157,8 @@ pub struct BindingStatus {
 }
 
 impl Volume {
-    /// Returns the name of the PersistentVolumeClaim that this volume of the pod `pod_name` uses.
+    /// Returns the name of the PersistentVolumeClaim that this volume uses. `pod_name` is the name
+    /// of the volume's pod.
     pub fn claim_name(&self, pod_name: &str) -> Option<String> {
         if self.is_ephemeral() {
             // This is how Kubernetes names the claim of a generic ephemeral volume.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use nodeplug_util::lock;
 
-use super::cluster::Object;
+use super::cluster::ObjectName;
 use super::error::{Error, ErrorKind};
 use super::manager::Pods;
 use super::pending::{PendingRequest, Purpose};
@@ -18,21 +18,21 @@ use super::volumes::{self, Volumes};
 ///
 /// ```no_run
 /// # async fn example(pods: nodeplug_kube::pods::Pods) -> Result<(), nodeplug_kube::pods::Error> {
-/// let request = pods.mount_named("shop", "web");
+/// let request = pods.request_mount_by_name("shop", "web");
 /// let volumes = request.try_once().await?.complete()?;
 /// println!("{:?}", volumes.mounted());
 /// # Ok(())
 /// # }
 /// ```
 #[derive(Debug)]
-pub struct NamedMount {
+pub struct MountByName {
     pods: Pods,
     namespace: String,
     name: String,
     request: Arc<PendingRequest>,
 }
 
-impl NamedMount {
+impl MountByName {
     /// Reads the pod, and mounts its volumes as [`Pods::mount_volumes`] does.
     ///
     /// # Errors
@@ -40,26 +40,29 @@ impl NamedMount {
     /// Returns an error if the pod is not on this node, if the request has been cancelled, or if
     /// [`Pods::mount_volumes`] would return one.
     pub async fn try_once(&self) -> Result<Volumes, Error> {
-        let fetching = self.pods.fetch(&self.namespace, &self.name);
-        let pod = self.request.cancellable(fetching).await?;
+        let fetching = self.pods.fetch_pod(&self.namespace, &self.name);
+        let pod = self.request.run_until_cancelled(fetching).await?;
         self.request.set_uid(pod.uid());
-        self.request.check()?;
-        self.pods.mount_for(&pod, self.request.clone()).await
+        self.request.check_not_cancelled()?;
+        self.pods
+            .run_mount_request(&pod, self.request.clone())
+            .await
     }
 
-    /// Returns whether the pod has been unmounted or the `Node` has stopped running. If so, no
-    /// further attempt can succeed.
+    /// Returns whether the pod has been unmounted or the [`Node`](crate::Node) has stopped running.
+    /// If so, no further attempt can succeed.
     pub fn is_cancelled(&self) -> bool {
         self.request.cancellation.is_cancelled()
     }
 }
 
-/// Requests for a program whose users refer to a pod by its name, and have no Pod object.
+/// Methods for a program whose users identify a pod by its name instead of passing a Pod object.
 impl Pods {
-    /// Registers a request to mount the volumes of the named pod.
-    pub fn mount_named(&self, namespace: &str, name: &str) -> NamedMount {
+    /// Registers a request to mount the volumes of the named pod. Nothing is mounted until
+    /// [`MountByName::try_once`] is called.
+    pub fn request_mount_by_name(&self, namespace: &str, name: &str) -> MountByName {
         let pod = format!("{namespace}/{name}");
-        NamedMount {
+        MountByName {
             pods: self.clone(),
             namespace: namespace.to_owned(),
             name: name.to_owned(),
@@ -74,27 +77,30 @@ impl Pods {
     /// taken effect.
     pub fn cancel_mounts(&self, namespace: &str, name: &str, uid: Option<&str>) -> Vec<String> {
         let pod = format!("{namespace}/{name}");
-        self.shared.pending.cancel_mounts_named(&pod, uid)
+        self.shared.pending.cancel_mounts_by_name(&pod, uid)
     }
 
     /// Reads a pod from the API server, and checks that it is scheduled to this node.
-    async fn fetch(&self, namespace: &str, name: &str) -> Result<Pod, Error> {
+    async fn fetch_pod(&self, namespace: &str, name: &str) -> Result<Pod, Error> {
         let cluster = self.shared.cluster()?;
-        let missing = || {
+        let not_found_message = || {
             format!(
                 "there is no pod {namespace}/{name} on {}",
                 cluster.node_name
             )
         };
-        let pod = match cluster.find(Object::Pod(namespace, name)).await {
-            Ok(Some(object)) => Pod::of(object)?,
+        let pod = match cluster.find(ObjectName::Pod(namespace, name)).await {
+            Ok(Some(object)) => Pod::from_object(object)?,
             Ok(None) => {
-                let error = Error::not_ready(missing());
+                let error = Error::not_ready(not_found_message());
                 return Err(error.with_hint("check its name, its namespace and its node"));
             }
             // The Node authorizer denies a request for any pod that is not on this node.
             Err(error) if error.kind() == ErrorKind::Forbidden => {
-                return Err(error.context(format!("{}, or this node may not read it", missing())));
+                return Err(error.context(format!(
+                    "{}, or this node may not read it",
+                    not_found_message()
+                )));
             }
             Err(error) => return Err(error),
         };
@@ -110,7 +116,7 @@ impl Pods {
 
     /// Returns the UIDs of the pods with this name that have volumes. There can be several, since
     /// an earlier pod with the same name may not have been unmounted yet.
-    pub fn uids_named(&self, namespace: &str, name: &str) -> Vec<String> {
+    pub fn uids_by_name(&self, namespace: &str, name: &str) -> Vec<String> {
         let mut uids = Vec::new();
         self.shared.records.for_each(|record| {
             if record.namespace == namespace && record.name == name && !record.volumes.is_empty() {
@@ -122,18 +128,19 @@ impl Pods {
 
     /// Returns the UIDs of the pods that may have volumes, but whose names are unknown because
     /// their records are damaged or missing.
-    pub fn nameless_uids(&self) -> BTreeSet<String> {
+    pub fn uids_with_unknown_names(&self) -> BTreeSet<String> {
         let records = &self.shared.records;
-        let lost = volumes::uids(&self.shared).filter(|uid| records.get(uid).is_none());
-        lost.chain(records.unusable_uids()).collect()
+        let unrecorded =
+            volumes::pod_uids_with_mounts(&self.shared).filter(|uid| records.get(uid).is_none());
+        unrecorded.chain(records.unusable_uids()).collect()
     }
 
     /// Returns a description of the step that each of the pod's volumes is waiting for.
-    pub fn steps(&self, namespace: &str, name: &str) -> Vec<String> {
-        let wanted = format!("{namespace}/{name}");
+    pub fn pending_steps(&self, namespace: &str, name: &str) -> Vec<String> {
+        let full_name = format!("{namespace}/{name}");
         let mut steps = Vec::new();
-        for ((pod, volume), step) in lock(&self.shared.steps).iter() {
-            if *pod == wanted {
+        for ((pod, volume), step) in lock(&self.shared.pending_steps).iter() {
+            if *pod == full_name {
                 steps.push(format!("{volume}: {step}"));
             }
         }

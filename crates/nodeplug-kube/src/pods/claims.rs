@@ -7,7 +7,7 @@ use nodeplug::dra;
 use nodeplug_util::text::with_causes;
 use tokio::sync::OwnedMutexGuard;
 
-use super::cluster::Object;
+use super::cluster::ObjectName;
 use super::error::{Error, ErrorKind};
 use super::pending::PendingRequest;
 use super::pod::Pod;
@@ -29,15 +29,15 @@ impl PreparedClaims {
 }
 
 /// A claim that is allocated, and reserved for the pod.
-struct Claim {
+struct AllocatedClaim {
     /// The claim's name in the pod's `spec.resourceClaims`, by which containers refer to it.
-    alias: String,
+    pod_claim_name: String,
     record: ClaimRecord,
     drivers: BTreeSet<String>,
 }
 
 /// The prepared devices, keyed by the UID of their claim.
-type Prepared = BTreeMap<String, Vec<dra::Device>>;
+type DevicesByClaim = BTreeMap<String, Vec<dra::Device>>;
 
 pub(super) async fn prepare(
     shared: &Shared,
@@ -45,7 +45,9 @@ pub(super) async fn prepare(
     request: &PendingRequest,
 ) -> Result<PreparedClaims, Error> {
     // The reads are cancellable, so that releasing the pod never waits for the API server.
-    let claims = request.cancellable(read_all(shared, pod)).await?;
+    let claims = request
+        .run_until_cancelled(read_claims(shared, pod))
+        .await?;
     if claims.is_empty() {
         return Ok(PreparedClaims::default());
     }
@@ -53,77 +55,85 @@ pub(super) async fn prepare(
     let mut by_driver: BTreeMap<String, BTreeSet<ClaimRecord>> = BTreeMap::new();
     for claim in &claims {
         for driver in &claim.drivers {
-            let of_driver = by_driver.entry(driver.clone()).or_default();
-            of_driver.insert(claim.record.clone());
+            let driver_claims = by_driver.entry(driver.clone()).or_default();
+            driver_claims.insert(claim.record.clone());
         }
     }
-    shared.records.check(pod.uid()).await?;
+    shared.records.ensure_loaded(pod.uid()).await?;
 
     let calls = by_driver
         .iter()
-        .map(|(driver, claims)| prepare_on(shared, pod, request, driver, claims));
-    let mut prepared = Prepared::new();
-    let mut failures = Vec::new();
+        .map(|(driver, claims)| prepare_with_driver(shared, pod, request, driver, claims));
+    let mut prepared = DevicesByClaim::new();
+    let mut results = Vec::new();
     for result in join_all(calls).await {
-        failures.push(result.map(|of_driver| {
-            for (uid, devices) in of_driver {
+        results.push(result.map(|driver_devices| {
+            for (uid, devices) in driver_devices {
                 prepared.entry(uid).or_default().extend(devices);
             }
         }));
     }
-    Error::join(failures)?;
+    Error::join(results)?;
     Ok(assign_to_containers(pod, &claims, &prepared))
 }
 
-async fn read_all(shared: &Shared, pod: &Pod) -> Result<Vec<Claim>, Error> {
-    let pod = &with_claim_names(shared, pod).await?;
+async fn read_claims(shared: &Shared, pod: &Pod) -> Result<Vec<AllocatedClaim>, Error> {
+    let pod = &pod_with_claim_names(shared, pod).await?;
     let references = &pod.spec().resource_claims;
     let mut claims = Vec::new();
-    let mut failures = Vec::new();
-    for result in join_all(references.iter().map(|claim| read(shared, pod, claim))).await {
-        failures.push(result.map(|claim| claims.extend(claim)));
+    let mut results = Vec::new();
+    for result in join_all(
+        references
+            .iter()
+            .map(|claim| read_claim(shared, pod, claim)),
+    )
+    .await
+    {
+        results.push(result.map(|claim| claims.extend(claim)));
     }
-    Error::join(failures).map(|()| claims)
+    Error::join(results).map(|()| claims)
 }
 
 /// Returns a copy of the pod whose status names the claims that were created from templates. The
 /// caller's copy may predate those claims, in which case the pod is read again.
-async fn with_claim_names(shared: &Shared, pod: &Pod) -> Result<Pod, Error> {
+async fn pod_with_claim_names(shared: &Shared, pod: &Pod) -> Result<Pod, Error> {
     let references = pod.spec().resource_claims.iter();
     let templates = references.filter(|reference| reference.resource_claim_name.is_none());
     if templates.count() <= pod.status().resource_claim_statuses.len() {
         return Ok(pod.clone());
     }
-    let name = Object::Pod(pod.namespace(), pod.name());
-    match shared.cluster()?.find::<objects::Pod>(name).await? {
-        Some(newer) if newer.metadata.uid == pod.uid() => Pod::of(newer),
-        _ => Err(Error::invalid(format!("{name} has been deleted"))),
+    let object_name = ObjectName::Pod(pod.namespace(), pod.name());
+    match shared.cluster()?.find::<objects::Pod>(object_name).await? {
+        Some(newer) if newer.metadata.uid == pod.uid() => Pod::from_object(newer),
+        _ => Err(Error::invalid(format!("{object_name} has been deleted"))),
     }
 }
 
-/// Reads and checks one of the pod's claims. Returns `None` if the pod refers to a template, and
-/// its status says that no claim was needed.
-async fn read(
+/// Reads and checks one of the pod's claims. Returns `None` if `reference` names a template, and
+/// the pod's status says that no claim had to be created from that template.
+async fn read_claim(
     shared: &Shared,
     pod: &Pod,
     reference: &PodResourceClaim,
-) -> Result<Option<Claim>, Error> {
-    let alias = reference.name.as_str();
+) -> Result<Option<AllocatedClaim>, Error> {
+    let pod_claim_name = reference.name.as_str();
     let is_from_template = reference.resource_claim_name.is_none();
-    let mut source = reference;
+    let mut resolved = reference;
     if is_from_template {
         let mut statuses = pod.status().resource_claim_statuses.iter();
-        source = statuses
-            .find(|status| status.name == alias)
+        resolved = statuses
+            .find(|status| status.name == pod_claim_name)
             .ok_or_else(|| {
-                Error::not_ready(format!("no ResourceClaim has been created for {alias} yet"))
+                Error::not_ready(format!(
+                    "no ResourceClaim has been created for {pod_claim_name} yet"
+                ))
             })?;
     }
-    let Some(name) = &source.resource_claim_name else {
+    let Some(name) = &resolved.resource_claim_name else {
         return Ok(None);
     };
 
-    let object_name = Object::ResourceClaim(pod.namespace(), name);
+    let object_name = ObjectName::ResourceClaim(pod.namespace(), name);
     let object: ResourceClaim = shared.cluster()?.require(object_name).await?;
     let mut consumers = object.status.reserved_for.iter();
     let problem = if is_from_template && !object.metadata.is_controlled_by(pod.uid()) {
@@ -140,8 +150,8 @@ async fn read(
     }
 
     let drivers = object.allocated_drivers().unwrap_or_default();
-    Ok(Some(Claim {
-        alias: alias.to_owned(),
+    Ok(Some(AllocatedClaim {
+        pod_claim_name: pod_claim_name.to_owned(),
         record: ClaimRecord {
             name: name.to_owned(),
             uid: object.metadata.uid.clone(),
@@ -157,13 +167,13 @@ fn to_dra_claims(namespace: &str, claims: &BTreeSet<ClaimRecord>) -> Vec<dra::Cl
         .collect()
 }
 
-fn claim_failed(
+fn claim_error(
     namespace: &str,
     claim: &ClaimRecord,
     driver: &str,
     error: &nodeplug::CallError,
 ) -> Error {
-    let name = Object::ResourceClaim(namespace, &claim.name);
+    let name = ObjectName::ResourceClaim(namespace, &claim.name);
     Error::plugin_failed(format!("{driver} returned an error for {name}: {error}"))
 }
 
@@ -175,14 +185,15 @@ async fn lock_claims<'a>(
 ) -> BTreeMap<&'a str, OwnedMutexGuard<()>> {
     let mut guards = BTreeMap::new();
     for uid in BTreeSet::from_iter(claims.iter().map(|claim| claim.uid.as_str())) {
-        let lock_key = LockKey::Claim(driver.to_owned(), uid.to_owned());
+        let lock_key = LockKey::ResourceClaim(driver.to_owned(), uid.to_owned());
         guards.insert(uid, shared.lock(lock_key).await);
     }
     guards
 }
 
-/// Returns the `claims` that no pod record lists. Only records that match `filter` are considered.
-fn unrecorded(
+/// Returns the `claims` that no pod record lists for `driver`. Only the records that match `filter`
+/// are considered.
+fn unrecorded_claims(
     shared: &Shared,
     driver: &str,
     claims: &BTreeSet<ClaimRecord>,
@@ -223,7 +234,7 @@ async fn find_driver(shared: &Shared, name: &str) -> Result<dra::Driver, Error> 
     })
 }
 
-fn call_failed(driver: &str, error: &nodeplug::CallError) -> Error {
+fn call_error(driver: &str, error: &nodeplug::CallError) -> Error {
     let kind = match error.kind() {
         nodeplug::ErrorKind::Absent => ErrorKind::PluginAbsent,
         _ => ErrorKind::PluginFailed,
@@ -235,26 +246,26 @@ fn call_failed(driver: &str, error: &nodeplug::CallError) -> Error {
 ///
 /// A claim stays in the pod's record only if the driver may have prepared it. Otherwise a pod whose
 /// driver was never reached could not be released until that driver appeared.
-async fn prepare_on(
+async fn prepare_with_driver(
     shared: &Shared,
     pod: &Pod,
     request: &PendingRequest,
     driver: &str,
     claims: &BTreeSet<ClaimRecord>,
-) -> Result<Prepared, Error> {
+) -> Result<DevicesByClaim, Error> {
     // If one of these claims is being unprepared for another pod, wait for that call to finish.
     let locking = async {
         let guards = lock_claims(shared, driver, claims).await;
         Ok((guards, find_driver(shared, driver).await?))
     };
-    let (mut guards, client) = request.cancellable(locking).await?;
+    let (mut guards, client) = request.run_until_cancelled(locking).await?;
 
-    let new_claims = unrecorded(shared, driver, claims, |_| true);
+    let new_claims = unrecorded_claims(shared, driver, claims, |_| true);
     let add_claims = |record: &mut Record| {
         let recorded = record.claims.entry(driver.to_owned()).or_default();
         recorded.extend(claims.iter().cloned());
     };
-    shared.records.add(pod, add_claims).await?;
+    shared.records.upsert(pod, add_claims).await?;
 
     // During the call, keep the locks only for the claims that no record listed before. If the
     // driver cannot be reached, those claims are removed from the record again, so no other pod may
@@ -270,16 +281,16 @@ async fn prepare_on(
             ) {
                 remove_from_record(shared, pod.uid(), driver, &new_claims).await;
             }
-            return Err(call_failed(driver, &error));
+            return Err(call_error(driver, &error));
         }
     };
 
-    let mut prepared = Prepared::new();
+    let mut prepared = DevicesByClaim::new();
     let mut failures = Vec::new();
     for (claim, result) in claims.iter().zip(results) {
         match result {
             Ok(devices) => drop(prepared.insert(claim.uid.clone(), devices)),
-            Err(error) => failures.push(Err(claim_failed(namespace, claim, driver, &error))),
+            Err(error) => failures.push(Err(claim_error(namespace, claim, driver, &error))),
         }
     }
     Error::join(failures).map(|()| prepared)
@@ -287,16 +298,23 @@ async fn prepare_on(
 
 /// Assigns the prepared devices to containers. A container refers either to a whole claim or to one
 /// request in it.
-fn assign_to_containers(pod: &Pod, claims: &[Claim], prepared: &Prepared) -> PreparedClaims {
+fn assign_to_containers(
+    pod: &Pod,
+    claims: &[AllocatedClaim],
+    prepared: &DevicesByClaim,
+) -> PreparedClaims {
     let mut by_container = BTreeMap::new();
     for container in pod.spec().all_containers() {
         let mut devices = Vec::new();
-        for wanted in &container.resources.claims {
-            let Some(claim) = claims.iter().find(|claim| wanted.name == claim.alias) else {
+        for container_claim in &container.resources.claims {
+            let Some(claim) = claims
+                .iter()
+                .find(|claim| container_claim.name == claim.pod_claim_name)
+            else {
                 continue;
             };
             for device in prepared.get(&claim.record.uid).into_iter().flatten() {
-                if serves_request(device, &wanted.request) && !devices.contains(device) {
+                if serves_request(device, &container_claim.request) && !devices.contains(device) {
                     devices.push(device.clone());
                 }
             }
@@ -314,42 +332,49 @@ fn serves_request(device: &dra::Device, request: &str) -> bool {
 }
 
 pub(super) async fn unprepare(shared: &Shared, uid: &str) -> Result<(), Error> {
-    shared.records.check(uid).await?;
+    shared.records.ensure_loaded(uid).await?;
     let Some(record) = shared.records.get(uid) else {
         return Ok(());
     };
     let drivers = record.claims.iter();
-    let calls = drivers.map(|(driver, claims)| unprepare_on(shared, &record, driver, claims));
+    let calls =
+        drivers.map(|(driver, claims)| unprepare_with_driver(shared, &record, driver, claims));
     Error::join(join_all(calls).await)
 }
 
-async fn unprepare_on(
+async fn unprepare_with_driver(
     shared: &Shared,
-    pod: &Record,
+    pod_record: &Record,
     driver: &str,
     claims: &BTreeSet<ClaimRecord>,
 ) -> Result<(), Error> {
     // Hold the locks until the record is updated. Otherwise two pods that terminate concurrently
     // each see the other's entry, and neither unprepares the claim that they share.
     let _guards = lock_claims(shared, driver, claims).await;
-    shared.records.check_all().await?;
-    let last_used = unrecorded(shared, driver, claims, |other| other.uid != pod.uid);
+    shared.records.ensure_all_loaded().await?;
+    let unshared_claims =
+        unrecorded_claims(shared, driver, claims, |other| other.uid != pod_record.uid);
 
     let mut released = claims.clone();
     let mut failures = Vec::new();
-    if !last_used.is_empty() {
+    if !unshared_claims.is_empty() {
         let client = find_driver(shared, driver).await?;
         let results = client
-            .unprepare(&to_dra_claims(&pod.namespace, &last_used))
+            .unprepare(&to_dra_claims(&pod_record.namespace, &unshared_claims))
             .await;
-        let results = results.map_err(|error| call_failed(driver, &error))?;
-        for (claim, result) in last_used.iter().zip(results) {
+        let results = results.map_err(|error| call_error(driver, &error))?;
+        for (claim, result) in unshared_claims.iter().zip(results) {
             if let Err(error) = result {
                 released.remove(claim);
-                failures.push(Err(claim_failed(&pod.namespace, claim, driver, &error)));
+                failures.push(Err(claim_error(
+                    &pod_record.namespace,
+                    claim,
+                    driver,
+                    &error,
+                )));
             }
         }
     }
-    remove_from_record(shared, &pod.uid, driver, &released).await;
+    remove_from_record(shared, &pod_record.uid, driver, &released).await;
     Error::join(failures)
 }

@@ -26,17 +26,17 @@ use crate::migration::{Controller, InTreePlugin, Stage};
 use crate::objects::{self, Node, ObjectReference, TokenRequest};
 
 /// The API server lets a node read a pod's objects only after the Node authorizer's cache has seen
-/// the pod. That usually takes milliseconds, and these retries cover about a second.
+/// the pod. That usually takes milliseconds, so a rejected request is retried for about a second.
 const REJECTION_BACKOFF: Backoff = Backoff::new(Duration::from_millis(4), Duration::from_secs(1));
 const REJECTION_RETRIES: usize = 8;
 
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
-const CORE: &str = "/api/v1";
-const STORAGE: &str = "/apis/storage.k8s.io/v1";
+const CHARS_TO_ESCAPE: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
+const CORE_API_PREFIX: &str = "/api/v1";
+const STORAGE_API_PREFIX: &str = "/apis/storage.k8s.io/v1";
 
 /// The connection to the cluster that this node belongs to.
 pub(crate) struct Cluster {
-    pub(super) requests: Client,
+    pub(super) client: Client,
     pub(super) node_name: String,
     /// The in-tree plugins that the node's CSINode lists as migrated.
     migrated_plugins: BTreeSet<InTreePlugin>,
@@ -53,15 +53,16 @@ struct NodeRead {
     result: Result<Arc<Node>, Error>,
 }
 
-/// A reference to an API object. Errors display it as, for example, "the Secret shop/login".
+/// Identifies an API object by its kind, its namespace if it has one, and its name. Errors display
+/// it as, for example, "the Secret shop/login".
 #[derive(Clone, Copy)]
-pub(super) enum Object<'a> {
+pub(super) enum ObjectName<'a> {
     Node(&'a str),
     PersistentVolume(&'a str),
     CsiDriver(&'a str),
     VolumeAttachment(&'a str),
     Pod(&'a str, &'a str),
-    Claim(&'a str, &'a str),
+    PersistentVolumeClaim(&'a str, &'a str),
     Secret(&'a str, &'a str),
     ServiceAccount(&'a str, &'a str),
     ResourceClaim(&'a str, &'a str),
@@ -87,7 +88,7 @@ struct TokenResponse {
     status: Token,
 }
 
-impl Object<'_> {
+impl ObjectName<'_> {
     pub(super) fn parse<T: DeserializeOwned>(&self, json: Value) -> Result<T, Error> {
         let cannot_parse = |error| {
             Error::new(
@@ -106,7 +107,9 @@ impl Object<'_> {
             Self::CsiDriver(name) => ("CSIDriver", None, name),
             Self::VolumeAttachment(name) => ("VolumeAttachment", None, name),
             Self::Pod(namespace, name) => ("Pod", Some(namespace), name),
-            Self::Claim(namespace, name) => ("PersistentVolumeClaim", Some(namespace), name),
+            Self::PersistentVolumeClaim(namespace, name) => {
+                ("PersistentVolumeClaim", Some(namespace), name)
+            }
             Self::Secret(namespace, name) => ("Secret", Some(namespace), name),
             Self::ServiceAccount(namespace, name) => ("ServiceAccount", Some(namespace), name),
             Self::ResourceClaim(namespace, name) => ("ResourceClaim", Some(namespace), name),
@@ -116,32 +119,35 @@ impl Object<'_> {
     /// Returns the object's URL path below the API group prefix `group`.
     fn path(&self, group: &str) -> Result<String, Error> {
         let (kind, namespace, name) = self.parts();
-        let segment = |part| match part {
+        let encode_segment = |part| match part {
             "" | "." | ".." => Err(Error::invalid(format!("{self} has no valid name"))),
-            _ => Ok(utf8_percent_encode(part, ESCAPED)),
+            _ => Ok(utf8_percent_encode(part, CHARS_TO_ESCAPE)),
         };
-        let (plural, name) = (kind.to_lowercase() + "s", segment(name)?);
+        let (plural, name) = (kind.to_lowercase() + "s", encode_segment(name)?);
         Ok(match namespace {
             Some(namespace) => {
-                format!("{group}/namespaces/{}/{plural}/{name}", segment(namespace)?)
+                format!(
+                    "{group}/namespaces/{}/{plural}/{name}",
+                    encode_segment(namespace)?
+                )
             }
             None => format!("{group}/{plural}/{name}"),
         })
     }
 
     /// Returns the API group prefixes that may serve the object, newest version first.
-    fn groups(&self) -> Vec<String> {
+    fn group_prefixes(&self) -> Vec<String> {
         match self {
-            Self::CsiDriver(_) | Self::VolumeAttachment(_) => vec![STORAGE.into()],
+            Self::CsiDriver(_) | Self::VolumeAttachment(_) => vec![STORAGE_API_PREFIX.into()],
             Self::ResourceClaim(..) => RESOURCE_API_VERSIONS
                 .map(|version| format!("/apis/resource.k8s.io/{version}"))
                 .into(),
-            _ => vec![CORE.into()],
+            _ => vec![CORE_API_PREFIX.into()],
         }
     }
 }
 
-impl std::fmt::Display for Object<'_> {
+impl std::fmt::Display for ObjectName<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self.parts() {
             (kind, Some(namespace), name) => write!(f, "the {kind} {namespace}/{name}"),
@@ -157,7 +163,7 @@ impl Cluster {
         migrated_plugins: BTreeSet<InTreePlugin>,
     ) -> Self {
         Self {
-            requests,
+            client: requests,
             node_name,
             migrated_plugins,
             controller: OnceCell::new(),
@@ -173,7 +179,7 @@ impl Cluster {
     ///
     /// Callers share reads, so hundreds of volumes that poll the Node cause no more requests than a
     /// single volume does.
-    pub(super) async fn node_after(&self, time: Instant) -> Result<Arc<Node>, Error> {
+    pub(super) async fn read_node_after(&self, time: Instant) -> Result<Arc<Node>, Error> {
         let mut last_read = self.last_node_read.lock().await;
         if let Some(read) = &*last_read
             && read.started > time
@@ -181,7 +187,7 @@ impl Cluster {
             return read.result.clone();
         }
 
-        let (started, name) = (Instant::now(), Object::Node(&self.node_name));
+        let (started, name) = (Instant::now(), ObjectName::Node(&self.node_name));
         let result = self.require(name).await.map(Arc::new);
         last_read
             .insert(NodeRead { started, result })
@@ -192,17 +198,18 @@ impl Cluster {
     /// Reads an object, and returns an error if it does not exist.
     pub(super) async fn require<T: DeserializeOwned>(
         &self,
-        object: Object<'_>,
+        object: ObjectName<'_>,
     ) -> Result<T, Error> {
         let found = self.find(object).await?;
         found.ok_or_else(|| Error::not_ready(format!("{object} does not exist; create it")))
     }
 
+    /// Reads an object. Returns `None` if it does not exist.
     pub(super) async fn find<T: DeserializeOwned>(
         &self,
-        object: Object<'_>,
+        object: ObjectName<'_>,
     ) -> Result<Option<T>, Error> {
-        for group in object.groups() {
+        for group in object.group_prefixes() {
             let path = object.path(&group)?;
             match self
                 .send_retrying_rejections(Method::GET, &path, None)
@@ -226,16 +233,16 @@ impl Cluster {
     ) -> Result<Option<Value>, ApiError> {
         let mut backoff = REJECTION_BACKOFF;
         for _ in 0..REJECTION_RETRIES {
-            match self.requests.send(method.clone(), path, body).await {
+            match self.client.send(method.clone(), path, body).await {
                 Err(error) if !error.should_retry() => sleep(backoff.next_delay()).await,
                 result => return result,
             }
         }
-        self.requests.send(method, path, body).await
+        self.client.send(method, path, body).await
     }
 
     /// Reads the Secret that `reference` names. The namespace defaults to the pod's.
-    pub(super) async fn secret(
+    pub(super) async fn read_secret(
         &self,
         reference: &ObjectReference,
         pod: &Pod,
@@ -244,7 +251,7 @@ impl Cluster {
             "" => pod.namespace(),
             namespace => namespace,
         };
-        let name = Object::Secret(namespace, &reference.name);
+        let name = ObjectName::Secret(namespace, &reference.name);
         let found = self.require::<objects::Secret>(name).await;
         let object = found.map_err(|error| suggest_role_binding(error, namespace))?;
 
@@ -263,9 +270,13 @@ impl Cluster {
 
     /// Requests a service account token for one of a CSIDriver's `tokenRequests`. The token is
     /// bound to the pod, so it becomes invalid when the pod is deleted.
-    pub(super) async fn token(&self, pod: &Pod, wanted: &TokenRequest) -> Result<Token, Error> {
-        let account = Object::ServiceAccount(pod.namespace(), pod.service_account());
-        let audiences = match wanted.audience.as_str() {
+    pub(super) async fn request_token(
+        &self,
+        pod: &Pod,
+        token_request: &TokenRequest,
+    ) -> Result<Token, Error> {
+        let account = ObjectName::ServiceAccount(pod.namespace(), pod.service_account());
+        let audiences = match token_request.audience.as_str() {
             // An empty audience means the API server's default audience.
             "" => Vec::new(),
             audience => vec![audience],
@@ -277,12 +288,12 @@ impl Cluster {
             "kind": "TokenRequest",
             "spec": {
                 "audiences": audiences,
-                "expirationSeconds": wanted.expiration_seconds,
+                "expirationSeconds": token_request.expiration_seconds,
                 "boundObjectRef": bound_to,
             },
         });
 
-        let path = account.path(CORE)? + "/token";
+        let path = account.path(CORE_API_PREFIX)? + "/token";
         let error = match self
             .send_retrying_rejections(Method::POST, &path, Some(&request))
             .await
@@ -299,13 +310,16 @@ impl Cluster {
     /// Returns whether an in-tree plugin's volumes use CSI on this node, according to the rules of
     /// the attach/detach controller.
     pub(super) async fn is_migrated(&self, plugin: InTreePlugin) -> Result<bool, Error> {
-        let from_server = async || {
-            self.requests
-                .server_release()
+        let derive_from_server_version = async || {
+            self.client
+                .server_minor_version()
                 .await
-                .map(Controller::of_release)
+                .map(Controller::for_release)
         };
-        let controller = self.controller.get_or_try_init(from_server).await;
+        let controller = self
+            .controller
+            .get_or_try_init(derive_from_server_version)
+            .await;
         let controller = controller.map_err(|error| {
             Error::from_api(error).context(format!("cannot determine whether {plugin} is migrated"))
         })?;
@@ -317,7 +331,8 @@ impl Cluster {
     }
 }
 
-/// Adds the usual fix to an error about a Secret or a token that the API server has denied.
+/// If the API server has denied a request for a Secret or a token, adds a hint to the error. The
+/// usual cause is a missing RoleBinding.
 fn suggest_role_binding(error: Error, namespace: &str) -> Error {
     if error.kind() != ErrorKind::Forbidden {
         return error;

@@ -14,7 +14,8 @@ use super::pod::Pod;
 use super::shared::Shared;
 use crate::objects::Container;
 
-/// The owner name of a container's allocation is this prefix followed by `POD_UID/CONTAINER`.
+/// The device manager identifies the holder of an allocation by an owner name. For a container,
+/// that name is this prefix followed by `POD_UID/CONTAINER`.
 const OWNER_PREFIX: &str = "pod:";
 /// How long to wait for the first device list of a plugin that has just registered.
 const FIRST_LIST_DEADLINE: Duration = Duration::from_secs(5);
@@ -23,7 +24,7 @@ const FIRST_LIST_DEADLINE: Duration = Duration::from_secs(5);
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Allocations {
     by_container: BTreeMap<String, Vec<Allocation>>,
-    others: BTreeSet<String>,
+    agent_resources: BTreeSet<String>,
 }
 
 impl Allocations {
@@ -35,7 +36,7 @@ impl Allocations {
     /// Returns the [`agent_resources`](crate::NodeBuilder::agent_resources) that the pod requests.
     /// No device plugin offers them, so the agent has to account for them itself.
     pub fn others(&self) -> impl Iterator<Item = &str> {
-        self.others.iter().map(String::as_str)
+        self.agent_resources.iter().map(String::as_str)
     }
 }
 
@@ -45,29 +46,29 @@ pub(super) struct ContainerRequest {
     request: Request,
 }
 
-fn owner_of(uid: &str, container: &str) -> String {
+fn owner_name(uid: &str, container: &str) -> String {
     format!("{OWNER_PREFIX}{uid}/{container}")
 }
 
-fn uid_of(owner: &str) -> Option<&str> {
+fn parse_pod_uid(owner: &str) -> Option<&str> {
     let (uid, _) = owner.strip_prefix(OWNER_PREFIX)?.split_once('/')?;
     Some(uid)
 }
 
 /// Returns the device requests of the pod's containers, in the order in which the containers start.
-pub(super) fn requests_of(
+pub(super) fn build_requests(
     pod: &Pod,
     mut adjust: impl FnMut(&str, Request) -> Request,
 ) -> Result<Vec<ContainerRequest>, Error> {
     let mut requests = Vec::new();
-    let mut finished_owners = Vec::new();
+    let mut init_container_owners = Vec::new();
     for container in pod.spec().all_containers() {
         let name = container.name.as_str();
-        let owner = owner_of(pod.uid(), name);
-        for (resource, count) in counts_of(container).map_err(|error| error.context(name))? {
+        let owner = owner_name(pod.uid(), name);
+        for (resource, count) in device_counts(container).map_err(|error| error.context(name))? {
             let mut request = Request::new(resource, &owner, count).defer_pre_start();
-            for finished in &finished_owners {
-                request = request.reuse(finished);
+            for init_container_owner in &init_container_owners {
+                request = request.reuse(init_container_owner);
             }
             requests.push(ContainerRequest {
                 container: name.to_owned(),
@@ -78,15 +79,15 @@ pub(super) fn requests_of(
 
         // An init container's devices can be reused after it exits. That does not apply to a
         // sidecar, which is an init container that keeps running.
-        if pod.spec().runs_once(container) {
-            finished_owners.push(owner);
+        if pod.spec().is_regular_init_container(container) {
+            init_container_owners.push(owner);
         }
     }
     Ok(requests)
 }
 
 /// Returns the quantity of each extended resource in a container's limits.
-fn counts_of(container: &Container) -> Result<BTreeMap<&str, usize>, Error> {
+fn device_counts(container: &Container) -> Result<BTreeMap<&str, usize>, Error> {
     let mut counts = BTreeMap::new();
     for (resource, limit) in &container.resources.limits {
         if check_resource_name(resource).is_err() {
@@ -137,17 +138,18 @@ async fn allocate_each(
         let resource = request.resource().to_owned();
         match allocate_one(shared, request).await {
             Ok(Some(allocation)) => {
-                let of_container = allocations.by_container.entry(container);
-                of_container.or_default().push(allocation);
+                let container_entry = allocations.by_container.entry(container);
+                container_entry.or_default().push(allocation);
             }
-            Ok(None) => drop(allocations.others.insert(resource)),
+            Ok(None) => drop(allocations.agent_resources.insert(resource)),
             Err(error) => return Err(error.context(format!("container {container}"))),
         }
     }
     Ok(allocations)
 }
 
-/// Allocates the devices for one request. Returns `None` if the agent manages the resource itself.
+/// Allocates the devices for one request. Returns `None` if the resource is one of the
+/// `agent_resources`, which the node agent manages itself.
 async fn allocate_one(shared: &Shared, request: Request) -> Result<Option<Allocation>, Error> {
     let manager = &shared.parts.devices;
     shared
@@ -176,7 +178,7 @@ async fn allocate_one(shared: &Shared, request: Request) -> Result<Option<Alloca
 }
 
 pub(super) async fn pre_start(shared: &Shared, pod: &Pod, container: &str) -> Result<(), Error> {
-    let owner = owner_of(pod.uid(), container);
+    let owner = owner_name(pod.uid(), container);
     let result = shared.parts.devices.pre_start(&owner).await;
     result.map_err(|error| Error::from_device(error).context(format!("container {container}")))
 }
@@ -184,7 +186,7 @@ pub(super) async fn pre_start(shared: &Shared, pod: &Pod, container: &str) -> Re
 pub(super) async fn release(shared: &Shared, uid: &str) -> Result<(), Error> {
     let manager = &shared.parts.devices;
     for allocation in manager.allocations() {
-        if uid_of(allocation.owner()) == Some(uid) {
+        if parse_pod_uid(allocation.owner()) == Some(uid) {
             let released = manager.release(allocation.owner()).await;
             released.map_err(Error::from_device)?;
         }
@@ -192,11 +194,11 @@ pub(super) async fn release(shared: &Shared, uid: &str) -> Result<(), Error> {
     Ok(())
 }
 
-pub(super) fn uids(shared: &Shared) -> BTreeSet<String> {
+pub(super) fn pod_uids(shared: &Shared) -> BTreeSet<String> {
     let allocations = shared.parts.devices.allocations();
     let uids = allocations
         .iter()
-        .filter_map(|allocation| uid_of(allocation.owner()));
+        .filter_map(|allocation| parse_pod_uid(allocation.owner()));
     uids.map(String::from).collect()
 }
 
@@ -206,10 +208,10 @@ mod tests {
 
     use super::*;
 
-    fn count_of(limit: &Value) -> Option<usize> {
+    fn parse_limit(limit: &Value) -> Option<usize> {
         let container = json!({"resources": {"limits": {"example.com/gpu": limit}}});
         let container = serde_json::from_value(container).unwrap();
-        counts_of(&container).ok()?.into_values().next()
+        device_counts(&container).ok()?.into_values().next()
     }
 
     #[test]
@@ -223,7 +225,7 @@ mod tests {
             json!("500m"),
         ];
         assert_eq!(
-            counts.map(|count| count_of(&count)),
+            counts.map(|count| parse_limit(&count)),
             [Some(2), Some(2), Some(1000), Some(2048), Some(1000), None]
         );
     }

@@ -52,13 +52,14 @@ pub enum ErrorKind {
     /// The state of the node prevents the request, for example a full disk, a damaged record, a
     /// volume that is still in use, or too few free devices.
     Node,
-    /// The pod was released, or the `Node` stopped running, during the request.
+    /// The pod was released, or the [`Node`](crate::Node) stopped running, during the request.
     Cancelled,
 }
 
 impl Error {
-    /// Returns the kind of failure. An error about several volumes or claims has the kind of the
-    /// first, unless one of them is [`Invalid`](ErrorKind::Invalid).
+    /// Returns the kind of failure. If several volumes or claims failed, this is
+    /// [`Invalid`](ErrorKind::Invalid) if any failure has that kind. Otherwise it is the kind of
+    /// the first failure.
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }

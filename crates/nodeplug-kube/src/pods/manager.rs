@@ -55,23 +55,23 @@ impl Pods {
         Self { shared }
     }
 
-    pub(crate) async fn run(self) -> Infallible {
+    pub(crate) async fn run_background_tasks(self) -> Infallible {
         volumes::run_background_tasks(&self.shared).await
     }
 
     /// Mounts all of the pod's CSI and Flexvolume volumes concurrently.
     ///
     /// A volume that is already mounted causes no API request and no driver call. A volume whose
-    /// mount has disappeared, for example after a reboot, is mounted again. A volume that requires
-    /// attachment waits for it, for up to 2 minutes by default.
+    /// mount has disappeared, for example after a reboot, is mounted again. If a volume requires
+    /// attachment, this waits until the volume is attached, for up to 2 minutes by default.
     ///
     /// # Errors
     ///
     /// Returns an error only if no volume could be attempted, for example because the pod has
     /// terminated. Otherwise each volume has its own result in [`Volumes`].
     pub async fn mount_volumes(&self, pod: &Pod) -> Result<Volumes, Error> {
-        let request = self.add_pending(Purpose::Volumes, pod);
-        self.mount_for(pod, request).await
+        let request = self.register_request(Purpose::Volumes, pod);
+        self.run_mount_request(pod, request).await
     }
 
     /// Unmounts all of a pod's volumes, and cancels the pod's pending mounts. This works without
@@ -97,8 +97,9 @@ impl Pods {
     /// # Errors
     ///
     /// The error names the container and the resource. On error, every container that had no
-    /// devices before this call is left with none. A resource that no plugin offers is a retryable
-    /// error, unless it is one of the [`agent_resources`](crate::NodeBuilder::agent_resources).
+    /// devices before this call is left with none. If no plugin offers a requested resource, the
+    /// result is a retryable error, unless the resource is one of the
+    /// [`agent_resources`](crate::NodeBuilder::agent_resources).
     pub async fn allocate_devices(&self, pod: &Pod) -> Result<Allocations, Error> {
         self.allocate_devices_with(pod, |_, request| request).await
     }
@@ -114,7 +115,7 @@ impl Pods {
         pod: &Pod,
         adjust: impl FnMut(&str, device::Request) -> device::Request,
     ) -> Result<Allocations, Error> {
-        let requests = devices::requests_of(pod, adjust)?;
+        let requests = devices::build_requests(pod, adjust)?;
         let shared = self.shared.clone();
         let lock_key = LockKey::DevicesOfPod(pod.uid().into());
         let allocating = async move { devices::allocate(&shared, requests).await };
@@ -141,7 +142,7 @@ impl Pods {
     /// [`release_devices`](Self::release_devices) is called.
     pub async fn prepare_claims(&self, pod: &Pod) -> Result<PreparedClaims, Error> {
         let (shared, pod) = (self.shared.clone(), pod.clone());
-        let request = self.add_pending(Purpose::Devices, &pod);
+        let request = self.register_request(Purpose::Devices, &pod);
         let lock_key = LockKey::DevicesOfPod(pod.uid().into());
         let preparing = async move { claims::prepare(&shared, &pod, &request).await };
         self.run_locked(lock_key, preparing).await
@@ -168,8 +169,8 @@ impl Pods {
     /// Returns the UIDs of the pods that have a volume, a device or a claim. Use it after a restart
     /// to release the pods that terminated while your agent was down.
     pub fn uids(&self) -> BTreeSet<String> {
-        let mut uids = devices::uids(&self.shared);
-        uids.extend(volumes::uids(&self.shared));
+        let mut uids = devices::pod_uids(&self.shared);
+        uids.extend(volumes::pod_uids_with_mounts(&self.shared));
         self.shared.records.for_each(|record| {
             if record.has_volumes_or_claims() {
                 uids.insert(record.uid.clone());
@@ -182,7 +183,7 @@ impl Pods {
         self.shared.records.warnings()
     }
 
-    pub(super) async fn mount_for(
+    pub(super) async fn run_mount_request(
         &self,
         pod: &Pod,
         request: Arc<PendingRequest>,
@@ -193,7 +194,7 @@ impl Pods {
         self.run_locked(lock_key, mounting).await
     }
 
-    fn add_pending(&self, purpose: Purpose, pod: &Pod) -> Arc<PendingRequest> {
+    fn register_request(&self, purpose: Purpose, pod: &Pod) -> Arc<PendingRequest> {
         let pending = &self.shared.pending;
         pending.add(purpose, pod.to_string(), Some(pod.uid()))
     }

@@ -5,7 +5,8 @@
 
 // `manager` is the public API. `volumes`, `devices` and `claims` do the work, and read API objects
 // through `cluster`. Anything that has to be undone later is first written to the pod's `record`.
-// The state of a CSI mount is in the volume manager's record, to which the pod's record refers.
+// For a CSI volume, the pod's record only identifies the mount. `nodeplug::volume::Manager` keeps
+// the state of that mount in its own record.
 mod by_name;
 mod claims;
 mod cluster;
@@ -21,7 +22,7 @@ mod records;
 mod shared;
 mod volumes;
 
-pub use by_name::NamedMount;
+pub use by_name::MountByName;
 pub use claims::PreparedClaims;
 pub(crate) use cluster::Cluster;
 pub use devices::Allocations;

@@ -1,5 +1,5 @@
-//! A volume in versions 1 and 2 of a pod's record, and its migration to the current version. The
-//! rest of the record has not changed.
+//! The format of a volume entry in versions 1 and 2 of a pod's record, and its migration to the
+//! current version. The rest of the record has not changed.
 
 use std::path::PathBuf;
 

@@ -29,7 +29,7 @@ pub(super) struct PendingRequest {
 struct Uids {
     /// The UID of the request's pod. For a request by name, it is `None` until the pod has been
     /// read.
-    own: Option<String>,
+    pod_uid: Option<String>,
     /// The UIDs of other pods with this name that have been unmounted since the request began. A
     /// read that is still in flight may return one of those pods.
     unmounted: BTreeSet<String>,
@@ -37,7 +37,7 @@ struct Uids {
 
 #[derive(Debug)]
 pub(super) struct PendingRequests {
-    /// Cancels every request when the `Node` stops running.
+    /// Cancels every request when the [`Node`](crate::Node) stops running.
     stopped: CancellationToken,
     requests: Mutex<Vec<Weak<PendingRequest>>>,
 }
@@ -46,30 +46,30 @@ impl PendingRequest {
     /// Sets the pod's UID, and cancels the request if that pod has been unmounted in the meantime.
     pub(super) fn set_uid(&self, uid: &str) {
         let mut uids = lock(&self.uids);
-        uids.own = Some(uid.to_owned());
+        uids.pod_uid = Some(uid.to_owned());
         if uids.unmounted.contains(uid) {
             self.cancellation.cancel();
         }
     }
 
     /// Returns an error if the request has been cancelled.
-    pub(super) fn check(&self) -> Result<(), Error> {
+    pub(super) fn check_not_cancelled(&self) -> Result<(), Error> {
         if self.cancellation.is_cancelled() {
-            return Err(self.cancelled());
+            return Err(self.cancelled_error());
         }
         Ok(())
     }
 
     /// Runs `work`, and drops it if the request is cancelled. `work` must be cancel-safe.
-    pub(super) async fn cancellable<T>(
+    pub(super) async fn run_until_cancelled<T>(
         &self,
         work: impl Future<Output = Result<T, Error>>,
     ) -> Result<T, Error> {
         let result = self.cancellation.run_until_cancelled(work).await;
-        result.unwrap_or_else(|| Err(self.cancelled()))
+        result.unwrap_or_else(|| Err(self.cancelled_error()))
     }
 
-    fn cancelled(&self) -> Error {
+    fn cancelled_error(&self) -> Error {
         let message = match self.purpose {
             Purpose::Volumes => {
                 "the mount was cancelled, since the pod is being unmounted or the node is stopping"
@@ -102,7 +102,7 @@ impl PendingRequests {
             purpose,
             pod,
             uids: Mutex::new(Uids {
-                own: uid.map(String::from),
+                pod_uid: uid.map(String::from),
                 unmounted: BTreeSet::new(),
             }),
             cancellation: self.stopped.child_token(),
@@ -114,8 +114,8 @@ impl PendingRequests {
     }
 
     pub(super) fn cancel(&self, purpose: Purpose, uid: &str) {
-        for request in self.of_purpose(purpose) {
-            if lock(&request.uids).own.as_deref() == Some(uid) {
+        for request in self.live_requests(purpose) {
+            if lock(&request.uids).pod_uid.as_deref() == Some(uid) {
                 request.cancellation.cancel();
             }
         }
@@ -125,27 +125,27 @@ impl PendingRequests {
     ///
     /// If `only_uid` is given, only the mounts of that pod are cancelled. A mount that has not read
     /// its pod yet is cancelled later, if the pod turns out to have that UID.
-    pub(super) fn cancel_mounts_named(&self, pod: &str, only_uid: Option<&str>) -> Vec<String> {
-        let mut uids = Vec::new();
-        for request in self.of_purpose(Purpose::Volumes) {
+    pub(super) fn cancel_mounts_by_name(&self, pod: &str, only_uid: Option<&str>) -> Vec<String> {
+        let mut cancelled_uids = Vec::new();
+        for request in self.live_requests(Purpose::Volumes) {
             if request.pod != pod {
                 continue;
             }
-            let mut known = lock(&request.uids);
+            let mut request_uids = lock(&request.uids);
             match only_uid {
-                Some(uid) if known.own.as_deref() != Some(uid) => {
-                    known.unmounted.insert(uid.to_owned());
+                Some(uid) if request_uids.pod_uid.as_deref() != Some(uid) => {
+                    request_uids.unmounted.insert(uid.to_owned());
                 }
                 _ => {
                     request.cancellation.cancel();
-                    uids.extend(known.own.clone());
+                    cancelled_uids.extend(request_uids.pod_uid.clone());
                 }
             }
         }
-        uids
+        cancelled_uids
     }
 
-    fn of_purpose(&self, purpose: Purpose) -> Vec<Arc<PendingRequest>> {
+    fn live_requests(&self, purpose: Purpose) -> Vec<Arc<PendingRequest>> {
         let requests = lock(&self.requests);
         let alive = requests.iter().filter_map(Weak::upgrade);
         alive.filter(|request| request.purpose == purpose).collect()

@@ -9,7 +9,7 @@ use super::error::Error;
 use crate::objects::{self, PodSpec, PodStatus};
 
 /// Longer than any real UID, and short enough for a file name.
-const MAX_UID: usize = 128;
+const MAX_UID_LEN: usize = 128;
 
 /// A Pod object, as returned by the API server. Clones are cheap.
 ///
@@ -37,17 +37,17 @@ impl Pod {
         let object = serde_json::to_value(pod)
             .map_err(|error| Error::invalid(format!("cannot serialize the pod: {error}")))?;
         if !object["spec"].is_object() {
-            return Err(incomplete());
+            return Err(incomplete_pod_error());
         }
         let object = objects::Pod::deserialize(object)
             .map_err(|error| Error::invalid(format!("cannot parse the pod: {error}")))?;
-        Self::of(object)
+        Self::from_object(object)
     }
 
-    pub(super) fn of(object: objects::Pod) -> Result<Self, Error> {
+    pub(super) fn from_object(object: objects::Pod) -> Result<Self, Error> {
         let pod = Self(Arc::new(object));
         if pod.namespace().is_empty() || pod.name().is_empty() {
-            return Err(incomplete());
+            return Err(incomplete_pod_error());
         }
         check_uid(pod.uid()).map_err(|error| error.context(&pod))?;
         Ok(pod)
@@ -96,16 +96,17 @@ impl Pod {
     }
 }
 
-fn incomplete() -> Error {
+fn incomplete_pod_error() -> Error {
     Error::invalid("the pod's namespace, name or spec is missing; pass the complete Pod object")
 }
 
-/// Validates a pod UID, which is used in paths and in owner names.
+/// Validates a pod UID, which is used in paths and in the owner names of mounts and device
+/// allocations.
 pub(super) fn check_uid(uid: &str) -> Result<(), Error> {
-    let is_plain = uid.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
-    if uid.is_empty() || uid.len() > MAX_UID || !is_plain {
+    let has_valid_chars = uid.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
+    if uid.is_empty() || uid.len() > MAX_UID_LEN || !has_valid_chars {
         return Err(Error::invalid(format!(
-            "the UID {uid:?} must have 1 to {MAX_UID} letters, digits and hyphens"
+            "the UID {uid:?} must have 1 to {MAX_UID_LEN} letters, digits and hyphens"
         )));
     }
     Ok(())

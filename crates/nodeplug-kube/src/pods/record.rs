@@ -1,5 +1,5 @@
 //! The JSON format of a pod's record, version 3. Any change to these types requires a new version.
-//! [`old_record`](super::old_record) reads the earlier versions.
+//! [`old_record`] reads the earlier versions.
 //!
 //! A record contains everything that is needed to release the pod without the API server, and it
 //! contains no secrets. An unknown key is an error, since rewriting the file would lose it.
@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use nodeplug_util::records::{Invalid, from_json, to_json, version_of};
+use nodeplug_util::records::{InvalidRecordError, from_json, parse_version, to_json};
 use serde::{Deserialize, Serialize};
 
 use super::old_record;
@@ -55,13 +55,15 @@ pub(super) struct CsiReference {
     /// The volume's name in the volume manager.
     pub(super) volume: String,
     /// The name of the PersistentVolume, or of the pod's volume if there is no PersistentVolume.
-    /// The mount's owner and its paths are derived from it.
+    /// The mount's paths, and its owner name in the volume manager, are derived from this name.
     pub(super) name: String,
     /// Whether the mount has to be requested again, even if the volume's record says that it is
-    /// ready. This is set until the republishing of a new mount has started, and for a mount that
-    /// was not ready in an earlier version of the record. The next successful mount clears it.
+    /// ready. A new mount that requires republishing has this flag until its republishing has
+    /// started. The flag is also set for a mount that was not ready in an earlier version of the
+    /// record. The next successful mount clears it.
     pub(super) unfinished: bool,
-    /// Whether the pod's background task republishes the volume, unless the pod is being unmounted.
+    /// Whether the pod's background task republishes the volume, which means that it repeats
+    /// `NodePublishVolume` periodically. The task does not do so while the pod is being unmounted.
     pub(super) republish: bool,
 }
 
@@ -98,8 +100,8 @@ impl Record {
         }
     }
 
-    pub(super) fn parse(bytes: &[u8]) -> Result<Self, Invalid> {
-        match version_of(bytes)? {
+    pub(super) fn parse(bytes: &[u8]) -> Result<Self, InvalidRecordError> {
+        match parse_version(bytes)? {
             1 | 2 => from_json(bytes, VERSION).map(Self::from_old),
             _ => from_json(bytes, VERSION),
         }
@@ -134,7 +136,8 @@ impl Record {
         !self.has_volumes_or_claims() && self.no_longer_in_use.is_empty()
     }
 
-    pub(super) fn in_use(&self) -> impl Iterator<Item = &String> {
+    /// Returns the names that this pod needs in the Node's `volumesInUse`.
+    pub(super) fn volumes_in_use(&self) -> impl Iterator<Item = &String> {
         let volumes = self.volumes.values();
         volumes.filter_map(|volume| volume.in_use_as.as_ref())
     }
@@ -186,27 +189,35 @@ mod tests {
     }
 
     #[test]
-    fn an_ordinary_mount_is_not_republished_after_a_migration() {
-        let ordinary = VERSION_1.replace(r#""republish": true"#, r#""republish": false"#);
+    fn a_migration_does_not_turn_on_republishing() {
+        let without_republish = VERSION_1.replace(r#""republish": true"#, r#""republish": false"#);
 
-        assert!(migrate(&ordinary).contains(r#""republish": false"#));
+        assert!(migrate(&without_republish).contains(r#""republish": false"#));
     }
 
     #[test]
     fn version_3_round_trips_unchanged() {
         let record = Record::parse(VERSION_3.as_bytes()).unwrap();
 
-        assert_eq!(record.in_use().count(), 2);
+        assert_eq!(record.volumes_in_use().count(), 2);
         assert_eq!(record.to_json().unwrap(), VERSION_3.as_bytes());
     }
 
     #[test]
     fn a_newer_version_or_an_unknown_key_is_rejected() {
-        let parse = |to| Record::parse(VERSION_2.replace(r#""version": 2"#, to).as_bytes());
+        let parse = |replacement| {
+            Record::parse(VERSION_2.replace(r#""version": 2"#, replacement).as_bytes())
+        };
 
         let newer = parse(r#""version": 4"#);
-        assert!(matches!(newer, Err(Invalid::Version { found: 4, .. })));
+        assert!(matches!(
+            newer,
+            Err(InvalidRecordError::Version { found: 4, .. })
+        ));
         let unknown = parse(r#""version": 2, "more": 1"#);
-        assert!(matches!(unknown, Err(Invalid::Syntax { line: 2, .. })));
+        assert!(matches!(
+            unknown,
+            Err(InvalidRecordError::Syntax { line: 2, .. })
+        ));
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! | Change | Takes effect | If its write fails |
 //! | --- | --- | --- |
-//! | Setup (`add`, `edit`) | Once it is written | It is discarded, and the caller gets the error |
+//! | Setup (`upsert`, `edit`) | Once it is written | It is discarded, and an error is returned |
 //! | Teardown (`edit_for_teardown`) | At once | It stays in memory, and the write is retried |
 //!
 //! A change takes its pod's file lock twice: first to apply the change in memory, and then to
@@ -29,7 +29,7 @@ use tokio::sync::{OwnedMutexGuard, watch};
 use super::error::Error;
 use super::pod::Pod;
 use super::record::Record;
-use super::record_files::{Content, PodFormat};
+use super::record_files::{CachedRecord, PodFormat};
 
 const SAVE_BACKOFF: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(5));
 /// How many released pods are remembered. A node rarely runs more than 250 pods at once.
@@ -46,7 +46,7 @@ pub(super) struct Records {
     /// Held while a pod's entry is changed, and while its file is read or written.
     file_locks: KeyedLock<String>,
     /// Whether every file has been read. This is false if the directory could not be listed.
-    is_complete: AtomicBool,
+    are_all_files_read: AtomicBool,
     /// The UIDs of the pods whose records were most recently deleted, oldest first.
     released_uids: Mutex<VecDeque<String>>,
     changes: watch::Sender<()>,
@@ -55,7 +55,7 @@ pub(super) struct Records {
 
 #[derive(Debug)]
 struct Entry {
-    content: Content,
+    content: CachedRecord,
     /// The revision of the file when it was last read or written.
     revision: Revision,
     uncommitted: Option<Batch>,
@@ -67,7 +67,7 @@ struct Entry {
 #[derive(Debug)]
 struct Batch {
     /// The entry's content with the changes applied. No reader sees it before it is written.
-    draft: Content,
+    draft: CachedRecord,
     result: Arc<OnceLock<Result<(), Error>>>,
 }
 
@@ -82,7 +82,7 @@ impl Records {
             Ok(())
         });
         Self {
-            is_complete: AtomicBool::new(store.listing_error().is_none()),
+            are_all_files_read: AtomicBool::new(store.listing_error().is_none()),
             store,
             entries: Mutex::new(entries),
             file_locks: KeyedLock::default(),
@@ -124,12 +124,12 @@ impl Records {
     }
 
     pub(super) fn unusable_uids(&self) -> Vec<String> {
-        self.store.unusable().into_keys().collect()
+        self.store.load_errors().into_keys().collect()
     }
 
     /// Loads the pod's file if its record is not in memory, which picks up a file that has been
     /// repaired or restored. Returns an error if the file is unusable.
-    pub(super) async fn check(&self, uid: &str) -> Result<(), Error> {
+    pub(super) async fn ensure_loaded(&self, uid: &str) -> Result<(), Error> {
         let _file_lock = self.lock_file(uid).await;
         if lock(&self.entries).contains_key(uid) {
             return Ok(());
@@ -142,36 +142,37 @@ impl Records {
         self.store.load(uid, adopt).await.map_err(Error::node)
     }
 
-    /// Returns an error if any record is unusable. The pod of such a record may share the claim or
-    /// the device that the caller is about to release.
-    pub(super) async fn check_all(&self) -> Result<(), Error> {
-        let uids = if self.is_complete.load(Ordering::Acquire) {
+    /// Tries again to load the files that could not be loaded before. Returns an error if any file
+    /// is still unusable, because its pod may share the claim or the device that the caller is
+    /// about to release.
+    pub(super) async fn ensure_all_loaded(&self) -> Result<(), Error> {
+        let uids = if self.are_all_files_read.load(Ordering::Acquire) {
             self.unusable_uids()
         } else {
             self.store.list().await.map_err(Error::node)?
         };
         for uid in uids {
-            let result = self.check(&uid).await;
+            let result = self.ensure_loaded(&uid).await;
             result.map_err(|error| error.context("another pod may share it"))?;
         }
-        self.is_complete.store(true, Ordering::Release);
+        self.are_all_files_read.store(true, Ordering::Release);
         Ok(())
     }
 
     /// Like [`edit`](Self::edit), but creates the record if it is missing.
-    pub(super) async fn add(
+    pub(super) async fn upsert(
         &self,
         pod: &Pod,
         change: impl FnOnce(&mut Record),
     ) -> Result<(), Error> {
-        let name_and_change = |record: &mut Record| {
+        let set_name_and_apply = |record: &mut Record| {
             record.namespace = pod.namespace().to_owned();
             record.name = pod.name().to_owned();
             change(record);
         };
         let file_lock = self.lock_file(pod.uid()).await;
         self.insert_if_missing(pod.uid());
-        self.commit(file_lock, pod.uid(), name_and_change).await
+        self.commit(file_lock, pod.uid(), set_name_and_apply).await
     }
 
     /// Changes a pod's record, if it exists, and saves it. A record that becomes empty is deleted.
@@ -186,8 +187,8 @@ impl Records {
 
     /// Like [`edit_for_teardown`](Self::edit_for_teardown), but creates the record if it is
     /// missing.
-    pub(super) async fn add_for_teardown(&self, uid: &str, change: impl FnOnce(&mut Record)) {
-        let file_lock = self.lock_committed(uid).await;
+    pub(super) async fn upsert_for_teardown(&self, uid: &str, change: impl FnOnce(&mut Record)) {
+        let file_lock = self.lock_file_and_commit(uid).await;
         self.insert_if_missing(uid);
         self.apply_teardown(file_lock, uid, change).await;
     }
@@ -198,7 +199,7 @@ impl Records {
     /// Teardown must work on a full disk. Its changes never add a mount or a claim, so an outdated
     /// file lists too much rather than too little. At worst, a crash repeats the teardown.
     pub(super) async fn edit_for_teardown(&self, uid: &str, change: impl FnOnce(&mut Record)) {
-        let file_lock = self.lock_committed(uid).await;
+        let file_lock = self.lock_file_and_commit(uid).await;
         self.apply_teardown(file_lock, uid, change).await;
     }
 
@@ -212,21 +213,22 @@ impl Records {
         }
     }
 
-    /// Loads a file that has been repaired or restored, or rewrites a file that has changed.
+    /// Loads a file that was unusable and has been repaired or restored, or rewrites a file that another
+    /// program has changed.
     ///
     /// The file of a pod that has been released is not loaded. It must be a backup, and would put
     /// that pod's disks and claims back into use.
     async fn repair_file(&self, uid: String) {
         if !lock(&self.released_uids).contains(&uid) {
             // A file that is still unusable stays in the warnings.
-            let _ = self.check(&uid).await;
+            let _ = self.ensure_loaded(&uid).await;
         }
-        let _file_lock = self.lock_committed(&uid).await;
-        if let Some(known) = self.with_entry(&uid, |entry| entry.revision)
-            && !self.store.is_unchanged(&uid, known).await
+        let _file_lock = self.lock_file_and_commit(&uid).await;
+        if let Some(known_revision) = self.with_entry(&uid, |entry| entry.revision)
+            && !self.store.is_unchanged(&uid, known_revision).await
         {
             self.with_entry(&uid, |entry| entry.content.is_saved = false);
-            self.save_or_schedule(&uid).await;
+            self.save_or_schedule_retry(&uid).await;
         }
     }
 
@@ -261,7 +263,7 @@ impl Records {
         drop(file_lock);
 
         let _file_lock = self.lock_file(uid).await;
-        self.save_or_schedule(uid).await;
+        self.save_or_schedule_retry(uid).await;
     }
 
     async fn lock_file(&self, uid: &str) -> OwnedMutexGuard<()> {
@@ -271,10 +273,10 @@ impl Records {
     /// Takes the file lock, and writes or discards any uncommitted setup changes. Those changes are
     /// kept in a draft copy of the record. If the draft were written later, it would overwrite the
     /// change that the caller is about to make.
-    async fn lock_committed(&self, uid: &str) -> OwnedMutexGuard<()> {
+    async fn lock_file_and_commit(&self, uid: &str) -> OwnedMutexGuard<()> {
         let file_lock = self.lock_file(uid).await;
         if self.with_entry(uid, |entry| entry.uncommitted.is_some()) == Some(true) {
-            // The callers that made the changes get the result.
+            // The result can be ignored here, because the callers that made the changes receive it.
             let _ = self.save(uid).await;
         }
         file_lock
@@ -291,11 +293,11 @@ impl Records {
         entries.entry(uid.to_owned()).or_insert_with(|| {
             // An empty record has no file, so it is already saved.
             let (record, is_saved) = (Record::new(uid, "", ""), true);
-            Entry::new(Content { record, is_saved }, Revision::Missing)
+            Entry::new(CachedRecord { record, is_saved }, Revision::Missing)
         });
     }
 
-    async fn save_or_schedule(&self, uid: &str) {
+    async fn save_or_schedule_retry(&self, uid: &str) {
         let Err(error) = self.save(uid).await else {
             return;
         };
@@ -311,8 +313,13 @@ impl Records {
 
     /// Writes the record if it has changed, and then commits or discards its setup changes.
     async fn save(&self, uid: &str) -> Result<(), Error> {
-        let written = match self.with_entry(uid, |entry| entry.unsaved()).flatten() {
-            Some((content, known)) => self.store.save(content, known).await.map(Some),
+        let written = match self
+            .with_entry(uid, |entry| entry.unsaved_content())
+            .flatten()
+        {
+            Some((content, known_revision)) => {
+                self.store.save(content, known_revision).await.map(Some)
+            }
             None => Ok(None),
         };
 
@@ -349,7 +356,7 @@ impl Records {
 }
 
 impl Entry {
-    fn new(content: Content, revision: Revision) -> Self {
+    fn new(content: CachedRecord, revision: Revision) -> Self {
         Self {
             content,
             revision,
@@ -359,13 +366,13 @@ impl Entry {
     }
 
     /// Returns the content to write and the revision to replace, unless the file is up to date.
-    fn unsaved(&self) -> Option<(Content, Revision)> {
+    fn unsaved_content(&self) -> Option<(CachedRecord, Revision)> {
         let batch = self.uncommitted.as_ref();
         let content = batch.map_or(&self.content, |batch| &batch.draft);
         (!content.is_saved).then(|| (content.clone(), self.revision))
     }
 
-    /// Applies a change to the draft, and returns the place where its result will be stored.
+    /// Applies a change to the draft, and returns the cell that will hold the write's result.
     fn add_to_batch(
         &mut self,
         change: impl FnOnce(&mut Record),

@@ -25,7 +25,7 @@ pub(crate) struct Parts {
     pub(crate) flex: flex::Drivers,
     pub(crate) devices: device::Manager,
     pub(crate) dra: dra::Drivers,
-    /// Cancelled when the `Node` stops running.
+    /// Cancelled when the [`Node`](crate::Node) stops running.
     pub(crate) stopped: CancellationToken,
 }
 
@@ -49,7 +49,7 @@ pub(super) enum LockKey {
     /// A Flexvolume device, by its global mount point.
     FlexDevice(PathBuf),
     /// A ResourceClaim, by driver name and claim UID. Multiple claims are locked in UID order.
-    Claim(String, String),
+    ResourceClaim(String, String),
     /// The file tree that an `fsGroup` walk changes, by the device and inode numbers of its root.
     FileTree((u32, u32), u64),
 }
@@ -65,7 +65,7 @@ pub(super) struct Shared {
     pub(super) in_use: AsyncMutex<InUseState>,
     /// The step that each volume is waiting for, keyed by the pod's `NAMESPACE/NAME` and the
     /// volume's name.
-    pub(super) steps: Mutex<BTreeMap<(String, String), String>>,
+    pub(super) pending_steps: Mutex<BTreeMap<(String, String), String>>,
 }
 
 impl Shared {
@@ -79,7 +79,7 @@ impl Shared {
             cluster,
             locks: KeyedLock::default(),
             in_use: AsyncMutex::default(),
-            steps: Mutex::default(),
+            pending_steps: Mutex::default(),
         }
     }
 
@@ -97,18 +97,22 @@ impl Shared {
     }
 
     /// Waits until the registry knows whether a plugin is present. Without this wait, a node that
-    /// has just started would report a plugin as missing only because it has not been discovered
-    /// yet.
-    pub(super) async fn wait_for_discovery(&self, kind: &str, name: &str) -> Result<(), Error> {
-        let lookup = self.parts.registry.active(kind, name);
+    /// has just started would report a plugin as missing only because the plugin has not been
+    /// discovered yet.
+    pub(super) async fn wait_for_discovery(
+        &self,
+        plugin_type: &str,
+        name: &str,
+    ) -> Result<(), Error> {
+        let lookup = self.parts.registry.active(plugin_type, name);
         match self.parts.stopped.run_until_cancelled(lookup).await {
             Some(_) => Ok(()),
-            None => Err(stopped()),
+            None => Err(stopped_error()),
         }
     }
 }
 
-pub(super) fn stopped() -> Error {
+pub(super) fn stopped_error() -> Error {
     Error::new(
         ErrorKind::Cancelled,
         "the plugin host has stopped; retry after it restarts",

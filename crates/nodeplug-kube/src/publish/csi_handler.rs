@@ -6,16 +6,17 @@ use nodeplug::{Handler, HandlerError, Plugin, Reason, csi};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
-use super::apply::{Input, Inputs};
-use super::plan::{Answer, Entry};
+use super::apply::{Input, InputSender};
+use super::plan::{Answer, DriverEntry};
 
 /// How long to wait for the publisher's reply. This is well below the host's own deadline of 150 s
-/// for a handler. At that deadline the host would report the driver as failed, even if the real
-/// cause is that the publisher has not been started.
+/// for a handler. If the host's deadline passed, the host would report the driver as failed, even
+/// if the real cause is that the publisher has not been started.
 const ANSWER_DEADLINE: Duration = Duration::from_secs(25);
 
-/// A handler for CSI drivers that works like [`csi::Drivers`], but publishes each driver before
-/// registering it. When a driver is notified of its registration, it is already in the CSINode.
+/// A handler for CSI drivers that works like [`csi::Drivers`], but publishes each driver in the
+/// Node and the CSINode before registering it. When a driver is notified of its registration, it is
+/// already in the CSINode.
 ///
 /// ```
 /// use nodeplug::{Host, csi};
@@ -30,30 +31,30 @@ const ANSWER_DEADLINE: Duration = Duration::from_secs(25);
 #[derive(Debug)]
 pub struct CsiHandler {
     drivers: csi::Drivers,
-    inputs: Inputs,
+    inputs: InputSender,
 }
 
 impl CsiHandler {
-    pub(super) fn new(drivers: csi::Drivers, inputs: Inputs) -> Self {
+    pub(super) fn new(drivers: csi::Drivers, inputs: InputSender) -> Self {
         Self { drivers, inputs }
     }
 
     async fn publish(&self, driver: csi::Driver) -> Result<(), HandlerError> {
-        let (sender, answer) = oneshot::channel();
+        let (sender, receiver) = oneshot::channel();
         let proposal = Input::Proposal {
             name: driver.name().to_owned(),
-            entry: Entry {
+            entry: DriverEntry {
                 node_id: driver.node_id().to_owned(),
                 max_volumes: driver.max_volumes(),
                 topology: driver.topology().clone(),
             },
             answer: sender,
         };
-        let answering = async {
+        let send_and_wait = async {
             self.inputs.send(proposal).await;
-            answer.await
+            receiver.await
         };
-        let Ok(answer) = timeout(ANSWER_DEADLINE, answering).await else {
+        let Ok(answer) = timeout(ANSWER_DEADLINE, send_and_wait).await else {
             return Err(HandlerError::waiting("the publisher has not answered yet"));
         };
         match answer {

@@ -1,5 +1,5 @@
-//! The errors that stop a publisher. Cluster errors do not stop it, and are reported through
-//! [`Health`](crate::Health) instead.
+//! The errors that stop a publisher. Failed requests to the API server do not stop it, and are
+//! reported through [`Health`](crate::Health) instead.
 
 /// An error that keeps a [`Publisher`](crate::Publisher) from starting, or stops it.
 ///

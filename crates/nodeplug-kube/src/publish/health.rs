@@ -10,7 +10,7 @@ use crate::api::Throttle;
 ///
 /// ```
 /// async fn report(health: nodeplug_kube::Health) {
-///     // The kubelet, too, reports its node as ready only once the CSINode is there.
+///     // The kubelet, too, reports its node as ready only once the CSINode exists.
 ///     health.ready().await;
 ///     for warning in health.warnings() {
 ///         eprintln!("{warning}");
@@ -49,13 +49,13 @@ impl Health {
     /// Returns human-readable reasons why the cluster is currently not up to date.
     pub fn warnings(&self) -> Vec<String> {
         let status = self.status.borrow();
-        // The plan sees only the 429 responses to its own requests. Check the throttle too, in case
-        // a watch has received one.
-        let pause = self
+        // The plan (the publisher's state machine) sees only the 429 responses to its own requests.
+        // Check the throttle too, in case a watch has received a 429.
+        let throttle_warning = self
             .throttle
             .remaining()
             .map(|pause| ApiError::throttled(pause).to_string());
-        let outage = status.outage.clone().or(pause);
+        let outage = status.outage.clone().or(throttle_warning);
         outage.into_iter().chain(status.warnings.clone()).collect()
     }
 

@@ -18,7 +18,7 @@ use nodeplug_wire::names::check_node_name;
 use crate::api::{ApiClient, Client};
 use crate::migration::InTreePlugin;
 use crate::pods::Cluster;
-use apply::{Api, Inputs, Parts};
+use apply::{Api, InputSender, Parts};
 pub use csi_handler::CsiHandler;
 pub use error::Error;
 pub use health::Health;
@@ -27,7 +27,8 @@ use plan::Settings;
 const DEFAULT_RESYNC_PERIOD: Duration = Duration::from_secs(60);
 const DEFAULT_ORPHAN_GRACE: Duration = Duration::from_secs(120);
 const SHORTEST_RESYNC_PERIOD: Duration = Duration::from_millis(100);
-/// One year is effectively forever, and cannot overflow when it is added to an `Instant`.
+/// The upper limit for the resync period and the orphan grace period. One year is effectively
+/// forever, and cannot overflow when it is added to an `Instant`.
 const LONGEST_PERIOD: Duration = Duration::from_secs(365 * 86_400);
 
 /// Keeps one node's Node and CSINode objects in sync with the plugins of its host.
@@ -88,7 +89,7 @@ impl Publisher {
     /// Returns [`Error::NodeName`] if the name is not a valid node name.
     pub fn with_client(client: impl ApiClient, node_name: &str) -> Result<Self, Error> {
         check_node_name(node_name).map_err(|error| Error::NodeName(error.to_string()))?;
-        let (inputs, receiver) = Inputs::new();
+        let (inputs, receiver) = InputSender::new();
         let client = Client::new(client);
         let migrated_plugins = BTreeSet::from_iter(InTreePlugin::ALL.iter().copied());
         let parts = Parts {
@@ -112,9 +113,9 @@ impl Publisher {
         })
     }
 
-    /// Sets how often to read the Node and the CSINode again, with 20 % of jitter either way. The
-    /// minimum is 100 ms and the default is 60 s. Resyncs, repairs and device health changes share
-    /// a budget of under 5 requests per second.
+    /// Sets how often to read the Node and the CSINode again. The minimum is 100 ms and the default
+    /// is 60 s. Each interval varies randomly by up to 20 % either way. Resyncs, repairs and device
+    /// health changes share a budget of under 5 requests per second.
     ///
     /// A node's own credentials are not allowed to watch its CSINode. With those credentials, an
     /// incorrect CSINode is repaired only at the next resync.
@@ -123,8 +124,9 @@ impl Publisher {
         self
     }
 
-    /// Sets how long after startup to keep the CSINode entries of drivers that have not registered
-    /// again. The default is 2 minutes, so that a reboot does not erase the node's volume limits.
+    /// Sets how long after startup to keep orphans, which are the CSINode entries of drivers that
+    /// have not registered again. The default is 2 minutes, so that a reboot does not erase the
+    /// node's volume limits.
     pub fn orphan_grace(mut self, grace: Duration) -> Self {
         self.parts.settings.orphan_grace = grace.min(LONGEST_PERIOD);
         self
@@ -138,8 +140,10 @@ impl Publisher {
         self
     }
 
-    /// Sets whether to stop with an error if the node's Lease is held, at startup or later. This is
-    /// off by default, because an agent that embeds the publisher usually holds the Lease itself.
+    /// Sets whether to stop with an error if the node's Lease is held, which is taken to mean that
+    /// a kubelet is running the node. The Lease is checked at startup and repeatedly afterwards.
+    /// This is off by default, because an agent that embeds the publisher usually holds the Lease
+    /// itself.
     pub fn yield_to_kubelet(mut self, enabled: bool) -> Self {
         self.parts.settings.yield_to_kubelet = enabled;
         self
@@ -169,7 +173,7 @@ impl Publisher {
 
     /// Returns a client of the same cluster for the `pods` module, limited to `api_rate` requests
     /// per second.
-    pub(crate) fn cluster(&self, api_rate: u32) -> Cluster {
+    pub(crate) fn cluster_client(&self, api_rate: u32) -> Cluster {
         Cluster::new(
             self.parts.api.client().rate_limited(api_rate),
             self.parts.settings.node_name.clone(),
@@ -177,8 +181,8 @@ impl Publisher {
         )
     }
 
-    /// Returns a handle to the publisher's status. The handle stays usable while the publisher
-    /// runs.
+    /// Returns a handle to the publisher's status. The handle stays usable after [`run`](Self::run)
+    /// has consumed the publisher.
     pub fn health(&self) -> Health {
         self.parts.health.clone()
     }
@@ -189,9 +193,9 @@ impl Publisher {
     ///
     /// # Errors
     ///
-    /// Returns [`Error::LiveKubelet`], but only with [`yield_to_kubelet`](Self::yield_to_kubelet).
-    /// Failed requests are retried indefinitely, and are reported in [`Health::warnings`]
-    /// meanwhile.
+    /// Returns [`Error::LiveKubelet`] if [`yield_to_kubelet`](Self::yield_to_kubelet) is enabled
+    /// and the node's Lease is held. Failed requests are retried indefinitely, and are reported in
+    /// [`Health::warnings`] meanwhile.
     pub async fn run(
         self,
         registry: Registry,

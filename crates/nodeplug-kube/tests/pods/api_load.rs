@@ -9,14 +9,14 @@ use serde_json::json;
 use tokio::task::{JoinSet, yield_now};
 use tokio::time::{advance, pause, sleep};
 
-use crate::attachment::world_that_attaches;
+use crate::attachment::world_requiring_attachment;
 use crate::fixture::*;
 
-/// Creates pods with an NFS claim. No plugin handles it, so each pod causes two reads and nothing
-/// else.
-fn pods_with_nfs_claim(world: &World, count: usize) -> Vec<Pod> {
-    world.bind("share", json!({"nfs": {"server": "nfs.example.com"}}));
-    let pod = |index| world.pod_with_claims(&format!("p{index}"), &["share"]);
+/// Creates pods with an NFS claim. No plugin handles NFS, so mounting a pod only reads the claim
+/// and its PersistentVolume.
+fn create_pods_with_nfs_claim(world: &World, count: usize) -> Vec<Pod> {
+    world.bind_pvc("share", json!({"nfs": {"server": "nfs.example.com"}}));
+    let pod = |index| world.create_pod_with_pvcs(&format!("p{index}"), &["share"]);
     (0..count).map(pod).collect()
 }
 
@@ -24,7 +24,7 @@ fn pods_with_nfs_claim(world: &World, count: usize) -> Vec<Pod> {
 async fn five_hundred_pods_retry_after_a_429() {
     let mut world = World::new().await;
     world.restart_with(|node| node.pod_api_rate(5000)).await;
-    let pods = pods_with_nfs_claim(&world, 500);
+    let pods = create_pods_with_nfs_claim(&world, 500);
     world.api.state().throttles_once = Some("persistentvolumeclaims");
 
     join_all(pods.iter().map(|pod| world.mount(pod))).await;
@@ -45,21 +45,21 @@ fn start_mounts(world: &World, pods: &[Pod]) -> JoinSet<()> {
 /// Checks that the number of claim and volume reads reaches `count` and stays there. It never
 /// sleeps, so a paused clock does not advance.
 async fn expect_reads(world: &World, count: usize) {
-    let reads = || world.api.requests_for("persistentvolume");
+    let read_count = || world.api.count_requests("persistentvolume");
     let started = Instant::now();
-    while reads() < count && started.elapsed() < Duration::from_secs(60) {
+    while read_count() < count && started.elapsed() < Duration::from_secs(60) {
         yield_now().await;
     }
     for _ in 0..1000 {
         yield_now().await;
     }
-    assert_eq!(reads(), count);
+    assert_eq!(read_count(), count);
 }
 
 #[tokio::test]
 async fn reads_are_limited_to_a_burst_of_200_and_then_100_per_second() {
     let world = World::new().await;
-    let pods = pods_with_nfs_claim(&world, 300);
+    let pods = create_pods_with_nfs_claim(&world, 300);
     pause();
 
     let _mounts = start_mounts(&world, &pods);
@@ -71,23 +71,23 @@ async fn reads_are_limited_to_a_burst_of_200_and_then_100_per_second() {
 
 #[tokio::test]
 async fn volumes_that_wait_for_an_attachment_share_their_reads_of_the_node() {
-    const PODS: usize = 20;
-    let (world, _) = world_that_attaches().await;
-    let pod = |index| world.pod_with_claims(&format!("p{index}"), &["data"]);
-    let pods = Vec::from_iter((0..PODS).map(pod));
+    const POD_COUNT: usize = 20;
+    let (world, _) = world_requiring_attachment().await;
+    let pod = |index| world.create_pod_with_pvcs(&format!("p{index}"), &["data"]);
+    let pods = Vec::from_iter((0..POD_COUNT).map(pod));
     let _mounts = start_mounts(&world, &pods);
     let is_waiting = |pod: &Pod| {
-        let steps = world.pods().steps(pod.namespace(), pod.name());
+        let steps = world.pods().pending_steps(pod.namespace(), pod.name());
         steps.concat().contains("waiting to be attached")
     };
-    eventually_async("all are waiting", || pods.iter().all(is_waiting)).await;
+    eventually_async("all pods are waiting", || pods.iter().all(is_waiting)).await;
     pause();
-    world.api.state().requested.clear();
+    world.api.state().requested_paths.clear();
 
     sleep(Duration::from_secs(10)).await;
 
     // If each volume polled separately, each would make at least ten requests in that time.
-    let count = world.api.requests_for(NODE);
-    assert!((1..3 * PODS).contains(&count), "{count} requests");
+    let count = world.api.count_requests(NODE_PATH);
+    assert!((1..3 * POD_COUNT).contains(&count), "{count} requests");
     assert!(pods.iter().all(is_waiting));
 }

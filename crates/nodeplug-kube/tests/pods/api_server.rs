@@ -25,8 +25,8 @@ pub(crate) struct State {
     /// Requests for paths that contain this text get a 403 response.
     pub(crate) forbids: Option<&'static str>,
     /// The path of each request so far.
-    pub(crate) requested: Vec<String>,
-    tokens: usize,
+    pub(crate) requested_paths: Vec<String>,
+    issued_token_count: usize,
 }
 
 impl ApiServer {
@@ -35,13 +35,13 @@ impl ApiServer {
     }
 
     /// Creates an object, or merges `patch` into an existing one.
-    pub(crate) fn put(&self, path: &str, patch: Value) {
+    pub(crate) fn create_or_patch(&self, path: &str, patch: Value) {
         self.state().merge(path, &patch);
     }
 
     /// Returns the number of requests so far for paths that contain `text`.
-    pub(crate) fn requests_for(&self, text: &str) -> usize {
-        let requested = &self.state().requested;
+    pub(crate) fn count_requests(&self, text: &str) -> usize {
+        let requested = &self.state().requested_paths;
         requested.iter().filter(|path| path.contains(text)).count()
     }
 }
@@ -49,19 +49,22 @@ impl ApiServer {
 impl State {
     fn merge(&mut self, path: &str, patch: &Value) -> Value {
         let name = path.rsplit('/').next().unwrap();
-        let new = || json!({"metadata": {"name": name, "uid": format!("uid-{name}")}});
-        let object = self.objects.entry(path.to_owned()).or_insert_with(new);
+        let new_object = || json!({"metadata": {"name": name, "uid": format!("uid-{name}")}});
+        let object = self
+            .objects
+            .entry(path.to_owned())
+            .or_insert_with(new_object);
         json_patch::merge(object, patch);
         object["metadata"]["resourceVersion"] = fastrand::u64(..).to_string().into();
         object.clone()
     }
 
-    fn answer(&mut self, method: &Method, path: &str, body: &Value) -> Option<Value> {
+    fn handle_request(&mut self, method: &Method, path: &str, body: &Value) -> Option<Value> {
         match *method {
             Method::GET => self.objects.get(path).cloned(),
             Method::POST if path.ends_with("/token") => {
-                self.tokens += 1;
-                let status = json!({"token": format!("token-number-{}", self.tokens)});
+                self.issued_token_count += 1;
+                let status = json!({"token": format!("token-number-{}", self.issued_token_count)});
                 Some(json!({"metadata": {}, "status": status}))
             }
             Method::POST => {
@@ -81,9 +84,9 @@ impl ApiClient for ApiServer {
         request: Request<Vec<u8>>,
     ) -> Result<Response<Self::Body>, Box<dyn Error + Send + Sync>> {
         let path = request.uri().path();
-        self.state().requested.push(path.to_owned());
-        let matches = |text: &str| path.contains(text);
-        if self.state().hangs_on.is_some_and(matches) {
+        self.state().requested_paths.push(path.to_owned());
+        let path_contains = |text: &str| path.contains(text);
+        if self.state().hangs_on.is_some_and(path_contains) {
             return pending().await;
         }
 
@@ -91,14 +94,18 @@ impl ApiClient for ApiServer {
         if state.is_down {
             return Err("connection refused".into());
         }
-        if state.throttles_once.take_if(|text| matches(text)).is_some() {
+        if state
+            .throttles_once
+            .take_if(|text| path_contains(text))
+            .is_some()
+        {
             return Ok(Response::builder().status(429).body(Full::default())?);
         }
-        if state.forbids.is_some_and(matches) {
+        if state.forbids.is_some_and(path_contains) {
             return Ok(Response::builder().status(403).body(Full::default())?);
         }
         let body = serde_json::from_slice(request.body()).unwrap_or_default();
-        Ok(match state.answer(request.method(), path, &body) {
+        Ok(match state.handle_request(request.method(), path, &body) {
             Some(object) => Response::new(object.to_string().into()),
             None => Response::builder().status(404).body(Full::default())?,
         })

@@ -12,41 +12,41 @@ use sha2::{Digest, Sha256};
 
 use crate::fixture::*;
 
-const IN_USE: &str = "kubernetes.io/csi/disk.example.com^vol-data";
+const UNIQUE_VOLUME_NAME: &str = "kubernetes.io/csi/disk.example.com^vol-data";
 
-pub(crate) async fn world_that_attaches() -> (World, Pod) {
+pub(crate) async fn world_requiring_attachment() -> (World, Pod) {
     let world = World::new().await;
     world
         .api
-        .put(CSIDRIVER, json!({"spec": {"attachRequired": true}}));
-    world.bind_disk("data");
-    let pod = world.pod_with_claims("a", &["data"]);
+        .create_or_patch(CSIDRIVER_PATH, json!({"spec": {"attachRequired": true}}));
+    world.bind_pvc_to_disk("data");
+    let pod = world.create_pod_with_pvcs("a", &["data"]);
     (world, pod)
 }
 
-pub(crate) fn attach(world: &World) {
+pub(crate) fn mark_attached(world: &World) {
     let name = format!("csi-{:x}", Sha256::digest(format!("vol-data{DRIVER}n")));
     let status = json!({"attached": true, "attachmentMetadata": {"lun": "7"}});
     let path = format!("/apis/storage.k8s.io/v1/volumeattachments/{name}");
-    world.api.put(&path, json!({"status": status}));
-    world.api.put(
-        NODE,
-        json!({"status": {"volumesAttached": [{"name": IN_USE}]}}),
+    world.api.create_or_patch(&path, json!({"status": status}));
+    world.api.create_or_patch(
+        NODE_PATH,
+        json!({"status": {"volumesAttached": [{"name": UNIQUE_VOLUME_NAME}]}}),
     );
 }
 
-pub(crate) async fn expect_in_use(world: &World, names: &[&str]) {
+pub(crate) async fn wait_for_volumes_in_use(world: &World, names: &[&str]) {
     let what = format!("{names:?} are in use");
     eventually_async(&what, || world.volumes_in_use() == json!(names)).await;
 }
 
 #[tokio::test]
-async fn no_call_is_made_until_the_volume_is_in_use_and_attached() {
-    let (world, pod) = world_that_attaches().await;
+async fn the_driver_is_not_called_until_the_volume_is_in_use_and_attached() {
+    let (world, pod) = world_requiring_attachment().await;
     let controller = async {
-        expect_in_use(&world, &[IN_USE]).await;
+        wait_for_volumes_in_use(&world, &[UNIQUE_VOLUME_NAME]).await;
         assert_eq!(world.take_calls(), [""; 0]);
-        attach(&world);
+        mark_attached(&world);
     };
 
     let _ = tokio::join!(world.mount(&pod), controller);
@@ -56,41 +56,45 @@ async fn no_call_is_made_until_the_volume_is_in_use_and_attached() {
             .driver
             .script()
             .storage
-            .request(STAGE)
+            .last_request(STAGE)
             .contains(r#""lun": "7""#)
     );
 }
 
 #[tokio::test]
 async fn an_unmount_cancels_the_wait_for_an_attachment() {
-    let (world, pod) = world_that_attaches().await;
+    let (world, pod) = world_requiring_attachment().await;
     let unmounting = async {
-        expect_in_use(&world, &[IN_USE]).await;
+        wait_for_volumes_in_use(&world, &[UNIQUE_VOLUME_NAME]).await;
         world.pods().unmount_volumes(pod.uid()).await.unwrap();
     };
 
-    let (error, ()) = tokio::join!(world.failure(&pod), unmounting);
+    let (error, ()) = tokio::join!(world.mount_expecting_error(&pod), unmounting);
 
     assert_error(&error, "the pod is being unmounted", true);
-    expect_in_use(&world, &[]).await;
+    wait_for_volumes_in_use(&world, &[]).await;
 }
 
 #[tokio::test]
 async fn an_attach_timeout_is_a_retryable_error() {
-    let (mut world, pod) = world_that_attaches().await;
+    let (mut world, pod) = world_requiring_attachment().await;
     world
         .restart_with(|node| node.attach_deadline(Duration::ZERO))
         .await;
 
-    assert_error(&world.failure(&pod).await, "not attached after 0ns", true);
+    assert_error(
+        &world.mount_expecting_error(&pod).await,
+        "not attached after 0ns",
+        true,
+    );
 
-    attach(&world);
+    mark_attached(&world);
     let _ = world.mount(&pod).await;
 }
 
 #[tokio::test]
 async fn a_disk_stays_in_use_while_a_named_volume_has_it_mounted() {
-    let (world, pod) = world_that_attaches().await;
+    let (world, pod) = world_requiring_attachment().await;
     let volumes = world.node.volumes();
     let disk = csi::Volume::new("vol-data", csi::Access::default());
     volumes
@@ -102,52 +106,54 @@ async fn a_disk_stays_in_use_while_a_named_volume_has_it_mounted() {
         .await
         .unwrap();
     let unmounting = async {
-        expect_in_use(&world, &[IN_USE]).await;
+        wait_for_volumes_in_use(&world, &[UNIQUE_VOLUME_NAME]).await;
         world.pods().unmount_volumes(pod.uid()).await.unwrap();
     };
-    tokio::join!(world.failure(&pod), unmounting);
+    tokio::join!(world.mount_expecting_error(&pod), unmounting);
 
-    // Add and remove another disk. The write that removes it from the list must keep the first
-    // disk.
-    world.bind_disk("other");
-    let other = world.pod_with_claims("b", &["other"]);
-    let other_name = "kubernetes.io/csi/disk.example.com^vol-other";
-    let both = [IN_USE, other_name];
+    // Add and remove a second disk. The write that removes the second disk from `volumesInUse` must
+    // keep the first disk.
+    world.bind_pvc_to_disk("other");
+    let other_pod = world.create_pod_with_pvcs("b", &["other"]);
+    let other_volume_name = "kubernetes.io/csi/disk.example.com^vol-other";
+    let both = [UNIQUE_VOLUME_NAME, other_volume_name];
     let unmounting = async {
-        expect_in_use(&world, &both).await;
-        world.pods().unmount_volumes(other.uid()).await.unwrap();
+        wait_for_volumes_in_use(&world, &both).await;
+        world.pods().unmount_volumes(other_pod.uid()).await.unwrap();
     };
-    tokio::join!(world.failure(&other), unmounting);
+    tokio::join!(world.mount_expecting_error(&other_pod), unmounting);
 
-    expect_in_use(&world, &[IN_USE]).await;
+    wait_for_volumes_in_use(&world, &[UNIQUE_VOLUME_NAME]).await;
 }
 
 #[tokio::test]
 async fn a_volume_is_in_use_until_its_last_pod_has_unstaged_it() {
-    let (world, pod) = world_that_attaches().await;
-    attach(&world);
+    let (world, pod) = world_requiring_attachment().await;
+    mark_attached(&world);
     let _ = world.mount(&pod).await;
-    let _ = world.mount(&world.pod_with_claims("b", &["data"])).await;
+    let _ = world
+        .mount(&world.create_pod_with_pvcs("b", &["data"]))
+        .await;
 
-    world.fail(UNSTAGE);
+    world.inject_failure(UNSTAGE);
     world.pods().unmount_volumes("uid-a").await.unwrap();
     world.pods().unmount_volumes("uid-b").await.unwrap_err();
     let record = world.path("pod-records/uid-a.json");
-    eventually_async("the first pod is forgotten", || !record.exists()).await;
-    assert_eq!(world.volumes_in_use(), json!([IN_USE]));
+    eventually_async("the first pod's record is deleted", || !record.exists()).await;
+    assert_eq!(world.volumes_in_use(), json!([UNIQUE_VOLUME_NAME]));
 
     world.clear_failures();
-    expect_in_use(&world, &[]).await;
+    wait_for_volumes_in_use(&world, &[]).await;
 }
 
 #[tokio::test]
 async fn an_unmount_needs_no_api_server_and_updates_the_node_after_a_restart() {
-    let (mut world, pod) = world_that_attaches().await;
-    world.api.put(
-        NODE,
+    let (mut world, pod) = world_requiring_attachment().await;
+    world.api.create_or_patch(
+        NODE_PATH,
         json!({"status": {"volumesInUse": ["the agent's own"]}}),
     );
-    attach(&world);
+    mark_attached(&world);
     let _ = world.mount(&pod).await;
 
     world.api.state().is_down = true;
@@ -156,26 +162,28 @@ async fn an_unmount_needs_no_api_server_and_updates_the_node_after_a_restart() {
     world.restart().await;
     world.api.state().is_down = false;
 
-    expect_in_use(&world, &["the agent's own"]).await;
+    wait_for_volumes_in_use(&world, &["the agent's own"]).await;
 }
 
 #[tokio::test]
 async fn startup_restores_an_entry_that_was_removed_from_volumes_in_use() {
-    let (mut world, pod) = world_that_attaches().await;
-    attach(&world);
+    let (mut world, pod) = world_requiring_attachment().await;
+    mark_attached(&world);
     let _ = world.mount(&pod).await;
     world.stop().await;
-    world.api.put(NODE, json!({"status": {"volumesInUse": []}}));
+    world
+        .api
+        .create_or_patch(NODE_PATH, json!({"status": {"volumesInUse": []}}));
 
     world.start();
 
-    expect_in_use(&world, &[IN_USE]).await;
+    wait_for_volumes_in_use(&world, &[UNIQUE_VOLUME_NAME]).await;
 }
 
 #[tokio::test]
 async fn a_mount_whose_volume_record_is_lost_stays_in_use_until_it_is_adopted() {
-    let (mut world, pod) = world_that_attaches().await;
-    attach(&world);
+    let (mut world, pod) = world_requiring_attachment().await;
+    mark_attached(&world);
     let _ = world.mount(&pod).await;
     world.stop().await;
     for entry in fs::read_dir(world.path("volumes")).unwrap().flatten() {
@@ -191,22 +199,23 @@ async fn a_mount_whose_volume_record_is_lost_stays_in_use_until_it_is_adopted() 
 
     let error = world.pods().unmount_volumes(pod.uid()).await.unwrap_err();
     assert_error(&error, "the node has no record of that", true);
-    assert_eq!(world.volumes_in_use(), json!([IN_USE]));
+    assert_eq!(world.volumes_in_use(), json!([UNIQUE_VOLUME_NAME]));
 
     let _ = world.mount(&pod).await;
     world.pods().unmount_volumes(pod.uid()).await.unwrap();
-    expect_in_use(&world, &[]).await;
+    wait_for_volumes_in_use(&world, &[]).await;
 }
 
 #[tokio::test]
 async fn a_staged_block_volume_whose_record_is_lost_stays_in_use() {
-    let (mut world, pod) = world_that_attaches().await;
-    world.bind("data", json!({"volumeMode": "Block"}));
-    attach(&world);
+    let (mut world, pod) = world_requiring_attachment().await;
+    world.bind_pvc("data", json!({"volumeMode": "Block"}));
+    mark_attached(&world);
     let volumes = world.mount(&pod).await;
     world.stop().await;
-    fs::remove_file(world.volume_record()).unwrap();
-    // The scripted driver's mounts are symlinks. Leave only one at the staging path.
+    fs::remove_file(world.volume_record_path()).unwrap();
+    // The scripted driver's mounts are symlinks. Move the pod's symlink to the staging path, so
+    // that the volume is staged but not published.
     let staging = world.path("plugins/kubernetes.io/csi/volumeDevices/staging/pv-data");
     fs::remove_dir(&staging).unwrap();
     fs::rename(volumes.mounted()[0].path(), &staging).unwrap();
@@ -215,13 +224,13 @@ async fn a_staged_block_volume_whose_record_is_lost_stays_in_use() {
     let error = world.pods().unmount_volumes(pod.uid()).await.unwrap_err();
 
     assert_error(&error, "staging/pv-data is mounted", true);
-    assert_eq!(world.volumes_in_use(), json!([IN_USE]));
+    assert_eq!(world.volumes_in_use(), json!([UNIQUE_VOLUME_NAME]));
 }
 
 #[tokio::test]
 async fn a_volume_is_removed_from_volumes_in_use_even_if_its_pods_record_is_lost() {
-    let (mut world, pod) = world_that_attaches().await;
-    attach(&world);
+    let (mut world, pod) = world_requiring_attachment().await;
+    mark_attached(&world);
     let _ = world.mount(&pod).await;
     world.stop().await;
     fs::remove_file(world.path("pod-records/uid-a.json")).unwrap();
@@ -229,22 +238,22 @@ async fn a_volume_is_removed_from_volumes_in_use_even_if_its_pods_record_is_lost
 
     world.pods().unmount_volumes(pod.uid()).await.unwrap();
 
-    expect_in_use(&world, &[]).await;
+    wait_for_volumes_in_use(&world, &[]).await;
 }
 
 #[tokio::test]
-async fn a_volume_with_a_lost_record_is_removed_from_volumes_in_use_after_an_unmount_retry() {
-    let (mut world, pod) = world_that_attaches().await;
-    attach(&world);
+async fn an_unmount_retry_updates_volumes_in_use_even_if_the_pods_record_is_lost() {
+    let (mut world, pod) = world_requiring_attachment().await;
+    mark_attached(&world);
     let _ = world.mount(&pod).await;
     world.stop().await;
     fs::remove_file(world.path("pod-records/uid-a.json")).unwrap();
     world.start();
-    world.fail(UNPUBLISH);
+    world.inject_failure(UNPUBLISH);
 
     world.pods().unmount_volumes(pod.uid()).await.unwrap_err();
-    assert_eq!(world.volumes_in_use(), json!([IN_USE]));
+    assert_eq!(world.volumes_in_use(), json!([UNIQUE_VOLUME_NAME]));
     world.clear_failures();
 
-    expect_in_use(&world, &[]).await;
+    wait_for_volumes_in_use(&world, &[]).await;
 }

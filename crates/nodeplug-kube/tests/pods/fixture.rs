@@ -10,8 +10,8 @@ use nodeplug_kube::pods::{Error, Pod, Pods, Volumes};
 use nodeplug_kube::{Node, NodeBuilder, NodeHandle, Publisher};
 use nodeplug_testkit::disks::mount_tmpfs;
 use nodeplug_testkit::isolation::in_namespaces;
-use nodeplug_testkit::storage::{NodeCall, Storage};
-use nodeplug_testkit::{Fake, Script};
+use nodeplug_testkit::storage::{NodeCapability, Storage};
+use nodeplug_testkit::{FakePlugin, Script};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio_util::task::AbortOnDropHandle;
@@ -19,13 +19,13 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::api_server::ApiServer;
 
 pub(crate) const DRIVER: &str = "disk.example.com";
-pub(crate) const NODE: &str = "/api/v1/nodes/n";
-pub(crate) const CSIDRIVER: &str = "/apis/storage.k8s.io/v1/csidrivers/disk.example.com";
+pub(crate) const NODE_PATH: &str = "/api/v1/nodes/n";
+pub(crate) const CSIDRIVER_PATH: &str = "/apis/storage.k8s.io/v1/csidrivers/disk.example.com";
 pub(crate) const STAGE: &str = "NodeStageVolume";
 pub(crate) const PUBLISH: &str = "NodePublishVolume";
 pub(crate) const UNPUBLISH: &str = "NodeUnpublishVolume";
 pub(crate) const UNSTAGE: &str = "NodeUnstageVolume";
-pub(crate) const FLEX: &str = "example.com/share";
+pub(crate) const FLEX_DRIVER: &str = "example.com/share";
 
 /// A Flexvolume driver that logs its calls, and mounts nothing.
 const FLEX_SCRIPT: &str = r#"#!/bin/sh
@@ -34,14 +34,14 @@ echo '{"status": "Success", "capabilities": {"attach": false}}'
 "#;
 
 pub(crate) struct World {
-    running: Option<AbortOnDropHandle<Result<(), nodeplug_kube::Error>>>,
+    node_task: Option<AbortOnDropHandle<Result<(), nodeplug_kube::Error>>>,
     pub(crate) node: NodeHandle,
     pub(crate) api: ApiServer,
-    pub(crate) driver: Fake,
+    pub(crate) driver: FakePlugin,
     root: TempDir,
 }
 
-fn builder(root: &TempDir, api: &ApiServer) -> NodeBuilder {
+fn node_builder(root: &TempDir, api: &ApiServer) -> NodeBuilder {
     Node::builder(root.path())
         .publisher(Publisher::with_client(api.clone(), "n").unwrap())
         .republish_period(Duration::ZERO)
@@ -51,15 +51,15 @@ impl World {
     /// Starts a node whose driver supports staging and does not require attachment.
     pub(crate) async fn new() -> Self {
         let (root, api) = (TempDir::new().unwrap(), ApiServer::default());
-        api.put(NODE, json!({"status": {}}));
-        api.put("/version", json!({"gitVersion": "v1.34.3"}));
+        api.create_or_patch(NODE_PATH, json!({"status": {}}));
+        api.create_or_patch("/version", json!({"gitVersion": "v1.34.3"}));
         let modes = ["Persistent", "Ephemeral"];
         let spec = json!({"attachRequired": false, "volumeLifecycleModes": modes});
-        api.put(CSIDRIVER, json!({"spec": spec}));
+        api.create_or_patch(CSIDRIVER_PATH, json!({"spec": spec}));
 
-        let node = builder(&root, &api).build().unwrap();
+        let node = node_builder(&root, &api).build().unwrap();
         let storage = Storage {
-            node: vec![NodeCall::StageUnstageVolume],
+            node_capabilities: vec![NodeCapability::StageUnstageVolume],
             dir: Some(root.path().join("disks")),
             ..Storage::default()
         };
@@ -67,7 +67,7 @@ impl World {
         let world = Self {
             driver: Script::csi(DRIVER).storage(storage).serve(socket),
             node: node.handle(),
-            running: Some(AbortOnDropHandle::new(tokio::spawn(node.run(pending())))),
+            node_task: Some(AbortOnDropHandle::new(tokio::spawn(node.run(pending())))),
             api,
             root,
         };
@@ -76,13 +76,13 @@ impl World {
     }
 
     pub(crate) async fn stop(&mut self) {
-        let running = self.running.take().unwrap();
-        running.abort();
-        running.await.unwrap_err();
+        let node_task = self.node_task.take().unwrap();
+        node_task.abort();
+        node_task.await.unwrap_err();
         // A new node cannot start while the previous node's socket still accepts connections.
         let socket = self.path("device-plugins/kubelet.sock");
         let is_closed = || !nodeplug_wire::is_listening(&socket);
-        nodeplug_testkit::eventually_async("its socket is closed", is_closed).await;
+        nodeplug_testkit::eventually_async("the node's socket is closed", is_closed).await;
     }
 
     pub(crate) fn start(&mut self) {
@@ -90,9 +90,9 @@ impl World {
     }
 
     pub(crate) fn start_with(&mut self, adjust: impl FnOnce(NodeBuilder) -> NodeBuilder) {
-        let node = adjust(builder(&self.root, &self.api)).build().unwrap();
+        let node = adjust(node_builder(&self.root, &self.api)).build().unwrap();
         self.node = node.handle();
-        self.running = Some(AbortOnDropHandle::new(tokio::spawn(node.run(pending()))));
+        self.node_task = Some(AbortOnDropHandle::new(tokio::spawn(node.run(pending()))));
     }
 
     pub(crate) async fn restart(&mut self) {
@@ -115,7 +115,7 @@ impl World {
     }
 
     /// Returns the path of the record of the only volume in the volume manager.
-    pub(crate) fn volume_record(&self) -> PathBuf {
+    pub(crate) fn volume_record_path(&self) -> PathBuf {
         let [volume] = &self.node.volumes().list()[..] else {
             panic!("there is not exactly one volume");
         };
@@ -123,63 +123,67 @@ impl World {
     }
 
     /// Serves another plugin, and waits until it is registered.
-    pub(crate) async fn serve(&self, script: Script) -> Fake {
-        let (kind, name) = (script.info.r#type.clone(), script.info.name.clone());
-        let fake = script.serve(self.path(&format!("plugins_registry/{kind}.sock")));
-        self.node.registry().wait_for(&kind, &name).await;
+    pub(crate) async fn register_plugin(&self, script: Script) -> FakePlugin {
+        let (plugin_type, name) = (script.info.r#type.clone(), script.info.name.clone());
+        let fake = script.serve(self.path(&format!("plugins_registry/{plugin_type}.sock")));
+        self.node.registry().wait_for(&plugin_type, &name).await;
         fake
     }
 
-    /// Installs the driver [`FLEX`], and waits until it is loaded.
+    /// Installs [`FLEX_DRIVER`], and waits until it is loaded.
     pub(crate) async fn install_flex_driver(&self) {
-        let executable = flex::Executable::new(self.path("volumeplugins"), FLEX).unwrap();
+        let executable = flex::Executable::new(self.path("volumeplugins"), FLEX_DRIVER).unwrap();
         executable.install(FLEX_SCRIPT.as_bytes()).unwrap();
-        self.node.registry().wait_for(flex::PLUGIN_TYPE, FLEX).await;
+        self.node
+            .registry()
+            .wait_for(flex::PLUGIN_TYPE, FLEX_DRIVER)
+            .await;
     }
 
-    /// Creates a pod with a volume `v` that uses the driver [`FLEX`].
-    pub(crate) fn pod_with_flexvolume(&self, name: &str) -> Pod {
-        let volume = json!({"name": "v", "flexVolume": {"driver": FLEX}});
-        self.pod(name, json!({"volumes": [volume]}))
+    /// Creates a pod with a volume `v` that uses [`FLEX_DRIVER`].
+    pub(crate) fn create_pod_with_flexvolume(&self, name: &str) -> Pod {
+        let volume = json!({"name": "v", "flexVolume": {"driver": FLEX_DRIVER}});
+        self.create_pod(name, json!({"volumes": [volume]}))
     }
 
     /// Creates a pod in the namespace `shop`, with the UID `uid-NAME`.
-    pub(crate) fn pod(&self, name: &str, spec: Value) -> Pod {
+    pub(crate) fn create_pod(&self, name: &str, spec: Value) -> Pod {
         let path = format!("/api/v1/namespaces/shop/pods/{name}");
-        self.api.put(
+        self.api.create_or_patch(
             &path,
             json!({"metadata": {"namespace": "shop"}, "spec": spec}),
         );
         self.api
-            .put(&path, json!({"spec": {"serviceAccountName": "default"}}));
+            .create_or_patch(&path, json!({"spec": {"serviceAccountName": "default"}}));
         Pod::new(&self.api.state().objects[&path]).unwrap()
     }
 
     /// Creates a pod with one volume for each claim. Each volume is named after its claim.
-    pub(crate) fn pod_with_claims(&self, name: &str, claims: &[&str]) -> Pod {
+    pub(crate) fn create_pod_with_pvcs(&self, name: &str, claims: &[&str]) -> Pod {
         let volume = |claim| json!({"name": claim, "persistentVolumeClaim": {"claimName": claim}});
-        self.pod(
+        self.create_pod(
             name,
             json!({"volumes": Vec::from_iter(claims.iter().map(volume))}),
         )
     }
 
-    /// Creates a claim that is bound to the PersistentVolume `pv-NAME`, which has this spec.
-    pub(crate) fn bind(&self, name: &str, spec: Value) {
+    /// Creates a claim that is bound to the PersistentVolume `pv-NAME`, and merges `spec` into that
+    /// volume's spec. A second call with the same name patches the volume.
+    pub(crate) fn bind_pvc(&self, name: &str, spec: Value) {
         let claim =
             json!({"spec": {"volumeName": format!("pv-{name}")}, "status": {"phase": "Bound"}});
-        self.api.put(&claim_path(name), claim);
+        self.api.create_or_patch(&pvc_path(name), claim);
         let path = format!("/api/v1/persistentvolumes/pv-{name}");
-        self.api.put(
+        self.api.create_or_patch(
             &path,
             json!({"spec": {"claimRef": {"uid": format!("uid-{name}")}}}),
         );
-        self.api.put(&path, json!({"spec": spec}));
+        self.api.create_or_patch(&path, json!({"spec": spec}));
     }
 
     /// Creates a claim that is bound to the driver's volume `vol-NAME`.
-    pub(crate) fn bind_disk(&self, name: &str) {
-        self.bind(
+    pub(crate) fn bind_pvc_to_disk(&self, name: &str) {
+        self.bind_pvc(
             name,
             json!({"csi": {"driver": DRIVER, "volumeHandle": format!("vol-{name}")}}),
         );
@@ -191,9 +195,9 @@ impl World {
         volumes.complete().unwrap()
     }
 
-    /// Mounts the pod's volumes, and returns the error of the one that fails. Fails the test unless
-    /// exactly one does.
-    pub(crate) async fn failure(&self, pod: &Pod) -> Error {
+    /// Mounts the pod's volumes, and returns the error of the volume that fails. Fails the test
+    /// unless exactly one volume fails.
+    pub(crate) async fn mount_expecting_error(&self, pod: &Pod) -> Error {
         let volumes = self.pods().mount_volumes(pod).await.unwrap();
         let [failed] = volumes.failed() else {
             panic!("{volumes:?}");
@@ -203,12 +207,12 @@ impl World {
 
     /// Returns the volume calls that the driver has received since the last call to this method.
     pub(crate) fn take_calls(&self) -> Vec<&'static str> {
-        let calls = self.driver.script().storage.methods();
+        let calls = self.driver.script().storage.called_methods();
         self.driver.edit(|script| script.storage.requests.clear());
         calls
     }
 
-    pub(crate) fn fail(&self, method: &'static str) {
+    pub(crate) fn inject_failure(&self, method: &'static str) {
         let status = nodeplug_wire::tonic::Status::internal("not now");
         self.driver
             .edit(|script| drop(script.failing.insert(method, status)));
@@ -219,7 +223,7 @@ impl World {
     }
 
     pub(crate) fn volumes_in_use(&self) -> Value {
-        self.api.state().objects[NODE]["status"]["volumesInUse"].clone()
+        self.api.state().objects[NODE_PATH]["status"]["volumesInUse"].clone()
     }
 }
 
@@ -233,7 +237,7 @@ impl Drop for World {
 
 /// Runs a test in its own process and mount namespace, with its temporary directories on a 32 MiB
 /// tmpfs.
-pub(crate) fn isolated(test: impl AsyncFnOnce()) {
+pub(crate) fn run_isolated(test: impl AsyncFnOnce()) {
     in_namespaces(|| {
         mount_tmpfs(&std::env::temp_dir(), c"size=32m,mode=755");
         let mut runtime = tokio::runtime::Builder::new_current_thread();
@@ -241,7 +245,7 @@ pub(crate) fn isolated(test: impl AsyncFnOnce()) {
     });
 }
 
-pub(crate) fn claim_path(name: &str) -> String {
+pub(crate) fn pvc_path(name: &str) -> String {
     format!("/api/v1/namespaces/shop/persistentvolumeclaims/{name}")
 }
 
@@ -251,7 +255,7 @@ pub(crate) fn assert_error(error: &Error, text: &str, should_retry: bool) {
     assert_eq!(error.should_retry(), should_retry, "{error}");
 }
 
-/// Makes every write of a record fail, by putting a directory in the place of its temporary file.
-pub(crate) fn block_writes(record: &std::path::Path) {
+/// Makes every write of a record fail, by creating a directory at the path of its temporary file.
+pub(crate) fn make_writes_fail(record: &std::path::Path) {
     std::fs::create_dir(record.with_added_extension("new")).unwrap();
 }

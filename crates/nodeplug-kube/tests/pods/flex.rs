@@ -9,26 +9,26 @@ use serde_json::{Value, json};
 
 use crate::fixture::*;
 
-async fn world_with_driver() -> World {
+async fn world_with_flex_driver() -> World {
     let world = World::new().await;
     world.install_flex_driver().await;
     world
 }
 
-fn spec_with_secret(world: &World, kind: &str) -> Value {
-    let secret = json!({"type": kind, "data": {"password": "aHVudGVyMg=="}});
+fn spec_with_secret(world: &World, secret_type: &str) -> Value {
+    let secret = json!({"type": secret_type, "data": {"password": "aHVudGVyMg=="}});
     world
         .api
-        .put("/api/v1/namespaces/shop/secrets/login", secret);
-    let source = json!({"driver": FLEX, "secretRef": {"name": "login"}});
+        .create_or_patch("/api/v1/namespaces/shop/secrets/login", secret);
+    let source = json!({"driver": FLEX_DRIVER, "secretRef": {"name": "login"}});
     json!({"volumes": [{"name": "v", "flexVolume": source}]})
 }
 
 #[tokio::test]
 async fn a_driver_mounts_with_its_secret_and_unmounts_after_a_restart() {
-    let mut world = world_with_driver().await;
+    let mut world = world_with_flex_driver().await;
     let _ = world
-        .mount(&world.pod("a", spec_with_secret(&world, FLEX)))
+        .mount(&world.create_pod("a", spec_with_secret(&world, FLEX_DRIVER)))
         .await;
     world.restart().await;
 
@@ -49,10 +49,10 @@ async fn a_driver_mounts_with_its_secret_and_unmounts_after_a_restart() {
 
 #[tokio::test]
 async fn a_secret_of_another_type_is_not_passed_to_the_driver() {
-    let world = world_with_driver().await;
+    let world = world_with_flex_driver().await;
 
     let error = world
-        .failure(&world.pod("a", spec_with_secret(&world, "Opaque")))
+        .mount_expecting_error(&world.create_pod("a", spec_with_secret(&world, "Opaque")))
         .await;
 
     assert_error(&error, "recreate it with the type example.com/share", true);
@@ -65,37 +65,37 @@ async fn a_secret_of_another_type_is_not_passed_to_the_driver() {
 
 #[tokio::test]
 async fn an_unmount_fails_while_a_mount_call_from_a_killed_host_is_running() {
-    let world = world_with_driver().await;
+    let world = world_with_flex_driver().await;
     let volumes = world
-        .mount(&world.pod("a", spec_with_secret(&world, FLEX)))
+        .mount(&world.create_pod("a", spec_with_secret(&world, FLEX_DRIVER)))
         .await;
     let mut command = Command::new("sh");
     command
         .args(["-c", "read line", "mount"])
         .arg(volumes.mounted()[0].path());
-    let mut call = command
+    let mut mount_call = command
         .stdin(Stdio::piped())
         .process_group(0)
         .spawn()
         .unwrap();
     // `spawn` can return before the kernel has set the new process's command line.
-    let command_line = format!("/proc/{}/cmdline", call.id());
+    let command_line = format!("/proc/{}/cmdline", mount_call.id());
     let has_started = || fs::read(&command_line).unwrap().starts_with(b"sh\0");
     nodeplug_testkit::eventually_async("the call has started", has_started).await;
 
     let error = world.pods().unmount_volumes("uid-a").await.unwrap_err();
-    assert_error(&error, &format!("as process {}", call.id()), true);
+    assert_error(&error, &format!("as process {}", mount_call.id()), true);
 
     // `wait` closes the process's standard input, which makes it exit.
-    call.wait().unwrap();
+    mount_call.wait().unwrap();
     world.pods().unmount_volumes("uid-a").await.unwrap();
 }
 
 #[tokio::test]
 async fn an_unmount_removes_a_leftover_symlink_but_not_its_target() {
-    let world = world_with_driver().await;
+    let world = world_with_flex_driver().await;
     let volumes = world
-        .mount(&world.pod("a", spec_with_secret(&world, FLEX)))
+        .mount(&world.create_pod("a", spec_with_secret(&world, FLEX_DRIVER)))
         .await;
     let (link, data) = (volumes.mounted()[0].path(), world.path("data"));
     fs::write(&data, "kept").unwrap();
@@ -110,8 +110,8 @@ async fn an_unmount_removes_a_leftover_symlink_but_not_its_target() {
 
 #[tokio::test]
 async fn an_unmount_reports_why_its_driver_is_not_loaded() {
-    let mut world = world_with_driver().await;
-    let _ = world.mount(&world.pod_with_flexvolume("a")).await;
+    let mut world = world_with_flex_driver().await;
+    let _ = world.mount(&world.create_pod_with_flexvolume("a")).await;
     let driver = world.path("volumeplugins/example.com~share/share");
     rustix::fs::chmod(driver, 0o777.into()).unwrap();
     world.restart().await;
@@ -122,9 +122,9 @@ async fn an_unmount_reports_why_its_driver_is_not_loaded() {
 }
 
 #[tokio::test]
-async fn an_unmount_fails_while_the_drivers_files_are_left() {
-    let world = world_with_driver().await;
-    let volumes = world.mount(&world.pod_with_flexvolume("a")).await;
+async fn an_unmount_fails_while_the_volumes_directory_still_has_files() {
+    let world = world_with_flex_driver().await;
+    let volumes = world.mount(&world.create_pod_with_flexvolume("a")).await;
     let file = volumes.mounted()[0].path().join("password");
     fs::write(&file, "secret").unwrap();
 

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::fixture::*;
 
-fn affinity_for_zone(zone: &str) -> Value {
+fn zone_affinity(zone: &str) -> Value {
     let requirement = json!({"key": "zone", "operator": "In", "values": [zone]});
     let terms = json!([{"matchExpressions": [requirement]}]);
     json!({"nodeAffinity": {"required": {"nodeSelectorTerms": terms}}})
@@ -13,17 +13,19 @@ fn affinity_for_zone(zone: &str) -> Value {
 async fn world_in_zone(zone: &str) -> World {
     let world = World::new().await;
     let labels = json!({"metadata": {"labels": {"zone": zone}}});
-    world.api.put(NODE, labels);
+    world.api.create_or_patch(NODE_PATH, labels);
     world
 }
 
 #[tokio::test]
 async fn a_volume_whose_node_affinity_does_not_match_the_node_is_not_mounted() {
     let world = world_in_zone("west").await;
-    world.bind_disk("data");
-    world.bind("data", affinity_for_zone("east"));
+    world.bind_pvc_to_disk("data");
+    world.bind_pvc("data", zone_affinity("east"));
 
-    let error = world.failure(&world.pod_with_claims("a", &["data"])).await;
+    let error = world
+        .mount_expecting_error(&world.create_pod_with_pvcs("a", &["data"]))
+        .await;
 
     assert_error(&error, "zone In (east)", true);
     assert_eq!(world.take_calls(), [""; 0]);
@@ -32,10 +34,12 @@ async fn a_volume_whose_node_affinity_does_not_match_the_node_is_not_mounted() {
 #[tokio::test]
 async fn a_volume_whose_node_affinity_matches_the_node_is_mounted() {
     let world = world_in_zone("west").await;
-    world.bind_disk("data");
-    world.bind("data", affinity_for_zone("west"));
+    world.bind_pvc_to_disk("data");
+    world.bind_pvc("data", zone_affinity("west"));
 
-    let volumes = world.mount(&world.pod_with_claims("a", &["data"])).await;
+    let volumes = world
+        .mount(&world.create_pod_with_pvcs("a", &["data"]))
+        .await;
 
     assert_eq!(volumes.mounted().len(), 1);
 }
@@ -43,21 +47,23 @@ async fn a_volume_whose_node_affinity_matches_the_node_is_mounted() {
 #[tokio::test]
 async fn a_local_volume_of_another_node_is_not_handed_to_the_agent() {
     let world = world_in_zone("west").await;
-    world.bind("data", json!({"local": {"path": "/data"}}));
-    world.bind("data", affinity_for_zone("east"));
+    world.bind_pvc("data", json!({"local": {"path": "/data"}}));
+    world.bind_pvc("data", zone_affinity("east"));
 
-    let error = world.failure(&world.pod_with_claims("a", &["data"])).await;
+    let error = world
+        .mount_expecting_error(&world.create_pod_with_pvcs("a", &["data"]))
+        .await;
 
     assert_error(&error, "nodeAffinity", true);
 }
 
 async fn world_with_terminating_claim(finalizers: &[&str]) -> World {
     let world = World::new().await;
-    world.bind_disk("data");
+    world.bind_pvc_to_disk("data");
     let metadata = json!({"deletionTimestamp": "2026-01-01T00:00:00Z", "finalizers": finalizers});
     world
         .api
-        .put(&claim_path("data"), json!({"metadata": metadata}));
+        .create_or_patch(&pvc_path("data"), json!({"metadata": metadata}));
     world
 }
 
@@ -65,16 +71,20 @@ async fn world_with_terminating_claim(finalizers: &[&str]) -> World {
 async fn a_terminating_claim_is_mounted_while_its_finalizer_protects_it() {
     let world = world_with_terminating_claim(&["kubernetes.io/pvc-protection"]).await;
 
-    let volumes = world.mount(&world.pod_with_claims("a", &["data"])).await;
+    let volumes = world
+        .mount(&world.create_pod_with_pvcs("a", &["data"]))
+        .await;
 
     assert_eq!(volumes.mounted().len(), 1);
 }
 
 #[tokio::test]
-async fn a_terminating_claim_without_that_finalizer_is_refused() {
+async fn a_terminating_claim_without_the_protection_finalizer_is_refused() {
     let world = world_with_terminating_claim(&["example.com/backup"]).await;
 
-    let error = world.failure(&world.pod_with_claims("a", &["data"])).await;
+    let error = world
+        .mount_expecting_error(&world.create_pod_with_pvcs("a", &["data"]))
+        .await;
 
     assert_error(&error, "is being deleted", true);
 }
@@ -82,10 +92,10 @@ async fn a_terminating_claim_without_that_finalizer_is_refused() {
 #[test]
 #[ignore = "needs namespaces: run scripts/cluster-tests"]
 fn a_volume_stays_staged_while_a_container_has_it_mounted() {
-    isolated(async || {
+    run_isolated(async || {
         let world = World::new().await;
-        world.bind_disk("data");
-        let pod = world.pod_with_claims("a", &["data"]);
+        world.bind_pvc_to_disk("data");
+        let pod = world.create_pod_with_pvcs("a", &["data"]);
         let _ = world.mount(&pod).await;
         let staging = world.path(&format!("plugins/kubernetes.io/csi/{DRIVER}"));
         let script = "mount --bind \"$0\"/*/globalmount /mnt; echo ready; exec sleep infinity";

@@ -24,7 +24,7 @@ struct SlowNetwork {
 #[derive(Default)]
 struct State {
     delays_patches: bool,
-    delayed: Vec<Request<Vec<u8>>>,
+    delayed_patches: Vec<Request<Vec<u8>>>,
 }
 
 impl ApiClient for SlowNetwork {
@@ -37,7 +37,7 @@ impl ApiClient for SlowNetwork {
         {
             let mut state = self.state.lock().unwrap();
             if state.delays_patches && request.method() == Method::PATCH {
-                state.delayed.push(request);
+                state.delayed_patches.push(request);
                 return Err("timed out".into());
             }
         }
@@ -46,7 +46,7 @@ impl ApiClient for SlowNetwork {
 }
 
 impl SlowNetwork {
-    async fn to_the_lab() -> Self {
+    async fn connect_to_lab() -> Self {
         let file = Kubeconfig::read_from(lab::node_kubeconfig()).unwrap();
         let config = Config::from_custom_kubeconfig(file, &Default::default()).await;
         Self {
@@ -56,18 +56,18 @@ impl SlowNetwork {
     }
 
     /// Runs `work`, and returns the first patch that is sent from then on, without delivering it.
-    async fn delay_patch_of(&self, work: impl Future) -> Request<Vec<u8>> {
+    async fn intercept_first_patch(&self, work: impl Future) -> Request<Vec<u8>> {
         self.state.lock().unwrap().delays_patches = true;
         work.await;
-        let is_sent = || !self.state.lock().unwrap().delayed.is_empty();
+        let is_sent = || !self.state.lock().unwrap().delayed_patches.is_empty();
         eventually_async("a patch is sent", is_sent).await;
         let mut state = std::mem::take(&mut *self.state.lock().unwrap());
-        state.delayed.remove(0)
+        state.delayed_patches.remove(0)
     }
 }
 
 /// Returns two pods that use the same in-tree disk, which is migrated and requires attachment.
-fn pods_of_one_disk() -> [Pod; 2] {
+fn pods_sharing_a_disk() -> [Pod; 2] {
     let volume = json!({"name": "v", "awsElasticBlockStore": {"volumeID": "vol-1"}});
     ["a", "b"].map(|name| {
         let metadata = json!({"namespace": "default", "name": name, "uid": name});
@@ -86,7 +86,7 @@ fn with_node(test: impl AsyncFnOnce(&nodeplug_kube::pods::Pods, &SlowNetwork)) {
         let annotation = "volumes.kubernetes.io/controller-managed-attach-detach=true";
         lab::kubectl(&format!("annotate node {} {annotation}", lab::NODE));
         tokio::runtime::Runtime::new().unwrap().block_on(async {
-            let network = SlowNetwork::to_the_lab().await;
+            let network = SlowNetwork::connect_to_lab().await;
             let node = Node::builder("/var/lib/agent")
                 .publisher(Publisher::with_client(network.clone(), lab::NODE).unwrap())
                 .attach_deadline(Duration::ZERO)
@@ -106,11 +106,13 @@ fn with_node(test: impl AsyncFnOnce(&nodeplug_kube::pods::Pods, &SlowNetwork)) {
 #[ignore = "needs the lab: run scripts/cluster-tests"]
 fn a_late_removal_does_not_drop_the_entry_of_the_next_pod() {
     with_node(async |pods, network| {
-        let [first, second] = pods_of_one_disk();
+        let [first, second] = pods_sharing_a_disk();
         let _ = pods.mount_volumes(&first).await.unwrap();
         let in_use = volumes_in_use();
         assert!(in_use.is_array());
-        let removal = network.delay_patch_of(pods.unmount_volumes("a")).await;
+        let removal = network
+            .intercept_first_patch(pods.unmount_volumes("a"))
+            .await;
         let _ = pods.mount_volumes(&second).await.unwrap();
 
         let response = network.send(removal).await.unwrap();
@@ -124,15 +126,15 @@ fn a_late_removal_does_not_drop_the_entry_of_the_next_pod() {
 #[ignore = "needs the lab: run scripts/cluster-tests"]
 fn a_late_addition_does_not_leave_an_entry_behind() {
     with_node(async |pods, network| {
-        let [pod, _] = pods_of_one_disk();
+        let [pod, _] = pods_sharing_a_disk();
         let addition = network
-            .delay_patch_of(async {
+            .intercept_first_patch(async {
                 let _ = pods.mount_volumes(&pod).await.unwrap();
                 pods.unmount_volumes("a").await.unwrap();
             })
             .await;
         let record = std::path::Path::new("/var/lib/agent/pod-records/a.json");
-        eventually_async("the pod is forgotten", || !record.exists()).await;
+        eventually_async("the pod's record is deleted", || !record.exists()).await;
 
         network.send(addition).await.unwrap();
 

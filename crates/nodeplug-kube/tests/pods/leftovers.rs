@@ -1,5 +1,5 @@
-//! Tests for the files and directories that pods leave in the root, including after the agent is
-//! killed.
+//! Tests for the files and directories that pods leave in the root directory, including after the
+//! agent is killed.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -16,19 +16,19 @@ async fn startup_removes_the_temporary_files_of_interrupted_writes() {
     let mut world = World::new().await;
     world.stop().await;
     fs::create_dir_all(world.path("pod-records")).unwrap();
-    let temporaries = [
+    let temporary_files = [
         "pod-records/uid-a.json.new",
         "device-allocations.json.new",
         "device-allocations.json.held.new",
     ];
-    for file in temporaries.iter().chain(&["agent.json.new"]) {
+    for file in temporary_files.iter().chain(&["agent.json.new"]) {
         fs::write(world.path(file), "{").unwrap();
     }
 
     world.start();
 
     assert_eq!(
-        temporaries.map(|file| world.path(file).exists()),
+        temporary_files.map(|file| world.path(file).exists()),
         [false; 3]
     );
     assert!(world.path("agent.json.new").exists());
@@ -63,8 +63,10 @@ async fn startup_keeps_the_agents_own_empty_directories() {
 #[tokio::test]
 async fn an_unmount_that_was_killed_before_its_cleanup_leaves_no_directory() {
     let mut world = World::new().await;
-    world.bind_disk("data");
-    let _ = world.mount(&world.pod_with_claims("a", &["data"])).await;
+    world.bind_pvc_to_disk("data");
+    let _ = world
+        .mount(&world.create_pod_with_pvcs("a", &["data"]))
+        .await;
     let record = fs::read(world.path("pod-records/uid-a.json")).unwrap();
     world.pods().unmount_volumes("uid-a").await.unwrap();
     world.stop().await;
@@ -83,11 +85,14 @@ async fn an_unmount_that_was_killed_before_its_cleanup_leaves_no_directory() {
 async fn an_unmount_that_needs_a_retry_leaves_no_directory() {
     let world = World::new().await;
     world.install_flex_driver().await;
-    world.bind_disk("data");
-    world.bind("share", serde_json::json!({"flexVolume": {"driver": FLEX}}));
-    let pod = world.pod_with_claims("a", &["data", "share"]);
+    world.bind_pvc_to_disk("data");
+    world.bind_pvc(
+        "share",
+        serde_json::json!({"flexVolume": {"driver": FLEX_DRIVER}}),
+    );
+    let pod = world.create_pod_with_pvcs("a", &["data", "share"]);
     let _ = world.mount(&pod).await;
-    world.fail(UNPUBLISH);
+    world.inject_failure(UNPUBLISH);
     world.pods().unmount_volumes(pod.uid()).await.unwrap_err();
 
     world.clear_failures();
@@ -99,12 +104,12 @@ async fn an_unmount_that_needs_a_retry_leaves_no_directory() {
 #[test]
 #[ignore = "needs namespaces: run scripts/cluster-tests"]
 fn file_modes_stay_restrictive_under_a_lax_umask() {
-    isolated(async || {
+    run_isolated(async || {
         let world = World::new().await;
         world.install_flex_driver().await;
         rustix::process::umask(Mode::empty());
 
-        let _ = world.mount(&world.pod_with_flexvolume("a")).await;
+        let _ = world.mount(&world.create_pod_with_flexvolume("a")).await;
 
         let mode = |path| fs::metadata(world.path(path)).unwrap().mode() & 0o777;
         let volume = "pods/uid-a/volumes/example.com~share/v";
@@ -117,12 +122,14 @@ fn file_modes_stay_restrictive_under_a_lax_umask() {
 #[test]
 #[ignore = "needs namespaces: run scripts/cluster-tests"]
 fn vol_data_is_not_writable_by_others_under_a_lax_umask() {
-    isolated(async || {
+    run_isolated(async || {
         let world = World::new().await;
-        world.bind_disk("data");
+        world.bind_pvc_to_disk("data");
         rustix::process::umask(Mode::empty());
 
-        let _ = world.mount(&world.pod_with_claims("a", &["data"])).await;
+        let _ = world
+            .mount(&world.create_pod_with_pvcs("a", &["data"]))
+            .await;
 
         let file = world.path("pods/uid-a/volumes/kubernetes.io~csi/pv-data/vol_data.json");
         assert_eq!(fs::metadata(file).unwrap().mode() & 0o777, 0o644);

@@ -28,16 +28,16 @@ async fn a_lookup_of_each_plugin_type_waits_for_the_first_scan() {
     let executable = Executable::new(root.path().join("volumeplugins"), "a/flex").unwrap();
     let script = "#!/bin/sh\necho '{\"status\": \"Success\"}'\n";
     executable.install(script.as_bytes()).unwrap();
-    let plugins = node.handle();
-    assert!(plugins.csi_driver("csi").now_or_never().is_none());
+    let handle = node.handle();
+    assert!(handle.csi_driver("csi").now_or_never().is_none());
 
     let lookups = async {
         let (csi, dra, resource, flex, absent) = tokio::try_join!(
-            plugins.csi_driver("csi"),
-            plugins.dra_driver("dra"),
-            plugins.resource("example.com/gpu"),
-            plugins.flex_driver("a/flex"),
-            plugins.csi_driver("absent"),
+            handle.csi_driver("csi"),
+            handle.dra_driver("dra"),
+            handle.resource("example.com/gpu"),
+            handle.flex_driver("a/flex"),
+            handle.csi_driver("absent"),
         )
         .unwrap();
         assert!(csi.is_some() && dra.is_some() && resource.is_some() && flex.is_some());
@@ -47,13 +47,13 @@ async fn a_lookup_of_each_plugin_type_waits_for_the_first_scan() {
 }
 
 #[tokio::test]
-async fn dropping_a_node_fails_every_wait() {
+async fn calls_that_wait_for_a_dropped_node_return_an_error() {
     let root = TempDir::new().unwrap();
-    let plugins = Node::builder(root.path()).build().unwrap().handle();
+    let handle = Node::builder(root.path()).build().unwrap().handle();
 
-    plugins.ready().await.unwrap_err();
-    plugins.dra_driver("dra").await.unwrap_err();
-    assert!(plugins.why_not_ready().unwrap().contains("dropped"));
+    handle.ready().await.unwrap_err();
+    handle.dra_driver("dra").await.unwrap_err();
+    assert!(handle.why_not_ready().unwrap().contains("dropped"));
 }
 
 #[tokio::test]

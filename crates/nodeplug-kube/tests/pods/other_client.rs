@@ -17,9 +17,9 @@ use nodeplug_testkit::{Process, Script, lab};
 use serde_json::json;
 
 /// A plain hyper client that connects through a `kubectl proxy` with the node's credentials.
-struct Proxy(Client<HttpConnector, Full<Bytes>>);
+struct ProxyClient(Client<HttpConnector, Full<Bytes>>);
 
-impl ApiClient for Proxy {
+impl ApiClient for ProxyClient {
     type Body = Incoming;
 
     async fn send(
@@ -58,12 +58,12 @@ fn a_plain_hyper_client_publishes_watches_and_mounts() {
         let proxy = Process::spawn(proxy.args(["proxy", "--kubeconfig", &lab::node_kubeconfig()]));
         proxy.wait_for_log("Starting to serve");
         let runtime = tokio::runtime::Runtime::new().unwrap();
-        let _inside = runtime.enter();
-        let client = Proxy(Client::builder(TokioExecutor::new()).build_http());
-        let never = std::time::Duration::from_secs(3600);
+        let _runtime_guard = runtime.enter();
+        let client = ProxyClient(Client::builder(TokioExecutor::new()).build_http());
+        let one_hour = std::time::Duration::from_secs(3600);
         let publisher = Publisher::with_client(client, lab::NODE)
             .unwrap()
-            .resync_period(never);
+            .resync_period(one_hour);
         let node = Node::builder("/var/lib/agent")
             .publisher(publisher)
             .build()
@@ -87,7 +87,7 @@ fn a_plain_hyper_client_publishes_watches_and_mounts() {
             driver
                 .script()
                 .storage
-                .request("NodePublishVolume")
+                .last_request("NodePublishVolume")
                 .contains("hunter2")
         );
     });

@@ -12,16 +12,16 @@ use crate::doctor::facts::ReadFailure;
 /// The message names the step that failed, and `source()` returns the cause.
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
-pub struct Error(Step);
+pub struct Error(FailedStep);
 
 /// The step that failed.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Step {
+pub(crate) enum FailedStep {
     #[error("cannot use --host-root {}", path.display())]
     OpenHostRoot { path: PathBuf, source: io::Error },
     #[error(
         "no kubelet is running here, and none of the usual roots has a plugins_registry; \
-         pass --root-dir or --host-root, or ask the cluster with --pod, --node or --cluster"
+         pass --root-dir or --host-root, or use the API server with --pod, --node or --cluster"
     )]
     FindRoot,
     #[error("cannot read {}; check the kubelet's root directory, and run as root", path.display())]
@@ -56,15 +56,15 @@ pub(crate) enum Step {
 
 impl Error {
     /// Whether the cause is a problem in this process itself, such as a lack of file descriptors.
-    /// Every other error means that the subject of the examination is not accessible, or that the
-    /// examination was interrupted.
+    /// Every other error means that the pod, node or cluster to examine is not accessible, or that
+    /// the examination was interrupted.
     pub fn is_system(&self) -> bool {
-        matches!(self.0, Step::System(_))
+        matches!(self.0, FailedStep::System(_))
     }
 }
 
-impl From<Step> for Error {
-    fn from(step: Step) -> Self {
+impl From<FailedStep> for Error {
+    fn from(step: FailedStep) -> Self {
         Self(step)
     }
 }

@@ -16,8 +16,9 @@
 //! 1. If the rule needs a new fact, add a field in `facts/` and fill it in `collect/`. Record a
 //!    failure to read it as a value, so that the rule can report the check as skipped.
 //! 2. Write the rule in the folder of its subject in `rules/`, and call it from that folder's
-//!    `mod.rs`. `rules/plugin/duplicates.rs` is a short one to copy. A step in the life of a volume
-//!    or a device is a link of a chain, which `rules/chain.rs` describes.
+//!    `mod.rs`. `rules/plugin/duplicates.rs` is a short one to copy. If the rule checks one step in
+//!    setting up a volume or a device, add it as a link to a chain of dependencies. See
+//!    `rules/chain.rs`.
 //! 3. Test it on hand-built facts, as `rules/tests/` does.
 //! 4. Add a heading for its finding code to `docs/doctor.md`. In the CLI's `tests/cli/doctor/` or
 //!    `tests/cli/pods/stuck/`, add a test that causes the real problem.
@@ -43,7 +44,7 @@ pub use report::{Finding, Fix, Healthy, Link, LinkState, Report, Severity, Skipp
 pub struct DebugPod {
     /// An image of this version of nodeplug.
     pub image: String,
-    /// The default is `kube-system`.
+    /// The namespace in which to create the pod. The default is `kube-system`.
     pub namespace: Option<String>,
 }
 
@@ -64,8 +65,9 @@ pub async fn examine_this_node(
     run_flex_init: bool,
 ) -> Result<Report, Error> {
     let collector = Collector::start(overrides).await?;
-    let mut report = rules::run(&collector.snapshot(access, run_flex_init).await);
-    // In a container the flags would name a kubeconfig or a context that only that container has.
+    let mut report = rules::run(&collector.collect_snapshot(access, run_flex_init).await);
+    // In a container, do not add kubectl flags to the suggested commands. The flags would name a
+    // kubeconfig or a context that exists only in that container.
     if !collector.is_in_container() {
         report.add_kubectl_flags(&access.kubectl_flags());
     }
@@ -82,17 +84,18 @@ pub async fn collect_host_facts(
     run_flex_init: bool,
 ) -> Result<HostFacts, Error> {
     let collector = Collector::start(overrides).await?;
-    Ok(collector.host_facts(run_flex_init).await)
+    Ok(collector.collect_host_facts(run_flex_init).await)
 }
 
-/// Follows each dependency of a pod or a node through the API server, up to the first broken link.
+/// Examines a pod or a node through the API server. Checks each of its chains of dependencies in
+/// order, up to the first broken link.
 ///
 /// Once credentials are loaded this takes less than 5 s. With a `debug_pod` it takes up to 150 s
 /// more. Objects that the user may not read are reported as skipped.
 ///
-/// To stop early, complete `interrupt`. The debug pod is then deleted before this returns. If the
-/// future is dropped instead, a background task deletes the pod, provided that the runtime keeps
-/// running.
+/// To stop early, make the `interrupt` future complete. The debug pod is then deleted before this
+/// function returns. If this function's future is dropped instead, a background task deletes the
+/// pod, provided that the runtime keeps running.
 ///
 /// # Errors
 ///
@@ -109,17 +112,17 @@ pub async fn examine(
         namespace: pod.namespace.unwrap_or_else(|| DEFAULT_NAMESPACE.into()),
         kubectl_flags: access.kubectl_flags(),
     });
-    let mut run_report = Report::default();
+    let mut collection_report = Report::default();
     let collecting = collect::api::target::collect(
         access,
         target,
         debug_pod.as_ref(),
         interrupt,
-        &mut run_report,
+        &mut collection_report,
     );
 
     let mut report = rules::run(&collecting.await?);
-    report.merge(run_report);
+    report.merge(collection_report);
     report.sort();
     report.add_kubectl_flags(&access.kubectl_flags());
     Ok(report)

@@ -6,5 +6,5 @@
 mod report;
 mod upgrade;
 
-pub use report::{Nodes, PluginReport, RemovedReport, Report, Risk, Undrained};
-pub use upgrade::{Break, Upgrade};
+pub use report::{NodesByState, PluginReport, RemovedPluginReport, Report, Risk, UndrainedVolume};
+pub use upgrade::{Breakage, Upgrade};

@@ -15,9 +15,9 @@ pub struct Report<'a> {
     /// Every migratable plugin.
     pub plugins: Vec<PluginReport<'a>>,
     /// The removed plugins that at least one volume uses.
-    pub removed_plugins: Vec<RemovedReport<'a>>,
+    pub removed_plugins: Vec<RemovedPluginReport<'a>>,
     /// The volumes that were attached before their plugin was migrated.
-    pub undrained: Vec<Undrained<'a>>,
+    pub undrained: Vec<UndrainedVolume<'a>>,
     /// What a later release would break, if the user asked about one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub upgrade: Option<Upgrade<'a>>,
@@ -31,10 +31,10 @@ pub struct PluginReport<'a> {
     pub plugin: &'static str,
     /// The CSI driver that replaces the plugin.
     pub driver: &'static str,
-    /// The plugin's stage in the controller: `off`, `on` or `complete`.
+    /// The plugin's migration stage in the attach/detach controller: `off`, `on` or `complete`.
     pub controller: &'static str,
     /// The plugin's state on each node.
-    pub nodes: Nodes<'a>,
+    pub nodes: NodesByState<'a>,
     /// The number of the plugin's PersistentVolumes.
     pub volumes: usize,
     /// The volumes in `pods_at_risk`.
@@ -49,14 +49,15 @@ pub struct PluginReport<'a> {
 /// The report for a plugin that is removed in this release or a later one.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct RemovedReport<'a> {
+pub struct RemovedPluginReport<'a> {
     /// The plugin's full name.
     pub plugin: &'static str,
     /// The first release without the plugin, such as `1.31`.
     pub removed_in: String,
     /// The number of the plugin's PersistentVolumes.
     pub volumes: usize,
-    /// Empty while the cluster's release still has the plugin.
+    /// The pods that use the plugin. The list is empty while the cluster's release still has the
+    /// plugin.
     pub pods_at_risk: Vec<Risk<'a>>,
     /// What to do about the volumes.
     pub advice: String,
@@ -67,7 +68,7 @@ pub struct RemovedReport<'a> {
 /// A volume that a Node's status lists under its in-tree name, although its plugin is migrated on
 /// that node.
 #[derive(Serialize)]
-pub struct Undrained<'a> {
+pub struct UndrainedVolume<'a> {
     /// The node's name.
     pub node: &'a str,
     /// The volume's unique name in the Node's status.
@@ -77,7 +78,7 @@ pub struct Undrained<'a> {
 /// Node names, grouped by the migration state of one plugin on each node.
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Nodes<'a> {
+pub struct NodesByState<'a> {
     /// The nodes that use the in-tree plugin.
     pub in_tree: Vec<&'a str>,
     /// The nodes that use CSI and have the driver.
@@ -97,12 +98,14 @@ pub struct Risk<'a> {
     pub node: &'a str,
     /// The PersistentVolume's name, or `namespace/pod:volume` for an inline volume.
     pub volume: &'a str,
-    /// One of `driver-missing`, `untranslatable`, `removed` and `unknown`.
+    /// How the volume is handled on that node: `driver-missing`, `untranslatable`, `removed` or
+    /// `unknown`.
     pub route: &'static str,
 }
 
 impl<'a> Report<'a> {
-    /// Analyzes a survey of a cluster that has this attach/detach controller.
+    /// Analyzes a survey. `controller` holds the migration settings of the cluster's attach/detach
+    /// controller.
     pub fn new(controller: &Controller, survey: &'a Survey) -> Self {
         let plugins = InTreePlugin::ALL
             .iter()
@@ -110,16 +113,16 @@ impl<'a> Report<'a> {
             .collect();
         let removed = RemovedPlugin::ALL
             .iter()
-            .map(|&plugin| RemovedReport::new(plugin, controller, survey));
+            .map(|&plugin| RemovedPluginReport::new(plugin, controller, survey));
 
         let mut undrained = Vec::new();
         for (node, facts) in &survey.nodes {
             for volume in &facts.in_tree_volumes {
                 if controller
-                    .stranded_by_migration(volume, facts.csinode.as_ref())
+                    .plugin_of_stranded_volume(volume, facts.csinode.as_ref())
                     .is_some()
                 {
-                    undrained.push(Undrained { node, volume });
+                    undrained.push(UndrainedVolume { node, volume });
                 }
             }
         }
@@ -154,7 +157,7 @@ impl<'a> Risk<'a> {
     }
 }
 
-impl<'a> RemovedReport<'a> {
+impl<'a> RemovedPluginReport<'a> {
     pub(super) fn new(plugin: RemovedPlugin, controller: &Controller, survey: &'a Survey) -> Self {
         let uses = survey
             .uses
@@ -180,7 +183,7 @@ impl<'a> RemovedReport<'a> {
 
 impl<'a> PluginReport<'a> {
     pub(super) fn new(plugin: InTreePlugin, controller: &Controller, survey: &'a Survey) -> Self {
-        let mut nodes = Nodes::default();
+        let mut nodes = NodesByState::default();
         for (name, node) in &survey.nodes {
             match controller.migration_state(plugin, node.csinode.as_ref()) {
                 MigrationState::InTree => nodes.in_tree.push(name),
@@ -194,12 +197,12 @@ impl<'a> PluginReport<'a> {
         let mut is_used = volumes > 0;
         let mut pods_at_risk = Vec::new();
         for used in &survey.uses {
-            if used.source.plugin() != Some(plugin) {
+            if used.source.migratable_plugin() != Some(plugin) {
                 continue;
             }
             is_used = true;
             let state = controller.migration_state(plugin, survey.csinode(&used.node));
-            if let Some(route) = risky_route(state, &used.source) {
+            if let Some(route) = route_if_at_risk(state, &used.source) {
                 pods_at_risk.push(Risk::new(used, route));
             }
         }
@@ -221,8 +224,9 @@ impl<'a> PluginReport<'a> {
     }
 }
 
-/// Returns the route of an in-tree volume on a node, if that route puts its pod at risk.
-fn risky_route(state: MigrationState, source: &Source) -> Option<&'static str> {
+/// Returns the route of an in-tree volume, which is how a node handles the volume. Returns `None`
+/// if that route does not put the pod at risk.
+fn route_if_at_risk(state: MigrationState, source: &Source) -> Option<&'static str> {
     match (state, source) {
         // A volume that stays in-tree needs no translation.
         (MigrationState::InTree, _) => None,
@@ -239,7 +243,7 @@ mod tests {
 
     #[test]
     fn a_valid_volume_is_at_risk_if_its_driver_is_missing_or_unknown() {
-        let route = |state| risky_route(state, &Source::InTree(InTreePlugin::AwsEbs));
+        let route = |state| route_if_at_risk(state, &Source::InTree(InTreePlugin::AwsEbs));
         assert_eq!(route(MigrationState::InTree), None);
         assert_eq!(route(MigrationState::Migrated), None);
         assert_eq!(route(MigrationState::DriverMissing), Some("driver-missing"));
@@ -248,7 +252,7 @@ mod tests {
 
     #[test]
     fn an_untranslatable_volume_is_at_risk_unless_it_stays_in_tree() {
-        let route = |state| risky_route(state, &Source::Untranslatable(InTreePlugin::AwsEbs));
+        let route = |state| route_if_at_risk(state, &Source::Untranslatable(InTreePlugin::AwsEbs));
         assert_eq!(route(MigrationState::InTree), None);
         assert_eq!(route(MigrationState::Migrated), Some("untranslatable"));
         assert_eq!(route(MigrationState::DriverMissing), Some("untranslatable"));

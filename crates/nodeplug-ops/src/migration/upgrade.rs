@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use nodeplug_kube::migration::{Controller, InTreePlugin, MigrationState, RemovedPlugin, Stage};
 use serde::Serialize;
 
-use super::report::{PluginReport, RemovedReport, Risk};
+use super::report::{PluginReport, RemovedPluginReport, Risk};
 use crate::survey::Survey;
 
 /// What an upgrade to a later release would break.
@@ -15,7 +15,7 @@ pub struct Upgrade<'a> {
     /// The release, such as `1.31`.
     pub to: String,
     /// What would break, with one entry for each plugin and cause.
-    pub breaks: Vec<Break<'a>>,
+    pub breaks: Vec<Breakage<'a>>,
     /// For each driver that a volume would need, the nodes that do not have it. A drain may move a
     /// pod to one of those nodes.
     pub nodes_without_driver: BTreeMap<&'static str, Vec<&'a str>>,
@@ -24,10 +24,10 @@ pub struct Upgrade<'a> {
 /// The objects of one plugin that would stop working.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Break<'a> {
+pub struct Breakage<'a> {
     /// The plugin's full name.
     pub plugin: &'static str,
-    /// One of `driver-missing`, `untranslatable` and `removed`.
+    /// The cause: `driver-missing`, `untranslatable` or `removed`.
     pub route: &'static str,
     /// The driver to install first, if one would help.
     pub install: Option<&'static str>,
@@ -35,7 +35,7 @@ pub struct Break<'a> {
     pub nodes: BTreeSet<&'a str>,
     /// The pods whose volumes could not be mounted.
     pub pods: Vec<Risk<'a>>,
-    /// How many PersistentVolumes no node could mount, whether or not a pod uses them.
+    /// The number of PersistentVolumes that no node could mount, whether or not a pod uses them.
     pub volumes: usize,
     /// The StorageClasses that could no longer provision volumes.
     pub storage_classes: Vec<String>,
@@ -44,27 +44,27 @@ pub struct Break<'a> {
 }
 
 /// The provisioner of each StorageClass, keyed by class name.
-type Classes = BTreeMap<String, String>;
+type ProvisionerByClass = BTreeMap<String, String>;
 
 impl<'a> Upgrade<'a> {
     /// Analyzes an upgrade to the minor release `release`. `classes` maps the name of each
     /// StorageClass to its provisioner.
-    pub fn new(release: u32, survey: &'a Survey, classes: &Classes) -> Self {
-        let mut controller = Controller::of_release(release);
+    pub fn new(release: u32, survey: &'a Survey, classes: &ProvisionerByClass) -> Self {
+        let mut controller = Controller::for_release(release);
         let mut breaks = Vec::new();
         let mut nodes_without_driver = BTreeMap::new();
 
         for &plugin in InTreePlugin::ALL {
             if controller.stage(plugin) != Stage::Off {
-                // A kubelet of that release lists the plugin as migrated, even if the current one
-                // does not.
-                controller = controller.with(plugin, Stage::Complete);
+                // Treat the migration as complete. A kubelet of the new release lists the plugin as
+                // migrated, even if the current kubelet does not.
+                controller = controller.with_stage(plugin, Stage::Complete);
                 let report = PluginReport::new(plugin, &controller, survey);
                 if report.is_used && !report.nodes.driver_missing.is_empty() {
                     nodes_without_driver
                         .insert(plugin.driver(), report.nodes.driver_missing.clone());
                 }
-                breaks.extend(migrated_plugin_breaks(
+                breaks.extend(migrated_plugin_breakages(
                     plugin,
                     report,
                     &controller,
@@ -75,7 +75,12 @@ impl<'a> Upgrade<'a> {
         }
         for &plugin in RemovedPlugin::ALL {
             if controller.has_removed(plugin) {
-                breaks.push(removed_plugin_break(plugin, &controller, survey, classes));
+                breaks.push(removed_plugin_breakage(
+                    plugin,
+                    &controller,
+                    survey,
+                    classes,
+                ));
             }
         }
 
@@ -97,46 +102,46 @@ impl<'a> Upgrade<'a> {
     }
 }
 
-fn migrated_plugin_breaks<'a>(
+fn migrated_plugin_breakages<'a>(
     plugin: InTreePlugin,
     report: PluginReport<'a>,
     controller: &Controller,
     survey: &'a Survey,
-    classes: &Classes,
-) -> [Break<'a>; 2] {
+    classes: &ProvisionerByClass,
+) -> [Breakage<'a>; 2] {
     let is_untranslatable = |risk: &Risk<'_>| risk.route == "untranslatable";
-    let (malformed, valid): (Vec<_>, Vec<_>) =
+    let (untranslatable_pods, translatable_pods): (Vec<_>, Vec<_>) =
         report.pods_at_risk.into_iter().partition(is_untranslatable);
 
     let lacks_driver = |node: &&str| {
         controller.migration_state(plugin, survey.csinode(node)) != MigrationState::Migrated
     };
-    let nodes = valid
+    let nodes = translatable_pods
         .iter()
-        .chain(&malformed)
+        .chain(&untranslatable_pods)
         .map(|risk| risk.node)
         .filter(lacks_driver);
-    let mut missing = Break {
+    let mut driver_missing = Breakage {
         plugin: plugin.name(),
         route: "driver-missing",
         install: Some(plugin.driver()),
         nodes: nodes.collect(),
-        pods: valid,
+        pods: translatable_pods,
         volumes: 0,
         storage_classes: Vec::new(),
         advice: format!("install {} first", plugin.driver()),
     };
     if report.nodes.migrated.is_empty() {
-        missing.volumes = report.volumes;
-        missing.storage_classes = classes_of(plugin.name(), classes);
+        driver_missing.volumes = report.volumes;
+        driver_missing.storage_classes = classes_with_provisioner(plugin.name(), classes);
     }
 
-    let untranslatable = Break {
+    let untranslatable = Breakage {
         plugin: plugin.name(),
         route: "untranslatable",
         install: None,
         nodes: BTreeSet::new(),
-        pods: malformed,
+        pods: untranslatable_pods,
         volumes: survey
             .untranslatable_volumes
             .get(&plugin)
@@ -145,24 +150,24 @@ fn migrated_plugin_breaks<'a>(
         storage_classes: Vec::new(),
         advice: "run `nodeplug migration translate` to see which field to correct".into(),
     };
-    [missing, untranslatable]
+    [driver_missing, untranslatable]
 }
 
-fn removed_plugin_break<'a>(
+fn removed_plugin_breakage<'a>(
     plugin: RemovedPlugin,
     controller: &Controller,
     survey: &'a Survey,
-    classes: &Classes,
-) -> Break<'a> {
-    let report = RemovedReport::new(plugin, controller, survey);
-    Break {
+    classes: &ProvisionerByClass,
+) -> Breakage<'a> {
+    let report = RemovedPluginReport::new(plugin, controller, survey);
+    Breakage {
         plugin: plugin.name(),
         route: "removed",
-        install: plugin.successor(),
+        install: plugin.replacement_driver(),
         nodes: BTreeSet::new(),
         pods: report.pods_at_risk,
         volumes: report.volumes,
-        storage_classes: classes_of(plugin.name(), classes),
+        storage_classes: classes_with_provisioner(plugin.name(), classes),
         advice: format!(
             "it is removed in 1.{}, so {}",
             plugin.removed_in(),
@@ -171,7 +176,9 @@ fn removed_plugin_break<'a>(
     }
 }
 
-fn classes_of(provisioner: &str, classes: &Classes) -> Vec<String> {
-    let matching = classes.iter().filter(|(_, one)| *one == provisioner);
+fn classes_with_provisioner(provisioner: &str, classes: &ProvisionerByClass) -> Vec<String> {
+    let matching = classes
+        .iter()
+        .filter(|(_, class_provisioner)| *class_provisioner == provisioner);
     matching.map(|(name, _)| name.clone()).collect()
 }

@@ -1,8 +1,8 @@
 //! Collects the drivers that a cluster's nodes have and the volumes that its pods use.
 //!
-//! [`Survey::take`] reads the whole cluster, and [`uses_on`] reads the pods of one node. A cluster
-//! may have a hundred thousand pods, so lists are paginated and only a few fields of each object
-//! are kept.
+//! [`Survey::collect`] reads the whole cluster, and [`list_volume_uses_on_node`] reads the pods of
+//! one node. A cluster may have a hundred thousand pods, so lists are paginated and only a few
+//! fields of each object are kept.
 
 mod one_node;
 mod pod_volume;
@@ -12,25 +12,25 @@ mod whole_cluster;
 use nodeplug_kube::api::{Client, Error, paths};
 use serde::de::DeserializeOwned;
 
-pub use one_node::uses_on;
+pub use one_node::list_volume_uses_on_node;
 pub use volume::{Source, VolumeUse};
-pub use whole_cluster::{Node, Survey, Volumes, csinodes, provisioners, volumes};
+pub use whole_cluster::{Node, Survey, Volumes, list_csinodes, list_provisioners, list_volumes};
 
 /// A callback that receives the number of objects in each page.
 pub type Progress<'a> = &'a (dyn Fn(usize) + Sync);
 
 /// Lists the collection at `path`, and passes each object to `visit`.
-async fn for_each<T: DeserializeOwned>(
+async fn list_each<T: DeserializeOwned>(
     client: &Client,
     path: &str,
     progress: Progress<'_>,
     visit: impl FnMut(T),
 ) -> Result<(), Error> {
-    for_first(usize::MAX, client, path, progress, visit).await
+    list_each_up_to(usize::MAX, client, path, progress, visit).await
 }
 
-/// Like [`for_each`], but requests no further page once `count` objects have been visited.
-pub(crate) async fn for_first<T: DeserializeOwned>(
+/// Like [`list_each`], but requests no further page once `count` objects have been visited.
+pub(crate) async fn list_each_up_to<T: DeserializeOwned>(
     count: usize,
     client: &Client,
     path: &str,
@@ -49,8 +49,8 @@ pub(crate) async fn for_first<T: DeserializeOwned>(
     Ok(())
 }
 
-/// Returns the path of the pods that match `node_selector` and have not terminated.
-fn live_pods(node_selector: &str) -> String {
+/// Returns the API path that lists the pods that match `node_selector` and have not terminated.
+fn live_pods_path(node_selector: &str) -> String {
     let selector = format!("{node_selector},status.phase!=Succeeded,status.phase!=Failed");
-    paths::with_fields(paths::PODS, &selector)
+    paths::with_field_selector(paths::PODS, &selector)
 }

@@ -8,7 +8,7 @@ use nodeplug_kube::objects::{PersistentVolume, PersistentVolumeClaim, Pod};
 
 use super::pod_volume::{ClaimName, PodVolume, Reference, Volume};
 use super::volume::VolumeUse;
-use super::{Progress, for_each, live_pods};
+use super::{Progress, list_each, live_pods_path};
 
 /// Reads the volumes that the pods on `node` use. Unbound claims are skipped.
 ///
@@ -17,15 +17,15 @@ use super::{Progress, for_each, live_pods};
 /// # Errors
 ///
 /// Returns an error if the API server is unreachable, rejects a request, or times out.
-pub async fn uses_on(
+pub async fn list_volume_uses_on_node(
     client: &Client,
     node: &str,
     progress: Progress<'_>,
 ) -> Result<Vec<VolumeUse>, Error> {
     let mut volumes = Vec::new();
-    let keep = |pod: Pod| volumes.extend(PodVolume::all_of(&pod));
-    let pods = live_pods(&format!("spec.nodeName={node}"));
-    for_each(client, &pods, progress, keep).await?;
+    let keep = |pod: Pod| volumes.extend(PodVolume::all_in_pod(&pod));
+    let pods_path = live_pods_path(&format!("spec.nodeName={node}"));
+    list_each(client, &pods_path, progress, keep).await?;
 
     // A node may get the claims and PersistentVolumes of its pods one by one, but may not list
     // them.
@@ -34,8 +34,9 @@ pub async fn uses_on(
         Reference::Inline(_) => None,
     });
     let claims: HashSet<ClaimName> = claims.collect();
-    let bound = try_join_all(claims.iter().map(|claim| bound_volume(client, claim))).await?;
-    let by_claim: HashMap<_, _> = claims.iter().zip(bound).collect();
+    let bound_volumes =
+        try_join_all(claims.iter().map(|claim| get_bound_volume(client, claim))).await?;
+    let by_claim: HashMap<_, _> = claims.iter().zip(bound_volumes).collect();
 
     let uses = volumes.into_iter().filter_map(|pod_volume| {
         let volume = match &pod_volume.reference {
@@ -47,14 +48,17 @@ pub async fn uses_on(
     Ok(uses.collect())
 }
 
-async fn bound_volume(client: &Client, name: &ClaimName) -> Result<Option<Volume>, Error> {
-    let claims = paths::in_namespace(&name.namespace, "persistentvolumeclaims");
-    let claim = client.get_named::<PersistentVolumeClaim>(&claims, &name.name);
+async fn get_bound_volume(client: &Client, name: &ClaimName) -> Result<Option<Volume>, Error> {
+    let claims_path = paths::in_namespace(&name.namespace, "persistentvolumeclaims");
+    let claim = client.get_named::<PersistentVolumeClaim>(&claims_path, &name.name);
     let Some(claim) = claim.await? else {
         return Ok(None);
     };
     // An unbound claim has an empty volume name, for which no request is sent.
     let volume =
         client.get_named::<PersistentVolume>(paths::PERSISTENT_VOLUMES, &claim.spec.volume_name);
-    Ok(volume.await?.as_ref().and_then(Volume::of))
+    Ok(volume
+        .await?
+        .as_ref()
+        .and_then(Volume::from_persistent_volume))
 }

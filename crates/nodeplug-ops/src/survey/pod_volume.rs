@@ -15,7 +15,7 @@ pub(super) struct ClaimName {
 
 impl ClaimName {
     /// Returns the claim that a volume is bound to.
-    pub(super) fn of(volume: &PersistentVolume) -> Option<Self> {
+    pub(super) fn from_claim_ref(volume: &PersistentVolume) -> Option<Self> {
         // A released volume still refers to its old claim, whose name may have been reused.
         if matches!(volume.status.phase.as_str(), "Released" | "Failed") {
             return None;
@@ -38,10 +38,10 @@ pub(super) struct Volume {
 impl Volume {
     /// Returns `None` if the volume belongs to neither a CSI driver nor a migratable or removed
     /// plugin.
-    pub(super) fn of(volume: &PersistentVolume) -> Option<Self> {
+    pub(super) fn from_persistent_volume(volume: &PersistentVolume) -> Option<Self> {
         let source = match &volume.spec.csi {
             Some(csi) => Source::Csi(csi.driver.clone()),
-            None => Source::in_tree(&volume.spec.other, || volume.to_manifest())?,
+            None => Source::classify_in_tree(&volume.spec.other, || volume.to_manifest())?,
         };
         let name = volume.metadata.name.clone();
         Some(Self { name, source })
@@ -64,17 +64,18 @@ pub(super) enum Reference {
 
 impl PodVolume {
     /// Returns the pod's volumes that may need a driver. Others, such as ConfigMaps, are skipped.
-    pub(super) fn all_of(pod: &Pod) -> impl Iterator<Item = Self> {
+    pub(super) fn all_in_pod(pod: &Pod) -> impl Iterator<Item = Self> {
         pod.spec.volumes.iter().filter_map(|volume| {
             Some(Self {
-                reference: Reference::of(pod, volume)?,
+                reference: Reference::new(pod, volume)?,
                 pod: pod.metadata.full_name(),
                 node: pod.spec.node_name.clone(),
             })
         })
     }
 
-    /// Combines this with the volume that its reference resolves to.
+    /// Combines the pod and node names with `volume`, which is the volume that `reference` resolves
+    /// to.
     pub(super) fn into_use(self, volume: Volume) -> VolumeUse {
         VolumeUse {
             pod: self.pod,
@@ -86,7 +87,7 @@ impl PodVolume {
 }
 
 impl Reference {
-    fn of(pod: &Pod, volume: &objects::Volume) -> Option<Self> {
+    fn new(pod: &Pod, volume: &objects::Volume) -> Option<Self> {
         if let Some(name) = volume.claim_name(&pod.metadata.name) {
             let namespace = pod.metadata.namespace.clone();
             return Some(Self::Claim(ClaimName { namespace, name }));
@@ -95,7 +96,7 @@ impl Reference {
         let manifest = || json!({"kind": "Pod", "spec": {"volumes": [volume]}});
         let source = match volume.csi() {
             Ok(Some(csi)) => Source::Csi(csi.driver),
-            _ => Source::in_tree(&volume.source, manifest)?,
+            _ => Source::classify_in_tree(&volume.source, manifest)?,
         };
         let name = format!("{}:{}", pod.metadata.full_name(), volume.name);
         Some(Self::Inline(Volume { name, source }))
@@ -119,12 +120,12 @@ mod tests {
     use super::*;
 
     /// Returns how the pod `shop/web` refers to a volume, or `None` if the survey skips the volume.
-    fn reference(volume: Value) -> Option<Reference> {
+    fn parse_reference(volume: Value) -> Option<Reference> {
         let pod = json!({
             "metadata": {"namespace": "shop", "name": "web"},
             "spec": {"nodeName": "a", "volumes": [volume]},
         });
-        let kept = PodVolume::all_of(&Pod::deserialize(pod).unwrap()).next()?;
+        let kept = PodVolume::all_in_pod(&Pod::deserialize(pod).unwrap()).next()?;
         Some(kept.reference)
     }
 
@@ -154,29 +155,39 @@ mod tests {
             source: Source::Csi("d".into()),
         };
         let volume = json!({"name": "v", "csi": {"driver": "d"}});
-        assert_eq!(reference(volume), Some(Reference::Inline(expected)));
+        assert_eq!(parse_reference(volume), Some(Reference::Inline(expected)));
     }
 
     #[test]
     fn a_claim_is_in_its_pods_namespace() {
         let volume = json!({"name": "v", "persistentVolumeClaim": {"claimName": "data"}});
-        assert_eq!(reference(volume), Some(Reference::Claim(claim("data"))));
+        assert_eq!(
+            parse_reference(volume),
+            Some(Reference::Claim(claim("data")))
+        );
     }
 
     #[test]
     fn an_ephemeral_volume_has_a_claim_named_after_pod_and_volume() {
         let volume = json!({"name": "v", "ephemeral": {}});
-        assert_eq!(reference(volume), Some(Reference::Claim(claim("web-v"))));
+        assert_eq!(
+            parse_reference(volume),
+            Some(Reference::Claim(claim("web-v")))
+        );
     }
 
     #[test]
     fn a_volume_that_needs_no_driver_is_skipped() {
-        assert_eq!(reference(json!({"name": "v", "emptyDir": {}})), None);
+        assert_eq!(parse_reference(json!({"name": "v", "emptyDir": {}})), None);
     }
 
     #[test]
     fn an_in_tree_volume_is_classified_by_whether_it_can_be_translated() {
-        let source = |id| Volume::of(&ebs_volume(id, "Bound")).unwrap().source;
+        let source = |id| {
+            Volume::from_persistent_volume(&ebs_volume(id, "Bound"))
+                .unwrap()
+                .source
+        };
         let plugin = InTreePlugin::AwsEbs;
         assert_eq!(source("vol-1"), Source::InTree(plugin));
         assert_eq!(source("aws://a/b"), Source::Untranslatable(plugin));
@@ -184,7 +195,7 @@ mod tests {
 
     #[test]
     fn a_pod_waits_from_its_start_until_it_has_a_sandbox() {
-        let waits = |phase: &str, has_sandbox: &str| {
+        let is_waiting = |phase: &str, has_sandbox: &str| {
             let status = json!({
                 "phase": phase,
                 "startTime": "2026-01-01T12:00:00Z",
@@ -193,18 +204,24 @@ mod tests {
             let pod = Pod::deserialize(json!({"metadata": {}, "spec": {}, "status": status}));
             waiting_since(&pod.unwrap()).is_some()
         };
-        assert!(waits("Pending", "False"));
-        assert!(!waits("Pending", "True"));
-        assert!(!waits("Running", "False"));
+        assert!(is_waiting("Pending", "False"));
+        assert!(!is_waiting("Pending", "True"));
+        assert!(!is_waiting("Running", "False"));
     }
 
     #[test]
-    fn a_volume_has_its_claim_until_it_is_released() {
+    fn a_released_or_failed_volume_has_no_claim() {
         assert_eq!(
-            ClaimName::of(&ebs_volume("vol-1", "Bound")),
+            ClaimName::from_claim_ref(&ebs_volume("vol-1", "Bound")),
             Some(claim("data"))
         );
-        assert_eq!(ClaimName::of(&ebs_volume("vol-1", "Released")), None);
-        assert_eq!(ClaimName::of(&ebs_volume("vol-1", "Failed")), None);
+        assert_eq!(
+            ClaimName::from_claim_ref(&ebs_volume("vol-1", "Released")),
+            None
+        );
+        assert_eq!(
+            ClaimName::from_claim_ref(&ebs_volume("vol-1", "Failed")),
+            None
+        );
     }
 }

@@ -33,18 +33,18 @@ impl Source {
     /// Classifies a volume by the in-tree source among its `fields`. Returns `None` if the volume
     /// belongs to neither a migratable nor a removed plugin.
     ///
-    /// `manifest` builds an object that contains the volume, which is used to test the translation.
-    /// It is called only for a migratable volume.
-    pub(super) fn in_tree(
+    /// `manifest` builds a Kubernetes object that contains the volume, so that its translation to
+    /// CSI can be tested. It is called only for a migratable volume.
+    pub(super) fn classify_in_tree(
         fields: &Map<String, Value>,
         manifest: impl FnOnce() -> Value,
     ) -> Option<Self> {
-        let has = |field: &str| fields.get(field).is_some_and(|source| !source.is_null());
+        let has_field = |field: &str| fields.get(field).is_some_and(|source| !source.is_null());
         let mut migratable = InTreePlugin::ALL.iter().copied();
-        let Some(plugin) = migratable.find(|plugin| has(plugin.volume_field())) else {
+        let Some(plugin) = migratable.find(|plugin| has_field(plugin.volume_field())) else {
             let mut removed = RemovedPlugin::ALL.iter().copied();
             return removed
-                .find(|plugin| has(plugin.volume_field()))
+                .find(|plugin| has_field(plugin.volume_field()))
                 .map(Self::Removed);
         };
 
@@ -56,7 +56,7 @@ impl Source {
     }
 
     /// Returns the migratable plugin, whether or not the volume can be translated.
-    pub fn plugin(&self) -> Option<InTreePlugin> {
+    pub fn migratable_plugin(&self) -> Option<InTreePlugin> {
         match self {
             Self::InTree(plugin) | Self::Untranslatable(plugin) => Some(*plugin),
             Self::Removed(_) | Self::Csi(_) => None,

@@ -9,7 +9,7 @@ use nodeplug_kube::objects::{self, CsiNode, PersistentVolume, Pod, StorageClass}
 
 use super::pod_volume::{ClaimName, PodVolume, Reference, Volume, waiting_since};
 use super::volume::{Source, VolumeUse};
-use super::{Progress, for_each, live_pods};
+use super::{Progress, list_each, live_pods_path};
 
 /// A cluster's nodes, and the volumes that its pods use.
 #[derive(Debug, Default)]
@@ -31,7 +31,8 @@ pub struct Survey {
 pub struct Node {
     /// The CSINode of the same name.
     pub csinode: Option<CsiNode>,
-    /// The entries in the Node's `volumesAttached` and `volumesInUse` that are not CSI names.
+    /// The volume names in the Node's `volumesAttached` and `volumesInUse`, except those of CSI
+    /// volumes.
     pub in_tree_volumes: BTreeSet<String>,
 }
 
@@ -53,11 +54,11 @@ impl Survey {
     /// # Errors
     ///
     /// Returns an error if the API server is unreachable, rejects a request, or times out.
-    pub async fn take(client: &Client, progress: Progress<'_>) -> Result<Self, Error> {
+    pub async fn collect(client: &Client, progress: Progress<'_>) -> Result<Self, Error> {
         let (mut nodes, mut csinodes, volumes) = tokio::try_join!(
             list_nodes(client, progress),
-            csinodes(client, progress),
-            volumes(client, progress),
+            list_csinodes(client, progress),
+            list_volumes(client, progress),
         )?;
 
         for (name, node) in &mut nodes {
@@ -84,7 +85,7 @@ async fn list_nodes(
 ) -> Result<BTreeMap<String, Node>, Error> {
     let mut nodes = BTreeMap::new();
     let keep = |object: objects::Node| {
-        let mut volumes = object.volumes();
+        let mut volumes = object.attached_or_in_use_volumes();
         volumes.retain(|name| !name.starts_with("kubernetes.io/csi/"));
         let node = Node {
             csinode: None,
@@ -92,7 +93,7 @@ async fn list_nodes(
         };
         nodes.insert(object.metadata.name, node);
     };
-    for_each(client, paths::NODES, progress, keep).await?;
+    list_each(client, paths::NODES, progress, keep).await?;
     Ok(nodes)
 }
 
@@ -101,12 +102,12 @@ async fn list_nodes(
 ///
 /// # Errors
 ///
-/// Returns the same errors as [`Survey::take`].
-pub async fn provisioners(client: &Client) -> Result<BTreeMap<String, String>, Error> {
+/// Returns the same errors as [`Survey::collect`].
+pub async fn list_provisioners(client: &Client) -> Result<BTreeMap<String, String>, Error> {
     let mut provisioners = BTreeMap::new();
     let keep =
         |class: StorageClass| drop(provisioners.insert(class.metadata.name, class.provisioner));
-    for_each(client, paths::STORAGE_CLASSES, &|_| {}, keep).await?;
+    list_each(client, paths::STORAGE_CLASSES, &|_| {}, keep).await?;
     Ok(provisioners)
 }
 
@@ -114,8 +115,8 @@ pub async fn provisioners(client: &Client) -> Result<BTreeMap<String, String>, E
 ///
 /// # Errors
 ///
-/// Returns the same errors as [`Survey::take`].
-pub async fn volumes(client: &Client, progress: Progress<'_>) -> Result<Volumes, Error> {
+/// Returns the same errors as [`Survey::collect`].
+pub async fn list_volumes(client: &Client, progress: Progress<'_>) -> Result<Volumes, Error> {
     let (persistent, pods) = tokio::try_join!(
         list_persistent_volumes(client, progress),
         list_pods(client, progress),
@@ -142,8 +143,8 @@ pub async fn volumes(client: &Client, progress: Progress<'_>) -> Result<Volumes,
 ///
 /// # Errors
 ///
-/// Returns the same errors as [`Survey::take`].
-pub async fn csinodes(
+/// Returns the same errors as [`Survey::collect`].
+pub async fn list_csinodes(
     client: &Client,
     progress: Progress<'_>,
 ) -> Result<HashMap<String, CsiNode>, Error> {
@@ -151,7 +152,7 @@ pub async fn csinodes(
     let keep = |csinode: CsiNode| {
         csinodes.insert(csinode.metadata.name.clone(), csinode);
     };
-    for_each(client, paths::CSINODES, progress, keep).await?;
+    list_each(client, paths::CSINODES, progress, keep).await?;
     Ok(csinodes)
 }
 
@@ -172,10 +173,10 @@ struct Counts {
 
 impl PersistentVolumes {
     fn add(&mut self, object: &PersistentVolume) {
-        let Some(volume) = Volume::of(object) else {
+        let Some(volume) = Volume::from_persistent_volume(object) else {
             return;
         };
-        if let Some(plugin) = volume.source.plugin() {
+        if let Some(plugin) = volume.source.migratable_plugin() {
             *self.counts.in_tree.entry(plugin).or_default() += 1;
         }
         match volume.source {
@@ -185,9 +186,9 @@ impl PersistentVolumes {
             Source::Removed(plugin) => *self.counts.removed.entry(plugin).or_default() += 1,
             Source::InTree(_) | Source::Csi(_) => {}
         }
-        // A volume may be reserved for a claim that is still bound to another volume. Prefer the
-        // bound one.
-        if let Some(claim) = ClaimName::of(object)
+        // Two volumes may refer to the same claim: one that is bound to the claim, and one that is
+        // only reserved for it. Prefer the bound volume.
+        if let Some(claim) = ClaimName::from_claim_ref(object)
             && (object.status.is_bound() || !self.by_claim.contains_key(&claim))
         {
             self.by_claim.insert(claim, volume);
@@ -201,7 +202,7 @@ async fn list_persistent_volumes(
 ) -> Result<PersistentVolumes, Error> {
     let mut volumes = PersistentVolumes::default();
     let keep = |object| volumes.add(&object);
-    for_each(client, paths::PERSISTENT_VOLUMES, progress, keep).await?;
+    list_each(client, paths::PERSISTENT_VOLUMES, progress, keep).await?;
     Ok(volumes)
 }
 
@@ -214,7 +215,7 @@ struct Pods {
 
 impl Pods {
     fn add(&mut self, pod: &Pod) {
-        self.volumes.extend(PodVolume::all_of(pod));
+        self.volumes.extend(PodVolume::all_in_pod(pod));
         if let Some(since) = waiting_since(pod) {
             self.waiting.insert(pod.metadata.full_name(), since);
         }
@@ -223,7 +224,7 @@ impl Pods {
 
 async fn list_pods(client: &Client, progress: Progress<'_>) -> Result<Pods, Error> {
     let mut pods = Pods::default();
-    let scheduled = live_pods("spec.nodeName!=");
-    for_each(client, &scheduled, progress, |pod| pods.add(&pod)).await?;
+    let scheduled_pods_path = live_pods_path("spec.nodeName!=");
+    list_each(client, &scheduled_pods_path, progress, |pod| pods.add(&pod)).await?;
     Ok(pods)
 }

@@ -27,8 +27,8 @@ pub(super) struct Taint {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct CsiNode {
-    /// The UIDs of its owners.
-    pub(super) owners: Vec<String>,
+    /// The UIDs in the CSINode's owner references.
+    pub(super) owner_uids: Vec<String>,
     pub(super) drivers: Vec<String>,
 }
 
@@ -59,7 +59,7 @@ impl From<&objects::CsiNode> for CsiNode {
     fn from(csinode: &objects::CsiNode) -> Self {
         let (owners, drivers) = (&csinode.metadata.owner_references, &csinode.spec.drivers);
         Self {
-            owners: owners.iter().map(|owner| owner.uid.clone()).collect(),
+            owner_uids: owners.iter().map(|owner| owner.uid.clone()).collect(),
             drivers: drivers.iter().map(|driver| driver.name.clone()).collect(),
         }
     }

@@ -8,8 +8,8 @@
 //!
 //! | Limit | Guards against |
 //! | --- | --- |
-//! | [`REQUESTS`], [`MAX_IN_FLIGHT`] | Thousands of nodes that are due at the same time |
-//! | [`ATTEMPTS_PER_NODE`] | Another program that keeps adding a taint again |
+//! | [`REQUEST_BUDGET`], [`MAX_IN_FLIGHT`] | Thousands of nodes that are due at the same time |
+//! | [`NODE_ATTEMPT_BUDGET`] | Another program that keeps adding a taint again |
 //! | [`RETRY_BACKOFF`], per node | An API server that is down, or that rejects one node's patch |
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
@@ -19,7 +19,7 @@ use std::time::{Duration, Instant};
 use nodeplug_kube::api::{self, Cache, Event};
 use nodeplug_kube::objects;
 use nodeplug_util::backoff::Backoff;
-use nodeplug_util::budget::Budget;
+use nodeplug_util::budget::TokenBucket;
 use nodeplug_util::text::printable;
 
 use super::cached::{CsiNode, Node};
@@ -28,14 +28,15 @@ use super::rules::Rules;
 use super::status::Counts;
 
 /// 50 requests per second, the same as the kubelet's default limit.
-const REQUESTS: Budget = Budget::new(100, Duration::from_millis(20));
+const REQUEST_BUDGET: TokenBucket = TokenBucket::new(100, Duration::from_millis(20));
 const MAX_IN_FLIGHT: usize = 8;
-/// The burst allows for a new node whose drivers register one after another.
-const ATTEMPTS_PER_NODE: Budget = Budget::new(10, Duration::from_secs(10));
+/// Limits the attempts on each node. The burst is large enough for a new node whose drivers
+/// register one after another.
+const NODE_ATTEMPT_BUDGET: TokenBucket = TokenBucket::new(10, Duration::from_secs(10));
 const RETRY_BACKOFF: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(30));
 /// Limits the log lines about individual nodes. Lines about removals are exempt, because the
 /// request budget already limits them.
-const LOG_LINES: Budget = Budget::new(1000, Duration::from_secs(1));
+const LOG_BUDGET: TokenBucket = TokenBucket::new(1000, Duration::from_secs(1));
 
 #[derive(Debug)]
 pub(super) enum Action {
@@ -52,7 +53,7 @@ pub(super) enum Outcome {
         taints: usize,
     },
     /// A dry run has logged what it would remove.
-    Logged,
+    DryRun,
     /// The Node or the CSINode no longer matches the watch caches.
     Outdated,
     Failed(api::Error),
@@ -67,31 +68,32 @@ pub(super) struct Plan {
     nodes: Cache<Node>,
     csinodes: Cache<CsiNode>,
     /// The retry state of each node that has had a startup taint.
-    progress: HashMap<String, Progress>,
+    retry_states: HashMap<String, RetryState>,
     /// The nodes that currently have a startup taint.
     tainted: HashSet<String>,
-    /// The time of each node's next attempt. The node's [`Progress`] stores the same time.
+    /// The time of each node's next attempt. The node's [`RetryState`] stores the same time.
     schedule: BTreeSet<(Instant, String)>,
     in_flight: HashSet<String>,
     /// The error message of each node whose attempts keep failing.
     persistent_failures: BTreeMap<String, String>,
-    /// The end of the pause that a 429 has asked for.
+    /// The end of the pause that the API server has asked for in a 429 response.
     paused_until: Option<Instant>,
-    requests: Budget,
-    log_budget: Budget,
+    request_budget: TokenBucket,
+    log_budget: TokenBucket,
     log_lines: VecDeque<Action>,
     counts: Counts,
 }
 
 #[derive(Debug)]
-struct Progress {
+struct RetryState {
     next_attempt: Option<Instant>,
     /// The number of attempts since the Node or its CSINode last changed.
     attempts: u32,
+    /// Whether an attempt has failed since the Node or its CSINode last changed.
     has_failed: bool,
-    budget: Budget,
+    budget: TokenBucket,
     /// The last logged message about what the node's taints are waiting for.
-    logged_wait: String,
+    logged_wait_reasons: String,
 }
 
 impl Plan {
@@ -100,14 +102,14 @@ impl Plan {
             rules,
             nodes: Cache::default(),
             csinodes: Cache::default(),
-            progress: HashMap::new(),
+            retry_states: HashMap::new(),
             tainted: HashSet::new(),
             schedule: BTreeSet::new(),
             in_flight: HashSet::new(),
             persistent_failures: BTreeMap::new(),
             paused_until: None,
-            requests: REQUESTS,
-            log_budget: LOG_LINES,
+            request_budget: REQUEST_BUDGET,
+            log_budget: LOG_BUDGET,
             log_lines: VecDeque::new(),
             counts: Counts::default(),
         }
@@ -116,7 +118,7 @@ impl Plan {
     pub(super) fn handle_node(&mut self, event: Event<objects::Node>, now: Instant) {
         let event = event.map(|node| (node.name().to_owned(), Node::from(&node)));
         for name in self.nodes.apply(event) {
-            self.on_change(&name, now);
+            self.reevaluate_node(&name, now);
         }
     }
 
@@ -125,33 +127,35 @@ impl Plan {
         let had_been_listed = self.csinodes.has_been_listed();
         let mut changed = self.csinodes.apply(event);
         if !had_been_listed && self.csinodes.has_been_listed() {
-            // Before the first list, it was unknown which drivers these nodes were waiting for.
+            // Until the CSINodes were listed, it was unknown which drivers the tainted nodes were
+            // waiting for. Evaluate those nodes again.
             changed.extend(self.tainted.iter().cloned());
         }
         for name in changed {
-            self.on_change(&name, now);
+            self.reevaluate_node(&name, now);
         }
     }
 
     pub(super) fn handle_outcome(&mut self, name: &str, outcome: Outcome, now: Instant) {
         self.in_flight.remove(name);
-        let is_logged = matches!(outcome, Outcome::Logged);
+        let is_dry_run = matches!(outcome, Outcome::DryRun);
         match outcome {
-            Outcome::Failed(error) => self.on_failure(name, &error, now),
+            Outcome::Failed(error) => self.record_failure(name, &error, now),
             Outcome::Removed { taints } => {
                 self.counts.removals += taints as u64;
                 self.persistent_failures.remove(name);
             }
-            Outcome::Logged | Outcome::Outdated => {}
+            Outcome::DryRun | Outcome::Outdated => {}
         }
 
-        let Some(progress) = self.progress.get(name) else {
+        let Some(retry) = self.retry_states.get(name) else {
             return;
         };
-        let delay = match progress.attempts.checked_sub(1) {
+        let delay = match retry.attempts.checked_sub(1) {
+            // The node changed during the attempt, which reset `attempts`. Retry immediately.
             None => Duration::ZERO,
-            Some(_) if is_logged => return,
-            Some(earlier_attempts) => RETRY_BACKOFF.after_failures(earlier_attempts),
+            Some(_) if is_dry_run => return,
+            Some(earlier_attempts) => RETRY_BACKOFF.delay_after_failures(earlier_attempts),
         };
         self.reschedule(name, now + delay, now);
     }
@@ -165,14 +169,14 @@ impl Plan {
         }
 
         let (_, name) = self.schedule.pop_first()?;
-        let progress = self.progress.get_mut(&name)?;
-        progress.next_attempt = None;
-        progress.attempts = progress.attempts.saturating_add(1);
-        progress.budget.spend(1, now);
+        let retry = self.retry_states.get_mut(&name)?;
+        retry.next_attempt = None;
+        retry.attempts = retry.attempts.saturating_add(1);
+        retry.budget.spend(1, now);
 
         // One read, one patch, and an Event for each taint.
-        let taints = self.removal(&name)?.taints.len();
-        self.requests.spend(2 + taints as u32, now);
+        let taints = self.due_removal(&name)?.taints.len();
+        self.request_budget.spend(2 + taints as u32, now);
         let node = self.nodes.get(&name)?.clone();
         self.in_flight.insert(name);
         Some(Action::Attempt(node))
@@ -185,7 +189,7 @@ impl Plan {
         let (due_at, _) = self.schedule.first()?;
         let paused_until = self.paused_until.unwrap_or(now);
         Some(
-            self.requests
+            self.request_budget
                 .available_at(now)
                 .max(paused_until)
                 .max(*due_at),
@@ -200,49 +204,53 @@ impl Plan {
         }
     }
 
-    pub(super) fn has_listed(&self) -> bool {
+    /// Returns whether both the Nodes and the CSINodes have been listed at least once.
+    pub(super) fn has_initial_lists(&self) -> bool {
         self.nodes.has_been_listed() && self.csinodes.has_been_listed()
     }
 
     /// Returns the reason why a removable taint might not be removed, if there is one.
-    pub(super) fn problem(&self) -> Option<String> {
-        if !self.has_listed() {
+    pub(super) fn not_ready_reason(&self) -> Option<String> {
+        if !self.has_initial_lists() {
             return Some("the Nodes and the CSINodes have not been listed yet".into());
         }
         self.persistent_failures.values().next().cloned()
     }
 
-    fn removal(&self, name: &str) -> Option<Removal<'_>> {
-        Removal::of(self.nodes.get(name)?, self.csinodes.get(name), &self.rules)
+    /// Returns the node's removable taints according to the watch caches, or `None` if the node is
+    /// not due.
+    fn due_removal(&self, name: &str) -> Option<Removal<'_>> {
+        Removal::new(self.nodes.get(name)?, self.csinodes.get(name), &self.rules)
     }
 
-    fn on_change(&mut self, name: &str, now: Instant) {
+    /// Updates the node's state and schedule after its Node or CSINode has changed.
+    fn reevaluate_node(&mut self, name: &str, now: Instant) {
         self.persistent_failures.remove(name);
         self.tainted.remove(name);
         let Some(node) = self.nodes.get(name) else {
             self.unschedule(name);
-            self.progress.remove(name);
+            self.retry_states.remove(name);
             return;
         };
 
         let mut keys = node.taints.iter().map(|taint| &taint.key);
-        if keys.any(|key| self.rules.requirements_of(key).is_some()) {
+        if keys.any(|key| self.rules.requirements(key).is_some()) {
             self.tainted.insert(name.into());
-            self.progress
+            self.retry_states
                 .entry(name.into())
-                .or_insert_with(Progress::new);
+                .or_insert_with(RetryState::new);
         }
         let wait = self
             .rules
             .reasons_to_wait(node, self.csinodes.get(name))
             .join("; ");
-        let Some(progress) = self.progress.get_mut(name) else {
+        let Some(retry) = self.retry_states.get_mut(name) else {
             return;
         };
-        progress.attempts = 0;
-        progress.has_failed = false;
-        if self.csinodes.has_been_listed() && progress.logged_wait != wait {
-            progress.logged_wait.clone_from(&wait);
+        retry.attempts = 0;
+        retry.has_failed = false;
+        if self.csinodes.has_been_listed() && retry.logged_wait_reasons != wait {
+            retry.logged_wait_reasons.clone_from(&wait);
             if !wait.is_empty() {
                 self.log(
                     Action::Info(format!("node {}: {wait}", printable(name))),
@@ -258,20 +266,21 @@ impl Plan {
 
     /// Records a failed attempt. Only the second failure in a row is logged.
     ///
-    /// A patch whose `test` operation fails gets the same HTTP status as a patch that is denied. A
-    /// failed `test` only means that the Node has changed. The watch reports that change before the
-    /// next attempt, which resets the count of failures.
-    fn on_failure(&mut self, name: &str, error: &api::Error, now: Instant) {
+    /// A patch whose `test` operation fails gets the same HTTP status as a patch that is denied,
+    /// but a failed `test` only means that the Node has changed. The watch reports that change
+    /// before the next attempt, and the change resets `has_failed`, so a failed `test` is not
+    /// logged.
+    fn record_failure(&mut self, name: &str, error: &api::Error, now: Instant) {
         self.counts.failures += 1;
         if let Some(pause) = error.retry_after() {
             self.paused_until = self.paused_until.max(Some(now + pause));
         }
 
-        let Some(progress) = self.progress.get_mut(name) else {
+        let Some(retry) = self.retry_states.get_mut(name) else {
             return;
         };
-        let has_changed_since = progress.attempts == 0;
-        if has_changed_since || !std::mem::replace(&mut progress.has_failed, true) {
+        let has_changed_during_attempt = retry.attempts == 0;
+        if has_changed_during_attempt || !std::mem::replace(&mut retry.has_failed, true) {
             return;
         }
         let failure = format!(
@@ -290,17 +299,17 @@ impl Plan {
     /// Schedules the node's next attempt, if the node is due.
     fn reschedule(&mut self, name: &str, earliest: Instant, now: Instant) {
         self.unschedule(name);
-        if self.removal(name).is_none() {
+        if self.due_removal(name).is_none() {
             return;
         }
-        let Some(progress) = self.progress.get_mut(name) else {
+        let Some(retry) = self.retry_states.get_mut(name) else {
             return;
         };
-        let next_attempt = progress.budget.available_at(now).max(earliest);
-        progress.next_attempt = Some(next_attempt);
+        let next_attempt = retry.budget.available_at(now).max(earliest);
+        retry.next_attempt = Some(next_attempt);
         self.schedule.insert((next_attempt, name.into()));
 
-        if progress.attempts == 0 && next_attempt > earliest {
+        if retry.attempts == 0 && next_attempt > earliest {
             let warning = format!(
                 "node {}: its taints keep changing, so removal is rate limited; \
                  look for another program that adds them again",
@@ -311,8 +320,8 @@ impl Plan {
     }
 
     fn unschedule(&mut self, name: &str) {
-        if let Some(progress) = self.progress.get_mut(name)
-            && let Some(next_attempt) = progress.next_attempt.take()
+        if let Some(retry) = self.retry_states.get_mut(name)
+            && let Some(next_attempt) = retry.next_attempt.take()
         {
             self.schedule.remove(&(next_attempt, name.into()));
         }
@@ -325,14 +334,14 @@ impl Plan {
     }
 }
 
-impl Progress {
+impl RetryState {
     fn new() -> Self {
         Self {
             next_attempt: None,
             attempts: 0,
             has_failed: false,
-            budget: ATTEMPTS_PER_NODE,
-            logged_wait: String::new(),
+            budget: NODE_ATTEMPT_BUDGET,
+            logged_wait_reasons: String::new(),
         }
     }
 }

@@ -15,11 +15,11 @@ pub(super) const COMPONENT: &str = "nodeplug-untaint";
 #[derive(Debug)]
 pub(super) struct Removal<'a> {
     node: &'a Node,
-    pub(super) taints: Vec<Removable<'a>>,
+    pub(super) taints: Vec<RemovableTaint<'a>>,
 }
 
 #[derive(Debug)]
-pub(super) struct Removable<'a> {
+pub(super) struct RemovableTaint<'a> {
     /// The taint's index in the Node's `spec.taints`.
     index: usize,
     taint: &'a Taint,
@@ -28,15 +28,15 @@ pub(super) struct Removable<'a> {
 
 impl<'a> Removal<'a> {
     /// Returns the node's removable taints, or `None` if there are none.
-    pub(super) fn of(node: &'a Node, csinode: Option<&CsiNode>, rules: &Rules) -> Option<Self> {
+    pub(super) fn new(node: &'a Node, csinode: Option<&CsiNode>, rules: &Rules) -> Option<Self> {
         let mut taints = Vec::new();
         for (index, taint) in node.taints.iter().enumerate() {
-            if let Some(requirements) = rules.requirements_of(&taint.key)
+            if let Some(requirements) = rules.requirements(&taint.key)
                 && requirements
                     .iter()
                     .all(|requirement| requirement.unmet_reason(node, csinode).is_none())
             {
-                taints.push(Removable {
+                taints.push(RemovableTaint {
                     index,
                     taint,
                     requirements,
@@ -51,11 +51,11 @@ impl<'a> Removal<'a> {
 
     /// Returns a JSON patch, which the API server applies atomically to the current Node.
     ///
-    /// The patch mentions neither other taints nor the resource version. It therefore cannot undo
-    /// another writer's change, and is not rejected because of an unrelated change.
+    /// The patch mentions neither the node's other taints nor the resource version. It therefore
+    /// cannot undo another writer's change, and is not rejected because of an unrelated change.
     pub(super) fn patch(&self) -> Value {
         let test = |path: &str, value: &str| json!({"op": "test", "path": path, "value": value});
-        let mut steps = vec![test("/metadata/uid", &self.node.uid)];
+        let mut operations = vec![test("/metadata/uid", &self.node.uid)];
 
         // Remove from the end, because removing a taint shifts the indexes of those after it.
         for removable in self.taints.iter().rev() {
@@ -64,18 +64,18 @@ impl<'a> Removal<'a> {
                     && let Some(quantity) = self.node.allocatable.get(name)
                 {
                     let path = format!("/status/allocatable/{}", name.replace('/', "~1"));
-                    steps.push(test(&path, quantity.as_str()));
+                    operations.push(test(&path, quantity.as_str()));
                 }
             }
             let path = format!("/spec/taints/{}", removable.index);
-            steps.push(test(&format!("{path}/key"), &removable.taint.key));
-            steps.push(json!({"op": "remove", "path": path}));
+            operations.push(test(&format!("{path}/key"), &removable.taint.key));
+            operations.push(json!({"op": "remove", "path": path}));
         }
-        steps.into()
+        operations.into()
     }
 
     /// Returns the Event for one removed taint, which `kubectl describe node` shows.
-    pub(super) fn event(&self, removed: &Removable<'_>, time: &Time) -> Value {
+    pub(super) fn event(&self, removed: &RemovableTaint<'_>, time: &Time) -> Value {
         let Node { name, uid, .. } = self.node;
         json!({
             "apiVersion": "v1",
@@ -93,7 +93,7 @@ impl<'a> Removal<'a> {
     }
 }
 
-impl Removable<'_> {
+impl RemovableTaint<'_> {
     /// Describes the taint and the reason why it can be removed.
     pub(super) fn describe(&self) -> String {
         let reasons: Vec<_> = self

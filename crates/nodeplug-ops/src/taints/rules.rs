@@ -10,10 +10,11 @@ use nodeplug_wire::names::{
 
 use super::cached::{CsiNode, Node};
 
-/// A taint key that is a driver's name followed by this suffix needs no rule.
+/// A taint whose key is a driver's name followed by this suffix waits for that driver, and needs no
+/// rule.
 const DEFAULT_KEY_SUFFIX: &str = "/agent-not-ready";
-/// Kubernetes manages taints with this prefix from the node's conditions, and would immediately add
-/// a removed one again.
+/// Kubernetes adds and removes the taints with this prefix according to the node's conditions. If
+/// we removed one, Kubernetes would immediately add it again.
 const KUBERNETES_PREFIX: &str = "node.kubernetes.io/";
 
 /// Ties a taint key to the CSI drivers and device resources that it waits for. The syntax is
@@ -27,7 +28,7 @@ pub struct Rule {
 /// The error when a string cannot be parsed as a [`Rule`].
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
-pub enum InvalidRule {
+pub enum ParseRuleError {
     /// The string has no `=`, or includes an effect as in `kubectl taint`.
     #[error(
         "write it as KEY=NAME[,NAME...]: the taint's key with no value and no effect, and then the \
@@ -43,16 +44,16 @@ pub enum InvalidRule {
 }
 
 impl FromStr for Rule {
-    type Err = InvalidRule;
+    type Err = ParseRuleError;
 
-    fn from_str(text: &str) -> Result<Self, InvalidRule> {
-        let (key, names) = text.split_once('=').ok_or(InvalidRule::Syntax)?;
+    fn from_str(text: &str) -> Result<Self, ParseRuleError> {
+        let (key, names) = text.split_once('=').ok_or(ParseRuleError::Syntax)?;
         if text.contains(':') {
-            return Err(InvalidRule::Syntax);
+            return Err(ParseRuleError::Syntax);
         }
         check_qualified_name(key, "key of a taint")?;
         if key.starts_with(KUBERNETES_PREFIX) {
-            return Err(InvalidRule::KubernetesKey);
+            return Err(ParseRuleError::KubernetesKey);
         }
 
         let mut requirements = BTreeSet::new();
@@ -91,10 +92,11 @@ impl Requirement {
                 _ => Some(format!("no {name} is allocatable")),
             },
             Self::Driver(name) => match csinode {
-                // A CSINode outlives its Node until it is garbage collected. The kubelet also
-                // relies on the owner reference to decide whether a CSINode is its own.
+                // A CSINode outlives its Node until it is garbage collected, so it may belong to an
+                // earlier Node with the same name. Check the owner reference, as the kubelet does
+                // to decide whether a CSINode is its own.
                 Some(csinode) if csinode.drivers.contains(name) => {
-                    if csinode.owners.contains(&node.uid) {
+                    if csinode.owner_uids.contains(&node.uid) {
                         return None;
                     }
                     Some(format!(
@@ -134,7 +136,7 @@ impl Rules {
 
     /// Returns the requirements of a taint key, or `None` if it is not a startup taint. An
     /// explicit rule overrides the default meaning of `<driver>/agent-not-ready`.
-    pub(super) fn requirements_of(&self, key: &str) -> Option<BTreeSet<Requirement>> {
+    pub(super) fn requirements(&self, key: &str) -> Option<BTreeSet<Requirement>> {
         if let Some(requirements) = self.0.get(key) {
             return Some(requirements.clone());
         }
@@ -147,7 +149,7 @@ impl Rules {
     pub(super) fn reasons_to_wait(&self, node: &Node, csinode: Option<&CsiNode>) -> Vec<String> {
         let mut reasons = Vec::new();
         for taint in &node.taints {
-            for requirement in self.requirements_of(&taint.key).unwrap_or_default() {
+            for requirement in self.requirements(&taint.key).unwrap_or_default() {
                 if let Some(unmet_reason) = requirement.unmet_reason(node, csinode) {
                     reasons.push(format!("{taint} stays, since {unmet_reason}"));
                 }

@@ -11,7 +11,7 @@ pub struct Status(Arc<Mutex<Snapshot>>);
 #[derive(Debug)]
 struct Snapshot {
     counts: Counts,
-    problem: Option<String>,
+    not_ready_reason: Option<String>,
 }
 
 /// The counters behind the metrics.
@@ -32,7 +32,7 @@ impl Status {
     pub(super) fn new() -> Self {
         Self(Arc::new(Mutex::new(Snapshot {
             counts: Counts::default(),
-            problem: Some("the controller has not started".into()),
+            not_ready_reason: Some("the controller has not started".into()),
         })))
     }
 
@@ -43,11 +43,14 @@ impl Status {
 
     /// Returns the reason why a removable taint might not be removed, or `None` if the controller
     /// is ready.
-    pub fn problem(&self) -> Option<String> {
-        lock(&self.0).problem.clone()
+    pub fn not_ready_reason(&self) -> Option<String> {
+        lock(&self.0).not_ready_reason.clone()
     }
 
     pub(super) fn update(&self, counts: Counts, problem: Option<String>) {
-        *lock(&self.0) = Snapshot { counts, problem };
+        *lock(&self.0) = Snapshot {
+            counts,
+            not_ready_reason: problem,
+        };
     }
 }

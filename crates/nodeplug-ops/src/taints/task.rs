@@ -1,5 +1,5 @@
-//! The task that drives the plan. It feeds the plan with watch events, and sends the requests of
-//! each attempt.
+//! The task that drives the [`Plan`] state machine. It passes watch events to the plan, and sends
+//! the requests of each attempt.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -24,10 +24,11 @@ use super::status::Status;
 
 /// Each page is held in memory in full, and one Node can take 50 kB.
 const PAGE_SIZE: u32 = 100;
-/// A watch whose connection has died silently is detected after this time.
+/// Each watch request ends after this time, so that a connection that has died silently is
+/// detected.
 const WATCH_DURATION: Duration = Duration::from_secs(60);
 /// Events about cluster-scoped objects are created in the `default` namespace.
-const EVENTS: &str = "/api/v1/namespaces/default/events";
+const EVENTS_PATH: &str = "/api/v1/namespaces/default/events";
 
 /// A controller that removes the startup taints of every node. Several replicas may run
 /// concurrently.
@@ -61,15 +62,16 @@ impl Untainter {
         self.status.clone()
     }
 
-    /// Runs until the future is dropped. A removal that is in progress then may not get its Event.
+    /// Runs until the future is dropped. If it is dropped during a removal, the taint may be
+    /// removed without its `TaintRemoved` Event being created.
     pub async fn run(self) -> Infallible {
-        let all = |collection| {
+        let select_all = |collection| {
             Selection::all(collection)
                 .page_size(PAGE_SIZE)
-                .duration(WATCH_DURATION)
+                .watch_timeout(WATCH_DURATION)
         };
-        let nodes = self.client.watch::<objects::Node>(all(NODES));
-        let csinodes = self.client.watch::<objects::CsiNode>(all(CSINODES));
+        let nodes = self.client.watch::<objects::Node>(select_all(NODES));
+        let csinodes = self.client.watch::<objects::CsiNode>(select_all(CSINODES));
         let mut node_failure = nodes.failure();
         let mut csinode_failure = csinodes.failure();
         let mut nodes = nodes.into_stream();
@@ -78,7 +80,7 @@ impl Untainter {
         let mut plan = Plan::new(self.rules.clone());
         // The attempts run in this task, so that a panic cannot leave a node in flight forever.
         let mut attempts = FuturesUnordered::new();
-        let mut log = WatchLog::default();
+        let mut watch_state = LoggedWatchState::default();
         loop {
             while let Some(action) = plan.poll_action(now()) {
                 match action {
@@ -90,9 +92,9 @@ impl Untainter {
             let failure = node_failure.borrow().clone();
             let failure = failure.or(csinode_failure.borrow().clone());
             let failure = failure.map(|error| error.to_string());
-            log.report(failure.as_deref(), &plan);
+            watch_state.log_if_changed(failure.as_deref(), &plan);
             self.status
-                .update(plan.counts(), failure.or(plan.problem()));
+                .update(plan.counts(), failure.or(plan.not_ready_reason()));
 
             tokio::select! {
                 Some(event) = nodes.next() => plan.handle_node(event, now()),
@@ -114,7 +116,7 @@ impl Untainter {
 
     async fn remove_taints(&self, node: &Node) -> Result<Outcome, api::Error> {
         let csinode = self.read_csinode(&node.name).await?;
-        let Some(removal) = Removal::of(node, csinode.as_ref(), &self.rules) else {
+        let Some(removal) = Removal::new(node, csinode.as_ref(), &self.rules) else {
             return Ok(Outcome::Outdated);
         };
         let name = printable(&node.name);
@@ -122,7 +124,7 @@ impl Untainter {
             for taint in &removal.taints {
                 tracing::info!("node {name}: would remove {}", taint.describe());
             }
-            return Ok(Outcome::Logged);
+            return Ok(Outcome::DryRun);
         }
 
         let uri = format!("{NODES}/{}?fieldManager={COMPONENT}", node.name);
@@ -138,7 +140,11 @@ impl Untainter {
         for taint in &removal.taints {
             tracing::info!("node {name}: removed {}", taint.describe());
             let event = removal.event(taint, &Time(Timestamp::now()));
-            if let Err(error) = self.client.send(Method::POST, EVENTS, Some(&event)).await {
+            if let Err(error) = self
+                .client
+                .send(Method::POST, EVENTS_PATH, Some(&event))
+                .await
+            {
                 tracing::warn!("node {name}: cannot create the TaintRemoved Event: {error}");
             }
         }
@@ -155,21 +161,21 @@ impl Untainter {
 
 /// The last logged state of the watches, so that only changes of state are logged.
 #[derive(Default, PartialEq, Eq)]
-enum WatchLog {
+enum LoggedWatchState {
     #[default]
     Starting,
     Watching,
     Failing,
 }
 
-impl WatchLog {
-    fn report(&mut self, failure: Option<&str>, plan: &Plan) {
+impl LoggedWatchState {
+    fn log_if_changed(&mut self, failure: Option<&str>, plan: &Plan) {
         match failure {
             Some(failure) if *self != Self::Failing => {
                 tracing::warn!("{failure}; retrying");
                 *self = Self::Failing;
             }
-            None if *self != Self::Watching && plan.has_listed() => {
+            None if *self != Self::Watching && plan.has_initial_lists() => {
                 tracing::info!(nodes = plan.counts().nodes, "watching the cluster");
                 *self = Self::Watching;
             }

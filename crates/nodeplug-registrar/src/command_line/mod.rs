@@ -1,11 +1,14 @@
 //! The command-line handling that both sidecars share.
+//!
+//! *Upstream* means the Kubernetes sidecars that this program replaces: node-driver-registrar and
+//! livenessprobe.
 
 mod table;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub(crate) use table::{Flag, Table};
+pub(crate) use table::{Flag, FlagTable};
 
 use crate::go_flags::{Flags, ParseError};
 
@@ -33,7 +36,7 @@ pub(crate) enum LogFormat {
 
 /// The reason why the program exits without serving.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Exit {
+pub(crate) enum EarlyExit {
     Version,
     /// Upstream's probe mode, which always succeeds.
     Probe,
@@ -41,10 +44,10 @@ pub(crate) enum Exit {
     /// The command line cannot be parsed. The exit status is 2.
     BadUsage(String),
     /// A required flag is missing, or flags conflict. The exit status is 1.
-    Invalid(String),
+    InvalidConfig(String),
 }
 
-impl From<ParseError> for Exit {
+impl From<ParseError> for EarlyExit {
     fn from(error: ParseError) -> Self {
         match error {
             ParseError::Help => Self::Help,
@@ -53,51 +56,55 @@ impl From<ParseError> for Exit {
     }
 }
 
-/// Parses the flags in `table`, and validates the logging flags. Upstream also validates those
-/// first.
+/// Parses the flags in `table`, and validates the logging flags. Upstream also validates the
+/// logging flags before any others.
 pub(crate) fn parse(
     args: impl IntoIterator<Item = String>,
-    table: &Table,
-) -> Result<(Flags, Logging), Exit> {
-    let flags = Flags::parse(args, |name| table.kind_of(name))?;
+    table: &FlagTable,
+) -> Result<(Flags, Logging), EarlyExit> {
+    let flags = Flags::parse(args, |name| table.flag_kind(name))?;
     let format = log_format(&flags)?;
     check_ignored_log_flags(&flags)?;
 
     let logging = Logging {
         format,
         verbosity: flags.integer("v").unwrap_or(0),
-        notices: notices(&flags, table),
+        notices: startup_notices(&flags, table),
     };
     Ok((flags, logging))
 }
 
-fn log_format(flags: &Flags) -> Result<LogFormat, Exit> {
+fn log_format(flags: &Flags) -> Result<LogFormat, EarlyExit> {
     match flags.text("logging-format") {
         None | Some("text") => Ok(LogFormat::Text),
-        Some("json") if flags.non_empty_text("vmodule").is_some() => {
-            Err(invalid("-vmodule cannot be used with -logging-format=json"))
-        }
+        Some("json") if flags.non_empty_text("vmodule").is_some() => Err(invalid_config(
+            "-vmodule cannot be used with -logging-format=json",
+        )),
         Some("json") => Ok(LogFormat::Json),
-        Some(_) => Err(invalid("-logging-format must be text or json")),
+        Some(_) => Err(invalid_config("-logging-format must be text or json")),
     }
 }
 
 /// Rejects the logging flag values that upstream rejects, even though these flags have no effect
 /// here.
-fn check_ignored_log_flags(flags: &Flags) -> Result<(), Exit> {
-    for name in table::GATED {
-        if flags.is_on(name) {
-            return Err(invalid(&format!("-{name} cannot be turned on; remove it")));
+fn check_ignored_log_flags(flags: &Flags) -> Result<(), EarlyExit> {
+    for name in table::FEATURE_GATED_FLAGS {
+        if flags.is_true(name) {
+            return Err(invalid_config(&format!(
+                "-{name} cannot be turned on; remove it"
+            )));
         }
     }
     if flags.duration("log-flush-frequency") == Some(Duration::ZERO) {
-        return Err(invalid("-log-flush-frequency must be greater than zero"));
+        return Err(invalid_config(
+            "-log-flush-frequency must be greater than zero",
+        ));
     }
     Ok(())
 }
 
 /// Returns the path of the driver's socket in this container, from `-csi-address`.
-pub(crate) fn driver_socket(flags: &Flags) -> Result<PathBuf, Exit> {
+pub(crate) fn driver_socket(flags: &Flags) -> Result<PathBuf, EarlyExit> {
     let address = flags.text("csi-address").unwrap_or(DEFAULT_CSI_ADDRESS);
     let path = address
         .strip_prefix("unix://")
@@ -106,23 +113,25 @@ pub(crate) fn driver_socket(flags: &Flags) -> Result<PathBuf, Exit> {
 
     // Upstream accepts any gRPC target, such as `localhost:9000` or `dns:///driver`. We only
     // support Unix sockets.
-    let is_other_target = path.contains(':') && !path.starts_with('/');
-    if path.is_empty() || is_other_target {
-        return Err(invalid("-csi-address must be the path of a Unix socket"));
+    let is_non_unix_target = path.contains(':') && !path.starts_with('/');
+    if path.is_empty() || is_non_unix_target {
+        return Err(invalid_config(
+            "-csi-address must be the path of a Unix socket",
+        ));
     }
     Ok(path.into())
 }
 
 /// Returns the value of a timeout flag. Zero is replaced with `default`, because no call could
 /// succeed with a zero timeout.
-pub(crate) fn timeout(flags: &Flags, name: &str, default: Duration) -> Duration {
+pub(crate) fn timeout_or_default(flags: &Flags, name: &str, default: Duration) -> Duration {
     match flags.duration(name) {
         None | Some(Duration::ZERO) => default,
         Some(timeout) => timeout,
     }
 }
 
-fn notices(flags: &Flags, table: &Table) -> Vec<String> {
+fn startup_notices(flags: &Flags, table: &FlagTable) -> Vec<String> {
     let mut notices = Vec::new();
     for name in flags.names() {
         if table.is_ignored(name) {
@@ -137,6 +146,6 @@ fn notices(flags: &Flags, table: &Table) -> Vec<String> {
     notices
 }
 
-pub(crate) fn invalid(message: &str) -> Exit {
-    Exit::Invalid(message.into())
+pub(crate) fn invalid_config(message: &str) -> EarlyExit {
+    EarlyExit::InvalidConfig(message.into())
 }

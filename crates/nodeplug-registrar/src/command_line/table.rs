@@ -8,19 +8,20 @@ pub(crate) struct Flag {
     pub(crate) help: &'static str,
 }
 
-/// The flags of all v2 releases of one upstream sidecar, excluding those that both sidecars share.
-pub(crate) struct Table {
+/// The flags of one upstream sidecar, across all of its v2 releases. The flags that both sidecars
+/// share are not included.
+pub(crate) struct FlagTable {
     /// The first line of the help text.
     pub(crate) summary: &'static str,
     pub(crate) upstream_name: &'static str,
     /// The flags that have an effect, in the order of the help text.
     pub(crate) supported: &'static [Flag],
-    /// These are accepted only so that manifests written for upstream keep working.
+    /// The flags that are accepted only so that manifests written for upstream keep working.
     pub(crate) ignored: &'static [(&'static str, Kind)],
 }
 
 /// The flags that have an effect in both sidecars.
-const COMMON: &[Flag] = &[
+const COMMON_FLAGS: &[Flag] = &[
     Flag {
         name: "csi-address",
         kind: Kind::Text,
@@ -40,48 +41,49 @@ const COMMON: &[Flag] = &[
 
 /// Upstream rejects these flags unless they are off. They require a feature gate, and upstream has
 /// no flag that enables that gate.
-pub(super) const GATED: [&str; 4] = [
+pub(super) const FEATURE_GATED_FLAGS: [&str; 4] = [
     "log-text-split-stream",
     "log-json-split-stream",
     "log-text-info-buffer-size",
     "log-json-info-buffer-size",
 ];
 
-impl Table {
+impl FlagTable {
     /// Returns the value type of the flag `name`, or `None` if no upstream release has that flag.
-    pub(super) fn kind_of(&self, name: &str) -> Option<Kind> {
-        match self.flags().find(|flag| flag.name == name) {
+    pub(super) fn flag_kind(&self, name: &str) -> Option<Kind> {
+        match self.supported_flags().find(|flag| flag.name == name) {
             Some(flag) => Some(flag.kind),
-            None => self.kind_of_ignored(name),
+            None => self.ignored_flag_kind(name),
         }
     }
 
     pub(super) fn is_ignored(&self, name: &str) -> bool {
-        self.kind_of_ignored(name).is_some()
+        self.ignored_flag_kind(name).is_some()
     }
 
     pub(crate) fn usage(&self) -> String {
         let mut text = format!("{}\n\n", self.summary);
-        for Flag { name, help, .. } in self.flags() {
+        for Flag { name, help, .. } in self.supported_flags() {
             text += &format!("  -{name}\n        {help}\n");
         }
         let upstream = self.upstream_name;
         text + &format!("\nThe other flags of {upstream} are accepted and have no effect.")
     }
 
-    fn flags(&self) -> impl Iterator<Item = &Flag> {
-        self.supported.iter().chain(COMMON)
+    fn supported_flags(&self) -> impl Iterator<Item = &Flag> {
+        self.supported.iter().chain(COMMON_FLAGS)
     }
 
-    fn kind_of_ignored(&self, name: &str) -> Option<Kind> {
+    fn ignored_flag_kind(&self, name: &str) -> Option<Kind> {
         match self.ignored.iter().find(|(ignored, _)| *ignored == name) {
             Some((_, kind)) => Some(*kind),
-            None => kind_of_commonly_ignored(name),
+            None => common_ignored_flag_kind(name),
         }
     }
 }
 
-fn kind_of_commonly_ignored(name: &str) -> Option<Kind> {
+/// Returns the value type of a flag that both sidecars accept and ignore.
+fn common_ignored_flag_kind(name: &str) -> Option<Kind> {
     let kind = match name {
         "automaxprocs" => Kind::BoolOrEmpty,
         "logtostderr"
@@ -95,7 +97,7 @@ fn kind_of_commonly_ignored(name: &str) -> Option<Kind> {
         "log_dir" | "log_file" | "log_backtrace_at" | "stderrthreshold" => Kind::Text,
         "connection-timeout" | "log-flush-frequency" => Kind::Duration,
         "log_file_max_size" => Kind::Integer,
-        "vmodule" => Kind::Levels,
+        "vmodule" => Kind::ModuleLevels,
         "log-text-info-buffer-size" | "log-json-info-buffer-size" => Kind::Quantity,
         _ => return None,
     };

@@ -1,7 +1,8 @@
 //! Parses the syntax of Go's `flag` package, which all manifests for the upstream sidecars use.
 //!
-//! One dash and two dashes are equivalent. A value follows `=`, or is the next argument unless the
-//! flag is a boolean. Parsing stops at `--`, or at the first argument that is not a flag.
+//! One dash and two dashes are equivalent. A flag's value follows `=`. Without `=`, a boolean flag
+//! is true, and any other flag takes the next argument as its value. Parsing stops at `--`, or at
+//! the first argument that is not a flag.
 
 #[cfg(test)]
 mod tests;
@@ -25,15 +26,16 @@ pub(crate) enum ParseError {
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(crate) struct Flags {
     values: BTreeMap<String, Value>,
-    /// The remaining arguments: those after `--`, or from the first argument that is not a flag.
+    /// The arguments that were not parsed. They start after `--`, or at the first argument that is
+    /// not a flag.
     pub(crate) rest: Vec<String>,
 }
 
 impl Flags {
-    /// Parses `args`. `kind_of` returns a flag's value type, or `None` for an unknown flag.
+    /// Parses `args`. `flag_kind` returns a flag's value type, or `None` for an unknown flag.
     pub(crate) fn parse(
         args: impl IntoIterator<Item = String>,
-        kind_of: impl Fn(&str) -> Option<Kind>,
+        flag_kind: impl Fn(&str) -> Option<Kind>,
     ) -> Result<Self, ParseError> {
         let mut args = args.into_iter();
         let mut flags = Self::default();
@@ -53,15 +55,15 @@ impl Flags {
                 Some((name, value)) => (name, Some(value)),
                 None => (flag, None),
             };
-            let Some(kind) = kind_of(name) else {
-                return Err(unknown_flag(name));
+            let Some(kind) = flag_kind(name) else {
+                return Err(unknown_flag_error(name));
             };
             let text = match inline_value {
                 Some(text) => Some(text.to_owned()),
                 None if kind.is_boolean() => Some("true".to_owned()),
                 None => args.next(),
             };
-            let value = read_value(name, kind, text)?;
+            let value = parse_value(name, kind, text)?;
             flags.values.insert(name.to_owned(), value);
         }
         flags.rest.extend(args);
@@ -73,7 +75,7 @@ impl Flags {
         self.values.keys().map(String::as_str)
     }
 
-    pub(crate) fn is_on(&self, name: &str) -> bool {
+    pub(crate) fn is_true(&self, name: &str) -> bool {
         self.values.get(name) == Some(&Value::Bool(true))
     }
 
@@ -112,19 +114,19 @@ fn without_dashes(arg: &str) -> Option<&str> {
     arg.strip_prefix("--").or(arg.strip_prefix('-'))
 }
 
-fn unknown_flag(name: &str) -> ParseError {
+fn unknown_flag_error(name: &str) -> ParseError {
     match name {
         "h" | "help" => ParseError::Help,
         _ => ParseError::BadUsage(format!("flag provided but not defined: -{name}")),
     }
 }
 
-fn read_value(name: &str, kind: Kind, text: Option<String>) -> Result<Value, ParseError> {
+fn parse_value(name: &str, kind: Kind, text: Option<String>) -> Result<Value, ParseError> {
     let Some(text) = text else {
         let message = format!("flag needs an argument: -{name}");
         return Err(ParseError::BadUsage(message));
     };
-    kind.read(&text).ok_or_else(|| {
+    kind.parse(&text).ok_or_else(|| {
         let expected = kind.description();
         ParseError::BadUsage(format!(
             "invalid value {text:?} for flag -{name}: expected {expected}"

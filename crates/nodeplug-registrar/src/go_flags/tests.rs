@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::value::{duration, integer};
+use super::value::{parse_duration, parse_integer};
 use super::{Flags, Kind, ParseError};
 
 /// Parses `line` for a program that has the level flag `-v`, the boolean `-b` and the text flag
@@ -17,7 +17,7 @@ fn parse(line: &str) -> Result<Flags, ParseError> {
 }
 
 #[test]
-fn spellings_of_one_flag_are_equal() {
+fn all_spellings_of_a_flag_parse_to_the_same_value() {
     for line in ["-v=5", "--v=5", "-v 5", "--v 5", "-v 1 -v 5"] {
         assert_eq!(parse(line).unwrap().integer("v"), Some(5), "{line}");
     }
@@ -29,11 +29,11 @@ fn a_value_may_look_like_a_flag() {
 }
 
 #[test]
-fn a_boolean_does_not_consume_the_next_argument_which_ends_the_flags() {
+fn a_value_after_a_boolean_flag_is_an_argument_and_ends_parsing() {
     let flags = parse("--b false --v=5").unwrap();
 
     assert_eq!(flags.names().count(), 1);
-    assert!(flags.is_on("b"));
+    assert!(flags.is_true("b"));
     assert_eq!(flags.rest, ["false", "--v=5"]);
 }
 
@@ -48,7 +48,7 @@ fn one_dash_is_an_argument() {
 }
 
 #[test]
-fn bad_usage_names_the_flag() {
+fn a_usage_error_names_the_flag() {
     for (line, name) in [
         ("-v5", "-v5"),
         ("-v", "-v"),
@@ -70,7 +70,7 @@ fn help_is_recognized_without_being_defined() {
 }
 
 #[test]
-fn integers_have_a_sign_a_base_and_separators() {
+fn integers_may_have_a_sign_a_base_prefix_and_underscores() {
     for (text, number) in [
         ("0", 0),
         ("-7", -7),
@@ -78,19 +78,19 @@ fn integers_have_a_sign_a_base_and_separators() {
         ("0x1F", 31),
         ("1_000", 1000),
     ] {
-        assert_eq!(integer(text), Some(number), "{text}");
+        assert_eq!(parse_integer(text), Some(number), "{text}");
     }
 }
 
 #[test]
-fn malformed_and_huge_integers_are_refused() {
+fn malformed_and_huge_integers_are_rejected() {
     for text in ["", "08", "1_", "+-1", "0x", "9223372036854775808"] {
-        assert_eq!(integer(text), None, "{text}");
+        assert_eq!(parse_integer(text), None, "{text}");
     }
 }
 
 #[test]
-fn durations_have_fractions_and_several_units() {
+fn durations_may_have_fractions_and_several_units() {
     for (text, expected) in [
         ("0", Duration::ZERO),
         ("1m30s", Duration::from_secs(90)),
@@ -98,13 +98,13 @@ fn durations_have_fractions_and_several_units() {
         (".5ms", Duration::from_micros(500)),
         ("3µs", Duration::from_micros(3)),
     ] {
-        assert_eq!(duration(text), Some(expected), "{text}");
+        assert_eq!(parse_duration(text), Some(expected), "{text}");
     }
 }
 
 #[test]
-fn malformed_and_huge_durations_are_refused() {
+fn malformed_and_huge_durations_are_rejected() {
     for text in ["", "1", "s", "1d", "1s2", "1.2.3s", "9999999h"] {
-        assert_eq!(duration(text), None, "{text}");
+        assert_eq!(parse_duration(text), None, "{text}");
     }
 }

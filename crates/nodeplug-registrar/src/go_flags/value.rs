@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 /// The letters of a Kubernetes quantity's unit, such as `k` or `Mi`.
-const QUANTITY_UNIT: [char; 9] = ['k', 'K', 'm', 'M', 'G', 'T', 'P', 'E', 'i'];
+const QUANTITY_UNIT_LETTERS: [char; 9] = ['k', 'K', 'm', 'M', 'G', 'T', 'P', 'E', 'i'];
 
 /// The type of a flag's value.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -16,8 +16,8 @@ pub(crate) enum Kind {
     /// A verbosity, which is decimal and has no sign.
     Level,
     Duration,
-    /// A comma-separated list of `pattern=level`.
-    Levels,
+    /// A comma-separated list of `pattern=level`, as `-vmodule` takes.
+    ModuleLevels,
     /// A Kubernetes quantity. It is parsed to a `Bool` that is true if the quantity is not zero.
     Quantity,
 }
@@ -39,17 +39,17 @@ impl Kind {
     }
 
     /// Parses `text`. Returns `None` if it is not a valid value of this type.
-    pub(super) fn read(self, text: &str) -> Option<Value> {
+    pub(super) fn parse(self, text: &str) -> Option<Value> {
         match self {
             Self::BoolOrEmpty if text.is_empty() => Some(Value::Bool(true)),
-            Self::Bool | Self::BoolOrEmpty => boolean(text).map(Value::Bool),
+            Self::Bool | Self::BoolOrEmpty => parse_bool(text).map(Value::Bool),
             Self::Text => Some(Value::Text(text.into())),
-            Self::Integer => integer(text).map(Value::Integer),
-            Self::Level => level(text).map(Value::Integer),
-            Self::Duration => duration(text).map(Value::Duration),
-            Self::Levels => levels(text).map(Value::Text),
+            Self::Integer => parse_integer(text).map(Value::Integer),
+            Self::Level => parse_level(text).map(Value::Integer),
+            Self::Duration => parse_duration(text).map(Value::Duration),
+            Self::ModuleLevels => parse_module_levels(text).map(Value::Text),
             Self::Quantity => {
-                let number: f64 = text.trim_end_matches(QUANTITY_UNIT).parse().ok()?;
+                let number: f64 = text.trim_end_matches(QUANTITY_UNIT_LETTERS).parse().ok()?;
                 Some(Value::Bool(number != 0.0))
             }
         }
@@ -63,13 +63,13 @@ impl Kind {
             Self::Integer => "a whole number",
             Self::Level => "a non-negative integer",
             Self::Duration => "a duration such as 1m30s",
-            Self::Levels => "a comma-separated list of pattern=N",
+            Self::ModuleLevels => "a comma-separated list of pattern=N",
             Self::Quantity => "a size such as 1Ki",
         }
     }
 }
 
-fn boolean(text: &str) -> Option<bool> {
+fn parse_bool(text: &str) -> Option<bool> {
     match text {
         "1" | "t" | "T" | "true" | "TRUE" | "True" => Some(true),
         "0" | "f" | "F" | "false" | "FALSE" | "False" => Some(false),
@@ -77,7 +77,7 @@ fn boolean(text: &str) -> Option<bool> {
     }
 }
 
-fn level(text: &str) -> Option<i64> {
+fn parse_level(text: &str) -> Option<i64> {
     // Rust's `parse` would also accept a sign.
     if !text.bytes().all(|byte| byte.is_ascii_digit()) {
         return None;
@@ -87,13 +87,13 @@ fn level(text: &str) -> Option<i64> {
 }
 
 /// Validates a list of levels. The result is empty if the list has only commas.
-fn levels(text: &str) -> Option<String> {
+fn parse_module_levels(text: &str) -> Option<String> {
     for item in text.split(',') {
         if item.is_empty() {
             continue;
         }
         let (pattern, number) = item.split_once('=')?;
-        if pattern.is_empty() || level(number).is_none() {
+        if pattern.is_empty() || parse_level(number).is_none() {
             return None;
         }
     }
@@ -102,7 +102,7 @@ fn levels(text: &str) -> Option<String> {
 
 /// Parses an integer in Go's literal syntax: an optional sign, an optional base prefix, and `_`
 /// between digits.
-pub(super) fn integer(text: &str) -> Option<i64> {
+pub(super) fn parse_integer(text: &str) -> Option<i64> {
     let is_negative = text.starts_with('-');
     let text = without_sign(text);
     if text.starts_with('_') || text.ends_with('_') || text.contains("__") {
@@ -128,19 +128,19 @@ pub(super) fn integer(text: &str) -> Option<i64> {
 }
 
 /// Parses a duration such as `1m30s`: an optional sign, followed by numbers that each have a unit.
-pub(super) fn duration(text: &str) -> Option<Duration> {
+pub(super) fn parse_duration(text: &str) -> Option<Duration> {
     let is_negative = text.starts_with('-');
     let mut rest = without_sign(text);
     if rest == "0" {
         return Some(Duration::ZERO);
     }
 
-    let is_in_number = |c: char| c.is_ascii_digit() || c == '.';
+    let is_number_char = |c: char| c.is_ascii_digit() || c == '.';
     let mut nanoseconds = 0.0;
     loop {
-        let unit_start = rest.find(|c| !is_in_number(c))?;
+        let unit_start = rest.find(|c| !is_number_char(c))?;
         let (number, after_number) = rest.split_at(unit_start);
-        let unit_end = after_number.find(is_in_number);
+        let unit_end = after_number.find(is_number_char);
         let (unit, after_unit) = after_number.split_at(unit_end.unwrap_or(after_number.len()));
 
         let number: f64 = number.parse().ok()?;

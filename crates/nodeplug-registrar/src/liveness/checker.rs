@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 
 use super::metrics::Metrics;
 use super::options::Options;
-use crate::driver::{self, CONNECT_BACKOFF, WaitLog};
+use crate::driver::{self, CONNECT_BACKOFF, WaitReasonLogger};
 
 /// The `driver_name` label that upstream uses before the driver's name is known.
 const UNKNOWN_DRIVER: &str = "unknown-driver";
@@ -28,20 +28,22 @@ pub(super) struct Checker {
 impl Checker {
     /// Waits indefinitely for the driver. Returns an error if the driver responds to
     /// `GetPluginInfo` with an error or an empty name.
-    pub(super) async fn for_driver(options: &Options) -> Result<Self, String> {
+    pub(super) async fn wait_for_driver(options: &Options) -> Result<Self, String> {
         let metrics = Metrics::new();
         let mut backoff = CONNECT_BACKOFF;
-        let mut log = WaitLog::default();
+        let mut logger = WaitReasonLogger::default();
         let info = loop {
-            let answer = async {
+            let attempt = async {
                 let client = Client::connect(&options.driver_socket).await?;
                 let call = client.get_plugin_info();
                 metrics.measure(UNKNOWN_DRIVER, "GetPluginInfo", call).await
             };
-            match answer.await {
+            match attempt.await {
                 Ok(info) => break info,
-                Err(error) if error.status().is_some() => return Err(driver::describe(error)),
-                Err(error) => log.report(driver::describe(error)),
+                Err(error) if error.status().is_some() => {
+                    return Err(driver::describe_error(error));
+                }
+                Err(error) => logger.log_if_due(driver::describe_error(error)),
             }
             sleep(backoff.next_delay()).await;
         };
@@ -64,9 +66,9 @@ impl Checker {
     pub(super) async fn check(&self) -> Result<(), String> {
         let result = self.probe().await;
         let failure = result.clone().err();
-        let earlier = std::mem::replace(&mut *lock(&self.last_failure), failure.clone());
+        let previous_failure = std::mem::replace(&mut *lock(&self.last_failure), failure.clone());
         match failure {
-            same if same == earlier => {}
+            same if same == previous_failure => {}
             Some(reason) => tracing::warn!("the health check fails: {reason}"),
             None => tracing::info!("the health check passes again"),
         }
@@ -81,17 +83,18 @@ impl Checker {
             match Client::connect(&self.socket).await {
                 Ok(client) => break client,
                 Err(error) if started.elapsed() >= self.timeout => {
-                    return Err(driver::describe(error));
+                    return Err(driver::describe_error(error));
                 }
                 Err(_) => sleep(backoff.next_delay()).await,
             }
         };
 
-        // Round down to 100 ms. Error messages include the deadline, and without rounding each
-        // error would differ from the last and be logged.
+        // Round the time spent connecting down to a multiple of 100 ms. Error messages include the
+        // deadline, so without rounding each error would differ from the previous one, and would be
+        // logged.
         let waited = Duration::from_millis(started.elapsed().as_millis() as u64 / 100 * 100);
         let client = client.with_deadline(self.timeout.saturating_sub(waited));
         let call = client.probe();
-        driver::readiness(self.metrics.measure(&self.driver_name, "Probe", call).await)
+        driver::probe_to_health(self.metrics.measure(&self.driver_name, "Probe", call).await)
     }
 }

@@ -15,13 +15,13 @@ pub(super) const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8"
 
 const OPERATIONS: &str = "csi_sidecar_operations_seconds";
 /// The upper bound of each bucket, in seconds.
-const BOUNDS: [f64; 13] = [
+const BUCKET_BOUNDS: [f64; 13] = [
     0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 15.0, 25.0, 50.0, 120.0, 300.0, 600.0,
 ];
 
 pub(super) struct Metrics {
     /// The process's start time, since the Unix epoch.
-    started: Duration,
+    start_time: Duration,
     /// The histograms, keyed by their labels. The map is bounded, because there is one driver and a
     /// fixed set of methods and status codes.
     operations: Mutex<BTreeMap<String, Histogram>>,
@@ -29,8 +29,9 @@ pub(super) struct Metrics {
 
 #[derive(Default)]
 struct Histogram {
-    /// How many calls took at most each of [`BOUNDS`].
-    buckets: [u64; BOUNDS.len()],
+    /// For each of [`BUCKET_BOUNDS`], the number of calls that took at most that long.
+    buckets: [u64; BUCKET_BOUNDS.len()],
+    /// The total duration of all calls.
     seconds: f64,
     count: u64,
 }
@@ -38,7 +39,7 @@ struct Histogram {
 impl Metrics {
     pub(super) fn new() -> Self {
         Self {
-            started: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
+            start_time: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
             operations: Mutex::default(),
         }
     }
@@ -78,14 +79,14 @@ impl Metrics {
             "# HELP process_start_time_seconds When this process started, since the epoch\n\
              # TYPE process_start_time_seconds gauge\n\
              process_start_time_seconds {}\n",
-            self.started.as_secs_f64()
+            self.start_time.as_secs_f64()
         )
     }
 }
 
 impl Histogram {
     fn observe(&mut self, seconds: f64) {
-        for (bucket, bound) in self.buckets.iter_mut().zip(BOUNDS) {
+        for (bucket, bound) in self.buckets.iter_mut().zip(BUCKET_BOUNDS) {
             if seconds <= bound {
                 *bucket += 1;
             }
@@ -97,7 +98,7 @@ impl Histogram {
     fn encode(&self, labels: &str) -> String {
         let Self { seconds, count, .. } = self;
         let mut text = String::new();
-        for (bucket, bound) in self.buckets.iter().zip(BOUNDS) {
+        for (bucket, bound) in self.buckets.iter().zip(BUCKET_BOUNDS) {
             text += &format!("{OPERATIONS}_bucket{{{labels},le=\"{bound}\"}} {bucket}\n");
         }
         text += &format!("{OPERATIONS}_bucket{{{labels},le=\"+Inf\"}} {count}\n");

@@ -18,7 +18,7 @@ const OK: u16 = 200;
 const NOT_FOUND: u16 = 404;
 const INTERNAL_ERROR: u16 = 500;
 
-/// Runs until `shutdown`. An error ends the program with status 1.
+/// Runs until `shutdown` is cancelled. An error ends the program with status 1.
 pub(crate) async fn serve(options: Options, shutdown: CancellationToken) -> Result<(), String> {
     let serving = shutdown.run_until_cancelled(serve_forever(options));
     serving.await.unwrap_or(Ok(()))
@@ -27,11 +27,11 @@ pub(crate) async fn serve(options: Options, shutdown: CancellationToken) -> Resu
 async fn serve_forever(options: Options) -> Result<(), String> {
     // Bind only after the driver has responded. Until then, probes fail because nothing is
     // listening.
-    let checker = Arc::new(Checker::for_driver(&options).await?);
+    let checker = Arc::new(Checker::wait_for_driver(&options).await?);
 
     let mut routes = Routes {
         checker: checker.clone(),
-        has_health: true,
+        serves_health: true,
         metrics_path: None,
     };
     match &options.metrics_server {
@@ -41,7 +41,7 @@ async fn serve_forever(options: Options) -> Result<(), String> {
             let listener = bind("metrics", address).await?;
             let routes = Routes {
                 checker,
-                has_health: false,
+                serves_health: false,
                 metrics_path: Some(options.metrics_path),
             };
             tokio::spawn(routes.serve(listener));
@@ -70,30 +70,30 @@ async fn bind(what: &str, address: &str) -> Result<TcpListener, String> {
 #[derive(Clone)]
 struct Routes {
     checker: Arc<Checker>,
-    has_health: bool,
+    serves_health: bool,
     metrics_path: Option<String>,
 }
 
 impl Routes {
     async fn serve(self, listener: TcpListener) {
-        http_probe::serve(listener, move |path| self.clone().answer(path)).await;
+        http_probe::serve(listener, move |path| self.clone().respond(path)).await;
     }
 
-    async fn answer(self, path: String) -> Reply {
-        if self.has_health && path == "/healthz" {
+    async fn respond(self, path: String) -> Reply {
+        if self.serves_health && path == "/healthz" {
             return match self.checker.check().await {
                 Ok(()) => Reply::text(OK, "ok"),
                 Err(reason) => Reply::text(INTERNAL_ERROR, reason),
             };
         }
-        if self.is_for_metrics(&path) {
+        if self.is_metrics_path(&path) {
             let text = self.checker.metrics.encode();
             return Reply::text(OK, text).content_type(metrics::CONTENT_TYPE);
         }
         Reply::text(NOT_FOUND, "not found")
     }
 
-    fn is_for_metrics(&self, path: &str) -> bool {
+    fn is_metrics_path(&self, path: &str) -> bool {
         match &self.metrics_path {
             // In Go, a route that ends in a slash matches every path under it.
             Some(route) if route.ends_with('/') => path.starts_with(route),

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::command_line::{self, Exit, Flag, Logging, Table, invalid};
+use crate::command_line::{self, EarlyExit, Flag, FlagTable, Logging, invalid_config};
 use crate::go_flags::{Flags, Kind};
 
 // The defaults are upstream's.
@@ -11,7 +11,7 @@ const DEFAULT_HEALTH_PORT: &str = "9808";
 const DEFAULT_METRICS_PATH: &str = "/metrics";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3);
 
-pub(crate) const TABLE: Table = Table {
+pub(crate) const TABLE: FlagTable = FlagTable {
     summary: "Serves the result of a CSI driver's Probe call at /healthz.",
     upstream_name: "livenessprobe",
     supported: &[
@@ -67,7 +67,7 @@ pub(crate) enum MetricsServer {
 }
 
 impl Options {
-    pub(crate) fn parse(args: impl IntoIterator<Item = String>) -> Result<Self, Exit> {
+    pub(crate) fn parse(args: impl IntoIterator<Item = String>) -> Result<Self, EarlyExit> {
         let (flags, logging) = command_line::parse(args, &TABLE)?;
         let metrics_path = flags.text("metrics-path").unwrap_or(DEFAULT_METRICS_PATH);
         let health_address = health_address(&flags)?;
@@ -78,47 +78,47 @@ impl Options {
             metrics_server,
             metrics_path: metrics_path.into(),
             driver_socket: command_line::driver_socket(&flags)?,
-            timeout: command_line::timeout(&flags, "probe-timeout", DEFAULT_TIMEOUT),
+            timeout: command_line::timeout_or_default(&flags, "probe-timeout", DEFAULT_TIMEOUT),
             logging,
         })
     }
 }
 
-fn health_address(flags: &Flags) -> Result<String, Exit> {
+fn health_address(flags: &Flags) -> Result<String, EarlyExit> {
     let port = flags.text("health-port").unwrap_or(DEFAULT_HEALTH_PORT);
     match flags.non_empty_text("http-endpoint") {
         None => Ok(format!(":{port}")),
         // Upstream cannot tell an explicit `-health-port=9808` from the default, so it accepts that
         // flag together with `-http-endpoint`.
         Some(address) if port == DEFAULT_HEALTH_PORT => Ok(address.into()),
-        Some(_) => Err(invalid(
+        Some(_) => Err(invalid_config(
             "specify only one of -health-port and -http-endpoint",
         )),
     }
 }
 
-fn metrics_server(flags: &Flags) -> Result<MetricsServer, Exit> {
-    let shared = flags.non_empty_text("http-endpoint");
-    match (shared, flags.non_empty_text("metrics-address")) {
+fn metrics_server(flags: &Flags) -> Result<MetricsServer, EarlyExit> {
+    let http_endpoint = flags.non_empty_text("http-endpoint");
+    match (http_endpoint, flags.non_empty_text("metrics-address")) {
         (None, None) => Ok(MetricsServer::None),
         (Some(_), None) => Ok(MetricsServer::Shared),
         (None, Some(address)) => Ok(MetricsServer::Separate {
             address: address.into(),
         }),
-        (Some(_), Some(_)) => Err(invalid(
+        (Some(_), Some(_)) => Err(invalid_config(
             "specify only one of -metrics-address and -http-endpoint",
         )),
     }
 }
 
-/// Validates `-metrics-path`. An invalid route makes upstream panic and exit with status 2. This
-/// returns a usage error, which has the same exit status.
-fn check_metrics_path(path: &str, server: &MetricsServer) -> Result<(), Exit> {
+/// Validates `-metrics-path`. An invalid path makes upstream panic and exit with status 2. This
+/// function returns a usage error, which has the same exit status.
+fn check_metrics_path(path: &str, server: &MetricsServer) -> Result<(), EarlyExit> {
     let reason = match server {
         MetricsServer::None => return Ok(()),
         MetricsServer::Shared if path == "/healthz" => "cannot be /healthz",
         _ if !path.starts_with('/') => "must start with a slash",
         _ => return Ok(()),
     };
-    Err(Exit::BadUsage(format!("-metrics-path {reason}")))
+    Err(EarlyExit::BadUsage(format!("-metrics-path {reason}")))
 }

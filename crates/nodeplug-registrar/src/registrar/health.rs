@@ -35,16 +35,16 @@ pub(crate) async fn start(
     }
 
     tokio::spawn(http_probe::serve(listener, move |path| {
-        answer(path, options.clone(), state.clone())
+        respond(path, options.clone(), state.clone())
     }));
     Ok(())
 }
 
-async fn answer(path: String, options: Arc<Options>, state: SharedState) -> Reply {
+async fn respond(path: String, options: Arc<Options>, state: SharedState) -> Reply {
     match path.as_str() {
-        "/healthz" => registration_health(&options, &state).await,
-        "/healthz/driver" => driver_health(&options).await,
-        "/readyz" => readiness(&options, &state).await,
+        "/healthz" => check_registration_socket(&options, &state).await,
+        "/healthz/driver" => check_driver(&options).await,
+        "/readyz" => check_readiness(&options, &state).await,
         _ => Reply::text(NOT_FOUND, "try /healthz, /healthz/driver or /readyz"),
     }
 }
@@ -54,13 +54,13 @@ async fn answer(path: String, options: Arc<Options>, state: SharedState) -> Repl
 ///
 /// It does not check the kubelet or the driver, because restarting this container would fix
 /// neither.
-async fn registration_health(options: &Options, state: &SharedState) -> Reply {
+async fn check_registration_socket(options: &Options, state: &SharedState) -> Reply {
     let Some(name) = state.driver_name() else {
-        let reason = "there is no registration socket until the driver answers";
+        let reason = "there is no registration socket until the driver responds";
         return Reply::text(NOT_FOUND, reason);
     };
 
-    let path = options.registry.join(format!("{name}-reg.sock"));
+    let path = options.registry_dir.join(format!("{name}-reg.sock"));
     match disk::metadata(&path).await {
         Ok(file) if file.file_type().is_socket() => {}
         Ok(_) => return Reply::text(INTERNAL_ERROR, format!("{path:?} is not a socket")),
@@ -70,22 +70,25 @@ async fn registration_health(options: &Options, state: &SharedState) -> Reply {
         Err(error) => return Reply::text(INTERNAL_ERROR, format!("{path:?}: {error}")),
     }
 
-    match name_at(&path, options.timeout).await {
+    match get_plugin_name(&path, options.timeout).await {
         Ok(found) if found == name => Reply::text(OK, "ok"),
-        Ok(found) => Reply::text(INTERNAL_ERROR, format!("{path:?} answers as {found:?}")),
+        Ok(found) => Reply::text(
+            INTERNAL_ERROR,
+            format!("{path:?} reports the name {found:?}"),
+        ),
         Err(error) => Reply::text(INTERNAL_ERROR, with_causes(&error)),
     }
 }
 
 /// Returns the plugin name that a registration socket reports.
-async fn name_at(socket: &Path, deadline: Duration) -> Result<String, client::Error> {
+async fn get_plugin_name(socket: &Path, deadline: Duration) -> Result<String, client::Error> {
     let client = Client::connect(socket).await?.with_deadline(deadline);
     let info = client.get_info_as_probe().await?;
     Ok(info.name)
 }
 
 /// Handles `/healthz/driver`. It calls the driver's `Probe`, as the livenessprobe sidecar does.
-async fn driver_health(options: &Options) -> Reply {
+async fn check_driver(options: &Options) -> Reply {
     match driver::probe(&options.driver_socket, options.timeout).await {
         Ok(()) => Reply::text(OK, "ok"),
         Err(reason) => Reply::text(INTERNAL_ERROR, reason),
@@ -94,24 +97,24 @@ async fn driver_health(options: &Options) -> Reply {
 
 /// Handles `/readyz`. It checks that the driver responds and that the kubelet has confirmed the
 /// registration.
-async fn readiness(options: &Options, state: &SharedState) -> Reply {
+async fn check_readiness(options: &Options, state: &SharedState) -> Reply {
     let status = state.status();
 
-    let mut missing = Vec::new();
+    let mut problems = Vec::new();
     if let Err(reason) = Driver::connect(&options.driver_socket, options.timeout).await {
-        missing.push(format!("the driver does not answer: {reason}"));
+        problems.push(format!("the driver does not respond: {reason}"));
     }
     match status {
         Some(Status::Registered) => {}
-        Some(status) => missing.push(format!(
+        Some(status) => problems.push(format!(
             "the kubelet has not confirmed the registration: {status}"
         )),
-        None => missing.push("the kubelet has not confirmed the registration".into()),
+        None => problems.push("the kubelet has not confirmed the registration".into()),
     }
 
-    if missing.is_empty() {
+    if problems.is_empty() {
         Reply::text(OK, "ok")
     } else {
-        Reply::text(UNAVAILABLE, missing.join("; "))
+        Reply::text(UNAVAILABLE, problems.join("; "))
     }
 }

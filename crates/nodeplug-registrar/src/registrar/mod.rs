@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 pub(crate) use options::{Options, TABLE};
 use state::SharedState;
 
-/// Runs until `shutdown`. An error ends the program with status 1.
+/// Runs until `shutdown` is cancelled. An error ends the program with status 1.
 pub(crate) async fn serve(options: Options, shutdown: CancellationToken) -> Result<(), String> {
     let options = Arc::new(options);
     let state = SharedState::default();

@@ -3,14 +3,15 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::command_line::{self, Exit, Flag, Logging, Table, invalid};
+use crate::command_line::{self, EarlyExit, Flag, FlagTable, Logging, invalid_config};
 use crate::go_flags::{Flags, Kind};
 
-// The defaults are upstream's.
-const DEFAULT_REGISTRY: &str = "/registration";
+// These defaults are the same as node-driver-registrar's.
+const DEFAULT_REGISTRY_DIR: &str = "/registration";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(1);
 
-pub(crate) const TABLE: Table = Table {
+/// The registrar's flags and their help text.
+pub(crate) const TABLE: FlagTable = FlagTable {
     summary: "Registers a CSI driver with the kubelet.",
     upstream_name: "node-driver-registrar",
     supported: &[
@@ -42,7 +43,7 @@ pub(crate) const TABLE: Table = Table {
         Flag {
             name: "mode",
             kind: Kind::Text,
-            help: "kubelet-registration-probe exits 0 immediately; any other value runs normally",
+            help: "If kubelet-registration-probe, exit 0 immediately; other values are ignored",
         },
         Flag {
             name: "version",
@@ -60,8 +61,8 @@ pub(crate) struct Options {
     /// The driver's socket as the host sees it.
     pub(crate) endpoint: String,
     /// The kubelet's `plugins_registry` in this container.
-    pub(crate) registry: PathBuf,
-    /// Where to serve the probes, if anywhere.
+    pub(crate) registry_dir: PathBuf,
+    /// The address at which to serve the health endpoints. With `None`, they are not served.
     pub(crate) http_address: Option<String>,
     /// The deadline for a health check's call, and for the first call to the driver. It is never
     /// zero.
@@ -70,22 +71,22 @@ pub(crate) struct Options {
 }
 
 impl Options {
-    /// Parses the command line. The checks run in the same order as upstream's, because the order
-    /// determines the exit status.
-    pub(crate) fn parse(args: impl IntoIterator<Item = String>) -> Result<Self, Exit> {
+    /// Parses the command line. The checks run in the same order as in node-driver-registrar,
+    /// because the order determines the exit status.
+    pub(crate) fn parse(args: impl IntoIterator<Item = String>) -> Result<Self, EarlyExit> {
         let (flags, mut logging) = command_line::parse(args, &TABLE)?;
-        if flags.is_on("version") {
-            return Err(Exit::Version);
+        if flags.is_true("version") {
+            return Err(EarlyExit::Version);
         }
 
         let Some(endpoint) = flags.non_empty_text("kubelet-registration-path") else {
-            return Err(invalid(
+            return Err(invalid_config(
                 "-kubelet-registration-path is required: set it to the driver's socket path as \
                  the host sees it",
             ));
         };
         if flags.text("mode") == Some("kubelet-registration-probe") {
-            return Err(Exit::Probe);
+            return Err(EarlyExit::Probe);
         }
 
         if !endpoint.starts_with('/') {
@@ -96,24 +97,24 @@ impl Options {
 
         let registry = flags.text("plugin-registration-path");
         Ok(Self {
-            http_address: http_address(&flags)?,
+            http_address: parse_http_address(&flags)?,
             driver_socket: command_line::driver_socket(&flags)?,
             endpoint: endpoint.into(),
-            registry: registry.unwrap_or(DEFAULT_REGISTRY).into(),
-            timeout: command_line::timeout(&flags, "timeout", DEFAULT_TIMEOUT),
+            registry_dir: registry.unwrap_or(DEFAULT_REGISTRY_DIR).into(),
+            timeout: command_line::timeout_or_default(&flags, "timeout", DEFAULT_TIMEOUT),
             logging,
         })
     }
 }
 
-fn http_address(flags: &Flags) -> Result<Option<String>, Exit> {
+fn parse_http_address(flags: &Flags) -> Result<Option<String>, EarlyExit> {
     let address = flags.non_empty_text("http-endpoint");
     let port = flags.integer("health-port").unwrap_or(0);
     if port <= 0 {
         return Ok(address.map(String::from));
     }
     if address.is_some() {
-        return Err(invalid(
+        return Err(invalid_config(
             "specify only one of -health-port and -http-endpoint",
         ));
     }

@@ -1,4 +1,4 @@
-//! The latest registration status, which the supervisor writes and shares with the probes.
+//! The latest registration status. The supervisor writes it, and the health endpoints read it.
 
 use nodeplug_sdk::Status;
 use tokio::sync::watch;

@@ -111,8 +111,9 @@ pub trait Driver: Send + Sync + 'static {
         async { Err(Failure::unimplemented("NodeExpandVolume")) }
     }
 
-    /// Creates an empty volume, or returns the existing volume with the same name. The SDK rejects
-    /// requests to restore a snapshot or to clone a volume without calling this method.
+    /// Creates an empty volume, or returns the existing volume with the same name. This method is
+    /// not called for a request to restore a snapshot or to clone a volume, because the SDK rejects
+    /// those requests.
     fn create(&self, volume: NewVolume) -> impl Future<Output = Result<Created, Failure>> + Send {
         async { Err(Failure::unimplemented("CreateVolume")) }
     }
@@ -129,8 +130,8 @@ pub trait Driver: Send + Sync + 'static {
         async { Ok(false) }
     }
 
-    /// Attaches the volume to a node, and returns the [publish context](Volume::publish_context)
-    /// for the calls on that node.
+    /// Attaches the volume to a node. Returns the [publish context](Volume::publish_context), which
+    /// `stage` and `publish` later receive on that node.
     fn attach(
         &self,
         volume: Volume,

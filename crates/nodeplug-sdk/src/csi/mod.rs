@@ -2,8 +2,9 @@
 //! [`Endpoint`](crate::Endpoint).
 //!
 //! The service answers the identity and capability calls, and rejects requests that lack a field
-//! required by CSI. It does not support snapshots, clones, listing or capacity. A driver that needs
-//! those generates its own tonic services from the CSI spec, and serves them on an `Endpoint`.
+//! required by CSI. It does not support snapshots, clones, `ListVolumes` or `GetCapacity`. A driver
+//! that needs those generates its own tonic services from the CSI spec, and serves them on an
+//! `Endpoint`.
 //!
 //! ```no_run
 //! use std::fs;

@@ -24,13 +24,13 @@ impl Volume {
         &self.id
     }
 
-    /// Returns the volume's attributes, which are set in `attach`, `stage`, `publish` and
-    /// `validate`. The kubelet adds information about the pod to them.
+    /// Returns the volume's attributes. Only `attach`, `stage`, `publish` and `validate` receive
+    /// them. The kubelet adds information about the pod to them.
     pub fn context(&self) -> &BTreeMap<String, String> {
         &self.context
     }
 
-    /// Returns the publish context from `attach`, which is set in `stage` and `publish`.
+    /// Returns the publish context that `attach` returned. Only `stage` and `publish` receive it.
     pub fn publish_context(&self) -> &BTreeMap<String, String> {
         &self.publish_context
     }
@@ -40,8 +40,8 @@ impl Volume {
         &self.secrets
     }
 
-    /// Returns how the volume will be used. This is set in `attach`, `stage`, `publish` and
-    /// `validate`, and usually also in `expand` and `expand_on_node`.
+    /// Returns how the volume will be used. `attach`, `stage`, `publish` and `validate` always
+    /// receive this information, and `expand` and `expand_on_node` usually do.
     pub fn access(&self) -> &Access {
         &self.access
     }

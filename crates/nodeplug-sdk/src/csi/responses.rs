@@ -6,7 +6,7 @@ use nodeplug_wire::proto::csi::volume_usage::Unit;
 use nodeplug_wire::proto::csi::{self as proto, Topology};
 
 /// Converts a count to the signed integer that CSI uses, saturating at `i64::MAX`.
-pub(super) fn signed(count: u64) -> i64 {
+pub(super) fn saturating_i64(count: u64) -> i64 {
     i64::try_from(count).unwrap_or(i64::MAX)
 }
 
@@ -56,7 +56,7 @@ impl Created {
 
     /// Sets the volume's size in bytes. The default, 0, means unknown.
     pub fn size(mut self, bytes: u64) -> Self {
-        self.0.capacity_bytes = signed(bytes);
+        self.0.capacity_bytes = saturating_i64(bytes);
         self
     }
 
@@ -84,14 +84,14 @@ impl Stats {
     /// Creates statistics from the volume's usage in bytes.
     pub fn new(bytes: Usage) -> Self {
         Self(proto::NodeGetVolumeStatsResponse {
-            usage: vec![bytes.of(Unit::Bytes)],
+            usage: vec![bytes.to_proto(Unit::Bytes)],
             volume_condition: None,
         })
     }
 
     /// Adds the volume's inode usage.
     pub fn inodes(mut self, inodes: Usage) -> Self {
-        self.0.usage.push(inodes.of(Unit::Inodes));
+        self.0.usage.push(inodes.to_proto(Unit::Inodes));
         self
     }
 }
@@ -115,11 +115,11 @@ impl Usage {
         }
     }
 
-    fn of(self, unit: Unit) -> proto::VolumeUsage {
+    fn to_proto(self, unit: Unit) -> proto::VolumeUsage {
         proto::VolumeUsage {
-            total: signed(self.total),
-            used: signed(self.used),
-            available: signed(self.available),
+            total: saturating_i64(self.total),
+            used: saturating_i64(self.used),
+            available: saturating_i64(self.available),
             unit: unit.into(),
         }
     }

@@ -148,8 +148,8 @@ impl Allocation {
         self
     }
 
-    /// Adds a CDI device by its full name, such as `example.com/gpu=0`. Kubelets before 1.28 ignore
-    /// these.
+    /// Adds a Container Device Interface (CDI) device by its full name, such as
+    /// `example.com/gpu=0`. Kubelets before 1.28 ignore CDI devices.
     pub fn cdi_device(mut self, name: impl Into<String>) -> Self {
         let name = name.into();
         self.0.cdi_devices.push(proto::CdiDevice { name });

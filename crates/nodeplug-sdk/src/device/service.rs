@@ -36,7 +36,8 @@ impl<P> fmt::Debug for Service<P> {
     }
 }
 
-fn take_list(devices: &mut watch::Receiver<Vec<Device>>) -> ListAndWatchResponse {
+/// Returns the channel's latest device list, and marks it as seen.
+fn read_latest_list(devices: &mut watch::Receiver<Vec<Device>>) -> ListAndWatchResponse {
     let devices = devices.borrow_and_update();
     ListAndWatchResponse {
         devices: devices.iter().map(|device| device.0.clone()).collect(),
@@ -53,8 +54,8 @@ impl<P: Plugin> DevicePlugin for Service<P> {
     ) -> Result<Response<DevicePluginOptions>> {
         Ok(Response::new(DevicePluginOptions {
             pre_start_required: P::NEEDS_PRE_START,
-            // The call can always be advertised. If the plugin has no preference, its response is
-            // empty, and the kubelet then chooses the devices.
+            // `GetPreferredAllocation` can always be advertised. If the plugin has no preference,
+            // its response is empty, and the kubelet then chooses the devices.
             get_preferred_allocation_available: true,
         }))
     }
@@ -64,10 +65,10 @@ impl<P: Plugin> DevicePlugin for Service<P> {
         _: Request<Empty>,
     ) -> Result<Response<Self::ListAndWatchStream>> {
         let mut devices = self.devices.clone();
-        let first_list = take_list(&mut devices);
+        let first_list = read_latest_list(&mut devices);
         let later_lists = stream::unfold(devices, async |mut devices| {
             devices.changed().await.ok()?;
-            Some((take_list(&mut devices), devices))
+            Some((read_latest_list(&mut devices), devices))
         });
 
         // Keep the stream open. If it ended, the kubelet would take the devices offline.

@@ -14,7 +14,7 @@ use nodeplug_wire::proto::device::KUBELET_SOCKET;
 use nodeplug_wire::proto::device::device_plugin_server::DevicePlugin;
 
 use crate::endpoint::DEFAULT_DRAIN_DEADLINE;
-use crate::error::{Error, Step};
+use crate::error::{Error, FailedStep};
 use crate::socket;
 use crate::status::{StatusSender, StatusStream};
 use crate::warnings::{DEFAULT_DEVICE_PLUGIN_DIR, warn_if_socket_path_too_long};
@@ -65,7 +65,8 @@ impl<P: DevicePlugin> DeviceRegistration<P> {
     }
 
     /// Sets how long calls in flight, such as `Allocate`, may continue at shutdown and when a new
-    /// instance takes over the socket. The default is 25 s. A cancelled call fails its pod.
+    /// instance takes over the socket. The default is 25 s. If a call is cancelled, the pod for
+    /// which the kubelet made the call fails.
     pub fn drain_within(mut self, deadline: Duration) -> Self {
         self.drain_deadline = deadline;
         self
@@ -76,8 +77,9 @@ impl<P: DevicePlugin> DeviceRegistration<P> {
         self.status.subscribe()
     }
 
-    /// Serves in the directory of `kubelet.sock` until `shutdown` completes, then removes its own
-    /// socket and waits for the calls in flight.
+    /// Serves the plugin on a socket in `device_plugin_dir`, the directory that contains
+    /// `kubelet.sock`. When `shutdown` completes, removes the plugin's socket and waits for the
+    /// calls in flight.
     ///
     /// Dropping the future leaves the socket file behind, as a crash does.
     ///
@@ -91,15 +93,15 @@ impl<P: DevicePlugin> DeviceRegistration<P> {
         shutdown: impl Future<Output = ()>,
     ) -> Result<(), Error> {
         if self.socket_name == KUBELET_SOCKET {
-            return Err(Step::SocketName(self.socket_name).into());
+            return Err(FailedStep::SocketName(self.socket_name).into());
         }
-        let path = socket::path_in(device_plugin_dir.as_ref(), &self.socket_name)?;
+        let path = socket::checked_path(device_plugin_dir.as_ref(), &self.socket_name)?;
         warn_if_socket_path_too_long(&path, DEFAULT_DEVICE_PLUGIN_DIR);
 
         // Connect to any previous instance now. It becomes unreachable once we bind its path.
         let predecessor = Client::connect(&path).await.ok();
         let mut server = Server {
-            drain: Drain::within(self.drain_deadline),
+            drain: Drain::with_deadline(self.drain_deadline),
             registrant: Registrant {
                 resource: self.resource,
                 socket_name: self.socket_name,
@@ -110,7 +112,7 @@ impl<P: DevicePlugin> DeviceRegistration<P> {
             },
         };
         let result = socket::keep_bound(&path, &mut server, shutdown).await;
-        server.drain.finished().await;
+        server.drain.wait_until_closed().await;
         result
     }
 }

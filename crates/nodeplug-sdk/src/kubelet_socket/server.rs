@@ -30,7 +30,7 @@ use crate::socket::SocketServer;
 use crate::status::{REFUSAL_BACKOFF, Status, StatusSender};
 
 /// How often to retry while no kubelet responds.
-const KUBELET_POLL: Duration = Duration::from_millis(200);
+const KUBELET_POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// How long to wait for an old stream to end, or for the kubelet to finish handling the end of a
 /// stream.
 const OLD_STREAM_GRACE: Duration = Duration::from_millis(250);
@@ -59,14 +59,15 @@ pub(super) struct Registrant<P> {
 
 /// The outcome of one attempt to register.
 enum RegisterOutcome {
-    /// The kubelet on this socket has accepted the plugin.
+    /// The kubelet has accepted the plugin. `kubelet` identifies the `kubelet.sock` file that was
+    /// called, so that a restart of the kubelet can be detected.
     Accepted {
         kubelet: SocketFile,
     },
     Refused {
         reason: String,
     },
-    /// The kubelet on this socket already has an open stream for our path.
+    /// The kubelet already has an open stream for our socket's path.
     AlreadyConnected {
         kubelet: SocketFile,
     },
@@ -86,7 +87,7 @@ impl<P: DevicePlugin> SocketServer for Server<P> {
         );
     }
 
-    fn stand_by(&mut self) {
+    fn report_standby(&mut self) {
         self.registrant.set_status(Status::StandingBy);
     }
 }
@@ -96,7 +97,8 @@ impl<P: DevicePlugin> Registrant<P> {
         self.set_status(Status::Waiting);
         if let Some(predecessor) = &self.predecessor {
             // A predecessor built on this crate closes its connections as soon as its socket is
-            // replaced.
+            // replaced. Wait briefly for that, and then give the kubelet time to handle the end of
+            // the predecessor's stream.
             let _ = timeout(OLD_STREAM_GRACE, predecessor.closed()).await;
             sleep(OLD_STREAM_GRACE).await;
         }
@@ -113,15 +115,17 @@ impl<P: DevicePlugin> Registrant<P> {
                 RegisterOutcome::Accepted { kubelet } => {
                     refusal_backoff.reset();
                     already_connected_backoff.reset();
-                    self.while_registered(&kubelet, streams.ended()).await;
+                    self.mark_registered_and_wait(&kubelet, streams.wait_until_opened_and_closed())
+                        .await;
                 }
                 RegisterOutcome::AlreadyConnected { kubelet } if streams.is_any_open() => {
-                    self.while_registered(&kubelet, streams.none_open()).await;
+                    self.mark_registered_and_wait(&kubelet, streams.wait_until_none_open())
+                        .await;
                 }
                 RegisterOutcome::AlreadyConnected { .. } => {
                     self.set_status(Status::Waiting);
                     let delay = already_connected_backoff.next_delay();
-                    let _ = timeout(delay, self.predecessor_stopped()).await;
+                    let _ = timeout(delay, self.wait_for_predecessor_to_stop()).await;
                 }
                 RegisterOutcome::Refused { reason } => {
                     self.set_status(Status::Refused(reason));
@@ -129,21 +133,25 @@ impl<P: DevicePlugin> Registrant<P> {
                 }
                 RegisterOutcome::NoKubelet => {
                     self.set_status(Status::Waiting);
-                    sleep(KUBELET_POLL).await;
+                    sleep(KUBELET_POLL_INTERVAL).await;
                 }
             }
         }
     }
 
     /// Sets the status to registered, and waits until the plugin needs to register again.
-    async fn while_registered(&self, kubelet: &SocketFile, stream_end: impl Future<Output = ()>) {
+    async fn mark_registered_and_wait(
+        &self,
+        kubelet: &SocketFile,
+        stream_end: impl Future<Output = ()>,
+    ) {
         self.set_status(Status::Registered);
         tokio::select! {
             () = kubelet.displaced() => self.set_status(Status::Waiting),
             () = stream_end => self.set_status(Status::Waiting),
             // The predecessor's exit may have deregistered us. Only the next `Register` response
             // shows whether it has, so leave the status unchanged.
-            () = self.predecessor_stopped() => {}
+            () = self.wait_for_predecessor_to_stop() => {}
         }
         sleep(OLD_STREAM_GRACE).await;
     }
@@ -155,7 +163,7 @@ impl<P: DevicePlugin> Registrant<P> {
     }
 
     /// Waits until the predecessor stops. Never returns if there is no predecessor.
-    async fn predecessor_stopped(&self) {
+    async fn wait_for_predecessor_to_stop(&self) {
         match &self.predecessor {
             Some(predecessor) => predecessor.closed().await,
             None => std::future::pending().await,

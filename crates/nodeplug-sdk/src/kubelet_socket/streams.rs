@@ -24,14 +24,14 @@ use tonic::{Request, Response, Result};
 use crate::warnings::warn_if_device_list_invalid;
 
 /// How long to wait for the kubelet to open a stream after it has accepted the plugin.
-const OPEN_DEADLINE: Duration = Duration::from_secs(10);
+const STREAM_OPEN_DEADLINE: Duration = Duration::from_secs(10);
 
 /// Wraps the user's plugin to count the streams and calls in flight. Every call is forwarded
 /// unchanged.
 pub(super) struct CountingPlugin<P> {
     plugin: Arc<P>,
     streams: watch::Sender<usize>,
-    other_calls: watch::Sender<usize>,
+    unary_call_count: watch::Sender<usize>,
 }
 
 impl<P> CountingPlugin<P> {
@@ -42,17 +42,19 @@ impl<P> CountingPlugin<P> {
         let plugin = Self {
             plugin,
             streams,
-            other_calls: watch::Sender::new(0),
+            unary_call_count: watch::Sender::new(0),
         };
         (plugin, OpenStreams { count })
     }
 
-    fn time_to_end_streams(&self) -> impl Future<Output = ()> + Send + use<P> {
+    /// Completes once the [`OpenStreams`] has been dropped and no unary call, such as `Allocate`,
+    /// is in flight.
+    fn wait_until_streams_should_end(&self) -> impl Future<Output = ()> + Send + use<P> {
         let streams = self.streams.clone();
-        let mut other_calls = self.other_calls.subscribe();
+        let mut unary_call_count = self.unary_call_count.subscribe();
         async move {
             streams.closed().await;
-            let _ = other_calls.wait_for(|&count| count == 0).await;
+            let _ = unary_call_count.wait_for(|&count| count == 0).await;
         }
     }
 }
@@ -64,14 +66,14 @@ pub(super) struct OpenStreams {
 
 impl OpenStreams {
     /// Waits for a stream to open, and then until none is open. Also returns if none opens in time.
-    pub(super) async fn ended(&mut self) {
+    pub(super) async fn wait_until_opened_and_closed(&mut self) {
         // If no stream opens before the deadline, the count is 0 and the second wait returns
         // immediately.
-        let _ = timeout(OPEN_DEADLINE, self.count.changed()).await;
-        self.none_open().await;
+        let _ = timeout(STREAM_OPEN_DEADLINE, self.count.changed()).await;
+        self.wait_until_none_open().await;
     }
 
-    pub(super) async fn none_open(&mut self) {
+    pub(super) async fn wait_until_none_open(&mut self) {
         let _ = self.count.wait_for(|&count| count == 0).await;
     }
 
@@ -121,7 +123,7 @@ impl<P: DevicePlugin> DevicePlugin for CountingPlugin<P> {
         Ok(response.map(|lists| CountedStream {
             lists: lists
                 .inspect_ok(warn_if_device_list_invalid)
-                .take_until(self.time_to_end_streams())
+                .take_until(self.wait_until_streams_should_end())
                 .boxed(),
             _guard: guard,
         }))
@@ -138,7 +140,7 @@ impl<P: DevicePlugin> DevicePlugin for CountingPlugin<P> {
         &self,
         request: Request<PreferredAllocationRequest>,
     ) -> Result<Response<PreferredAllocationResponse>> {
-        let _in_flight = CountGuard::new(&self.other_calls);
+        let _in_flight = CountGuard::new(&self.unary_call_count);
         self.plugin.get_preferred_allocation(request).await
     }
 
@@ -146,7 +148,7 @@ impl<P: DevicePlugin> DevicePlugin for CountingPlugin<P> {
         &self,
         request: Request<AllocateRequest>,
     ) -> Result<Response<AllocateResponse>> {
-        let _in_flight = CountGuard::new(&self.other_calls);
+        let _in_flight = CountGuard::new(&self.unary_call_count);
         self.plugin.allocate(request).await
     }
 
@@ -154,7 +156,7 @@ impl<P: DevicePlugin> DevicePlugin for CountingPlugin<P> {
         &self,
         request: Request<PreStartContainerRequest>,
     ) -> Result<Response<PreStartContainerResponse>> {
-        let _in_flight = CountGuard::new(&self.other_calls);
+        let _in_flight = CountGuard::new(&self.unary_call_count);
         self.plugin.pre_start_container(request).await
     }
 }

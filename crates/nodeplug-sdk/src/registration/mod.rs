@@ -45,6 +45,7 @@ pub struct Registration {
     info: PluginInfo,
     socket_name: String,
     status: StatusSender,
+    /// Set when a host first calls `GetInfo`.
     called: Arc<SetOnce<()>>,
 }
 
@@ -129,7 +130,7 @@ impl Registration {
         registry_dir: impl AsRef<Path>,
         shutdown: impl Future<Output = ()>,
     ) -> Result<(), Error> {
-        let path = socket::path_in(registry_dir.as_ref(), &self.socket_name)?;
+        let path = socket::checked_path(registry_dir.as_ref(), &self.socket_name)?;
         warn_if_socket_path_too_long(&path, DEFAULT_REGISTRY_DIR);
         warn_if_endpoint_invalid(&self.info.endpoint);
 

@@ -23,6 +23,7 @@ use crate::status::{REFUSAL_BACKOFF, Status, StatusSender};
 pub(super) struct Server {
     info: PluginInfo,
     status: StatusSender,
+    /// Set when a host first calls `GetInfo`.
     called: Arc<SetOnce<()>>,
     backoff: Backoff,
 }
@@ -83,7 +84,7 @@ impl SocketServer for Server {
         }
     }
 
-    fn stand_by(&mut self) {
+    fn report_standby(&mut self) {
         self.status.set(Status::StandingBy);
     }
 }
@@ -99,8 +100,10 @@ struct Service {
 #[tonic::async_trait]
 impl registration_server::Registration for Service {
     async fn get_info(&self, request: Request<InfoRequest>) -> tonic::Result<Response<PluginInfo>> {
+        // A probe comes from a health check or a diagnostic tool, so it does not count as a call
+        // from the host.
         if !is_probe(&request) {
-            // Only the first call sets this. The error for later calls is harmless.
+            // `set` fails harmlessly if a host has called before.
             let _ = self.called.set(());
         }
         Ok(Response::new(self.info.clone()))

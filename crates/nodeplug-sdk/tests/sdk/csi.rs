@@ -12,12 +12,12 @@ use nodeplug_sdk::{Endpoint, Failure};
 use nodeplug_wire::client::Client;
 use tempfile::TempDir;
 
-use crate::fixture::{Running, connect};
+use crate::fixture::{RunningTask, wait_and_connect};
 
 /// A driver that fails each publish with an error that echoes its arguments.
-struct Echo(&'static [Capability]);
+struct EchoDriver(&'static [Capability]);
 
-impl Driver for Echo {
+impl Driver for EchoDriver {
     fn capabilities(&self) -> &[Capability] {
         self.0
     }
@@ -39,15 +39,15 @@ impl Driver for Echo {
     }
 }
 
-async fn serve(capabilities: &'static [Capability]) -> (Client, Running, TempDir) {
+async fn serve_echo_driver(capabilities: &'static [Capability]) -> (Client, RunningTask, TempDir) {
     let dir = TempDir::new().unwrap();
     let path = dir.path().join("csi.sock");
     let endpoint = Endpoint::new(
         &path,
-        Service::new("a.example.com", "1", Echo(capabilities)),
+        Service::new("a.example.com", "1", EchoDriver(capabilities)),
     );
-    let running = Running::start(|shutdown| endpoint.run(shutdown));
-    (connect(&path).await, running, dir)
+    let running = RunningTask::start(|shutdown| endpoint.run(shutdown));
+    (wait_and_connect(&path).await, running, dir)
 }
 
 fn publish_request() -> NodePublishVolumeRequest {
@@ -74,7 +74,7 @@ fn publish_request() -> NodePublishVolumeRequest {
 
 #[tokio::test]
 async fn the_service_reports_the_driver_name_readiness_and_node_info() {
-    let (client, _running, _dir) = serve(&[]).await;
+    let (client, _running, _dir) = serve_echo_driver(&[]).await;
 
     assert_eq!(
         client.get_plugin_info().await.unwrap().name,
@@ -88,9 +88,9 @@ async fn the_service_reports_the_driver_name_readiness_and_node_info() {
 
 #[tokio::test]
 async fn a_driver_gets_the_whole_request_and_debug_shows_no_secret() {
-    let (client, _running, _dir) = serve(&[]).await;
+    let (client, _running, _dir) = serve_echo_driver(&[]).await;
 
-    let error = client.call_for_volume(publish_request()).await.unwrap_err();
+    let error = client.call_csi(publish_request()).await.unwrap_err();
 
     let status = error.status().unwrap();
     assert_eq!(status.code(), Code::Aborted);
@@ -113,7 +113,7 @@ async fn a_driver_gets_the_whole_request_and_debug_shows_no_secret() {
 
 #[tokio::test]
 async fn a_request_that_lacks_a_field_does_not_reach_the_driver() {
-    let (client, _running, _dir) = serve(&[]).await;
+    let (client, _running, _dir) = serve_echo_driver(&[]).await;
     let edits: [fn(&mut NodePublishVolumeRequest); 3] = [
         |request| request.volume_id.clear(),
         |request| request.target_path = "relative".into(),
@@ -123,7 +123,7 @@ async fn a_request_that_lacks_a_field_does_not_reach_the_driver() {
     for edit in edits {
         let mut request = publish_request();
         edit(&mut request);
-        let error = client.call_for_volume(request).await.unwrap_err();
+        let error = client.call_csi(request).await.unwrap_err();
         assert_eq!(
             error.status().unwrap().code(),
             Code::InvalidArgument,
@@ -134,19 +134,28 @@ async fn a_request_that_lacks_a_field_does_not_reach_the_driver() {
 
 #[tokio::test]
 async fn the_controller_service_is_advertised_only_with_a_controller_capability() {
-    for (capabilities, count) in [(&[Capability::Stage], 0), (&[Capability::Attach], 1)] {
-        let (client, _running, _dir) = serve(capabilities).await;
+    for (capabilities, controller_service_count) in
+        [(&[Capability::Stage], 0), (&[Capability::Attach], 1)]
+    {
+        let (client, _running, _dir) = serve_echo_driver(capabilities).await;
 
-        let plugin = client.call_for_volume(GetPluginCapabilitiesRequest {});
-        assert_eq!(plugin.await.unwrap().capabilities.len(), count);
-        let node = client.call_for_volume(NodeGetCapabilitiesRequest {});
-        assert_eq!(node.await.unwrap().capabilities.len(), 1 - count);
+        let plugin_capabilities = client.call_csi(GetPluginCapabilitiesRequest {});
+        assert_eq!(
+            plugin_capabilities.await.unwrap().capabilities.len(),
+            controller_service_count
+        );
+        let node_capabilities = client.call_csi(NodeGetCapabilitiesRequest {});
+        assert_eq!(
+            node_capabilities.await.unwrap().capabilities.len(),
+            1 - controller_service_count
+        );
     }
 }
 
-/// Sends a valid `CreateVolume` after `edit`, and asserts that the SDK refuses `field`.
+/// Applies `edit` to a valid `CreateVolume` request and sends it. Asserts that the SDK rejects the
+/// request with an error that names `field`.
 async fn assert_create_refuses(field: &str, edit: impl FnOnce(&mut CreateVolumeRequest)) {
-    let (client, _running, _dir) = serve(&[Capability::Create]).await;
+    let (client, _running, _dir) = serve_echo_driver(&[Capability::Create]).await;
     let mut request = CreateVolumeRequest {
         name: "v".into(),
         volume_capabilities: Vec::from_iter(publish_request().volume_capability),
@@ -154,7 +163,7 @@ async fn assert_create_refuses(field: &str, edit: impl FnOnce(&mut CreateVolumeR
     };
     edit(&mut request);
 
-    let error = client.call_for_volume(request).await.unwrap_err();
+    let error = client.call_csi(request).await.unwrap_err();
 
     let status = error.status().unwrap();
     assert_eq!(status.code(), Code::InvalidArgument, "{error}");

@@ -9,36 +9,36 @@ use futures_util::FutureExt;
 use nodeplug_sdk::proto::device::{Device, HEALTHY, KUBELET_SOCKET, RegisterRequest, UNHEALTHY};
 use nodeplug_sdk::{DeviceRegistration, ErrorKind, SocketFile, Status, StatusStream, tonic};
 use nodeplug_testkit::{Script, skip_time};
-use nodeplug_wire::client::DeviceLists;
+use nodeplug_wire::client::DeviceListStream;
 use tempfile::TempDir;
 use tokio::time::{Instant, timeout};
 
-use crate::fixture::{Running, connect, expect_in_time, expect_status};
-use crate::kubelet::Kubelet;
-use crate::widgets::{OPTIONS, Widgets};
+use crate::fixture::{RunningTask, expect_in_time, expect_status, wait_and_connect};
+use crate::kubelet::FakeKubelet;
+use crate::widgets::{OPTIONS, WidgetPlugin};
 
 const RESOURCE: &str = "example.com/widget";
-const SOCKET: &str = "example.com_widget.sock";
+const SOCKET_NAME: &str = "example.com_widget.sock";
 /// How long the plugin waits for a kubelet to open a stream, before it registers again.
-const OPEN_DEADLINE: Duration = Duration::from_secs(10);
+const STREAM_OPEN_DEADLINE: Duration = Duration::from_secs(10);
 
 /// A running instance of the plugin.
 struct Plugin {
-    running: Running,
+    running: RunningTask,
     statuses: StatusStream,
-    widgets: Widgets,
+    widgets: WidgetPlugin,
     path: PathBuf,
 }
 
 impl Plugin {
     fn start(dir: &Path) -> Self {
-        let widgets = Widgets::default();
+        let widgets = WidgetPlugin::default();
         let registration = DeviceRegistration::new(RESOURCE, widgets.clone());
         Self {
             statuses: registration.status(),
-            running: Running::start(|shutdown| registration.run(dir.to_owned(), shutdown)),
+            running: RunningTask::start(|shutdown| registration.run(dir.to_owned(), shutdown)),
             widgets,
-            path: dir.join(SOCKET),
+            path: dir.join(SOCKET_NAME),
         }
     }
 
@@ -46,16 +46,16 @@ impl Plugin {
     ///
     /// Keep the returned stream open. Otherwise the plugin registers again because it has no
     /// stream.
-    async fn register_with(&mut self, kubelet: &mut Kubelet) -> DeviceLists {
-        kubelet.accept().await;
-        self.expect(Status::Registered).await;
+    async fn register_with(&mut self, kubelet: &mut FakeKubelet) -> DeviceListStream {
+        kubelet.accept_register().await;
+        self.expect_status(Status::Registered).await;
 
-        let client = connect(&self.path).await;
+        let client = wait_and_connect(&self.path).await;
         let (_, lists) = client.list_and_watch().await.unwrap();
         lists
     }
 
-    async fn expect(&mut self, status: Status) {
+    async fn expect_status(&mut self, status: Status) {
         expect_status(&mut self.statuses, status).await;
     }
 }
@@ -71,29 +71,29 @@ fn device(id: &str, health: &str) -> Device {
 #[tokio::test]
 async fn register_sends_the_resource_socket_and_options() {
     let dir = TempDir::new().unwrap();
-    let mut kubelet = Kubelet::start(dir.path());
+    let mut kubelet = FakeKubelet::start(dir.path());
     let mut plugin = Plugin::start(dir.path());
 
-    let request = kubelet.accept().await;
+    let request = kubelet.accept_register().await;
 
     let expected = RegisterRequest {
         version: "v1beta1".into(),
-        endpoint: SOCKET.into(),
+        endpoint: SOCKET_NAME.into(),
         resource_name: RESOURCE.into(),
         options: Some(OPTIONS),
     };
     assert_eq!(request, expected);
-    plugin.expect(Status::Registered).await;
+    plugin.expect_status(Status::Registered).await;
 }
 
 #[tokio::test]
-async fn it_waits_for_a_kubelet_that_starts_late() {
+async fn the_plugin_waits_for_a_kubelet_that_starts_late() {
     let dir = TempDir::new().unwrap();
     let mut plugin = Plugin::start(dir.path());
-    connect(&plugin.path).await;
+    wait_and_connect(&plugin.path).await;
     assert_eq!(plugin.statuses.next().await, Some(Status::Waiting));
 
-    let mut kubelet = Kubelet::start(dir.path());
+    let mut kubelet = FakeKubelet::start(dir.path());
 
     plugin.register_with(&mut kubelet).await;
 }
@@ -101,23 +101,27 @@ async fn it_waits_for_a_kubelet_that_starts_late() {
 #[tokio::test]
 async fn a_refusal_is_reported_with_its_reason_escaped() {
     let dir = TempDir::new().unwrap();
-    let mut kubelet = Kubelet::start(dir.path());
+    let mut kubelet = FakeKubelet::start(dir.path());
     let mut plugin = Plugin::start(dir.path());
 
-    kubelet.fail(tonic::Status::unknown("two\nlines")).await;
+    kubelet
+        .fail_register(tonic::Status::unknown("two\nlines"))
+        .await;
 
-    plugin.expect(Status::Refused(r"two\nlines".into())).await;
+    plugin
+        .expect_status(Status::Refused(r"two\nlines".into()))
+        .await;
 }
 
 #[tokio::test]
 async fn each_refusal_is_retried_after_a_longer_delay() {
     let dir = TempDir::new().unwrap();
-    let mut kubelet = Kubelet::start(dir.path());
+    let mut kubelet = FakeKubelet::start(dir.path());
     let mut plugin = Plugin::start(dir.path());
 
-    kubelet.fail(tonic::Status::unknown("no")).await;
+    kubelet.fail_register(tonic::Status::unknown("no")).await;
     let first_refusal = Instant::now();
-    kubelet.fail(tonic::Status::unknown("no")).await;
+    kubelet.fail_register(tonic::Status::unknown("no")).await;
     assert!(first_refusal.elapsed() >= Duration::from_secs(1));
 
     let second_refusal = Instant::now();
@@ -128,13 +132,17 @@ async fn each_refusal_is_retried_after_a_longer_delay() {
 #[tokio::test]
 async fn an_aborted_register_call_does_not_count_as_a_refusal() {
     let dir = TempDir::new().unwrap();
-    let mut kubelet = Kubelet::start(dir.path());
+    let mut kubelet = FakeKubelet::start(dir.path());
     let mut plugin = Plugin::start(dir.path());
     assert_eq!(plugin.statuses.next().await, Some(Status::Waiting));
 
     // The second call proves that the plugin has processed the response to the first.
-    kubelet.fail(tonic::Status::aborted("stopping")).await;
-    kubelet.fail(tonic::Status::aborted("stopping")).await;
+    kubelet
+        .fail_register(tonic::Status::aborted("stopping"))
+        .await;
+    kubelet
+        .fail_register(tonic::Status::aborted("stopping"))
+        .await;
 
     assert_eq!(plugin.statuses.next().now_or_never(), None);
 }
@@ -142,7 +150,7 @@ async fn an_aborted_register_call_does_not_count_as_a_refusal() {
 #[tokio::test]
 async fn each_device_list_reaches_the_kubelet() {
     let dir = TempDir::new().unwrap();
-    let mut kubelet = Kubelet::start(dir.path());
+    let mut kubelet = FakeKubelet::start(dir.path());
     let mut plugin = Plugin::start(dir.path());
     let mut lists = plugin.register_with(&mut kubelet).await;
 
@@ -151,7 +159,7 @@ async fn each_device_list_reaches_the_kubelet() {
         vec![device("0", HEALTHY), device("1", UNHEALTHY)],
         vec![],
     ] {
-        plugin.widgets.set(&devices);
+        plugin.widgets.set_devices(&devices);
 
         let list = expect_in_time("a device list arrives", lists.next())
             .await
@@ -161,10 +169,10 @@ async fn each_device_list_reaches_the_kubelet() {
 }
 
 #[tokio::test]
-async fn other_calls_are_forwarded_to_the_plugin() {
+async fn unary_calls_are_forwarded_to_the_plugin() {
     let dir = TempDir::new().unwrap();
     let plugin = Plugin::start(dir.path());
-    let client = connect(&plugin.path).await;
+    let client = wait_and_connect(&plugin.path).await;
     let ids = || vec!["3".to_owned(), "5".to_owned()];
 
     assert_eq!(client.get_device_plugin_options().await.unwrap(), OPTIONS);
@@ -182,39 +190,39 @@ async fn other_calls_are_forwarded_to_the_plugin() {
 }
 
 #[tokio::test]
-async fn it_registers_again_after_a_kubelet_restart() {
+async fn the_plugin_registers_again_after_a_kubelet_restart() {
     let dir = TempDir::new().unwrap();
-    let mut kubelet = Kubelet::start(dir.path());
+    let mut kubelet = FakeKubelet::start(dir.path());
     let mut plugin = Plugin::start(dir.path());
     let lists = plugin.register_with(&mut kubelet).await;
 
-    // A kubelet that starts removes every socket in the directory.
+    // On startup, a kubelet removes every socket in the directory.
     drop(lists);
     drop(kubelet);
     fs::remove_file(&plugin.path).unwrap();
     fs::remove_file(dir.path().join(KUBELET_SOCKET)).unwrap();
-    plugin.expect(Status::Waiting).await;
-    let mut kubelet = Kubelet::start(dir.path());
+    plugin.expect_status(Status::Waiting).await;
+    let mut kubelet = FakeKubelet::start(dir.path());
 
     plugin.register_with(&mut kubelet).await;
 }
 
 #[tokio::test]
-async fn it_registers_again_when_only_kubelet_sock_is_replaced() {
+async fn the_plugin_registers_again_when_only_kubelet_sock_is_replaced() {
     let dir = TempDir::new().unwrap();
-    let mut old_kubelet = Kubelet::start(dir.path());
+    let mut old_kubelet = FakeKubelet::start(dir.path());
     let mut plugin = Plugin::start(dir.path());
     let _lists = plugin.register_with(&mut old_kubelet).await;
 
-    let mut new_kubelet = Kubelet::start(dir.path());
+    let mut new_kubelet = FakeKubelet::start(dir.path());
 
     plugin.register_with(&mut new_kubelet).await;
 }
 
 #[tokio::test]
-async fn it_registers_again_when_the_kubelet_drops_the_stream() {
+async fn the_plugin_registers_again_when_the_kubelet_drops_the_stream() {
     let dir = TempDir::new().unwrap();
-    let mut kubelet = Kubelet::start(dir.path());
+    let mut kubelet = FakeKubelet::start(dir.path());
     let mut plugin = Plugin::start(dir.path());
     let lists = plugin.register_with(&mut kubelet).await;
 
@@ -224,38 +232,38 @@ async fn it_registers_again_when_the_kubelet_drops_the_stream() {
 }
 
 #[tokio::test]
-async fn it_registers_again_when_the_kubelet_opens_no_stream() {
+async fn the_plugin_registers_again_when_the_kubelet_opens_no_stream() {
     let dir = TempDir::new().unwrap();
-    let mut kubelet = Kubelet::start(dir.path());
+    let mut kubelet = FakeKubelet::start(dir.path());
     let mut plugin = Plugin::start(dir.path());
 
-    kubelet.accept().await;
+    kubelet.accept_register().await;
     let accepted = Instant::now();
-    plugin.expect(Status::Registered).await;
+    plugin.expect_status(Status::Registered).await;
 
-    skip_time(OPEN_DEADLINE - Duration::from_secs(1)).await;
+    skip_time(STREAM_OPEN_DEADLINE - Duration::from_secs(1)).await;
 
     plugin.register_with(&mut kubelet).await;
-    assert!(accepted.elapsed() >= OPEN_DEADLINE);
+    assert!(accepted.elapsed() >= STREAM_OPEN_DEADLINE);
 }
 
 #[tokio::test]
-async fn it_stays_registered_while_the_stream_is_open() {
+async fn the_plugin_stays_registered_while_the_stream_is_open() {
     let dir = TempDir::new().unwrap();
-    let mut kubelet = Kubelet::start(dir.path());
+    let mut kubelet = FakeKubelet::start(dir.path());
     let mut plugin = Plugin::start(dir.path());
     let _lists = plugin.register_with(&mut kubelet).await;
 
-    skip_time(OPEN_DEADLINE).await;
+    skip_time(STREAM_OPEN_DEADLINE).await;
     let change = timeout(Duration::from_secs(1), plugin.statuses.next()).await;
 
     assert!(change.is_err(), "{change:?}");
 }
 
 #[tokio::test]
-async fn it_registers_again_when_its_socket_is_removed() {
+async fn the_plugin_registers_again_when_its_socket_is_removed() {
     let dir = TempDir::new().unwrap();
-    let mut kubelet = Kubelet::start(dir.path());
+    let mut kubelet = FakeKubelet::start(dir.path());
     let mut plugin = Plugin::start(dir.path());
     let _lists = plugin.register_with(&mut kubelet).await;
 
@@ -265,33 +273,33 @@ async fn it_registers_again_when_its_socket_is_removed() {
 }
 
 #[tokio::test]
-async fn it_registers_again_when_a_lingering_predecessor_stops() {
+async fn the_plugin_registers_again_when_a_lingering_predecessor_stops() {
     let dir = TempDir::new().unwrap();
-    let mut kubelet = Kubelet::start(dir.path());
+    let mut kubelet = FakeKubelet::start(dir.path());
     // Like most plugins, this one keeps serving after its path is taken over.
-    let predecessor = Script::device(RESOURCE).serve(dir.path().join(SOCKET));
+    let predecessor = Script::device(RESOURCE).serve(dir.path().join(SOCKET_NAME));
     let mut plugin = Plugin::start(dir.path());
     let _lists = plugin.register_with(&mut kubelet).await;
 
     drop(predecessor);
 
-    assert_eq!(kubelet.accept().await.resource_name, RESOURCE);
+    assert_eq!(kubelet.accept_register().await.resource_name, RESOURCE);
 }
 
-fn already_connected() -> tonic::Status {
+fn already_connected_error() -> tonic::Status {
     tonic::Status::unknown("device plugin already connected: /a.sock")
 }
 
 #[tokio::test]
-async fn it_waits_for_a_predecessor_whose_stream_the_kubelet_keeps() {
+async fn the_plugin_waits_for_a_predecessor_whose_stream_the_kubelet_keeps() {
     let dir = TempDir::new().unwrap();
-    let mut kubelet = Kubelet::start(dir.path());
-    let predecessor = Script::device(RESOURCE).serve(dir.path().join(SOCKET));
+    let mut kubelet = FakeKubelet::start(dir.path());
+    let predecessor = Script::device(RESOURCE).serve(dir.path().join(SOCKET_NAME));
     let mut plugin = Plugin::start(dir.path());
     assert_eq!(plugin.statuses.next().await, Some(Status::Waiting));
 
     for _ in 0..3 {
-        kubelet.fail(already_connected()).await;
+        kubelet.fail_register(already_connected_error()).await;
     }
     assert_eq!(plugin.statuses.next().now_or_never(), None);
 
@@ -300,41 +308,41 @@ async fn it_waits_for_a_predecessor_whose_stream_the_kubelet_keeps() {
 }
 
 #[tokio::test]
-async fn already_connected_for_its_own_stream_keeps_the_plugin_registered() {
+async fn an_already_connected_error_leaves_the_plugin_registered_if_its_own_stream_is_open() {
     let dir = TempDir::new().unwrap();
-    let mut kubelet = Kubelet::start(dir.path());
-    let predecessor = Script::device(RESOURCE).serve(dir.path().join(SOCKET));
+    let mut kubelet = FakeKubelet::start(dir.path());
+    let predecessor = Script::device(RESOURCE).serve(dir.path().join(SOCKET_NAME));
     let mut plugin = Plugin::start(dir.path());
     let lists = plugin.register_with(&mut kubelet).await;
 
     drop(predecessor);
-    kubelet.fail(already_connected()).await;
+    kubelet.fail_register(already_connected_error()).await;
     let change = timeout(Duration::from_millis(500), plugin.statuses.next()).await;
     assert!(change.is_err(), "{change:?}");
 
     drop(lists);
-    plugin.expect(Status::Waiting).await;
+    plugin.expect_status(Status::Waiting).await;
     plugin.register_with(&mut kubelet).await;
 }
 
 #[tokio::test]
 async fn a_replaced_instance_ends_its_stream_and_stands_by() {
     let dir = TempDir::new().unwrap();
-    let mut kubelet = Kubelet::start(dir.path());
+    let mut kubelet = FakeKubelet::start(dir.path());
     let mut old = Plugin::start(dir.path());
     let old_lists = old.register_with(&mut kubelet).await;
 
     let mut new = Plugin::start(dir.path());
 
     expect_in_time("the old stream ends", old_lists.client().closed()).await;
-    old.expect(Status::StandingBy).await;
+    old.expect_status(Status::StandingBy).await;
     new.register_with(&mut kubelet).await;
 }
 
 #[tokio::test]
 async fn shutdown_removes_only_its_own_socket() {
     let dir = TempDir::new().unwrap();
-    let mut kubelet = Kubelet::start(dir.path());
+    let mut kubelet = FakeKubelet::start(dir.path());
     let mut plugin = Plugin::start(dir.path());
     let _lists = plugin.register_with(&mut kubelet).await;
 
@@ -347,16 +355,16 @@ async fn shutdown_removes_only_its_own_socket() {
 #[tokio::test]
 async fn kubelet_sock_is_rejected_as_a_socket_name() {
     let dir = TempDir::new().unwrap();
-    let _kubelet = Kubelet::start(dir.path());
+    let _kubelet = FakeKubelet::start(dir.path());
     let kubelet_socket = SocketFile::at(dir.path().join(KUBELET_SOCKET))
         .await
         .unwrap();
     let registration =
-        DeviceRegistration::new(RESOURCE, Widgets::default()).socket_name(KUBELET_SOCKET);
+        DeviceRegistration::new(RESOURCE, WidgetPlugin::default()).socket_name(KUBELET_SOCKET);
 
-    let running = Running::start(|shutdown| registration.run(dir.path().to_owned(), shutdown));
+    let running = RunningTask::start(|shutdown| registration.run(dir.path().to_owned(), shutdown));
 
-    let error = running.error().await;
+    let error = running.wait_for_error().await;
     assert_eq!(error.kind(), ErrorKind::Invalid, "{error:?}");
     assert!(!kubelet_socket.is_displaced().await);
 }

@@ -8,11 +8,11 @@ use nodeplug_wire::client::Client;
 use tempfile::TempDir;
 use tokio::sync::watch;
 
-use crate::fixture::{Running, connect, expect_in_time};
+use crate::fixture::{RunningTask, expect_in_time, wait_and_connect};
 
-pub(crate) struct Cards;
+pub(crate) struct CardPlugin;
 
-impl Plugin for Cards {
+impl Plugin for CardPlugin {
     const NEEDS_PRE_START: bool = true;
 
     async fn allocate(&self, ids: Vec<String>) -> Result<Allocation, Failure> {
@@ -23,27 +23,30 @@ impl Plugin for Cards {
     }
 
     async fn prefer(&self, preference: Preference) -> Result<Vec<String>, Failure> {
-        let last_ones = preference.available().iter().rev().take(preference.count());
-        Ok(last_ones.cloned().collect())
+        let last_ids = preference.available().iter().rev().take(preference.count());
+        Ok(last_ids.cloned().collect())
     }
 
     async fn pre_start(&self, ids: Vec<String>) -> Result<(), Failure> {
-        Err(Failure::not_found(format!("{ids:?} have gone")))
+        Err(Failure::not_found(format!("{ids:?} do not exist")))
     }
 }
 
-pub(crate) async fn serve(devices: watch::Receiver<Vec<Device>>) -> (Client, Running, TempDir) {
+pub(crate) async fn serve_card_plugin(
+    devices: watch::Receiver<Vec<Device>>,
+) -> (Client, RunningTask, TempDir) {
     let dir = TempDir::new().unwrap();
-    let registration = DeviceRegistration::new("example.com/card", Service::new(Cards, devices));
-    let running = Running::start(|shutdown| registration.run(dir.path().to_owned(), shutdown));
-    let client = connect(&dir.path().join("example.com_card.sock")).await;
+    let registration =
+        DeviceRegistration::new("example.com/card", Service::new(CardPlugin, devices));
+    let running = RunningTask::start(|shutdown| registration.run(dir.path().to_owned(), shutdown));
+    let client = wait_and_connect(&dir.path().join("example.com_card.sock")).await;
     (client, running, dir)
 }
 
 #[tokio::test]
 async fn each_device_list_from_the_channel_is_sent() {
     let (sender, devices) = watch::channel(vec![Device::healthy("a").numa_node(1)]);
-    let (client, _running, _dir) = serve(devices).await;
+    let (client, _running, _dir) = serve_card_plugin(devices).await;
     let (first, mut lists) = client.list_and_watch().await.unwrap();
     assert_eq!(first.devices[0].health, "Healthy");
     assert_eq!(first.devices[0].topology.as_ref().unwrap().nodes[0].id, 1);
@@ -59,7 +62,7 @@ async fn each_device_list_from_the_channel_is_sent() {
 
 #[tokio::test]
 async fn each_call_reaches_the_plugin() {
-    let (client, _running, _dir) = serve(watch::channel(Vec::new()).1).await;
+    let (client, _running, _dir) = serve_card_plugin(watch::channel(Vec::new()).1).await;
     let ids = || vec!["a".to_owned(), "b".to_owned()];
 
     assert!(
@@ -73,11 +76,11 @@ async fn each_call_reaches_the_plugin() {
     let preferred = client.get_preferred_allocation(ids(), Vec::new(), 1);
     assert_eq!(preferred.await.unwrap(), ["b"]);
 
-    let answer = client.allocate(ids()).await.unwrap();
-    assert_eq!(answer.envs["CARDS"], "a,b");
-    assert_eq!(answer.devices[0].host_path, "/dev/host");
-    assert_eq!(answer.mounts[0].container_path, "/lib/card");
-    assert!(answer.mounts[0].read_only);
+    let response = client.allocate(ids()).await.unwrap();
+    assert_eq!(response.envs["CARDS"], "a,b");
+    assert_eq!(response.devices[0].host_path, "/dev/host");
+    assert_eq!(response.mounts[0].container_path, "/lib/card");
+    assert!(response.mounts[0].read_only);
 
     let error = client.pre_start_container(ids()).await.unwrap_err();
     assert_eq!(error.status().unwrap().code(), Code::NotFound);

@@ -1,4 +1,4 @@
-//! Helpers that run a plugin as a task, and wait for its behaviour under a deadline.
+//! Helpers that run a plugin as a task, and wait under a deadline for it to do what a test expects.
 
 use std::fs;
 use std::path::Path;
@@ -35,19 +35,19 @@ pub(crate) async fn expect_status(statuses: &mut StatusStream, wanted: Status) {
 }
 
 /// Connects once something listens at `path`.
-pub(crate) async fn connect(path: &Path) -> Client {
+pub(crate) async fn wait_and_connect(path: &Path) -> Client {
     eventually_async("the socket listens", || is_listening(path)).await;
     let client = Client::connect(path).await.unwrap();
     client.with_deadline(DEADLINE)
 }
 
-/// One of the SDK's futures, running in a task.
-pub(crate) struct Running {
+/// A task that runs the future from one of the SDK's `run` methods.
+pub(crate) struct RunningTask {
     shutdown: oneshot::Sender<()>,
     task: JoinHandle<Result<(), Error>>,
 }
 
-impl Running {
+impl RunningTask {
     /// Passes a shutdown signal to `run`, and spawns the future that it returns.
     pub(crate) fn start<F>(run: impl FnOnce(BoxFuture<'static, ()>) -> F) -> Self
     where
@@ -71,19 +71,19 @@ impl Running {
     }
 
     /// Waits for the plugin to stop on its own, and returns its error.
-    pub(crate) async fn error(self) -> Error {
+    pub(crate) async fn wait_for_error(self) -> Error {
         let result = expect_in_time("the plugin fails", self.task).await;
         result.unwrap().unwrap_err()
     }
 }
 
 /// Captures what the SDK logs on this thread, which runs all of a test's tasks.
-pub(crate) struct Log {
+pub(crate) struct CapturedLog {
     file: NamedTempFile,
     _subscriber: DefaultGuard,
 }
 
-impl Log {
+impl CapturedLog {
     pub(crate) fn capture() -> Self {
         let file = NamedTempFile::new().unwrap();
         let subscriber = tracing_subscriber::fmt()
@@ -95,7 +95,7 @@ impl Log {
         }
     }
 
-    pub(crate) async fn expect(&self, text: &str) {
+    pub(crate) async fn wait_for_text(&self, text: &str) {
         let is_logged = || fs::read_to_string(&self.file).unwrap().contains(text);
         eventually_async(&format!("{text:?} is logged"), is_logged).await;
     }

@@ -13,18 +13,18 @@ use tokio::task::JoinHandle;
 use crate::fixture::expect_in_time;
 
 /// A fake kubelet. Dropping it simulates a crash: connections close and the socket file remains.
-pub(crate) struct Kubelet {
-    calls: mpsc::Receiver<Call>,
+pub(crate) struct FakeKubelet {
+    calls: mpsc::Receiver<RegisterCall>,
     server: JoinHandle<Infallible>,
 }
 
 /// A `Register` call that is waiting for its response.
-struct Call {
+struct RegisterCall {
     request: RegisterRequest,
     answer: oneshot::Sender<Result<()>>,
 }
 
-impl Kubelet {
+impl FakeKubelet {
     pub(crate) fn start(dir: &Path) -> Self {
         let (sender, calls) = mpsc::channel(1);
         let listener = Listener::bind_blocking(dir.join(KUBELET_SOCKET)).unwrap();
@@ -33,16 +33,16 @@ impl Kubelet {
     }
 
     /// Waits for the next `Register`, and accepts it.
-    pub(crate) async fn accept(&mut self) -> RegisterRequest {
-        self.answer(Ok(())).await
+    pub(crate) async fn accept_register(&mut self) -> RegisterRequest {
+        self.answer_register(Ok(())).await
     }
 
     /// Waits for the next `Register`, and fails it with `status`.
-    pub(crate) async fn fail(&mut self, status: Status) {
-        self.answer(Err(status)).await;
+    pub(crate) async fn fail_register(&mut self, status: Status) {
+        self.answer_register(Err(status)).await;
     }
 
-    async fn answer(&mut self, answer: Result<()>) -> RegisterRequest {
+    async fn answer_register(&mut self, answer: Result<()>) -> RegisterRequest {
         let call = expect_in_time("a plugin registers", self.calls.recv()).await;
         let call = call.unwrap();
         call.answer.send(answer).unwrap();
@@ -50,23 +50,25 @@ impl Kubelet {
     }
 }
 
-impl Drop for Kubelet {
+impl Drop for FakeKubelet {
     fn drop(&mut self) {
         self.server.abort();
     }
 }
 
-struct Service(mpsc::Sender<Call>);
+struct Service(mpsc::Sender<RegisterCall>);
 
 #[tonic::async_trait]
 impl Registration for Service {
     async fn register(&self, request: Request<RegisterRequest>) -> Result<Response<Empty>> {
-        let (answer, answered) = oneshot::channel();
+        let (answer, answer_receiver) = oneshot::channel();
         let request = request.into_inner();
 
         // Either step fails only when the test has dropped the kubelet.
-        let _ = self.0.send(Call { request, answer }).await;
-        answered.await.map_err(|_| Status::aborted("stopping"))??;
+        let _ = self.0.send(RegisterCall { request, answer }).await;
+        answer_receiver
+            .await
+            .map_err(|_| Status::aborted("stopping"))??;
         Ok(Response::new(Empty {}))
     }
 }

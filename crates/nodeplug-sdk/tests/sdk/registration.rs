@@ -13,19 +13,19 @@ use nodeplug_wire::is_listening;
 use tempfile::TempDir;
 use tokio::time::timeout;
 
-use crate::fixture::{Log, Running, connect, expect_in_time, expect_status};
+use crate::fixture::{CapturedLog, RunningTask, expect_in_time, expect_status, wait_and_connect};
 
-const SOCKET: &str = "a-reg.sock";
+const SOCKET_NAME: &str = "a-reg.sock";
 /// The back-off's delay after a first refusal.
-const FIRST_RETRY: Duration = Duration::from_secs(1);
+const FIRST_RETRY_DELAY: Duration = Duration::from_secs(1);
 
-fn run(registration: Registration, dir: &Path) -> Running {
-    Running::start(|shutdown| registration.run(dir.to_owned(), shutdown))
+fn start_registration(registration: Registration, dir: &Path) -> RunningTask {
+    RunningTask::start(|shutdown| registration.run(dir.to_owned(), shutdown))
 }
 
-/// An instance of the CSI driver `a`, and the calls that a kubelet would make to its path.
+/// An instance of the CSI driver `a`. The methods call its registration socket, as a kubelet would.
 struct Driver {
-    running: Running,
+    running: RunningTask,
     statuses: StatusStream,
     path: PathBuf,
 }
@@ -33,17 +33,17 @@ struct Driver {
 impl Driver {
     /// Starts an instance, and returns once it has bound its socket in place of any existing one.
     async fn start(dir: &Path, endpoint: &str) -> Self {
-        let path = dir.join(SOCKET);
-        let earlier = SocketFile::at(&path).await;
+        let path = dir.join(SOCKET_NAME);
+        let previous_socket = SocketFile::at(&path).await;
 
         let registration = Registration::csi("a", endpoint);
         let statuses = registration.status();
-        let running = run(registration, dir);
+        let running = start_registration(registration, dir);
 
-        if let Ok(earlier) = earlier {
-            expect_in_time("the path is taken over", earlier.displaced()).await;
+        if let Ok(previous_socket) = previous_socket {
+            expect_in_time("the path is taken over", previous_socket.displaced()).await;
         }
-        connect(&path).await;
+        wait_and_connect(&path).await;
         Self {
             running,
             statuses,
@@ -51,26 +51,26 @@ impl Driver {
         }
     }
 
-    async fn file(&self) -> SocketFile {
+    async fn socket_file(&self) -> SocketFile {
         SocketFile::at(&self.path).await.unwrap()
     }
 
     /// Returns the endpoint reported by the instance that currently owns the path.
     async fn endpoint_at_path(&self) -> String {
-        let client = connect(&self.path).await;
+        let client = wait_and_connect(&self.path).await;
         client.get_info().await.unwrap().endpoint
     }
 
-    async fn accept(&mut self) {
+    async fn notify_accepted(&mut self) {
         self.notify(RegistrationStatus {
             plugin_registered: true,
             error: String::new(),
         })
         .await;
-        self.expect(Status::Registered).await;
+        self.expect_status(Status::Registered).await;
     }
 
-    async fn refuse(&self, reason: &str) {
+    async fn notify_refused(&self, reason: &str) {
         self.notify(RegistrationStatus {
             plugin_registered: false,
             error: reason.into(),
@@ -80,19 +80,19 @@ impl Driver {
 
     /// Refuses the current socket, and returns how long the plugin took to bind a new one.
     async fn refuse_and_time_the_retry(&self) -> Duration {
-        let refused_socket = self.file().await;
+        let refused_socket = self.socket_file().await;
         let started = Instant::now();
-        self.refuse("no").await;
+        self.notify_refused("no").await;
         expect_in_time("it binds again", refused_socket.displaced()).await;
         started.elapsed()
     }
 
-    async fn notify(&self, notice: RegistrationStatus) {
-        let client = connect(&self.path).await;
-        client.notify_registration_status(notice).await.unwrap();
+    async fn notify(&self, status: RegistrationStatus) {
+        let client = wait_and_connect(&self.path).await;
+        client.notify_registration_status(status).await.unwrap();
     }
 
-    async fn expect(&mut self, status: Status) {
+    async fn expect_status(&mut self, status: Status) {
         expect_status(&mut self.statuses, status).await;
     }
 }
@@ -130,20 +130,20 @@ async fn each_plugin_type_serves_its_info_on_the_expected_socket() {
 
     for (registration, socket, expected) in cases {
         let dir = TempDir::new().unwrap();
-        let _running = run(registration, dir.path());
+        let _running = start_registration(registration, dir.path());
 
-        let client = connect(&dir.path().join(socket)).await;
+        let client = wait_and_connect(&dir.path().join(socket)).await;
         assert_eq!(client.get_info().await.unwrap(), expected);
     }
 }
 
 #[tokio::test]
-async fn it_waits_until_the_host_confirms() {
+async fn the_status_is_waiting_until_the_host_confirms() {
     let dir = TempDir::new().unwrap();
     let mut driver = Driver::start(dir.path(), "/e.sock").await;
     assert_eq!(driver.statuses.next().await, Some(Status::Waiting));
 
-    driver.accept().await;
+    driver.notify_accepted().await;
 }
 
 #[tokio::test]
@@ -151,8 +151,8 @@ async fn a_probe_does_not_count_as_a_call_from_the_host() {
     let dir = TempDir::new().unwrap();
     let registration = Registration::csi("a", "/e.sock");
     let mut called = registration.called().boxed();
-    let _running = run(registration, dir.path());
-    let client = connect(&dir.path().join(SOCKET)).await;
+    let _running = start_registration(registration, dir.path());
+    let client = wait_and_connect(&dir.path().join(SOCKET_NAME)).await;
 
     client.get_info_as_probe().await.unwrap();
     assert!((&mut called).now_or_never().is_none());
@@ -166,9 +166,11 @@ async fn a_refusal_is_reported_with_its_reason_escaped() {
     let dir = TempDir::new().unwrap();
     let mut driver = Driver::start(dir.path(), "/e.sock").await;
 
-    driver.refuse("two\nlines").await;
+    driver.notify_refused("two\nlines").await;
 
-    driver.expect(Status::Refused(r"two\nlines".into())).await;
+    driver
+        .expect_status(Status::Refused(r"two\nlines".into()))
+        .await;
 }
 
 #[tokio::test]
@@ -176,8 +178,8 @@ async fn each_refusal_rebinds_the_socket_after_a_longer_delay() {
     let dir = TempDir::new().unwrap();
     let driver = Driver::start(dir.path(), "/e.sock").await;
 
-    assert!(driver.refuse_and_time_the_retry().await >= FIRST_RETRY);
-    assert!(driver.refuse_and_time_the_retry().await >= 2 * FIRST_RETRY);
+    assert!(driver.refuse_and_time_the_retry().await >= FIRST_RETRY_DELAY);
+    assert!(driver.refuse_and_time_the_retry().await >= 2 * FIRST_RETRY_DELAY);
 }
 
 #[tokio::test]
@@ -191,31 +193,35 @@ async fn the_status_stays_refused_until_a_retry_succeeds() {
 
     let status = driver.statuses.next().await;
     assert_eq!(status, Some(Status::Refused("no".into())));
-    driver.accept().await;
+    driver.notify_accepted().await;
 }
 
 #[tokio::test]
 async fn the_socket_stays_if_the_host_accepts_soon_after_refusing() {
     let dir = TempDir::new().unwrap();
     let mut driver = Driver::start(dir.path(), "/e.sock").await;
-    let file = driver.file().await;
+    let file = driver.socket_file().await;
 
-    driver.refuse("not yet").await;
-    driver.accept().await;
+    driver.notify_refused("not yet").await;
+    driver.notify_accepted().await;
 
-    assert!(timeout(2 * FIRST_RETRY, file.displaced()).await.is_err());
+    assert!(
+        timeout(2 * FIRST_RETRY_DELAY, file.displaced())
+            .await
+            .is_err()
+    );
 }
 
 #[tokio::test]
 async fn a_removed_socket_is_bound_again() {
     let dir = TempDir::new().unwrap();
     let mut driver = Driver::start(dir.path(), "/e.sock").await;
-    driver.accept().await;
+    driver.notify_accepted().await;
 
     fs::remove_file(&driver.path).unwrap();
 
-    driver.expect(Status::Waiting).await;
-    driver.accept().await;
+    driver.expect_status(Status::Waiting).await;
+    driver.notify_accepted().await;
 }
 
 #[tokio::test]
@@ -223,11 +229,11 @@ async fn the_socket_is_bound_again_when_its_directory_is_recreated() {
     let root = TempDir::new().unwrap();
     let dir = root.path().join("registry");
     fs::create_dir(&dir).unwrap();
-    let log = Log::capture();
+    let log = CapturedLog::capture();
     let driver = Driver::start(&dir, "/e.sock").await;
 
     fs::remove_dir_all(&dir).unwrap();
-    log.expect("trying again").await;
+    log.wait_for_text("trying again").await;
     fs::create_dir(&dir).unwrap();
 
     assert_eq!(driver.endpoint_at_path().await, "/e.sock");
@@ -240,7 +246,7 @@ async fn a_replaced_instance_stands_by() {
 
     let _new = Driver::start(dir.path(), "/new.sock").await;
 
-    old.expect(Status::StandingBy).await;
+    old.expect_status(Status::StandingBy).await;
     assert_eq!(old.endpoint_at_path().await, "/new.sock");
 }
 
@@ -249,8 +255,8 @@ async fn a_replaced_instance_does_not_remove_the_new_socket_when_it_stops() {
     let dir = TempDir::new().unwrap();
     let mut old = Driver::start(dir.path(), "/old.sock").await;
     let new = Driver::start(dir.path(), "/new.sock").await;
-    let new_socket = new.file().await;
-    old.expect(Status::StandingBy).await;
+    let new_socket = new.socket_file().await;
+    old.expect_status(Status::StandingBy).await;
 
     old.running.shut_down().await;
 
@@ -262,11 +268,11 @@ async fn the_path_is_taken_back_from_a_replacement_that_stops() {
     let dir = TempDir::new().unwrap();
     let mut old = Driver::start(dir.path(), "/old.sock").await;
     let new = Driver::start(dir.path(), "/new.sock").await;
-    old.expect(Status::StandingBy).await;
+    old.expect_status(Status::StandingBy).await;
 
     new.running.shut_down().await;
 
-    old.expect(Status::Waiting).await;
+    old.expect_status(Status::Waiting).await;
     assert_eq!(old.endpoint_at_path().await, "/old.sock");
 }
 
@@ -275,11 +281,11 @@ async fn the_path_is_taken_back_from_a_replacement_that_crashes() {
     let dir = TempDir::new().unwrap();
     let mut old = Driver::start(dir.path(), "/old.sock").await;
     let new = Driver::start(dir.path(), "/new.sock").await;
-    old.expect(Status::StandingBy).await;
+    old.expect_status(Status::StandingBy).await;
 
     new.running.crash().await;
 
-    old.expect(Status::Waiting).await;
+    old.expect_status(Status::Waiting).await;
     assert_eq!(old.endpoint_at_path().await, "/old.sock");
 }
 
@@ -297,7 +303,7 @@ async fn shutdown_removes_the_socket() {
 async fn shutdown_ends_the_status_stream() {
     let dir = TempDir::new().unwrap();
     let mut driver = Driver::start(dir.path(), "/e.sock").await;
-    driver.accept().await;
+    driver.notify_accepted().await;
 
     driver.running.shut_down().await;
 
@@ -322,7 +328,9 @@ async fn a_socket_name_that_a_host_would_not_find_is_an_error() {
     for name in ["", ".hidden", "sub/a.sock"] {
         let registration = Registration::csi("a", "/e.sock").socket_name(name);
 
-        let error = run(registration, dir.path()).error().await;
+        let error = start_registration(registration, dir.path())
+            .wait_for_error()
+            .await;
 
         assert_eq!(error.kind(), ErrorKind::Invalid, "{name}: {error:?}");
     }
@@ -333,7 +341,9 @@ async fn a_directory_that_is_missing_at_the_start_is_an_error() {
     let root = TempDir::new().unwrap();
     let registration = Registration::csi("a", "/e.sock");
 
-    let error = run(registration, &root.path().join("no")).error().await;
+    let error = start_registration(registration, &root.path().join("no"))
+        .wait_for_error()
+        .await;
 
     assert_eq!(error.kind(), ErrorKind::Disk, "{error:?}");
     assert!(!error.should_retry());
@@ -342,14 +352,14 @@ async fn a_directory_that_is_missing_at_the_start_is_an_error() {
 }
 
 #[tokio::test]
-async fn a_regular_file_that_takes_the_path_is_an_error_and_is_kept() {
+async fn a_regular_file_that_replaces_the_socket_is_an_error_and_is_kept() {
     let dir = TempDir::new().unwrap();
     let driver = Driver::start(dir.path(), "/e.sock").await;
 
     fs::remove_file(&driver.path).unwrap();
     fs::write(&driver.path, "data").unwrap();
 
-    let error = driver.running.error().await;
+    let error = driver.running.wait_for_error().await;
     assert_eq!(error.kind(), ErrorKind::Conflict, "{error:?}");
     assert_eq!(fs::read(&driver.path).unwrap(), b"data");
 }

@@ -5,13 +5,13 @@ use nodeplug_sdk::device::Device;
 use tempfile::TempDir;
 use tokio::sync::watch;
 
-use crate::device_service::serve;
-use crate::fixture::{Log, Running};
+use crate::device_service::serve_card_plugin;
+use crate::fixture::{CapturedLog, RunningTask};
 
 async fn expect_warning(registration: Registration, text: &str) {
-    let (dir, log) = (TempDir::new().unwrap(), Log::capture());
-    let _running = Running::start(|shutdown| registration.run(dir.path().to_owned(), shutdown));
-    log.expect(text).await;
+    let (dir, log) = (TempDir::new().unwrap(), CapturedLog::capture());
+    let _running = RunningTask::start(|shutdown| registration.run(dir.path().to_owned(), shutdown));
+    log.wait_for_text(text).await;
 }
 
 #[tokio::test]
@@ -37,11 +37,11 @@ async fn warns_about_a_socket_name_that_is_too_long_only_under_the_kubelet_root(
 
 #[tokio::test]
 async fn warns_about_a_device_list_that_is_too_large() {
-    let log = Log::capture();
+    let log = CapturedLog::capture();
     let list = (0..5000).map(|number| Device::healthy(format!("{number:01000}")));
-    let (client, _running, _dir) = serve(watch::channel(list.collect()).1).await;
+    let (client, _running, _dir) = serve_card_plugin(watch::channel(list.collect()).1).await;
 
     let _lists = client.list_and_watch().await.unwrap();
 
-    log.expect("the list of 5000 devices").await;
+    log.wait_for_text("the list of 5000 devices").await;
 }

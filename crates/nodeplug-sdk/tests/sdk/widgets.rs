@@ -13,20 +13,20 @@ pub(crate) const OPTIONS: DevicePluginOptions = DevicePluginOptions {
 
 /// Clones share the list, which is empty at first.
 #[derive(Clone, Default)]
-pub(crate) struct Widgets {
+pub(crate) struct WidgetPlugin {
     list: watch::Sender<ListAndWatchResponse>,
 }
 
-impl Widgets {
+impl WidgetPlugin {
     /// Sends this list on every open stream.
-    pub(crate) fn set(&self, devices: &[Device]) {
+    pub(crate) fn set_devices(&self, devices: &[Device]) {
         self.list
             .send_modify(|list| list.devices = devices.to_vec());
     }
 }
 
 #[tonic::async_trait]
-impl DevicePlugin for Widgets {
+impl DevicePlugin for WidgetPlugin {
     type ListAndWatchStream = BoxStream<'static, Result<ListAndWatchResponse>>;
 
     async fn list_and_watch(
@@ -68,12 +68,12 @@ impl DevicePlugin for Widgets {
         request: Request<AllocateRequest>,
     ) -> Result<Response<AllocateResponse>> {
         let container = request.into_inner().container_requests.remove(0);
-        let answer = ContainerAllocateResponse {
+        let response = ContainerAllocateResponse {
             envs: [("IDS".into(), container.device_ids.join(","))].into(),
             ..Default::default()
         };
         Ok(Response::new(AllocateResponse {
-            container_responses: vec![answer],
+            container_responses: vec![response],
         }))
     }
 

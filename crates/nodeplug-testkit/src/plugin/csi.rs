@@ -15,11 +15,11 @@ use super::storage::Effect;
 impl Service {
     /// Records a volume request, applies its effect, and replies. A call that hangs has already had
     /// its effect. A call that fails has none, unless `acts_before_failing` is set.
-    async fn serve<T>(
+    async fn handle_volume_call<T>(
         &self,
         method: &'static str,
         request: &impl Debug,
-        handle: &str,
+        volume_id: &str,
         effect: Effect<'_>,
         reply: T,
     ) -> Result<Response<T>> {
@@ -29,7 +29,7 @@ impl Service {
                 .requests
                 .push((method, format!("{request:?}")));
             if script.storage.acts_before_failing || !script.failing.contains_key(method) {
-                script.storage.apply(method, handle, &effect);
+                script.storage.apply(method, volume_id, &effect);
             }
         });
         self.answer(method, |_| reply).await
@@ -57,7 +57,7 @@ impl Identity for Service {
 
         let reply = |script: &Script| {
             let mut capabilities = Vec::new();
-            if !script.storage.controller.is_empty() {
+            if !script.storage.controller_capabilities.is_empty() {
                 let r#type = service::Type::ControllerService.into();
                 let r#type = Some(Type::Service(Service { r#type }));
                 capabilities.push(PluginCapability { r#type });
@@ -85,9 +85,9 @@ impl Controller for Service {
     ) -> Result<Response<ControllerGetCapabilitiesResponse>> {
         let reply = |script: &Script| {
             let mut capabilities = Vec::new();
-            for &call in &script.storage.controller {
+            for &rpc_type in &script.storage.controller_capabilities {
                 let rpc = Some(controller_service_capability::Rpc {
-                    r#type: call.into(),
+                    r#type: rpc_type.into(),
                 });
                 capabilities.push(ControllerServiceCapability { rpc });
             }
@@ -108,12 +108,12 @@ impl Controller for Service {
                     .script
                     .borrow()
                     .storage
-                    .capacity_for(request.capacity_range),
+                    .granted_capacity(request.capacity_range),
                 volume_id: request.name.clone(),
                 volume_context: request.parameters.clone(),
             }),
         };
-        self.serve(
+        self.handle_volume_call(
             "CreateVolume",
             &request,
             &request.name,
@@ -129,7 +129,7 @@ impl Controller for Service {
     ) -> Result<Response<DeleteVolumeResponse>> {
         let request = request.into_inner();
 
-        self.serve(
+        self.handle_volume_call(
             "DeleteVolume",
             &request,
             &request.volume_id,
@@ -146,15 +146,15 @@ impl Controller for Service {
     ) -> Result<Response<ListVolumesResponse>> {
         let index: usize = request.into_inner().starting_token.parse().unwrap_or(0);
         let reply = |script: &Script| {
-            let Some(handle) = script.storage.volumes.keys().nth(index) else {
+            let Some(volume_id) = script.storage.volumes.keys().nth(index) else {
                 return ListVolumesResponse::default();
             };
             let entry = list_volumes_response::Entry {
                 volume: Some(Volume {
-                    volume_id: handle.clone(),
+                    volume_id: volume_id.clone(),
                     ..Default::default()
                 }),
-                status: script.storage.status(),
+                status: script.storage.volume_status(),
             };
             ListVolumesResponse {
                 entries: vec![entry],
@@ -170,7 +170,7 @@ impl Controller for Service {
     ) -> Result<Response<ControllerGetVolumeResponse>> {
         let reply = |script: &Script| ControllerGetVolumeResponse {
             volume: None,
-            status: script.storage.status(),
+            status: script.storage.volume_status(),
         };
         self.answer("ControllerGetVolume", reply).await
     }
@@ -183,7 +183,7 @@ impl Controller for Service {
         let reply = ControllerPublishVolumeResponse {
             publish_context: [("device".into(), "/dev/fake".into())].into(),
         };
-        self.serve(
+        self.handle_volume_call(
             "ControllerPublishVolume",
             &request,
             &request.volume_id,
@@ -199,7 +199,7 @@ impl Controller for Service {
     ) -> Result<Response<ControllerUnpublishVolumeResponse>> {
         let request = request.into_inner();
 
-        self.serve(
+        self.handle_volume_call(
             "ControllerUnpublishVolume",
             &request,
             &request.volume_id,
@@ -219,10 +219,10 @@ impl Controller for Service {
                 .script
                 .borrow()
                 .storage
-                .capacity_for(request.capacity_range),
+                .granted_capacity(request.capacity_range),
             node_expansion_required: true,
         };
-        self.serve(
+        self.handle_volume_call(
             "ControllerExpandVolume",
             &request,
             &request.volume_id,
@@ -240,7 +240,7 @@ impl Node for Service {
         _: Request<NodeGetInfoRequest>,
     ) -> Result<Response<NodeGetInfoResponse>> {
         let reply = |script: &Script| {
-            let node = script.node.clone();
+            let node = script.node_info.clone();
             let topology = node.accessible_topology;
             NodeGetInfoResponse {
                 node_id: node.node_id,
@@ -259,9 +259,9 @@ impl Node for Service {
     ) -> Result<Response<NodeGetCapabilitiesResponse>> {
         let reply = |script: &Script| {
             let mut capabilities = Vec::new();
-            for &call in &script.storage.node {
+            for &rpc_type in &script.storage.node_capabilities {
                 let rpc = Some(node_service_capability::Rpc {
-                    r#type: call.into(),
+                    r#type: rpc_type.into(),
                 });
                 capabilities.push(NodeServiceCapability { rpc });
             }
@@ -276,7 +276,7 @@ impl Node for Service {
     ) -> Result<Response<NodeStageVolumeResponse>> {
         let request = request.into_inner();
 
-        self.serve(
+        self.handle_volume_call(
             "NodeStageVolume",
             &request,
             &request.volume_id,
@@ -292,7 +292,7 @@ impl Node for Service {
     ) -> Result<Response<NodeUnstageVolumeResponse>> {
         let request = request.into_inner();
 
-        self.serve(
+        self.handle_volume_call(
             "NodeUnstageVolume",
             &request,
             &request.volume_id,
@@ -308,7 +308,7 @@ impl Node for Service {
     ) -> Result<Response<NodePublishVolumeResponse>> {
         let request = request.into_inner();
 
-        self.serve(
+        self.handle_volume_call(
             "NodePublishVolume",
             &request,
             &request.volume_id,
@@ -324,7 +324,7 @@ impl Node for Service {
     ) -> Result<Response<NodeUnpublishVolumeResponse>> {
         let request = request.into_inner();
 
-        self.serve(
+        self.handle_volume_call(
             "NodeUnpublishVolume",
             &request,
             &request.volume_id,
@@ -348,7 +348,7 @@ impl Node for Service {
             }],
             volume_condition: None,
         };
-        self.serve(
+        self.handle_volume_call(
             "NodeGetVolumeStats",
             &request,
             &request.volume_id,
@@ -368,9 +368,9 @@ impl Node for Service {
                 .script
                 .borrow()
                 .storage
-                .capacity_for(request.capacity_range),
+                .granted_capacity(request.capacity_range),
         };
-        self.serve(
+        self.handle_volume_call(
             "NodeExpandVolume",
             &request,
             &request.volume_id,

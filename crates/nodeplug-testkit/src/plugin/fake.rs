@@ -22,17 +22,17 @@ use super::services;
 ///
 /// # async fn example(registry: &std::path::Path) {
 /// let fake = Script::csi("a").hanging("GetInfo").serve(registry.join("a.sock"));
-/// fake.until(|script| script.calls.contains(&"GetInfo")).await;
+/// fake.wait_until(|script| script.calls.contains(&"GetInfo")).await;
 ///
 /// fake.edit(|script| script.hanging.clear());
-/// fake.until(|script| !script.notices.is_empty()).await;
-/// assert_eq!(fake.verdicts(), [true]);
+/// fake.wait_until(|script| !script.notifications.is_empty()).await;
+/// assert_eq!(fake.registration_results(), [true]);
 /// # }
 /// ```
-pub struct Fake {
+pub struct FakePlugin {
     path: PathBuf,
-    /// The ID of the socket file, unless another process removed the file immediately.
-    file: Option<FileId>,
+    /// The ID of the socket file. `None` if another process removed the file right after the bind.
+    file_id: Option<FileId>,
     script: watch::Sender<Script>,
     _server: AbortOnDropHandle<()>,
 }
@@ -41,8 +41,8 @@ impl Script {
     /// Serves every protocol on one socket. The socket is listening when this returns.
     ///
     /// Call this inside a Tokio runtime.
-    pub fn serve(self, path: impl AsRef<Path>) -> Fake {
-        let stock_tonic = self.stock_tonic;
+    pub fn serve(self, path: impl AsRef<Path>) -> FakePlugin {
+        let stock_tonic = self.is_stock_tonic;
         let script = watch::Sender::new(self);
         let routes = services::routes(script.clone());
 
@@ -56,16 +56,17 @@ impl Script {
                 listener.serve(routes).await;
             }
         });
-        Fake {
+        FakePlugin {
             path,
-            file,
+            file_id: file,
             script,
             _server: AbortOnDropHandle::new(server),
         }
     }
 }
 
-/// Serves without the listener's `:authority` adapter.
+/// Serves like an unmodified tonic server, which rejects the `:authority` header that Go clients
+/// send. `Listener::serve` has an adapter for that header, and this function bypasses it.
 async fn serve_as_stock_tonic(listener: Listener, routes: Routes) {
     let connections = stream::unfold(listener, async |listener| {
         let connection = listener.accept_raw().await;
@@ -77,7 +78,7 @@ async fn serve_as_stock_tonic(listener: Listener, routes: Routes) {
         .unwrap();
 }
 
-impl Fake {
+impl FakePlugin {
     /// Returns the path of the plugin's socket.
     pub fn path(&self) -> PathBuf {
         self.path.clone()
@@ -94,17 +95,17 @@ impl Fake {
     }
 
     /// Returns the `plugin_registered` flag of each `NotifyRegistrationStatus` received so far.
-    pub fn verdicts(&self) -> Vec<bool> {
+    pub fn registration_results(&self) -> Vec<bool> {
         let script = self.script.borrow();
         script
-            .notices
+            .notifications
             .iter()
             .map(|notice| notice.plugin_registered)
             .collect()
     }
 
     /// Returns how many times a method has been called.
-    pub fn calls(&self, method: &str) -> usize {
+    pub fn call_count(&self, method: &str) -> usize {
         let script = self.script.borrow();
         script.calls.iter().filter(|&&call| call == method).count()
     }
@@ -112,19 +113,19 @@ impl Fake {
     /// Waits until the script meets a condition.
     ///
     /// There is no timeout. Dropping the future has no effect.
-    pub async fn until(&self, condition: impl FnMut(&Script) -> bool) {
+    pub async fn wait_until(&self, condition: impl FnMut(&Script) -> bool) {
         self.script.subscribe().wait_for(condition).await.unwrap();
     }
 
     /// Removes the socket file unless it has been replaced, but keeps serving the open connections.
     pub fn unlink(&self) {
-        if FileId::at(&self.path).is_ok_and(|current| Some(current) == self.file) {
+        if FileId::at(&self.path).is_ok_and(|current| Some(current) == self.file_id) {
             fs::remove_file(&self.path).unwrap();
         }
     }
 
     /// Removes the socket file and stops serving, like a plugin that shuts down cleanly.
-    pub fn uninstall(self) {
+    pub fn shut_down(self) {
         self.unlink();
     }
 }

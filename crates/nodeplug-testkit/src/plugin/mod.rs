@@ -8,5 +8,5 @@ mod script;
 mod services;
 pub mod storage;
 
-pub use fake::Fake;
+pub use fake::FakePlugin;
 pub use script::Script;

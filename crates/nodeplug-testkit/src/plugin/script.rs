@@ -9,7 +9,7 @@ use tonic::Status;
 
 use super::storage::Storage;
 
-/// The replies of a [`Fake`](crate::Fake), and its record of the calls received.
+/// The replies of a [`FakePlugin`](crate::FakePlugin), and its record of the calls received.
 ///
 /// Methods are identified by their protocol names, such as `GetInfo`.
 ///
@@ -27,7 +27,7 @@ pub struct Script {
     /// The reply to `GetInfo`.
     pub info: registration::PluginInfo,
     /// The reply to `NodeGetInfo`.
-    pub node: csi::NodeGetInfoResponse,
+    pub node_info: csi::NodeGetInfoResponse,
     /// The volume capabilities and the volume state of a CSI driver.
     pub storage: Storage,
     /// The devices that `ListAndWatch` sends, initially and after each change.
@@ -35,7 +35,7 @@ pub struct Script {
     /// The reply to `GetDevicePluginOptions`.
     pub options: device::DevicePluginOptions,
     /// The IDs in the reply to `GetPreferredAllocation`.
-    pub preferred: Vec<String>,
+    pub preferred_ids: Vec<String>,
     /// The requests of each `GetPreferredAllocation` so far.
     pub preference_requests: Vec<device::ContainerPreferredAllocationRequest>,
     /// The reply to `Allocate`. Its `envs` field is ignored: the plugin always returns a single
@@ -43,14 +43,14 @@ pub struct Script {
     pub allocation: device::ContainerAllocateResponse,
     /// The names of the device requests in every claim. A DRA driver's reply to
     /// `NodePrepareResources` has one device for each name.
-    pub claim_requests: Vec<&'static str>,
-    /// Whether to serve without the listener's `:authority` adapter, like an unmodified tonic
-    /// server. Go clients cannot call such a server.
-    pub stock_tonic: bool,
+    pub claim_request_names: Vec<&'static str>,
+    /// Whether to serve like an unmodified tonic server, without the listener's `:authority`
+    /// adapter. The server then rejects the `:authority` header that Go clients send.
+    pub is_stock_tonic: bool,
     /// How long every call takes.
     pub delay: Duration,
     /// Changing this number ends the open streams of `ListAndWatch`.
-    pub stream: u32,
+    pub stream_generation: u32,
     /// Methods that hang for as long as they are listed here.
     pub hanging: BTreeSet<&'static str>,
     /// Methods that return an error.
@@ -60,7 +60,7 @@ pub struct Script {
     /// When the first `NotifyRegistrationStatus` arrived.
     pub first_notification_at: Option<Instant>,
     /// The request of each `NotifyRegistrationStatus` so far.
-    pub notices: Vec<registration::RegistrationStatus>,
+    pub notifications: Vec<registration::RegistrationStatus>,
 }
 
 impl Script {
@@ -79,7 +79,7 @@ impl Script {
         };
         Self {
             info,
-            node,
+            node_info: node,
             ..Self::default()
         }
     }
@@ -126,13 +126,13 @@ impl Script {
 
     /// Sets a CSI driver's node ID.
     pub fn node_id(mut self, id: &str) -> Self {
-        self.node.node_id = id.into();
+        self.node_info.node_id = id.into();
         self
     }
 
     /// Adds a segment to a CSI driver's topology.
     pub fn topology(mut self, key: &str, value: &str) -> Self {
-        let topology = self.node.accessible_topology.get_or_insert_default();
+        let topology = self.node_info.accessible_topology.get_or_insert_default();
         topology.segments.insert(key.into(), value.into());
         self
     }
@@ -145,7 +145,7 @@ impl Script {
 
     /// Sets the `max_volumes_per_node` that a CSI driver reports.
     pub fn max_volumes(mut self, count: i64) -> Self {
-        self.node.max_volumes_per_node = count;
+        self.node_info.max_volumes_per_node = count;
         self
     }
 

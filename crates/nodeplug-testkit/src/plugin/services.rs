@@ -35,8 +35,8 @@ pub(super) struct Service {
 }
 
 impl Service {
-    /// Records a call, and then delays, hangs or fails as the script specifies. Otherwise returns
-    /// `reply`.
+    /// Records a call, and delays or hangs it as the script specifies. Then returns the script's
+    /// error for `method` if there is one, or else the result of `reply`.
     pub(super) async fn answer<T>(
         &self,
         method: &'static str,
@@ -80,7 +80,7 @@ impl Registration for Service {
             if script.first_notification_at.is_none() {
                 script.first_notification_at = Some(std::time::Instant::now());
             }
-            script.notices.push(request.into_inner());
+            script.notifications.push(request.into_inner());
         });
         self.answer("NotifyRegistrationStatus", |_| Default::default())
             .await
@@ -105,9 +105,9 @@ impl DevicePlugin for Service {
     ) -> Result<Response<Self::ListAndWatchStream>> {
         let changes = self.script.subscribe();
         let reply = |script: &Script| {
-            let lists = DeviceLists {
+            let lists = DeviceListStream {
                 changes,
-                stream: script.stream,
+                generation: script.stream_generation,
                 last_sent: None,
             };
             lists.into_stream()
@@ -119,12 +119,12 @@ impl DevicePlugin for Service {
         &self,
         request: Request<PreferredAllocationRequest>,
     ) -> Result<Response<PreferredAllocationResponse>> {
-        let asked = request.into_inner().container_requests;
+        let requests = request.into_inner().container_requests;
         self.script
-            .send_modify(|script| script.preference_requests.extend(asked));
+            .send_modify(|script| script.preference_requests.extend(requests));
         let reply = |script: &Script| PreferredAllocationResponse {
             container_responses: vec![ContainerPreferredAllocationResponse {
-                device_ids: script.preferred.clone(),
+                device_ids: script.preferred_ids.clone(),
             }],
         };
         self.answer("GetPreferredAllocation", reply).await
@@ -154,22 +154,23 @@ impl DevicePlugin for Service {
 }
 
 /// One open stream of `ListAndWatch`.
-struct DeviceLists {
+struct DeviceListStream {
     changes: watch::Receiver<Script>,
-    /// The value of [`Script::stream`] when this stream was opened.
-    stream: u32,
+    /// The value of [`Script::stream_generation`] when this stream was opened.
+    generation: u32,
     last_sent: Option<Vec<Device>>,
 }
 
-impl DeviceLists {
+impl DeviceListStream {
     /// Waits for a device list that differs from the last one sent. Returns `None` once the stream
     /// should end.
     async fn next(&mut self) -> Option<Vec<Device>> {
         let has_changed = |script: &Script| {
-            script.stream != self.stream || self.last_sent.as_ref() != Some(&script.devices)
+            script.stream_generation != self.generation
+                || self.last_sent.as_ref() != Some(&script.devices)
         };
         let script = self.changes.wait_for(has_changed).await.ok()?;
-        if script.stream != self.stream {
+        if script.stream_generation != self.generation {
             return None;
         }
         self.last_sent = Some(script.devices.clone());
@@ -191,7 +192,7 @@ impl DraPlugin for Service {
         &self,
         request: Request<v1::NodePrepareResourcesRequest>,
     ) -> Result<Response<v1::NodePrepareResourcesResponse>> {
-        let requests = self.script.borrow().claim_requests.clone();
+        let requests = self.script.borrow().claim_request_names.clone();
         let mut reply = v1::NodePrepareResourcesResponse::default();
         for claim in request.into_inner().claims {
             let error = match claim.name.as_str() {

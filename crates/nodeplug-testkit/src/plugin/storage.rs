@@ -1,4 +1,4 @@
-//! The volumes of a scripted CSI driver, which records each call that arrives out of order.
+//! The volumes of a scripted CSI driver. The driver records each call that arrives out of order.
 //!
 //! The driver mounts nothing, so it needs no privileges.
 
@@ -15,11 +15,11 @@ use nodeplug_wire::proto::csi::{
 #[derive(Debug, Clone, Default)]
 pub struct Storage {
     /// The reply to `ControllerGetCapabilities`. If empty, the driver has no controller service.
-    pub controller: Vec<ControllerCall>,
+    pub controller_capabilities: Vec<ControllerCapability>,
     /// The reply to `NodeGetCapabilities`.
-    pub node: Vec<NodeCall>,
-    /// If set, each target is a symlink to the volume's subdirectory of this directory. Otherwise a
-    /// target is a plain directory that contains one file.
+    pub node_capabilities: Vec<NodeCapability>,
+    /// If set, each volume is a subdirectory of this directory, and publishing creates a symlink to
+    /// it at the target path. Otherwise the target is a plain directory that contains one file.
     pub dir: Option<PathBuf>,
     /// Whether a published target stays empty, as with a driver whose mounts do not propagate to
     /// the host.
@@ -42,9 +42,9 @@ pub struct Storage {
 }
 
 /// A capability of the controller service.
-pub type ControllerCall = controller_service_capability::rpc::Type;
+pub type ControllerCapability = controller_service_capability::rpc::Type;
 /// A capability of the node service.
-pub type NodeCall = node_service_capability::rpc::Type;
+pub type NodeCapability = node_service_capability::rpc::Type;
 
 /// The state of one volume. See [`Storage`].
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -73,17 +73,17 @@ pub(super) enum Effect<'a> {
 impl Storage {
     /// Creates storage that supports provisioning, attaching, staging, statistics and expansion,
     /// and keeps its volumes in `dir`.
-    pub fn full(dir: impl Into<PathBuf>) -> Self {
+    pub fn full_featured(dir: impl Into<PathBuf>) -> Self {
         Self {
-            controller: vec![
-                ControllerCall::CreateDeleteVolume,
-                ControllerCall::PublishUnpublishVolume,
-                ControllerCall::ExpandVolume,
+            controller_capabilities: vec![
+                ControllerCapability::CreateDeleteVolume,
+                ControllerCapability::PublishUnpublishVolume,
+                ControllerCapability::ExpandVolume,
             ],
-            node: vec![
-                NodeCall::StageUnstageVolume,
-                NodeCall::GetVolumeStats,
-                NodeCall::ExpandVolume,
+            node_capabilities: vec![
+                NodeCapability::StageUnstageVolume,
+                NodeCapability::GetVolumeStats,
+                NodeCapability::ExpandVolume,
             ],
             dir: Some(dir.into()),
             ..Self::default()
@@ -91,17 +91,17 @@ impl Storage {
     }
 
     /// Returns the method names of the requests so far.
-    pub fn methods(&self) -> Vec<&'static str> {
+    pub fn called_methods(&self) -> Vec<&'static str> {
         self.requests.iter().map(|(method, _)| *method).collect()
     }
 
     /// Returns the latest request to a method.
     #[track_caller]
-    pub fn request(&self, method: &str) -> &str {
+    pub fn last_request(&self, method: &str) -> &str {
         let mut requests = self.requests.iter();
         let latest = requests.rfind(|(called, _)| *called == method);
         &latest
-            .unwrap_or_else(|| panic!("no {method}: {:?}", self.methods()))
+            .unwrap_or_else(|| panic!("no {method}: {:?}", self.called_methods()))
             .1
     }
 
@@ -112,12 +112,12 @@ impl Storage {
             .all(|volume| *volume == Volume::default())
     }
 
-    pub(super) fn capacity_for(&self, range: Option<CapacityRange>) -> i64 {
+    pub(super) fn granted_capacity(&self, range: Option<CapacityRange>) -> i64 {
         let required = range.unwrap_or_default().required_bytes;
         required.min(self.max_capacity.unwrap_or(required))
     }
 
-    pub(super) fn status(&self) -> Option<VolumeStatus> {
+    pub(super) fn volume_status(&self) -> Option<VolumeStatus> {
         let published_node_ids = self.published_nodes.clone();
         Some(VolumeStatus { published_node_ids })
     }
@@ -125,10 +125,13 @@ impl Storage {
     pub(super) fn apply(&mut self, method: &str, handle: &str, effect: &Effect<'_>) {
         let volume = self.volumes.entry(handle.to_owned()).or_default();
         let lacks_attachment = self
-            .controller
-            .contains(&ControllerCall::PublishUnpublishVolume)
+            .controller_capabilities
+            .contains(&ControllerCapability::PublishUnpublishVolume)
             && !volume.is_attached;
-        let lacks_staging = self.node.contains(&NodeCall::StageUnstageVolume) && !volume.is_staged;
+        let lacks_staging = self
+            .node_capabilities
+            .contains(&NodeCapability::StageUnstageVolume)
+            && !volume.is_staged;
         // The kubelet neither attaches nor stages an inline volume, and generates its handle.
         let is_inline = handle.starts_with("csi-");
 
@@ -172,16 +175,16 @@ impl Storage {
     }
 }
 
-fn create_target(target: &Path, linked: Option<PathBuf>) {
-    let Some(linked) = linked else {
+fn create_target(target: &Path, volume_dir: Option<PathBuf>) {
+    let Some(volume_dir) = volume_dir else {
         fs::create_dir_all(target).unwrap();
         fs::write(target.join("file"), "").unwrap();
         return;
     };
     // This may fail, because a test may have put a dead mount there.
-    let _ = fs::create_dir_all(&linked);
+    let _ = fs::create_dir_all(&volume_dir);
     if !target.is_symlink() {
         let _ = fs::remove_dir(target);
-        symlink(linked, target).unwrap();
+        symlink(volume_dir, target).unwrap();
     }
 }

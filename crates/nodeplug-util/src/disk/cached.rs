@@ -46,7 +46,7 @@ impl Symlink {
 /// on the handle does not block either.
 pub fn open_cached(path: &Path, symlink: Symlink) -> Option<io::Result<File>> {
     match open_from_cache(CWD, path, symlink) {
-        Ok(file) if Mount::of(&file).is_some_and(Mount::is_local) => Some(Ok(file)),
+        Ok(file) if Mount::containing(&file).is_some_and(Mount::is_local) => Some(Ok(file)),
         Err(error @ (Errno::NOENT | Errno::NOTDIR)) => Some(Err(error.into())),
         _ => None,
     }
@@ -77,7 +77,7 @@ pub fn open_path(path: &Path) -> io::Result<File> {
 }
 
 /// Returns a short path under `/proc/self/fd` that refers to `file` for as long as it is open.
-pub fn alias(file: &File) -> PathBuf {
+pub fn proc_fd_path(file: &File) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
@@ -103,38 +103,38 @@ pub(super) enum BlockingKey {
 /// Returns the key for calls on `path`. This resolves the path one component at a time, for as long
 /// as the components are in the dentry cache.
 pub(super) fn blocking_key(path: &Path) -> BlockingKey {
-    let mut reached: Option<File> = None;
+    let mut last_opened: Option<File> = None;
     let mut resolved = PathBuf::new();
     let mut remaining = path.to_owned();
-    let mut symlinks = 0;
+    let mut symlinks_followed = 0;
 
     while let Some(name) = remaining.iter().next().map(PathBuf::from) {
-        let dir = reached.as_ref().map_or(CWD, File::as_fd);
+        let dir = last_opened.as_ref().map_or(CWD, File::as_fd);
         let Ok(file) = open_from_cache(dir, &name, Symlink::NoFollow) else {
             break;
         };
         let rest: PathBuf = remaining.iter().skip(1).collect();
         match local_symlink_target(&file) {
-            Some(target) if symlinks < MAX_SYMLINKS => {
-                symlinks += 1;
+            Some(target) if symlinks_followed < MAX_SYMLINKS => {
+                symlinks_followed += 1;
                 remaining = target.join(rest);
             }
             _ => {
                 resolved.push(name);
-                reached = Some(file);
+                last_opened = Some(file);
                 remaining = rest;
             }
         }
     }
 
-    match reached.as_ref().and_then(Mount::of) {
+    match last_opened.as_ref().and_then(Mount::containing) {
         Some(mount) if mount.is_remote() => BlockingKey::Mount(mount),
         _ => BlockingKey::Path(resolved.join(remaining)),
     }
 }
 
 fn local_symlink_target(file: &File) -> Option<PathBuf> {
-    if !Mount::of(file)?.is_local() {
+    if !Mount::containing(file)?.is_local() {
         return None;
     }
     // `readlinkat` fails if the file is not a symlink.

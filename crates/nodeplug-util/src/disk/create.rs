@@ -1,7 +1,7 @@
 //! Creates files and directories that other users cannot write to, regardless of the umask.
 #![expect(
     clippy::disallowed_methods,
-    reason = "the lint bans these functions too"
+    reason = "`clippy.toml` bans these functions too, so the lint checks their callers"
 )]
 
 use std::fs::{DirBuilder, File};

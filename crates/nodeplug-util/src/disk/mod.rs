@@ -8,7 +8,7 @@
 //! | --- | --- |
 //! | A path that is in the kernel's dentry cache | [`open_cached`], which needs no thread |
 //! | A short call on any path | [`run`], or [`metadata`] |
-//! | A long job, of which the caller runs at most one per object | [`spawn`] |
+//! | A long job, if the caller runs at most one job at a time on each object | [`spawn`] |
 
 mod cached;
 mod create;
@@ -27,14 +27,14 @@ use std::path::Path;
 
 use rustix::io::Errno;
 
-pub use cached::{Symlink, alias, open_cached, open_path, stat_cached};
+pub use cached::{Symlink, open_cached, open_path, proc_fd_path, stat_cached};
 pub use create::{create_dir_all, create_file};
 pub use mount_table::{Location, MountEntry, MountTable, is_in_mount_table, resolve_parents};
-pub use mounts::is_local_type;
-pub use permissions::{WorldWritable, check_not_world_writable, who_else_can_write};
+pub use mounts::is_local_fs_type;
+pub use permissions::{WorldWritableError, check_not_world_writable, who_else_can_write};
 pub use state_file::{Revision, StateFile, WriteError, remove_stale_temporaries};
-pub use threads::{is_hang, run, run_on_file, run_within, spawn, within};
-pub use walk::{Gap, Walk, WalkEvent, means_absent};
+pub use threads::{is_hang, run, run_on_file, run_within, spawn, wall_clock_timeout};
+pub use walk::{Gap, Walk, WalkEvent, proves_file_is_missing};
 
 /// Returns whether a system call failed for a reason that can clear up by itself: a hung mount, or
 /// a shortage of file descriptors or memory.

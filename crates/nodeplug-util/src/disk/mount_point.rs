@@ -26,7 +26,7 @@ pub const VOL_DATA_FILE: &str = "vol_data.json";
 /// The mode that the kubelet uses.
 const DIRECTORY_MODE: u32 = 0o750;
 /// The deadline of each call. It is long because a `mkdir` can take seconds while the file system's
-/// journal is busy with the records of other volumes.
+/// journal is busy syncing the record files of other volumes.
 const DEADLINE: Duration = Duration::from_secs(20);
 
 /// What exists at a path.
@@ -37,7 +37,7 @@ pub enum Content {
     /// An empty directory or an empty file.
     Empty,
     /// A directory or a file that is not empty.
-    Files,
+    NonEmpty,
     /// The root of a mount.
     MountPoint,
     /// A symlink. Some drivers create one that points to the volume when they cannot mount it.
@@ -60,7 +60,7 @@ pub async fn inspect(path: &Path) -> io::Result<Content> {
             Ok(Content::MountPoint)
         }
         Some(Err(error)) if error.kind() == ErrorKind::NotFound => Ok(Content::Missing),
-        _ => run("inspect", path, content_of).await,
+        _ => run("inspect", path, inspect_blocking).await,
     }
 }
 
@@ -69,7 +69,7 @@ pub async fn create_dir(dir: &Path) -> io::Result<()> {
     run("create", dir, |dir| {
         // A mount whose server is down cannot be recognized as a directory, so accept anything that
         // exists.
-        if content_of(dir)? != Content::Missing {
+        if inspect_blocking(dir)? != Content::Missing {
             return Ok(());
         }
         DirBuilder::new()
@@ -85,7 +85,8 @@ pub async fn remove_if_empty(dir: &Path) {
     let _ = run("remove", dir, |dir| fs::remove_dir(dir)).await;
 }
 
-/// Removes an empty or missing directory, and then the [`VOL_DATA_FILE`] next to it. This blocks.
+/// Removes an empty directory, and then the [`VOL_DATA_FILE`] next to it. A missing directory is
+/// not an error. This blocks.
 pub fn remove_with_vol_data(dir: &Path) -> io::Result<()> {
     match fs::remove_dir(dir) {
         Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
@@ -105,7 +106,7 @@ pub async fn remove_if_symlink(path: &Path) -> io::Result<()> {
 /// Remounts the mount at `path` read-only, unless it already is. This blocks.
 pub fn remount_read_only(path: &Path) -> io::Result<()> {
     // The flags come from the mount table, because `statvfs` would wait for the mount's server.
-    let (file, table) = (stat(path)?, MountTable::own()?);
+    let (file, table) = (stat(path)?, MountTable::read_own()?);
     let Some(mount) = find_mount(&table, path, &file)? else {
         return Err(io::Error::other("it is not in the mount table"));
     };
@@ -129,7 +130,7 @@ fn find_mount<'a>(
 ) -> io::Result<Option<&'a MountEntry>> {
     Ok(match mount_id(file) {
         Some(id) => table.get(id),
-        None => table.containing(&disk::resolve_parents(path)?),
+        None => table.mount_containing(&disk::resolve_parents(path)?),
     })
 }
 
@@ -145,7 +146,7 @@ pub async fn run<T: Send + 'static>(
     call: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {
     let owned = path.to_owned();
-    let result = disk::run_within(DEADLINE, parent_of(path), move || call(&owned)).await;
+    let result = disk::run_within(DEADLINE, parent_or_self(path), move || call(&owned)).await;
     result.flatten().map_err(|error| {
         let message = format!("cannot {verb} {}: {error}", path.display());
         io::Error::new(error.kind(), message)
@@ -153,11 +154,11 @@ pub async fn run<T: Send + 'static>(
 }
 
 /// Returns the parent of `path`, or `path` itself if it has none.
-pub fn parent_of(path: &Path) -> &Path {
+pub fn parent_or_self(path: &Path) -> &Path {
     path.parent().unwrap_or(path)
 }
 
-fn content_of(path: &Path) -> io::Result<Content> {
+fn inspect_blocking(path: &Path) -> io::Result<Content> {
     let file = match stat(path) {
         Ok(file) => file,
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Content::Missing),
@@ -178,7 +179,7 @@ fn content_of(path: &Path) -> io::Result<Content> {
     Ok(if is_empty {
         Content::Empty
     } else {
-        Content::Files
+        Content::NonEmpty
     })
 }
 
@@ -217,7 +218,7 @@ mod tests {
 
     #[test]
     fn a_mount_is_found_by_its_path_if_the_kernel_returns_no_mount_id() {
-        let (path, table) = (Path::new("/proc"), MountTable::own().unwrap());
+        let (path, table) = (Path::new("/proc"), MountTable::read_own().unwrap());
         let mut file = stat(path).unwrap();
         file.stx_mask &= !StatxFlags::MNT_ID.bits();
         file.stx_mnt_id = 0;

@@ -91,8 +91,8 @@ impl MountTable {
     /// # Errors
     ///
     /// Returns an error if `/proc` is not mounted.
-    pub fn own() -> io::Result<Self> {
-        Self::of(&Process::current())
+    pub fn read_own() -> io::Result<Self> {
+        Self::read_from_process(&Process::current())
     }
 
     /// Reads the mount table of a process.
@@ -100,7 +100,7 @@ impl MountTable {
     /// # Errors
     ///
     /// Returns an error if the process has exited.
-    pub fn of(process: &Process) -> io::Result<Self> {
+    pub fn read_from_process(process: &Process) -> io::Result<Self> {
         read_entries(open_table(process)?).collect()
     }
 
@@ -110,7 +110,7 @@ impl MountTable {
     /// # Errors
     ///
     /// Returns an error if `/proc` cannot be listed.
-    pub fn of_other_namespaces() -> io::Result<impl Iterator<Item = (u32, Self)>> {
+    pub fn read_other_namespaces() -> io::Result<impl Iterator<Item = (u32, Self)>> {
         let mut seen: HashSet<PathBuf> = Process::current().namespace("mnt").into_iter().collect();
         let tables = Process::all()?.filter_map(move |process| {
             // For another user's process, the namespace link is unreadable but the mount table is
@@ -121,7 +121,7 @@ impl MountTable {
             }
             // The process may have exited. Do not mark its namespace as seen in that case, since
             // another process may still be in it.
-            let table = Self::of(&process).ok()?;
+            let table = Self::read_from_process(&process).ok()?;
             seen.extend(namespace);
             Some((process.pid()?, table))
         });
@@ -133,8 +133,8 @@ impl MountTable {
         read_entries(mountinfo).flatten().collect()
     }
 
-    /// Returns all the mounts, oldest first. The exception is the mounts that were copied when the
-    /// namespace was created, which are in mount tree order.
+    /// Returns all the mounts. They are ordered oldest first, except that the mounts that were
+    /// copied when the namespace was created are in mount tree order.
     pub fn entries(&self) -> &[MountEntry] {
         &self.entries
     }
@@ -146,7 +146,7 @@ impl MountTable {
 
     /// Returns the mount that contains `path`, which must not contain symlinks. If several mounts
     /// are stacked on one mount point, this returns the topmost.
-    pub fn containing(&self, path: &Path) -> Option<&MountEntry> {
+    pub fn mount_containing(&self, path: &Path) -> Option<&MountEntry> {
         let ancestors = self
             .entries
             .iter()
@@ -156,7 +156,7 @@ impl MountTable {
 
     /// Returns the location of the directory that `mount` is mounted over. All propagated copies of
     /// a mount cover the same location, even if their mount points have different paths.
-    pub fn covered_by(&self, mount: &MountEntry) -> Option<Location> {
+    pub fn covered_location(&self, mount: &MountEntry) -> Option<Location> {
         self.get(mount.parent_id)?.locate(&mount.point)
     }
 }
@@ -187,14 +187,14 @@ pub fn resolve_parents(path: &Path) -> io::Result<PathBuf> {
 /// Returns an error if the parent cannot be resolved, or if the mount table cannot be read.
 pub fn is_in_mount_table(path: &Path) -> io::Result<bool> {
     let path = resolve_parents(path)?;
-    Ok(MountTable::own()?
+    Ok(MountTable::read_own()?
         .entries
         .iter()
         .any(|mount| mount.point == path))
 }
 
 pub(super) fn open_table(process: &Process) -> io::Result<impl BufRead + use<>> {
-    File::open(process.file("mountinfo")).map(BufReader::new)
+    File::open(process.file_path("mountinfo")).map(BufReader::new)
 }
 
 /// Parses the table lazily, so that a caller can stop reading when it finds the mount that it
@@ -214,8 +214,8 @@ fn parse_line(line: &[u8]) -> Option<MountEntry> {
     // A lone hyphen ends the optional fields, which describe the propagation.
     let is_private = fields.by_ref().take_while(|field| *field != b"-").count() == 0;
     let mut rest = fields;
-    let mut text = || String::from_utf8_lossy(rest.next().unwrap_or_default()).into_owned();
-    let (fs_type, source, fs_options) = (text(), text(), text());
+    let mut next_field = || String::from_utf8_lossy(rest.next().unwrap_or_default()).into_owned();
+    let (fs_type, source, fs_options) = (next_field(), next_field(), next_field());
     // NFS reports `/` as the root of every mount, and includes the exported directory in the
     // source.
     let root = match source.find(":/") {
@@ -286,11 +286,11 @@ mod tests {
     }
 
     #[test]
-    fn containing_returns_the_topmost_mount_at_the_deepest_mount_point() {
+    fn a_path_belongs_to_the_topmost_mount_at_the_deepest_mount_point() {
         let table = b"1 0 8:1 / / rw\n2 1 8:2 / /data rw\n3 2 8:3 / /data rw\n4 1 8:4 / /dat rw\n";
 
         let table = MountTable::parse(table);
 
-        assert_eq!(table.containing(Path::new("/data/a")).unwrap().id, 3);
+        assert_eq!(table.mount_containing(Path::new("/data/a")).unwrap().id, 3);
     }
 }

@@ -50,11 +50,11 @@ enum Kind {
 
 struct CacheEntry {
     kind: Kind,
-    since: Instant,
+    cached_at: Instant,
 }
 
 impl Mount {
-    pub(super) fn of(file: &File) -> Option<Self> {
+    pub(super) fn containing(file: &File) -> Option<Self> {
         // Use `statx` with `DONT_SYNC`, since `fstat` and `fstatfs` would contact the server.
         let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
         let stat = rustix::fs::statx(file, "", flags, StatxFlags::MNT_ID).ok()?;
@@ -77,18 +77,24 @@ impl Mount {
     fn kind(self) -> Kind {
         let mut cache = lock(&CACHE);
         if let Some(entry) = cache.get(&self)
-            && entry.since.elapsed() < CACHE_TTL
+            && entry.cached_at.elapsed() < CACHE_TTL
         {
             return entry.kind;
         }
 
         let table = open_table(&Process::current());
-        let Ok(kind) = table.and_then(|table| kind_in(table, self.id)) else {
+        let Ok(kind) = table.and_then(|table| classify_mount(table, self.id)) else {
             return Kind::Unknown;
         };
-        cache.retain(|_, entry| entry.since.elapsed() < CACHE_TTL);
+        cache.retain(|_, entry| entry.cached_at.elapsed() < CACHE_TTL);
         let since = Instant::now();
-        cache.insert(self, CacheEntry { kind, since });
+        cache.insert(
+            self,
+            CacheEntry {
+                kind,
+                cached_at: since,
+            },
+        );
         kind
     }
 }
@@ -96,12 +102,12 @@ impl Mount {
 /// Classifies the mount with this ID, and stops reading at its line. The kernel is slow to produce
 /// a table with thousands of mounts, and the mounts looked up here usually come before the node's
 /// volumes in the table.
-fn kind_in(mountinfo: impl BufRead, id: u64) -> io::Result<Kind> {
+fn classify_mount(mountinfo: impl BufRead, id: u64) -> io::Result<Kind> {
     for entry in read_entries(mountinfo) {
         let entry = entry?;
         if entry.id == id {
             return Ok(match entry.fs_type.as_str() {
-                name if is_local_type(name) => Kind::Local,
+                name if is_local_fs_type(name) => Kind::Local,
                 // Links in `/proc` point into other processes' root directories, so a path under
                 // `/proc` can resolve to any mount.
                 "proc" | "" => Kind::Unknown,
@@ -114,7 +120,7 @@ fn kind_in(mountinfo: impl BufRead, id: u64) -> io::Result<Kind> {
 
 /// Returns whether a file system type stores its files on this machine, and so does not depend on a
 /// server.
-pub fn is_local_type(fs_type: &str) -> bool {
+pub fn is_local_fs_type(fs_type: &str) -> bool {
     LOCAL_TYPES.contains(&fs_type)
 }
 
@@ -126,17 +132,17 @@ mod tests {
                            2 21 0:40 / /mnt/\xff rw - fuse.sshfs ext4 rw\n";
 
     #[test]
-    fn a_mount_is_local_only_if_its_type_is_known_to_be() {
-        assert_eq!(kind_in(TABLE, 21).unwrap(), Kind::Local);
-        assert_eq!(kind_in(TABLE, 2).unwrap(), Kind::Remote);
-        assert_eq!(kind_in(TABLE, 1).unwrap(), Kind::Unknown);
+    fn only_a_mount_of_a_known_local_type_is_local() {
+        assert_eq!(classify_mount(TABLE, 21).unwrap(), Kind::Local);
+        assert_eq!(classify_mount(TABLE, 2).unwrap(), Kind::Remote);
+        assert_eq!(classify_mount(TABLE, 1).unwrap(), Kind::Unknown);
     }
 
     #[test]
-    fn the_table_is_read_only_as_far_as_the_mount() {
+    fn reading_the_table_stops_at_the_requested_mount() {
         let mut unread = TABLE;
 
-        kind_in(&mut unread, 21).unwrap();
+        classify_mount(&mut unread, 21).unwrap();
 
         assert!(unread.starts_with(b"2 21 "));
     }

@@ -10,7 +10,7 @@ const STICKY: u32 = 0o1000;
 const GROUP_WRITE: u32 = 0o020;
 const OTHERS_WRITE: u32 = 0o002;
 const OTHERS_SEARCH: u32 = 0o001;
-const ROOT: u32 = 0;
+const ROOT_ID: u32 = 0;
 
 /// The error for a world-writable path.
 #[derive(Debug, thiserror::Error)]
@@ -19,7 +19,7 @@ const ROOT: u32 = 0;
     path = .0,
     quoted = crate::text::shell_quote(.0)
 )]
-pub struct WorldWritable(String);
+pub struct WorldWritableError(String);
 
 /// Checks that `path` is not world-writable, and cannot be replaced through a world-writable parent
 /// directory. This does blocking I/O.
@@ -32,17 +32,20 @@ pub struct WorldWritable(String);
 /// # Errors
 ///
 /// Returns an error that names the world-writable path, which is `path` or one of its parents.
-#[expect(clippy::disallowed_methods, reason = "the lint bans this function too")]
-pub fn check_not_world_writable(path: &Path) -> Result<(), WorldWritable> {
+#[expect(
+    clippy::disallowed_methods,
+    reason = "`clippy.toml` bans this function too, so the lint checks its callers"
+)]
+pub fn check_not_world_writable(path: &Path) -> Result<(), WorldWritableError> {
     let path: PathBuf = std::path::absolute(path)
         .as_deref()
         .unwrap_or(path)
         .components()
         .collect();
-    let mode_of = |path: &Path| path.metadata().ok().map(|file| file.mode());
-    let refusal = |path: &Path| WorldWritable(path.display().to_string());
-    if mode_of(&path).is_some_and(|mode| mode & OTHERS_WRITE != 0) {
-        return Err(refusal(&path));
+    let read_mode = |path: &Path| path.metadata().ok().map(|file| file.mode());
+    let world_writable_error = |path: &Path| WorldWritableError(path.display().to_string());
+    if read_mode(&path).is_some_and(|mode| mode & OTHERS_WRITE != 0) {
+        return Err(world_writable_error(&path));
     }
 
     // If the path contains a symlink, either the link or its target could be replaced. So check the
@@ -54,11 +57,11 @@ pub fn check_not_world_writable(path: &Path) -> Result<(), WorldWritable> {
     for path in resolved.iter().chain([&path]) {
         let parents: Vec<_> = path.ancestors().skip(1).collect();
         for parent in parents.into_iter().rev() {
-            match mode_of(parent) {
+            match read_mode(parent) {
                 // Other users cannot reach anything below this directory.
                 Some(mode) if mode & OTHERS_SEARCH == 0 => break,
                 Some(mode) if mode & (OTHERS_WRITE | STICKY) == OTHERS_WRITE => {
-                    return Err(refusal(parent));
+                    return Err(world_writable_error(parent));
                 }
                 _ => {}
             }
@@ -73,12 +76,12 @@ pub fn who_else_can_write(file: &Metadata) -> Option<String> {
     if file.mode() & OTHERS_WRITE != 0 {
         return Some("every user".into());
     }
-    if ![ROOT, geteuid().as_raw()].contains(&file.uid()) {
+    if ![ROOT_ID, geteuid().as_raw()].contains(&file.uid()) {
         return Some(format!("user {}", file.uid()));
     }
     // The current user's primary group is trusted, since many systems give each user a private
     // group and a umask that makes files group-writable.
-    if file.mode() & GROUP_WRITE != 0 && ![ROOT, getegid().as_raw()].contains(&file.gid()) {
+    if file.mode() & GROUP_WRITE != 0 && ![ROOT_ID, getegid().as_raw()].contains(&file.gid()) {
         return Some(format!("group {}", file.gid()));
     }
     None
@@ -117,7 +120,7 @@ mod tests {
 
     #[test]
     fn the_command_in_the_error_quotes_its_path() {
-        let error = WorldWritable("/my root".into()).to_string();
+        let error = WorldWritableError("/my root".into()).to_string();
         assert!(error.ends_with("chmod o-w '/my root'"), "{error}");
     }
 

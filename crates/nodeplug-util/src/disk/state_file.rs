@@ -34,21 +34,22 @@ pub enum Revision {
         file: FileId,
         /// The size in bytes.
         size: u64,
-        /// The mtime.
-        modified: Option<SystemTime>,
-        /// The ctime. `cp -p` can restore an old mtime, but not an old ctime.
-        changed: (i64, i64),
+        /// The time of the last change to the content.
+        mtime: Option<SystemTime>,
+        /// The time of the last change to the inode, in seconds and nanoseconds. `cp -p` can
+        /// restore an old mtime, but not an old ctime.
+        ctime: (i64, i64),
     },
 }
 
 impl Revision {
     /// Returns the revision of the file that `metadata` describes.
-    pub fn of(metadata: &Metadata) -> Self {
+    pub fn from_metadata(metadata: &Metadata) -> Self {
         Self::Present {
-            file: FileId::of(metadata),
+            file: FileId::from_metadata(metadata),
             size: metadata.size(),
-            modified: metadata.modified().ok(),
-            changed: (metadata.ctime(), metadata.ctime_nsec()),
+            mtime: metadata.modified().ok(),
+            ctime: (metadata.ctime(), metadata.ctime_nsec()),
         }
     }
 }
@@ -88,7 +89,7 @@ impl StateFile {
     /// Returns the current revision of the file.
     pub fn revision(&self) -> io::Result<Revision> {
         match fs::metadata(&self.path) {
-            Ok(metadata) => Ok(Revision::of(&metadata)),
+            Ok(metadata) => Ok(Revision::from_metadata(&metadata)),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(Revision::Missing),
             Err(error) => Err(error),
         }
@@ -142,7 +143,7 @@ impl StateFile {
         write: impl FnOnce(&File) -> io::Result<()>,
     ) -> Result<Revision, WriteError> {
         create_dir_all(self.dir())?;
-        let file = create(temporary)?;
+        let file = create_fresh_file(temporary)?;
         write(&file)?;
         file.sync_all()?;
 
@@ -155,7 +156,7 @@ impl StateFile {
         // The temporary path now refers to the old file. If this removal fails, the next write
         // removes the file.
         let _ = fs::remove_file(temporary);
-        Ok(Revision::of(&file.metadata()?))
+        Ok(Revision::from_metadata(&file.metadata()?))
     }
 
     /// Moves the file aside if someone else has written it, and returns the revision to pass to
@@ -224,7 +225,7 @@ pub fn remove_stale_temporaries(dir: &Path, is_state_file: impl Fn(&str) -> bool
 
 /// Creates a new file at `path`. An existing file is removed and not opened, since it may be a
 /// symlink or belong to another user.
-fn create(path: &Path) -> io::Result<File> {
+fn create_fresh_file(path: &Path) -> io::Result<File> {
     let _ = fs::remove_file(path);
     OpenOptions::new()
         .write(true)

@@ -53,7 +53,7 @@ fn check_displaced(path: &Path, expected: Revision) -> Result<(), WriteError> {
     if let Revision::Present {
         file,
         size,
-        modified,
+        mtime: modified,
         ..
     } = expected
         && let Ok(old) = fs::metadata(path)
@@ -62,7 +62,7 @@ fn check_displaced(path: &Path, expected: Revision) -> Result<(), WriteError> {
         if old.is_dir() {
             return Err(io::Error::from(Errno::ISDIR).into());
         }
-        if (FileId::of(&old), old.len(), old.modified().ok()) != (file, size, modified) {
+        if (FileId::from_metadata(&old), old.len(), old.modified().ok()) != (file, size, modified) {
             return Err(WriteError::Changed);
         }
     }

@@ -16,8 +16,8 @@ use crate::keyed_lock::KeyedLock;
 
 /// A call that takes this long is considered hung. A normal call takes microseconds.
 const DEADLINE: Duration = Duration::from_secs(2);
-/// The pool is effectively unlimited. If it had a limit, that many hung calls would block all other
-/// calls.
+/// The pool is effectively unlimited. Otherwise hung calls could occupy every thread, and block all
+/// other calls.
 ///
 /// The number of threads is bounded by the callers instead: [`run`] uses one thread per mount or
 /// path, and each caller of [`spawn`] uses one per object that it works on. An idle thread exits
@@ -26,13 +26,13 @@ const MAX_THREADS: usize = usize::MAX / 2;
 
 /// A runtime that is used only for its pool of blocking threads. The program's own runtime is
 /// unsuitable, since dropping a runtime waits for all its blocking threads, including hung ones.
-static POOL: LazyLock<io::Result<Runtime>> = LazyLock::new(pool);
+static POOL: LazyLock<io::Result<Runtime>> = LazyLock::new(build_pool);
 
 /// Serializes the calls that may block on the same resource, so that a hung mount blocks only one
 /// thread.
 static LOCKS: LazyLock<KeyedLock<BlockingKey>> = LazyLock::new(KeyedLock::default);
 
-fn pool() -> io::Result<Runtime> {
+fn build_pool() -> io::Result<Runtime> {
     Builder::new_current_thread()
         .max_blocking_threads(MAX_THREADS)
         .thread_name("nodeplug-disk")
@@ -41,11 +41,11 @@ fn pool() -> io::Result<Runtime> {
 
 #[derive(Debug, thiserror::Error)]
 #[error("its file system did not respond within {0:?}; look for a mount that hangs")]
-struct Hang(Duration);
+struct HangError(Duration);
 
 /// Returns whether `error` means that a file system call timed out.
 pub fn is_hang(error: &io::Error) -> bool {
-    error.get_ref().is_some_and(|inner| inner.is::<Hang>())
+    error.get_ref().is_some_and(|inner| inner.is::<HangError>())
 }
 
 /// Runs a short file system call for `path` on another thread.
@@ -99,16 +99,16 @@ async fn run_serialized<T: Send + 'static>(
 ) -> io::Result<T> {
     let locked_call = async {
         let guard = LOCKS.lock(key).await;
-        let thread = start(move || {
+        let thread = spawn_on_pool(move || {
             // The thread holds the lock until the call returns, even after a timeout.
             let _guard = guard;
             call()
         });
         thread?.await.map_err(io::Error::other)
     };
-    match within(deadline, locked_call).await {
+    match wall_clock_timeout(deadline, locked_call).await {
         Some(result) => result,
-        None => Err(io::Error::new(io::ErrorKind::TimedOut, Hang(deadline))),
+        None => Err(io::Error::new(io::ErrorKind::TimedOut, HangError(deadline))),
     }
 }
 
@@ -116,7 +116,7 @@ async fn run_serialized<T: Send + 'static>(
 ///
 /// `tokio::time::timeout` alone is not enough. A user's test may have paused Tokio's clock, which
 /// then advances automatically while the other thread is still working.
-pub async fn within<T>(deadline: Duration, work: impl Future<Output = T>) -> Option<T> {
+pub async fn wall_clock_timeout<T>(deadline: Duration, work: impl Future<Output = T>) -> Option<T> {
     let started = Instant::now();
     let mut work = pin!(work);
     loop {
@@ -138,11 +138,11 @@ pub async fn within<T>(deadline: Duration, work: impl Future<Output = T>) -> Opt
 pub fn spawn<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> impl Future<Output = io::Result<T>> + Send + 'static {
-    let thread = start(work);
+    let thread = spawn_on_pool(work);
     async { thread?.await.map_err(io::Error::other) }
 }
 
-fn start<T: Send + 'static>(
+fn spawn_on_pool<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> io::Result<JoinHandle<T>> {
     let pool = match &*POOL {
@@ -170,7 +170,7 @@ mod tests {
     const LONG: Duration = Duration::from_secs(60);
 
     /// Starts a call on `path` that hangs until the returned sender is dropped.
-    async fn hang(path: &Path) -> mpsc::Sender<()> {
+    async fn start_hung_call(path: &Path) -> mpsc::Sender<()> {
         let (release, released) = mpsc::channel();
         let error = run_within(SHORT, path, move || released.recv()).await;
         assert!(is_hang(&error.unwrap_err()));
@@ -180,7 +180,7 @@ mod tests {
     #[tokio::test]
     async fn a_hung_path_blocks_only_one_thread() {
         let dir = tempfile::tempdir().unwrap();
-        let release = hang(dir.path()).await;
+        let release = start_hung_call(dir.path()).await;
 
         let (ran, has_run) = mpsc::channel();
         let second = run_within(SHORT, dir.path(), move || ran.send(())).await;
@@ -196,7 +196,7 @@ mod tests {
         let mut hangs = JoinSet::new();
         for index in 0..1000 {
             let path = dir.path().join(index.to_string());
-            hangs.spawn(async move { hang(&path).await });
+            hangs.spawn(async move { start_hung_call(&path).await });
         }
         let _releases = hangs.join_all().await;
 
@@ -212,13 +212,19 @@ mod tests {
             releases.push(release);
         }
 
-        assert_eq!(within(LONG, spawn(|| 1)).await.unwrap().unwrap(), 1);
+        assert_eq!(
+            wall_clock_timeout(LONG, spawn(|| 1))
+                .await
+                .unwrap()
+                .unwrap(),
+            1
+        );
     }
 
     #[tokio::test]
     async fn a_path_works_again_once_its_call_has_returned() {
         let dir = tempfile::tempdir().unwrap();
-        drop(hang(dir.path()).await);
+        drop(start_hung_call(dir.path()).await);
 
         assert_eq!(run_within(LONG, dir.path(), || 1).await.unwrap(), 1);
     }

@@ -1,7 +1,10 @@
 //! A directory walk with limits on its depth and on its number of entries.
 //!
 //! The host's scans, `doctor` and `check` all use it to list files.
-#![expect(clippy::disallowed_methods, reason = "the lint bans `Walk::run`")]
+#![expect(
+    clippy::disallowed_methods,
+    reason = "`clippy.toml` bans `Walk::run` too, so the lint checks its callers"
+)]
 
 use std::collections::VecDeque;
 use std::fs::{self, FileType};
@@ -18,7 +21,7 @@ const DEFAULT_MAX_DEPTH: usize = 8;
 /// Bounds the time and memory of a walk through a directory that is full of unrelated files.
 const DEFAULT_MAX_ENTRIES: usize = 100_000;
 
-/// A directory walk and its limits.
+/// A directory walk and its limits. The walk starts at one or more directories, called its roots.
 ///
 /// The walk is breadth-first. It does not follow symlinks below a root or enter mount points. Like
 /// the kubelet, it skips every name that starts with a dot.
@@ -39,7 +42,7 @@ pub struct Walk {
     pub max_depth: usize,
     /// The maximum number of entries to read, in total across all roots.
     pub max_entries: usize,
-    /// Directories not to enter. They are not reported as gaps.
+    /// Directories not to enter. No [`Gap`] is reported for them.
     pub skipped: Vec<PathBuf>,
 }
 
@@ -81,7 +84,7 @@ pub enum Gap {
 }
 
 /// A directory that is queued to be listed.
-struct Directory {
+struct QueuedDirectory {
     path: PathBuf,
     depth: usize,
     /// The mount of the parent directory. `None` for a root, which is allowed to be a mount point.
@@ -90,8 +93,8 @@ struct Directory {
 
 /// The state of a running walk.
 struct Progress {
-    queue: VecDeque<Directory>,
-    entries: usize,
+    queue: VecDeque<QueuedDirectory>,
+    entries_read: usize,
 }
 
 impl Walk {
@@ -99,10 +102,10 @@ impl Walk {
     pub fn run(&self, roots: &[PathBuf], mut on_event: impl FnMut(WalkEvent<'_>)) {
         let mut progress = Progress {
             queue: VecDeque::new(),
-            entries: 0,
+            entries_read: 0,
         };
         for root in roots {
-            progress.queue.push_back(Directory {
+            progress.queue.push_back(QueuedDirectory {
                 path: root.clone(),
                 depth: 0,
                 parent_mount: None,
@@ -113,7 +116,7 @@ impl Walk {
             let Err(error) = self.list(&dir, &mut progress, &mut on_event) else {
                 continue;
             };
-            if !means_absent(&error) {
+            if !proves_file_is_missing(&error) {
                 on_event(WalkEvent::Gap(Gap::Unreadable(dir.path, error)));
             } else if dir.depth == 0 {
                 on_event(WalkEvent::Gap(Gap::MissingRoot(dir.path)));
@@ -123,11 +126,11 @@ impl Walk {
 
     fn list(
         &self,
-        dir: &Directory,
+        dir: &QueuedDirectory,
         progress: &mut Progress,
         on_event: &mut impl FnMut(WalkEvent<'_>),
     ) -> io::Result<()> {
-        let mount = Mount::of(&dir.path)?;
+        let mount = Mount::containing(&dir.path)?;
         if let Some(parent_mount) = dir.parent_mount
             && parent_mount != mount
         {
@@ -137,8 +140,8 @@ impl Walk {
 
         on_event(WalkEvent::Entering(&dir.path));
         for entry in fs::read_dir(&dir.path)? {
-            progress.entries += 1;
-            if progress.entries > self.max_entries {
+            progress.entries_read += 1;
+            if progress.entries_read > self.max_entries {
                 progress.queue.clear();
                 on_event(WalkEvent::Gap(Gap::TooManyEntries(dir.path.clone())));
                 return Ok(());
@@ -156,7 +159,7 @@ impl Walk {
             let path = entry.path();
             if file_type.is_dir() && !self.skipped.contains(&path) {
                 if dir.depth < self.max_depth {
-                    progress.queue.push_back(Directory {
+                    progress.queue.push_back(QueuedDirectory {
                         path: path.clone(),
                         depth: dir.depth + 1,
                         parent_mount: Some(mount),
@@ -181,7 +184,7 @@ struct Mount {
 }
 
 impl Mount {
-    fn of(path: &Path) -> io::Result<Self> {
+    fn containing(path: &Path) -> io::Result<Self> {
         // Neither trigger an automount nor wait for a dead file server.
         let flags = AtFlags::NO_AUTOMOUNT | AtFlags::STATX_DONT_SYNC;
         match rustix::fs::statx(CWD, path, flags, StatxFlags::MNT_ID) {
@@ -201,7 +204,7 @@ impl Mount {
 
 /// Returns whether an error proves that a file does not exist. Errors such as `ENOMEM` and `EACCES`
 /// do not.
-pub fn means_absent(error: &io::Error) -> bool {
+pub fn proves_file_is_missing(error: &io::Error) -> bool {
     matches!(
         Errno::from_io_error(error),
         Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP)
@@ -217,7 +220,7 @@ mod tests {
     use super::*;
 
     /// Creates a temporary directory that contains these files and their parent directories.
-    fn tree(files: &[&str]) -> TempDir {
+    fn create_tree(files: &[&str]) -> TempDir {
         let root = TempDir::new().unwrap();
         for file in files {
             let path = root.path().join(file);
@@ -229,7 +232,7 @@ mod tests {
 
     /// The events of one walk, with paths relative to the tree.
     #[derive(Debug, Default)]
-    struct Seen {
+    struct RecordedEvents {
         /// The directories entered, in the order of the walk.
         entered: Vec<String>,
         /// Sorted, since a directory lists its entries in any order.
@@ -237,13 +240,13 @@ mod tests {
         gaps: Vec<Gap>,
     }
 
-    fn run(walk: &Walk, tree: &TempDir, roots: &[&str]) -> Seen {
+    fn run(walk: &Walk, tree: &TempDir, roots: &[&str]) -> RecordedEvents {
         let relative = |path: &Path| {
             let path = path.strip_prefix(tree.path()).unwrap();
             path.to_str().unwrap().to_owned()
         };
         let roots: Vec<_> = roots.iter().map(|root| tree.path().join(root)).collect();
-        let mut seen = Seen::default();
+        let mut seen = RecordedEvents::default();
         walk.run(&roots, |event| match event {
             WalkEvent::Entering(dir) => seen.entered.push(relative(dir)),
             WalkEvent::Entry(path, _) => seen.entries.push(relative(&path)),
@@ -255,7 +258,7 @@ mod tests {
 
     #[test]
     fn files_and_directories_are_listed_below_every_root() {
-        let tree = tree(&["a/1", "a/d/2", "b/3", "other/4"]);
+        let tree = create_tree(&["a/1", "a/d/2", "b/3", "other/4"]);
         let seen = run(&Walk::default(), &tree, &["a", "b"]);
         assert_eq!(seen.entries, ["a/1", "a/d", "a/d/2", "b/3"]);
         assert!(seen.gaps.is_empty(), "{seen:?}");
@@ -263,14 +266,14 @@ mod tests {
 
     #[test]
     fn the_shallowest_directories_come_first() {
-        let tree = tree(&["a/d/e/1", "b/d/e/2"]);
+        let tree = create_tree(&["a/d/e/1", "b/d/e/2"]);
         let seen = run(&Walk::default(), &tree, &["a", "b"]);
         assert_eq!(seen.entered, ["a", "b", "a/d", "b/d", "a/d/e", "b/d/e"]);
     }
 
     #[test]
     fn a_file_created_during_the_entering_event_is_listed() {
-        let tree = tree(&[]);
+        let tree = create_tree(&[]);
         let mut entries = Vec::new();
         Walk::default().run(&[tree.path().to_owned()], |event| match event {
             WalkEvent::Entering(dir) => fs::write(dir.join("late"), "").unwrap(),
@@ -282,14 +285,14 @@ mod tests {
 
     #[test]
     fn names_that_start_with_a_dot_are_skipped() {
-        let tree = tree(&["a/.file", "a/.dir/1", "a/not.hidden"]);
+        let tree = create_tree(&["a/.file", "a/.dir/1", "a/not.hidden"]);
         let seen = run(&Walk::default(), &tree, &["a"]);
         assert_eq!(seen.entries, ["a/not.hidden"]);
     }
 
     #[test]
     fn a_symlink_below_a_root_is_listed_and_not_followed() {
-        let tree = tree(&["a/1", "other/2"]);
+        let tree = create_tree(&["a/1", "other/2"]);
         symlink("../other", tree.path().join("a/link")).unwrap();
         let seen = run(&Walk::default(), &tree, &["a"]);
         assert_eq!(seen.entries, ["a/1", "a/link"]);
@@ -297,7 +300,7 @@ mod tests {
 
     #[test]
     fn a_root_may_be_a_symlink() {
-        let tree = tree(&["a/1"]);
+        let tree = create_tree(&["a/1"]);
         symlink("a", tree.path().join("link")).unwrap();
         let seen = run(&Walk::default(), &tree, &["link"]);
         assert_eq!(seen.entries, ["link/1"]);
@@ -305,7 +308,7 @@ mod tests {
 
     #[test]
     fn a_skipped_directory_is_neither_entered_nor_reported_as_a_gap() {
-        let tree = tree(&["a/volumes/1", "a/volumes-x/2"]);
+        let tree = create_tree(&["a/volumes/1", "a/volumes-x/2"]);
         let walk = Walk {
             skipped: vec![tree.path().join("a/volumes")],
             ..Walk::default()
@@ -316,8 +319,8 @@ mod tests {
     }
 
     #[test]
-    fn a_directory_below_the_depth_limit_is_a_gap() {
-        let tree = tree(&["a/d/1", "a/d/e/2"]);
+    fn a_directory_deeper_than_the_limit_is_a_gap() {
+        let tree = create_tree(&["a/d/1", "a/d/e/2"]);
         let walk = Walk {
             max_depth: 1,
             ..Walk::default()
@@ -332,7 +335,7 @@ mod tests {
 
     #[test]
     fn the_entry_limit_counts_all_roots_and_stops_the_walk() {
-        let tree = tree(&["a/1", "a/2", "b/3", "b/4", "c/5"]);
+        let tree = create_tree(&["a/1", "a/2", "b/3", "b/4", "c/5"]);
         let walk = Walk {
             max_entries: 3,
             ..Walk::default()
@@ -348,7 +351,7 @@ mod tests {
 
     #[test]
     fn a_tree_with_exactly_the_entry_limit_has_no_gap() {
-        let tree = tree(&["a/1", "a/2"]);
+        let tree = create_tree(&["a/1", "a/2"]);
         let walk = Walk {
             max_entries: 2,
             ..Walk::default()
@@ -360,7 +363,7 @@ mod tests {
 
     #[test]
     fn a_missing_root_is_a_gap_and_the_others_are_listed() {
-        let tree = tree(&["a/1"]);
+        let tree = create_tree(&["a/1"]);
         let seen = run(&Walk::default(), &tree, &["missing", "a"]);
         assert_eq!(seen.entries, ["a/1"]);
         let [Gap::MissingRoot(path)] = &seen.gaps[..] else {
@@ -371,7 +374,7 @@ mod tests {
 
     #[test]
     fn a_directory_removed_during_the_walk_is_not_a_gap() {
-        let tree = tree(&["d/1"]);
+        let tree = create_tree(&["d/1"]);
         Walk::default().run(&[tree.path().to_owned()], |event| match event {
             WalkEvent::Entering(_) => {}
             WalkEvent::Entry(dir, _) => fs::remove_dir_all(dir).unwrap(),
@@ -383,7 +386,7 @@ mod tests {
     #[test]
     fn an_error_other_than_not_found_is_reported_as_unreadable() {
         // A name over 255 bytes fails even for the root user, unlike a missing permission.
-        let seen = run(&Walk::default(), &tree(&[]), &[&"x".repeat(256)]);
+        let seen = run(&Walk::default(), &create_tree(&[]), &[&"x".repeat(256)]);
         assert!(matches!(seen.gaps[..], [Gap::Unreadable(..)]), "{seen:?}");
     }
 }

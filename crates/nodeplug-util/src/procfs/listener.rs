@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 /// The flag of a socket that accepts connections.
-const LISTENING: &str = "00010000";
+const LISTENING_FLAG: &str = "00010000";
 
 /// A Unix socket that accepts connections.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -12,7 +12,7 @@ pub struct Listener {
     pub inode: u64,
     /// The path that the socket was bound to, as its process sees it. The kubelet and our SDK
     /// rename the file afterwards, so only the directory is reliable.
-    pub bound_at: PathBuf,
+    pub bound_path: PathBuf,
 }
 
 impl Listener {
@@ -27,12 +27,12 @@ impl Listener {
         let (inode, path) = rest.trim_start().split_once(' ')?;
 
         let is_abstract = path.starts_with('@');
-        if flags != LISTENING || is_abstract {
+        if flags != LISTENING_FLAG || is_abstract {
             return None;
         }
         Some(Self {
             inode: inode.parse().ok()?,
-            bound_at: path.into(),
+            bound_path: path.into(),
         })
     }
 }

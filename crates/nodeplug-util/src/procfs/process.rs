@@ -26,25 +26,25 @@ pub struct Process(PathBuf);
 #[derive(Debug, Default)]
 pub struct Descriptors {
     /// The inode of each socket, which differs from the inode of the socket's file.
-    pub sockets: HashSet<u64>,
+    pub socket_inodes: HashSet<u64>,
     /// The file descriptor number of each inotify instance.
-    pub inotify: Vec<String>,
+    pub inotify_fds: Vec<String>,
 }
 
 impl Process {
-    /// Returns the process that has this directory.
-    pub fn at(dir: impl Into<PathBuf>) -> Self {
+    /// Returns the process whose directory in a proc file system is `dir`, such as `/proc/1`.
+    pub fn from_dir(dir: impl Into<PathBuf>) -> Self {
         Self(dir.into())
     }
 
     /// Returns the calling process.
     pub fn current() -> Self {
-        Self::at("/proc/self")
+        Self::from_dir("/proc/self")
     }
 
     /// Returns the process that has this ID.
     pub fn with_pid(pid: u32) -> Self {
-        Self::at(format!("/proc/{pid}"))
+        Self::from_dir(format!("/proc/{pid}"))
     }
 
     /// Lists the processes in `/proc`.
@@ -72,7 +72,7 @@ impl Process {
     }
 
     /// Returns the path of one of the process's files, such as `root`.
-    pub fn file(&self, name: &str) -> PathBuf {
+    pub fn file_path(&self, name: &str) -> PathBuf {
         self.0.join(name)
     }
 
@@ -88,7 +88,7 @@ impl Process {
 
     /// Returns the command line, starting with the program.
     pub fn args_os(&self) -> Vec<OsString> {
-        let bytes = fs::read(self.file("cmdline")).unwrap_or_default();
+        let bytes = fs::read(self.file_path("cmdline")).unwrap_or_default();
         let args = bytes.split_inclusive(|&byte| byte == 0);
         args.map(|arg| OsStr::from_bytes(arg.strip_suffix(b"\0").unwrap_or(arg)).into())
             .collect()
@@ -110,24 +110,27 @@ impl Process {
     }
 
     /// Resolves a relative path against the process's working directory.
-    pub fn absolute(&self, path: &Path) -> PathBuf {
-        let directory = self.file("cwd").read_link().unwrap_or_else(|_| "/".into());
+    pub fn absolute_path(&self, path: &Path) -> PathBuf {
+        let directory = self
+            .file_path("cwd")
+            .read_link()
+            .unwrap_or_else(|_| "/".into());
         directory.join(path).components().collect()
     }
 
     /// Returns the identity of the process's namespace of this kind, such as `mnt`. Returns `None`
     /// if we may not read it.
     pub fn namespace(&self, kind: &str) -> Option<PathBuf> {
-        self.file("ns").join(kind).read_link().ok()
+        self.file_path("ns").join(kind).read_link().ok()
     }
 
     /// Returns whether the process has an open file or its working directory below `dir`, which is
     /// a path in the process's own mount namespace.
     pub fn has_open_file_below(&self, dir: &Path) -> bool {
-        let descriptors = fs::read_dir(self.file("fd")).into_iter().flatten();
+        let descriptors = fs::read_dir(self.file_path("fd")).into_iter().flatten();
         let links = descriptors.flatten().map(|entry| entry.path());
         links
-            .chain([self.file("cwd")])
+            .chain([self.file_path("cwd")])
             .any(|link| link.read_link().is_ok_and(|file| file.starts_with(dir)))
     }
 
@@ -136,10 +139,10 @@ impl Process {
     /// # Errors
     ///
     /// Returns `PermissionDenied` unless we may ptrace the process. In an unprivileged container,
-    /// even root may not.
+    /// even root lacks that permission.
     pub fn descriptors(&self) -> io::Result<Descriptors> {
         let mut descriptors = Descriptors::default();
-        for entry in fs::read_dir(self.file("fd"))?.flatten() {
+        for entry in fs::read_dir(self.file_path("fd"))?.flatten() {
             let target = match entry.path().read_link() {
                 Ok(target) => target.to_string_lossy().into_owned(),
                 Err(error) if error.kind() == io::ErrorKind::PermissionDenied => return Err(error),
@@ -149,9 +152,9 @@ impl Process {
 
             if target == "anon_inode:inotify" {
                 let number = entry.file_name().to_string_lossy().into_owned();
-                descriptors.inotify.push(number);
-            } else if let Some(inode) = socket_inode(&target) {
-                descriptors.sockets.insert(inode);
+                descriptors.inotify_fds.push(number);
+            } else if let Some(inode) = parse_socket_inode(&target) {
+                descriptors.socket_inodes.insert(inode);
             }
         }
         Ok(descriptors)
@@ -160,9 +163,9 @@ impl Process {
     /// Returns the inode of each file that the process watches with inotify, once for each watch.
     pub fn watched_inodes(&self, descriptors: &Descriptors) -> Vec<u64> {
         let mut inodes = Vec::new();
-        for number in &descriptors.inotify {
+        for number in &descriptors.inotify_fds {
             let info = self.read(&format!("fdinfo/{number}"));
-            inodes.extend(info.lines().filter_map(watched_inode));
+            inodes.extend(info.lines().filter_map(parse_watched_inode));
         }
         inodes
     }
@@ -177,19 +180,19 @@ impl Process {
     }
 
     fn read(&self, name: &str) -> String {
-        let bytes = fs::read(self.file(name)).unwrap_or_default();
+        let bytes = fs::read(self.file_path(name)).unwrap_or_default();
         String::from_utf8_lossy(&bytes).into_owned()
     }
 }
 
 /// Parses a symlink target such as `socket:[17078]`.
-fn socket_inode(target: &str) -> Option<u64> {
+fn parse_socket_inode(target: &str) -> Option<u64> {
     let inode = target.strip_prefix("socket:[")?.strip_suffix(']')?;
     inode.parse().ok()
 }
 
 /// Parses a line such as `inotify wd:1 ino:98c1ef sdev:fe00000 mask:fc6`.
-fn watched_inode(line: &str) -> Option<u64> {
+fn parse_watched_inode(line: &str) -> Option<u64> {
     let mut fields = line.strip_prefix("inotify ")?.split(' ');
     let inode = fields.find_map(|field| field.strip_prefix("ino:"))?;
     u64::from_str_radix(inode, 16).ok()
@@ -216,9 +219,14 @@ mod tests {
 
         let found = listeners
             .iter()
-            .find(|listener| listener.bound_at == path)
+            .find(|listener| listener.bound_path == path)
             .unwrap();
-        assert!(us.descriptors().unwrap().sockets.contains(&found.inode));
+        assert!(
+            us.descriptors()
+                .unwrap()
+                .socket_inodes
+                .contains(&found.inode)
+        );
     }
 
     #[test]

@@ -46,7 +46,7 @@ impl Stat {
 mod tests {
     use super::*;
 
-    /// Completes a line from its first six fields.
+    /// Builds a whole line from its first six fields and a thread count, and parses it.
     fn parse(start: &str, threads: u32) -> Stat {
         let line = format!("{start} 0 -1 4 9 0 0 0 0 0 0 0 20 0 {threads} 0 250 4096 1\n");
         Stat::parse(&line).unwrap()

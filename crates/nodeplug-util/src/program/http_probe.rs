@@ -16,15 +16,15 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 
 pub use super::tcp::bind;
-use crate::{ACCEPT_RETRY, Activity, Connections};
+use crate::{ACCEPT_RETRY_DELAY, Activity, Connections};
 
 /// The maximum number of open connections. At the limit, the oldest idle connection is closed, so
 /// that idle clients can neither increase memory use nor lock out a probe. A connection with a
 /// request in flight is never closed.
 const MAX_CONNECTIONS: usize = 64;
 /// How long a new connection is protected from being closed as idle. With this value, a full
-/// backlog of idle clients delays a probe by about 0.2 s. The kubelet's default probe timeout is 1
-/// s.
+/// backlog of idle clients delays a probe by about 0.2 s. The kubelet's default probe timeout is
+/// 1 s.
 const IDLE_GRACE: Duration = Duration::from_millis(10);
 /// Limits the memory that one connection can use. A probe's request is a few hundred bytes long.
 const MAX_REQUEST_BYTES: usize = 16 << 10;
@@ -66,10 +66,10 @@ pub async fn serve<F>(
 where
     F: Future<Output = Reply> + Send + 'static,
 {
-    let mut connections = Connections::new(MAX_CONNECTIONS).grace(IDLE_GRACE);
+    let mut connections = Connections::new(MAX_CONNECTIONS).idle_grace(IDLE_GRACE);
     loop {
         let Ok((stream, _)) = listener.accept().await else {
-            sleep(ACCEPT_RETRY).await;
+            sleep(ACCEPT_RETRY_DELAY).await;
             continue;
         };
 

@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 /// # Errors
 ///
 /// Returns an error if a signal handler cannot be installed.
-pub fn termination() -> std::io::Result<CancellationToken> {
+pub fn termination_token() -> std::io::Result<CancellationToken> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
 

@@ -1,5 +1,5 @@
-//! Listens on a TCP address, which is interpreted as Go interprets it. Existing manifests are
-//! written for Go programs.
+//! Listens on a TCP address. The address is parsed as Go parses it, because existing Kubernetes
+//! manifests were written for Go programs.
 
 use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -22,7 +22,7 @@ const BACKLOG: u32 = 1024;
 ///
 /// Returns an error if the address is malformed, does not belong to this machine, or is in use.
 pub async fn bind(address: &str) -> io::Result<TcpListener> {
-    let (host, port) = split(address).map_err(invalid)?;
+    let (host, port) = split_host_port(address).map_err(invalid_input_error)?;
     if host.is_empty() {
         return bind_all_interfaces(port).await;
     }
@@ -31,11 +31,11 @@ pub async fn bind(address: &str) -> io::Result<TcpListener> {
     match found.min_by_key(SocketAddr::is_ipv6) {
         Some(address) if address.ip().is_unspecified() => bind_all_interfaces(port).await,
         Some(address) => TcpListener::bind(address).await,
-        None => Err(invalid("the host name resolves to no address")),
+        None => Err(invalid_input_error("the host name resolves to no address")),
     }
 }
 
-fn split(address: &str) -> Result<(&str, u16), &'static str> {
+fn split_host_port(address: &str) -> Result<(&str, u16), &'static str> {
     let Some((host, port)) = address.rsplit_once(':') else {
         return Err("write it as HOST:PORT, or as :PORT for every interface");
     };
@@ -79,7 +79,7 @@ async fn bind_all_interfaces(port: u16) -> io::Result<TcpListener> {
     socket.listen(BACKLOG)
 }
 
-fn invalid(reason: &str) -> io::Error {
+fn invalid_input_error(reason: &str) -> io::Error {
     io::Error::new(ErrorKind::InvalidInput, reason)
 }
 
@@ -89,16 +89,16 @@ mod tests {
 
     #[test]
     fn every_address_form_that_go_accepts_is_parsed() {
-        assert_eq!(split(":9809"), Ok(("", 9809)));
-        assert_eq!(split("localhost:"), Ok(("localhost", 0)));
-        assert_eq!(split("[::]:http"), Ok(("::", 80)));
-        assert_eq!(split("[fe80::1%eth0]:1"), Ok(("fe80::1%eth0", 1)));
+        assert_eq!(split_host_port(":9809"), Ok(("", 9809)));
+        assert_eq!(split_host_port("localhost:"), Ok(("localhost", 0)));
+        assert_eq!(split_host_port("[::]:http"), Ok(("::", 80)));
+        assert_eq!(split_host_port("[fe80::1%eth0]:1"), Ok(("fe80::1%eth0", 1)));
     }
 
     #[test]
     fn addresses_that_go_rejects_are_rejected() {
         for address in ["9809", "::1:1", "[::1]", "http://a:1", ":65536", ":-1"] {
-            assert!(split(address).is_err(), "{address}");
+            assert!(split_host_port(address).is_err(), "{address}");
         }
     }
 

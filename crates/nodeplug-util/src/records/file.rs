@@ -16,16 +16,16 @@ pub struct FileKind {
     /// The size above which a file is not read.
     pub max_bytes: u64,
     /// When an operator may safely move an unusable file away, such as "its volume is not mounted".
-    pub removable_once: &'static str,
+    pub removal_condition: &'static str,
     /// What the host does while a file is unusable, such as "allocations are refused".
-    pub meanwhile: &'static str,
+    pub effect_while_unusable: &'static str,
 }
 
 /// A message that names a file, explains why it cannot be used, and says how to fix it. The message
 /// is safe to print.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub struct Unusable(pub String);
+pub struct UnusableError(pub String);
 
 /// The location of a record's file, which does not have to exist.
 #[derive(Debug, Clone)]
@@ -46,8 +46,8 @@ impl RecordFile {
         self.file.path()
     }
 
-    /// Returns the underlying file, for a caller that merges external changes instead of setting
-    /// them aside.
+    /// Returns the underlying file, for a caller that merges another program's changes instead of
+    /// moving the changed file aside.
     pub fn state_file(&self) -> &StateFile {
         &self.file
     }
@@ -58,34 +58,34 @@ impl RecordFile {
     ///
     /// Returns an error if the file is unreadable or too large, or if `parse` fails. The message of
     /// an error from `parse` must continue a sentence that starts with the file's path, as the
-    /// messages of [`Invalid`](super::Invalid) do.
+    /// messages of [`InvalidRecordError`](super::InvalidRecordError) do.
     #[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
     pub fn read<T, E: Display>(
         &self,
         parse: impl FnOnce(&[u8]) -> Result<T, E>,
-    ) -> Result<Option<(T, Revision)>, Unusable> {
+    ) -> Result<Option<(T, Revision)>, UnusableError> {
         let (revision, bytes) = match self.file.read_with_revision(self.kind.max_bytes) {
             Ok(read) => read,
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-            Err(error) => return Err(self.unreadable(&error)),
+            Err(error) => return Err(self.unreadable_error(&error)),
         };
-        let record = parse(&bytes).map_err(|invalid| self.unusable(invalid))?;
+        let record = parse(&bytes).map_err(|invalid| self.unusable_error(invalid))?;
         Ok(Some((record, revision)))
     }
 
-    /// Returns the message for a system call on the file that has failed.
-    pub fn unreadable(&self, error: &io::Error) -> Unusable {
-        self.unusable(format!("cannot be read ({error}). Fix that error"))
+    /// Returns the error to report when a system call on this file has failed.
+    pub fn unreadable_error(&self, error: &io::Error) -> UnusableError {
+        self.unusable_error(format!("cannot be read ({error}). Fix that error"))
     }
 
-    /// Returns the full message for this file. `problem` must say what is wrong, and then how to
-    /// fix it.
-    pub fn unusable(&self, problem: impl Display) -> Unusable {
-        Unusable(printable(&format!(
+    /// Returns an error that names this file and includes the advice from its [`FileKind`].
+    /// `problem` must say what is wrong, and then how to fix it.
+    pub fn unusable_error(&self, problem: impl Display) -> UnusableError {
+        UnusableError(printable(&format!(
             "{} {problem}, or move it away once {}; until then, {}",
             self.path().display(),
-            self.kind.removable_once,
-            self.kind.meanwhile,
+            self.kind.removal_condition,
+            self.kind.effect_while_unusable,
         )))
     }
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 /// Each message continues a sentence that starts with the file's path. A syntax error quotes
 /// nothing from the file, because a record can contain secret mount flags.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Invalid {
+pub enum InvalidRecordError {
     /// A later release has written the file.
     #[error(
         "has version {found}, but this nodeplug reads only up to version {newest}. Upgrade nodeplug"
@@ -32,8 +32,8 @@ pub enum Invalid {
     Content(String),
 }
 
-impl Invalid {
-    /// Creates an [`Invalid::Content`].
+impl InvalidRecordError {
+    /// Creates an [`InvalidRecordError::Content`].
     pub fn content(reason: impl ToString) -> Self {
         Self::Content(reason.to_string())
     }
@@ -50,13 +50,13 @@ struct Header {
 /// # Errors
 ///
 /// Returns an error if the content is not a JSON object with a version.
-pub fn version_of(bytes: &[u8]) -> Result<u64, Invalid> {
-    let Header { version } = serde_json::from_slice(bytes).map_err(syntax)?;
+pub fn parse_version(bytes: &[u8]) -> Result<u64, InvalidRecordError> {
+    let Header { version } = serde_json::from_slice(bytes).map_err(syntax_error)?;
     Ok(version)
 }
 
-fn syntax(error: serde_json::Error) -> Invalid {
-    Invalid::Syntax {
+fn syntax_error(error: serde_json::Error) -> InvalidRecordError {
+    InvalidRecordError::Syntax {
         line: error.line(),
         column: error.column(),
     }
@@ -70,11 +70,11 @@ fn syntax(error: serde_json::Error) -> Invalid {
 /// # Errors
 ///
 /// Returns an error if the version is not supported, or if the content is not a valid `T`.
-pub fn from_json<T: DeserializeOwned>(bytes: &[u8], newest: u64) -> Result<T, Invalid> {
-    match version_of(bytes)? {
-        0 => Err(Invalid::content("there is no version 0")),
-        found if found > newest => Err(Invalid::Version { found, newest }),
-        _ => serde_json::from_slice(bytes).map_err(syntax),
+pub fn from_json<T: DeserializeOwned>(bytes: &[u8], newest: u64) -> Result<T, InvalidRecordError> {
+    match parse_version(bytes)? {
+        0 => Err(InvalidRecordError::content("there is no version 0")),
+        found if found > newest => Err(InvalidRecordError::Version { found, newest }),
+        _ => serde_json::from_slice(bytes).map_err(syntax_error),
     }
 }
 

@@ -17,7 +17,7 @@ mod store;
 mod tests;
 mod watcher;
 
-pub use file::{FileKind, RecordFile, Unusable};
-pub use json::{Invalid, from_json, to_json, version_of};
+pub use file::{FileKind, RecordFile, UnusableError};
+pub use json::{InvalidRecordError, from_json, parse_version, to_json};
 pub use store::{Format, RecordStore, SaveError};
 pub use watcher::DirectoryWatcher;

@@ -14,11 +14,11 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::sync::Semaphore;
 
-use super::file::{FileKind, RecordFile, Unusable};
+use super::file::{FileKind, RecordFile, UnusableError};
 use super::watcher::DirectoryWatcher;
 use crate::disk::{self, Revision};
 use crate::text::printable;
-use crate::{Changed, lock};
+use crate::{DirectoryChanges, lock};
 
 const SUFFIX: &str = ".json";
 /// The maximum number of concurrent file system calls. All records are in one directory, so if this
@@ -45,7 +45,7 @@ pub trait Format: Send + Sync + 'static {
     fn name(record: &Self::Record) -> &str;
 
     /// Parses a file. The error's message must continue a sentence that starts with the file's
-    /// path, as the messages of [`Invalid`](super::Invalid) do.
+    /// path, as the messages of [`InvalidRecordError`](super::InvalidRecordError) do.
     fn parse(&self, bytes: &[u8]) -> Result<Self::Record, Box<dyn Error>>;
 
     /// Returns the content of a record's file.
@@ -76,30 +76,32 @@ pub struct SaveError {
 #[derive(Debug)]
 pub struct RecordStore<F> {
     directory: Arc<Directory<F>>,
-    threads: Arc<Semaphore>,
+    thread_permits: Arc<Semaphore>,
     problems: Mutex<Problems>,
 }
 
 #[derive(Debug, Default)]
 struct Problems {
     /// The message for each record that cannot be loaded, keyed by the record's name.
-    unusable: BTreeMap<String, String>,
+    load_errors: BTreeMap<String, String>,
     /// The error from the last listing of the directory, if that failed.
     listing_error: Option<String>,
 }
 
 /// The result of reading one file, which is `None` if the file does not exist.
-type ReadResult<R> = Result<Option<(R, Revision)>, Unusable>;
+type ReadResult<R> = Result<Option<(R, Revision)>, UnusableError>;
 
 impl<F: Format> RecordStore<F> {
     /// Opens the store, and removes the temporary files of interrupted writes. This does blocking
     /// I/O.
     #[expect(clippy::disallowed_methods, reason = "documented as blocking")]
     pub fn open(dir: PathBuf, format: F) -> Self {
-        disk::remove_stale_temporaries(&dir, |file| name_of::<F>(file.as_ref()).is_some());
+        disk::remove_stale_temporaries(&dir, |file| {
+            parse_record_name::<F>(file.as_ref()).is_some()
+        });
         Self {
             directory: Arc::new(Directory { path: dir, format }),
-            threads: Arc::new(Semaphore::new(MAX_THREADS)),
+            thread_permits: Arc::new(Semaphore::new(MAX_THREADS)),
             problems: Mutex::default(),
         }
     }
@@ -124,10 +126,10 @@ impl<F: Format> RecordStore<F> {
         &self,
         name: &str,
         adopt: impl FnOnce(F::Record, Revision) -> Result<(), String>,
-    ) -> Result<(), Unusable> {
+    ) -> Result<(), UnusableError> {
         let owned = name.to_owned();
-        let found = self.on_thread(move |directory| directory.read(&owned));
-        let unreadable = |error| Err(self.directory.file(name).unreadable(&error));
+        let found = self.run_on_thread(move |directory| directory.read(&owned));
+        let unreadable = |error| Err(self.directory.file(name).unreadable_error(&error));
         self.handle_read(name, found.await.unwrap_or_else(unreadable), adopt)
     }
 
@@ -143,7 +145,7 @@ impl<F: Format> RecordStore<F> {
     pub async fn save(&self, record: F::Record, known: Revision) -> Result<Revision, SaveError> {
         let file = self.directory.file(F::name(&record));
         let path = file.path().to_owned();
-        let saved = self.on_thread(move |directory| directory.save(&file, &record, known));
+        let saved = self.run_on_thread(move |directory| directory.save(&file, &record, known));
         let saved = saved.await.flatten();
         saved.map_err(|error| SaveError { path, error })
     }
@@ -152,7 +154,7 @@ impl<F: Format> RecordStore<F> {
     #[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
     pub async fn is_unchanged(&self, name: &str, known: Revision) -> bool {
         let file = self.directory.file(name);
-        let revision = self.on_thread(move |_| file.state_file().revision());
+        let revision = self.run_on_thread(move |_| file.state_file().revision());
         revision.await.flatten().ok() == Some(known)
     }
 
@@ -162,8 +164,8 @@ impl<F: Format> RecordStore<F> {
     ///
     /// Returns an error if that fails. The error stays in the [`warnings`](Self::warnings) until a
     /// later listing succeeds.
-    pub async fn list(&self) -> Result<Vec<String>, Unusable> {
-        self.handle_listing(self.on_thread(Directory::list).await.flatten())
+    pub async fn list(&self) -> Result<Vec<String>, UnusableError> {
+        self.handle_listing(self.run_on_thread(Directory::list).await.flatten())
     }
 
     /// Calls `check` for every record at the start, and again whenever the record's file may have
@@ -177,7 +179,7 @@ impl<F: Format> RecordStore<F> {
         let mut watcher = DirectoryWatcher::new(self.directory.path.clone(), POLL_PERIOD);
         // A check may wait for its record's lock, and must not delay the other checks.
         let mut checks = FuturesUnordered::new();
-        let mut initial_change = Some(Changed::Anything);
+        let mut initial_change = Some(DirectoryChanges::Anything);
         loop {
             let mut next_names = pin!(async {
                 let changed = match initial_change.take() {
@@ -186,23 +188,24 @@ impl<F: Format> RecordStore<F> {
                 };
                 let mut names = BTreeSet::new();
                 match changed {
-                    Changed::Files(files) => {
-                        names.extend(files.iter().filter_map(|file| name_of::<F>(file)));
+                    DirectoryChanges::Files(files) => {
+                        names.extend(files.iter().filter_map(|file| parse_record_name::<F>(file)));
                     }
-                    Changed::Anything => {
+                    DirectoryChanges::Anything => {
                         // The first listing creates the directory. The second finds the changes
                         // from before the watch was added.
                         let _ = self.list().await;
                         watcher.watch().await;
                         names.extend(self.list().await.unwrap_or_default());
                         names.extend(names_in_memory());
-                        names.extend(self.unusable().into_keys());
+                        names.extend(self.load_errors().into_keys());
                     }
                 }
                 names
             });
 
-            // The checks must keep running during a listing, which queues behind them for a thread.
+            // Keep polling the checks during a listing. The listing needs a thread permit, and the
+            // checks may hold all the permits.
             let names = loop {
                 tokio::select! {
                     names = &mut next_names => break names,
@@ -216,13 +219,13 @@ impl<F: Format> RecordStore<F> {
     }
 
     /// Returns the message for each record that cannot be loaded, keyed by the record's name.
-    pub fn unusable(&self) -> BTreeMap<String, String> {
-        lock(&self.problems).unusable.clone()
+    pub fn load_errors(&self) -> BTreeMap<String, String> {
+        lock(&self.problems).load_errors.clone()
     }
 
     /// Returns the message for one record, if it cannot be loaded.
     pub fn load_error(&self, name: &str) -> Option<String> {
-        lock(&self.problems).unusable.get(name).cloned()
+        lock(&self.problems).load_errors.get(name).cloned()
     }
 
     /// Returns the error from the last listing of the directory, if that failed.
@@ -232,16 +235,16 @@ impl<F: Format> RecordStore<F> {
 
     /// Returns the listing error, followed by the messages for the unusable records.
     pub fn warnings(&self) -> Vec<String> {
-        let unusable = self.unusable().into_values();
+        let unusable = self.load_errors().into_values();
         self.listing_error().into_iter().chain(unusable).collect()
     }
 
     /// Runs `work` on a blocking thread. The work continues if the future is dropped.
-    async fn on_thread<T: Send + 'static>(
+    async fn run_on_thread<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Directory<F>) -> T + Send + 'static,
     ) -> io::Result<T> {
-        let permit = self.threads.clone().acquire_owned().await;
+        let permit = self.thread_permits.clone().acquire_owned().await;
         let directory = self.directory.clone();
         disk::spawn(move || {
             let _permit = permit;
@@ -250,35 +253,35 @@ impl<F: Format> RecordStore<F> {
         .await
     }
 
-    fn handle_listing(&self, names: io::Result<Vec<String>>) -> Result<Vec<String>, Unusable> {
+    fn handle_listing(&self, names: io::Result<Vec<String>>) -> Result<Vec<String>, UnusableError> {
         let names = names.map_err(|error| {
             let (subject, dir) = (F::SUBJECT, self.directory.path.display());
             printable(&format!("cannot list the {subject}s in {dir}: {error}"))
         });
         lock(&self.problems).listing_error = names.as_ref().err().cloned();
-        names.map_err(Unusable)
+        names.map_err(UnusableError)
     }
 
-    /// Adopts a record that has been read, or remembers why it is unusable.
+    /// Passes a record that has been read to `adopt`, or remembers why the record is unusable.
     fn handle_read(
         &self,
         name: &str,
         found: ReadResult<F::Record>,
         adopt: impl FnOnce(F::Record, Revision) -> Result<(), String>,
-    ) -> Result<(), Unusable> {
+    ) -> Result<(), UnusableError> {
         let result = match found {
             Ok(None) => Ok(()),
             Ok(Some((record, revision))) => adopt(record, revision).map_err(|reason| {
                 let file = self.directory.file(name);
                 let path = file.path().display();
-                Unusable(printable(&format!("{path} is ignored, because {reason}")))
+                UnusableError(printable(&format!("{path} is ignored, because {reason}")))
             }),
             Err(unusable) => Err(unusable),
         };
 
-        let unusable = &mut lock(&self.problems).unusable;
+        let unusable = &mut lock(&self.problems).load_errors;
         let earlier = unusable.remove(name);
-        if let Err(Unusable(message)) = &result {
+        if let Err(UnusableError(message)) = &result {
             if earlier.as_ref() != Some(message) {
                 tracing::warn!("{message}");
             }
@@ -305,7 +308,7 @@ impl<F: Format> Directory<F> {
         disk::create_dir_all(&self.path)?;
         let mut names = Vec::new();
         for entry in fs::read_dir(&self.path)? {
-            names.extend(name_of::<F>(&entry?.file_name()));
+            names.extend(parse_record_name::<F>(&entry?.file_name()));
         }
         Ok(names)
     }
@@ -315,7 +318,7 @@ impl<F: Format> Directory<F> {
         match file.read(|bytes| self.format.parse(bytes))? {
             Some((record, _)) if F::name(&record) != name => {
                 let subject = F::SUBJECT;
-                Err(file.unusable(format!("is the record of another {subject}. Rename it")))
+                Err(file.unusable_error(format!("is the record of another {subject}. Rename it")))
             }
             found => Ok(found),
         }
@@ -339,7 +342,7 @@ impl<F: Format> Directory<F> {
 }
 
 /// Returns the name of the record that is stored in a file with this name.
-fn name_of<F: Format>(file: &OsStr) -> Option<String> {
+fn parse_record_name<F: Format>(file: &OsStr) -> Option<String> {
     let name = file.to_str()?.strip_suffix(SUFFIX)?;
     F::is_valid_name(name).then(|| name.to_owned())
 }

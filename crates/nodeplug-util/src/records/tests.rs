@@ -28,8 +28,8 @@ impl Format for NoteFormat {
     const SUBJECT: &'static str = "note";
     const FILE_KIND: FileKind = FileKind {
         max_bytes: 100,
-        removable_once: "it has been read",
-        meanwhile: "the note is ignored",
+        removal_condition: "it has been read",
+        effect_while_unusable: "the note is ignored",
     };
 
     fn is_valid_name(name: &str) -> bool {
@@ -74,7 +74,7 @@ fn load_all(store: &RecordStore<NoteFormat>) -> Vec<Note> {
     notes
 }
 
-fn contents(dir: &TempDir) -> Vec<String> {
+fn read_all_files(dir: &TempDir) -> Vec<String> {
     let files = fs::read_dir(dir).unwrap();
     let read = files.map(|file| fs::read_to_string(file.unwrap().path()).unwrap());
     read.collect()
@@ -97,11 +97,11 @@ async fn saving_an_obsolete_record_deletes_its_file() {
 
     store.save(note(""), revision).await.unwrap();
 
-    assert_eq!(contents(&dir), [""; 0]);
+    assert_eq!(read_all_files(&dir), [""; 0]);
 }
 
 #[tokio::test]
-async fn a_foreign_file_is_neither_overwritten_nor_deleted() {
+async fn a_file_from_another_program_is_neither_overwritten_nor_deleted() {
     for text in ["y", ""] {
         let dir = TempDir::new().unwrap();
         let store = open(&dir);
@@ -111,7 +111,7 @@ async fn a_foreign_file_is_neither_overwritten_nor_deleted() {
 
         store.save(note(text), revision).await.unwrap();
 
-        assert!(contents(&dir).contains(&"backup".into()));
+        assert!(read_all_files(&dir).contains(&"backup".into()));
     }
 }
 

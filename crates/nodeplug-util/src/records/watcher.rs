@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use crate::{Changed, DirectoryEvents};
+use crate::{DirectoryChanges, DirectoryEvents};
 
 /// How long to wait after an event. The program that caused the event may still be copying a file
 /// or removing the directory.
@@ -32,24 +32,25 @@ impl DirectoryWatcher {
     }
 
     /// Adds the watch. Call this before checking the files, so that no change is missed in between.
-    /// Call it again after [`Changed::Anything`], because the directory may have been replaced.
+    /// Call it again after [`DirectoryChanges::Anything`], because the directory may have been
+    /// replaced.
     pub async fn watch(&mut self) {
         if let Some(events) = &self.events {
-            self.is_watching = events.watch(&self.dir).await;
+            self.is_watching = events.try_watch(&self.dir).await;
         }
     }
 
     /// Waits until files may have changed, and returns which. Dropping the future loses no change.
-    pub async fn changed(&self) -> Changed {
+    pub async fn changed(&self) -> DirectoryChanges {
         match &self.events {
             Some(events) if self.is_watching => {
                 events.wait().await;
                 sleep(SETTLE_TIME).await;
-                events.take()
+                events.read_changes()
             }
             _ => {
                 sleep(self.poll_period).await;
-                Changed::Anything
+                DirectoryChanges::Anything
             }
         }
     }

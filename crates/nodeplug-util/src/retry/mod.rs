@@ -55,14 +55,14 @@ pub enum Outcome {
 pub struct Supervisor<K> {
     /// The keys that have been scheduled, and that [`run`](Self::run) has not picked up yet.
     scheduled: Mutex<HashSet<K>>,
-    has_scheduled: Notify,
+    key_scheduled: Notify,
 }
 
 impl<K> Default for Supervisor<K> {
     fn default() -> Self {
         Self {
             scheduled: Mutex::default(),
-            has_scheduled: Notify::new(),
+            key_scheduled: Notify::new(),
         }
     }
 }
@@ -74,28 +74,29 @@ impl<K: Clone + Debug + Eq + Hash> Supervisor<K> {
     /// is scheduled again, because the job's last attempt may have missed the new work.
     pub fn schedule(&self, key: K) {
         lock(&self.scheduled).insert(key);
-        self.has_scheduled.notify_one();
+        self.key_scheduled.notify_one();
     }
 
-    /// Runs the jobs. `job_for` creates the job for a scheduled key, or returns `None` if the key
-    /// has no work any more. Dropping the future drops all jobs.
-    pub async fn run<J: Job>(&self, job_for: impl Fn(K) -> Option<J>) -> Infallible {
+    /// Runs the jobs. `create_job` returns the job for a scheduled key, or `None` if the key has no
+    /// work any more. Dropping the future drops all jobs.
+    pub async fn run<J: Job>(&self, create_job: impl Fn(K) -> Option<J>) -> Infallible {
         let mut jobs = FuturesUnordered::new();
-        // For each key that has a job: whether the key has been scheduled again since it started.
+        // Maps each key that has a job to whether the key was scheduled again after that job
+        // started.
         let mut running = HashMap::new();
         loop {
             let scheduled = std::mem::take(&mut *lock(&self.scheduled));
             for key in scheduled {
                 if let Some(is_rescheduled) = running.get_mut(&key) {
                     *is_rescheduled = true;
-                } else if let Some(job) = job_for(key.clone()) {
+                } else if let Some(job) = create_job(key.clone()) {
                     running.insert(key.clone(), false);
-                    jobs.push(repeat(key, job));
+                    jobs.push(run_until_finished(key, job));
                 }
             }
 
             tokio::select! {
-                () = self.has_scheduled.notified() => {}
+                () = self.key_scheduled.notified() => {}
                 Some(key) = jobs.next() => {
                     if running.remove(&key) == Some(true) {
                         self.schedule(key);
@@ -107,7 +108,7 @@ impl<K: Clone + Debug + Eq + Hash> Supervisor<K> {
 }
 
 /// Repeats a job's attempts until it is finished, and then returns its key.
-async fn repeat<K: Debug>(key: K, mut job: impl Job) -> K {
+async fn run_until_finished<K: Debug>(key: K, mut job: impl Job) -> K {
     let mut backoff = job.backoff();
     let mut random = fastrand::Rng::new();
     let mut outcome = Outcome::Retry;

@@ -13,30 +13,30 @@ const SECOND: Duration = Duration::from_secs(1);
 const HOUR: Duration = Duration::from_secs(3600);
 
 /// What one attempt does.
-enum Step {
+enum Action {
     Return(Outcome),
     Hang,
     Panic,
     PanicInTask,
 }
 
-const RETRY: Step = Step::Return(Outcome::Retry);
+const RETRY: Action = Action::Return(Outcome::Retry);
 
 #[derive(Default)]
 struct World {
     supervisor: Supervisor<&'static str>,
-    /// The remaining steps of each key. An attempt that finds none finishes its job.
-    steps: Mutex<HashMap<&'static str, VecDeque<Step>>>,
+    /// The remaining actions for each key. If none are left, an attempt finishes its job.
+    actions: Mutex<HashMap<&'static str, VecDeque<Action>>>,
     attempts: Mutex<Vec<(&'static str, Instant)>>,
     wake: Notify,
 }
 
-struct Scripted {
+struct ScriptedJob {
     world: Arc<World>,
     key: &'static str,
 }
 
-impl Job for Scripted {
+impl Job for ScriptedJob {
     fn backoff(&self) -> Backoff {
         Backoff::new(10 * SECOND, 40 * SECOND)
     }
@@ -48,13 +48,13 @@ impl Job for Scripted {
     async fn attempt(&mut self) -> Result<Outcome, Interrupted> {
         let Self { world, key } = self;
         lock(&world.attempts).push((key, Instant::now()));
-        let step = lock(&world.steps).entry(key).or_default().pop_front();
-        match step {
+        let action = lock(&world.actions).entry(key).or_default().pop_front();
+        match action {
             None => Ok(Outcome::Finished),
-            Some(Step::Return(outcome)) => Ok(outcome),
-            Some(Step::Hang) => std::future::pending().await,
-            Some(Step::Panic) => panic!("on purpose"),
-            Some(Step::PanicInTask) => run_to_completion(async { panic!("on purpose") }).await,
+            Some(Action::Return(outcome)) => Ok(outcome),
+            Some(Action::Hang) => std::future::pending().await,
+            Some(Action::Panic) => panic!("on purpose"),
+            Some(Action::PanicInTask) => run_to_completion(async { panic!("on purpose") }).await,
         }
     }
 }
@@ -63,33 +63,33 @@ impl World {
     /// Starts a supervisor that has a job for every key except `idle`.
     fn start() -> (Arc<Self>, AbortOnDropHandle<Infallible>) {
         let world = Arc::<Self>::default();
-        let owned = world.clone();
+        let shared = world.clone();
         let task = tokio::spawn(async move {
-            let job_for = |key| {
-                let world = owned.clone();
-                (key != "idle").then_some(Scripted { world, key })
+            let create_job = |key| {
+                let world = shared.clone();
+                (key != "idle").then_some(ScriptedJob { world, key })
             };
-            owned.supervisor.run(job_for).await
+            shared.supervisor.run(create_job).await
         });
         (world, AbortOnDropHandle::new(task))
     }
 
-    fn schedule(&self, key: &'static str, steps: impl IntoIterator<Item = Step>) {
-        lock(&self.steps).entry(key).or_default().extend(steps);
+    fn schedule(&self, key: &'static str, actions: impl IntoIterator<Item = Action>) {
+        lock(&self.actions).entry(key).or_default().extend(actions);
         self.supervisor.schedule(key);
     }
 
-    fn attempts(&self, key: &str) -> Vec<Instant> {
+    fn attempt_times(&self, key: &str) -> Vec<Instant> {
         let attempts = lock(&self.attempts);
-        let of_key = attempts.iter().filter(|(other, _)| *other == key);
-        of_key.map(|(_, time)| *time).collect()
+        let matching = attempts.iter().filter(|(other, _)| *other == key);
+        matching.map(|(_, time)| *time).collect()
     }
 
-    /// Checks that the delay before each attempt for `a` was the expected number of seconds, less
-    /// the jitter.
+    /// Asserts that the delays before the attempts for the key `a` were the `expected` numbers of
+    /// seconds. Jitter may shorten each delay by up to 20%.
     #[track_caller]
     fn assert_delays(&self, mut previous: Instant, expected: &[u32]) {
-        let attempts = self.attempts("a");
+        let attempts = self.attempt_times("a");
         assert_eq!(attempts.len(), expected.len());
         for (time, &seconds) in attempts.into_iter().zip(expected) {
             let (delay, longest) = (time - previous, seconds * SECOND);
@@ -113,7 +113,7 @@ async fn the_delay_grows_until_the_job_is_finished() {
 async fn an_attempt_can_choose_the_next_delay() {
     let ((world, _task), start) = (World::start(), Instant::now());
 
-    world.schedule("a", [Step::Return(Outcome::RetryAfter(500 * SECOND))]);
+    world.schedule("a", [Action::Return(Outcome::RetryAfter(500 * SECOND))]);
     sleep(HOUR).await;
 
     world.assert_delays(start, &[10, 500]);
@@ -127,7 +127,7 @@ async fn jobs_that_start_together_do_not_retry_together() {
     world.schedule("b", [RETRY; 3]);
     sleep(HOUR).await;
 
-    assert_ne!(world.attempts("a"), world.attempts("b"));
+    assert_ne!(world.attempt_times("a"), world.attempt_times("b"));
 }
 
 #[tokio::test(start_paused = true)]
@@ -139,7 +139,7 @@ async fn a_wake_up_ends_the_delay() {
     world.wake.notify_one();
     sleep(HOUR).await;
 
-    assert_eq!(world.attempts("a"), [start + SECOND]);
+    assert_eq!(world.attempt_times("a"), [start + SECOND]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -163,13 +163,13 @@ async fn a_key_without_work_gets_no_attempt() {
     world.schedule("idle", []);
     sleep(HOUR).await;
 
-    assert_eq!(world.attempts("idle"), []);
+    assert_eq!(world.attempt_times("idle"), []);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_hung_attempt_delays_no_other_key() {
     let (world, _task) = World::start();
-    world.schedule("hung", [Step::Hang]);
+    world.schedule("hung", [Action::Hang]);
     sleep(HOUR).await;
     let start = Instant::now();
 
@@ -183,7 +183,7 @@ async fn a_hung_attempt_delays_no_other_key() {
 async fn an_attempt_that_panics_is_retried() {
     let ((world, _task), start) = (World::start(), Instant::now());
 
-    world.schedule("a", [Step::Panic, Step::PanicInTask]);
+    world.schedule("a", [Action::Panic, Action::PanicInTask]);
     sleep(HOUR).await;
 
     world.assert_delays(start, &[10, 20, 40]);
@@ -198,5 +198,5 @@ async fn no_attempt_starts_after_the_supervisor_has_stopped() {
     drop(task);
     sleep(HOUR).await;
 
-    assert_eq!(world.attempts("a"), []);
+    assert_eq!(world.attempt_times("a"), []);
 }

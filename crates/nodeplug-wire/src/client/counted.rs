@@ -18,21 +18,22 @@ use super::error::ENTRY_LIMIT_PREFIX;
 /// A limit on the total number of entries (encoded fields) in a message and in its nested messages.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct EntryLimit {
-    /// The path of field numbers to the innermost nested message whose entries are counted. The
-    /// entries of every message on that path are counted too.
-    pub(super) nested: &'static [u32],
+    /// The protobuf field numbers that lead from the reply to its nested messages. The entries of
+    /// the reply and of every message along this path are counted. For example, `[1, 3]` counts the
+    /// entries of the reply, of each message in its field 1, and of each message in their field 3.
+    pub(super) field_path: &'static [u32],
     pub(super) max: usize,
     /// The word for the entries in the error message, such as "devices".
     pub(super) noun: &'static str,
 }
 
 /// A protobuf codec that checks each reply against a list of [`EntryLimit`]s.
-pub(super) struct Counted<Request, Reply> {
+pub(super) struct EntryLimitCodec<Request, Reply> {
     limits: &'static [EntryLimit],
     types: PhantomData<fn(Request) -> Reply>,
 }
 
-impl<Request, Reply> Counted<Request, Reply> {
+impl<Request, Reply> EntryLimitCodec<Request, Reply> {
     pub(super) fn new(limits: &'static [EntryLimit]) -> Self {
         Self {
             limits,
@@ -41,7 +42,7 @@ impl<Request, Reply> Counted<Request, Reply> {
     }
 }
 
-impl<Request, Reply> Codec for Counted<Request, Reply>
+impl<Request, Reply> Codec for EntryLimitCodec<Request, Reply>
 where
     Request: Message + Send + 'static,
     Reply: Message + Default + Send + 'static,
@@ -60,13 +61,18 @@ where
     }
 }
 
-impl<Request, Reply: Message + Default> Decoder for Counted<Request, Reply> {
+impl<Request, Reply: Message + Default> Decoder for EntryLimitCodec<Request, Reply> {
     type Item = Reply;
     type Error = Status;
 
     fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<Reply>, Status> {
         let bytes = buffer.copy_to_bytes(buffer.remaining());
-        for EntryLimit { nested, max, noun } in self.limits {
+        for EntryLimit {
+            field_path: nested,
+            max,
+            noun,
+        } in self.limits
+        {
             if count_entries(&bytes, nested) > *max {
                 // tonic uses the same status code for its own message size limit.
                 let reason = format!("{ENTRY_LIMIT_PREFIX} {max} {noun}");
@@ -85,7 +91,7 @@ impl<Request, Reply: Message + Default> Decoder for Counted<Request, Reply> {
 
 /// Counts the entries in an encoded message. Counting stops at the first malformed entry, since
 /// decoding will fail there too.
-fn count_entries(mut message: &[u8], nested: &[u32]) -> usize {
+fn count_entries(mut message: &[u8], field_path: &[u32]) -> usize {
     let mut count = 0;
     while let Ok((number, wire_type)) = decode_key(&mut message) {
         count += 1;
@@ -93,13 +99,13 @@ fn count_entries(mut message: &[u8], nested: &[u32]) -> usize {
         if skip_field(wire_type, number, &mut message, DecodeContext::default()).is_err() {
             break;
         }
-        if let Some((&wanted, deeper)) = nested.split_first()
+        if let Some((&wanted, rest_of_path)) = field_path.split_first()
             && number == wanted
             && wire_type == WireType::LengthDelimited
             && let Ok(length) = decode_length_delimiter(&mut value)
             && let Some(inner) = value.get(..length)
         {
-            count += count_entries(inner, deeper);
+            count += count_entries(inner, rest_of_path);
         }
         if message.is_empty() {
             break;

@@ -12,31 +12,34 @@ use crate::transport::Connection;
 impl Client {
     /// Calls `GetPluginInfo`.
     pub async fn get_plugin_info(&self) -> Result<GetPluginInfoResponse, Error> {
-        let mut service = self.csi_identity();
+        let mut service = self.csi_identity_client();
         let reply = service.get_plugin_info(GetPluginInfoRequest {});
-        self.call("GetPluginInfo", limits::CSI_DEADLINE, reply)
+        self.wait_for_reply("GetPluginInfo", limits::CSI_DEADLINE, reply)
             .await
     }
 
     /// Calls `Probe`, and returns whether the driver is ready.
     pub async fn probe(&self) -> Result<bool, Error> {
-        let mut service = self.csi_identity();
+        let mut service = self.csi_identity_client();
         let reply = service.probe(ProbeRequest {});
-        let response = self.call("Probe", limits::CSI_DEADLINE, reply).await?;
+        let response = self
+            .wait_for_reply("Probe", limits::CSI_DEADLINE, reply)
+            .await?;
         // The CSI spec treats a driver that omits the field as ready.
         Ok(response.ready.is_none_or(|ready| ready.value))
     }
 
     /// Calls `NodeGetInfo`.
     pub async fn node_get_info(&self) -> Result<NodeGetInfoResponse, Error> {
-        let limit = self.size_limit_or(limits::MAX_MESSAGE);
+        let limit = self.size_limit_or(limits::MAX_MESSAGE_BYTES);
         let mut service = NodeClient::new(self.connection.clone()).max_decoding_message_size(limit);
         let reply = service.node_get_info(NodeGetInfoRequest {});
-        self.call("NodeGetInfo", limits::CSI_DEADLINE, reply).await
+        self.wait_for_reply("NodeGetInfo", limits::CSI_DEADLINE, reply)
+            .await
     }
 
-    fn csi_identity(&self) -> IdentityClient<Connection> {
-        let limit = self.size_limit_or(limits::MAX_MESSAGE);
+    fn csi_identity_client(&self) -> IdentityClient<Connection> {
+        let limit = self.size_limit_or(limits::MAX_MESSAGE_BYTES);
         IdentityClient::new(self.connection.clone()).max_decoding_message_size(limit)
     }
 }

@@ -7,9 +7,10 @@ use super::counted::EntryLimit;
 use super::{Client, Error, limits};
 use crate::proto::csi::*;
 
-/// Field 1 of a reply contains its volume, its list of volumes or its context.
+/// Field 1 of a reply contains the volume, the list of volumes or the publish context, depending on
+/// the call.
 const ENTRY_LIMITS: [EntryLimit; 1] = [EntryLimit {
-    nested: &[1, 1],
+    field_path: &[1, 1],
     max: limits::MAX_VOLUME_ENTRIES,
     noun: "entries",
 }];
@@ -24,7 +25,7 @@ pub trait VolumeCall: Message + 'static {
     const PATH: &'static str;
 }
 
-macro_rules! calls {
+macro_rules! impl_volume_call {
     ($($service:literal $method:literal: $request:ty => $reply:ty;)*) => {$(
         impl VolumeCall for $request {
             type Reply = $reply;
@@ -34,7 +35,7 @@ macro_rules! calls {
     )*};
 }
 
-calls! {
+impl_volume_call! {
     "Identity" "GetPluginCapabilities":
         GetPluginCapabilitiesRequest => GetPluginCapabilitiesResponse;
 
@@ -62,8 +63,14 @@ calls! {
 
 impl Client {
     /// Sends a CSI request for a volume or for the driver's capabilities.
-    pub async fn call_for_volume<R: VolumeCall>(&self, request: R) -> Result<R::Reply, Error> {
-        let reply = self.send_counted(R::PATH, request, limits::KUBELET_MAX_MESSAGE, &ENTRY_LIMITS);
-        self.call(R::METHOD, limits::CSI_DEADLINE, reply).await
+    pub async fn call_csi<R: VolumeCall>(&self, request: R) -> Result<R::Reply, Error> {
+        let reply = self.send_with_entry_limits(
+            R::PATH,
+            request,
+            limits::KUBELET_MAX_MESSAGE_BYTES,
+            &ENTRY_LIMITS,
+        );
+        self.wait_for_reply(R::METHOD, limits::CSI_DEADLINE, reply)
+            .await
     }
 }

@@ -4,8 +4,8 @@ use http::uri::PathAndQuery;
 use tokio::time::timeout;
 use tonic::{Request, Status, Streaming};
 
-use super::counted::{Counted, EntryLimit};
-use super::error::Step;
+use super::counted::{EntryLimit, EntryLimitCodec};
+use super::error::FailedStep;
 use super::{Client, Error, limits};
 use crate::proto::device::device_plugin_client::DevicePluginClient;
 use crate::proto::device::registration_client::RegistrationClient;
@@ -19,24 +19,24 @@ use crate::transport::Connection;
 
 const LIST_AND_WATCH: &str = "ListAndWatch";
 
-const LIST_LIMITS: &[EntryLimit] = &[
+const DEVICE_LIST_LIMITS: &[EntryLimit] = &[
     EntryLimit {
-        nested: &[],
+        field_path: &[],
         max: limits::MAX_DEVICES,
         noun: "devices",
     },
     // A device counts as one entry and its fields as three more. A limit of eight entries per
     // device leaves room for four NUMA nodes each.
     EntryLimit {
-        nested: &[1, 3],
+        field_path: &[1, 3],
         max: 8 * limits::MAX_DEVICES,
         noun: "entries, including NUMA nodes",
     },
 ];
 /// The limits on a plugin's response for one container. For `GetPreferredAllocation`, the response
 /// lists device IDs. For `Allocate`, it lists environment variables, mounts and device files.
-const CONTAINER_LIMITS: &[EntryLimit] = &[EntryLimit {
-    nested: &[1],
+const CONTAINER_RESPONSE_LIMITS: &[EntryLimit] = &[EntryLimit {
+    field_path: &[1],
     max: limits::MAX_DEVICES,
     noun: "entries",
 }];
@@ -44,10 +44,10 @@ const CONTAINER_LIMITS: &[EntryLimit] = &[EntryLimit {
 impl Client {
     /// Calls `Register`. A plugin makes this call on `kubelet.sock`.
     pub async fn register(&self, request: RegisterRequest) -> Result<(), Error> {
-        let limit = self.size_limit_or(limits::MAX_MESSAGE);
+        let limit = self.size_limit_or(limits::MAX_MESSAGE_BYTES);
         let mut service =
             RegistrationClient::new(self.connection.clone()).max_decoding_message_size(limit);
-        self.call(
+        self.wait_for_reply(
             "Register",
             limits::REGISTER_DEADLINE,
             service.register(request),
@@ -58,9 +58,9 @@ impl Client {
 
     /// Calls `GetDevicePluginOptions`.
     pub async fn get_device_plugin_options(&self) -> Result<DevicePluginOptions, Error> {
-        let mut service = self.device_plugin();
+        let mut service = self.device_plugin_client();
         let reply = service.get_device_plugin_options(Empty {});
-        self.call("GetDevicePluginOptions", limits::DEVICE_DEADLINE, reply)
+        self.wait_for_reply("GetDevicePluginOptions", limits::DEVICE_DEADLINE, reply)
             .await
     }
 
@@ -73,13 +73,13 @@ impl Client {
     ///
     /// In addition to the errors of every [`Client`] call, returns an error if the stream ends
     /// before the first list.
-    pub async fn list_and_watch(&self) -> Result<(ListAndWatchResponse, DeviceLists), Error> {
+    pub async fn list_and_watch(&self) -> Result<(ListAndWatchResponse, DeviceListStream), Error> {
         let Some(deadline) = self.deadline else {
-            return self.open_device_lists().await;
+            return self.open_device_list_stream().await;
         };
-        match timeout(deadline, self.open_device_lists()).await {
+        match timeout(deadline, self.open_device_list_stream()).await {
             Ok(result) => result,
-            Err(_) => Err(Step::TimedOut {
+            Err(_) => Err(FailedStep::TimedOut {
                 method: LIST_AND_WATCH,
                 deadline,
             }
@@ -87,14 +87,20 @@ impl Client {
         }
     }
 
-    async fn open_device_lists(&self) -> Result<(ListAndWatchResponse, DeviceLists), Error> {
+    async fn open_device_list_stream(
+        &self,
+    ) -> Result<(ListAndWatchResponse, DeviceListStream), Error> {
         let path = PathAndQuery::from_static("/v1beta1.DevicePlugin/ListAndWatch");
         let response = self
-            .grpc(limits::MAX_DEVICE_MESSAGE)
-            .server_streaming(Request::new(Empty {}), path, Counted::new(LIST_LIMITS))
+            .grpc_client(limits::MAX_DEVICE_MESSAGE_BYTES)
+            .server_streaming(
+                Request::new(Empty {}),
+                path,
+                EntryLimitCodec::new(DEVICE_LIST_LIMITS),
+            )
             .await
             .map_err(stream_error)?;
-        let mut lists = DeviceLists {
+        let mut lists = DeviceListStream {
             stream: response.into_inner(),
             client: self.clone(),
         };
@@ -119,16 +125,20 @@ impl Client {
             must_include_device_ids: must_include,
             allocation_size: count.try_into().unwrap_or(i32::MAX),
         };
-        let reply = self.send_counted::<PreferredAllocationResponse>(
+        let reply = self.send_with_entry_limits::<PreferredAllocationResponse>(
             "/v1beta1.DevicePlugin/GetPreferredAllocation",
             PreferredAllocationRequest {
                 container_requests: vec![container],
             },
-            limits::MAX_DEVICE_MESSAGE,
-            CONTAINER_LIMITS,
+            limits::MAX_DEVICE_MESSAGE_BYTES,
+            CONTAINER_RESPONSE_LIMITS,
         );
         let response = self
-            .call("GetPreferredAllocation", limits::PREFERENCE_DEADLINE, reply)
+            .wait_for_reply(
+                "GetPreferredAllocation",
+                limits::PREFERRED_ALLOCATION_DEADLINE,
+                reply,
+            )
             .await?;
         let preference = response.container_responses.into_iter().next();
         Ok(preference.unwrap_or_default().device_ids)
@@ -145,19 +155,19 @@ impl Client {
         device_ids: Vec<String>,
     ) -> Result<ContainerAllocateResponse, Error> {
         let container = ContainerAllocateRequest { device_ids };
-        let reply = self.send_counted::<AllocateResponse>(
+        let reply = self.send_with_entry_limits::<AllocateResponse>(
             "/v1beta1.DevicePlugin/Allocate",
             AllocateRequest {
                 container_requests: vec![container],
             },
-            limits::MAX_DEVICE_MESSAGE,
-            CONTAINER_LIMITS,
+            limits::MAX_DEVICE_MESSAGE_BYTES,
+            CONTAINER_RESPONSE_LIMITS,
         );
         let response = self
-            .call("Allocate", limits::DEVICE_DEADLINE, reply)
+            .wait_for_reply("Allocate", limits::DEVICE_DEADLINE, reply)
             .await?;
         match response.container_responses.into_iter().next() {
-            Some(answer) => Ok(answer),
+            Some(container_response) => Ok(container_response),
             None => Err(Error::from_status(
                 "Allocate",
                 Status::unknown("the reply contains no container response"),
@@ -167,27 +177,27 @@ impl Client {
 
     /// Calls `PreStartContainer`.
     pub async fn pre_start_container(&self, device_ids: Vec<String>) -> Result<(), Error> {
-        let mut service = self.device_plugin();
+        let mut service = self.device_plugin_client();
         let reply = service.pre_start_container(PreStartContainerRequest { device_ids });
-        self.call("PreStartContainer", limits::DEVICE_DEADLINE, reply)
+        self.wait_for_reply("PreStartContainer", limits::DEVICE_DEADLINE, reply)
             .await?;
         Ok(())
     }
 
-    fn device_plugin(&self) -> DevicePluginClient<Connection> {
-        let limit = self.size_limit_or(limits::MAX_MESSAGE);
+    fn device_plugin_client(&self) -> DevicePluginClient<Connection> {
+        let limit = self.size_limit_or(limits::MAX_MESSAGE_BYTES);
         DevicePluginClient::new(self.connection.clone()).max_decoding_message_size(limit)
     }
 }
 
 /// An open `ListAndWatch` stream. It keeps its connection open, and dropping it cancels the stream.
 #[derive(Debug)]
-pub struct DeviceLists {
+pub struct DeviceListStream {
     stream: Streaming<ListAndWatchResponse>,
     client: Client,
 }
 
-impl DeviceLists {
+impl DeviceListStream {
     /// Waits for the next device list, without a deadline. Returns `None` if the plugin has ended
     /// the stream without an error.
     ///

@@ -8,8 +8,8 @@ use crate::proto::dra::v1::{
 };
 
 /// The limit counts the claims, their devices, and the items in each device's lists.
-const LIMITS: &[EntryLimit] = &[EntryLimit {
-    nested: &[1, 2, 1],
+const ENTRY_LIMITS: &[EntryLimit] = &[EntryLimit {
+    field_path: &[1, 2, 1],
     max: limits::MAX_DEVICES,
     noun: "entries",
 }];
@@ -38,8 +38,13 @@ impl Client {
             }
         };
         let request = NodePrepareResourcesRequest { claims };
-        let reply = self.send_counted(path, request, limits::KUBELET_MAX_MESSAGE, LIMITS);
-        self.call("NodePrepareResources", limits::DRA_DEADLINE, reply)
+        let reply = self.send_with_entry_limits(
+            path,
+            request,
+            limits::KUBELET_MAX_MESSAGE_BYTES,
+            ENTRY_LIMITS,
+        );
+        self.wait_for_reply("NodePrepareResources", limits::DRA_DEADLINE, reply)
             .await
     }
 
@@ -56,8 +61,13 @@ impl Client {
             }
         };
         let request = NodeUnprepareResourcesRequest { claims };
-        let reply = self.send_counted(path, request, limits::KUBELET_MAX_MESSAGE, LIMITS);
-        self.call("NodeUnprepareResources", limits::DRA_DEADLINE, reply)
+        let reply = self.send_with_entry_limits(
+            path,
+            request,
+            limits::KUBELET_MAX_MESSAGE_BYTES,
+            ENTRY_LIMITS,
+        );
+        self.wait_for_reply("NodeUnprepareResources", limits::DRA_DEADLINE, reply)
             .await
     }
 }

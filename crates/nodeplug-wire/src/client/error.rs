@@ -25,7 +25,7 @@ pub(super) const ENTRY_LIMIT_PREFIX: &str = "the reply is too large: it has more
 /// such as an I/O error, is available only through `source()`. Use
 /// [`with_causes`](nodeplug_util::text::with_causes) to print the message together with that cause.
 #[derive(Debug)]
-pub struct Error(Step);
+pub struct Error(FailedStep);
 
 /// The precise reason for an [`Error`], for a caller that needs more than its [`ErrorKind`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -55,12 +55,12 @@ pub enum Detail {
 
 /// The step that failed.
 #[derive(Debug)]
-pub(super) enum Step {
+pub(super) enum FailedStep {
     Connect(DialError),
     /// The server closed the connection without sending an HTTP/2 frame.
-    ClosedBeforeHandshake(Arc<Path>),
+    ClosedBeforeFirstFrame(Arc<Path>),
     /// The server sent no HTTP/2 frame before the deadline.
-    HandshakeTimedOut(Arc<Path>),
+    FirstFrameTimedOut(Arc<Path>),
     TimedOut {
         method: &'static str,
         deadline: Duration,
@@ -71,7 +71,7 @@ pub(super) enum Step {
         status: Box<Status>,
     },
     /// The call ended with an error status.
-    Failed {
+    ErrorStatus {
         method: &'static str,
         status: Box<Status>,
     },
@@ -85,13 +85,13 @@ impl Error {
 
     pub(super) fn from_status(method: &'static str, status: Status) -> Self {
         // A status has a source only if it was created locally and not sent by the server. The code
-        // of such a status is meaningless.
+        // of a local status is meaningless.
         let is_local = status.source().is_some();
         let status = Box::new(status);
         if is_local {
-            Self(Step::Broken { method, status })
+            Self(FailedStep::Broken { method, status })
         } else {
-            Self(Step::Failed { method, status })
+            Self(FailedStep::ErrorStatus { method, status })
         }
     }
 
@@ -125,10 +125,10 @@ impl Error {
     /// Returns the precise reason for the failure.
     pub fn detail(&self) -> Detail {
         match &self.0 {
-            Step::Connect(error) => detail_of_connect(error.io_error()),
-            Step::ClosedBeforeHandshake(_) | Step::Broken { .. } => Detail::Broken,
-            Step::HandshakeTimedOut(_) | Step::TimedOut { .. } => Detail::TimedOut,
-            Step::Failed { status, .. } => detail_of_status(status),
+            FailedStep::Connect(error) => classify_connect_error(error.io_error()),
+            FailedStep::ClosedBeforeFirstFrame(_) | FailedStep::Broken { .. } => Detail::Broken,
+            FailedStep::FirstFrameTimedOut(_) | FailedStep::TimedOut { .. } => Detail::TimedOut,
+            FailedStep::ErrorStatus { status, .. } => classify_status(status),
         }
     }
 
@@ -136,13 +136,13 @@ impl Error {
     /// The status's message is not escaped.
     pub fn status(&self) -> Option<&Status> {
         match &self.0 {
-            Step::Failed { status, .. } => Some(status),
+            FailedStep::ErrorStatus { status, .. } => Some(status),
             _ => None,
         }
     }
 }
 
-fn detail_of_connect(error: &io::Error) -> Detail {
+fn classify_connect_error(error: &io::Error) -> Detail {
     match Errno::from_io_error(error) {
         Some(Errno::NOENT | Errno::NOTDIR) => Detail::Missing,
         Some(Errno::CONNREFUSED) => Detail::NoListener,
@@ -157,7 +157,7 @@ fn detail_of_connect(error: &io::Error) -> Detail {
     }
 }
 
-fn detail_of_status(status: &Status) -> Detail {
+fn classify_status(status: &Status) -> Detail {
     match status.code() {
         Code::Unimplemented => Detail::Unimplemented,
         // Our decoder uses this code for a reply that is too large, but a CSI driver also returns
@@ -173,39 +173,39 @@ fn detail_of_status(status: &Status) -> Detail {
     }
 }
 
-impl From<Step> for Error {
-    fn from(step: Step) -> Self {
+impl From<FailedStep> for Error {
+    fn from(step: FailedStep) -> Self {
         Self(step)
     }
 }
 
 impl From<DialError> for Error {
     fn from(error: DialError) -> Self {
-        Self(Step::Connect(error))
+        Self(FailedStep::Connect(error))
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let message = match &self.0 {
-            Step::Connect(error) => error.to_string(),
-            Step::ClosedBeforeHandshake(path) => format!(
+            FailedStep::Connect(error) => error.to_string(),
+            FailedStep::ClosedBeforeFirstFrame(path) => format!(
                 "{} closed the connection, or does not speak gRPC",
                 path.display()
             ),
-            Step::HandshakeTimedOut(path) => {
+            FailedStep::FirstFrameTimedOut(path) => {
                 format!(
                     "{} accepts connections but does not respond",
                     path.display()
                 )
             }
-            Step::TimedOut { method, deadline } => {
+            FailedStep::TimedOut { method, deadline } => {
                 format!("{method} timed out after {deadline:?}")
             }
-            Step::Broken { method, .. } => {
+            FailedStep::Broken { method, .. } => {
                 format!("{method} failed: the connection broke, or the peer does not speak gRPC")
             }
-            Step::Failed { method, status } => match status.message() {
+            FailedStep::ErrorStatus { method, status } => match status.message() {
                 "" => format!("{method} failed: {:?}", status.code()),
                 message => format!("{method} failed: {:?}: {message}", status.code()),
             },
@@ -219,8 +219,8 @@ impl fmt::Display for Error {
 impl StdError for Error {
     fn source(&self) -> Option<&(dyn StdError + 'static)> {
         match &self.0 {
-            Step::Connect(error) => error.source(),
-            Step::Broken { status, .. } => status.source(),
+            FailedStep::Connect(error) => error.source(),
+            FailedStep::Broken { status, .. } => status.source(),
             _ => None,
         }
     }

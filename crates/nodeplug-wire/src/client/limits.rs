@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 /// The deadline for a server's first HTTP/2 frame.
-pub const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(2);
+pub const FIRST_FRAME_DEADLINE: Duration = Duration::from_secs(2);
 
 /// The kubelet's deadline for `GetInfo`.
 pub const KUBELET_GET_INFO_DEADLINE: Duration = Duration::from_secs(1);
@@ -21,21 +21,22 @@ pub const CSI_DEADLINE: Duration = Duration::from_secs(120);
 pub const REGISTER_DEADLINE: Duration = Duration::from_secs(15);
 /// The deadline for `GetPreferredAllocation`. The kubelet sets none, but a deadline is needed
 /// because other allocations of the same resource wait for this call.
-pub const PREFERENCE_DEADLINE: Duration = Duration::from_secs(10);
-/// The deadline for the other device plugin calls. The kubelet uses this value for
-/// `PreStartContainer`, and sets no deadline for the rest.
+pub const PREFERRED_ALLOCATION_DEADLINE: Duration = Duration::from_secs(10);
+/// The deadline for `GetDevicePluginOptions`, `Allocate` and `PreStartContainer`. The kubelet uses
+/// this value for `PreStartContainer`, and sets no deadline for the other two.
 pub const DEVICE_DEADLINE: Duration = Duration::from_secs(30);
 
 /// The deadline for every DRA call. It is the same as the kubelet's.
 pub const DRA_DEADLINE: Duration = Duration::from_secs(45);
 
-/// The size limit in bytes for messages that neither concern volumes nor list devices.
-pub const MAX_MESSAGE: usize = 64 << 10;
+/// The size limit in bytes for small replies, which means every reply that none of the limits below
+/// applies to.
+pub const MAX_MESSAGE_BYTES: usize = 64 << 10;
 /// gRPC's default size limit, which the kubelet uses for every message. This client uses it for the
 /// replies to CSI volume calls and DRA calls.
-pub const KUBELET_MAX_MESSAGE: usize = 4 << 20;
+pub const KUBELET_MAX_MESSAGE_BYTES: usize = 4 << 20;
 /// The size limit in bytes for device plugin messages that list devices.
-pub const MAX_DEVICE_MESSAGE: usize = 16 << 20;
+pub const MAX_DEVICE_MESSAGE_BYTES: usize = 16 << 20;
 /// The maximum number of devices in one list. About this many fit in the kubelet's 4 MiB limit.
 pub const MAX_DEVICES: usize = 250_000;
 /// The maximum number of volumes, attributes and other entries in the reply to a CSI volume call.

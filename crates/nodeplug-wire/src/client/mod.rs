@@ -22,11 +22,11 @@ use tokio::time::timeout;
 use tonic::client::Grpc;
 use tonic::{Request, Response, Status};
 
-use counted::{Counted, EntryLimit};
+use counted::{EntryLimit, EntryLimitCodec};
 pub use csi_volumes::VolumeCall;
-pub use device::DeviceLists;
+pub use device::DeviceListStream;
 pub use dra::DraService;
-use error::Step;
+use error::FailedStep;
 pub use error::{Detail, Error};
 
 use crate::transport::Connection;
@@ -90,8 +90,8 @@ impl Client {
     /// # Errors
     ///
     /// Returns the same errors as [`connect`](Self::connect).
-    pub async fn connect_as(path: &Path, authority: &str) -> Result<Self, Error> {
-        let connection = Connection::dial_as(path, authority).await?;
+    pub async fn connect_with_authority(path: &Path, authority: &str) -> Result<Self, Error> {
+        let connection = Connection::dial_with_authority(path, authority).await?;
         Ok(Self::new(path, connection))
     }
 
@@ -118,8 +118,8 @@ impl Client {
         self
     }
 
-    /// Waits for the server's first HTTP/2 frame. Use this to check a server that has no method
-    /// that can be called without side effects.
+    /// Waits for the server's first HTTP/2 frame. Use this to check that a server responds when all
+    /// of its methods have side effects.
     ///
     /// Dropping the future has no effect.
     ///
@@ -127,19 +127,19 @@ impl Client {
     ///
     /// Returns an error if the server closes the connection, or sends no HTTP/2 frame before the
     /// deadline.
-    pub async fn expect_grpc(&self) -> Result<(), Error> {
-        let deadline = self.deadline.unwrap_or(limits::HANDSHAKE_DEADLINE);
-        match timeout(deadline, self.connection.speaks_http2()).await {
+    pub async fn check_speaks_grpc(&self) -> Result<(), Error> {
+        let deadline = self.deadline.unwrap_or(limits::FIRST_FRAME_DEADLINE);
+        match timeout(deadline, self.connection.wait_for_settings()).await {
             Ok(true) => Ok(()),
-            Ok(false) => Err(Step::ClosedBeforeHandshake(self.path.clone()).into()),
-            Err(_) => Err(Step::HandshakeTimedOut(self.path.clone()).into()),
+            Ok(false) => Err(FailedStep::ClosedBeforeFirstFrame(self.path.clone()).into()),
+            Err(_) => Err(FailedStep::FirstFrameTimedOut(self.path.clone()).into()),
         }
     }
 
     /// Returns the ID of the socket file that the client connected to. That file may since have
     /// been removed or replaced.
-    pub fn file(&self) -> FileId {
-        self.connection.file()
+    pub fn file_id(&self) -> FileId {
+        self.connection.file_id()
     }
 
     /// Returns whether the connection has closed.
@@ -153,7 +153,7 @@ impl Client {
         self.connection.closed()
     }
 
-    /// Returns whether another clone shares the connection. Each call in flight has such a clone.
+    /// Returns whether another clone shares the connection. Each call in flight holds a clone.
     pub fn is_shared(&self) -> bool {
         self.connection.is_shared()
     }
@@ -164,7 +164,7 @@ impl Client {
 
     /// Sends a request whose reply contains lists, and limits the number of entries in the reply.
     /// The generated clients have no such limit.
-    async fn send_counted<Reply: Message + Default + 'static>(
+    async fn send_with_entry_limits<Reply: Message + Default + 'static>(
         &self,
         path: &'static str,
         request: impl Message + 'static,
@@ -172,18 +172,18 @@ impl Client {
         limits: &'static [EntryLimit],
     ) -> Result<Response<Reply>, Status> {
         let path = PathAndQuery::from_static(path);
-        self.grpc(default_size_limit)
-            .unary(Request::new(request), path, Counted::new(limits))
+        self.grpc_client(default_size_limit)
+            .unary(Request::new(request), path, EntryLimitCodec::new(limits))
             .await
     }
 
-    fn grpc(&self, default_size_limit: usize) -> Grpc<Connection> {
+    fn grpc_client(&self, default_size_limit: usize) -> Grpc<Connection> {
         let limit = self.size_limit_or(default_size_limit);
         Grpc::new(self.connection.clone()).max_decoding_message_size(limit)
     }
 
     /// Waits for `reply` until the deadline. `method` is the name to use in error messages.
-    async fn call<T>(
+    async fn wait_for_reply<T>(
         &self,
         method: &'static str,
         default_deadline: Duration,
@@ -193,7 +193,7 @@ impl Client {
         match timeout(deadline, reply).await {
             Ok(Ok(response)) => Ok(response.into_inner()),
             Ok(Err(status)) => Err(Error::from_status(method, status)),
-            Err(_) => Err(Step::TimedOut { method, deadline }.into()),
+            Err(_) => Err(FailedStep::TimedOut { method, deadline }.into()),
         }
     }
 }

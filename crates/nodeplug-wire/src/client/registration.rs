@@ -8,17 +8,19 @@ use crate::transport::Connection;
 impl Client {
     /// Calls `GetInfo` as the plugin's host.
     pub async fn get_info(&self) -> Result<PluginInfo, Error> {
-        let mut service = self.registration();
+        let mut service = self.registration_client();
         let reply = service.get_info(InfoRequest {});
-        self.call("GetInfo", limits::GET_INFO_DEADLINE, reply).await
+        self.wait_for_reply("GetInfo", limits::GET_INFO_DEADLINE, reply)
+            .await
     }
 
     /// Calls `GetInfo` for a health check or a diagnostic tool. The request is marked so that a
     /// plugin built on `nodeplug-sdk` does not mistake it for a call from its host.
     pub async fn get_info_as_probe(&self) -> Result<PluginInfo, Error> {
-        let mut service = self.registration();
+        let mut service = self.registration_client();
         let reply = service.get_info(probe_request());
-        self.call("GetInfo", limits::GET_INFO_DEADLINE, reply).await
+        self.wait_for_reply("GetInfo", limits::GET_INFO_DEADLINE, reply)
+            .await
     }
 
     /// Calls `NotifyRegistrationStatus`.
@@ -28,15 +30,15 @@ impl Client {
         &self,
         status: RegistrationStatus,
     ) -> Result<(), Error> {
-        let mut service = self.registration();
+        let mut service = self.registration_client();
         let reply = service.notify_registration_status(status);
-        self.call("NotifyRegistrationStatus", limits::NOTIFY_DEADLINE, reply)
+        self.wait_for_reply("NotifyRegistrationStatus", limits::NOTIFY_DEADLINE, reply)
             .await?;
         Ok(())
     }
 
-    fn registration(&self) -> RegistrationClient<Connection> {
-        let limit = self.size_limit_or(limits::MAX_MESSAGE);
+    fn registration_client(&self) -> RegistrationClient<Connection> {
+        let limit = self.size_limit_or(limits::MAX_MESSAGE_BYTES);
         RegistrationClient::new(self.connection.clone()).max_decoding_message_size(limit)
     }
 }

@@ -32,7 +32,7 @@ pub struct Caller<'a> {
 impl<'a> Caller<'a> {
     /// Creates a caller that applies `deadline` to each call, and sends an `:authority` that every
     /// server accepts.
-    pub const fn within(deadline: Duration) -> Self {
+    pub const fn with_deadline(deadline: Duration) -> Self {
         Self {
             deadline,
             authority: None,
@@ -51,8 +51,8 @@ impl<'a> Caller<'a> {
         Ok(client.get_info_as_probe().await?)
     }
 
-    /// Asks a CSI driver's endpoint for its name.
-    pub async fn driver_name(self, endpoint: &Path) -> Result<String, CallFailure> {
+    /// Calls `GetPluginInfo` on a CSI driver's endpoint, and returns the driver's name.
+    pub async fn get_driver_name(self, endpoint: &Path) -> Result<String, CallFailure> {
         let client = self.connect(endpoint).await?;
         Ok(client.get_plugin_info().await?.name)
     }
@@ -73,7 +73,7 @@ impl<'a> Caller<'a> {
             }
             // The DRA API has no read-only call, so only check that the server speaks gRPC.
             _ => {
-                self.expect_grpc(&client).await?;
+                self.check_speaks_grpc(&client).await?;
                 Ok(None)
             }
         }
@@ -81,19 +81,19 @@ impl<'a> Caller<'a> {
 
     /// Checks that a gRPC server responds at `socket`, without calling any method.
     pub async fn check_grpc_server(self, socket: &Path) -> Result<(), CallFailure> {
-        self.expect_grpc(&self.connect(socket).await?).await
+        self.check_speaks_grpc(&self.connect(socket).await?).await
     }
 
     async fn connect(self, socket: &Path) -> Result<Client, CallFailure> {
         let client = match self.authority {
-            Some(authority) => Client::connect_as(socket, authority).await?,
+            Some(authority) => Client::connect_with_authority(socket, authority).await?,
             None => Client::connect(socket).await?,
         };
         Ok(client.with_deadline(self.deadline))
     }
 
-    async fn expect_grpc(self, client: &Client) -> Result<(), CallFailure> {
-        match client.expect_grpc().await {
+    async fn check_speaks_grpc(self, client: &Client) -> Result<(), CallFailure> {
+        match client.check_speaks_grpc().await {
             Ok(()) => Ok(()),
             Err(error) if error.detail() == Detail::TimedOut => Err(CallFailure {
                 kind: CallFailureKind::TimedOut,
@@ -115,7 +115,7 @@ pub fn kubelet_authority(path: &Path) -> String {
 
 /// Returns the path at which the kubelet calls a plugin: the endpoint in `info`, or the
 /// registration `socket` if `info` has no endpoint.
-pub fn endpoint<'a>(info: &'a PluginInfo, socket: &'a Path) -> &'a Path {
+pub fn endpoint_path<'a>(info: &'a PluginInfo, socket: &'a Path) -> &'a Path {
     if info.endpoint.is_empty() {
         socket
     } else {
@@ -131,10 +131,10 @@ mod tests {
 
     use super::*;
 
-    const CALLER: Caller<'_> = Caller::within(Duration::from_millis(50));
+    const CALLER: Caller<'_> = Caller::with_deadline(Duration::from_millis(50));
 
     #[test]
-    fn the_kubelets_authority_escapes_slashes_but_not_punctuation() {
+    fn the_kubelets_authority_escapes_slashes_and_spaces_but_not_unreserved_characters() {
         let authority = kubelet_authority(Path::new("/a b/x-1_2.sock"));
         assert_eq!(authority, "%2Fa%20b%2Fx-1_2.sock");
     }

@@ -3,7 +3,8 @@
 use crate::client::{self, Detail};
 use nodeplug_util::text::with_causes;
 
-/// A failed call. The message is written into a report, so it includes the error's causes.
+/// A failed call. `doctor` and `check` print the message in their reports, so it includes the
+/// error's causes.
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct CallFailure {
@@ -18,7 +19,8 @@ pub struct CallFailure {
 pub enum CallFailureKind {
     /// The socket is missing, or no process listens on it.
     Absent,
-    /// The problem is on our side, such as a missing permission, so the plugin's state is unknown.
+    /// A local problem, such as a missing permission, prevents the call, so the plugin's state is
+    /// unknown.
     Inaccessible,
     /// The plugin did not respond in time.
     TimedOut,

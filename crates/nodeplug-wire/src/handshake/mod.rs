@@ -8,6 +8,6 @@ mod calls;
 mod failure;
 mod validate;
 
-pub use calls::{Caller, endpoint, kubelet_authority};
+pub use calls::{Caller, endpoint_path, kubelet_authority};
 pub use failure::{CallFailure, CallFailureKind};
 pub use validate::{check_name, check_type, choose_version};

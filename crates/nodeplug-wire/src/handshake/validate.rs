@@ -1,4 +1,5 @@
-//! Validates a `GetInfo` response as the kubelet does. Each error is a message for a report.
+//! Validates a `GetInfo` response as the kubelet does. Each error is a message that `doctor` or
+//! `check` prints in its report.
 
 use crate::proto::registration::{CSI_PLUGIN, DEVICE_PLUGIN, DRA_PLUGIN, PluginInfo};
 use crate::{names, rules};
@@ -26,9 +27,9 @@ pub fn check_name(info: &PluginInfo) -> Result<(), String> {
 /// Returns the version that the kubelet would choose. The plugin must have passed [`check_type`].
 pub fn choose_version(info: &PluginInfo) -> Result<&str, String> {
     match info.r#type.as_str() {
-        CSI_PLUGIN => rules::csi_version(&info.supported_versions),
-        DEVICE_PLUGIN => rules::device_version(&info.supported_versions),
-        _ => rules::dra_version(&info.supported_versions),
+        CSI_PLUGIN => rules::choose_csi_version(&info.supported_versions),
+        DEVICE_PLUGIN => rules::choose_device_version(&info.supported_versions),
+        _ => rules::choose_dra_version(&info.supported_versions),
     }
 }
 

@@ -19,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::body::Body;
 
-use super::authority::Accepted;
+use super::authority::AcceptedStream;
 use super::frame_header::{FrameHeader, SETTINGS};
 use super::socket_path::connect_and_identify;
 use nodeplug_util::FileId;
@@ -53,29 +53,35 @@ impl Connection {
     /// Returns an error if connecting to the socket fails, or if the server closes the connection
     /// immediately.
     pub(crate) async fn dial(path: &Path) -> Result<Self, DialError> {
-        let failed = |source| DialError::new(path, source);
-        let (server, file) = connect_and_identify(path).await.map_err(failed)?;
-        Self::start_http2(server, file).await.map_err(failed)
+        let to_dial_error = |source| DialError::new(path, source);
+        let (server, file) = connect_and_identify(path).await.map_err(to_dial_error)?;
+        Self::start_http2(server, file).await.map_err(to_dial_error)
     }
 
     /// Connects to `path`, and sends `authority` as the `:authority` header. The value can be
-    /// anything, including a socket path as Go clients send. This is for testing servers.
+    /// anything, including a socket path, which is what Go clients send. This is for testing
+    /// servers.
     ///
     /// Dropping the future cancels the attempt.
     ///
     /// # Errors
     ///
     /// Returns the same errors as [`dial`](Self::dial).
-    pub(crate) async fn dial_as(path: &Path, authority: &str) -> Result<Self, DialError> {
-        let failed = |source| DialError::new(path, source);
-        let (server, file) = connect_and_identify(path).await.map_err(failed)?;
+    pub(crate) async fn dial_with_authority(
+        path: &Path,
+        authority: &str,
+    ) -> Result<Self, DialError> {
+        let to_dial_error = |source| DialError::new(path, source);
+        let (server, file) = connect_and_identify(path).await.map_err(to_dial_error)?;
 
         // hyper refuses to send an invalid authority, so a relay rewrites the outgoing header.
-        let (our_end, relay_end) = UnixStream::pair().map_err(failed)?;
-        let rewritten = Accepted::with_authority(relay_end, authority);
+        let (our_end, relay_end) = UnixStream::pair().map_err(to_dial_error)?;
+        let rewritten = AcceptedStream::with_authority(relay_end, authority);
         tokio::spawn(relay(rewritten, server));
 
-        Self::start_http2(our_end, file).await.map_err(failed)
+        Self::start_http2(our_end, file)
+            .await
+            .map_err(to_dial_error)
     }
 
     async fn start_http2(
@@ -85,11 +91,11 @@ impl Connection {
         // hyper's handshake does not wait for the server's SETTINGS frame or report its arrival, so
         // inspect the incoming bytes for that frame.
         let got_settings = CancellationToken::new();
-        let mut first_frame = FirstFrame {
+        let mut detector = SettingsDetector {
             bytes_read: 0,
             got_settings: got_settings.clone(),
         };
-        let stream = InspectReader::new(stream, move |bytes| first_frame.inspect(bytes));
+        let stream = InspectReader::new(stream, move |bytes| detector.inspect(bytes));
 
         let (sender, connection) = http2::Builder::new(TokioExecutor::new())
             .max_header_list_size(MAX_HEADER_BYTES)
@@ -118,14 +124,14 @@ impl Connection {
     /// first.
     ///
     /// Dropping the future has no effect.
-    pub(crate) async fn speaks_http2(&self) -> bool {
+    pub(crate) async fn wait_for_settings(&self) -> bool {
         let settings = self.got_settings.cancelled();
         self.closed.run_until_cancelled(settings).await.is_some()
     }
 
     /// Returns the ID of the socket file that was connected to. That file may since have been
     /// removed or replaced.
-    pub(crate) fn file(&self) -> FileId {
+    pub(crate) fn file_id(&self) -> FileId {
         self.file
     }
 
@@ -140,7 +146,7 @@ impl Connection {
         self.closed.clone().cancelled_owned()
     }
 
-    /// Returns whether another clone shares the connection. Each call in flight has such a clone.
+    /// Returns whether another clone shares the connection. Each call in flight holds a clone.
     pub(crate) fn is_shared(&self) -> bool {
         Arc::strong_count(&self.task) > 1
     }
@@ -171,12 +177,12 @@ impl tower_service::Service<Request<Body>> for Connection {
 }
 
 /// Checks whether the server's first frame is SETTINGS, however its bytes are split across reads.
-struct FirstFrame {
+struct SettingsDetector {
     bytes_read: usize,
     got_settings: CancellationToken,
 }
 
-impl FirstFrame {
+impl SettingsDetector {
     fn inspect(&mut self, bytes: &[u8]) {
         if let Some(index) = FrameHeader::KIND_OFFSET.checked_sub(self.bytes_read)
             && bytes.get(index) == Some(&SETTINGS)
@@ -189,7 +195,7 @@ impl FirstFrame {
 
 /// Copies bytes in both directions until either side closes. The task therefore ends when the
 /// [`Connection`] is dropped.
-async fn relay(client: Accepted, mut server: UnixStream) {
+async fn relay(client: AcceptedStream, mut server: UnixStream) {
     let (mut from_client, mut to_client) = tokio::io::split(client);
     let (mut from_server, mut to_server) = server.split();
     tokio::select! {

@@ -10,8 +10,9 @@ use super::listener::Listener;
 use super::serve::{GrpcService, serve_connection};
 use nodeplug_util::Activity;
 
-/// Owns the connections accepted from a series of listeners. Dropping it closes them all
-/// immediately.
+/// A gRPC server that drains its connections, which means that it lets their calls in flight
+/// finish. It owns the connections accepted by every call to [`serve`](Self::serve). Dropping it
+/// closes them all immediately.
 #[derive(Debug)]
 pub struct Drain {
     deadline: Duration,
@@ -21,7 +22,7 @@ pub struct Drain {
 impl Drain {
     /// Creates an empty `Drain`. `deadline` is how long a connection may stay open after the
     /// [`serve`](Self::serve) future that accepted it has been dropped.
-    pub fn within(deadline: Duration) -> Self {
+    pub fn with_deadline(deadline: Duration) -> Self {
         Self {
             deadline,
             connections: JoinSet::new(),
@@ -55,7 +56,7 @@ impl Drain {
     }
 
     /// Waits until every connection has closed. Dropping the future has no effect.
-    pub async fn finished(&mut self) {
+    pub async fn wait_until_closed(&mut self) {
         while self.connections.join_next().await.is_some() {}
     }
 }

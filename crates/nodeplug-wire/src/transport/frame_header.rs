@@ -35,7 +35,7 @@ impl FrameHeader {
         output.extend_from_slice(&self.stream.to_be_bytes());
     }
 
-    pub(crate) fn has(&self, flag: u8) -> bool {
+    pub(crate) fn has_flag(&self, flag: u8) -> bool {
         self.flags & flag != 0
     }
 }

@@ -21,7 +21,7 @@ const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 const ACK: u8 = 0x01;
 const PING_LENGTH: usize = 8;
 
-/// A connection to a gRPC server that only detects when the server closes it.
+/// A connection to a gRPC server. Its only purpose is to detect when the server closes it.
 #[derive(Debug)]
 pub struct IdleConnection {
     stream: UnixStream,
@@ -40,22 +40,22 @@ impl IdleConnection {
     }
 
     /// Returns the ID of the socket file that was connected to.
-    pub fn file(&self) -> FileId {
+    pub fn file_id(&self) -> FileId {
         self.file
     }
 
     /// Keeps the connection open until the server closes it or sends GOAWAY.
     ///
     /// Dropping the future closes the connection.
-    pub async fn hold(mut self) {
+    pub async fn hold_until_closed(mut self) {
         // The reason for the disconnect is ignored. In every case, the caller must probe the server
         // to find out whether it has exited.
         let _ = self.acknowledge_until_goaway().await;
     }
 
     async fn acknowledge_until_goaway(&mut self) -> io::Result<()> {
-        let opening = [PREFACE, &frame(SETTINGS, 0, &[])].concat();
-        self.stream.write_all(&opening).await?;
+        let preface_and_settings = [PREFACE, &frame(SETTINGS, 0, &[])].concat();
+        self.stream.write_all(&preface_and_settings).await?;
 
         loop {
             let mut header = [0; FrameHeader::LENGTH];
@@ -64,12 +64,12 @@ impl IdleConnection {
 
             match header.kind {
                 GOAWAY => return Ok(()),
-                PING if !header.has(ACK) && header.payload_length == PING_LENGTH => {
+                PING if !header.has_flag(ACK) && header.payload_length == PING_LENGTH => {
                     let mut payload = [0; PING_LENGTH];
                     self.stream.read_exact(&mut payload).await?;
                     self.stream.write_all(&frame(PING, ACK, &payload)).await?;
                 }
-                SETTINGS if !header.has(ACK) => {
+                SETTINGS if !header.has_flag(ACK) => {
                     self.skip(header.payload_length).await?;
                     self.stream.write_all(&frame(SETTINGS, ACK, &[])).await?;
                 }
@@ -81,9 +81,11 @@ impl IdleConnection {
     async fn skip(&mut self, mut length: usize) -> io::Result<()> {
         let mut discarded = [0; 64];
         while length > 0 {
-            let step = length.min(discarded.len());
-            self.stream.read_exact(&mut discarded[..step]).await?;
-            length -= step;
+            let chunk_length = length.min(discarded.len());
+            self.stream
+                .read_exact(&mut discarded[..chunk_length])
+                .await?;
+            length -= chunk_length;
         }
         Ok(())
     }
@@ -114,25 +116,30 @@ mod tests {
 
     /// Sends `frames` from a server, and returns everything that the server receives until the
     /// client closes the connection.
-    async fn responses_to(frames: &[Vec<u8>]) -> Vec<u8> {
+    async fn collect_client_responses(frames: &[Vec<u8>]) -> Vec<u8> {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("a.sock");
         let listener = Listener::bind(&path).await.unwrap();
-        tokio::spawn(IdleConnection::dial(&path).await.unwrap().hold());
+        tokio::spawn(
+            IdleConnection::dial(&path)
+                .await
+                .unwrap()
+                .hold_until_closed(),
+        );
 
         let mut server = listener.accept_raw().await;
         server.write_all(&frames.concat()).await.unwrap();
-        let mut read = Vec::new();
-        let reading = timeout(Duration::from_secs(60), server.read_to_end(&mut read));
+        let mut received = Vec::new();
+        let reading = timeout(Duration::from_secs(60), server.read_to_end(&mut received));
         reading.await.unwrap().unwrap();
-        read
+        received
     }
 
     #[tokio::test]
     async fn settings_and_pings_are_acknowledged_and_goaway_closes_the_connection() {
         const WINDOW_UPDATE: u8 = 0x08;
 
-        let responses = responses_to(&[
+        let responses = collect_client_responses(&[
             frame(SETTINGS, 0, &[0; 6 * 20]),
             frame(SETTINGS, ACK, &[]),
             frame(WINDOW_UPDATE, 0, &[0, 0, 0, 1]),

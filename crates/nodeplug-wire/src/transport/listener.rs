@@ -10,19 +10,19 @@ use std::time::Duration;
 
 use futures_util::Stream;
 use http::{Request, Response};
-use nodeplug_util::ACCEPT_RETRY;
+use nodeplug_util::ACCEPT_RETRY_DELAY;
 use tokio::net::{UnixListener, UnixSocket, UnixStream};
 use tonic::body::Body;
 use tower_service::Service;
 
-use super::authority::Accepted;
+use super::authority::AcceptedStream;
 use super::drain::Drain;
 use super::serve::{GrpcService, serve_connection};
 use super::socket_file::SocketFile;
-use super::socket_path::is_too_long;
+use super::socket_path::is_too_long_for_address;
 use crate::ErrorKind;
 use nodeplug_util::FileId;
-use nodeplug_util::connection_share;
+use nodeplug_util::connection_limit_per_kind;
 use nodeplug_util::disk;
 use nodeplug_util::{Activity, Connections};
 
@@ -102,7 +102,7 @@ impl Listener {
             match self.socket.accept().await {
                 Ok((stream, _)) => return stream,
                 // On a listening socket, every `accept` error is transient.
-                Err(_) => tokio::time::sleep(ACCEPT_RETRY).await,
+                Err(_) => tokio::time::sleep(ACCEPT_RETRY_DELAY).await,
             }
         }
     }
@@ -126,9 +126,9 @@ impl Listener {
     /// # Ok(())
     /// # }
     /// ```
-    pub fn incoming(self) -> impl Stream<Item = io::Result<Accepted>> + Send + 'static {
+    pub fn incoming(self) -> impl Stream<Item = io::Result<AcceptedStream>> + Send + 'static {
         futures_util::stream::unfold(self, async |listener| {
-            let connection = Accepted::new(listener.accept_raw().await);
+            let connection = AcceptedStream::new(listener.accept_raw().await);
             Some((Ok(connection), listener))
         })
     }
@@ -144,14 +144,16 @@ impl Listener {
         S::Future: Send,
     {
         // The future owns the connections, so dropping it closes them without a graceful shutdown.
-        Drain::within(Duration::ZERO).serve(self, service).await
+        Drain::with_deadline(Duration::ZERO)
+            .serve(self, service)
+            .await
     }
 
     /// Like [`serve`](Self::serve), but evicts idle connections so that they cannot exhaust the
     /// process's file descriptors. Use this only for a service that has no streaming calls, and
     /// whose clients open a new connection for each call.
-    pub async fn serve_bounded(self, service: impl GrpcService) -> Infallible {
-        let mut connections = Connections::new(connection_share());
+    pub async fn serve_with_eviction(self, service: impl GrpcService) -> Infallible {
+        let mut connections = Connections::new(connection_limit_per_kind());
         loop {
             let stream = self.accept_raw().await;
             let activity = Activity::default();
@@ -163,7 +165,7 @@ impl Listener {
 
 #[expect(
     clippy::disallowed_methods,
-    reason = "the lint bans `Listener::bind_blocking`"
+    reason = "this runs only inside `Listener::bind_blocking`, which is allowed to block"
 )]
 fn bind_atomically(path: &Path) -> io::Result<Listener> {
     if let Ok(existing) = fs::symlink_metadata(path)
@@ -186,9 +188,9 @@ fn bind_atomically(path: &Path) -> io::Result<Listener> {
     let temporary = dir.join(&temporary_name);
 
     let socket = UnixSocket::new_stream()?;
-    if is_too_long(&temporary) {
+    if is_too_long_for_address(&temporary) {
         let dir = disk::open_path(dir)?;
-        socket.bind(disk::alias(&dir).join(&temporary_name))?;
+        socket.bind(disk::proc_fd_path(&dir).join(&temporary_name))?;
     } else {
         socket.bind(&temporary)?;
     }
@@ -203,7 +205,7 @@ fn bind_atomically(path: &Path) -> io::Result<Listener> {
 
 #[expect(
     clippy::disallowed_methods,
-    reason = "the lint bans `Listener::bind_blocking`"
+    reason = "this runs only inside `Listener::bind_blocking`, which is allowed to block"
 )]
 fn listen_and_rename(socket: UnixSocket, temporary: &Path, path: &Path) -> io::Result<Listener> {
     // Set the mode before `listen`, so that no client can connect while the socket has the more

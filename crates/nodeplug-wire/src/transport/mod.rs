@@ -10,7 +10,7 @@ mod serve;
 mod socket_file;
 mod socket_path;
 
-pub use authority::Accepted;
+pub use authority::AcceptedStream;
 pub(crate) use connection::{Connection, DialError};
 pub use drain::Drain;
 pub use idle::IdleConnection;

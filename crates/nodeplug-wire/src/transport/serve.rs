@@ -15,11 +15,12 @@ use tokio::time::timeout;
 use tonic::body::Body;
 use tower_service::Service;
 
-use super::authority::Accepted;
+use super::authority::AcceptedStream;
 use nodeplug_util::Activity;
 
-/// A tonic service, or several services combined as `Routes`. Public signatures list these bounds
-/// in full, so that users can see them in the documentation.
+/// A tonic service, or several services combined as `Routes`.
+/// [`Listener::serve`](crate::Listener::serve) lists the same bounds in full, so that users can see
+/// them in its documentation.
 pub trait GrpcService:
     Service<Request<Body>, Response = Response<Body>, Error = Infallible, Future: Send>
     + Clone
@@ -36,12 +37,12 @@ impl<S> GrpcService for S where
 {
 }
 
-/// How long a request protects its connection from eviction. The time is limited because a client
-/// could send a request's headers and never send its body.
+/// How long a request in flight prevents its connection from being evicted as idle. The time is
+/// limited because a client could send a request's headers and never send its body.
 const MAX_EVICTION_PROTECTION: Duration = Duration::from_secs(15);
 
-/// Serves the connection until the client disconnects or `closing` completes. The output of
-/// `closing` is the time that the calls in flight have to finish.
+/// Serves the connection until the client disconnects or `closing` completes. `closing` returns how
+/// long to wait for the calls in flight before the connection is closed.
 pub(super) fn serve_connection(
     stream: UnixStream,
     service: impl GrpcService,
@@ -63,7 +64,7 @@ pub(super) fn serve_connection(
     });
 
     async move {
-        let io = TokioIo::new(Accepted::new(stream));
+        let io = TokioIo::new(AcceptedStream::new(stream));
         let builder = http2::Builder::new(TokioExecutor::new());
         let mut connection = pin!(builder.serve_connection(io, hyper_service));
         let deadline = tokio::select! {

@@ -16,10 +16,10 @@ use nodeplug_util::inotify::{FILE_DISPLACED, Inotify, WatchFlags};
 /// How often to check a file that inotify is watching. Polling is still needed, because the watches
 /// miss two changes: a mount that covers the file, and a rename of any directory above the file's
 /// parent.
-const WATCHED_POLL: Duration = Duration::from_secs(30);
+const WATCHED_POLL_INTERVAL: Duration = Duration::from_secs(30);
 /// How often to check a file that cannot be watched, for example because the inotify limits have
 /// been reached.
-const UNWATCHED_POLL: Duration = Duration::from_secs(1);
+const UNWATCHED_POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A handle to one specific socket file, as opposed to any file that later has the same path.
 ///
@@ -57,7 +57,7 @@ impl SocketFile {
     /// Returns the operating system's error, or a timeout error if the file system is hung.
     pub async fn at(path: impl AsRef<Path>) -> io::Result<Self> {
         let path = path.as_ref();
-        let id = FileId::of(&disk::metadata(path).await?);
+        let id = FileId::from_metadata(&disk::metadata(path).await?);
         Ok(Self::new(path.to_owned(), id))
     }
 
@@ -74,14 +74,14 @@ impl SocketFile {
         let path = self.path.clone();
         let watch = disk::run(&self.path, move || watch_file(&path)).await;
         loop {
-            match (self.presence().await, &watch) {
-                (Presence::Gone, _) => return,
+            match (self.check_presence().await, &watch) {
+                (Presence::Displaced, _) => return,
                 (Presence::InPlace, Ok(Ok(watch))) => {
-                    let _ = timeout(WATCHED_POLL, watch.changed()).await;
+                    let _ = timeout(WATCHED_POLL_INTERVAL, watch.changed()).await;
                 }
-                // Poll if there is no watch. Also poll after a `stat` has timed out, since the
-                // event that prompted it will not be repeated.
-                _ => sleep(UNWATCHED_POLL).await,
+                // Poll if there is no watch. Also poll after a `stat` has timed out, since inotify
+                // will not repeat the event that triggered the `stat`.
+                _ => sleep(UNWATCHED_POLL_INTERVAL).await,
             }
         }
     }
@@ -91,17 +91,19 @@ impl SocketFile {
     ///
     /// Dropping the future has no effect.
     pub async fn is_displaced(&self) -> bool {
-        self.presence().await == Presence::Gone
+        self.check_presence().await == Presence::Displaced
     }
 
-    async fn presence(&self) -> Presence {
+    async fn check_presence(&self) -> Presence {
         match disk::metadata(&self.path).await {
             // `unlink` sends its only inotify event before it removes the name from the dentry
             // cache, so an immediate `stat` can still find the file. The link count is already zero
             // by then.
-            Ok(file) if FileId::of(&file) == self.id && file.nlink() > 0 => Presence::InPlace,
+            Ok(file) if FileId::from_metadata(&file) == self.id && file.nlink() > 0 => {
+                Presence::InPlace
+            }
             Err(error) if disk::is_hang(&error) => Presence::Unknown,
-            _ => Presence::Gone,
+            _ => Presence::Displaced,
         }
     }
 
@@ -118,9 +120,9 @@ impl SocketFile {
     }
 
     /// A version of [`remove`](Self::remove) for destructors. It removes the file immediately if
-    /// the path is cached on a local file system, and otherwise on another thread. Errors are
-    /// ignored, and leave the file in place.
-    pub fn remove_on_drop(&self) {
+    /// the path is in the dentry cache and on a local file system. Otherwise the removal could
+    /// block, so it runs on another thread. Errors are ignored, and leave the file in place.
+    pub fn remove_best_effort(&self) {
         if disk::open_cached(&self.path, Symlink::Follow).is_some() {
             let _ = self.remove_blocking();
         } else {
@@ -149,7 +151,7 @@ impl SocketFile {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Presence {
     InPlace,
-    Gone,
+    Displaced,
     /// The file system did not respond in time.
     Unknown,
 }
@@ -186,10 +188,12 @@ mod tests {
         let path = dir.path().join("a.sock");
         let _listener = UnixListener::bind(&path).unwrap();
         let handle = disk::open_path(&path).unwrap();
-        let file = SocketFile::at(disk::alias(&handle)).await.unwrap();
+        let file = SocketFile::at(disk::proc_fd_path(&handle)).await.unwrap();
 
         fs::remove_file(&path).unwrap();
 
-        timeout(WATCHED_POLL / 3, file.displaced()).await.unwrap();
+        timeout(WATCHED_POLL_INTERVAL / 3, file.displaced())
+            .await
+            .unwrap();
     }
 }

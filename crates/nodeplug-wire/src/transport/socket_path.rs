@@ -33,7 +33,10 @@ pub(super) async fn connect_and_identify(path: &Path) -> io::Result<(UnixStream,
     let (stream, id) = match disk::open_cached(path, Symlink::Follow) {
         Some(file) => {
             let file = file?;
-            (connect_at(&disk::alias(&file))?, identify(&file)?)
+            (
+                connect_nonblocking(&disk::proc_fd_path(&file))?,
+                read_file_id(&file)?,
+            )
         }
         None => {
             let owned = path.to_owned();
@@ -68,32 +71,33 @@ fn connect_blocking(path: &Path) -> io::Result<(StdStream, FileId)> {
     let file = disk::open_path(path)?;
     // Connect through `/proc/self/fd` only if the path is too long, because a container may not
     // have `/proc`.
-    let stream = if is_too_long(path) {
-        connect_at(&disk::alias(&file))?
+    let stream = if is_too_long_for_address(path) {
+        connect_nonblocking(&disk::proc_fd_path(&file))?
     } else {
-        connect_at(path)?
+        connect_nonblocking(path)?
     };
-    Ok((stream, identify(&file)?))
+    Ok((stream, read_file_id(&file)?))
 }
 
 #[expect(
     clippy::disallowed_methods,
     reason = "the file is cached, or the caller is allowed to block"
 )]
-fn identify(file: &File) -> io::Result<FileId> {
-    Ok(FileId::of(&file.metadata()?))
+fn read_file_id(file: &File) -> io::Result<FileId> {
+    Ok(FileId::from_metadata(&file.metadata()?))
 }
 
 /// Connects without blocking. The standard library's `connect` blocks for as long as the listener's
 /// backlog is full.
-fn connect_at(address: &Path) -> io::Result<StdStream> {
+fn connect_nonblocking(address: &Path) -> io::Result<StdStream> {
     let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
     let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
     net::connect(&socket, &SocketAddrUnix::new(address)?)?;
     Ok(socket.into())
 }
 
-/// Returns whether `path` is too long for a socket address, and so needs an [alias](disk::alias).
-pub(super) fn is_too_long(path: &Path) -> bool {
+/// Returns whether `path` is too long for a socket address, and so needs a short
+/// [alias](disk::proc_fd_path) under `/proc/self/fd`.
+pub(super) fn is_too_long_for_address(path: &Path) -> bool {
     path.as_os_str().len() > MAX_SOCKET_PATH
 }

@@ -28,14 +28,18 @@ impl Driver {
     /// `failures` is the number of consecutive failed queries. Each failure lengthens the deadline.
     pub(super) async fn query(plugin: &Plugin, failures: u32) -> Result<Self, HandlerError> {
         names::check_driver_name(plugin.name()).map_err(HandlerError::refused)?;
-        let version = rules::csi_version(plugin.versions()).map_err(HandlerError::refused)?;
+        let version =
+            rules::choose_csi_version(plugin.versions()).map_err(HandlerError::refused)?;
 
         let client = plugin
             .connect_endpoint()
             .await
-            .map_err(HandlerError::call)?;
+            .map_err(HandlerError::from_call_error)?;
         let client = client.with_deadline(plugin.call_deadline(failures));
-        let info = client.node_get_info().await.map_err(HandlerError::client)?;
+        let info = client
+            .node_get_info()
+            .await
+            .map_err(HandlerError::from_client_error)?;
         if let Err(reason) = rules::check_node_info(&info) {
             return Err(HandlerError::refused(format!("NodeGetInfo: {reason}")));
         }

@@ -40,7 +40,7 @@ use crate::runtime::lock;
 pub struct Drivers {
     shared: SharedState,
     /// One channel for each driver name, kept as long as a task waits for that driver.
-    activations: Arc<Mutex<HashMap<String, watch::Sender<()>>>>,
+    activation_senders: Arc<Mutex<HashMap<String, watch::Sender<()>>>>,
 }
 
 impl Drivers {
@@ -73,13 +73,13 @@ impl Drivers {
     /// Sends a driver's controller calls to this socket. Use it when the controller is a separate
     /// process. By default, controller calls go to the driver's endpoint.
     pub fn set_controller(&self, name: impl Into<String>, socket: impl Into<PathBuf>) {
-        lock(&self.shared.connections).set_controller(name.into(), socket.into());
+        lock(&self.shared.connections).set_controller_socket(name.into(), socket.into());
     }
 
     /// Returns a channel that is notified each time the driver with this name registers or becomes
     /// active again.
-    pub(crate) fn activations(&self, name: &str) -> watch::Receiver<()> {
-        let mut activations = lock(&self.activations);
+    pub(crate) fn subscribe_to_activations(&self, name: &str) -> watch::Receiver<()> {
+        let mut activations = lock(&self.activation_senders);
         activations.retain(|_, sender| !sender.is_closed());
         activations.entry(name.to_owned()).or_default().subscribe()
     }
@@ -111,8 +111,8 @@ impl Drivers {
             None => return Ok(None),
         };
         // No registration waits for this call, so it can use the longest deadline from the start.
-        let answer = Driver::query(&plugin, u32::MAX).await?;
-        lock(&self.shared.table).set_max_volumes(&plugin, answer.max_volumes);
+        let refreshed = Driver::query(&plugin, u32::MAX).await?;
+        lock(&self.shared.table).set_max_volumes(&plugin, refreshed.max_volumes);
         Ok(self.get(name))
     }
 
@@ -149,10 +149,10 @@ impl Drivers {
     where
         F: Future<Output = Result<(), HandlerError>>,
     {
-        let driver = instance.describe().await?;
+        let driver = instance.driver_to_activate().await?;
         publish(driver.clone()).await?;
         lock(&self.shared.table).activate(instance.plugin(), driver);
-        if let Some(sender) = lock(&self.activations).get(instance.name()) {
+        if let Some(sender) = lock(&self.activation_senders).get(instance.name()) {
             sender.send_replace(());
         }
         Ok(())

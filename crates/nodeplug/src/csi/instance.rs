@@ -11,8 +11,8 @@ use crate::model::HandlerError;
 use crate::plugin::Plugin;
 use crate::runtime::lock;
 
-/// How much longer a driver may take to respond once another instance with the same name is
-/// waiting.
+/// How much longer a driver may take to respond to `NodeGetInfo` once another instance with the
+/// same name is waiting to be activated.
 const PREEMPTION_GRACE: Duration = Duration::from_secs(1);
 
 /// One registered socket of a CSI driver.
@@ -49,14 +49,15 @@ impl Instance {
     /// Returns the driver to activate. This calls `NodeGetInfo` again, because the driver may have
     /// restarted with different settings behind the same registration socket. The call is skipped
     /// if the activation directly follows `register`.
-    pub(super) async fn describe(&self) -> Result<Driver, HandlerError> {
+    pub(super) async fn driver_to_activate(&self) -> Result<Driver, HandlerError> {
         if let Some(driver) = lock(&self.first_response).take()
             && !self.plugin.is_outdated()
         {
             return Ok(driver);
         }
 
-        // The query counts as failed until it has succeeded.
+        // Count the query as failed in advance, so that it also counts if this future is dropped.
+        // Success resets the count.
         let failures = self.failed_queries.fetch_add(1, Ordering::Relaxed);
         let driver = tokio::select! {
             answer = Driver::query(&self.plugin, failures) => answer?,
@@ -67,7 +68,7 @@ impl Instance {
     }
 
     async fn wait_until_preempted(&self) -> HandlerError {
-        self.plugin.yield_requested().await;
+        self.plugin.wait_for_yield_request().await;
         sleep(PREEMPTION_GRACE).await;
         HandlerError::passing("NodeGetInfo did not respond while another instance was waiting")
     }

@@ -1,4 +1,7 @@
 //! The registered instances of every CSI driver, and the current instance for each name.
+//!
+//! An instance is identified by its generation, which is the number that the host assigns to each
+//! socket it finds.
 
 use std::collections::BTreeMap;
 
@@ -33,7 +36,7 @@ impl Instances {
             return Some(entry);
         }
         // The active instance was deregistered, and no other instance could be activated in its
-        // place.
+        // place. Fall back to the newest remaining instance.
         self.by_generation.values().next_back()
     }
 }
@@ -63,14 +66,14 @@ impl Table {
             plugin: plugin.clone(),
             driver,
         };
-        let instances = self.instances_of(plugin);
+        let instances = self.get_or_insert_instances(plugin);
         instances.by_generation.insert(plugin.generation(), entry);
     }
 
     /// Inserts an instance, and makes it the current one for its name.
     pub(super) fn activate(&mut self, plugin: &Plugin, driver: Driver) {
         self.insert(plugin, driver);
-        self.instances_of(plugin).last_activated = Some(plugin.generation());
+        self.get_or_insert_instances(plugin).last_activated = Some(plugin.generation());
     }
 
     /// Updates an instance's volume limit. Does nothing if the instance has been removed.
@@ -93,7 +96,7 @@ impl Table {
         }
     }
 
-    fn instances_of(&mut self, plugin: &Plugin) -> &mut Instances {
+    fn get_or_insert_instances(&mut self, plugin: &Plugin) -> &mut Instances {
         self.by_name.entry(plugin.name().to_owned()).or_default()
     }
 }

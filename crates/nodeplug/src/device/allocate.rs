@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::allocation::Allocation;
 use super::error::Error;
-use super::file_content::Stored;
-use super::ledger::{Applied, Change};
+use super::file_content::StoredAllocation;
+use super::ledger::{Change, Outcome};
 use super::request::Request;
 use super::reserve::{Reservation, reserve};
 use super::store::Store;
@@ -15,14 +15,15 @@ use crate::runtime::KeyedLock;
 /// Allocates and releases devices.
 ///
 /// Its futures must be run to completion. If one were dropped halfway, devices would stay reserved
-/// indefinitely, or the file would contain a change that the inventory lacks.
+/// indefinitely, or the allocation file would contain a change that the inventory lacks.
 #[derive(Debug)]
 pub(super) struct Allocator {
     store: Arc<Store>,
-    /// Held for a whole request, so that a repeated request waits for the first and finds its
-    /// result.
+    /// An owner's lock is held for a whole request, so that a repeated request waits for the first
+    /// one and finds its result.
     owner_locks: KeyedLock<String>,
-    /// Held only while devices are chosen, so that a slow `Allocate` delays no other owner.
+    /// A resource's lock is held only while devices are chosen, so that a slow `Allocate` delays no
+    /// other owner.
     resource_locks: KeyedLock<String>,
 }
 
@@ -48,16 +49,16 @@ impl Allocator {
             if let Some(allocation) = self.existing_allocation(request)? {
                 return Ok(allocation);
             }
-            if let Some(allocation) = self.new_allocation(request).await? {
+            if let Some(allocation) = self.try_allocate(request).await? {
                 return Ok(allocation);
             }
         }
     }
 
-    /// Reserves and allocates devices. Returns `None` if an externally changed allocation file was
-    /// merged in the meantime, and that file assigns the reserved devices or has an allocation for
-    /// this owner.
-    async fn new_allocation(&self, request: &Request) -> Result<Option<Allocation>, Error> {
+    /// Reserves and allocates devices. Returns `None` if the reservation was superseded. That
+    /// happens if an external change to the allocation file is merged in the meantime, and the
+    /// change either assigns the reserved devices or adds an allocation for this owner.
+    async fn try_allocate(&self, request: &Request) -> Result<Option<Allocation>, Error> {
         let Request {
             resource, owner, ..
         } = request;
@@ -66,12 +67,12 @@ impl Allocator {
             reserve(&self.store.inventory, request).await?
         };
 
-        let result = self.complete(&reservation, request).await;
+        let result = self.allocate_reserved(&reservation, request).await;
         if !matches!(result, Ok(Some(_))) {
             self.store.inventory.edit(|inventory| {
                 inventory
                     .allocations
-                    .cancel(resource, &reservation.device_ids, owner);
+                    .cancel_claims(resource, &reservation.device_ids, owner);
             });
         }
         result
@@ -82,7 +83,7 @@ impl Allocator {
         self.store.fail_if_hung().await?;
         let owner = owner.to_owned();
         match self.store.commit(Change::Release { owner }).await? {
-            Applied::Released(allocations) => Ok(allocations),
+            Outcome::Released(allocations) => Ok(allocations),
             // The ledger returns no other variant for a release.
             _ => Ok(Vec::new()),
         }
@@ -106,8 +107,9 @@ impl Allocator {
         Ok(Some(allocation.clone()))
     }
 
-    /// Calls `Allocate` for the reserved devices, and writes the plugin's response to the file.
-    async fn complete(
+    /// Calls `Allocate` for the reserved devices, and writes the plugin's response to the
+    /// allocation file. Returns `None` if the reservation was superseded.
+    async fn allocate_reserved(
         &self,
         reservation: &Reservation,
         request: &Request,
@@ -119,11 +121,11 @@ impl Allocator {
         } = reservation;
         let mut allocation = endpoint.allocate(request, device_ids).await?;
         allocation.reuses = shared_with.clone();
-        let change = Change::Add(Stored::new(allocation.clone()));
+        let change = Change::Add(StoredAllocation::new(allocation.clone()));
         match self.store.commit(change).await? {
-            Applied::Added => Ok(Some(allocation)),
-            Applied::Refused(reason) => Err(Error::UnusableFile(reason)),
-            Applied::Superseded | Applied::Released(_) => Ok(None),
+            Outcome::Added => Ok(Some(allocation)),
+            Outcome::Refused(reason) => Err(Error::UnusableFile(reason)),
+            Outcome::Superseded | Outcome::Released(_) => Ok(None),
         }
     }
 }

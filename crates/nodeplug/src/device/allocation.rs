@@ -47,7 +47,8 @@ pub struct Allocation {
     pub(super) reuses: Vec<String>,
 }
 
-/// An owner has at most one allocation of each resource. Keys are ordered by owner first.
+/// Identifies an allocation: an owner has at most one allocation of each resource. Keys are ordered
+/// by owner first.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct AllocationKey {
     pub(super) owner: String,
@@ -92,7 +93,8 @@ impl Allocation {
         }
     }
 
-    /// Whether the two allocations may contain the same device, because one reuses the other.
+    /// Whether the two allocations are allowed to contain the same device, because one reuses the
+    /// devices of the other.
     pub(super) fn may_share_with(&self, other: &Self) -> bool {
         self.owner != other.owner
             && (self.reuses.contains(&other.owner) || other.reuses.contains(&self.owner))

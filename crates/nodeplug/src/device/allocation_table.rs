@@ -4,29 +4,29 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use super::allocation::{Allocation, AllocationKey};
-use super::file_content::Stored;
+use super::file_content::StoredAllocation;
 use super::request::Request;
 
 /// Maps the device IDs of one resource to their owners. The map is shared with
 /// [`Resource`](super::Resource) snapshots, so it is copied on write.
-pub(super) type Owners = Arc<HashMap<String, Arc<str>>>;
+pub(super) type DeviceOwners = Arc<HashMap<String, Arc<str>>>;
 
 /// The allocations, and the devices that are reserved for allocations in progress.
 #[derive(Debug, Default)]
 pub(super) struct AllocationTable {
-    allocations: BTreeMap<AllocationKey, Arc<Stored>>,
+    allocations: BTreeMap<AllocationKey, Arc<StoredAllocation>>,
     /// The device owners of each resource, including reservations. No inner map is empty.
-    owners: HashMap<String, Owners>,
-    /// For each reused device, keyed by resource and device ID: the owners that had the device
-    /// before its latest owner reused it, and that still have it.
+    owners: HashMap<String, DeviceOwners>,
+    /// The other owners of each reused device, keyed by resource and device ID. `owners` has only
+    /// the latest owner. This map has those that had the device earlier and still have it.
     earlier_owners: HashMap<(String, String), Vec<Arc<str>>>,
 }
 
 /// The result of merging a file's allocations.
 #[derive(Debug, Default)]
-pub(super) struct Merged {
+pub(super) struct MergeOutcome {
     /// The owners of the allocations that were new and have been added.
-    pub(super) added: Vec<String>,
+    pub(super) added_owners: Vec<String>,
     pub(super) conflicts: Vec<Conflict>,
 }
 
@@ -51,11 +51,11 @@ pub(super) enum Conflict {
 
 impl AllocationTable {
     /// Every allocation, ordered by owner.
-    pub(super) fn stored(&self) -> impl Iterator<Item = &Arc<Stored>> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Arc<StoredAllocation>> {
         self.allocations.values()
     }
 
-    pub(super) fn count(&self) -> usize {
+    pub(super) fn allocation_count(&self) -> usize {
         self.allocations.len()
     }
 
@@ -67,7 +67,7 @@ impl AllocationTable {
         Some(&stored.allocation)
     }
 
-    pub(super) fn of_owner(&self, owner: &str) -> Vec<Allocation> {
+    pub(super) fn owned_by(&self, owner: &str) -> Vec<Allocation> {
         let first = AllocationKey {
             owner: owner.into(),
             resource: String::new(),
@@ -80,12 +80,12 @@ impl AllocationTable {
     }
 
     /// Returns the resource's device owners, or `None` if no device is reserved or allocated.
-    pub(super) fn owners(&self, resource: &str) -> Option<&Owners> {
+    pub(super) fn owners(&self, resource: &str) -> Option<&DeviceOwners> {
         self.owners.get(resource)
     }
 
-    /// Returns all owners that have allocated or reserved a device, ordered from earliest to
-    /// latest.
+    /// Returns every owner that has a *claim* on the device, that is, has allocated or reserved it.
+    /// They are ordered from earliest to latest.
     fn claimants(&self, resource: &str, id: &str) -> Vec<Arc<str>> {
         let Some(latest) = self.owners(resource).and_then(|owners| owners.get(id)) else {
             return Vec::new();
@@ -117,13 +117,13 @@ impl AllocationTable {
     /// Returns the owner's allocation if it contains the device. A reservation does not count.
     fn allocation_containing(&self, owner: &str, resource: &str, id: &str) -> Option<&Allocation> {
         let allocation = self.get(owner, resource)?;
-        let has_it = allocation.device_ids().iter().any(|held| held == id);
-        has_it.then_some(allocation)
+        let contains_device = allocation.device_ids().iter().any(|held| held == id);
+        contains_device.then_some(allocation)
     }
 
     /// Returns the devices that the request may reuse: those that are allocated only to owners in
     /// its `reused_owners`.
-    pub(super) fn reusable(&self, request: &Request) -> HashSet<String> {
+    pub(super) fn reusable_devices(&self, request: &Request) -> HashSet<String> {
         let mut ids = HashSet::new();
         for owner in &request.reused_owners {
             if let Some(allocation) = self.get(owner, &request.resource) {
@@ -144,7 +144,7 @@ impl AllocationTable {
     }
 
     /// Reserves a device for the request's owner, so that it is no longer free. Does nothing if the
-    /// device belongs to an owner that the request may not reuse.
+    /// device belongs to an owner whose devices the request may not reuse.
     ///
     /// Returns the other owners that share the device.
     pub(super) fn reserve(&mut self, request: &Request, id: &str) -> Vec<String> {
@@ -158,8 +158,9 @@ impl AllocationTable {
         others
     }
 
-    /// Removes the owner's claim on each of these devices that is not in its allocation.
-    pub(super) fn cancel(&mut self, resource: &str, ids: &[String], owner: &str) {
+    /// Removes the owner's claim on each device in `ids`, unless the device is in the owner's
+    /// allocation.
+    pub(super) fn cancel_claims(&mut self, resource: &str, ids: &[String], owner: &str) {
         for id in ids {
             if self.allocation_containing(owner, resource, id).is_none() {
                 let mut claimants = self.claimants(resource, id);
@@ -171,14 +172,14 @@ impl AllocationTable {
 
     /// Whether the devices of this allocation are still reserved for its owner, and the owner has
     /// no allocation of the resource yet.
-    pub(super) fn is_reserved_for(&self, allocation: &Allocation) -> bool {
+    pub(super) fn is_reservation_valid(&self, allocation: &Allocation) -> bool {
         let (owner, resource) = (allocation.owner(), allocation.resource());
         let is_reserved = |id: &String| self.claimants(resource, id).contains(&owner.into());
         self.get(owner, resource).is_none() && allocation.device_ids().iter().all(is_reserved)
     }
 
     /// Adds an allocation, and cancels any reservations of its devices.
-    pub(super) fn add(&mut self, stored: Arc<Stored>) {
+    pub(super) fn add(&mut self, stored: Arc<StoredAllocation>) {
         let (owner, resource) = (stored.allocation.owner(), stored.allocation.resource());
         for id in stored.allocation.device_ids() {
             let mut claimants = self.claimants(resource, id);
@@ -191,22 +192,22 @@ impl AllocationTable {
 
     /// Removes an owner's allocations, and frees each device that no other owner shares.
     pub(super) fn remove_owner(&mut self, owner: &str) {
-        for allocation in self.of_owner(owner) {
+        for allocation in self.owned_by(owner) {
             self.allocations.remove(&allocation.key());
-            self.cancel(allocation.resource(), allocation.device_ids(), owner);
+            self.cancel_claims(allocation.resource(), allocation.device_ids(), owner);
         }
     }
 
     /// Adds those allocations from a file that are new and do not conflict. They are added even if
     /// other allocations in the file conflict, because the file may be replaced again before the
     /// conflict is resolved.
-    pub(super) fn merge(&mut self, theirs: &[Arc<Stored>]) -> Merged {
-        let mut merged = Merged::default();
+    pub(super) fn merge(&mut self, theirs: &[Arc<StoredAllocation>]) -> MergeOutcome {
+        let mut merged = MergeOutcome::default();
         for stored in theirs {
             match self.is_new(&stored.allocation) {
                 Ok(true) => {
                     self.add(stored.clone());
-                    merged.added.push(stored.allocation.owner().into());
+                    merged.added_owners.push(stored.allocation.owner().into());
                 }
                 Ok(false) => {}
                 Err(conflict) => merged.conflicts.push(conflict),
@@ -215,6 +216,8 @@ impl AllocationTable {
         merged
     }
 
+    /// Returns whether an allocation from a file is absent from this table, or an error if it
+    /// conflicts with an allocation in the table.
     fn is_new(&self, theirs: &Allocation) -> Result<bool, Conflict> {
         let (owner, resource) = (theirs.owner(), theirs.resource());
         if let Some(ours) = self.get(owner, resource) {

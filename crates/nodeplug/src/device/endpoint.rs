@@ -1,7 +1,7 @@
 //! Makes the gRPC calls to one instance of a device plugin.
 
 use nodeplug_util::FileId;
-use nodeplug_wire::client::{Client, DeviceLists};
+use nodeplug_wire::client::{Client, DeviceListStream};
 use nodeplug_wire::proto::device::{DevicePluginOptions, ListAndWatchResponse};
 
 use super::allocation::Allocation;
@@ -14,7 +14,7 @@ use crate::plugin::{CallError, Plugin};
 pub(super) struct Endpoint {
     plugin: Plugin,
     /// The identity of the socket file from which the options were read.
-    file: FileId,
+    file_id: FileId,
     options: DevicePluginOptions,
 }
 
@@ -22,15 +22,15 @@ impl Endpoint {
     /// Calls `GetDevicePluginOptions`. As with the kubelet, the options in `Register` are ignored.
     pub(super) async fn connect(plugin: &Plugin) -> Result<Self, CallError> {
         let client = plugin.connect_endpoint().await?;
-        let file = client.file();
+        let file_id = client.file_id();
         let options = client
             .with_deadline(plugin.call_deadline(0))
             .get_device_plugin_options()
             .await
-            .map_err(CallError::client)?;
+            .map_err(CallError::from_client_error)?;
         Ok(Self {
             plugin: plugin.clone(),
-            file,
+            file_id,
             options,
         })
     }
@@ -39,8 +39,8 @@ impl Endpoint {
         &self.plugin
     }
 
-    pub(super) fn file(&self) -> FileId {
-        self.file
+    pub(super) fn file_id(&self) -> FileId {
+        self.file_id
     }
 
     /// The name of the resource that the plugin advertises.
@@ -60,9 +60,12 @@ impl Endpoint {
     /// Calls `ListAndWatch`, and waits for the first list without a deadline.
     pub(super) async fn list_and_watch(
         &self,
-    ) -> Result<(ListAndWatchResponse, DeviceLists), CallError> {
+    ) -> Result<(ListAndWatchResponse, DeviceListStream), CallError> {
         let client = self.plugin.connect_endpoint().await?;
-        client.list_and_watch().await.map_err(CallError::client)
+        client
+            .list_and_watch()
+            .await
+            .map_err(CallError::from_client_error)
     }
 
     /// Calls `GetPreferredAllocation`. The IDs in the response are not validated.
@@ -72,11 +75,11 @@ impl Endpoint {
         must_include: Vec<String>,
         count: usize,
     ) -> Result<Vec<String>, Error> {
-        let client = self.client().await?;
+        let client = self.connect_client().await?;
         let result = client
             .get_preferred_allocation(available, must_include, count)
             .await;
-        result.map_err(|error| self.call_failed(CallError::client(error)))
+        result.map_err(|error| self.wrap_call_error(CallError::from_client_error(error)))
     }
 
     /// Calls `Allocate`, and then `PreStartContainer` unless the request defers it.
@@ -85,14 +88,14 @@ impl Endpoint {
         request: &Request,
         device_ids: &[String],
     ) -> Result<Allocation, Error> {
-        let client = self.client().await?;
+        let client = self.connect_client().await?;
         let reply = client
             .allocate(device_ids.to_vec())
             .await
-            .map_err(|error| self.call_failed(CallError::client(error)))?;
+            .map_err(|error| self.wrap_call_error(CallError::from_client_error(error)))?;
         if !request.defers_pre_start {
             let result = self.pre_start(device_ids).await;
-            result.map_err(|error| self.call_failed(error))?;
+            result.map_err(|error| self.wrap_call_error(error))?;
         }
         let (owner, device_ids) = (&request.owner, device_ids.to_vec());
         Ok(Allocation::new(self.resource(), owner, device_ids, reply))
@@ -105,15 +108,15 @@ impl Endpoint {
         }
         let client = self.plugin.connect_endpoint().await?;
         let result = client.pre_start_container(device_ids.to_vec()).await;
-        result.map_err(CallError::client)
+        result.map_err(CallError::from_client_error)
     }
 
-    async fn client(&self) -> Result<Client, Error> {
+    async fn connect_client(&self) -> Result<Client, Error> {
         let result = self.plugin.connect_endpoint().await;
-        result.map_err(|error| self.call_failed(error))
+        result.map_err(|error| self.wrap_call_error(error))
     }
 
-    fn call_failed(&self, source: CallError) -> Error {
+    fn wrap_call_error(&self, source: CallError) -> Error {
         Error::Call {
             resource: self.resource().to_owned(),
             source,

@@ -45,7 +45,7 @@ pub enum Error {
     /// Too few devices are healthy and free.
     #[error(
         "{resource} has {free} free devices, fewer than the {wanted} requested; {}",
-        remedy(*unhealthy, *owned)
+        too_few_devices_advice(*unhealthy, *owned)
     )]
     #[non_exhaustive]
     TooFew {
@@ -119,7 +119,8 @@ impl Error {
         }
     }
 
-    /// Returns whether the same request may succeed later without anyone fixing the cause.
+    /// Returns whether the failure is transient, so that the same request may succeed later without
+    /// intervention.
     pub fn should_retry(&self) -> bool {
         match self {
             Self::Call { source, .. } | Self::PreStart { source, .. } => source.should_retry(),
@@ -129,7 +130,7 @@ impl Error {
     }
 }
 
-fn remedy(unhealthy: usize, owned: usize) -> String {
+fn too_few_devices_advice(unhealthy: usize, owned: usize) -> String {
     let check_log = "check the plugin's log";
     match (unhealthy, owned) {
         (0, 0) => "request fewer".into(),

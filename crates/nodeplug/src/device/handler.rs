@@ -31,7 +31,7 @@ use crate::plugin::Plugin;
 #[derive(Debug)]
 pub struct Instance {
     endpoint: Endpoint,
-    _stream: AbortOnDropHandle<()>,
+    _stream_task: AbortOnDropHandle<()>,
 }
 
 impl Handler for Manager {
@@ -43,11 +43,11 @@ impl Handler for Manager {
             .map_err(HandlerError::refused)?;
         let endpoint = Endpoint::connect(plugin)
             .await
-            .map_err(HandlerError::call)?;
+            .map_err(HandlerError::from_call_error)?;
         let stream = stream::start(self.store.inventory.clone(), endpoint.clone()).await?;
         Ok(Instance {
             endpoint,
-            _stream: stream,
+            _stream_task: stream,
         })
     }
 
@@ -57,8 +57,9 @@ impl Handler for Manager {
             .inventory
             .edit(|inventory| inventory.activate(endpoint, Instant::now()));
 
-        // Persist the name of a new resource, so that it is awaited after a restart. Registration
-        // does not wait for the write, and the store logs any failure.
+        // Persist the name of a new resource, so that after a restart the host expects its plugin
+        // to register again. Registration does not wait for the write, and the store logs any
+        // failure.
         let store = self.store.clone();
         tokio::spawn(async move { store.sync().await });
         Ok(())

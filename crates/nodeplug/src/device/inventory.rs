@@ -1,4 +1,7 @@
 //! The in-memory state of every resource. This module does no I/O and reads no clock.
+//!
+//! A resource's *serving* instance is the plugin instance that devices are allocated from. A
+//! resource is *awaited* until an instance first serves it, or until its grace period ends.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -7,7 +10,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::allocation_table::{AllocationTable, Merged};
+use super::allocation_table::{AllocationTable, MergeOutcome};
 use super::endpoint::Endpoint;
 use super::error::Error;
 use super::file_content::FileContent;
@@ -54,9 +57,9 @@ pub(super) struct Inventory {
 #[derive(Debug)]
 struct Entry {
     /// The instances that have a current device list, keyed by generation.
-    listings: BTreeMap<u64, Listing>,
+    listed_instances: BTreeMap<u64, ListedInstance>,
     /// The generation of the active instance.
-    active: Option<u64>,
+    active_generation: Option<u64>,
     /// The device list of the serving instance, or of the last one that served. `None` until an
     /// instance has served.
     last_list: Option<Arc<DeviceList>>,
@@ -66,16 +69,16 @@ struct Entry {
 
 /// An instance of a plugin, with its latest device list.
 #[derive(Debug)]
-struct Listing {
+struct ListedInstance {
     endpoint: Endpoint,
     list: Arc<DeviceList>,
 }
 
 impl Entry {
-    fn awaited(now: Instant) -> Self {
+    fn new_awaited(now: Instant) -> Self {
         Self {
-            listings: BTreeMap::new(),
-            active: None,
+            listed_instances: BTreeMap::new(),
+            active_generation: None,
             last_list: None,
             offline_since: Some(now),
         }
@@ -104,8 +107,8 @@ impl Entry {
     /// has ended.
     fn is_obsolete(&self, name: &str, allocations: &AllocationTable, now: Instant) -> bool {
         self.has_expired(now)
-            && self.active.is_none()
-            && self.listings.is_empty()
+            && self.active_generation.is_none()
+            && self.listed_instances.is_empty()
             && allocations.owners(name).is_none()
     }
 
@@ -132,19 +135,19 @@ impl Entry {
     }
 
     /// Returns the instance that devices are allocated from, or `None` if no instance is active.
-    fn serving(&self) -> Option<&Listing> {
-        let active = self.active?;
-        if let Some(listing) = self.listings.get(&active) {
-            return Some(listing);
+    fn serving_instance(&self) -> Option<&ListedInstance> {
+        let active = self.active_generation?;
+        if let Some(instance) = self.listed_instances.get(&active) {
+            return Some(instance);
         }
         // While the active instance has no list, a standby that has one serves in its place.
-        self.listings.values().next_back()
+        self.listed_instances.values().next_back()
     }
 
     /// Updates `last_list` and `offline_since` after the instances have changed.
     fn refresh(&mut self, now: Instant) {
-        if let Some(listing) = self.serving() {
-            self.last_list = Some(listing.list.clone());
+        if let Some(instance) = self.serving_instance() {
+            self.last_list = Some(instance.list.clone());
             self.offline_since = None;
         } else if self.offline_since.is_none() {
             self.offline_since = Some(now);
@@ -167,13 +170,17 @@ impl Inventory {
     }
 
     /// Returns a ready resource and the instance to call for it, or an error if it is not ready.
-    pub(super) fn ready(&self, name: &str, now: Instant) -> Result<(Resource, Endpoint), Error> {
+    pub(super) fn ready_resource(
+        &self,
+        name: &str,
+        now: Instant,
+    ) -> Result<(Resource, Endpoint), Error> {
         let Some(resource) = self.resource(name, now) else {
             return Err(Error::UnknownResource(name.to_owned()));
         };
-        let listing = self.resources.get(name).and_then(Entry::serving);
-        match (resource.availability(), listing) {
-            (Availability::Ready, Some(listing)) => Ok((resource, listing.endpoint.clone())),
+        let instance = self.resources.get(name).and_then(Entry::serving_instance);
+        match (resource.availability(), instance) {
+            (Availability::Ready, Some(instance)) => Ok((resource, instance.endpoint.clone())),
             (Availability::Awaited, _) => Err(Error::Awaited(name.to_owned())),
             _ => Err(Error::Offline(name.to_owned())),
         }
@@ -187,12 +194,14 @@ impl Inventory {
     }
 
     pub(super) fn set_list(&mut self, endpoint: &Endpoint, list: DeviceList, now: Instant) {
-        let listing = Listing {
+        let instance = ListedInstance {
             endpoint: endpoint.clone(),
             list: Arc::new(list),
         };
-        let entry = self.entry(endpoint.resource(), now);
-        entry.listings.insert(endpoint.generation(), listing);
+        let entry = self.get_or_insert_entry(endpoint.resource(), now);
+        entry
+            .listed_instances
+            .insert(endpoint.generation(), instance);
         entry.refresh(now);
     }
 
@@ -200,13 +209,13 @@ impl Inventory {
         let Some(entry) = self.resources.get_mut(endpoint.resource()) else {
             return;
         };
-        entry.listings.remove(&endpoint.generation());
+        entry.listed_instances.remove(&endpoint.generation());
         entry.refresh(now);
     }
 
     pub(super) fn activate(&mut self, endpoint: &Endpoint, now: Instant) {
-        let entry = self.entry(endpoint.resource(), now);
-        entry.active = Some(endpoint.generation());
+        let entry = self.get_or_insert_entry(endpoint.resource(), now);
+        entry.active_generation = Some(endpoint.generation());
         entry.refresh(now);
     }
 
@@ -215,8 +224,8 @@ impl Inventory {
         let Some(entry) = self.resources.get_mut(endpoint.resource()) else {
             return;
         };
-        if entry.active == Some(endpoint.generation()) {
-            entry.active = None;
+        if entry.active_generation == Some(endpoint.generation()) {
+            entry.active_generation = None;
         }
         entry.refresh(now);
     }
@@ -233,23 +242,23 @@ impl Inventory {
     }
 
     /// Returns a resource's entry, and creates it if needed. A new entry is awaited from `now`.
-    fn entry(&mut self, name: &str, now: Instant) -> &mut Entry {
+    fn get_or_insert_entry(&mut self, name: &str, now: Instant) -> &mut Entry {
         self.resources
             .entry(name.into())
-            .or_insert_with(|| Entry::awaited(now))
+            .or_insert_with(|| Entry::new_awaited(now))
     }
 }
 
 /// Conversion to and from the content of the allocation file.
 impl Inventory {
-    /// Merges a file's allocations with [`AllocationTable::merge`], and adds its unknown resources
-    /// as awaited.
-    pub(super) fn merge(&mut self, content: &FileContent, now: Instant) -> Merged {
+    /// Merges a file's allocations with [`AllocationTable::merge`]. Each resource in the file that
+    /// the inventory lacks is added in the awaited state.
+    pub(super) fn merge(&mut self, content: &FileContent, now: Instant) -> MergeOutcome {
         for name in &content.resources {
-            self.entry(name, now);
+            self.get_or_insert_entry(name, now);
         }
         for allocation in content.allocations() {
-            self.entry(allocation.resource(), now);
+            self.get_or_insert_entry(allocation.resource(), now);
         }
         self.allocations.merge(&content.allocations)
     }
@@ -269,7 +278,7 @@ impl Inventory {
     pub(super) fn file_content(&self, now: Instant) -> FileContent {
         FileContent {
             resources: self.resources_to_await(now),
-            allocations: self.allocations.stored().cloned().collect(),
+            allocations: self.allocations.iter().cloned().collect(),
         }
     }
 }
@@ -283,10 +292,10 @@ mod tests {
 
     const GPU: &str = "example.com/gpu";
     const FIVE_MINUTES: Duration = Duration::from_secs(300);
-    const JUST_BEFORE: Duration = Duration::from_secs(299);
+    const JUST_UNDER_FIVE_MINUTES: Duration = Duration::from_secs(299);
 
     /// Returns an inventory in which one device has an owner, which keeps its resource listed.
-    fn with_an_owner() -> Inventory {
+    fn inventory_with_an_owner() -> Inventory {
         let mut inventory = Inventory::default();
         inventory
             .allocations
@@ -296,15 +305,20 @@ mod tests {
 
     #[test]
     fn a_resource_with_no_owner_is_forgotten_after_the_grace_period() {
-        let left_at = Instant::now();
+        let offline_at = Instant::now();
         let mut inventory = Inventory::default();
-        inventory.entry(GPU, left_at);
+        inventory.get_or_insert_entry(GPU, offline_at);
 
-        inventory.prune_expired(left_at + JUST_BEFORE);
-        assert_eq!(inventory.resources(left_at + JUST_BEFORE).len(), 1);
+        inventory.prune_expired(offline_at + JUST_UNDER_FIVE_MINUTES);
+        assert_eq!(
+            inventory
+                .resources(offline_at + JUST_UNDER_FIVE_MINUTES)
+                .len(),
+            1
+        );
 
-        assert!(inventory.resource(GPU, left_at + FIVE_MINUTES).is_none());
-        inventory.prune_expired(left_at + FIVE_MINUTES);
+        assert!(inventory.resource(GPU, offline_at + FIVE_MINUTES).is_none());
+        inventory.prune_expired(offline_at + FIVE_MINUTES);
         assert!(inventory.resources.is_empty());
     }
 
@@ -316,12 +330,16 @@ mod tests {
             topology: None,
         }];
         let list = DeviceList::from(ListAndWatchResponse { devices });
-        let left_at = Instant::now();
-        let mut inventory = with_an_owner();
-        inventory.entry(GPU, left_at).last_list = Some(Arc::new(list));
+        let offline_at = Instant::now();
+        let mut inventory = inventory_with_an_owner();
+        inventory.get_or_insert_entry(GPU, offline_at).last_list = Some(Arc::new(list));
 
-        for (elapsed, capacity) in [(Duration::ZERO, 1), (JUST_BEFORE, 1), (FIVE_MINUTES, 0)] {
-            let resource = inventory.resource(GPU, left_at + elapsed).unwrap();
+        for (elapsed, capacity) in [
+            (Duration::ZERO, 1),
+            (JUST_UNDER_FIVE_MINUTES, 1),
+            (FIVE_MINUTES, 0),
+        ] {
+            let resource = inventory.resource(GPU, offline_at + elapsed).unwrap();
             assert_eq!(resource.availability(), Availability::Offline);
             assert_eq!(resource.capacity(), capacity, "after {elapsed:?}");
             assert_eq!(resource.allocatable(), 0);
@@ -331,12 +349,12 @@ mod tests {
     #[test]
     fn a_resource_is_awaited_for_five_minutes() {
         let started = Instant::now();
-        let mut inventory = with_an_owner();
-        inventory.entry(GPU, started);
+        let mut inventory = inventory_with_an_owner();
+        inventory.get_or_insert_entry(GPU, started);
 
         for (elapsed, availability) in [
             (Duration::ZERO, Availability::Awaited),
-            (JUST_BEFORE, Availability::Awaited),
+            (JUST_UNDER_FIVE_MINUTES, Availability::Awaited),
             (FIVE_MINUTES, Availability::Offline),
         ] {
             let resource = inventory.resource(GPU, started + elapsed).unwrap();

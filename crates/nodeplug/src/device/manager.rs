@@ -12,7 +12,7 @@ use super::error::Error;
 use super::monitor::Monitor;
 use super::request::Request;
 use super::resource::{Availability, Resource};
-use super::store::{Store, interrupted};
+use super::store::{Store, interruption_error};
 use super::watch::Watch;
 
 /// The handler for device plugins, through which a program lists, allocates and releases their
@@ -80,15 +80,15 @@ impl Manager {
     /// owners that no longer run.
     pub fn allocations(&self) -> Vec<Allocation> {
         let inventory = self.store.inventory.lock();
-        let stored = inventory.allocations.stored();
+        let stored = inventory.allocations.iter();
         stored.map(|stored| stored.allocation.clone()).collect()
     }
 
     /// Returns the reason why allocations are refused, if the file was unusable at the last check.
     ///
-    /// This never waits for the disk. If there is a warning, it starts another check in the
-    /// background, so that a later call returns `None` if the file has been repaired. To wait for
-    /// such a check, use [`sync`](Self::sync).
+    /// This never waits for the disk. If there is a warning, this method also starts another check
+    /// in the background, so that a later call returns `None` if the file has been repaired. To
+    /// wait for the result of a check, use [`sync`](Self::sync).
     pub fn warning(&self) -> Option<String> {
         let warning = self.store.warning()?;
         drop(self.store.sync_in_background());
@@ -97,9 +97,9 @@ impl Manager {
 
     /// Merges or rewrites the allocation file if it has been changed externally.
     ///
-    /// The manager also does this automatically, shortly after each change, but only once a plugin
-    /// has registered, a request has been made or this method has been called. So call this at
-    /// startup, and call [`checkpoint`](Self::checkpoint) before the program exits.
+    /// The manager also syncs automatically, shortly after each external change. Automatic syncing
+    /// starts only when a plugin registers, a request is made or this method is called. So call
+    /// this method at startup, and call [`checkpoint`](Self::checkpoint) before the program exits.
     ///
     /// Dropping the future does not stop a write.
     ///
@@ -170,15 +170,17 @@ impl Manager {
     ///
     /// # Errors
     ///
-    /// Any [`Error`] except [`Error::PreStart`]. A failed call is [`Error::Call`], which has the
-    /// [`CallError`](crate::CallError). If the plugin is known to be absent, it is not called, and
-    /// the error is [`Error::Awaited`] or [`Error::Offline`].
+    /// Any [`Error`] except [`Error::PreStart`]. A failed call to the plugin returns
+    /// [`Error::Call`], which contains the [`CallError`](crate::CallError). If the plugin is known
+    /// to be absent, it is not called, and the error is [`Error::Awaited`] or [`Error::Offline`].
     pub async fn allocate_with(&self, request: Request) -> Result<Allocation, Error> {
-        request.check()?;
+        request.validate()?;
         self.monitor.start();
         let allocator = self.allocator.clone();
         let allocating = async move { allocator.allocate(&request).await };
-        run_to_completion(allocating).await.map_err(interrupted)?
+        run_to_completion(allocating)
+            .await
+            .map_err(interruption_error)?
     }
 
     /// Calls `PreStartContainer` for an owner's devices, on each plugin that requires it. The
@@ -194,10 +196,10 @@ impl Manager {
     /// each case the owner keeps its devices.
     pub async fn pre_start(&self, owner: &str) -> Result<(), Error> {
         let inventory = &self.store.inventory;
-        let allocations = inventory.lock().allocations.of_owner(owner);
+        let allocations = inventory.lock().allocations.owned_by(owner);
         for allocation in allocations {
             let resource = allocation.resource().to_owned();
-            let (_, endpoint) = inventory.lock().ready(&resource, Instant::now())?;
+            let (_, endpoint) = inventory.lock().ready_resource(&resource, Instant::now())?;
             if let Err(source) = endpoint.pre_start(allocation.device_ids()).await {
                 return Err(Error::PreStart { resource, source });
             }
@@ -220,6 +222,8 @@ impl Manager {
         self.monitor.start();
         let allocator = self.allocator.clone();
         let releasing = async move { allocator.release(&owner).await };
-        run_to_completion(releasing).await.map_err(interrupted)?
+        run_to_completion(releasing)
+            .await
+            .map_err(interruption_error)?
     }
 }

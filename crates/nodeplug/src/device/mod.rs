@@ -7,7 +7,9 @@
 // - `stream` receives each plugin's device lists, and stores them in the `inventory`.
 // - `allocate` reserves devices in the inventory (`reserve`), calls the plugin (`endpoint`), and
 //   submits the result to the `store`.
-// - The `store` runs the `ledger`, which merges and writes the allocation file.
+// - `ledger` keeps the inventory and the allocation file in sync: it merges external changes to the
+//   file into the inventory, and writes the file.
+// - `store` runs the ledger's blocking work on a thread, one job at a time.
 // - The inventory's `allocation_table` records which owner has which device.
 // - The `monitor` detects external changes to the file.
 mod allocate;

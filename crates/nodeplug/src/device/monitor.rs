@@ -42,7 +42,7 @@ impl Monitor {
         }
         let store = self.store.clone();
         let handle = tokio::spawn(async move {
-            tokio::join!(watch_file(&store), prune_expired(&store));
+            tokio::join!(keep_file_in_sync(&store), prune_expired_on_change(&store));
         });
         *task = Some(AbortOnDropHandle::new(handle));
     }
@@ -50,11 +50,11 @@ impl Monitor {
 
 impl Drop for Monitor {
     fn drop(&mut self) {
-        let has_allocations = self.store.inventory.lock().allocations.count() > 0;
+        let has_allocations = self.store.inventory.lock().allocations.allocation_count() > 0;
         // If the program has removed the whole directory, it no longer wants the file.
-        let dir = directory(&self.store);
-        let is_dir_gone = matches!(disk::open_cached(dir, Symlink::Follow), Some(Err(_)));
-        if has_allocations && !is_dir_gone && !self.store.is_in_sync() {
+        let dir = allocation_file_dir(&self.store);
+        let is_dir_removed = matches!(disk::open_cached(dir, Symlink::Follow), Some(Err(_)));
+        if has_allocations && !is_dir_removed && !self.store.is_in_sync() {
             // The process may be about to exit, which would lose the allocations that the file
             // lacks.
             let _ = self.store.sync_in_background().recv_timeout(DROP_DEADLINE);
@@ -62,12 +62,12 @@ impl Drop for Monitor {
     }
 }
 
-fn directory(store: &Store) -> &Path {
+fn allocation_file_dir(store: &Store) -> &Path {
     store.path().parent().unwrap_or(Path::new("/"))
 }
 
-async fn watch_file(store: &Arc<Store>) {
-    let mut watcher = DirectoryWatcher::new(directory(store).to_owned(), POLL_PERIOD);
+async fn keep_file_in_sync(store: &Arc<Store>) {
+    let mut watcher = DirectoryWatcher::new(allocation_file_dir(store).to_owned(), POLL_PERIOD);
     loop {
         // The watch is added in every iteration, because the directory may have been replaced.
         watcher.watch().await;
@@ -83,7 +83,7 @@ async fn watch_file(store: &Arc<Store>) {
     }
 }
 
-async fn prune_expired(store: &Store) {
+async fn prune_expired_on_change(store: &Store) {
     let mut watch = Watch::new(store.inventory.clone());
     loop {
         watch.changed().await;

@@ -6,7 +6,7 @@ use super::error::Error;
 use super::resource::Device;
 
 /// The maximum length of an owner's name, in bytes.
-const MAX_OWNER: usize = 1024;
+const MAX_OWNER_LEN: usize = 1024;
 
 /// A request for devices, with options that influence which devices are chosen. Pass it to
 /// [`Manager::allocate_with`](super::Manager::allocate_with).
@@ -33,7 +33,7 @@ pub struct Request {
     pub(super) owner: String,
     pub(super) count: usize,
     pub(super) numa_nodes: Vec<i64>,
-    only: Option<HashSet<String>>,
+    allowed_ids: Option<HashSet<String>>,
     pub(super) reused_owners: Vec<String>,
     pub(super) defers_pre_start: bool,
 }
@@ -46,7 +46,7 @@ impl Request {
             owner: owner.into(),
             count,
             numa_nodes: Vec::new(),
-            only: None,
+            allowed_ids: None,
             reused_owners: Vec::new(),
             defers_pre_start: false,
         }
@@ -65,13 +65,13 @@ impl Request {
 
     /// Restricts the choice to these devices. The request fails if too few of them are free.
     pub fn only(mut self, device_ids: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.only = Some(device_ids.into_iter().map(Into::into).collect());
+        self.allowed_ids = Some(device_ids.into_iter().map(Into::into).collect());
         self
     }
 
-    /// Reuses the devices of another owner before taking free ones. That owner must never run at
-    /// the same time as this one, as is the case for an init container. Call this once for each
-    /// such owner.
+    /// Reuses the devices of `owner` before taking free ones. `owner` must never run at the same
+    /// time as this request's owner. For example, it can be an init container of the same pod. Call
+    /// this method once for each owner whose devices may be reused.
     ///
     /// A reused device belongs to both owners, and is free once both have been released. A device
     /// that a third owner also shares is reused only if that owner is named too.
@@ -87,9 +87,9 @@ impl Request {
         self
     }
 
-    pub(super) fn check(&self) -> Result<(), Error> {
+    pub(super) fn validate(&self) -> Result<(), Error> {
         let owner = &self.owner;
-        if owner.is_empty() || owner.len() > MAX_OWNER || owner.contains(char::is_control) {
+        if owner.is_empty() || owner.len() > MAX_OWNER_LEN || owner.contains(char::is_control) {
             return Err(Error::InvalidRequest(
                 "an owner's name must be 1 to 1024 bytes long, with no control characters",
             ));
@@ -101,13 +101,13 @@ impl Request {
     }
 
     pub(super) fn allows(&self, device: &Device) -> bool {
-        match &self.only {
+        match &self.allowed_ids {
             Some(ids) => ids.contains(device.id()),
             None => true,
         }
     }
 
-    pub(super) fn is_on_preferred_node(&self, device: &Device) -> bool {
+    pub(super) fn is_on_preferred_numa_node(&self, device: &Device) -> bool {
         let mut nodes = device.numa_nodes().iter();
         nodes.any(|node| self.numa_nodes.contains(node))
     }

@@ -1,4 +1,5 @@
-//! Chooses the devices for a request, and reserves them while the plugin is called.
+//! Chooses the devices for a request, and reserves them so that no other request takes them while
+//! `Allocate` runs.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -35,25 +36,32 @@ pub(super) async fn reserve(
     inventory: &SharedInventory,
     request: &Request,
 ) -> Result<Reservation, Error> {
-    let mut found = candidates(inventory, request)?;
+    let mut candidates = find_candidates(inventory, request)?;
     let mut preferred = Vec::new();
-    if found.endpoint.supports_preferred_allocation() && found.required.len() < request.count {
-        let mut available = found.required.clone();
-        available.extend(found.optional);
-        preferred = found
+    if candidates.endpoint.supports_preferred_allocation()
+        && candidates.required.len() < request.count
+    {
+        let mut available = candidates.required.clone();
+        available.extend(candidates.optional);
+        preferred = candidates
             .endpoint
-            .preferred_devices(available, found.required, request.count)
+            .preferred_devices(available, candidates.required, request.count)
             .await?;
         // The devices' health, or the serving instance, may have changed during that call.
-        found = candidates(inventory, request)?;
+        candidates = find_candidates(inventory, request)?;
     }
 
-    let mut chosen = found.required;
+    let mut chosen = candidates.required;
     let still_needed = request.count - chosen.len();
-    chosen.extend(choose(&preferred, &found.optional, still_needed));
+    chosen.extend(choose_preferred_first(
+        &preferred,
+        &candidates.optional,
+        still_needed,
+    ));
 
-    // A merge on another thread may have just allocated one of these devices. That device keeps its
-    // owner, and the ledger later reports this reservation as superseded.
+    // Another thread may have just merged an allocation file that assigns one of the chosen
+    // devices. That device keeps its owner, and `Store::commit` later reports this reservation as
+    // superseded.
     let mut shared_with = BTreeSet::new();
     inventory.edit(|inventory| {
         for id in &chosen {
@@ -61,7 +69,7 @@ pub(super) async fn reserve(
         }
     });
     Ok(Reservation {
-        endpoint: found.endpoint,
+        endpoint: candidates.endpoint,
         device_ids: chosen,
         shared_with: shared_with.into_iter().collect(),
     })
@@ -69,11 +77,15 @@ pub(super) async fn reserve(
 
 /// Finds the candidates in the kubelet's order of priority: devices to reuse, then devices on the
 /// preferred NUMA nodes, then any others.
-fn candidates(inventory: &SharedInventory, request: &Request) -> Result<Candidates, Error> {
+fn find_candidates(inventory: &SharedInventory, request: &Request) -> Result<Candidates, Error> {
     let (resource, endpoint, reusable) = {
         let inventory = inventory.lock();
-        let (resource, endpoint) = inventory.ready(&request.resource, Instant::now())?;
-        (resource, endpoint, inventory.allocations.reusable(request))
+        let (resource, endpoint) = inventory.ready_resource(&request.resource, Instant::now())?;
+        (
+            resource,
+            endpoint,
+            inventory.allocations.reusable_devices(request),
+        )
     };
 
     let mut required = Vec::new();
@@ -81,7 +93,7 @@ fn candidates(inventory: &SharedInventory, request: &Request) -> Result<Candidat
         let devices = resource.devices().iter().filter(|device| {
             reusable.contains(device.id()) && device.is_healthy() && request.allows(device)
         });
-        required = ids_of(devices.take(request.count));
+        required = collect_ids(devices.take(request.count));
     }
     let still_needed = request.count - required.len();
 
@@ -89,19 +101,19 @@ fn candidates(inventory: &SharedInventory, request: &Request) -> Result<Candidat
     let has_choice = endpoint.supports_preferred_allocation() || !request.numa_nodes.is_empty();
     let limit = if has_choice { usize::MAX } else { still_needed };
     let free = resource.free().filter(|device| request.allows(device));
-    let (near, far): (Vec<_>, Vec<_>) = free
+    let (on_preferred_numa, on_other_numa): (Vec<_>, Vec<_>) = free
         .take(limit)
-        .partition(|device| request.is_on_preferred_node(device));
-    if near.len() + far.len() < still_needed {
-        let available_count = required.len() + near.len() + far.len();
-        return Err(too_few(&resource, request, available_count));
+        .partition(|device| request.is_on_preferred_numa_node(device));
+    if on_preferred_numa.len() + on_other_numa.len() < still_needed {
+        let available_count = required.len() + on_preferred_numa.len() + on_other_numa.len();
+        return Err(too_few_devices_error(&resource, request, available_count));
     }
 
-    let optional = if near.len() > still_needed {
-        ids_of(near)
+    let optional = if on_preferred_numa.len() > still_needed {
+        collect_ids(on_preferred_numa)
     } else {
-        required.extend(ids_of(near));
-        ids_of(far)
+        required.extend(collect_ids(on_preferred_numa));
+        collect_ids(on_other_numa)
     };
     Ok(Candidates {
         endpoint,
@@ -110,12 +122,12 @@ fn candidates(inventory: &SharedInventory, request: &Request) -> Result<Candidat
     })
 }
 
-fn ids_of<'a>(devices: impl IntoIterator<Item = &'a Device>) -> Vec<String> {
+fn collect_ids<'a>(devices: impl IntoIterator<Item = &'a Device>) -> Vec<String> {
     let devices = devices.into_iter();
     devices.map(|device| device.id().to_owned()).collect()
 }
 
-fn too_few(resource: &Resource, request: &Request, free: usize) -> Error {
+fn too_few_devices_error(resource: &Resource, request: &Request, free: usize) -> Error {
     let (mut owned, mut unhealthy) = (0, 0);
     for device in resource.devices() {
         if !request.allows(device) {
@@ -140,7 +152,7 @@ fn too_few(resource: &Resource, request: &Request, free: usize) -> Error {
 ///
 /// As with the kubelet, a preferred ID that is repeated or not free is skipped. If too few devices
 /// are preferred, other free devices make up the count.
-fn choose(preferred: &[String], free: &[String], count: usize) -> Vec<String> {
+fn choose_preferred_first(preferred: &[String], free: &[String], count: usize) -> Vec<String> {
     let mut remaining: HashSet<&String> = free.iter().collect();
     let mut chosen = Vec::new();
     for id in preferred.iter().chain(free) {

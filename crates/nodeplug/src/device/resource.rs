@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use nodeplug_wire::proto::device::{self as wire, HEALTHY, ListAndWatchResponse};
 
-use super::allocation_table::Owners;
+use super::allocation_table::DeviceOwners;
 
 /// Whether a resource's plugin is available. See [`Resource`] for an example.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -36,7 +36,7 @@ impl fmt::Display for Availability {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Device {
     id: String,
-    healthy: bool,
+    is_healthy: bool,
     numa_nodes: Vec<i64>,
 }
 
@@ -45,8 +45,8 @@ impl Device {
         let topology = device.topology.unwrap_or_default();
         Self {
             id: device.id,
-            // As with the kubelet, only this exact string is healthy.
-            healthy: device.health == HEALTHY,
+            // As with the kubelet, any health other than exactly "Healthy" counts as unhealthy.
+            is_healthy: device.health == HEALTHY,
             numa_nodes: topology.nodes.iter().map(|node| node.id).collect(),
         }
     }
@@ -59,7 +59,7 @@ impl Device {
 
     /// Whether the plugin reports the device as healthy.
     pub fn is_healthy(&self) -> bool {
-        self.healthy
+        self.is_healthy
     }
 
     /// The NUMA nodes that the device is attached to.
@@ -92,7 +92,7 @@ impl From<ListAndWatchResponse> for DeviceList {
             }
         }
         Self {
-            healthy_count: devices.iter().filter(|device| device.healthy).count(),
+            healthy_count: devices.iter().filter(|device| device.is_healthy).count(),
             devices,
         }
     }
@@ -120,7 +120,7 @@ pub struct Resource {
     pub(super) availability: Availability,
     pub(super) list: Arc<DeviceList>,
     /// Maps the ID of each allocated or reserved device to its owner.
-    pub(super) owners: Owners,
+    pub(super) owners: DeviceOwners,
 }
 
 impl Resource {
@@ -163,7 +163,7 @@ impl Resource {
         };
         devices
             .iter()
-            .filter(|device| device.healthy && !self.owners.contains_key(&device.id))
+            .filter(|device| device.is_healthy && !self.owners.contains_key(&device.id))
     }
 
     /// Returns the owner that a device is allocated to or reserved for. A device that becomes

@@ -1,4 +1,5 @@
-//! Runs the [`Ledger`] on a blocking thread, one job at a time.
+//! Runs the [`Ledger`], which reads and writes the allocation file, on a blocking thread, one job
+//! at a time.
 //!
 //! The changes that are queued while a job runs are batched into the next job, which makes one
 //! write for all releases and one for all allocations.
@@ -16,12 +17,12 @@ use tokio::sync::{Mutex as AsyncMutex, Notify, OwnedMutexGuard, oneshot};
 
 use super::error::Error;
 use super::inventory::SharedInventory;
-use super::ledger::{Applied, Change, Ledger, SyncError};
+use super::ledger::{Change, Ledger, Outcome, SyncError};
 use crate::runtime::Revision;
 use crate::runtime::{lock, may_log};
 
 /// A disk that takes this long is considered hung. A busy disk can take seconds for an `fsync`.
-const DEADLINE: Duration = Duration::from_secs(20);
+const DISK_DEADLINE: Duration = Duration::from_secs(20);
 
 /// The inventory, together with the allocation file that persists it.
 #[derive(Debug)]
@@ -32,30 +33,30 @@ pub(super) struct Store {
     ledger: Mutex<Ledger>,
     /// A job holds this lock until it ends, so a hung disk ties up only one thread.
     job_lock: Arc<AsyncMutex<()>>,
-    /// Like `job_lock`, but for callers that cannot await. They need a separate lock, because they
-    /// cannot wait for an async task that is queued on `job_lock`.
+    /// Like `job_lock`, but for synchronous callers. They need a separate lock, because they cannot
+    /// wait for an async task that is queued on `job_lock`.
     background_job_lock: Arc<AsyncMutex<()>>,
-    queue: Mutex<Vec<Queued>>,
-    last_job: Mutex<LastJob>,
+    queue: Mutex<Vec<QueuedChange>>,
+    last_job: Mutex<JobStatus>,
     /// Notified when a job has produced a new warning, so that the monitor starts to retry.
     pub(super) new_warning: Notify,
 }
 
 #[derive(Debug)]
-struct Queued {
+struct QueuedChange {
     change: Change,
-    reply: oneshot::Sender<Result<Applied, SyncError>>,
+    reply: oneshot::Sender<Result<Outcome, SyncError>>,
 }
 
 /// The state after the most recent job.
 #[derive(Debug, Default)]
-struct LastJob {
+struct JobStatus {
     /// The file's revision, if the file was in sync and usable.
     synced_revision: Option<Revision>,
     /// The reason why allocations are refused.
     refusal: Option<SyncError>,
     /// A message about the releases that have not been written because of the problem in `refusal`.
-    unsaved_releases: Option<String>,
+    unsaved_releases_message: Option<String>,
 }
 
 impl Store {
@@ -64,8 +65,8 @@ impl Store {
         let path = std::path::absolute(&path).unwrap_or(path);
         let inventory = Arc::<SharedInventory>::default();
         let mut ledger = Ledger::new(path.clone(), inventory.clone());
-        let problem = ledger.read().err();
-        let last_job = LastJob::after(&ledger, problem);
+        let error = ledger.load().err();
+        let last_job = JobStatus::from_ledger(&ledger, error);
         if let Some(refusal) = &last_job.refusal {
             tracing::warn!("{}", refusal.to_error());
         }
@@ -86,13 +87,13 @@ impl Store {
     }
 
     /// Returns the reason why allocations are refused, as of the last check of the file.
-    fn refusal(&self) -> Option<Error> {
+    fn refusal_error(&self) -> Option<Error> {
         let last_job = lock(&self.last_job);
         last_job.refusal.as_ref().map(SyncError::to_error)
     }
 
-    /// Returns the reason why allocations are refused as a message, together with any releases that
-    /// are not on disk yet.
+    /// Returns a message that says why allocations are refused, and lists any releases that are not
+    /// on disk yet.
     pub(super) fn warning(&self) -> Option<String> {
         lock(&self.last_job).warning()
     }
@@ -102,7 +103,7 @@ impl Store {
     #[expect(clippy::disallowed_methods, reason = "the file is cached")]
     pub(super) fn is_in_sync(&self) -> bool {
         let revision = match disk::open_cached(&self.path, Symlink::Follow) {
-            Some(Ok(file)) => file.metadata().ok().as_ref().map(Revision::of),
+            Some(Ok(file)) => file.metadata().ok().as_ref().map(Revision::from_metadata),
             Some(Err(_)) => Some(Revision::Missing),
             None => None,
         };
@@ -114,27 +115,28 @@ impl Store {
     /// If the future is dropped, a job that has started keeps running.
     pub(super) async fn sync(self: &Arc<Self>) -> Result<(), Error> {
         self.run_job_with_deadline().await?;
-        match self.refusal() {
+        match self.refusal_error() {
             Some(refusal) => Err(refusal),
             None => Ok(()),
         }
     }
 
-    /// Syncs, and then copies the allocations to a held file. The copy has no deadline.
+    /// Syncs, and then copies the allocations to a held file next to the allocation file. Writing
+    /// the copy has no deadline.
     pub(super) async fn checkpoint(self: &Arc<Self>) -> Result<(), Error> {
         self.sync().await?;
         let (store, guard) = (self.clone(), self.job_lock.clone().lock_owned().await);
-        let written = disk::spawn(move || {
+        let pending_write = disk::spawn(move || {
             let _guard = guard;
             lock(&store.ledger).checkpoint()
         });
-        let written = written.await.map_err(|_| job_panicked())?;
+        let written = pending_write.await.map_err(|_| job_panic_error())?;
         written.map_err(|problem| problem.to_error())
     }
 
     /// Returns an error if the disk is hung. A release calls this so that it does not queue behind
-    /// a hung write. It cannot call `sync`, which fails during a conflict, when releases are still
-    /// allowed.
+    /// a hung write. A release cannot use `sync` for that check, because `sync` fails while the
+    /// file conflicts with the inventory, and releases are still allowed then.
     pub(super) async fn fail_if_hung(self: &Arc<Self>) -> Result<(), Error> {
         if self.is_in_sync() {
             return Ok(());
@@ -147,57 +149,58 @@ impl Store {
             self.start_job(self.job_lock.clone().lock_owned().await)
                 .await
         };
-        match disk::within(DEADLINE, job).await {
+        match disk::wall_clock_timeout(DISK_DEADLINE, job).await {
             Some(Ok(())) => Ok(()),
-            Some(Err(_)) => Err(job_panicked()),
+            Some(Err(_)) => Err(job_panic_error()),
             None => Err(self.record_hang()),
         }
     }
 
-    /// Starts a job for a caller that cannot await, unless the previous such job is still running.
-    /// The channel closes when the job has ended, or immediately if no job was started.
+    /// Starts a job for a synchronous caller, unless the last job that this method started is still
+    /// running. The channel closes when the job has ended, or immediately if no job was started.
     pub(super) fn sync_in_background(self: &Arc<Self>) -> mpsc::Receiver<()> {
-        let (done, is_done) = mpsc::channel();
+        let (done_tx, done_rx) = mpsc::channel();
         if let Ok(guard) = self.background_job_lock.clone().try_lock_owned() {
             let store = self.clone();
             drop(disk::spawn(move || {
                 store.run_job();
                 drop(guard);
-                drop(done);
+                drop(done_tx);
             }));
         }
-        is_done
+        done_rx
     }
 
     /// Writes a change and applies it. This has no deadline, because until the write finishes, the
     /// manager cannot tell whether the devices are free. The future must be run to completion.
-    pub(super) async fn commit(self: &Arc<Self>, change: Change) -> Result<Applied, Error> {
-        let (reply, mut replied) = oneshot::channel();
-        lock(&self.queue).push(Queued { change, reply });
+    pub(super) async fn commit(self: &Arc<Self>, change: Change) -> Result<Outcome, Error> {
+        let (reply, mut reply_rx) = oneshot::channel();
+        lock(&self.queue).push(QueuedChange { change, reply });
 
-        let mut written = pin!(async {
+        let mut pending_write = pin!(async {
             tokio::select! {
                 // Another caller's job may already have written this change.
                 biased;
-                result = &mut replied => result,
+                result = &mut reply_rx => result,
                 guard = self.job_lock.clone().lock_owned() => {
                     drop(self.start_job(guard));
-                    replied.await
+                    reply_rx.await
                 }
             }
         });
-        let result = match disk::within(DEADLINE, &mut written).await {
+        let result = match disk::wall_clock_timeout(DISK_DEADLINE, &mut pending_write).await {
             Some(result) => result,
             None => {
-                // Later requests then fail at their own deadline, before they reach `commit`.
+                // Record the hang, so that later requests check the disk first and time out,
+                // instead of waiting here without a deadline.
                 self.record_hang();
-                written.await
+                pending_write.await
             }
         };
         match result {
             Ok(Ok(applied)) => Ok(applied),
             Ok(Err(problem)) => Err(problem.to_error()),
-            Err(_) => Err(job_panicked()),
+            Err(_) => Err(job_panic_error()),
         }
     }
 
@@ -229,23 +232,23 @@ impl Store {
         }
     }
 
-    fn write_batch(&self, ledger: &mut Ledger, queued: Vec<Queued>) {
+    fn write_batch(&self, ledger: &mut Ledger, queued: Vec<QueuedChange>) {
         let changes: Vec<_> = queued.iter().map(|queued| queued.change.clone()).collect();
         let result = ledger.sync(&changes);
 
-        // A failed write of a change is an error for its caller only, since the file is still in
-        // sync.
-        let problem = match &result {
+        // If writing a change fails but the file still matches the inventory, only the change's
+        // caller gets the error. Later allocations are not refused.
+        let sync_error = match &result {
             Err(problem @ SyncError::Write { .. }) if ledger.synced_revision().is_some() => {
                 if queued.is_empty() && may_log("the allocation file") {
                     tracing::warn!("{}", with_causes(&problem.to_error()));
                 }
                 None
             }
-            Ok(_) if ledger.unsaved_releases().is_some() => ledger.sync(&[]).err(),
+            Ok(_) if ledger.describe_unsaved_releases().is_some() => ledger.sync(&[]).err(),
             result => result.as_ref().err().cloned(),
         };
-        self.record(LastJob::after(ledger, problem));
+        self.record_status(JobStatus::from_ledger(ledger, sync_error));
 
         // Sending a reply fails only if the runtime is shutting down.
         match result {
@@ -267,17 +270,17 @@ impl Store {
             "{} is not responding, so allocations are refused; check for a hung disk or mount",
             self.path.display()
         ));
-        self.record(LastJob {
+        self.record_status(JobStatus {
             synced_revision: None,
             refusal: Some(SyncError::Unusable(message.clone())),
-            unsaved_releases: None,
+            unsaved_releases_message: None,
         });
         Error::UnusableFile(message)
     }
 
-    fn record(&self, job: LastJob) {
-        let warning = job.warning();
-        let earlier = std::mem::replace(&mut *lock(&self.last_job), job);
+    fn record_status(&self, status: JobStatus) {
+        let warning = status.warning();
+        let earlier = std::mem::replace(&mut *lock(&self.last_job), status);
         if warning == earlier.warning() {
             return;
         }
@@ -295,7 +298,7 @@ impl Store {
 }
 
 /// Returns the error for a request whose task has panicked, or has been stopped by a shutdown.
-pub(super) fn interrupted(reason: Interrupted) -> Error {
+pub(super) fn interruption_error(reason: Interrupted) -> Error {
     match reason {
         Interrupted::Panicked => Error::Panicked,
         Interrupted::Stopping => Error::Stopping,
@@ -304,23 +307,23 @@ pub(super) fn interrupted(reason: Interrupted) -> Error {
 
 /// Returns the error for a job that ended without a result. A shutdown does not stop the disk
 /// threads, so only a panic can cause that.
-fn job_panicked() -> Error {
-    interrupted(Interrupted::Panicked)
+fn job_panic_error() -> Error {
+    interruption_error(Interrupted::Panicked)
 }
 
-impl LastJob {
-    fn after(ledger: &Ledger, problem: Option<SyncError>) -> Self {
-        let refusal = problem.or_else(|| Some(SyncError::Unusable(ledger.refusal()?.into())));
+impl JobStatus {
+    fn from_ledger(ledger: &Ledger, error: Option<SyncError>) -> Self {
+        let refusal = error.or_else(|| Some(SyncError::Unusable(ledger.refusal_reason()?.into())));
         Self {
             synced_revision: ledger.synced_revision().filter(|_| refusal.is_none()),
             refusal,
-            unsaved_releases: ledger.unsaved_releases(),
+            unsaved_releases_message: ledger.describe_unsaved_releases(),
         }
     }
 
     fn warning(&self) -> Option<String> {
         let refusal = with_causes(&self.refusal.as_ref()?.to_error());
-        Some(match &self.unsaved_releases {
+        Some(match &self.unsaved_releases_message {
             Some(note) => format!("{refusal}; {note}"),
             None => refusal,
         })

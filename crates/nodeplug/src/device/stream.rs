@@ -40,14 +40,14 @@ pub(super) async fn start(
     inventory: Arc<SharedInventory>,
     endpoint: Endpoint,
 ) -> Result<AbortOnDropHandle<()>, HandlerError> {
-    // A retry waits longer. Otherwise a plugin that is slow to send an invalid list would be
-    // registered and deregistered in an endless loop.
+    // When the registration is a retry, wait longer. Otherwise a plugin that is slow to send an
+    // invalid list would be registered and deregistered in an endless loop.
     let wait = if endpoint.plugin().is_retry() {
         endpoint.plugin().call_deadline(0)
     } else {
         FIRST_LIST_WAIT
     };
-    let (last_error, mut attempts) = watch::channel(None);
+    let (last_error, mut last_error_rx) = watch::channel(None);
     let reader = StreamReader {
         inventory,
         endpoint,
@@ -55,7 +55,7 @@ pub(super) async fn start(
     };
     let task = AbortOnDropHandle::new(tokio::spawn(reader.run()));
 
-    let _ = timeout(wait, attempts.changed()).await;
+    let _ = timeout(wait, last_error_rx.changed()).await;
     match last_error.send_replace(None) {
         Some(error) => Err(error),
         None => Ok(task),
@@ -83,7 +83,7 @@ impl StreamReader {
                 let is_refusal = error.kind == FailureKind::Refused;
                 let reason = with_causes(&error);
                 self.remove_list();
-                self.report(error, &reason);
+                self.report_failure(error, &reason);
                 if is_refusal {
                     self.endpoint.plugin().revoke(reason);
                     return;
@@ -99,21 +99,21 @@ impl StreamReader {
     /// Reads one stream until it ends, or until another process has taken over the endpoint.
     async fn read_stream(&mut self) -> Result<(), CallError> {
         let plugin = self.endpoint.plugin().clone();
-        let file = plugin.connect_endpoint().await?.file();
-        if file != self.endpoint.file() {
+        let file_id = plugin.connect_endpoint().await?.file_id();
+        if file_id != self.endpoint.file_id() {
             // The new process may support different optional calls.
             self.endpoint = Endpoint::connect(&plugin).await?;
         }
         tokio::select! {
             result = self.read_to_end() => result,
-            () = endpoint_moved(&plugin, file) => Ok(()),
+            () = wait_for_endpoint_replacement(&plugin, file_id) => Ok(()),
         }
     }
 
     /// Opens one stream, and stores its device lists until it ends.
     async fn read_to_end(&self) -> Result<(), CallError> {
         let mut opening = pin!(self.endpoint.list_and_watch());
-        let (first, mut later) = match timeout(FIRST_LIST_WAIT, &mut opening).await {
+        let (first_list, mut later_lists) = match timeout(FIRST_LIST_WAIT, &mut opening).await {
             Ok(opened) => opened?,
             Err(_) => {
                 // The list from an earlier stream must not stay in place indefinitely.
@@ -121,8 +121,12 @@ impl StreamReader {
                 opening.await?
             }
         };
-        self.set_list(first);
-        while let Some(list) = later.next().await.map_err(CallError::client)? {
+        self.set_list(first_list);
+        while let Some(list) = later_lists
+            .next()
+            .await
+            .map_err(CallError::from_client_error)?
+        {
             self.set_list(list);
         }
         Ok(())
@@ -142,7 +146,7 @@ impl StreamReader {
 
     /// Passes a failure to [`start`] if it is still waiting. Otherwise logs the failure, but only
     /// the first of several consecutive failures.
-    fn report(&self, error: HandlerError, reason: &str) {
+    fn report_failure(&self, error: HandlerError, reason: &str) {
         let previous = self.last_error.send_replace(Some(error));
         if previous.is_none() && self.last_error.is_closed() && may_log(self.endpoint.resource()) {
             tracing::warn!(
@@ -160,9 +164,9 @@ impl Drop for StreamReader {
     }
 }
 
-async fn endpoint_moved(plugin: &Plugin, file: FileId) {
+async fn wait_for_endpoint_replacement(plugin: &Plugin, file_id: FileId) {
     match plugin.separate_endpoint() {
-        Some(endpoint) => endpoint.moved_from(Some(file)).await,
+        Some(endpoint) => endpoint.wait_for_different_file(Some(file_id)).await,
         None => pending().await,
     }
 }
@@ -175,5 +179,5 @@ fn to_handler_error(error: CallError) -> HandlerError {
              use fewer devices or shorter IDs"
         ));
     }
-    HandlerError::call(error)
+    HandlerError::from_call_error(error)
 }

@@ -26,7 +26,7 @@ pub struct Watch {
     inventory: Arc<SharedInventory>,
     changes: watch::Receiver<()>,
     /// When `changed` last returned. Any grace period that ended before then has been reported.
-    seen_at: Instant,
+    last_returned_at: Instant,
 }
 
 impl Watch {
@@ -36,19 +36,19 @@ impl Watch {
         Self {
             inventory,
             changes,
-            seen_at: Instant::now(),
+            last_returned_at: Instant::now(),
         }
     }
 
     /// Returns immediately on the first call. Later calls wait for the next change. Dropping the
     /// future does not lose a change.
     pub async fn changed(&mut self) {
-        let expiry = self.inventory.lock().next_expiry(self.seen_at);
+        let expiry = self.inventory.lock().next_expiry(self.last_returned_at);
         tokio::select! {
             _ = self.changes.changed() => {}
             () = sleep_until(expiry) => {}
         }
-        self.seen_at = Instant::now();
+        self.last_returned_at = Instant::now();
     }
 }
 

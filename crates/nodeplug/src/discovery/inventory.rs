@@ -5,9 +5,9 @@ use std::fs::{File, Metadata};
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-use nodeplug_util::disk::{self, means_absent};
+use nodeplug_util::disk::{self, proves_file_is_missing};
 
-use super::config::Target;
+use super::config::WantedKind;
 use super::listing::{Listing, permissions_warning};
 use super::pending_stats::{FinishedStat, PendingStats, Trigger};
 use super::pins::Pins;
@@ -17,12 +17,13 @@ use super::stat::PathStat;
 /// The files that discovery has found, and the changes that it has not reported yet.
 #[derive(Debug)]
 pub(super) struct Inventory {
-    target: Target,
+    wanted_kind: WantedKind,
     /// The maximum size of `known`, and also of `polled`.
     capacity: usize,
     known: HashMap<PathBuf, FileStamp>,
-    /// Paths that must be polled because inotify does not report their changes. These are paths
-    /// whose `stat` hangs, and symlinks that point to a wanted file or cannot be resolved yet.
+    /// Paths that must be polled because inotify does not report their changes. They are the paths
+    /// whose `stat` hangs, the symlinks to a file of the wanted kind, and the symlinks that cannot
+    /// be resolved yet.
     polled: HashSet<PathBuf>,
     /// The paths whose `stat` hangs, each with its error message.
     hung: BTreeMap<PathBuf, String>,
@@ -32,13 +33,13 @@ pub(super) struct Inventory {
     pins: Pins,
     changes: Vec<Change>,
     /// Whether a file was skipped because `known` was full, during or since the last scan.
-    over_capacity: bool,
+    is_over_capacity: bool,
 }
 
 impl Inventory {
-    pub(super) fn new(target: Target, capacity: usize) -> Self {
+    pub(super) fn new(wanted_kind: WantedKind, capacity: usize) -> Self {
         Self {
-            target,
+            wanted_kind,
             capacity,
             known: HashMap::new(),
             polled: HashSet::new(),
@@ -47,7 +48,7 @@ impl Inventory {
             pending_stats: PendingStats::default(),
             pins: Pins::new(),
             changes: Vec::new(),
-            over_capacity: false,
+            is_over_capacity: false,
         }
     }
 
@@ -60,7 +61,7 @@ impl Inventory {
     }
 
     pub(super) fn is_over_capacity(&self) -> bool {
-        self.over_capacity
+        self.is_over_capacity
     }
 
     pub(super) fn needs_polling(&self) -> bool {
@@ -70,14 +71,14 @@ impl Inventory {
     /// Returns one warning for each kind of problem, however many files are affected.
     pub(super) fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::new();
-        if self.over_capacity {
+        if self.is_over_capacity {
             let limit = self.capacity;
-            let what = match self.target {
-                Target::Sockets => "sockets",
-                Target::Files => "files",
+            let what = match self.wanted_kind {
+                WantedKind::Sockets => "sockets",
+                WantedKind::Files => "files",
             };
             warnings.push(format!(
-                "found over {limit} {what}, and further ones are skipped; remove stale {what}"
+                "found over {limit} {what}, so the rest are skipped; remove stale {what}"
             ));
         }
         if let Some((path, error)) = self.hung.first_key_value() {
@@ -88,17 +89,17 @@ impl Inventory {
             };
             warnings.push(format!("cannot stat {}{others}: {error}", path.display()));
         }
-        if let Some((path, who)) = self.writable_by_others.first_key_value() {
-            warnings.push(permissions_warning(path, who, self.target));
+        if let Some((path, writers)) = self.writable_by_others.first_key_value() {
+            warnings.push(permissions_warning(path, writers, self.wanted_kind));
         }
         warnings
     }
 
     /// Compares the known files with the listing of a scan, and records the differences.
     pub(super) fn reconcile(&mut self, listing: &Listing) {
-        self.pins.release_old();
+        self.pins.release_expired();
         self.polled.clear();
-        self.over_capacity = false;
+        self.is_over_capacity = false;
 
         // Handle removed files first, which frees capacity for new files.
         let listed: HashSet<_> = listing.candidates.iter().collect();
@@ -111,52 +112,53 @@ impl Inventory {
             if listing.is_complete() {
                 self.pending_stats.cancel(path);
                 self.hung.remove(path);
-                self.forget(path);
+                self.record_lost(path);
             } else {
                 // The listing is incomplete, so the file may still exist.
-                self.examine(path, Trigger::Poll);
+                self.stat_path(path, Trigger::Poll);
             }
         }
 
         for path in &listing.candidates {
-            // Treat a path that is known to hang as a poll, so that it does not delay every scan.
+            // Use `Trigger::Poll` for a path that is known to hang, so that the scan's report does
+            // not wait for its `stat`.
             if self.hung.contains_key(path) {
-                self.examine(path, Trigger::Poll);
+                self.stat_path(path, Trigger::Poll);
             } else {
-                self.examine(path, Trigger::Scan);
+                self.stat_path(path, Trigger::Scan);
             }
         }
     }
 
     pub(super) fn poll(&mut self) {
         for path in std::mem::take(&mut self.polled) {
-            self.examine(&path, Trigger::Poll);
+            self.stat_path(&path, Trigger::Poll);
         }
     }
 
     /// Stats a path and records any change. If the `stat` could block, it runs in the background
     /// through `pending_stats`.
-    pub(super) fn examine(&mut self, path: &Path, trigger: Trigger) {
-        let Some(stat) = PathStat::cached(path) else {
+    pub(super) fn stat_path(&mut self, path: &Path, trigger: Trigger) {
+        let Some(stat) = PathStat::from_cache(path) else {
             self.pending_stats.start(path, trigger);
             return;
         };
         self.pending_stats.cancel(path);
-        self.on_stat_finished(FinishedStat {
+        self.handle_finished_stat(FinishedStat {
             path: path.to_owned(),
             stat,
             trigger,
         });
     }
 
-    pub(super) fn on_stat_finished(&mut self, finished: FinishedStat) {
+    pub(super) fn handle_finished_stat(&mut self, finished: FinishedStat) {
         let changes_before = self.changes.len();
-        self.compare(&finished.path, finished.stat);
+        self.apply_stat(&finished.path, finished.stat);
 
-        // Two writes within one clock tick leave the same stamp. So after an inotify event, report
-        // the file even if its stamp is unchanged.
+        // Two writes within one clock tick leave the same `FileStamp`. So after an inotify event,
+        // report the file even if its stamp is unchanged.
         let seems_unchanged = self.changes.len() == changes_before;
-        if self.target == Target::Files
+        if self.wanted_kind == WantedKind::Files
             && finished.trigger == Trigger::Event
             && seems_unchanged
             && let Some(&stamp) = self.known.get(&finished.path)
@@ -165,11 +167,11 @@ impl Inventory {
         }
     }
 
-    fn compare(&mut self, path: &Path, stat: PathStat) {
-        let is_wanted = match (&stat.target, self.target) {
-            (Ok(file), Target::Sockets) => file.file_type().is_socket(),
+    fn apply_stat(&mut self, path: &Path, stat: PathStat) {
+        let is_wanted = match (&stat.target, self.wanted_kind) {
+            (Ok(file), WantedKind::Sockets) => file.file_type().is_socket(),
             // The walk does not follow a symlink to a directory.
-            (Ok(file), Target::Files) => file.is_file() || (file.is_dir() && !stat.is_symlink),
+            (Ok(file), WantedKind::Files) => file.is_file() || (file.is_dir() && !stat.is_symlink),
             (Err(_), _) => false,
         };
 
@@ -191,29 +193,29 @@ impl Inventory {
         }
 
         match stat.target {
-            Ok(file) if is_wanted => self.record(path, &file, stat.handle),
-            Ok(_) => self.forget(path),
-            Err(error) if means_absent(&error) => self.forget(path),
+            Ok(file) if is_wanted => self.record_found(path, &file, stat.handle),
+            Ok(_) => self.record_lost(path),
+            Err(error) if proves_file_is_missing(&error) => self.record_lost(path),
             // Any other error does not prove that the file was removed, so keep its entry.
             Err(_) => {}
         }
     }
 
-    fn record(&mut self, path: &Path, metadata: &Metadata, handle: Option<File>) {
-        let stamp = FileStamp::of(metadata);
+    fn record_found(&mut self, path: &Path, metadata: &Metadata, handle: Option<File>) {
+        let stamp = FileStamp::from_metadata(metadata);
         if let Some(known) = self.known.get(path) {
             // For a regular file, a new ctime can mean new content. For a socket it does not
             // matter: `chmod` changes the ctime, but the socket is still the same.
             let is_rewritten = metadata.is_file() && known.ctime != stamp.ctime;
-            if known.file == stamp.file && !is_rewritten {
+            if known.file_id == stamp.file_id && !is_rewritten {
                 return;
             }
         } else if self.known.len() >= self.capacity {
-            self.over_capacity = true;
+            self.is_over_capacity = true;
             return;
         }
 
-        if self.target == Target::Sockets
+        if self.wanted_kind == WantedKind::Sockets
             && let Some(socket) = handle
         {
             self.pins.pin_if_recent(socket, stamp.ctime);
@@ -226,7 +228,7 @@ impl Inventory {
         self.changes.push(Change::Found(path.to_owned(), stamp));
     }
 
-    fn forget(&mut self, path: &Path) {
+    fn record_lost(&mut self, path: &Path) {
         self.writable_by_others.remove(path);
         if let Some((path, _)) = self.known.remove_entry(path) {
             self.changes.push(Change::Lost(path));

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use nodeplug_util::disk::{self, Gap, WalkEvent};
 use rustix::fs::{AtFlags, CWD, StatxFlags};
 
-use super::config::{Config, Target};
+use super::config::{Config, WantedKind};
 use super::watches::{Role, Watches};
 
 /// The result of one walk. A gap is a part of the tree that the walk skipped. Only one gap of each
@@ -19,10 +19,10 @@ pub(super) struct Listing {
     /// Paths that may be files of the wanted kind.
     pub(super) candidates: Vec<PathBuf>,
     pub(super) missing_roots: Vec<PathBuf>,
-    too_many_entries: bool,
-    unreadable: Option<Unreadable>,
+    has_too_many_entries: bool,
+    unreadable: Option<UnreadableDir>,
     too_deep: Option<PathBuf>,
-    mount: Option<PathBuf>,
+    mount_point: Option<PathBuf>,
     writable_by_others: Option<WritableByOthers>,
 }
 
@@ -30,11 +30,11 @@ pub(super) struct Listing {
 #[derive(Debug)]
 struct WritableByOthers {
     path: PathBuf,
-    who: String,
+    writers: String,
 }
 
 #[derive(Debug)]
-struct Unreadable {
+struct UnreadableDir {
     path: PathBuf,
     error: io::Error,
 }
@@ -54,11 +54,11 @@ impl Listing {
             // raises an event.
             WalkEvent::Entering(dir) => {
                 watches.add(dir, Role::Content, config);
-                listing.check_mode(dir);
+                listing.record_if_writable_by_others(dir);
             }
             WalkEvent::Entry(path, file_type) => {
                 let may_be_socket = file_type.is_socket() || file_type.is_symlink();
-                if may_be_socket || config.target == Target::Files {
+                if may_be_socket || config.wanted_kind == WantedKind::Files {
                     warm_dentry_cache(&path);
                     listing.candidates.push(path);
                 }
@@ -68,26 +68,26 @@ impl Listing {
         listing
     }
 
-    fn check_mode(&mut self, dir: &Path) {
+    fn record_if_writable_by_others(&mut self, dir: &Path) {
         if self.writable_by_others.is_none()
             && let Ok(metadata) = dir.metadata()
             && let Some(who) = disk::who_else_can_write(&metadata)
         {
             let path = dir.to_owned();
-            self.writable_by_others = Some(WritableByOthers { path, who });
+            self.writable_by_others = Some(WritableByOthers { path, writers: who });
         }
     }
 
     fn add_gap(&mut self, gap: Gap) {
         match gap {
             Gap::MissingRoot(path) => self.missing_roots.push(path),
-            Gap::TooManyEntries(_) => self.too_many_entries = true,
-            Gap::Unreadable(path, error) => self.unreadable = Some(Unreadable { path, error }),
+            Gap::TooManyEntries(_) => self.has_too_many_entries = true,
+            Gap::Unreadable(path, error) => self.unreadable = Some(UnreadableDir { path, error }),
             Gap::TooDeep(path) => {
                 self.too_deep.get_or_insert(path);
             }
             Gap::Mount(path) => {
-                self.mount.get_or_insert(path);
+                self.mount_point.get_or_insert(path);
             }
         }
     }
@@ -95,18 +95,18 @@ impl Listing {
     /// Returns whether the whole tree was listed, so that a path missing from `candidates` is known
     /// to be removed.
     pub(super) fn is_complete(&self) -> bool {
-        !self.too_many_entries && self.unreadable.is_none()
+        !self.has_too_many_entries && self.unreadable.is_none()
     }
 
     pub(super) fn warnings(&self, config: &Config) -> Vec<String> {
         let mut warnings = Vec::new();
-        if self.too_many_entries {
+        if self.has_too_many_entries {
             let limit = config.walk.max_entries;
             warnings.push(format!(
                 "the scan stopped at {limit} entries and may miss plugins; remove unrelated files"
             ));
         }
-        if let Some(Unreadable { path, error }) = &self.unreadable {
+        if let Some(UnreadableDir { path, error }) = &self.unreadable {
             let path = path.display();
             warnings.push(format!(
                 "cannot list {path}, so its plugins are not discovered: {error}"
@@ -119,14 +119,14 @@ impl Listing {
                 "skipping {path}, which is over {limit} levels deep"
             ));
         }
-        if let Some(path) = &self.mount {
+        if let Some(path) = &self.mount_point {
             warnings.push(format!(
                 "skipping {}, which is a mount point",
                 path.display()
             ));
         }
-        if let Some(WritableByOthers { path, who }) = &self.writable_by_others {
-            warnings.push(permissions_warning(path, who, config.target));
+        if let Some(WritableByOthers { path, writers: who }) = &self.writable_by_others {
+            warnings.push(permissions_warning(path, who, config.wanted_kind));
         }
         warnings
     }
@@ -139,10 +139,10 @@ fn warm_dentry_cache(path: &Path) {
     let _ = rustix::fs::statx(CWD, path, flags, StatxFlags::empty());
 }
 
-pub(super) fn permissions_warning(path: &Path, who: &str, target: Target) -> String {
-    let danger = match target {
-        Target::Sockets => "register any plugin",
-        Target::Files => "replace a Flexvolume driver",
+pub(super) fn permissions_warning(path: &Path, who: &str, wanted_kind: WantedKind) -> String {
+    let danger = match wanted_kind {
+        WantedKind::Sockets => "register any plugin",
+        WantedKind::Files => "replace a Flexvolume driver",
     };
     format!(
         "{who} can write to {}, and so can {danger}; correct its owner or its mode",

@@ -27,6 +27,6 @@ mod stat;
 mod watcher;
 mod watches;
 
-pub(crate) use config::{Config, Target};
+pub(crate) use config::{Config, WantedKind};
 pub(crate) use report::{Change, FileStamp, Report, Scan};
 pub(crate) use watcher::watch;

@@ -1,4 +1,5 @@
-//! Runs `stat` calls that may block in the background, so that a hung path delays no other path.
+//! Runs `stat` calls in background tasks, because they may block. A hung path then delays no other
+//! path.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -29,13 +30,13 @@ pub(super) struct FinishedStat {
 #[derive(Debug, Default)]
 pub(super) struct PendingStats {
     tasks: JoinSet<(PathBuf, PathStat)>,
-    by_path: HashMap<PathBuf, Running>,
+    by_path: HashMap<PathBuf, RunningStat>,
     /// The number of running calls that a scan is waiting for.
-    for_scan: usize,
+    scan_stat_count: usize,
 }
 
 #[derive(Debug)]
-struct Running {
+struct RunningStat {
     task: AbortHandle,
     trigger: Trigger,
     is_for_scan: bool,
@@ -47,7 +48,7 @@ impl PendingStats {
     }
 
     pub(super) fn is_scan_waiting(&self) -> bool {
-        self.for_scan > 0
+        self.scan_stat_count > 0
     }
 
     pub(super) fn start(&mut self, path: &Path, trigger: Trigger) {
@@ -60,13 +61,13 @@ impl PendingStats {
             self.cancel(path);
         }
 
-        let owned = path.to_owned();
+        let task_path = path.to_owned();
         let task = self.tasks.spawn(async move {
-            let stat = PathStat::on_disk(&owned).await;
-            (owned, stat)
+            let stat = PathStat::from_disk(&task_path).await;
+            (task_path, stat)
         });
-        self.for_scan += usize::from(is_for_scan);
-        let running = Running {
+        self.scan_stat_count += usize::from(is_for_scan);
+        let running = RunningStat {
             task,
             trigger,
             is_for_scan,
@@ -78,7 +79,7 @@ impl PendingStats {
     pub(super) fn cancel(&mut self, path: &Path) {
         if let Some(running) = self.by_path.remove(path) {
             running.task.abort();
-            self.for_scan -= usize::from(running.is_for_scan);
+            self.scan_stat_count -= usize::from(running.is_for_scan);
         }
     }
 

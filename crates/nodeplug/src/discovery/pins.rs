@@ -10,12 +10,12 @@ use std::time::{Duration, Instant, SystemTime};
 
 use crate::runtime::descriptor_limit;
 
-/// Longer than one tick of the coarsest file system clock.
-const PIN_TIME: Duration = Duration::from_secs(2);
+/// How long a socket stays pinned. This is longer than one tick of the coarsest file system clock.
+const PIN_DURATION: Duration = Duration::from_secs(2);
 /// Each pin uses a file descriptor, so only the newest sockets are pinned.
 const MAX_PINS: usize = 64;
-/// If the file descriptor limit is low, pins use at most one descriptor out of this many.
-const DESCRIPTORS_PER_PIN: usize = 16;
+/// The number of pins is also capped at the file descriptor limit divided by this number.
+const DESCRIPTOR_LIMIT_DIVISOR: usize = 16;
 
 /// The files that are held open, oldest first.
 #[derive(Debug)]
@@ -26,7 +26,7 @@ pub(super) struct Pins {
 
 #[derive(Debug)]
 struct Pin {
-    since: Instant,
+    pinned_at: Instant,
     _file: File,
 }
 
@@ -34,12 +34,12 @@ impl Pins {
     pub(super) fn new() -> Self {
         Self {
             pins: VecDeque::new(),
-            capacity: MAX_PINS.min(descriptor_limit() / DESCRIPTORS_PER_PIN),
+            capacity: MAX_PINS.min(descriptor_limit() / DESCRIPTOR_LIMIT_DIVISOR),
         }
     }
 
     pub(super) fn pin_if_recent(&mut self, socket: File, ctime: SystemTime) {
-        let is_recent = ctime.elapsed().is_ok_and(|age| age < PIN_TIME);
+        let is_recent = ctime.elapsed().is_ok_and(|age| age < PIN_DURATION);
         if !is_recent {
             return;
         }
@@ -48,12 +48,13 @@ impl Pins {
             self.pins.pop_front();
         }
         self.pins.push_back(Pin {
-            since: Instant::now(),
+            pinned_at: Instant::now(),
             _file: socket,
         });
     }
 
-    pub(super) fn release_old(&mut self) {
-        self.pins.retain(|pin| pin.since.elapsed() < PIN_TIME);
+    pub(super) fn release_expired(&mut self) {
+        self.pins
+            .retain(|pin| pin.pinned_at.elapsed() < PIN_DURATION);
     }
 }

@@ -31,7 +31,7 @@ pub(crate) struct Scan {
     /// Problems that keep discovery from seeing every change immediately. They are safe to print.
     pub(crate) warnings: Vec<String>,
     /// The number of inotify watches in use.
-    pub(crate) watches: usize,
+    pub(crate) watch_count: usize,
     /// Whether the scan is blocked on disk I/O and has not finished. Another report follows when it
     /// finishes.
     pub(crate) is_stalled: bool,
@@ -40,13 +40,13 @@ pub(crate) struct Scan {
 /// The metadata that distinguishes one version of a file from the next.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct FileStamp {
-    pub(crate) file: FileId,
+    pub(crate) file_id: FileId,
     pub(crate) ctime: SystemTime,
     pub(crate) is_dir: bool,
 }
 
 impl FileStamp {
-    pub(crate) fn of(metadata: &Metadata) -> Self {
+    pub(crate) fn from_metadata(metadata: &Metadata) -> Self {
         // A file system can report any time. Treat an out-of-range time as the oldest possible.
         let seconds = u64::try_from(metadata.ctime()).unwrap_or(0);
         let since_epoch = Duration::new(seconds, metadata.ctime_nsec() as u32);
@@ -54,7 +54,7 @@ impl FileStamp {
             .checked_add(since_epoch)
             .unwrap_or(SystemTime::UNIX_EPOCH);
         Self {
-            file: FileId::of(metadata),
+            file_id: FileId::from_metadata(metadata),
             ctime,
             is_dir: metadata.is_dir(),
         }

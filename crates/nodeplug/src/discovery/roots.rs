@@ -10,7 +10,8 @@ use tokio::time::Instant;
 /// How long to wait before re-creating a root (a watched directory). The process that removed it
 /// may be about to put another directory in its place.
 const RECREATE_DELAY: Duration = Duration::from_millis(500);
-/// If a root cannot be created, an operator has to fix the cause, so retrying sooner is pointless.
+/// How long to wait after a root could not be created. An operator has to fix the cause, so
+/// retrying sooner is pointless.
 const RETRY_DELAY: Duration = Duration::from_secs(5);
 
 /// The roots that the last scan did not find, and when to create them.
@@ -64,7 +65,7 @@ impl MissingRoots {
     }
 
     /// Records the roots that a scan did not find, and schedules their creation.
-    pub(super) fn on_scanned(&mut self, missing: &[PathBuf], now: Instant) {
+    pub(super) fn record_missing(&mut self, missing: &[PathBuf], now: Instant) {
         self.missing = missing.to_vec();
         if missing.is_empty() {
             self.create_at = None;

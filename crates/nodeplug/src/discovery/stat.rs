@@ -20,7 +20,7 @@ pub(super) struct PathStat {
 impl PathStat {
     /// Stats the path from the kernel's cache. Returns `None` if the `stat` might block.
     #[expect(clippy::disallowed_methods, reason = "the file is cached")]
-    pub(super) fn cached(path: &Path) -> Option<Self> {
+    pub(super) fn from_cache(path: &Path) -> Option<Self> {
         let mut opened = disk::open_cached(path, Symlink::NoFollow)?;
         let mut is_symlink = false;
         if let Ok(entry) = &opened
@@ -45,9 +45,9 @@ impl PathStat {
     }
 
     /// Stats the path on a disk thread, with a deadline.
-    pub(super) async fn on_disk(path: &Path) -> Self {
-        let owned = path.to_owned();
-        match disk::run(path, || Self::blocking(owned)).await {
+    pub(super) async fn from_disk(path: &Path) -> Self {
+        let owned_path = path.to_owned();
+        match disk::run(path, || Self::from_disk_blocking(owned_path)).await {
             Ok(stat) => stat,
             Err(error) => Self {
                 is_symlink: false,
@@ -58,7 +58,7 @@ impl PathStat {
     }
 
     #[expect(clippy::disallowed_methods, reason = "it runs on a disk thread")]
-    fn blocking(path: PathBuf) -> Self {
+    fn from_disk_blocking(path: PathBuf) -> Self {
         Self {
             is_symlink: path.is_symlink(),
             target: fs::metadata(&path),

@@ -24,11 +24,11 @@ const POLL_PERIOD: Duration = Duration::from_secs(1);
 /// The pause between polling scans is at least this multiple of the last scan's duration, so that
 /// polling a huge tree uses little CPU.
 const POLL_PAUSE_FACTOR: u32 = 20;
-/// The same factor for scans that events trigger, so that a stream of events cannot cause
-/// continuous scanning.
+/// The pause before a scan that an event triggers is at least this multiple of the last scan's
+/// duration, so that a stream of events cannot cause continuous scanning.
 const EVENT_PAUSE_FACTOR: u32 = 3;
 /// A scan that takes this long is reported as stalled. The largest scan takes about a second.
-const STALL_TIME: Duration = Duration::from_secs(5);
+const STALL_THRESHOLD: Duration = Duration::from_secs(5);
 /// While this many `stat` calls are running, further events stay in the kernel's queue.
 const MAX_PENDING_STATS: usize = 16_384;
 
@@ -36,25 +36,25 @@ const MAX_PENDING_STATS: usize = 16_384;
 /// a scan cannot be run.
 pub(crate) fn watch(config: Config) -> BoxStream<'static, Report> {
     let watcher = Box::new(Watcher::new(config));
-    stream::unfold(Stage::Watching(watcher), next_report).boxed()
+    stream::unfold(WatcherState::Watching(watcher), next_report).boxed()
 }
 
 /// The state of the watcher between two reports.
-enum Stage {
+enum WatcherState {
     Watching(Box<Watcher>),
     /// A scan owns the watcher and is blocked on disk I/O. No other scan starts, so a hang uses
     /// only one thread.
     Stalled(BoxFuture<'static, io::Result<Box<Watcher>>>),
 }
 
-async fn next_report(stage: Stage) -> Option<(Report, Stage)> {
-    let mut watcher = match stage {
-        Stage::Watching(watcher) => watcher,
-        Stage::Stalled(scanning) => scanning.await.ok()?,
+async fn next_report(state: WatcherState) -> Option<(Report, WatcherState)> {
+    let mut watcher = match state {
+        WatcherState::Watching(watcher) => watcher,
+        WatcherState::Stalled(scanning) => scanning.await.ok()?,
     };
     loop {
         if let Some(report) = watcher.take_report() {
-            return Some((report, Stage::Watching(watcher)));
+            return Some((report, WatcherState::Watching(watcher)));
         }
         if !watcher.is_scan_due() {
             watcher.handle_next_input().await;
@@ -71,9 +71,9 @@ async fn next_report(stage: Stage) -> Option<(Report, Stage)> {
             watcher
         })
         .boxed();
-        match timeout(STALL_TIME, &mut scanning).await {
+        match timeout(STALL_THRESHOLD, &mut scanning).await {
             Ok(scanned) => watcher = scanned.ok()?,
-            Err(_) => return Some((stall_report, Stage::Stalled(scanning))),
+            Err(_) => return Some((stall_report, WatcherState::Stalled(scanning))),
         }
     }
 }
@@ -85,7 +85,7 @@ struct Watcher {
     inventory: Inventory,
     missing_roots: MissingRoots,
     /// The last scan, kept until its pending `stat` calls have finished and it has been reported.
-    unreported: Option<WalkSummary>,
+    unreported_scan: Option<WalkSummary>,
     /// The inventory's warnings that were included in the last scan report.
     reported_warnings: Vec<String>,
     next_scan: Instant,
@@ -108,9 +108,9 @@ impl Watcher {
         let now = Instant::now();
         Self {
             watches: Watches::default(),
-            inventory: Inventory::new(config.target, config.max_found),
+            inventory: Inventory::new(config.wanted_kind, config.max_files),
             missing_roots: MissingRoots::new(now),
-            unreported: None,
+            unreported_scan: None,
             reported_warnings: Vec::new(),
             next_scan: now,
             earliest_scan: now,
@@ -120,17 +120,17 @@ impl Watcher {
     }
 
     fn is_scan_due(&self) -> bool {
-        self.unreported.is_none() && Instant::now() >= self.next_scan
+        self.unreported_scan.is_none() && Instant::now() >= self.next_scan
     }
 
     async fn handle_next_input(&mut self) {
         let has_room = self.inventory.pending_stats.len() < MAX_PENDING_STATS;
         let needs_polling = self.inventory.needs_polling();
-        let may_scan = self.unreported.is_none();
+        let may_scan = self.unreported_scan.is_none();
         tokio::select! {
-            hints = self.watches.hints(&self.config), if has_room => self.on_hints(hints),
+            hints = self.watches.next_hints(&self.config), if has_room => self.handle_hints(hints),
             Some(finished) = self.inventory.pending_stats.next() => {
-                self.inventory.on_stat_finished(finished);
+                self.inventory.handle_finished_stat(finished);
             }
             () = sleep_until(self.next_poll), if needs_polling => {
                 self.inventory.poll();
@@ -142,22 +142,22 @@ impl Watcher {
         }
 
         // If the warnings have changed, request a scan. Only a scan reports warnings, and only a
-        // scan starts the polling that a full inventory needs.
+        // scan starts the polling that is needed when there are more files than `max_files`.
         if may_scan && self.inventory.warnings() != self.reported_warnings {
-            self.scan_soon();
+            self.request_scan();
         }
     }
 
-    fn on_hints(&mut self, hints: Hints) {
+    fn handle_hints(&mut self, hints: Hints) {
         for path in &hints.paths {
-            self.inventory.examine(path, Trigger::Event);
+            self.inventory.stat_path(path, Trigger::Event);
         }
         if hints.needs_scan {
-            self.scan_soon();
+            self.request_scan();
         }
     }
 
-    fn scan_soon(&mut self) {
+    fn request_scan(&mut self) {
         self.next_scan = self.next_scan.min(self.earliest_scan);
     }
 
@@ -175,8 +175,9 @@ impl Watcher {
         let now = Instant::now();
         // Cap the duration, because the time that a scan was stalled does not predict the cost of
         // the next scan.
-        let duration = (now - started).min(STALL_TIME);
-        self.missing_roots.on_scanned(&listing.missing_roots, now);
+        let duration = (now - started).min(STALL_THRESHOLD);
+        self.missing_roots
+            .record_missing(&listing.missing_roots, now);
         self.earliest_scan = now + duration * EVENT_PAUSE_FACTOR;
         self.next_scan = now + self.config.scan_period;
         if let Some(deadline) = self.missing_roots.deadline() {
@@ -185,13 +186,13 @@ impl Watcher {
 
         let is_fully_watched = unwatched_reason.is_none() && listing.is_complete();
         let mut warnings = listing.warnings(&self.config);
-        if let Some(why) = unwatched_reason {
+        if let Some(reason) = unwatched_reason {
             warnings.push(format!(
-                "some directories are scanned instead of watched, because {why}"
+                "some directories are scanned instead of watched, because {reason}"
             ));
         }
         warnings.extend(self.missing_roots.warning());
-        self.unreported = Some(WalkSummary {
+        self.unreported_scan = Some(WalkSummary {
             duration,
             is_fully_watched,
             warnings,
@@ -207,12 +208,13 @@ impl Watcher {
         Some(Report { changes, scan })
     }
 
-    /// Returns the summary of the last scan, once every path that it listed has been checked.
+    /// Takes the summary of the last scan, once every path that the scan listed has been checked.
+    /// Also schedules an early scan if some directory is unwatched or there are too many files.
     fn finish_scan(&mut self) -> Option<Scan> {
         if self.inventory.pending_stats.is_scan_waiting() {
             return None;
         }
-        let summary = self.unreported.take()?;
+        let summary = self.unreported_scan.take()?;
 
         if !summary.is_fully_watched || self.inventory.is_over_capacity() {
             let pause = POLL_PERIOD.max(summary.duration * POLL_PAUSE_FACTOR);
@@ -224,7 +226,7 @@ impl Watcher {
         let warnings = summary.warnings.iter().chain(&self.reported_warnings);
         Some(Scan {
             warnings: warnings.map(|warning| printable(warning)).collect(),
-            watches: self.watches.len(),
+            watch_count: self.watches.len(),
             is_stalled: false,
         })
     }
@@ -244,7 +246,7 @@ impl Watcher {
             changes: Vec::new(),
             scan: Some(Scan {
                 warnings: vec![printable(&warning)],
-                watches: self.watches.len(),
+                watch_count: self.watches.len(),
                 is_stalled: true,
             }),
         }

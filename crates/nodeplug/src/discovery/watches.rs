@@ -1,4 +1,5 @@
-//! Owns the inotify instance, limits its watches, and translates its events into work.
+//! Owns the inotify instance, limits its watches, and translates its events into hints: the paths
+//! to `stat`, and whether a scan is needed.
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
@@ -10,7 +11,7 @@ use std::path::{Path, PathBuf};
 use nodeplug_util::inotify::{Event, Inotify, ReadFlags, WatchDescriptor, WatchFlags};
 use rustix::io::Errno;
 
-use super::config::{Config, Target};
+use super::config::{Config, WantedKind};
 
 /// A flood of events is read in batches, so that handshakes can make progress in between.
 const MAX_EVENTS_PER_BATCH: usize = 1024;
@@ -30,10 +31,11 @@ const WRITE_EVENTS: WatchFlags = WatchFlags::MODIFY
 /// Why a directory is watched.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
-    /// The directory may contain wanted files.
+    /// The directory may contain the files that discovery looks for.
     Content,
-    /// The directory is the parent of a root. A deleted directory raises no event of its own while
-    /// a socket is still bound in it, so the removal of a root is detected through its parent.
+    /// The directory is the parent of a root, which is one of the directories in `Config::roots`. A
+    /// deleted directory raises no event of its own while a socket is still bound in it, so the
+    /// removal of a root is detected through its parent.
     ParentOfRoot,
 }
 
@@ -74,7 +76,7 @@ impl Watches {
         if self.inotify.is_none() {
             match Inotify::open() {
                 Ok(inotify) => self.inotify = Some(inotify),
-                Err(error) => self.leave_unwatched(explain(&error)),
+                Err(error) => self.record_unwatched_reason(describe_inotify_error(&error)),
             }
         }
     }
@@ -84,14 +86,16 @@ impl Watches {
         let Some(inotify) = &self.inotify else {
             return;
         };
-        let budget = config.max_watches;
-        if self.current.len() >= budget {
-            self.leave_unwatched(format!("the limit of {budget} watches has been reached"));
+        let max_watches = config.max_watches;
+        if self.current.len() >= max_watches {
+            self.record_unwatched_reason(format!(
+                "the limit of {max_watches} watches has been reached"
+            ));
             return;
         }
 
-        let events = match (role, config.target) {
-            (Role::Content, Target::Files) => NAME_EVENTS | WRITE_EVENTS,
+        let events = match (role, config.wanted_kind) {
+            (Role::Content, WantedKind::Files) => NAME_EVENTS | WRITE_EVENTS,
             _ => NAME_EVENTS,
         };
         // For a directory that is watched already, the kernel returns the same descriptor.
@@ -105,7 +109,7 @@ impl Watches {
             // The host may lack permission to read the parent of a root. That is not a problem,
             // because discovery also works without that watch.
             Err(Errno::ACCESS) if role == Role::ParentOfRoot => {}
-            Err(error) => self.leave_unwatched(explain(&error.into())),
+            Err(error) => self.record_unwatched_reason(describe_inotify_error(&error.into())),
         }
     }
 
@@ -122,15 +126,15 @@ impl Watches {
         self.unwatched_reason.take()
     }
 
-    fn leave_unwatched(&mut self, why: String) {
+    fn record_unwatched_reason(&mut self, reason: String) {
         if self.unwatched_reason.is_none() {
-            self.unwatched_reason = Some(why);
+            self.unwatched_reason = Some(reason);
         }
     }
 
     /// Waits for a batch of events. Never returns if inotify is unavailable. This is cancel safe:
     /// dropping the future loses no event.
-    pub(super) async fn hints(&self, config: &Config) -> Hints {
+    pub(super) async fn next_hints(&self, config: &Config) -> Hints {
         let Some(inotify) = &self.inotify else {
             return pending().await;
         };
@@ -138,13 +142,13 @@ impl Watches {
 
         let mut hints = Hints::default();
         inotify.drain(MAX_EVENTS_PER_BATCH, |event| {
-            self.interpret(event, config, &mut hints);
+            self.interpret_event(event, config, &mut hints);
         });
         hints.paths.dedup();
         hints
     }
 
-    fn interpret(&self, event: &Event<'_>, config: &Config, hints: &mut Hints) {
+    fn interpret_event(&self, event: &Event<'_>, config: &Config, hints: &mut Hints) {
         if event.events().contains(ReadFlags::QUEUE_OVERFLOW) {
             hints.needs_scan = true;
         }
@@ -164,7 +168,7 @@ impl Watches {
             hints.needs_scan = true;
             return;
         }
-        // Ignore the siblings of a root, and hidden names, which the walk skips too.
+        // Ignore the siblings of a root. Also ignore hidden names, as the walk does.
         if watch.role == Role::ParentOfRoot || name.starts_with(b".") {
             return;
         }
@@ -179,7 +183,7 @@ impl Watches {
 
 /// Describes an inotify error by naming the limit that was reached. The standard messages for these
 /// errors are misleading, because they refer to disk space and open files.
-fn explain(error: &io::Error) -> String {
+fn describe_inotify_error(error: &io::Error) -> String {
     match Errno::from_io_error(error) {
         Some(Errno::NOSPC) => "this user is out of inotify watches; \
                                raise the sysctl fs.inotify.max_user_watches"

@@ -2,7 +2,8 @@
 
 use nodeplug_wire::proto::dra::v1;
 
-/// A device that a driver has prepared, with the CDI IDs that expose it to a container.
+/// A device that a driver has prepared, with the Container Device Interface (CDI) IDs that expose
+/// it to a container.
 ///
 /// The strings come from the driver and are not validated. See [`Driver`](super::Driver) for an
 /// example.

@@ -23,7 +23,7 @@ use crate::plugin::{CallError, Plugin};
 /// let results = match driver.prepare(&[claim]).await {
 ///     Ok(results) => results,
 ///     Err(error) if error.kind() == ErrorKind::TimedOut => {
-///         println!("the claim may be prepared, so ask again");
+///         println!("the outcome is unknown, so call prepare again");
 ///         return;
 ///     }
 ///     Err(error) => {
@@ -37,7 +37,7 @@ use crate::plugin::{CallError, Plugin};
 ///             println!("give the container {:?}", device.cdi_device_ids());
 ///         }
 ///     }
-///     Err(error) => println!("the driver failed the claim: {error}"),
+///     Err(error) => println!("the driver could not prepare the claim: {error}"),
 /// }
 /// # }
 /// ```
@@ -51,7 +51,8 @@ impl Driver {
     /// Validates the plugin's name and versions, and checks that its endpoint responds.
     pub(super) async fn connect(plugin: &Plugin) -> Result<Self, HandlerError> {
         names::check_driver_name(plugin.name()).map_err(HandlerError::refused)?;
-        let version = rules::dra_version(plugin.versions()).map_err(HandlerError::refused)?;
+        let version =
+            rules::choose_dra_version(plugin.versions()).map_err(HandlerError::refused)?;
         let service = match version {
             v1::VERSION => DraService::V1,
             _ => DraService::V1beta1,
@@ -60,9 +61,12 @@ impl Driver {
         let client = plugin
             .connect_endpoint()
             .await
-            .map_err(HandlerError::call)?;
+            .map_err(HandlerError::from_call_error)?;
         // The DRA service has no read-only call, so the HTTP/2 handshake serves as the check.
-        client.expect_grpc().await.map_err(HandlerError::client)?;
+        client
+            .check_speaks_grpc()
+            .await
+            .map_err(HandlerError::from_client_error)?;
         Ok(Self {
             plugin: plugin.clone(),
             service,
@@ -91,7 +95,7 @@ impl Driver {
         let reply = client
             .node_prepare_resources(self.service, request)
             .await
-            .map_err(CallError::client)?;
+            .map_err(CallError::from_client_error)?;
 
         let mut results = Vec::new();
         for claim in claims {
@@ -123,7 +127,7 @@ impl Driver {
         let reply = client
             .node_unprepare_resources(self.service, request)
             .await
-            .map_err(CallError::client)?;
+            .map_err(CallError::from_client_error)?;
 
         let mut results = Vec::new();
         for claim in claims {

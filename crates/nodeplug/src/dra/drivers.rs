@@ -83,8 +83,8 @@ impl Drivers {
         driver: &str,
         claims: &[Claim],
     ) -> Result<Vec<Result<Vec<Device>, CallError>>, CallError> {
-        let result = self.require(driver)?.prepare(claims).await;
-        result.map_err(|error| error.of_dra_driver(driver))
+        let result = self.get_or_error(driver)?.prepare(claims).await;
+        result.map_err(|error| error.with_dra_driver_name(driver))
     }
 
     /// Looks a driver up and calls [`Driver::unprepare`]. Dropping the future cancels the call.
@@ -97,11 +97,11 @@ impl Drivers {
         driver: &str,
         claims: &[Claim],
     ) -> Result<Vec<Result<(), CallError>>, CallError> {
-        let result = self.require(driver)?.unprepare(claims).await;
-        result.map_err(|error| error.of_dra_driver(driver))
+        let result = self.get_or_error(driver)?.unprepare(claims).await;
+        result.map_err(|error| error.with_dra_driver_name(driver))
     }
 
-    fn require(&self, name: &str) -> Result<Driver, CallError> {
+    fn get_or_error(&self, name: &str) -> Result<Driver, CallError> {
         self.get(name).ok_or_else(|| CallError::no_dra_driver(name))
     }
 

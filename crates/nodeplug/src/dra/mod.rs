@@ -1,7 +1,7 @@
 //! Drivers for dynamic resource allocation (DRA), which prepare the devices of ResourceClaims.
 //!
-//! Register [`Drivers`] with a host as the handler for [`PLUGIN_TYPE`], and look up each [`Driver`]
-//! there to call it.
+//! Register [`Drivers`] with a host as the handler for [`PLUGIN_TYPE`]. To call a driver, look up
+//! its [`Driver`] with [`Drivers::get`].
 
 mod claim;
 mod device;

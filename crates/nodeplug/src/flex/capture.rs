@@ -16,7 +16,7 @@ pub(super) struct Capture {
     pipe: pipe::Receiver,
     /// Grows to at most one byte over [`MAX_OUTPUT`]. Any further output is read and discarded.
     bytes: Vec<u8>,
-    has_ended: bool,
+    is_at_eof: bool,
 }
 
 impl Capture {
@@ -26,7 +26,7 @@ impl Capture {
         let capture = Self {
             pipe,
             bytes: Vec::new(),
-            has_ended: false,
+            is_at_eof: false,
         };
         Ok((capture, sender.into_blocking_fd()?.into()))
     }
@@ -38,16 +38,16 @@ impl Capture {
     /// Waits for output, and reads once. After end-of-file this never returns, so that it can stay
     /// in a `select!` loop.
     pub(super) async fn read_some(&mut self) {
-        if self.has_ended || self.pipe.readable().await.is_err() {
+        if self.is_at_eof || self.pipe.readable().await.is_err() {
             return std::future::pending().await;
         }
         let mut buffer = [0; READ_SIZE];
         let result = self.pipe.try_read(&mut buffer);
-        self.on_read(result, &buffer);
+        self.record_read(result, &buffer);
     }
 
     /// Returns the output that has been read so far. Used for a driver that was killed.
-    pub(super) fn abort(self) -> Vec<u8> {
+    pub(super) fn into_partial_output(self) -> Vec<u8> {
         self.bytes
     }
 
@@ -59,29 +59,30 @@ impl Capture {
             // Read the pipe directly. Tokio's `try_read` would skip the system call until its
             // reactor has seen the new data.
             let result = rustix::io::read(&self.pipe, &mut buffer).map_err(io::Error::from);
-            let count = self.on_read(result, &buffer);
+            let count = self.record_read(result, &buffer);
             if count == 0 || self.is_over_limit() {
                 break;
             }
         }
 
-        if !self.has_ended {
+        if !self.is_at_eof {
             drain_in_background(self.pipe);
         }
         self.bytes
     }
 
     /// Records the result of a read into `buffer`, and returns the number of bytes read.
-    fn on_read(&mut self, result: io::Result<usize>, buffer: &[u8]) -> usize {
+    fn record_read(&mut self, result: io::Result<usize>, buffer: &[u8]) -> usize {
         match result {
             Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
             Ok(0) | Err(_) => {
-                self.has_ended = true;
+                self.is_at_eof = true;
                 0
             }
             Ok(count) => {
-                let room = MAX_OUTPUT + 1 - self.bytes.len();
-                self.bytes.extend_from_slice(&buffer[..count.min(room)]);
+                let remaining = MAX_OUTPUT + 1 - self.bytes.len();
+                self.bytes
+                    .extend_from_slice(&buffer[..count.min(remaining)]);
                 count
             }
         }

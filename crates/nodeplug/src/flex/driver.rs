@@ -35,8 +35,9 @@ impl<T> Outcome<T> {
 
 /// A driver whose `init` has succeeded. Clones share the record of which calls are unsupported.
 ///
-/// The caller must create and remove the mount directories. It must also skip the attach and device
-/// calls if [`Capabilities::attach`] is false.
+/// The caller must create and remove the mount directories. If [`Capabilities::attach`] is false,
+/// the caller must also skip the calls that attach or detach a volume, and the calls that mount or
+/// unmount a device.
 ///
 /// ```no_run
 /// use nodeplug::flex::{Driver, Executable, Options, Outcome};
@@ -56,9 +57,9 @@ impl<T> Outcome<T> {
 pub struct Driver {
     executable: Executable,
     capabilities: Capabilities,
-    /// The calls to which the driver has replied `Not supported`. As with the kubelet, they are not
-    /// made again.
-    unsupported: Arc<Mutex<HashSet<&'static str>>>,
+    /// The calls to which the driver has replied `Not supported`. Like the kubelet, we do not make
+    /// these calls again.
+    unsupported_calls: Arc<Mutex<HashSet<&'static str>>>,
 }
 
 impl Driver {
@@ -77,7 +78,7 @@ impl Driver {
         Ok(Self {
             executable,
             capabilities: reply.capabilities(),
-            unsupported: Arc::default(),
+            unsupported_calls: Arc::default(),
         })
     }
 
@@ -91,8 +92,8 @@ impl Driver {
         self.capabilities
     }
 
-    /// Asks for the volume's unique name. The kubelet ignores the reply, and uses the volume's own
-    /// name.
+    /// Asks for the volume's unique name. The kubelet ignores the reply, and uses the name in the
+    /// volume's spec instead.
     ///
     /// Dropping the future kills the driver's process group.
     ///
@@ -287,13 +288,13 @@ impl Driver {
         call: &'static str,
         args: &[Argument<'_>],
     ) -> Result<Outcome<Reply>, Error> {
-        if lock(&self.unsupported).contains(call) {
+        if lock(&self.unsupported_calls).contains(call) {
             return Ok(Outcome::NotSupported);
         }
         let args: Vec<_> = args.iter().map(|arg| arg.render(call)).collect();
         let reply = self.executable.call(call, &args).await?;
         if !reply.is_supported() {
-            lock(&self.unsupported).insert(call);
+            lock(&self.unsupported_calls).insert(call);
             return Ok(Outcome::NotSupported);
         }
         Ok(Outcome::Done(reply))

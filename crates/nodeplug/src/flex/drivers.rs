@@ -32,7 +32,7 @@ impl Drivers {
     /// capabilities from its own `init`, even after an upgrade.
     pub async fn get(&self, name: &str) -> Option<Driver> {
         self.registry.active(FLEX_PLUGIN_TYPE, name).await?;
-        let table = self.table();
+        let table = self.lock_table();
         table.by_name.get(name).map(|entry| entry.driver.clone())
     }
 
@@ -40,7 +40,7 @@ impl Drivers {
     /// no effect.
     pub async fn list(&self) -> Vec<Driver> {
         self.registry.synced().await;
-        let table = self.table();
+        let table = self.lock_table();
         let entries = table.by_name.values();
         entries.map(|entry| entry.driver.clone()).collect()
     }
@@ -49,7 +49,7 @@ impl Drivers {
         &self.registry
     }
 
-    pub(super) fn table(&self) -> MutexGuard<'_, Table> {
+    pub(super) fn lock_table(&self) -> MutexGuard<'_, Table> {
         lock(&self.table)
     }
 }
@@ -73,7 +73,7 @@ impl Table {
         self.by_name.insert(name, Entry { generation, driver });
     }
 
-    /// Removes a driver if this generation loaded it, and returns it.
+    /// Removes and returns a driver, but only if the loader with this generation inserted it.
     pub(super) fn remove(&mut self, name: &str, generation: u64) -> Option<Driver> {
         if self.by_name.get(name)?.generation != generation {
             return None;

@@ -1,4 +1,5 @@
-//! The channel that notifies a loader of changes in its driver's directory.
+//! The channel that notifies a loader of changes in its driver's directory. A loader is the task
+//! that runs the `init` of one driver.
 //!
 //! Changes are coalesced instead of queued, so memory use does not grow while a loader is busy.
 
@@ -20,34 +21,35 @@ pub(super) struct DirectoryRemoved;
 
 /// The changes since the loader last called [`Receiver::take`].
 #[derive(Debug)]
-pub(super) struct Edits {
+pub(super) struct DirectoryChanges {
     /// Incremented at each change to the executable.
     pub(super) executable_version: u64,
+    /// The changed files other than the executable.
     pub(super) other_files: HashSet<PathBuf>,
 }
 
 #[derive(Debug, Default)]
-struct Pending {
+struct PendingChanges {
     executable_version: u64,
     /// This has its own lock, so that the receiver can empty it.
     other_files: Mutex<HashSet<PathBuf>>,
 }
 
 pub(super) fn channel() -> (Sender, Receiver) {
-    let (sender, receiver) = watch::channel(Pending::default());
+    let (sender, receiver) = watch::channel(PendingChanges::default());
     (Sender(sender), Receiver(receiver))
 }
 
 /// The prober's end of the channel. Dropping it signals that the directory has been removed.
-pub(super) struct Sender(watch::Sender<Pending>);
+pub(super) struct Sender(watch::Sender<PendingChanges>);
 
 impl Sender {
-    pub(super) fn executable_changed(&self) {
+    pub(super) fn notify_executable_changed(&self) {
         self.0
             .send_modify(|pending| pending.executable_version += 1);
     }
 
-    pub(super) fn other_file_changed(&self, path: PathBuf) {
+    pub(super) fn notify_other_file_changed(&self, path: PathBuf) {
         self.0.send_modify(|pending| {
             let mut files = lock(&pending.other_files);
             if files.len() < MAX_FILES {
@@ -58,7 +60,7 @@ impl Sender {
 }
 
 /// The loader's end of the channel.
-pub(super) struct Receiver(watch::Receiver<Pending>);
+pub(super) struct Receiver(watch::Receiver<PendingChanges>);
 
 impl Receiver {
     /// Waits for a change that has not been seen yet.
@@ -67,10 +69,10 @@ impl Receiver {
     }
 
     /// Returns the pending changes, and marks them as seen.
-    pub(super) fn take(&mut self) -> Edits {
+    pub(super) fn take(&mut self) -> DirectoryChanges {
         let pending = self.0.borrow_and_update();
         let other_files = std::mem::take(&mut *lock(&pending.other_files));
-        Edits {
+        DirectoryChanges {
             executable_version: pending.executable_version,
             other_files,
         }
@@ -78,14 +80,14 @@ impl Receiver {
 
     /// Waits until the executable has changed since `version`. With `None`, this returns only when
     /// the directory is removed. It does not mark any change as seen.
-    pub(super) async fn executable_replaced(
+    pub(super) async fn wait_for_new_executable(
         &self,
         version: Option<u64>,
     ) -> Result<(), DirectoryRemoved> {
         let mut receiver = self.0.clone();
-        let is_past =
-            |pending: &Pending| version.is_some_and(|old| pending.executable_version != old);
-        match receiver.wait_for(is_past).await {
+        let is_replaced =
+            |pending: &PendingChanges| version.is_some_and(|old| pending.executable_version != old);
+        match receiver.wait_for(is_replaced).await {
             Ok(_) => Ok(()),
             Err(_) => Err(DirectoryRemoved),
         }

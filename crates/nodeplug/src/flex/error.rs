@@ -37,7 +37,7 @@ pub(super) enum Problem {
     #[error(transparent)]
     InvalidName(InvalidName),
     #[error(transparent)]
-    NotRunnable(NotRunnable),
+    NotRunnable(NotRunnableError),
     #[error("cannot install the driver: {0}")]
     Install(io::Error),
     #[error("cannot read the driver: {0}")]
@@ -56,7 +56,7 @@ pub(super) enum Problem {
 
 /// Why a file cannot or must not be run, and how to fix that.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum NotRunnable {
+pub(super) enum NotRunnableError {
     #[error("the file is missing; install the driver under this name")]
     Missing,
     #[error("it is not a regular file; install the driver under this name")]
@@ -74,11 +74,11 @@ pub(super) enum NotRunnable {
     #[error("its interpreter {0} is missing; install the interpreter, or change the #! line")]
     MissingInterpreter(String),
     #[error("refusing to run the driver, because {0}")]
-    WorldWritable(disk::WorldWritable),
+    WorldWritable(disk::WorldWritableError),
 }
 
-impl From<NotRunnable> for Problem {
-    fn from(reason: NotRunnable) -> Self {
+impl From<NotRunnableError> for Problem {
+    fn from(reason: NotRunnableError) -> Self {
         Self::NotRunnable(reason)
     }
 }
@@ -119,7 +119,7 @@ impl Error {
     pub fn should_retry(&self) -> bool {
         match &self.problem {
             // The driver may not have been installed yet.
-            Problem::NotRunnable(NotRunnable::Missing) | Problem::TimedOut { .. } => true,
+            Problem::NotRunnable(NotRunnableError::Missing) | Problem::TimedOut { .. } => true,
             Problem::Install(error) => disk::is_transient(error),
             _ => self.is_transient(),
         }
@@ -128,7 +128,7 @@ impl Error {
     pub(super) fn is_world_writable(&self) -> bool {
         matches!(
             self.problem,
-            Problem::NotRunnable(NotRunnable::WorldWritable(_))
+            Problem::NotRunnable(NotRunnableError::WorldWritable(_))
         )
     }
 

@@ -14,9 +14,10 @@ use super::reply::Reply;
 use super::{install, process, runnable};
 use crate::runtime::may_log;
 
-/// `init` has very little to do, and the first scan waits for it.
+/// The deadline for `init`. It is short, because `init` has very little to do, and the first scan
+/// waits for it.
 const INIT_DEADLINE: Duration = Duration::from_secs(10);
-/// The other calls may have to attach or format a disk.
+/// The deadline for the other calls, which may have to attach or format a disk.
 const CALL_DEADLINE: Duration = Duration::from_secs(600);
 
 /// The location of a driver's executable, which may not exist yet. Use it to install, check or run
@@ -101,8 +102,8 @@ impl Executable {
         runnable::check(&self.path, root).map_err(|problem| self.error(problem))
     }
 
-    /// Makes any call with literal arguments, which are not passed through a shell. For typed
-    /// calls, use [`Driver`](super::Driver).
+    /// Runs the driver with any call name and arguments. The arguments are passed as they are,
+    /// without a shell. For typed calls, use [`Driver`](super::Driver).
     ///
     /// At the deadline, or if the future is dropped, the driver's whole process group is killed.
     /// Otherwise the call ends when the driver exits, and any daemon that it started keeps running.
@@ -116,14 +117,14 @@ impl Executable {
     /// world-writable.
     pub async fn call(&self, call: &str, args: &[OsString]) -> Result<Reply, Error> {
         self.check_before_call().await?;
-        let secrets = Secrets::in_arguments(args);
+        let secrets = Secrets::from_arguments(args);
 
-        let output = match process::run(&self.path, call, args, self.deadline_of(call)).await {
+        let output = match process::run(&self.path, call, args, self.call_deadline(call)).await {
             Ok(output) => output,
             Err(error) => {
                 let stderr = String::from_utf8_lossy(&error.stderr);
-                if let Some(noise) = secrets.redacted_tail(&stderr) {
-                    self.log_stderr(call, &noise);
+                if let Some(stderr_tail) = secrets.redacted_tail(&stderr) {
+                    self.log_stderr(call, &stderr_tail);
                 }
                 return Err(self.error(error.problem));
             }
@@ -133,8 +134,8 @@ impl Executable {
             let call = call.to_owned();
             self.error(Problem::Reply { call, error })
         })?;
-        if let Some(noise) = reply.noise() {
-            self.log_stderr(call, noise);
+        if let Some(stderr_tail) = reply.noise() {
+            self.log_stderr(call, stderr_tail);
         }
         Ok(reply)
     }
@@ -149,7 +150,7 @@ impl Executable {
         checked.flatten().map_err(|problem| self.error(problem))
     }
 
-    fn deadline_of(&self, call: &str) -> Duration {
+    fn call_deadline(&self, call: &str) -> Duration {
         match self.deadline {
             Some(deadline) => deadline,
             None if call == "init" => INIT_DEADLINE,

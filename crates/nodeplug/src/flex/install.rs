@@ -1,7 +1,7 @@
 //! Installs a driver's executable atomically. These functions do blocking I/O.
 #![expect(
     clippy::disallowed_methods,
-    reason = "the lint bans `Executable::install`"
+    reason = "only `Executable::install` calls these functions, and the lint already bans it"
 )]
 
 use std::fs::{self, File, OpenOptions, Permissions};
@@ -20,7 +20,7 @@ pub(super) fn install(path: &Path, content: impl Read) -> Result<(), Problem> {
     // Both the kubelet and our prober ignore files whose names start with a dot.
     let temporary = dir.join(format!(".{:08x}", fastrand::u32(..)));
 
-    let result = install_through(dir, &temporary, path, content);
+    let result = write_and_rename(dir, &temporary, path, content);
     if result.is_err() {
         // Both removals may fail: the file may not have been created, and the directory may contain
         // an installed driver.
@@ -30,7 +30,7 @@ pub(super) fn install(path: &Path, content: impl Read) -> Result<(), Problem> {
     result
 }
 
-fn install_through(
+fn write_and_rename(
     dir: &Path,
     temporary: &Path,
     path: &Path,

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use nodeplug_util::budget::Budget;
+use nodeplug_util::budget::TokenBucket;
 use nodeplug_util::disk;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
@@ -18,7 +18,7 @@ use super::drivers::Drivers;
 use super::edits::{DirectoryRemoved, Receiver};
 use super::error::Error;
 use super::executable::Executable;
-use super::own_writes::OwnWrites;
+use super::own_writes::RerunLimiter;
 use super::reporter::Reporter;
 use crate::registry::Writer;
 
@@ -26,13 +26,13 @@ use crate::registry::Writer;
 /// several files causes only one `init`.
 const QUIET_PERIOD: Duration = Duration::from_millis(10);
 /// If a directory never stops changing, its driver is loaded after this long anyway.
-const LONGEST_WAIT_FOR_QUIET: Duration = Duration::from_secs(1);
-/// The rate limit for `init`.
-const INIT_BUDGET: Budget = Budget::new(4, Duration::from_millis(500));
+const MAX_WAIT_FOR_QUIET: Duration = Duration::from_secs(1);
+/// The rate limit for `init`: a burst of 4 runs, and then one run every 500 ms.
+const INIT_BUDGET: TokenBucket = TokenBucket::new(4, Duration::from_millis(500));
 /// The retry delay after a transient failure, which can clear up without any file system event.
 const RETRY_DELAY: Duration = Duration::from_millis(250);
-/// How often to check whether a driver that was refused for its permissions has been fixed.
-const PERMISSION_POLL: Duration = Duration::from_secs(1);
+/// How often to recheck a driver that was refused because one of its paths is world-writable.
+const PERMISSION_POLL_PERIOD: Duration = Duration::from_secs(1);
 
 /// Keeps the driver of one directory loaded, until that directory is removed.
 pub(super) struct Loader {
@@ -53,13 +53,13 @@ impl Loader {
     ) -> Self {
         let driver_dir = plugin_dir.join(dir_name);
         let name = dir_name.to_string_lossy().replace('~', "/");
-        let shown_path = match Executable::new(plugin_dir, &name) {
+        let reported_path = match Executable::new(plugin_dir, &name) {
             Ok(executable) => executable.path().to_owned(),
             // Loading will report the invalid name.
             Err(_) => driver_dir.clone(),
         };
-        let reporter = Reporter::new(name.clone(), shown_path, writer, drivers);
-        reporter.pending();
+        let reporter = Reporter::new(name.clone(), reported_path, writer, drivers);
+        reporter.report_pending();
         Self {
             plugin_dir: plugin_dir.to_owned(),
             driver_dir,
@@ -68,29 +68,30 @@ impl Loader {
         }
     }
 
-    pub(super) async fn run(self, mut edits: Receiver) {
-        let Err(DirectoryRemoved) = self.keep_loaded(&mut edits).await;
-        self.reporter.removed();
+    pub(super) async fn run(self, mut changes: Receiver) {
+        let Err(DirectoryRemoved) = self.keep_loaded(&mut changes).await;
+        self.reporter.report_removed();
     }
 
-    async fn keep_loaded(&self, edits: &mut Receiver) -> Result<Infallible, DirectoryRemoved> {
+    async fn keep_loaded(&self, changes: &mut Receiver) -> Result<Infallible, DirectoryRemoved> {
         let mut budget = INIT_BUDGET;
-        let mut own_writes = OwnWrites::default();
+        let mut rerun_limiter = RerunLimiter::default();
         let mut may_interrupt = true;
         loop {
             sleep_until(budget.available_at(Instant::now().into_std()).into()).await;
-            wait_for_quiet(edits).await?;
+            wait_for_quiet(changes).await?;
             budget.spend(1, Instant::now().into_std());
 
-            let version = edits.take().executable_version;
+            let version = changes.take().executable_version;
             // A new executable interrupts `init`, so that a hung `init` does not delay the upgrade
             // that fixes it. The `init` after an interrupted one is allowed to finish, so that a
             // driver that is rewritten constantly still gets a result.
-            let interrupt_after = if may_interrupt { Some(version) } else { None };
+            let interruptible_version = if may_interrupt { Some(version) } else { None };
             let result = tokio::select! {
-                // Once the directory is gone, the name may belong to another loader.
+                // Check for removal first. Once the directory has been removed, the driver's name
+                // may belong to another loader.
                 biased;
-                replaced = edits.executable_replaced(interrupt_after) => {
+                replaced = changes.wait_for_new_executable(interruptible_version) => {
                     replaced?;
                     may_interrupt = false;
                     continue;
@@ -100,24 +101,26 @@ impl Loader {
             may_interrupt = true;
 
             match result {
-                Ok(Some(driver)) => self.reporter.loaded(driver),
-                Ok(None) => self.reporter.removed(),
+                Ok(Some(driver)) => self.reporter.report_loaded(driver),
+                Ok(None) => self.reporter.report_removed(),
                 Err(error) => {
-                    self.reporter.failed(&error);
+                    self.reporter.report_failed(&error);
                     if error.is_transient() {
                         sleep(RETRY_DELAY).await;
                         continue;
                     }
                     if error.is_world_writable() {
                         tokio::select! {
-                            change = edits.changed() => change?,
+                            change = changes.changed() => change?,
                             () = self.wait_until_not_world_writable() => {}
                         }
                         continue;
                     }
                 }
             }
-            own_writes.next_real_change(edits, version).await?;
+            rerun_limiter
+                .wait_until_rerun_needed(changes, version)
+                .await?;
         }
     }
 
@@ -130,7 +133,7 @@ impl Loader {
         while let Err(error) = executable.check_before_call().await
             && error.is_world_writable()
         {
-            sleep(PERMISSION_POLL).await;
+            sleep(PERMISSION_POLL_PERIOD).await;
         }
     }
 
@@ -138,8 +141,8 @@ impl Loader {
     /// installed yet or has been removed.
     async fn load(&self) -> Result<Option<Driver>, Error> {
         let dir = self.driver_dir.clone();
-        // If the directory hangs, `Driver::load` reports that below.
-        if let Ok(true) = disk::run(&self.driver_dir, move || is_empty(&dir)).await {
+        // If reading the directory hangs, `Driver::load` reports the error below.
+        if let Ok(true) = disk::run(&self.driver_dir, move || has_only_dot_files(&dir)).await {
             return Ok(None);
         }
         let executable = Executable::new(&self.plugin_dir, &self.name)?;
@@ -150,7 +153,7 @@ impl Loader {
 /// Whether a directory can be listed and contains only dot files, such as an installer's temporary
 /// files.
 #[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
-fn is_empty(dir: &Path) -> bool {
+fn has_only_dot_files(dir: &Path) -> bool {
     let Ok(entries) = fs::read_dir(dir) else {
         return false;
     };
@@ -158,9 +161,9 @@ fn is_empty(dir: &Path) -> bool {
     names.all(|name| name.as_bytes().starts_with(b"."))
 }
 
-async fn wait_for_quiet(edits: &mut Receiver) -> Result<(), DirectoryRemoved> {
-    let deadline = Instant::now() + LONGEST_WAIT_FOR_QUIET;
-    while let Ok(change) = timeout(QUIET_PERIOD, edits.changed()).await {
+async fn wait_for_quiet(changes: &mut Receiver) -> Result<(), DirectoryRemoved> {
+    let deadline = Instant::now() + MAX_WAIT_FOR_QUIET;
+    while let Ok(change) = timeout(QUIET_PERIOD, changes.changed()).await {
         change?;
         if Instant::now() >= deadline {
             break;

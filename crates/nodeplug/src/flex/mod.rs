@@ -5,7 +5,8 @@
 //! a prober.
 
 // How the modules fit together:
-// - The `prober` sends the changes in each driver's directory (`edits`) to a `loader`.
+// - The `prober` sends the changes in each driver's directory to a `loader`, through the channel in
+//   `edits`.
 // - The `loader` runs the driver's `init` call. Its `reporter` publishes the result to the table
 //   of loaded drivers (`drivers`) and to the registry.
 // - A call passes from `driver` through `executable` to `process`, whose `output` is parsed as a

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 pub(super) const SECRET_PREFIX: &str = "kubernetes.io/secret/";
 /// The kubelet passes these keys to `mount` even when their values are empty.
-const ALWAYS_IN_MOUNT: [&str; 4] = [
+const REQUIRED_MOUNT_KEYS: [&str; 4] = [
     "pod.namespace",
     "pod.name",
     "pod.uid",
@@ -33,11 +33,11 @@ const ALWAYS_IN_MOUNT: [&str; 4] = [
 #[must_use]
 pub struct Options {
     /// The built-in keys that every call receives.
-    volume: BTreeMap<String, String>,
+    common: BTreeMap<String, String>,
     /// The built-in keys for the pod and the secrets, which only `mount` receives.
-    mount: BTreeMap<String, String>,
+    mount_only: BTreeMap<String, String>,
     /// The `options` in the volume's spec.
-    own: BTreeMap<String, String>,
+    from_spec: BTreeMap<String, String>,
 }
 
 impl Options {
@@ -45,54 +45,54 @@ impl Options {
     /// PersistentVolume, or the name in the pod's spec for an inline volume.
     pub fn new(volume_name: &str) -> Self {
         let options = Self {
-            volume: BTreeMap::new(),
-            mount: BTreeMap::new(),
-            own: BTreeMap::new(),
+            common: BTreeMap::new(),
+            mount_only: BTreeMap::new(),
+            from_spec: BTreeMap::new(),
         };
         options
-            .set("pvOrVolumeName", volume_name)
+            .set_common("pvOrVolumeName", volume_name)
             .fs_type("")
             .read_only(false)
     }
 
     /// Sets the file system type.
     pub fn fs_type(self, fs_type: &str) -> Self {
-        self.set("fsType", fs_type)
+        self.set_common("fsType", fs_type)
     }
 
     /// Sets whether the volume is read-only.
     pub fn read_only(self, read_only: bool) -> Self {
-        self.set("readwrite", if read_only { "ro" } else { "rw" })
+        self.set_common("readwrite", if read_only { "ro" } else { "rw" })
     }
 
     /// Adds one key and value from the `options` map in the volume's spec. As with the kubelet, it
     /// overrides a built-in key of the same name.
     pub fn option(mut self, key: &str, value: &str) -> Self {
-        self.own.insert(key.into(), value.into());
+        self.from_spec.insert(key.into(), value.into());
         self
     }
 
     /// Sets the pod that mounts the volume.
     pub fn pod(self, namespace: &str, name: &str, uid: &str) -> Self {
-        self.set_for_mount("pod.namespace", namespace)
-            .set_for_mount("pod.name", name)
-            .set_for_mount("pod.uid", uid)
+        self.set_mount_only("pod.namespace", namespace)
+            .set_mount_only("pod.name", name)
+            .set_mount_only("pod.uid", uid)
     }
 
     /// Sets the name of the pod's service account.
     pub fn service_account(self, name: &str) -> Self {
-        self.set_for_mount("serviceAccount.name", name)
+        self.set_mount_only("serviceAccount.name", name)
     }
 
     /// Sets the pod's `fsGroup`.
     pub fn fs_group(self, group: i64) -> Self {
-        self.set_for_mount("mounterArgs.FsGroup", &group.to_string())
+        self.set_mount_only("mounterArgs.FsGroup", &group.to_string())
     }
 
     /// Adds one entry of the volume's Secret. The protocol puts it on the command line, in base64,
     /// where other processes on the node can read it.
     pub fn secret(mut self, key: &str, value: impl AsRef<[u8]>) -> Self {
-        self.mount
+        self.mount_only
             .insert(format!("{SECRET_PREFIX}{key}"), STANDARD.encode(value));
         self
     }
@@ -100,35 +100,39 @@ impl Options {
     /// Returns the JSON argument for a call such as `mount` or `attach`, byte for byte as the
     /// kubelet writes it.
     pub fn to_argument(&self, call: &str) -> String {
-        let mut all = self.volume.clone();
+        let mut all = self.common.clone();
         if call == "mount" {
-            for key in ALWAYS_IN_MOUNT {
-                all.insert(built_in(key), String::new());
+            for key in REQUIRED_MOUNT_KEYS {
+                all.insert(built_in_key(key), String::new());
             }
-            all.extend(self.mount.clone());
+            all.extend(self.mount_only.clone());
         }
-        all.extend(self.own.clone());
+        all.extend(self.from_spec.clone());
         nodeplug_util::text::escape_like_go(Value::from_iter(all).to_string())
     }
 
-    fn set(mut self, key: &str, value: &str) -> Self {
-        self.volume.insert(built_in(key), value.into());
+    fn set_common(mut self, key: &str, value: &str) -> Self {
+        self.common.insert(built_in_key(key), value.into());
         self
     }
 
-    fn set_for_mount(mut self, key: &str, value: &str) -> Self {
-        self.mount.insert(built_in(key), value.into());
+    fn set_mount_only(mut self, key: &str, value: &str) -> Self {
+        self.mount_only.insert(built_in_key(key), value.into());
         self
     }
 }
 
-fn built_in(key: &str) -> String {
+fn built_in_key(key: &str) -> String {
     format!("kubernetes.io/{key}")
 }
 
 impl fmt::Debug for Options {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let all = self.volume.iter().chain(&self.mount).chain(&self.own);
+        let all = self
+            .common
+            .iter()
+            .chain(&self.mount_only)
+            .chain(&self.from_spec);
         f.debug_map()
             .entries(all.filter(|(key, _)| !key.starts_with(SECRET_PREFIX)))
             .finish()

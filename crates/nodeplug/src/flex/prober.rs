@@ -1,4 +1,5 @@
-//! Watches the plugin directory, and runs a loader for each subdirectory.
+//! Watches the plugin directory, and runs a loader for each subdirectory. A loader is the task that
+//! runs the `init` of one driver.
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
@@ -12,7 +13,7 @@ use tokio::task::JoinSet;
 use super::drivers::Drivers;
 use super::edits;
 use super::loader::Loader;
-use crate::discovery::{self, Change, Config, Scan, Target};
+use crate::discovery::{self, Change, Config, Scan, WantedKind};
 use crate::host::Host;
 use crate::registry::{Registry, Writer};
 
@@ -50,12 +51,12 @@ struct Loaders {
 impl Prober {
     /// Creates a standalone prober. [`run`](Self::run) creates the directory if it is missing.
     pub fn new(dir: impl Into<PathBuf>) -> Self {
-        Self::with_writer(Writer::of_new_registry(), dir.into())
+        Self::with_writer(Writer::with_new_registry(), dir.into())
     }
 
     /// Creates a prober that lists its drivers in a host's registry. That registry is not synced
     /// until both the host and the prober have run.
-    pub fn beside(host: &Host, dir: impl Into<PathBuf>) -> Self {
+    pub fn with_host(host: &Host, dir: impl Into<PathBuf>) -> Self {
         Self::with_writer(Writer::new(host.registry()), dir.into())
     }
 
@@ -67,8 +68,8 @@ impl Prober {
         }
     }
 
-    /// Returns the registry, which reports drivers as they are added, upgraded and removed, and has
-    /// the error of each failed driver.
+    /// Returns the registry, which reports drivers as they are added, upgraded and removed. It also
+    /// lists the error of each driver that failed to load.
     pub fn registry(&self) -> Registry {
         self.drivers.registry().clone()
     }
@@ -81,17 +82,17 @@ impl Prober {
     /// Watches the directory until `shutdown` completes. Shutting down, or dropping the future,
     /// kills any `init` that is running.
     pub async fn run(self, shutdown: impl Future<Output = ()>) {
-        let config = Config::new(self.dir.clone(), Target::Files);
+        let config = Config::new(self.dir.clone(), WantedKind::Files);
         let mut reports = pin!(discovery::watch(config).take_until(shutdown));
         let mut loaders = Loaders::default();
         while let Some(report) = reports.next().await {
             for change in report.changes {
-                self.on_change(change, &mut loaders);
+                self.handle_change(change, &mut loaders);
             }
             if let Some(scan) = report.scan {
-                // A hung plugin directory is reported as a warning. It must not prevent a host that
-                // shares the registry from becoming synced.
-                self.writer.scanned(Scan {
+                // Clear `is_stalled`, so that a hung plugin directory is only a warning. It must
+                // not prevent a host that shares the registry from becoming synced.
+                self.writer.record_scan(Scan {
                     is_stalled: false,
                     ..scan
                 });
@@ -102,7 +103,7 @@ impl Prober {
     }
 
     /// Passes a change to the loader of its directory, and starts or stops that loader if needed.
-    fn on_change(&self, change: Change, loaders: &mut Loaders) {
+    fn handle_change(&self, change: Change, loaders: &mut Loaders) {
         let (path, is_dir) = match change {
             Change::Found(path, stamp) => (path, stamp.is_dir),
             Change::Lost(path) => (path, false),
@@ -126,9 +127,9 @@ impl Prober {
         };
         // If the directory has been replaced, so has the executable in it.
         if path == driver_dir || path == driver_dir.join(executable_name(dir_name)) {
-            sender.executable_changed();
+            sender.notify_executable_changed();
         } else {
-            sender.other_file_changed(path);
+            sender.notify_other_file_changed(path);
         }
     }
 

@@ -25,7 +25,7 @@ const MIN_SPAWN_DEADLINE: Duration = Duration::from_secs(2);
 /// A driver could not be started, or had to be killed.
 pub(super) struct RunError {
     pub(super) problem: Problem,
-    /// The driver's standard error up to that point. It may contain secrets.
+    /// What the driver wrote to standard error before the failure. It may contain secrets.
     pub(super) stderr: Vec<u8>,
 }
 
@@ -39,10 +39,10 @@ pub(super) async fn run(
     // Spawning can block on the file systems of the executable and its interpreter. If the spawn
     // completes only after the deadline, the `Process` is dropped, which kills the driver.
     let (program, owned_call, owned_args) = (path.to_owned(), call.to_owned(), args.to_vec());
-    let starting = disk::run_within(deadline.max(MIN_SPAWN_DEADLINE), path, move || {
+    let spawning = disk::run_within(deadline.max(MIN_SPAWN_DEADLINE), path, move || {
         Process::spawn(&program, &owned_call, &owned_args)
     });
-    let mut process = starting.await.flatten().map_err(|error| RunError {
+    let mut process = spawning.await.flatten().map_err(|error| RunError {
         problem: Problem::Run(error),
         stderr: Vec::new(),
     })?;
@@ -52,7 +52,7 @@ pub(super) async fn run(
             return Ok(Output {
                 status,
                 stdout: process.stdout.finish(),
-                stderr: whole_lines(process.stderr.finish()),
+                stderr: drop_truncated_line(process.stderr.finish()),
             });
         }
         Ok(Err(problem)) => problem,
@@ -67,13 +67,13 @@ pub(super) async fn run(
     let _ = timeout(REAP_DEADLINE, process.group.leader.wait()).await;
     Err(RunError {
         problem,
-        stderr: whole_lines(process.stderr.abort()),
+        stderr: drop_truncated_line(process.stderr.into_partial_output()),
     })
 }
 
 /// Drops the last line of a stream that was truncated at the limit. The redactor would not
 /// recognise a secret that was cut in two.
-fn whole_lines(mut bytes: Vec<u8>) -> Vec<u8> {
+fn drop_truncated_line(mut bytes: Vec<u8>) -> Vec<u8> {
     if bytes.len() > MAX_OUTPUT {
         let last_newline = bytes.iter().rposition(|&byte| byte == b'\n');
         bytes.truncate(last_newline.unwrap_or(0));
@@ -91,14 +91,14 @@ struct Process {
 impl Process {
     #[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
     fn spawn(path: &Path, call: &str, args: &[OsString]) -> io::Result<Self> {
-        let (stdout, stdout_end) = Capture::new()?;
-        let (stderr, stderr_end) = Capture::new()?;
+        let (stdout, stdout_writer) = Capture::new()?;
+        let (stderr, stderr_writer) = Capture::new()?;
         let leader = Command::new(path)
             .arg(call)
             .args(args)
             .stdin(Stdio::null())
-            .stdout(stdout_end)
-            .stderr(stderr_end)
+            .stdout(stdout_writer)
+            .stderr(stderr_writer)
             .process_group(0)
             // Only the host may send notifications to systemd, so hide the socket from the driver.
             .env_remove("NOTIFY_SOCKET")

@@ -11,14 +11,14 @@ use super::options::SECRET_PREFIX;
 use crate::runtime::Redactor;
 
 /// The maximum number of bytes of standard error that are included in a message or a log line.
-const TAIL_LENGTH: usize = 1200;
+const MAX_TAIL_LENGTH: usize = 1200;
 
 /// The secrets of one call.
 pub(super) struct Secrets(Redactor);
 
 impl Secrets {
     /// Collects the secrets from the arguments that are JSON objects.
-    pub(super) fn in_arguments(args: &[OsString]) -> Self {
+    pub(super) fn from_arguments(args: &[OsString]) -> Self {
         let mut redactor = Redactor::default();
         for arg in args {
             let Some(text) = arg.to_str() else {
@@ -32,8 +32,8 @@ impl Secrets {
                     && let Some(encoded) = value.as_str()
                 {
                     // The driver receives the secret in base64, so hide both forms.
-                    redactor.hide_exactly(encoded.trim_end_matches('='));
-                    redactor.hide(&STANDARD.decode(encoded).unwrap_or_default());
+                    redactor.add_literal(encoded.trim_end_matches('='));
+                    redactor.add_secret(&STANDARD.decode(encoded).unwrap_or_default());
                 }
             }
         }
@@ -47,12 +47,12 @@ impl Secrets {
         if redacted.is_empty() {
             return None;
         }
-        let start = redacted.ceil_char_boundary(redacted.len().saturating_sub(TAIL_LENGTH));
+        let start = redacted.ceil_char_boundary(redacted.len().saturating_sub(MAX_TAIL_LENGTH));
         Some(printable(&redacted[start..]))
     }
 
     /// Redacts and escapes a driver's text for use in a message.
-    pub(super) fn printable(&self, text: &str) -> String {
+    pub(super) fn redact_and_escape(&self, text: &str) -> String {
         printable(&self.0.redact(text))
     }
 }

@@ -25,7 +25,7 @@ type Object = Map<String, Value>;
 ///
 /// fn show(reply: &Reply) -> serde_json::Result<()> {
 ///     if let Some(noise) = reply.noise() {
-///         eprintln!("a kubelet would have failed this call for printing {noise:?}");
+///         eprintln!("a kubelet would fail this call, because the driver printed {noise:?}");
 ///     }
 ///     println!("{}", serde_json::to_string(reply)?);
 ///     Ok(())
@@ -58,16 +58,16 @@ pub struct Reply {
 /// A driver replied `Failure`, or printed no valid reply. All of the text is redacted and safe to
 /// print.
 ///
-/// The message continues a sentence that starts with the call's name.
+/// The message is printed after the call's name, as in "mount printed no reply".
 #[derive(Debug)]
 pub(super) struct ReplyError {
-    rejection: Rejection,
+    kind: ReplyErrorKind,
     /// The end of the driver's standard error.
-    noise: Option<String>,
+    stderr_tail: Option<String>,
 }
 
 #[derive(Debug, thiserror::Error)]
-enum Rejection {
+enum ReplyErrorKind {
     #[error("printed over 1 MiB")]
     TooLong,
     #[error("printed no reply ({0})")]
@@ -82,7 +82,7 @@ enum Rejection {
     #[error("answered with the unknown status {0:?}; it must be Success, Failure or Not supported")]
     UnknownStatus(String),
     #[error("answered Success, but ended with {0}")]
-    FailedExit(ExitStatus),
+    SuccessWithFailedExit(ExitStatus),
     #[error("failed: {}", .0.as_deref().unwrap_or("the driver returned no message"))]
     Failure(Option<String>),
 }
@@ -90,15 +90,15 @@ enum Rejection {
 impl ReplyError {
     /// Whether the reply was a valid `Failure`.
     pub(super) fn is_refusal(&self) -> bool {
-        matches!(self.rejection, Rejection::Failure(_))
+        matches!(self.kind, ReplyErrorKind::Failure(_))
     }
 }
 
 impl fmt::Display for ReplyError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.rejection)?;
-        if let Some(noise) = &self.noise {
-            write!(f, "; on standard error: {noise}")?;
+        write!(f, "{}", self.kind)?;
+        if let Some(stderr_tail) = &self.stderr_tail {
+            write!(f, "; on standard error: {stderr_tail}")?;
         }
         Ok(())
     }
@@ -116,7 +116,7 @@ impl Reply {
     }
 
     /// Any text that the driver wrote to standard error besides its reply. The kubelet would have
-    /// failed the call because of it.
+    /// failed the call, because it parses standard output and standard error together as the reply.
     pub fn noise(&self) -> Option<&str> {
         self.noise.as_deref()
     }
@@ -124,51 +124,56 @@ impl Reply {
     pub(super) fn parse(output: &Output, secrets: &Secrets) -> Result<Self, ReplyError> {
         if output.stdout.len() > MAX_OUTPUT {
             return Err(ReplyError {
-                rejection: Rejection::TooLong,
-                noise: None,
+                kind: ReplyErrorKind::TooLong,
+                stderr_tail: None,
             });
         }
         let stdout = String::from_utf8_lossy(&output.stdout);
         let stderr = String::from_utf8_lossy(&output.stderr);
 
-        let mut answer = stdout.trim();
+        let mut json = stdout.trim();
         let mut noise = stderr.trim().to_owned();
         // The kubelet merges both streams, so many drivers print their reply to standard error.
-        if answer.is_empty()
+        if json.is_empty()
             && let Some(object) = find_object(stderr.trim())
         {
-            answer = object;
+            json = object;
             noise = noise.replace(object, "");
         }
 
         let noise = secrets.redacted_tail(&noise);
-        match Self::from_answer(answer, output.status, secrets) {
+        match Self::from_json(json, output.status, secrets) {
             Ok(reply) => Ok(Self { noise, ..reply }),
-            Err(rejection) => Err(ReplyError { rejection, noise }),
+            Err(kind) => Err(ReplyError {
+                kind,
+                stderr_tail: noise,
+            }),
         }
     }
 
-    fn from_answer(answer: &str, exit: ExitStatus, secrets: &Secrets) -> Result<Self, Rejection> {
-        if answer.is_empty() {
-            return Err(Rejection::NoReply(exit));
+    fn from_json(json: &str, exit: ExitStatus, secrets: &Secrets) -> Result<Self, ReplyErrorKind> {
+        if json.is_empty() {
+            return Err(ReplyErrorKind::NoReply(exit));
         }
-        let Ok(object) = serde_json::from_str(answer) else {
-            let text = secrets.printable(answer);
-            return Err(Rejection::NotAnObject { exit, text });
+        let Ok(object) = serde_json::from_str(json) else {
+            let text = secrets.redact_and_escape(json);
+            return Err(ReplyErrorKind::NotAnObject { exit, text });
         };
 
         let reply = Self::from_object(&object, secrets)?;
         match reply.status.as_str() {
             SUCCESS if exit.success() => Ok(reply),
-            SUCCESS => Err(Rejection::FailedExit(exit)),
+            SUCCESS => Err(ReplyErrorKind::SuccessWithFailedExit(exit)),
             // Drivers send this reply with both zero and non-zero exit statuses.
             NOT_SUPPORTED => Ok(reply),
-            FAILURE => Err(Rejection::Failure(reply.message)),
-            other => Err(Rejection::UnknownStatus(secrets.printable(other))),
+            FAILURE => Err(ReplyErrorKind::Failure(reply.message)),
+            other => Err(ReplyErrorKind::UnknownStatus(
+                secrets.redact_and_escape(other),
+            )),
         }
     }
 
-    fn from_object(object: &Object, secrets: &Secrets) -> Result<Self, Rejection> {
+    fn from_object(object: &Object, secrets: &Secrets) -> Result<Self, ReplyErrorKind> {
         let capabilities = field(object, "capabilities", "an object", Value::as_object)?;
         let status = string_field(object, "status")?;
         let message = string_field(object, "message")?;
@@ -176,13 +181,13 @@ impl Reply {
         let volume_name = string_field(object, "volumeName")?;
         Ok(Self {
             status: status.unwrap_or_default().into(),
-            message: message.map(|text| secrets.printable(text)),
-            redacted_device: device.map(|text| secrets.printable(text)),
-            redacted_volume_name: volume_name.map(|text| secrets.printable(text)),
+            message: message.map(|text| secrets.redact_and_escape(text)),
+            redacted_device: device.map(|text| secrets.redact_and_escape(text)),
+            redacted_volume_name: volume_name.map(|text| secrets.redact_and_escape(text)),
             attached: bool_field(object, "attached")?,
             device: device.unwrap_or_default().into(),
             volume_name: volume_name.unwrap_or_default().into(),
-            capabilities: read_capabilities(capabilities.unwrap_or(&Object::new()))?,
+            capabilities: parse_capabilities(capabilities.unwrap_or(&Object::new()))?,
             noise: None,
         })
     }
@@ -201,7 +206,7 @@ fn is_object(text: &str) -> bool {
 }
 
 /// Parses the capabilities, with the kubelet's defaults.
-fn read_capabilities(object: &Object) -> Result<Capabilities, Rejection> {
+fn parse_capabilities(object: &Object) -> Result<Capabilities, ReplyErrorKind> {
     Ok(Capabilities {
         attach: bool_field(object, "attach")?.unwrap_or(true),
         selinux_relabel: bool_field(object, "selinuxRelabel")?.unwrap_or(true),
@@ -211,11 +216,14 @@ fn read_capabilities(object: &Object) -> Result<Capabilities, Rejection> {
     })
 }
 
-fn string_field<'a>(object: &'a Object, key: &'static str) -> Result<Option<&'a str>, Rejection> {
+fn string_field<'a>(
+    object: &'a Object,
+    key: &'static str,
+) -> Result<Option<&'a str>, ReplyErrorKind> {
     field(object, key, "a string", Value::as_str)
 }
 
-fn bool_field(object: &Object, key: &'static str) -> Result<Option<bool>, Rejection> {
+fn bool_field(object: &Object, key: &'static str) -> Result<Option<bool>, ReplyErrorKind> {
     field(object, key, "true or false", Value::as_bool)
 }
 
@@ -225,12 +233,12 @@ fn field<'a, T>(
     key: &'static str,
     expected: &'static str,
     convert: fn(&'a Value) -> Option<T>,
-) -> Result<Option<T>, Rejection> {
+) -> Result<Option<T>, ReplyErrorKind> {
     for (name, value) in object {
         if name.eq_ignore_ascii_case(key) && !value.is_null() {
             return match convert(value) {
                 Some(converted) => Ok(Some(converted)),
-                None => Err(Rejection::WrongType { key, expected }),
+                None => Err(ReplyErrorKind::WrongType { key, expected }),
             };
         }
     }

@@ -12,7 +12,8 @@ use super::error::Error;
 use crate::model::{FLEX_PLUGIN_TYPE, State};
 use crate::registry::{PluginStatus, Writer};
 
-/// Reports on one generation of a driver's directory.
+/// Reports the state of the driver in one directory. A directory that is removed and recreated gets
+/// a new reporter, with a new generation number.
 ///
 /// Each method keeps the table locked until the registry is updated too, so that a subscriber that
 /// sees a change in the registry finds the same state in the table.
@@ -35,53 +36,56 @@ impl Reporter {
         }
     }
 
-    pub(super) fn pending(&self) {
-        self.writer.put(self.status(State::Pending));
+    pub(super) fn report_pending(&self) {
+        self.writer.put(self.new_status(State::Pending));
     }
 
-    pub(super) fn loaded(&self, driver: Driver) {
+    pub(super) fn report_loaded(&self, driver: Driver) {
         let status = PluginStatus {
             active: true,
             capabilities: Some(driver.capabilities()),
-            ..self.status(State::Registered)
+            ..self.new_status(State::Registered)
         };
-        let mut table = self.drivers.table();
+        let mut table = self.drivers.lock_table();
         let previous = table.remove(&self.name, self.generation);
         table.insert(self.generation, driver);
         if previous.is_some() {
             self.writer.upgrade(status);
         } else {
             self.writer.put(status);
-            self.writer.count(|counts| counts.registrations += 1);
+            self.writer
+                .update_counters(|counts| counts.registrations += 1);
         }
     }
 
     /// Reports a failure. If the driver was loaded, it is unloaded, because its executable is no
     /// longer the one whose `init` succeeded.
-    pub(super) fn failed(&self, error: &Error) {
+    pub(super) fn report_failed(&self, error: &Error) {
         let status = PluginStatus {
             error: Some(printable(&error.to_string())),
-            ..self.status(State::Failed)
+            ..self.new_status(State::Failed)
         };
-        let mut table = self.drivers.table();
+        let mut table = self.drivers.lock_table();
         let previous = table.remove(&self.name, self.generation);
         self.writer.put(status);
-        self.writer.count(|counts| counts.failures += 1);
+        self.writer.update_counters(|counts| counts.failures += 1);
         if previous.is_some() {
-            self.writer.count(|counts| counts.deregistrations += 1);
+            self.writer
+                .update_counters(|counts| counts.deregistrations += 1);
         }
     }
 
-    pub(super) fn removed(&self) {
-        let mut table = self.drivers.table();
+    pub(super) fn report_removed(&self) {
+        let mut table = self.drivers.lock_table();
         let previous = table.remove(&self.name, self.generation);
         self.writer.remove(self.generation);
         if previous.is_some() {
-            self.writer.count(|counts| counts.deregistrations += 1);
+            self.writer
+                .update_counters(|counts| counts.deregistrations += 1);
         }
     }
 
-    fn status(&self, state: State) -> PluginStatus {
+    fn new_status(&self, state: State) -> PluginStatus {
         PluginStatus {
             generation: self.generation,
             path: self.path.clone(),

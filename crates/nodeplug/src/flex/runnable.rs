@@ -2,7 +2,10 @@
 //!
 //! For most of these problems the kernel reports only "no such file or directory" or "exec format
 //! error", which does not help the person who installed the driver.
-#![expect(clippy::disallowed_methods, reason = "its callers may block")]
+#![expect(
+    clippy::disallowed_methods,
+    reason = "the callers of these functions are allowed to block"
+)]
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
@@ -12,7 +15,7 @@ use std::path::Path;
 use nodeplug_util::disk;
 use nodeplug_util::text::printable;
 
-use super::error::{NotRunnable, Problem};
+use super::error::{NotRunnableError, Problem};
 
 /// The kernel reads this many bytes of a file to decide how to run it.
 const HEAD_LENGTH: u64 = 256;
@@ -25,15 +28,15 @@ pub(super) fn check(path: &Path, root: &Path) -> Result<(), Problem> {
     let metadata = match fs::metadata(path) {
         Ok(metadata) => metadata,
         Err(error) if error.kind() == ErrorKind::NotFound => {
-            return Err(NotRunnable::Missing.into());
+            return Err(NotRunnableError::Missing.into());
         }
         Err(error) => return Err(Problem::Read(error)),
     };
     if !metadata.is_file() {
-        return Err(NotRunnable::NotAFile.into());
+        return Err(NotRunnableError::NotAFile.into());
     }
     if metadata.permissions().mode() & ANY_EXECUTE_BIT == 0 {
-        return Err(NotRunnable::NotExecutable.into());
+        return Err(NotRunnableError::NotExecutable.into());
     }
 
     // A binary without read permission may still be executable.
@@ -47,16 +50,16 @@ pub(super) fn check(path: &Path, root: &Path) -> Result<(), Problem> {
 
 /// Fails if the executable, its directory or the plugin directory is world-writable. Any user could
 /// then run code with the host's privileges. The kubelet does not check this.
-pub(super) fn check_permissions(path: &Path) -> Result<(), NotRunnable> {
+pub(super) fn check_permissions(path: &Path) -> Result<(), NotRunnableError> {
     path.ancestors()
         .take(3)
         .try_for_each(disk::check_not_world_writable)
-        .map_err(NotRunnable::WorldWritable)
+        .map_err(NotRunnableError::WorldWritable)
 }
 
 /// Runs only the checks that do not depend on the machine. The interpreter is not checked, because
 /// an installer's container may lack an interpreter that the node has.
-pub(super) fn check_format(path: &Path) -> Result<(), NotRunnable> {
+pub(super) fn check_format(path: &Path) -> Result<(), NotRunnableError> {
     match read_head(path) {
         Ok(head) => check_head(&head),
         Err(_) => Ok(()),
@@ -71,36 +74,36 @@ fn read_head(path: &Path) -> io::Result<String> {
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
-fn check_head(head: &str) -> Result<(), NotRunnable> {
+fn check_head(head: &str) -> Result<(), NotRunnableError> {
     if head.is_empty() {
-        return Err(NotRunnable::Empty);
+        return Err(NotRunnableError::Empty);
     }
     if head.starts_with(ELF_MAGIC) {
         return Ok(());
     }
     if head.starts_with(BYTE_ORDER_MARK) {
-        return Err(NotRunnable::ByteOrderMark);
+        return Err(NotRunnableError::ByteOrderMark);
     }
     if !head.starts_with("#!") {
-        return Err(NotRunnable::NoShebang);
+        return Err(NotRunnableError::NoShebang);
     }
     // The kernel treats the carriage return as part of the line's last word.
     if let Some((first_line, _)) = head.split_once('\n')
         && first_line.ends_with('\r')
     {
-        return Err(NotRunnable::Crlf);
+        return Err(NotRunnableError::Crlf);
     }
     Ok(())
 }
 
-fn check_interpreter(head: &str, root: &Path) -> Result<(), NotRunnable> {
+fn check_interpreter(head: &str, root: &Path) -> Result<(), NotRunnableError> {
     let Some(program) = interpreter(head) else {
         return Ok(());
     };
     // Do not follow a symlink, because an absolute target would point outside `root`.
     let path = root.join(program.trim_start_matches('/'));
     if path.symlink_metadata().is_err() {
-        return Err(NotRunnable::MissingInterpreter(printable(program)));
+        return Err(NotRunnableError::MissingInterpreter(printable(program)));
     }
     Ok(())
 }

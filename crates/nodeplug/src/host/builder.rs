@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::directories::{self, BuildError};
 use super::handlers::Handlers;
 use super::run::Host;
-use crate::discovery::{Config, Target};
+use crate::discovery::{Config, WantedKind};
 use crate::handler::Handler;
 use crate::registry::Writer;
 
@@ -15,15 +15,15 @@ use crate::registry::Writer;
 const MIN_SCAN_PERIOD: Duration = Duration::from_millis(10);
 /// Keeps the time of the next scan from overflowing.
 const MAX_SCAN_PERIOD: Duration = Duration::from_secs(24 * 60 * 60);
-/// The subdirectory of the legacy directory in which the kubelet mounts volumes.
-const LEGACY_VOLUMES: &str = "kubernetes.io";
+/// The subdirectory in which the kubelet mounts volumes. See [`HostBuilder::legacy_dir`].
+const LEGACY_VOLUMES_DIR: &str = "kubernetes.io";
 
 impl Host {
     /// Returns a builder for a host that watches a registry directory, such as
     /// `/var/lib/kubelet/plugins_registry`.
     pub fn builder(dir: impl Into<PathBuf>) -> HostBuilder {
         HostBuilder {
-            discovery: Config::new(dir.into(), Target::Sockets),
+            discovery: Config::new(dir.into(), WantedKind::Sockets),
             legacy_dir: None,
             device_plugin_dir: None,
             state_dirs: Vec::new(),
@@ -119,7 +119,8 @@ impl HostBuilder {
 
     /// Sets how many of the user's inotify watches the host may use. The default is 256.
     ///
-    /// The shallowest directories get the watches, and the others are scanned about once a second.
+    /// The shallowest directories get the watches. Directories without a watch are scanned about
+    /// once a second.
     pub fn max_watches(mut self, watches: usize) -> Self {
         self.discovery.max_watches = watches;
         self
@@ -130,7 +131,7 @@ impl HostBuilder {
     ///
     /// Each plugin uses one file descriptor, or two if its endpoint is a separate socket.
     pub fn max_sockets(mut self, sockets: usize) -> Self {
-        self.discovery.max_found = sockets;
+        self.discovery.max_files = sockets;
         self
     }
 
@@ -160,30 +161,30 @@ impl HostBuilder {
             directories::check_not_in_use(dir)?;
         }
         for dir in &self.state_dirs {
-            directories::check_protected(dir)?;
+            directories::check_permissions(dir)?;
         }
 
         let mut discovery = self.discovery;
         for root in &mut discovery.roots {
-            *root = directories::create_protected(root)?;
+            *root = directories::check_permissions_and_create(root)?;
         }
         if let Some(dir) = &self.legacy_dir {
-            let dir = directories::create_protected(dir)?;
-            discovery.walk.skipped.push(dir.join(LEGACY_VOLUMES));
+            let dir = directories::check_permissions_and_create(dir)?;
+            discovery.walk.skipped.push(dir.join(LEGACY_VOLUMES_DIR));
             discovery.roots.push(dir);
         }
 
         let mut device_plugin_dir = self.device_plugin_dir;
         if let Some(dir) = &mut device_plugin_dir {
-            *dir = directories::create_protected(dir)?;
+            *dir = directories::check_permissions_and_create(dir)?;
             directories::check_no_overlap(dir, &discovery.roots)?;
         }
 
         let mut csi_endpoints = Vec::new();
         for socket in &self.csi_endpoints {
-            let socket = directories::create_for_socket(socket)?;
+            let socket = directories::create_socket_dir(socket)?;
             if let Some(dir) = &device_plugin_dir {
-                directories::check_not_cleared(&socket, dir)?;
+                directories::check_outside_device_plugin_dir(&socket, dir)?;
             }
             csi_endpoints.push(socket);
         }
@@ -193,7 +194,7 @@ impl HostBuilder {
             csi_endpoints,
             device_plugin_dir,
             handlers: self.handlers,
-            writer: Writer::of_new_registry(),
+            writer: Writer::with_new_registry(),
         })
     }
 }

@@ -17,12 +17,13 @@ use crate::model::{HandlerError, Info};
 use crate::plugin::SharedClient;
 
 /// The version that every registrar reports for its driver.
-const VERSION: &str = "1.0.0";
+const REGISTRAR_CSI_VERSION: &str = "1.0.0";
 /// The deadline for `GetPluginInfo`. It is short, because the registry is not synced until this
 /// call has finished.
-const DEADLINE: Duration = Duration::from_secs(5);
+const GET_PLUGIN_INFO_DEADLINE: Duration = Duration::from_secs(5);
 
-/// Returns discovery reports for only these sockets, using the limits in the host's `config`.
+/// Returns a stream of discovery reports that cover only `sockets`. Discovery uses the limits in
+/// the host's `config`.
 pub(super) fn watch(sockets: Vec<PathBuf>, config: &Config) -> BoxStream<'static, Report> {
     if sockets.is_empty() {
         return stream::empty().boxed();
@@ -33,20 +34,29 @@ pub(super) fn watch(sockets: Vec<PathBuf>, config: &Config) -> BoxStream<'static
     config.roots = dirs.into_iter().map(PathBuf::from).collect();
     config.walk.max_depth = 0;
 
-    let keep_own = move |mut report: Report| {
+    let keep_configured_sockets = move |mut report: Report| {
         report.changes.retain(|change| {
             let (Change::Found(path, _) | Change::Lost(path)) = change;
             sockets.contains(path)
         });
         report
     };
-    discovery::watch(config).map(keep_own).boxed()
+    discovery::watch(config)
+        .map(keep_configured_sockets)
+        .boxed()
 }
 
 /// Calls `GetPluginInfo`, and builds the reply that a registrar would send to `GetInfo`.
 pub(super) async fn get_info(socket: &SharedClient) -> Result<Info, HandlerError> {
-    let client = socket.connect().await.map_err(HandlerError::call)?;
-    let driver = match client.with_deadline(DEADLINE).get_plugin_info().await {
+    let client = socket
+        .connect()
+        .await
+        .map_err(HandlerError::from_call_error)?;
+    let driver = match client
+        .with_deadline(GET_PLUGIN_INFO_DEADLINE)
+        .get_plugin_info()
+        .await
+    {
         Ok(driver) => driver,
         Err(error) if error.detail() == Detail::Unimplemented => {
             return Err(HandlerError::refused(
@@ -56,7 +66,7 @@ pub(super) async fn get_info(socket: &SharedClient) -> Result<Info, HandlerError
         Err(error) => {
             // Use a new connection for the next attempt, in case this connection is stuck.
             socket.disconnect();
-            return Err(HandlerError::client(error));
+            return Err(HandlerError::from_client_error(error));
         }
     };
 
@@ -64,6 +74,6 @@ pub(super) async fn get_info(socket: &SharedClient) -> Result<Info, HandlerError
         kind: CSI_PLUGIN.into(),
         name: driver.name,
         endpoint: socket.path().to_owned(),
-        versions: vec![VERSION.into()],
+        versions: vec![REGISTRAR_CSI_VERSION.into()],
     })
 }

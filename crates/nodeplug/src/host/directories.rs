@@ -1,7 +1,7 @@
 //! Creates and validates the directories of a host before it runs.
 #![expect(
     clippy::disallowed_methods,
-    reason = "the lint bans `HostBuilder::build`"
+    reason = "only `HostBuilder::build` calls these functions, and the lint already bans it"
 )]
 
 use std::io;
@@ -64,20 +64,20 @@ impl BuildError {
 
 /// Creates a directory if it is missing, and returns its absolute path.
 pub(super) fn create(dir: &Path) -> Result<PathBuf, BuildError> {
-    let failed = |source| BuildError::new(ErrorKind::Disk, dir, source);
-    disk::create_dir_all(dir).map_err(failed)?;
-    std::path::absolute(dir).map_err(failed)
+    let to_build_error = |source| BuildError::new(ErrorKind::Disk, dir, source);
+    disk::create_dir_all(dir).map_err(to_build_error)?;
+    std::path::absolute(dir).map_err(to_build_error)
 }
 
 /// Like [`create`], but first checks the permissions. Use this for a directory in which anyone who
 /// can create a socket can register a plugin.
-pub(super) fn create_protected(dir: &Path) -> Result<PathBuf, BuildError> {
-    check_protected(dir)?;
+pub(super) fn check_permissions_and_create(dir: &Path) -> Result<PathBuf, BuildError> {
+    check_permissions(dir)?;
     create(dir)
 }
 
 /// Returns an error if every user can write to the directory or replace it.
-pub(super) fn check_protected(dir: &Path) -> Result<(), BuildError> {
+pub(super) fn check_permissions(dir: &Path) -> Result<(), BuildError> {
     disk::check_not_world_writable(dir).map_err(|error| {
         let source = io::Error::new(io::ErrorKind::PermissionDenied, error);
         BuildError::new(ErrorKind::Invalid, dir, source)
@@ -85,7 +85,7 @@ pub(super) fn check_protected(dir: &Path) -> Result<(), BuildError> {
 }
 
 /// Creates the parent directory of a socket, and returns the socket's absolute path.
-pub(super) fn create_for_socket(socket: &Path) -> Result<PathBuf, BuildError> {
+pub(super) fn create_socket_dir(socket: &Path) -> Result<PathBuf, BuildError> {
     match (socket.parent(), socket.file_name()) {
         (Some(dir), Some(name)) if !socket.is_dir() => {
             Ok(create(&Path::new(".").join(dir))?.join(name))
@@ -113,10 +113,10 @@ pub(super) fn check_no_overlap(
     device_plugin_dir: &Path,
     roots: &[PathBuf],
 ) -> Result<(), BuildError> {
-    let cleared = canonical(device_plugin_dir);
+    let canonical_dir = canonical(device_plugin_dir);
     for root in roots {
         let root = canonical(root);
-        if root.starts_with(&cleared) || cleared.starts_with(&root) {
+        if root.starts_with(&canonical_dir) || canonical_dir.starts_with(&root) {
             let reason = "sockets in the device plugin directory are deleted at startup, \
                           so it must not overlap the registry directory";
             return Err(BuildError::invalid(device_plugin_dir, reason));
@@ -127,7 +127,10 @@ pub(super) fn check_no_overlap(
 
 /// Returns an error if a CSI driver's socket is in the device plugin directory, where the host
 /// would delete it at startup.
-pub(super) fn check_not_cleared(socket: &Path, device_plugin_dir: &Path) -> Result<(), BuildError> {
+pub(super) fn check_outside_device_plugin_dir(
+    socket: &Path,
+    device_plugin_dir: &Path,
+) -> Result<(), BuildError> {
     if socket.parent().map(canonical) != Some(canonical(device_plugin_dir)) {
         return Ok(());
     }

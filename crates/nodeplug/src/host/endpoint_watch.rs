@@ -1,8 +1,8 @@
 //! Detects that a plugin's endpoint socket has been replaced.
 //!
 //! A driver with a separate registrar can be replaced while its registration socket remains, and
-//! while the old process keeps our connection open. The only sign of that is a new file at the
-//! endpoint's path.
+//! while the old process keeps our connection open. The only sign of the replacement is a new file
+//! at the endpoint's path.
 
 use std::collections::HashMap;
 use std::io;
@@ -27,16 +27,16 @@ const POLL_PERIOD: Duration = Duration::from_secs(1);
 #[derive(Clone, Default)]
 pub(super) struct EndpointWatches {
     /// `None` until the first watch is added.
-    instance: Arc<Mutex<Option<Instance>>>,
+    instance: Arc<Mutex<Option<InotifyInstance>>>,
     /// Events are rare, so every event simply wakes the watchers of all endpoints.
     wakeups: watch::Sender<()>,
 }
 
 /// The inotify instance, and the task that reads its events.
-struct Instance {
+struct InotifyInstance {
     inotify: Arc<Inotify>,
-    /// The reference count of each watch. Instances of one name may share an endpoint.
-    users: HashMap<WatchDescriptor, usize>,
+    /// The reference count of each watch. Several instances of one plugin may share an endpoint.
+    ref_counts: HashMap<WatchDescriptor, usize>,
     _reader: AbortOnDropHandle<()>,
 }
 
@@ -54,16 +54,16 @@ impl EndpointWatches {
     }
 
     /// Waits until `path` refers to a file other than `file`.
-    pub(super) async fn replaced(&self, path: &Path, file: FileId) {
+    pub(super) async fn wait_until_replaced(&self, path: &Path, file: FileId) {
         let mut wakeups = self.wakeups.subscribe();
         // Add the watch before the first `stat`, so that no change is missed in between.
-        let (watches, owned) = (self.clone(), path.to_owned());
-        let watch = disk::run(path, move || watches.add(&owned)).await;
+        let (watches, owned_path) = (self.clone(), path.to_owned());
+        let watch = disk::run(path, move || watches.add(&owned_path)).await;
         let is_watched = matches!(watch, Ok(Ok(_)));
 
         loop {
             match disk::metadata(path).await {
-                Ok(metadata) if FileId::of(&metadata) != file => return,
+                Ok(metadata) if FileId::from_metadata(&metadata) != file => return,
                 Ok(_) if is_watched => {
                     // This fails only when every sender is dropped, and `self` owns a sender.
                     let _ = wakeups.changed().await;
@@ -77,10 +77,10 @@ impl EndpointWatches {
     #[expect(clippy::disallowed_methods, reason = "it runs on a disk thread")]
     fn add(&self, path: &Path) -> io::Result<Watch> {
         let file = disk::open_path(path)?;
-        let inotify = self.inotify_with_capacity()?;
-        let descriptor = inotify.add_watch(&disk::alias(&file), FILE_DISPLACED)?;
+        let inotify = self.inotify_if_below_limit()?;
+        let descriptor = inotify.add_watch(&disk::proc_fd_path(&file), FILE_DISPLACED)?;
         if let Some(instance) = &mut *lock(&self.instance) {
-            *instance.users.entry(descriptor).or_default() += 1;
+            *instance.ref_counts.entry(descriptor).or_default() += 1;
         }
         Ok(Watch {
             watches: self.clone(),
@@ -88,20 +88,20 @@ impl EndpointWatches {
         })
     }
 
-    fn inotify_with_capacity(&self) -> io::Result<Arc<Inotify>> {
+    fn inotify_if_below_limit(&self) -> io::Result<Arc<Inotify>> {
         let mut slot = lock(&self.instance);
         let instance = match &mut *slot {
             Some(instance) => instance,
-            None => slot.insert(Instance::open(self.wakeups.clone())?),
+            None => slot.insert(InotifyInstance::open(self.wakeups.clone())?),
         };
-        if instance.users.len() >= MAX_WATCHES {
+        if instance.ref_counts.len() >= MAX_WATCHES {
             return Err(io::ErrorKind::QuotaExceeded.into());
         }
         Ok(instance.inotify.clone())
     }
 }
 
-impl Instance {
+impl InotifyInstance {
     fn open(wakeups: watch::Sender<()>) -> io::Result<Self> {
         let inotify = Arc::new(Inotify::open()?);
         let events = inotify.clone();
@@ -113,7 +113,7 @@ impl Instance {
         });
         Ok(Self {
             inotify,
-            users: HashMap::new(),
+            ref_counts: HashMap::new(),
             _reader: AbortOnDropHandle::new(reader),
         })
     }
@@ -125,12 +125,12 @@ impl Drop for Watch {
         let Some(instance) = &mut *slot else {
             return;
         };
-        let Some(users) = instance.users.get_mut(&self.descriptor) else {
+        let Some(ref_count) = instance.ref_counts.get_mut(&self.descriptor) else {
             return;
         };
-        *users -= 1;
-        if *users == 0 {
-            instance.users.remove(&self.descriptor);
+        *ref_count -= 1;
+        if *ref_count == 0 {
+            instance.ref_counts.remove(&self.descriptor);
             instance.inotify.remove_watch(self.descriptor);
         }
     }

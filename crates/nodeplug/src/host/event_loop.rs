@@ -11,7 +11,7 @@ use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 
 use super::handlers::Handlers;
-use super::kubelet_socket::{DeviceChange, KubeletSocket};
+use super::kubelet_socket::{DevicePluginChange, KubeletSocket};
 use super::resources::Origin;
 use super::status::plugin_status;
 use super::tasks::Tasks;
@@ -47,15 +47,15 @@ impl EventLoop {
         mut self,
         config: Config,
         mut kubelet_socket: Option<KubeletSocket>,
-        csi_endpoints: BoxStream<'static, Report>,
+        csi_endpoint_reports: BoxStream<'static, Report>,
     ) {
         // Handle the first scan of the CSI endpoints before anything else. Otherwise the registry
         // could become synced without the endpoints that exist at startup. A stalled scan ends this
         // wait too, so that a hung endpoint does not delay the other plugins.
-        let mut csi_endpoints = csi_endpoints.fuse();
-        while let Some(report) = csi_endpoints.next().await {
+        let mut csi_endpoint_reports = csi_endpoint_reports.fuse();
+        while let Some(report) = csi_endpoint_reports.next().await {
             let has_scanned = report.scan.is_some();
-            self.on_endpoint_report(report);
+            self.handle_csi_endpoint_report(report);
             if has_scanned {
                 break;
             }
@@ -65,22 +65,22 @@ impl EventLoop {
         loop {
             let deadline = self.lifecycle.next_deadline().map(Into::into);
             tokio::select! {
-                Some(report) = reports.next() => self.on_report(report),
-                Some(report) = csi_endpoints.next() => self.on_endpoint_report(report),
-                change = next_device_change(&mut kubelet_socket) => self.on_device_change(change),
-                Some((id, event)) = self.tasks.next_event() => self.on_event(id, event),
+                Some(report) = reports.next() => self.handle_report(report),
+                Some(report) = csi_endpoint_reports.next() => self.handle_csi_endpoint_report(report),
+                change = next_device_plugin_change(&mut kubelet_socket) => self.handle_device_plugin_change(change),
+                Some((id, event)) = self.tasks.next_event() => self.handle_event(id, event),
                 () = sleep_until(deadline) => self.lifecycle.handle_time(now()),
             }
             self.flush();
         }
     }
 
-    fn on_report(&mut self, report: Report) {
+    fn handle_report(&mut self, report: Report) {
         for change in report.changes {
             match change {
                 Change::Found(path, _) | Change::Lost(path)
                     if self.csi_endpoints.contains(&path) => {}
-                Change::Found(path, stamp) => self.on_found(path, stamp, Origin::Registry),
+                Change::Found(path, stamp) => self.handle_found(path, stamp, Origin::Registry),
                 Change::Lost(path) => self.lifecycle.handle_lost(&path),
             }
         }
@@ -88,14 +88,14 @@ impl EventLoop {
             // Write the scan's sockets to the registry first, or the registry would become synced
             // too early.
             self.flush();
-            self.writer.scanned(scan);
+            self.writer.record_scan(scan);
             self.tasks.recheck_endpoints();
         }
     }
 
-    fn on_endpoint_report(&mut self, report: Report) {
-        // The warnings of a finished scan are mostly about the directory's other files, which are
-        // not plugins. So only a stall is reported.
+    fn handle_csi_endpoint_report(&mut self, report: Report) {
+        // The warnings of a finished scan are mostly about other files in the endpoints'
+        // directories, which are not plugins. So report warnings only for a stalled scan.
         if let Some(scan) = report.scan {
             let warnings = if scan.is_stalled {
                 scan.warnings
@@ -106,36 +106,38 @@ impl EventLoop {
         }
         for change in report.changes {
             match change {
-                Change::Found(path, stamp) => self.on_found(path, stamp, Origin::CsiEndpoint),
+                Change::Found(path, stamp) => self.handle_found(path, stamp, Origin::CsiEndpoint),
                 Change::Lost(path) => self.lifecycle.handle_lost(&path),
             }
         }
     }
 
-    fn on_device_change(&mut self, change: DeviceChange) {
+    fn handle_device_plugin_change(&mut self, change: DevicePluginChange) {
         match change {
-            DeviceChange::Announced(announcement) => {
+            DevicePluginChange::Announced(announcement) => {
                 let path = announcement.info().endpoint.clone();
-                self.on_found(
+                self.handle_found(
                     path,
                     announcement.stamp(),
                     Origin::KubeletSocket(announcement),
                 );
             }
-            DeviceChange::Lost(path) => self.lifecycle.handle_lost(&path),
-            DeviceChange::Warnings(warnings) => self.writer.set_kubelet_socket_warnings(warnings),
+            DevicePluginChange::Lost(path) => self.lifecycle.handle_lost(&path),
+            DevicePluginChange::Warnings(warnings) => {
+                self.writer.set_kubelet_socket_warnings(warnings)
+            }
         }
     }
 
-    fn on_found(&mut self, path: PathBuf, stamp: FileStamp, origin: Origin) {
+    fn handle_found(&mut self, path: PathBuf, stamp: FileStamp, origin: Origin) {
         let id = self.writer.next_generation();
-        let socket = SharedClient::new(path.clone(), Some(stamp.file));
+        let socket = SharedClient::new(path.clone(), Some(stamp.file_id));
         self.tasks.add(id, socket, origin);
         self.lifecycle.handle_found(id, path, stamp.ctime, now());
     }
 
-    fn on_event(&mut self, id: Generation, event: Event) {
-        self.writer.count(|counts| match &event {
+    fn handle_event(&mut self, id: Generation, event: Event) {
+        self.writer.update_counters(|counts| match &event {
             Event::Registered(Ok(())) => counts.registrations += 1,
             Event::Deregistered => counts.deregistrations += 1,
             Event::GotInfo(Err(_)) | Event::Registered(Err(_)) | Event::Activated(Err(_)) => {
@@ -162,7 +164,9 @@ impl EventLoop {
     }
 }
 
-async fn next_device_change(kubelet_socket: &mut Option<KubeletSocket>) -> DeviceChange {
+async fn next_device_plugin_change(
+    kubelet_socket: &mut Option<KubeletSocket>,
+) -> DevicePluginChange {
     match kubelet_socket {
         Some(kubelet_socket) => kubelet_socket.next_change().await,
         None => pending().await,
@@ -181,22 +185,22 @@ mod tests {
 
     #[tokio::test]
     async fn a_stalled_scan_of_the_csi_endpoints_is_a_warning_until_it_finishes() {
-        let writer = Writer::of_new_registry();
+        let writer = Writer::with_new_registry();
         let registry = writer.registry().clone();
         let mut event_loop = EventLoop::new(Handlers::default(), writer, Vec::new());
         let report = |warning: &str, is_stalled| Report {
             changes: Vec::new(),
             scan: Some(Scan {
                 warnings: vec![warning.into()],
-                watches: 0,
+                watch_count: 0,
                 is_stalled,
             }),
         };
 
-        event_loop.on_endpoint_report(report("the scan is stuck", true));
+        event_loop.handle_csi_endpoint_report(report("the scan is stuck", true));
         assert_eq!(registry.snapshot().warnings(), ["the scan is stuck"]);
 
-        event_loop.on_endpoint_report(report("skipping a subdirectory", false));
+        event_loop.handle_csi_endpoint_report(report("skipping a subdirectory", false));
         assert!(registry.snapshot().warnings().is_empty());
     }
 }

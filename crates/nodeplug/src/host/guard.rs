@@ -10,11 +10,12 @@ use tokio_util::sync::CancellationToken;
 
 use crate::model::HandlerError;
 
-/// Leaves room for one call with the kubelet's longest deadline, which is 2 minutes.
+/// The deadline for a call to a handler. It leaves room for one call to a plugin with the kubelet's
+/// longest deadline, which is 2 minutes.
 const DEADLINE: Duration = Duration::from_secs(150);
 
 /// Runs a call to a handler, and converts a panic or a timeout into a transient failure.
-pub(super) async fn guarded<T>(
+pub(super) async fn catch_panic_and_timeout<T>(
     call: impl Future<Output = Result<T, HandlerError>>,
 ) -> Result<T, HandlerError> {
     let reason = match timeout(DEADLINE, AssertUnwindSafe(call).catch_unwind()).await {
@@ -27,7 +28,7 @@ pub(super) async fn guarded<T>(
 
 /// Runs a handler's `register` until it finishes or is cancelled. Cancellation drops the future and
 /// returns a transient failure.
-pub(super) async fn until_cancelled<T>(
+pub(super) async fn register_until_cancelled<T>(
     cancel: CancellationToken,
     registration: impl Future<Output = Result<T, HandlerError>>,
 ) -> Result<T, HandlerError> {

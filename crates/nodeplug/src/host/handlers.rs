@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::future::ready;
 use std::sync::Arc;
 
-use super::erased::{AnyHandler, AnyInstance, Call};
+use super::erased::{AnyHandler, AnyInstance, HandlerFuture};
 use crate::handler::Handler;
 use crate::model::HandlerError;
 use crate::plugin::Plugin;
@@ -20,7 +20,7 @@ impl Handlers {
 
     /// Registers a plugin with the handler for its type, or refuses the plugin if there is no
     /// handler.
-    pub(super) fn register(&self, plugin: Plugin) -> Call<'static, Box<dyn AnyInstance>> {
+    pub(super) fn register(&self, plugin: Plugin) -> HandlerFuture<'static, Box<dyn AnyInstance>> {
         if let Some(handler) = self.0.get(plugin.kind()) {
             return Arc::clone(handler).register(plugin);
         }

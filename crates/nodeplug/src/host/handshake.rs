@@ -33,7 +33,10 @@ pub(super) async fn get_info(socket: &SharedClient) -> Result<Info, HandlerError
 
 async fn call_get_info(socket: &SharedClient) -> Result<PluginInfo, CallError> {
     let client = socket.connect().await?;
-    client.get_info().await.map_err(CallError::client)
+    client
+        .get_info()
+        .await
+        .map_err(CallError::from_client_error)
 }
 
 /// Distinguishes a plugin that failed from a socket that is not a registration socket at all, such
@@ -45,7 +48,7 @@ fn classify_get_info_error(error: CallError) -> HandlerError {
             FailureKind::NotAPlugin,
             "the socket does not serve the registration API",
         ),
-        _ => HandlerError::call(error),
+        _ => HandlerError::from_call_error(error),
     }
 }
 
@@ -58,9 +61,12 @@ pub(super) async fn notify(
         plugin_registered: status.is_ok(),
         error: status.err().unwrap_or_default(),
     };
-    let client = socket.connect().await.map_err(HandlerError::call)?;
+    let client = socket
+        .connect()
+        .await
+        .map_err(HandlerError::from_call_error)?;
     client
         .notify_registration_status(message)
         .await
-        .map_err(HandlerError::client)
+        .map_err(HandlerError::from_client_error)
 }

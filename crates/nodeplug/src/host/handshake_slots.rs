@@ -3,23 +3,24 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use nodeplug_util::connection_share;
+use nodeplug_util::connection_limit_per_kind;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
-/// The maximum number of handshakes that start concurrently. A higher limit would not finish them
+/// The maximum number of handshakes that are starting: they have made their first call within the
+/// last `MAX_STARTING_TIME`, and have had no reply yet. A higher limit would not finish them
 /// sooner, and their buffers would leave the heap fragmented.
 const MAX_STARTING: usize = 64;
 /// A socket that has not replied within this time stops counting against `MAX_STARTING`.
-const START_TIME: Duration = Duration::from_millis(50);
+const MAX_STARTING_TIME: Duration = Duration::from_millis(50);
 
 /// A permit for one handshake, held from `GetInfo` until the handler's `register` finishes.
 pub(super) struct Slot {
     _permit: Option<OwnedSemaphorePermit>,
 }
 
-/// The slots of a host. Retries have a separate queue, so that hung plugins cannot delay a new
-/// plugin.
+/// The handshake slots of a host. Retries have a separate queue, so that hung plugins cannot delay
+/// a new plugin.
 pub(super) struct HandshakeSlots {
     first_attempts: Queue,
     retries: Queue,
@@ -35,7 +36,7 @@ pub(super) struct Queue {
 impl HandshakeSlots {
     pub(super) fn for_this_process() -> Self {
         let queue = || Queue {
-            slots: Arc::new(Semaphore::new(connection_share())),
+            slots: Arc::new(Semaphore::new(connection_limit_per_kind())),
             starting: Arc::new(Semaphore::new(MAX_STARTING)),
         };
         Self {
@@ -63,16 +64,19 @@ impl Queue {
     }
 
     /// Waits for a slot, and makes the first call of its handshake.
-    pub(super) async fn start<F: Future>(&self, call: impl FnOnce() -> F) -> (F::Output, Slot) {
+    pub(super) async fn acquire_and_call<F: Future>(
+        &self,
+        call: impl FnOnce() -> F,
+    ) -> (F::Output, Slot) {
         let slot = self.acquire().await;
-        let place = self.starting.acquire().await;
+        let starting_permit = self.starting.acquire().await;
         // Box the call, so that its state does not enlarge the thousands of tasks that may be
         // waiting.
         let mut call = Box::pin(call());
-        if let Ok(answer) = timeout(START_TIME, &mut call).await {
-            return (answer, slot);
+        if let Ok(reply) = timeout(MAX_STARTING_TIME, &mut call).await {
+            return (reply, slot);
         }
-        drop(place);
+        drop(starting_permit);
         (call.await, slot)
     }
 }
@@ -93,13 +97,13 @@ mod tests {
         };
         for _ in 0..MAX_STARTING {
             let queue = queue.clone();
-            tokio::spawn(async move { queue.start(pending::<()>).await });
+            tokio::spawn(async move { queue.acquire_and_call(pending::<()>).await });
         }
         tokio::time::sleep(Duration::from_millis(1)).await;
 
-        let asked_at = Instant::now();
-        queue.start(async || ()).await;
+        let queued_at = Instant::now();
+        queue.acquire_and_call(async || ()).await;
 
-        assert!((START_TIME / 2..=START_TIME).contains(&asked_at.elapsed()));
+        assert!((MAX_STARTING_TIME / 2..=MAX_STARTING_TIME).contains(&queued_at.elapsed()));
     }
 }

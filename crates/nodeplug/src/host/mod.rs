@@ -1,4 +1,5 @@
-//! The [`Host`], which connects discovery, the lifecycle, the handlers and the registry.
+//! The [`Host`], which connects discovery, the lifecycle, the handlers and the registry. The
+//! lifecycle is the state machine that decides what to do about each socket.
 //!
 //! ```text
 //!   discovery ────────┐                 ┌──► registry
@@ -12,7 +13,7 @@
 //! | `run`                         | [`Host`]                                            |
 //! | `builder`, `directories`      | the host's settings, and checks of its directories  |
 //! | `event_loop`, `status`        | the data flow above, and a socket's registry entry  |
-//! | `tasks`, `resources`          | a task for each lifecycle action, and its state     |
+//! | `tasks`, `resources`          | a task for each action, and the state of a socket   |
 //! | `handshake`, `monitor`        | the host's own calls to a plugin                    |
 //! | `handshake_slots`             | the limit on concurrent handshakes                  |
 //! | `endpoint_watch`              | detection of a replaced endpoint                    |

@@ -22,21 +22,21 @@ use crate::runtime::{descriptor_limit, lock};
 const POLL_PERIOD: Duration = Duration::from_secs(2);
 /// How long a polled plugin's connection stays open before it is closed, so that
 /// `NotifyRegistrationStatus` can reuse it.
-const NOTIFY_GRACE: Duration = Duration::from_millis(40);
+const NOTIFY_GRACE_PERIOD: Duration = Duration::from_millis(40);
 /// The number of file descriptors reserved for handshakes and for the embedding program.
 const RESERVED_DESCRIPTORS: usize = 512;
 
 /// The maximum number of instances whose gRPC connections stay open after the handshake. Each
-/// connection costs 30 KiB. A call on a kept connection does not need to connect, and reaches its
-/// instance even after a successor has replaced the socket. Other instances get such a connection
-/// on their first call.
+/// connection costs 30 KiB. An open connection saves a reconnect, and still reaches the instance
+/// after a successor has replaced the socket. For any other instance, the host closes the
+/// connections after the handshake, and reconnects when it first calls that instance.
 const MAX_KEPT_CONNECTIONS: usize = 32;
 
 /// The limits on connections to registered plugins. Clones share the same budget.
 #[derive(Clone)]
 pub(super) struct ConnectionBudget {
     descriptors: Arc<Semaphore>,
-    kept: Arc<Semaphore>,
+    kept_connections: Arc<Semaphore>,
 }
 
 impl ConnectionBudget {
@@ -46,13 +46,13 @@ impl ConnectionBudget {
         let reserved = RESERVED_DESCRIPTORS.min(limit / 4 * 3);
         Self {
             descriptors: Arc::new(Semaphore::new(limit - reserved)),
-            kept: Arc::new(Semaphore::new(MAX_KEPT_CONNECTIONS)),
+            kept_connections: Arc::new(Semaphore::new(MAX_KEPT_CONNECTIONS)),
         }
     }
 
     /// Tries to get a permit to keep an instance's connections open between calls.
-    pub(super) fn try_keep(&self) -> Option<OwnedSemaphorePermit> {
-        self.kept.clone().try_acquire_owned().ok()
+    pub(super) fn try_acquire_keep_permit(&self) -> Option<OwnedSemaphorePermit> {
+        self.kept_connections.clone().try_acquire_owned().ok()
     }
 }
 
@@ -61,37 +61,38 @@ impl ConnectionBudget {
 pub(super) struct Monitor {
     pub(super) socket: Arc<SharedClient>,
     /// The plugin, if its endpoint is monitored too.
-    pub(super) endpoint: Option<Plugin>,
-    /// The endpoint's file that was last reported to the lifecycle.
-    pub(super) known_file: Arc<Mutex<Option<FileId>>>,
+    pub(super) monitored_plugin: Option<Plugin>,
+    /// The identity of the endpoint's socket file when it was last seen. If a probe connects to a
+    /// different file, the endpoint was replaced.
+    pub(super) endpoint_file_id: Arc<Mutex<Option<FileId>>>,
 }
 
 impl Monitor {
     /// Checks that each socket speaks gRPC, connecting first if no connection is open.
     pub(super) async fn probe(&self) -> Result<ProbeOutcome, HandlerError> {
-        if let Err(error) = self.connect().await {
+        if let Err(error) = self.connect_and_check_grpc().await {
             // Disconnect, because a connection to a hung process would hide its replacement.
             self.disconnect();
             return Err(error);
         }
 
-        let Some(plugin) = &self.endpoint else {
+        let Some(plugin) = &self.monitored_plugin else {
             return Ok(ProbeOutcome::SameEndpoint);
         };
-        let connected = plugin
+        let connected_file = plugin
             .separate_endpoint()
             .and_then(SharedClient::connected_file);
-        let known = std::mem::replace(&mut *lock(&self.known_file), connected);
-        if known.is_none() || known == connected {
+        let last_seen_file = std::mem::replace(&mut *lock(&self.endpoint_file_id), connected_file);
+        if last_seen_file.is_none() || last_seen_file == connected_file {
             return Ok(ProbeOutcome::SameEndpoint);
         }
         plugin.mark_outdated();
         Ok(ProbeOutcome::NewEndpoint)
     }
 
-    /// Waits until the instance should be probed. Returns an error if the handler revokes the
-    /// instance first.
-    pub(super) async fn watch(
+    /// Waits until the instance should be probed. Returns an error if, before then, the handler
+    /// revokes the instance, which means that it refuses an instance that it had accepted.
+    pub(super) async fn wait_until_probe_needed(
         &self,
         budget: &ConnectionBudget,
         watches: &EndpointWatches,
@@ -103,8 +104,8 @@ impl Monitor {
         tokio::select! {
             // A revoked plugin has often disconnected too, and the refusal is more informative.
             biased;
-            refusal = self.revoked() => Err(refusal),
-            () = self.disconnected(watches), if permits.is_ok() => Ok(()),
+            refusal = self.wait_for_revocation() => Err(refusal),
+            () = self.wait_for_disconnect(watches), if permits.is_ok() => Ok(()),
             () = self.disconnect_until_next_poll(), if permits.is_err() => Ok(()),
         }
     }
@@ -116,34 +117,37 @@ impl Monitor {
         }
     }
 
-    async fn revoked(&self) -> HandlerError {
-        match &self.endpoint {
-            Some(plugin) => plugin.revoked().await,
+    async fn wait_for_revocation(&self) -> HandlerError {
+        match &self.monitored_plugin {
+            Some(plugin) => plugin.wait_for_revocation().await,
             None => pending().await,
         }
     }
 
     /// Waits until a connection closes or cannot be opened, or until the endpoint is replaced.
-    async fn disconnected(&self, watches: &EndpointWatches) {
+    async fn wait_for_disconnect(&self, watches: &EndpointWatches) {
         let Some(endpoint) = self.separate_endpoint() else {
-            return self.socket.hung_up().await;
+            return self.socket.wait_for_hang_up().await;
         };
         // If the handler has never connected to the endpoint, return so that a probe connects.
-        let Some(connected) = endpoint.connected_file() else {
+        let Some(connected_file) = endpoint.connected_file() else {
             return;
         };
-        let known = *lock(&self.known_file).get_or_insert(connected);
+        let last_seen_file = *lock(&self.endpoint_file_id).get_or_insert(connected_file);
 
         tokio::select! {
-            () = self.socket.hung_up() => {}
-            () = endpoint.hung_up() => {}
-            // The old process may keep running, and keep its connection open.
-            () = Box::pin(watches.replaced(endpoint.path(), known)) => endpoint.disconnect(),
+            () = self.socket.wait_for_hang_up() => {}
+            () = endpoint.wait_for_hang_up() => {}
+            // Also watch the file, because after a replacement the old process may keep running and
+            // keep its connection open.
+            () = Box::pin(watches.wait_until_replaced(endpoint.path(), last_seen_file)) => endpoint.disconnect(),
         }
     }
 
     fn separate_endpoint(&self) -> Option<&SharedClient> {
-        self.endpoint.as_ref().and_then(Plugin::separate_endpoint)
+        self.monitored_plugin
+            .as_ref()
+            .and_then(Plugin::separate_endpoint)
     }
 
     /// Closes the gRPC connections that no call is using. Monitoring replaces them with cheaper
@@ -156,28 +160,38 @@ impl Monitor {
     }
 
     async fn disconnect_until_next_poll(&self) {
-        sleep(NOTIFY_GRACE).await;
+        sleep(NOTIFY_GRACE_PERIOD).await;
         self.disconnect();
         sleep(POLL_PERIOD).await;
     }
 
     fn disconnect(&self) {
         self.socket.disconnect();
-        if let Some(plugin) = &self.endpoint {
+        if let Some(plugin) = &self.monitored_plugin {
             plugin.disconnect_endpoint();
         }
     }
 
-    async fn connect(&self) -> Result<(), HandlerError> {
-        let client = self.socket.connect().await.map_err(HandlerError::call)?;
-        client.expect_grpc().await.map_err(HandlerError::client)?;
+    async fn connect_and_check_grpc(&self) -> Result<(), HandlerError> {
+        let client = self
+            .socket
+            .connect()
+            .await
+            .map_err(HandlerError::from_call_error)?;
+        client
+            .check_speaks_grpc()
+            .await
+            .map_err(HandlerError::from_client_error)?;
 
-        if let Some(plugin) = &self.endpoint {
+        if let Some(plugin) = &self.monitored_plugin {
             let client = plugin
                 .connect_endpoint()
                 .await
-                .map_err(HandlerError::call)?;
-            client.expect_grpc().await.map_err(HandlerError::client)?;
+                .map_err(HandlerError::from_call_error)?;
+            client
+                .check_speaks_grpc()
+                .await
+                .map_err(HandlerError::from_client_error)?;
         }
         Ok(())
     }

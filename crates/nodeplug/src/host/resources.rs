@@ -1,4 +1,5 @@
-//! The host's state for one generation, and the task that implements each lifecycle action.
+//! The host's state for one socket, and the task that implements each action of the lifecycle state
+//! machine.
 
 use std::future::ready;
 use std::path::Path;
@@ -11,7 +12,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::sync::CancellationToken;
 
 use super::endpoint_watch::EndpointWatches;
-use super::erased::{AnyInstance, Call};
+use super::erased::{AnyInstance, HandlerFuture};
 use super::handshake_slots::{HandshakeSlots, Slot};
 use super::kubelet_socket::Announcement;
 use super::monitor::{ConnectionBudget, Monitor};
@@ -30,79 +31,80 @@ pub(super) enum Origin {
 }
 
 /// The future that carries out one action.
-pub(super) type Task = BoxFuture<'static, Outcome>;
+pub(super) type Task = BoxFuture<'static, TaskOutcome>;
 
 /// The result of a task.
-pub(super) enum Outcome {
-    With(Event),
+pub(super) enum TaskOutcome {
+    Event(Event),
     /// `GetInfo` has succeeded, and the handshake keeps its slot for `register`.
-    WithSlot(Event, Slot),
+    EventWithSlot(Event, Slot),
     /// The task created or borrowed the handler's instance, which must be kept for the next call.
-    WithInstance(Event, Box<dyn AnyInstance>),
+    EventWithInstance(Event, Box<dyn AnyInstance>),
     /// The task was cancelled, and the lifecycle expects no event.
     Cancelled,
     /// The task needed the handler's instance but found none, which is a bug.
     MissingInstance,
 }
 
-/// The connections, permits and handler state that the tasks of one generation use.
-pub(super) struct Resources {
+/// The connections, permits and handler state that the tasks of one socket use.
+pub(super) struct SocketState {
     socket: Arc<SharedClient>,
     origin: Origin,
     /// Whether a handshake has been started before.
-    has_tried: bool,
+    has_started_handshake: bool,
     slot: Option<Slot>,
-    /// See [`ConnectionBudget::try_keep`].
+    /// Held while the gRPC connections may stay open between calls. See
+    /// [`ConnectionBudget::try_acquire_keep_permit`].
     keep_permit: Option<OwnedSemaphorePermit>,
     /// The plugin that was last passed to the handler's `register`.
     plugin: Option<Plugin>,
     /// The handler's instance. A task takes ownership of it during each call to the handler.
     instance: Option<Box<dyn AnyInstance>>,
-    /// Stored separately from `instance`, because monitoring continues during a call to the
-    /// handler.
-    monitored_endpoint: Option<Plugin>,
-    /// See [`Monitor::known_file`].
-    endpoint_file: Arc<Mutex<Option<FileId>>>,
-    cancel: CancellationToken,
+    /// The plugin, if its endpoint is monitored. This is stored separately from `instance`, because
+    /// monitoring continues during a call to the handler.
+    monitored_plugin: Option<Plugin>,
+    /// See [`Monitor::endpoint_file_id`].
+    endpoint_file_id: Arc<Mutex<Option<FileId>>>,
+    cancel_token: CancellationToken,
 }
 
-impl Resources {
+impl SocketState {
     pub(super) fn new(socket: Arc<SharedClient>, origin: Origin) -> Self {
         Self {
             socket,
             origin,
-            has_tried: false,
+            has_started_handshake: false,
             slot: None,
             keep_permit: None,
             plugin: None,
             instance: None,
-            monitored_endpoint: None,
-            endpoint_file: Arc::default(),
-            cancel: CancellationToken::new(),
+            monitored_plugin: None,
+            endpoint_file_id: Arc::default(),
+            cancel_token: CancellationToken::new(),
         }
     }
 
     pub(super) fn get_info(&mut self, slots: &HandshakeSlots) -> Task {
-        let queue = slots.queue(self.has_tried);
-        self.has_tried = true;
+        let queue = slots.queue(self.has_started_handshake);
+        self.has_started_handshake = true;
         let socket = self.socket.clone();
-        let announced = match &self.origin {
+        let announced_info = match &self.origin {
             Origin::KubeletSocket(call) => Some(call.info().clone()),
             Origin::Registry | Origin::CsiEndpoint => None,
         };
         let is_csi_endpoint = matches!(self.origin, Origin::CsiEndpoint);
-        let ask = move || async move {
-            match announced {
+        let request_info = move || async move {
+            match announced_info {
                 Some(info) => Ok(info),
                 None if is_csi_endpoint => csi_endpoints::get_info(&socket).await,
                 None => handshake::get_info(&socket).await,
             }
         };
 
-        self.cancellable(async move {
-            match queue.start(ask).await {
-                (Ok(info), slot) => Outcome::WithSlot(Event::GotInfo(Ok(info)), slot),
-                (Err(error), _) => Outcome::With(Event::GotInfo(Err(failure(error)))),
+        self.cancellable_task(async move {
+            match queue.acquire_and_call(request_info).await {
+                (Ok(info), slot) => TaskOutcome::EventWithSlot(Event::GotInfo(Ok(info)), slot),
+                (Err(error), _) => TaskOutcome::Event(Event::GotInfo(Err(to_failure(error)))),
             }
         })
     }
@@ -127,11 +129,11 @@ impl Resources {
 
     pub(super) fn register(
         &mut self,
-        registration: Call<'static, Box<dyn AnyInstance>>,
+        registration: HandlerFuture<'static, Box<dyn AnyInstance>>,
         slots: &HandshakeSlots,
         attempt: u32,
     ) -> Task {
-        let cancel = self.cancel.clone();
+        let cancel = self.cancel_token.clone();
         let kept_slot = self.slot.take();
         let queue = slots.queue(attempt > 0);
         let registration = Box::pin(async move {
@@ -142,19 +144,19 @@ impl Resources {
             registration.await
         });
         Box::pin(async move {
-            match guard::until_cancelled(cancel, registration).await {
-                Ok(instance) => Outcome::WithInstance(Event::Registered(Ok(())), instance),
-                Err(error) => Outcome::With(Event::Registered(Err(failure(error)))),
+            match guard::register_until_cancelled(cancel, registration).await {
+                Ok(instance) => TaskOutcome::EventWithInstance(Event::Registered(Ok(())), instance),
+                Err(error) => TaskOutcome::Event(Event::Registered(Err(to_failure(error)))),
             }
         })
     }
 
     pub(super) fn keep_instance(&mut self, instance: Box<dyn AnyInstance>) {
-        if self.monitored_endpoint.is_none() {
-            self.monitored_endpoint = instance.monitored_endpoint();
+        if self.monitored_plugin.is_none() {
+            self.monitored_plugin = instance.monitored_plugin();
             let endpoint = self.plugin.as_ref().and_then(Plugin::separate_endpoint);
             let file = endpoint.and_then(SharedClient::connected_file);
-            self.endpoint_file = Arc::new(Mutex::new(file));
+            self.endpoint_file_id = Arc::new(Mutex::new(file));
         }
         self.instance = Some(instance);
     }
@@ -182,7 +184,7 @@ impl Resources {
         if self.plugin.is_none() || self.keep_permit.is_some() {
             return;
         }
-        self.keep_permit = budget.try_keep();
+        self.keep_permit = budget.try_acquire_keep_permit();
         if self.keep_permit.is_none() {
             self.monitor().disconnect_if_unused();
         }
@@ -190,24 +192,25 @@ impl Resources {
 
     pub(super) fn activate(&mut self) -> Task {
         let Some(instance) = self.instance.take() else {
-            return Box::pin(ready(Outcome::MissingInstance));
+            return Box::pin(ready(TaskOutcome::MissingInstance));
         };
         if let Some(plugin) = &self.plugin {
             plugin.set_yield_requested(false);
         }
         Box::pin(async move {
             let result = instance.activate().await;
-            Outcome::WithInstance(Event::Activated(result.map_err(failure)), instance)
+            TaskOutcome::EventWithInstance(Event::Activated(result.map_err(to_failure)), instance)
         })
     }
 
+    /// Asks a running `activate` to finish early, because another call to the handler is waiting.
     pub(super) fn request_yield(&self) {
         if let Some(plugin) = &self.plugin {
             plugin.set_yield_requested(true);
         }
     }
 
-    pub(super) fn stand_by(&self) {
+    pub(super) fn mark_standby(&self) {
         if let Some(plugin) = &self.plugin {
             plugin.mark_outdated();
         }
@@ -215,37 +218,37 @@ impl Resources {
 
     pub(super) fn suspend(&mut self) -> Task {
         let Some(instance) = self.instance.take() else {
-            return Box::pin(ready(Outcome::MissingInstance));
+            return Box::pin(ready(TaskOutcome::MissingInstance));
         };
         let socket = self.socket.clone();
         Box::pin(async move {
             if let Err(error) = instance.suspend().await {
                 log_failure("suspend", socket.path(), &error);
             }
-            Outcome::WithInstance(Event::Suspended, instance)
+            TaskOutcome::EventWithInstance(Event::Suspended, instance)
         })
     }
 
     pub(super) fn deregister(&mut self, reason: Reason) -> Task {
         let Some(instance) = self.instance.take() else {
-            return Box::pin(ready(Outcome::MissingInstance));
+            return Box::pin(ready(TaskOutcome::MissingInstance));
         };
-        self.monitored_endpoint = None;
+        self.monitored_plugin = None;
         let socket = self.socket.clone();
         Box::pin(async move {
             if let Err(error) = instance.deregister(reason).await {
                 log_failure("deregister", socket.path(), &error);
             }
-            Outcome::With(Event::Deregistered)
+            TaskOutcome::Event(Event::Deregistered)
         })
     }
 
     pub(super) fn notify(&mut self, status: RegistrationStatus) -> Task {
-        let done = Outcome::With(Event::Notified(Ok(())));
+        let done = TaskOutcome::Event(Event::Notified(Ok(())));
         match &mut self.origin {
             Origin::Registry => {}
             Origin::KubeletSocket(announcement) => {
-                announcement.answer(status);
+                announcement.reply(status);
                 return Box::pin(ready(done));
             }
             Origin::CsiEndpoint => return Box::pin(ready(done)),
@@ -258,57 +261,61 @@ impl Resources {
             if is_failure {
                 socket.disconnect();
             }
-            Outcome::With(Event::Notified(result.map_err(failure)))
+            TaskOutcome::Event(Event::Notified(result.map_err(to_failure)))
         })
     }
 
-    pub(super) fn watch(&self, budget: ConnectionBudget, watches: EndpointWatches) -> Task {
+    pub(super) fn start_monitoring(
+        &self,
+        budget: ConnectionBudget,
+        watches: EndpointWatches,
+    ) -> Task {
         let monitor = self.monitor();
-        self.cancellable(async move {
-            match monitor.watch(&budget, &watches).await {
-                Ok(()) => Outcome::With(Event::Disconnected),
-                Err(refusal) => Outcome::With(Event::Revoked(failure(refusal))),
+        self.cancellable_task(async move {
+            match monitor.wait_until_probe_needed(&budget, &watches).await {
+                Ok(()) => TaskOutcome::Event(Event::Disconnected),
+                Err(refusal) => TaskOutcome::Event(Event::Revoked(to_failure(refusal))),
             }
         })
     }
 
     pub(super) fn probe(&self) -> Task {
         let monitor = self.monitor();
-        self.cancellable(async move {
+        self.cancellable_task(async move {
             let result = monitor.probe().await;
-            Outcome::With(Event::Probed(result.map_err(failure)))
+            TaskOutcome::Event(Event::Probed(result.map_err(to_failure)))
         })
     }
 
     /// Cancels the running tasks. Later tasks get a new token.
     pub(super) fn cancel(&mut self) {
-        self.cancel.cancel();
-        self.cancel = CancellationToken::new();
+        self.cancel_token.cancel();
+        self.cancel_token = CancellationToken::new();
     }
 
     fn monitor(&self) -> Monitor {
         Monitor {
             socket: self.socket.clone(),
-            endpoint: self.monitored_endpoint.clone(),
-            known_file: self.endpoint_file.clone(),
+            monitored_plugin: self.monitored_plugin.clone(),
+            endpoint_file_id: self.endpoint_file_id.clone(),
         }
     }
 
-    fn cancellable(&self, work: impl Future<Output = Outcome> + Send + 'static) -> Task {
-        let cancel = self.cancel.clone();
+    fn cancellable_task(&self, work: impl Future<Output = TaskOutcome> + Send + 'static) -> Task {
+        let cancel = self.cancel_token.clone();
         // Without the box, the task would contain three copies of the future's state. That matters
         // because a monitoring task lives as long as its plugin.
         let work = Box::pin(work);
         Box::pin(async move {
             match cancel.run_until_cancelled(work).await {
                 Some(outcome) => outcome,
-                None => Outcome::Cancelled,
+                None => TaskOutcome::Cancelled,
             }
         })
     }
 }
 
-fn failure(error: HandlerError) -> Failure {
+fn to_failure(error: HandlerError) -> Failure {
     Failure {
         kind: error.kind,
         message: with_causes(&error),

@@ -8,7 +8,8 @@ use crate::lifecycle::View;
 use crate::model::Generation;
 use crate::registry::PluginStatus;
 
-/// A plugin can list thousands of versions, and every snapshot would copy them.
+/// Limits the versions in an entry. A plugin can list thousands, and every snapshot would copy
+/// them.
 const MAX_VERSIONS_SHOWN: usize = 32;
 
 /// Builds the registry entry, escaping every string that came from the plugin.

@@ -1,4 +1,4 @@
-//! Runs each lifecycle action as a task, and returns its result as an event.
+//! Runs each action of the lifecycle state machine as a task, and returns its result as an event.
 //!
 //! This way, a hung plugin or handler blocks neither the event loop nor other plugins.
 
@@ -11,7 +11,7 @@ use super::endpoint_watch::EndpointWatches;
 use super::handlers::Handlers;
 use super::handshake_slots::HandshakeSlots;
 use super::monitor::ConnectionBudget;
-use super::resources::{Origin, Outcome, Resources};
+use super::resources::{Origin, SocketState, TaskOutcome};
 use crate::lifecycle::{Action, Event};
 use crate::model::Generation;
 use crate::plugin::SharedClient;
@@ -23,10 +23,11 @@ pub(super) struct Tasks {
     slots: HandshakeSlots,
     endpoint_watches: EndpointWatches,
     /// The values are boxed, because a `HashMap` keeps its capacity when entries are removed.
-    resources: HashMap<Generation, Box<Resources>>,
-    /// The generation that replied, if the last event was a successful `GetInfo`.
-    last_answered: Option<Generation>,
-    running: JoinSet<(Generation, Outcome)>,
+    sockets: HashMap<Generation, Box<SocketState>>,
+    /// If the last event was a successful `GetInfo`, the socket that replied. That socket holds a
+    /// handshake slot until its `register` claims the slot.
+    unclaimed_slot_holder: Option<Generation>,
+    running: JoinSet<(Generation, TaskOutcome)>,
 }
 
 impl Tasks {
@@ -36,8 +37,8 @@ impl Tasks {
             budget: ConnectionBudget::for_this_process(),
             slots: HandshakeSlots::for_this_process(),
             endpoint_watches: EndpointWatches::default(),
-            resources: HashMap::new(),
-            last_answered: None,
+            sockets: HashMap::new(),
+            unclaimed_slot_holder: None,
             running: JoinSet::new(),
         }
     }
@@ -47,43 +48,45 @@ impl Tasks {
         self.endpoint_watches.recheck_all();
     }
 
-    /// Creates the state for a new generation.
+    /// Creates the state for a new socket, which its generation number `id` identifies.
     pub(super) fn add(&mut self, id: Generation, socket: Arc<SharedClient>, origin: Origin) {
-        self.resources
-            .insert(id, Box::new(Resources::new(socket, origin)));
+        self.sockets
+            .insert(id, Box::new(SocketState::new(socket, origin)));
     }
 
     pub(super) fn start(&mut self, id: Generation, action: Action) {
-        let Some(resources) = self.resources.get_mut(&id) else {
+        let Some(state) = self.sockets.get_mut(&id) else {
             tracing::error!(generation = id, "internal error: no such socket");
             return;
         };
         let task = match action {
-            Action::GetInfo => resources.get_info(&self.slots),
+            Action::GetInfo => state.get_info(&self.slots),
             Action::Register { info, attempt } => {
-                let plugin = resources.new_plugin(id, attempt, info);
-                resources.register(self.handlers.register(plugin), &self.slots, attempt)
+                let plugin = state.new_plugin(id, attempt, info);
+                state.register(self.handlers.register(plugin), &self.slots, attempt)
             }
-            Action::Activate => resources.activate(),
-            Action::Suspend => resources.suspend(),
-            Action::Deregister(reason) => resources.deregister(reason),
-            Action::Notify(status) => resources.notify(status),
-            Action::Monitor => resources.watch(self.budget.clone(), self.endpoint_watches.clone()),
-            Action::Probe => resources.probe(),
+            Action::Activate => state.activate(),
+            Action::Suspend => state.suspend(),
+            Action::Deregister(reason) => state.deregister(reason),
+            Action::Notify(status) => state.notify(status),
+            Action::Monitor => {
+                state.start_monitoring(self.budget.clone(), self.endpoint_watches.clone())
+            }
+            Action::Probe => state.probe(),
             Action::RequestYield => {
-                resources.request_yield();
+                state.request_yield();
                 return;
             }
             Action::StandBy => {
-                resources.stand_by();
+                state.mark_standby();
                 return;
             }
             Action::Cancel => {
-                resources.cancel();
+                state.cancel();
                 return;
             }
             Action::Forget => {
-                self.resources.remove(&id);
+                self.sockets.remove(&id);
                 return;
             }
         };
@@ -94,7 +97,7 @@ impl Tasks {
     ///
     /// This is cancel safe: dropping the future loses no event.
     pub(super) async fn next_event(&mut self) -> Option<(Generation, Event)> {
-        self.free_slot_of_queued();
+        self.free_unclaimed_slot();
         loop {
             let (id, outcome) = match self.running.join_next().await? {
                 Ok(output) => output,
@@ -103,26 +106,26 @@ impl Tasks {
                     continue;
                 }
             };
-            // A call to a plugin can finish after its generation has been forgotten.
-            let Some(resources) = self.resources.get_mut(&id) else {
+            // A call to a plugin can finish after `Action::Forget` has removed the socket's state.
+            let Some(state) = self.sockets.get_mut(&id) else {
                 continue;
             };
             match outcome {
-                Outcome::With(event) => {
-                    resources.release_connections_after(&event, &self.budget);
+                TaskOutcome::Event(event) => {
+                    state.release_connections_after(&event, &self.budget);
                     return Some((id, event));
                 }
-                Outcome::WithSlot(event, slot) => {
-                    resources.keep_slot(slot);
-                    self.last_answered = Some(id);
+                TaskOutcome::EventWithSlot(event, slot) => {
+                    state.keep_slot(slot);
+                    self.unclaimed_slot_holder = Some(id);
                     return Some((id, event));
                 }
-                Outcome::WithInstance(event, instance) => {
-                    resources.keep_instance(instance);
+                TaskOutcome::EventWithInstance(event, instance) => {
+                    state.keep_instance(instance);
                     return Some((id, event));
                 }
-                Outcome::Cancelled => {}
-                Outcome::MissingInstance => {
+                TaskOutcome::Cancelled => {}
+                TaskOutcome::MissingInstance => {
                     tracing::error!(generation = id, "internal error: no instance to call");
                 }
             }
@@ -132,11 +135,11 @@ impl Tasks {
     /// Frees the handshake slot of a socket whose `register` did not start right after `GetInfo`.
     /// That socket is queued behind other instances of its name, possibly for a long time, and
     /// should hold neither a slot nor a file descriptor meanwhile.
-    fn free_slot_of_queued(&mut self) {
-        if let Some(id) = self.last_answered.take()
-            && let Some(resources) = self.resources.get_mut(&id)
+    fn free_unclaimed_slot(&mut self) {
+        if let Some(id) = self.unclaimed_slot_holder.take()
+            && let Some(state) = self.sockets.get_mut(&id)
         {
-            resources.free_unused_slot();
+            state.free_unused_slot();
         }
     }
 }

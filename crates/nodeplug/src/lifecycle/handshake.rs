@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::Lifecycle;
-use super::invariant::broken_invariant;
+use super::invariant::report_broken_invariant;
 use super::liveness::Liveness;
 use super::messages::{Action, Failure};
 use super::socket::{Acceptance, Instance, Phase};
@@ -17,11 +17,11 @@ impl Lifecycle {
         result: Result<Info, Failure>,
         now: Instant,
     ) {
-        let Some(socket) = self.sockets.known_mut(id) else {
+        let Some(socket) = self.sockets.get_mut_or_report_bug(id) else {
             return;
         };
         if !matches!(socket.phase, Phase::GettingInfo) {
-            broken_invariant(id, "got a GetInfo result without a call in flight");
+            report_broken_invariant(id, "got a GetInfo result without a call in flight");
             return;
         }
         match result {
@@ -29,7 +29,7 @@ impl Lifecycle {
                 let info = Arc::new(info);
                 socket.phase = Phase::Queued { yielded: false };
                 socket.info = Some(info.clone());
-                self.names.join(id, info);
+                self.names.add_member(id, info);
             }
             Err(failure) if failure.kind == FailureKind::NotAPlugin => {
                 socket.phase = Phase::Ignored;
@@ -44,7 +44,7 @@ impl Lifecycle {
             }
             Err(failure) => {
                 socket.phase = Phase::BackingOff;
-                self.fail(id, failure, now);
+                self.record_and_report_failure(id, failure, now);
             }
         }
     }
@@ -55,14 +55,14 @@ impl Lifecycle {
         result: Result<(), Failure>,
         now: Instant,
     ) {
-        let Some(socket) = self.sockets.known_mut(id) else {
+        let Some(socket) = self.sockets.get_mut_or_report_bug(id) else {
             return;
         };
         self.names.end_call(socket);
         let was_interrupted = matches!(socket.phase, Phase::Registering { interrupted: true });
         match result {
-            // If the socket was removed during the call, the instance is still held until it is
-            // deregistered.
+            // Hold the instance even if the socket was removed during the call, because the handler
+            // still has to deregister it.
             Ok(()) => {
                 socket.phase = Phase::Held(Instance {
                     acceptance: Acceptance::Candidate,
@@ -77,8 +77,8 @@ impl Lifecycle {
             Err(_) if was_interrupted => socket.phase = Phase::Queued { yielded: true },
             Err(failure) => {
                 socket.phase = Phase::BackingOff;
-                self.names.leave(socket);
-                self.fail(id, failure, now);
+                self.names.remove_member(socket);
+                self.record_and_report_failure(id, failure, now);
             }
         }
     }
@@ -89,7 +89,7 @@ impl Lifecycle {
         result: Result<(), Failure>,
         now: Instant,
     ) {
-        let Some(socket) = self.sockets.known_mut(id) else {
+        let Some(socket) = self.sockets.get_mut_or_report_bug(id) else {
             return;
         };
         self.names.end_call(socket);
@@ -107,30 +107,30 @@ impl Lifecycle {
     }
 
     pub(super) fn on_deregistered(&mut self, id: Generation) {
-        let Some(socket) = self.sockets.known_mut(id) else {
+        let Some(socket) = self.sockets.get_mut_or_report_bug(id) else {
             return;
         };
         self.names.end_call(socket);
-        self.names.leave(socket);
+        self.names.remove_member(socket);
         if !socket.is_present() {
             self.forget(id);
             return;
         }
         // The handler refused the instance. Registration starts over when the retry timer fires.
         socket.phase = Phase::BackingOff;
-        if socket.retry_overdue {
-            socket.retry_overdue = false;
+        if socket.is_retry_overdue {
+            socket.is_retry_overdue = false;
             self.retry(id);
         }
     }
 
     /// Completes the registration of an instance that has become active or a standby.
     pub(super) fn accept(&mut self, id: Generation) {
-        let Some(socket) = self.sockets.known_mut(id) else {
+        let Some(socket) = self.sockets.get_mut_or_report_bug(id) else {
             return;
         };
         let Phase::Held(instance) = &mut socket.phase else {
-            broken_invariant(id, "accepted a socket that has no instance");
+            report_broken_invariant(id, "accepted a socket that has no instance");
             return;
         };
         // The handler can revoke an instance while its activation is in flight.
@@ -146,7 +146,7 @@ impl Lifecycle {
 
     /// Prevents an instance from serving, after a failed activation or a revocation.
     pub(super) fn take_out_of_service(&mut self, id: Generation, failure: Failure, now: Instant) {
-        let Some(socket) = self.sockets.known_mut(id) else {
+        let Some(socket) = self.sockets.get_mut_or_report_bug(id) else {
             return;
         };
         // A revocation can race with the start of deregistration, or with another refusal.
@@ -160,12 +160,12 @@ impl Lifecycle {
             FailureKind::Refused => Acceptance::Refused,
             _ => Acceptance::Deferred,
         };
-        self.fail(id, failure, now);
+        self.record_and_report_failure(id, failure, now);
     }
 
     /// Starts the next attempt after the retry timer has fired.
     pub(super) fn retry(&mut self, id: Generation) {
-        let Some(socket) = self.sockets.known_mut(id) else {
+        let Some(socket) = self.sockets.get_mut_or_report_bug(id) else {
             return;
         };
         match &mut socket.phase {
@@ -175,16 +175,16 @@ impl Lifecycle {
             }
             Phase::Held(instance) if instance.acceptance == Acceptance::Deferred => {
                 instance.acceptance = Acceptance::Candidate;
-                self.advance_name_of(id);
+                self.schedule_calls_for_socket(id);
             }
-            _ => socket.retry_overdue = true,
+            _ => socket.is_retry_overdue = true,
         }
     }
 
-    /// Records a failed step. Notifies the plugin if the failure is a refusal or has lasted too
-    /// long.
-    fn fail(&mut self, id: Generation, failure: Failure, now: Instant) {
-        let Some(socket) = self.sockets.known_mut(id) else {
+    /// Records a failed step. Notifies the plugin if the failure is a refusal, or if its failures
+    /// have lasted for `FAILURE_GRACE`.
+    fn record_and_report_failure(&mut self, id: Generation, failure: Failure, now: Instant) {
+        let Some(socket) = self.sockets.get_mut_or_report_bug(id) else {
             return;
         };
         socket.record_failure(failure, now, &mut self.outputs);

@@ -5,7 +5,7 @@ use crate::model::Generation;
 /// Reports a bug in the state machine. In production this logs an error and continues. In a test it
 /// panics.
 #[track_caller]
-pub(super) fn broken_invariant(id: Generation, what: &str) {
+pub(super) fn report_broken_invariant(id: Generation, what: &str) {
     let location = std::panic::Location::caller();
     tracing::error!(generation = id, %location, "internal error in the lifecycle: {what}");
     #[cfg(test)]

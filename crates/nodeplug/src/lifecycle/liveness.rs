@@ -12,8 +12,8 @@ use super::outputs::Outputs;
 use super::timers::Timer;
 use crate::model::{FailureKind, Generation};
 
-/// The back-off between probes. Its maximum is lower than that of other back-offs, because a
-/// restarted endpoint raises no event and its users are waiting.
+/// The back-off between probes. Its maximum is lower than that of other back-offs, because only a
+/// probe can detect that an endpoint has restarted, and callers of the plugin wait until then.
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(1), Duration::from_secs(2));
 /// The longest delay before the first probe, so that each crash in a crash loop is detected within
 /// a second.
@@ -21,7 +21,7 @@ const MAX_FIRST_PROBE_DELAY: Duration = Duration::from_millis(250);
 /// A connection that lasted this long resets the back-off. Shorter connections do not reset it,
 /// because otherwise a server that accepts and immediately closes connections would be probed in a
 /// tight loop.
-const STABLE_CONNECTION: Duration = Duration::from_secs(1);
+const MIN_STABLE_CONNECTION_AGE: Duration = Duration::from_secs(1);
 /// An uninstalled plugin closes its connections at about the time that its socket is removed.
 /// Discovery has this long to report the removal before the missing socket counts as a crash.
 const REMOVAL_GRACE: Duration = Duration::from_millis(50);
@@ -58,7 +58,7 @@ impl Liveness {
 
     pub(super) fn on_disconnected(&mut self, now: Instant, outputs: &mut Outputs) {
         if let Some(connected_at) = self.connected_at.take()
-            && now >= connected_at + STABLE_CONNECTION
+            && now >= connected_at + MIN_STABLE_CONNECTION_AGE
         {
             self.backoff.reset();
         }

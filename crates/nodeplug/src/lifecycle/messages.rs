@@ -13,7 +13,7 @@ pub(crate) enum Action {
     /// Call the handler's `register`. Ends in [`Event::Registered`].
     Register {
         info: Arc<Info>,
-        /// How many times `register` has been called for this generation before.
+        /// The number of earlier calls to `register` for this generation.
         attempt: u32,
     },
     /// Call the handler's `activate`. Ends in [`Event::Activated`].

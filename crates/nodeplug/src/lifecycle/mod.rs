@@ -37,15 +37,15 @@
 //!              │                                 │
 //!              ▼                                 │
 //!            Held (the handler has an instance)  │
-//!              │ gone, or refused                │
+//!              │ file removed, or refused        │
 //!              ▼                                 │
-//!            Deregistering ──── still there ─────┘
-//!              │ gone
+//!            Deregistering ──── file exists ─────┘
+//!              │ file removed
 //!              ▼
 //!           forgotten
 //! ```
 //!
-//! | [`Phase`]       | Waits for                        | If the socket file is removed, it is |
+//! | [`Phase`]       | Waits for                        | If the socket file is removed        |
 //! | --------------- | -------------------------------- | ------------------------------------ |
 //! | `GettingInfo`   | the reply to `GetInfo`           | forgotten                            |
 //! | `BackingOff`    | its retry timer                  | forgotten                            |
@@ -54,6 +54,8 @@
 //! | `Registering`   | the handler's `register`         | cancelled, or else deregistered      |
 //! | `Held`          | see below                        | queued for deregistration            |
 //! | `Deregistering` | the handler's `deregister`       | forgotten afterwards                 |
+//!
+//! A *forgotten* generation is one whose state has been dropped.
 //!
 //! An instance in the `Held` phase has two independent properties:
 //!
@@ -65,13 +67,15 @@
 //!   that connection closes. A crash does not deregister a plugin. Only removing the socket file
 //!   does.
 //!
-//! The registry shows less detail: [`Socket::state`] reduces all of this to the public `State`.
+//! The registry shows less detail: [`Socket::state_and_failure`] reduces the phase, the acceptance
+//! and the reachability to the public `State`.
 //!
 //! # Scheduling the instances of one name
 //!
-//! During a rolling update, several sockets have the same type and name. The newest instance that
-//! can serve is *active*, and the others are on standby. Each name has at most one handler call in
-//! flight, and never waits for another name. Its next call is the first of these that applies:
+//! During a rolling update, several sockets have the same type and name. In this module, a *name*
+//! means one such group of sockets. The newest instance that can serve is *active*, and the others
+//! are on standby. Each name has at most one handler call in flight, and never waits for another
+//! name. Its next call is the first of these that applies:
 //!
 //! 1. `Activate` the newest instance that can serve, unless it is already serving and its endpoint
 //!    has not been replaced since it was activated.
@@ -79,8 +83,8 @@
 //! 3. `Suspend` the active instance if it cannot serve.
 //! 4. `Register` the queued socket that has had the fewest attempts.
 //!
-//! A call that may hang gives way to the calls that are waiting for it: a retry of `Register` is
-//! cancelled, and an `Activate` is asked to finish early.
+//! A call that may hang must not block the calls that are waiting for it. So a retry of `Register`
+//! is cancelled, and an `Activate` is asked to finish early (to *yield*).
 //!
 //! A successor or a standby takes over before its predecessor is deregistered, so the name is
 //! always served. For the same reason, an instance whose socket is replaced *lingers*: it keeps
@@ -206,7 +210,7 @@ impl Lifecycle {
         let Some(socket) = self.sockets.get_mut(id) else {
             return;
         };
-        let key_before = Key::of(socket);
+        let key_before = Key::from_socket(socket);
         match event {
             Event::GotInfo(result) => self.on_got_info(id, result, now),
             Event::Registered(result) => self.on_registered(id, result, now),
@@ -220,17 +224,18 @@ impl Lifecycle {
         }
         self.outputs.mark_changed(id);
 
-        // The event may have removed the socket from its name, or added it to a name.
+        // The event may have removed the socket from its name, which still needs scheduling, so use
+        // the earlier key. If there was no key, the event may have added the socket to a name.
         match key_before {
-            Some(key) => self.advance(&key),
-            None => self.advance_name_of(id),
+            Some(key) => self.schedule_calls(&key),
+            None => self.schedule_calls_for_socket(id),
         }
     }
 
     /// Fires every timer that is due.
     pub(crate) fn handle_time(&mut self, now: Instant) {
         while let Some((id, timer)) = self.outputs.timers.pop_due(now) {
-            let Some(socket) = self.sockets.known_mut(id) else {
+            let Some(socket) = self.sockets.get_mut_or_report_bug(id) else {
                 continue;
             };
             match timer {

@@ -1,10 +1,13 @@
 //! Tracks the instances of each name: which instance should serve, and which handler call is next.
+//!
+//! A *name* is a plugin's type and name together. Its *members* are the sockets that have reported
+//! that type and name.
 
 use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use super::invariant::broken_invariant;
+use super::invariant::report_broken_invariant;
 use super::messages::Action;
 use super::socket::{Acceptance, Phase, Socket, Sockets};
 use crate::model::{Generation, Info};
@@ -16,7 +19,7 @@ pub(super) struct Key(Arc<Info>);
 impl Key {
     /// Returns the type and name that a socket last reported. Returns `None` during `GetInfo`,
     /// because the new reply may have a different type or name.
-    pub(super) fn of(socket: &Socket) -> Option<Self> {
+    pub(super) fn from_socket(socket: &Socket) -> Option<Self> {
         match socket.phase {
             Phase::GettingInfo => None,
             _ => socket.info.clone().map(Self),
@@ -52,13 +55,13 @@ impl Names {
     }
 
     /// Adds a socket that has replied to `GetInfo` to the members of its name.
-    pub(super) fn join(&mut self, id: Generation, info: Arc<Info>) {
+    pub(super) fn add_member(&mut self, id: Generation, info: Arc<Info>) {
         self.0.entry(Key(info)).or_default().members.push(id);
     }
 
     /// Removes a socket from the members of its name, if it has a name.
-    pub(super) fn leave(&mut self, socket: &Socket) {
-        let Some(key) = Key::of(socket) else {
+    pub(super) fn remove_member(&mut self, socket: &Socket) {
+        let Some(key) = Key::from_socket(socket) else {
             return;
         };
         let Some(name) = self.0.get_mut(&key) else {
@@ -74,32 +77,32 @@ impl Names {
     }
 
     pub(super) fn is_active(&self, socket: &Socket) -> bool {
-        let name = Key::of(socket).and_then(|key| self.0.get(&key));
+        let name = Key::from_socket(socket).and_then(|key| self.0.get(&key));
         name.is_some_and(|name| name.active == Some(socket.id))
     }
 
     /// Records that a handler call for a member has finished, so that the name's next call can
     /// start.
     pub(super) fn end_call(&mut self, member: &Socket) {
-        if let Some(name) = self.name_of(member) {
-            name.call_in_flight = false;
+        if let Some(name) = self.get_mut_by_member(member) {
+            name.has_call_in_flight = false;
             name.activating = None;
         }
     }
 
     /// Records that a member has been activated, and returns the previously active member.
     pub(super) fn set_active(&mut self, member: &Socket) -> Option<Generation> {
-        let name = self.name_of(member)?;
-        name.suspended = false;
+        let name = self.get_mut_by_member(member)?;
+        name.is_suspended = false;
         name.active.replace(member.id)
     }
 
     /// Returns the name of a socket that must be a member. `None` indicates a bug, which this
     /// function reports.
-    fn name_of(&mut self, member: &Socket) -> Option<&mut Name> {
-        let name = Key::of(member).and_then(|key| self.0.get_mut(&key));
+    fn get_mut_by_member(&mut self, member: &Socket) -> Option<&mut Name> {
+        let name = Key::from_socket(member).and_then(|key| self.0.get_mut(&key));
         if name.is_none() {
-            broken_invariant(member.id, "socket left its name during a handler call");
+            report_broken_invariant(member.id, "socket left its name during a handler call");
         }
         name
     }
@@ -118,8 +121,8 @@ pub(super) struct Name {
     /// The member that was activated last. It stays active until another member takes over.
     active: Option<Generation>,
     /// Whether the handler's `suspend` has been called for the active member.
-    pub(super) suspended: bool,
-    pub(super) call_in_flight: bool,
+    pub(super) is_suspended: bool,
+    pub(super) has_call_in_flight: bool,
     /// The member whose `activate` is in flight. Cleared once that call has been asked to yield.
     pub(super) activating: Option<Generation>,
 }
@@ -131,7 +134,7 @@ impl Name {
     /// over before its predecessor is deregistered.
     pub(super) fn next_call(&self, sockets: &Sockets) -> Option<(Generation, Action)> {
         if let Some(newest) = self.newest_able_to_serve(sockets)
-            && (self.serving() != Some(newest) || sockets.get(newest)?.has_new_endpoint())
+            && (self.serving_member() != Some(newest) || sockets.get(newest)?.has_new_endpoint())
         {
             return Some((newest, Action::Activate));
         }
@@ -141,17 +144,17 @@ impl Name {
             }
         }
         for member in self.members(sockets) {
-            if self.serving() == Some(member.id) && !member.can_serve() {
+            if self.serving_member() == Some(member.id) && !member.can_serve() {
                 return Some((member.id, Action::Suspend));
             }
         }
         let next = self
             .members(sockets)
             .filter(|member| matches!(member.phase, Phase::Queued { .. }))
-            .min_by_key(|member| member.attempts)?;
+            .min_by_key(|member| member.register_attempts)?;
         let register = Action::Register {
             info: next.info.clone()?,
-            attempt: next.attempts,
+            attempt: next.register_attempts,
         };
         Some((next.id, register))
     }
@@ -160,11 +163,11 @@ impl Name {
     /// that should serve is already serving.
     pub(super) fn next_standby(&self, sockets: &Sockets) -> Option<Generation> {
         // The call in flight may be about to change the active member.
-        if self.call_in_flight {
+        if self.has_call_in_flight {
             return None;
         }
         let newest = self.newest_able_to_serve(sockets)?;
-        if self.serving() != Some(newest) {
+        if self.serving_member() != Some(newest) {
             return None;
         }
         self.members(sockets)
@@ -174,19 +177,21 @@ impl Name {
 
     /// Returns the member whose `register` is in flight, if that call is a retry and has not been
     /// interrupted.
-    pub(super) fn retry_in_flight(&self, sockets: &Sockets) -> Option<Generation> {
+    pub(super) fn member_retrying_register(&self, sockets: &Sockets) -> Option<Generation> {
         self.members(sockets)
             .filter(|member| matches!(member.phase, Phase::Registering { interrupted: false }))
-            .find(|member| member.attempts > 1)
+            .find(|member| member.register_attempts > 1)
             .map(|member| member.id)
     }
 
-    /// Returns whether another call is waiting for this member's activation to finish.
+    /// Returns whether another call is waiting for the `activate` call of the member `activating`
+    /// to finish.
     pub(super) fn is_blocked_by(&self, activating: Generation, sockets: &Sockets) -> bool {
         if self.newest_able_to_serve(sockets) != Some(activating) {
             return true;
         }
-        // The call may be stuck on the process that previously served the endpoint.
+        // The endpoint has been replaced, so `activate` may be stuck on the process that served the
+        // old endpoint.
         if sockets
             .get(activating)
             .is_some_and(Socket::has_new_endpoint)
@@ -202,8 +207,8 @@ impl Name {
     }
 
     /// Returns the member that is serving from the handler's point of view.
-    fn serving(&self) -> Option<Generation> {
-        if self.suspended { None } else { self.active }
+    fn serving_member(&self) -> Option<Generation> {
+        if self.is_suspended { None } else { self.active }
     }
 
     fn newest_able_to_serve(&self, sockets: &Sockets) -> Option<Generation> {

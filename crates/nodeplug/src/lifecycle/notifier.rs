@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use nodeplug_util::backoff::Backoff;
 
-use super::invariant::broken_invariant;
+use super::invariant::report_broken_invariant;
 use super::messages::{Action, Failure};
 use super::outputs::Outputs;
 use super::timers::Timer;
@@ -27,7 +27,7 @@ pub(super) struct Notifier {
     failure: Option<Failure>,
     backoff: Backoff,
     /// Set when the socket has been removed. Nothing is sent after that.
-    closed: bool,
+    is_closed: bool,
 }
 
 impl Notifier {
@@ -39,7 +39,7 @@ impl Notifier {
             acknowledged: None,
             failure: None,
             backoff: BACKOFF,
-            closed: false,
+            is_closed: false,
         }
     }
 
@@ -47,11 +47,11 @@ impl Notifier {
         self.failure.as_ref()
     }
 
-    /// Sends a status as soon as no other is in flight. A failure is skipped if the plugin has
-    /// already acknowledged a failure, and every status is skipped once it has acknowledged
-    /// success.
+    /// Sends a status as soon as no other status is in flight. A failure is skipped if the plugin
+    /// has already acknowledged a failure, and every status is skipped once the plugin has
+    /// acknowledged success.
     pub(super) fn send(&mut self, status: RegistrationStatus, outputs: &mut Outputs) {
-        if self.closed {
+        if self.is_closed {
             return;
         }
         self.due = Some(status);
@@ -60,7 +60,7 @@ impl Notifier {
 
     /// Stops sending statuses.
     pub(super) fn close(&mut self) {
-        self.closed = true;
+        self.is_closed = true;
         self.due = None;
     }
 
@@ -89,7 +89,7 @@ impl Notifier {
         outputs: &mut Outputs,
     ) {
         let Some(status) = self.in_flight.take() else {
-            broken_invariant(self.id, "got a Notify result without a call in flight");
+            report_broken_invariant(self.id, "got a Notify result without a call in flight");
             return;
         };
         match result {
@@ -99,7 +99,7 @@ impl Notifier {
                 self.send_if_due(outputs);
             }
             // Resend success until the plugin replies, unless a newer status is waiting.
-            Err(failure) if status.is_ok() && self.due.is_none() && !self.closed => {
+            Err(failure) if status.is_ok() && self.due.is_none() && !self.is_closed => {
                 self.due = Some(status);
                 self.failure = Some(failure);
                 let delay = outputs.jitter(self.backoff.next_delay());

@@ -15,23 +15,23 @@ const MAX_LINGER: Duration = Duration::from_secs(2);
 impl Lifecycle {
     pub(super) fn on_removed(&mut self, id: Generation) {
         self.release_predecessors(id);
-        self.retire(id, Presence::Gone(Reason::Removed));
+        self.on_removed_or_replaced(id, Presence::Gone(Reason::Removed));
     }
 
-    /// Handles the replacement of this socket by a new one. Returns the generations that linger
-    /// until the new socket has registered.
+    /// Handles the replacement of the socket `id` by a new one. Returns the generations that linger
+    /// (keep serving) until the new socket has registered.
     pub(super) fn on_replaced(&mut self, id: Generation, now: Instant) -> Vec<Generation> {
-        let Some(socket) = self.sockets.known_mut(id) else {
+        let Some(socket) = self.sockets.get_mut_or_report_bug(id) else {
             return Vec::new();
         };
         // Generations that were waiting for this socket now wait for its successor.
         let mut lingering = std::mem::take(&mut socket.predecessors);
         if matches!(socket.phase, Phase::Held(_)) {
-            self.retire(id, Presence::Lingering);
+            self.on_removed_or_replaced(id, Presence::Lingering);
             self.outputs.timers.set(id, Timer::Linger, now + MAX_LINGER);
             lingering.push(id);
         } else {
-            self.retire(id, Presence::Gone(Reason::Replaced));
+            self.on_removed_or_replaced(id, Presence::Gone(Reason::Replaced));
         }
         // Drop forgotten generations, or the list would grow without bound at a path that is
         // replaced repeatedly.
@@ -41,7 +41,7 @@ impl Lifecycle {
 
     /// Ends the lingering of this socket's predecessors, so that they are deregistered.
     pub(super) fn release_predecessors(&mut self, id: Generation) {
-        let Some(socket) = self.sockets.known_mut(id) else {
+        let Some(socket) = self.sockets.get_mut_or_report_bug(id) else {
             return;
         };
         for predecessor in std::mem::take(&mut socket.predecessors) {
@@ -50,21 +50,21 @@ impl Lifecycle {
     }
 
     pub(super) fn stop_lingering(&mut self, id: Generation) {
-        // The linger timer may already have expired, and the generation been forgotten.
+        // If the linger timer has already expired, the generation may have been forgotten.
         let Some(socket) = self.sockets.get_mut(id) else {
             return;
         };
         socket.presence = Presence::Gone(Reason::Replaced);
         self.outputs.timers.clear(id, Timer::Linger);
-        self.advance_name_of(id);
+        self.schedule_calls_for_socket(id);
     }
 
     /// Stops all work on a socket whose file has been removed or replaced.
-    fn retire(&mut self, id: Generation, presence: Presence) {
-        let Some(socket) = self.sockets.known_mut(id) else {
+    fn on_removed_or_replaced(&mut self, id: Generation, presence: Presence) {
+        let Some(socket) = self.sockets.get_mut_or_report_bug(id) else {
             return;
         };
-        let key = Key::of(socket);
+        let key = Key::from_socket(socket);
         socket.presence = presence;
         socket.notifier.close();
         self.outputs.timers.clear_all(id);
@@ -77,14 +77,14 @@ impl Lifecycle {
             Phase::Registering { .. } | Phase::Held(_) | Phase::Deregistering { .. } => {}
         }
         if let Some(key) = key {
-            self.advance(&key);
+            self.schedule_calls(&key);
         }
     }
 
     /// Drops a generation whose file is removed and for which the handler has no instance.
     pub(super) fn forget(&mut self, id: Generation) {
         if let Some(socket) = self.sockets.remove(id) {
-            self.names.leave(&socket);
+            self.names.remove_member(&socket);
         }
         self.outputs.timers.clear_all(id);
         self.outputs.push_action(id, Action::Forget);

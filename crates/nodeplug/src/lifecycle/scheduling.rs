@@ -1,4 +1,7 @@
 //! The transitions that schedule handler calls, one at a time for each name.
+//!
+//! A *name* is a plugin's type and name together. Its *members* are the sockets that have reported
+//! that type and name.
 
 use super::Lifecycle;
 use super::messages::Action;
@@ -11,7 +14,7 @@ impl Lifecycle {
     /// Accepts a name's new standbys, and starts its next handler call.
     ///
     /// Call this after every change to a member. It does nothing if no call is due.
-    pub(super) fn advance(&mut self, key: &Key) {
+    pub(super) fn schedule_calls(&mut self, key: &Key) {
         while let Some(name) = self.names.get_mut(key)
             && let Some(standby) = name.next_standby(&self.sockets)
         {
@@ -24,14 +27,14 @@ impl Lifecycle {
             return;
         };
         let next_call = name.next_call(&self.sockets);
-        if !name.call_in_flight {
+        if !name.has_call_in_flight {
             let Some((id, call)) = next_call else {
                 return;
             };
-            name.call_in_flight = true;
+            name.has_call_in_flight = true;
             match call {
                 Action::Activate => name.activating = Some(id),
-                Action::Suspend => name.suspended = true,
+                Action::Suspend => name.is_suspended = true,
                 _ => {}
             }
             self.start_call(id, call);
@@ -44,7 +47,7 @@ impl Lifecycle {
         // if any other call is waiting, unless that call is a retry too.
         if let Some((_, call)) = next_call
             && !matches!(call, Action::Register { attempt: 1.., .. })
-            && let Some(retrying) = name.retry_in_flight(&self.sockets)
+            && let Some(retrying) = name.member_retrying_register(&self.sockets)
         {
             self.interrupt_registration(retrying);
         }
@@ -53,8 +56,9 @@ impl Lifecycle {
 
     /// Asks a running activation to finish early if another call is waiting for it.
     ///
-    /// An activation may call a plugin that hangs. It is not cancelled, because dropping the
-    /// handler's future halfway could leave either instance serving.
+    /// An activation may call a plugin that hangs. The activation is not cancelled, because if the
+    /// handler's future were dropped halfway, the host would not know whether the old or the new
+    /// instance is serving.
     fn request_yield_if_blocking(&mut self, key: &Key) {
         if let Some(name) = self.names.get_mut(key)
             && let Some(activating) = name.activating
@@ -65,24 +69,25 @@ impl Lifecycle {
         }
     }
 
-    /// Advances the name of a socket, if the socket has a name and has not been forgotten.
-    pub(super) fn advance_name_of(&mut self, id: Generation) {
-        if let Some(key) = self.sockets.get(id).and_then(Key::of) {
-            self.advance(&key);
+    /// Calls `schedule_calls` for the socket's name, if the socket has a name and has not been
+    /// forgotten.
+    pub(super) fn schedule_calls_for_socket(&mut self, id: Generation) {
+        if let Some(key) = self.sockets.get(id).and_then(Key::from_socket) {
+            self.schedule_calls(&key);
         }
     }
 
     fn start_call(&mut self, id: Generation, call: Action) {
-        let Some(socket) = self.sockets.known_mut(id) else {
+        let Some(socket) = self.sockets.get_mut_or_report_bug(id) else {
             return;
         };
         match call {
             Action::Register { .. } => {
                 socket.phase = Phase::Registering { interrupted: false };
-                socket.attempts = socket.attempts.saturating_add(1);
+                socket.register_attempts = socket.register_attempts.saturating_add(1);
             }
             Action::Deregister(_) => {
-                let (last_state, last_failure) = socket.state();
+                let (last_state, last_failure) = socket.state_and_failure();
                 socket.phase = Phase::Deregistering {
                     last_state,
                     last_failure: last_failure.cloned(),
@@ -103,7 +108,7 @@ impl Lifecycle {
     }
 
     fn interrupt_registration(&mut self, id: Generation) {
-        let Some(socket) = self.sockets.known_mut(id) else {
+        let Some(socket) = self.sockets.get_mut_or_report_bug(id) else {
             return;
         };
         socket.phase = Phase::Registering { interrupted: true };

@@ -19,7 +19,8 @@ pub(super) struct Script {
     /// Whether nothing is listening on the plugin's socket.
     pub(super) dead: bool,
     pub(super) register_fails: Option<FailureKind>,
-    /// A refusal here also revokes an instance that is being monitored.
+    /// How `activate` fails, if it does. `Refused` also revokes an instance that is being
+    /// monitored.
     pub(super) activate_fails: Option<FailureKind>,
     pub(super) notify_fails: bool,
     /// Whether the endpoint has been replaced and no probe has detected that yet.
@@ -87,7 +88,7 @@ impl Script {
 
 /// An action that the state machine has requested.
 #[derive(Debug)]
-pub(super) struct Logged {
+pub(super) struct LoggedAction {
     /// The time since the simulation began.
     pub(super) at: Duration,
     pub(super) id: Generation,
@@ -101,10 +102,11 @@ pub(super) struct Simulation {
     now: Instant,
     /// Every plugin that was ever created.
     pub(super) scripts: BTreeMap<Generation, Script>,
+    /// The socket that currently exists at each path.
     pub(super) on_disk: BTreeMap<PathBuf, Generation>,
     /// Actions that have not finished yet.
     pub(super) running: Vec<(Generation, Action)>,
-    pub(super) log: Vec<Logged>,
+    pub(super) log: Vec<LoggedAction>,
     /// The instances that the handler holds.
     pub(super) registered: BTreeSet<Generation>,
     /// The instance of each name that the handler last activated, and still holds.
@@ -130,8 +132,8 @@ impl Simulation {
         }
     }
 
-    /// Creates a socket at `path`, replacing any existing one. It is newer than all earlier
-    /// sockets.
+    /// Creates a socket at `path`, replacing any existing one. The new socket has a later ctime
+    /// than all earlier sockets.
     pub(super) fn create(&mut self, path: &str, script: Script) -> Generation {
         let id = self.scripts.len() as Generation + 1;
         let ctime = SystemTime::UNIX_EPOCH + Duration::from_secs(id);
@@ -148,7 +150,7 @@ impl Simulation {
         self.start_actions();
     }
 
-    pub(super) fn script(&mut self, id: Generation) -> &mut Script {
+    pub(super) fn script_mut(&mut self, id: Generation) -> &mut Script {
         self.scripts.get_mut(&id).unwrap()
     }
 
@@ -185,14 +187,14 @@ impl Simulation {
 
     /// Finishes actions, oldest first, until no more can finish. The clock does not advance.
     pub(super) fn settle(&mut self) {
-        while let Some(index) = (0..self.running.len()).find(|&index| self.can_end(index)) {
-            self.end(index);
+        while let Some(index) = (0..self.running.len()).find(|&index| self.can_finish(index)) {
+            self.finish(index);
         }
     }
 
     /// Returns whether `running[index]` can finish. `Monitor` keeps running while its instance is
     /// healthy.
-    pub(super) fn can_end(&self, index: usize) -> bool {
+    pub(super) fn can_finish(&self, index: usize) -> bool {
         let (id, action) = &self.running[index];
         let script = &self.scripts[id];
         *action != Action::Monitor
@@ -202,7 +204,7 @@ impl Simulation {
     }
 
     /// Finishes `running[index]` with the result that the plugin's script specifies.
-    pub(super) fn end(&mut self, index: usize) {
+    pub(super) fn finish(&mut self, index: usize) {
         let (id, action) = self.running.remove(index);
         let event = self.perform(id, action);
         self.machine.handle_event(id, event, self.now);
@@ -246,7 +248,7 @@ impl Simulation {
             }
             Action::Monitor => Event::Disconnected,
             Action::Probe if script.has_new_endpoint && !script.dead => {
-                self.script(id).has_new_endpoint = false;
+                self.script_mut(id).has_new_endpoint = false;
                 Event::Probed(Ok(ProbeOutcome::NewEndpoint))
             }
             Action::Probe => Event::Probed(script.connect().map(|()| ProbeOutcome::SameEndpoint)),
@@ -259,18 +261,18 @@ impl Simulation {
     /// Takes the state machine's new actions, as the event loop does after each input.
     fn start_actions(&mut self) {
         while let Some((id, action)) = self.machine.poll_action() {
-            if calls_handler(&action) {
-                self.check_handler_call(id, &action);
+            if is_handler_call(&action) {
+                self.assert_handler_call_is_allowed(id, &action);
             }
-            self.log.push(Logged {
+            self.log.push(LoggedAction {
                 at: self.now - self.start,
                 id,
                 action: action.clone(),
             });
             match action {
-                Action::Cancel => self
-                    .running
-                    .retain(|(owner, running)| *owner != id || !ends_silently_on_cancel(running)),
+                Action::Cancel => self.running.retain(|(owner, running)| {
+                    *owner != id || !produces_no_event_if_cancelled(running)
+                }),
                 Action::Forget => {
                     let is_registered = self.registered.contains(&id);
                     assert!(!is_registered, "{id} was never deregistered");
@@ -281,10 +283,10 @@ impl Simulation {
         }
     }
 
-    fn check_handler_call(&self, id: Generation, call: &Action) {
+    fn assert_handler_call_is_allowed(&self, id: Generation, call: &Action) {
         let name = self.scripts[&id].name;
         for (other, running) in &self.running {
-            let overlaps = self.scripts[other].name == name && calls_handler(running);
+            let overlaps = self.scripts[other].name == name && is_handler_call(running);
             assert!(!overlaps, "two concurrent calls for {name}");
         }
         let needs_instance = !matches!(call, Action::Register { .. });
@@ -301,13 +303,13 @@ fn failure(kind: FailureKind) -> Failure {
     }
 }
 
-fn calls_handler(action: &Action) -> bool {
+fn is_handler_call(action: &Action) -> bool {
     matches!(
         action,
         Action::Register { .. } | Action::Activate | Action::Suspend | Action::Deregister(_)
     )
 }
 
-fn ends_silently_on_cancel(action: &Action) -> bool {
+fn produces_no_event_if_cancelled(action: &Action) -> bool {
     matches!(action, Action::GetInfo | Action::Monitor | Action::Probe)
 }

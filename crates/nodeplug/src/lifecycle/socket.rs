@@ -7,7 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use nodeplug_util::backoff::Backoff;
 
-use super::invariant::broken_invariant;
+use super::invariant::report_broken_invariant;
 use super::liveness::Liveness;
 use super::messages::{Failure, ProbeOutcome, View};
 use super::notifier::Notifier;
@@ -15,8 +15,8 @@ use super::outputs::Outputs;
 use super::timers::Timer;
 use crate::model::{FailureKind, Generation, Info, Reason, State};
 
-/// The back-off after a failed connection. It starts very short, because most such sockets are
-/// about to listen.
+/// The back-off after a failed connection. It starts very short, because the usual cause is a
+/// plugin that has called `bind` and is about to call `listen`.
 const CONNECT_BACKOFF: Backoff = Backoff::new(Duration::from_millis(1), Duration::from_secs(30));
 /// The back-off after any other failure.
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(30));
@@ -42,14 +42,14 @@ pub(super) struct Socket {
     pub(super) presence: Presence,
     /// The last reply to `GetInfo`. It is kept across retries, so that the registry shows the name.
     pub(super) info: Option<Arc<Info>>,
-    /// Earlier generations at this path, which linger until this generation is accepted or
-    /// abandoned.
+    /// Earlier generations at this path. They linger (keep serving) until this generation is
+    /// accepted, ignored or removed, or until its failure is reported to the plugin.
     pub(super) predecessors: Vec<Generation>,
     pub(super) notifier: Notifier,
     /// How many times the handler's `register` has been called.
-    pub(super) attempts: u32,
+    pub(super) register_attempts: u32,
     /// Whether the retry timer fired before a refused instance had been deregistered.
-    pub(super) retry_overdue: bool,
+    pub(super) is_retry_overdue: bool,
     /// The last failure that kept the socket from being accepted.
     pub(super) failure: Option<Failure>,
     /// The start of the current series of failures, from which [`FAILURE_GRACE`] is measured.
@@ -74,8 +74,8 @@ pub(super) enum Phase {
     },
     /// The handler's `register` is in flight.
     Registering {
-        /// Whether the call was cancelled to let another go first, so that its failure does not
-        /// count.
+        /// Whether the call was cancelled to let another call go first. If so, its failure is not
+        /// recorded, and the socket is queued again.
         interrupted: bool,
     },
     /// The handler holds an instance for this socket.
@@ -132,8 +132,8 @@ impl Socket {
             info: None,
             predecessors: Vec::new(),
             notifier: Notifier::new(id),
-            attempts: 0,
-            retry_overdue: false,
+            register_attempts: 0,
+            is_retry_overdue: false,
             failure: None,
             failing_since: None,
             connect_backoff: CONNECT_BACKOFF,
@@ -180,7 +180,7 @@ impl Socket {
     }
 
     /// Returns the state that the registry shows, and the associated failure.
-    pub(super) fn state(&self) -> (State, Option<&Failure>) {
+    pub(super) fn state_and_failure(&self) -> (State, Option<&Failure>) {
         if let Phase::Deregistering {
             last_state,
             last_failure,
@@ -209,7 +209,7 @@ impl Socket {
     }
 
     pub(super) fn view(&self, active: bool) -> View<'_> {
-        let (state, failure) = self.state();
+        let (state, failure) = self.state_and_failure();
         View {
             path: &self.path,
             info: self.info.as_deref(),
@@ -241,8 +241,8 @@ impl Socket {
         }
     }
 
-    /// Returns `None` once monitoring has been cancelled, so that late monitoring events are
-    /// ignored.
+    /// Returns the instance's liveness while it is monitored. Returns `None` once monitoring has
+    /// been cancelled, so that late monitoring events are ignored.
     fn monitored_liveness(&mut self) -> Option<&mut Liveness> {
         match (&mut self.phase, self.presence) {
             (Phase::Held(instance), Presence::Present) => Some(&mut instance.liveness),
@@ -257,8 +257,8 @@ impl Socket {
         now: Instant,
         outputs: &mut Outputs,
     ) {
-        // node-driver-registrar exits when it is refused. Keep showing the refusal in that case,
-        // and not the connection error that follows from it.
+        // node-driver-registrar exits when it is notified of a refusal, so later connections fail.
+        // Keep showing the refusal, which is the cause, instead of the connection error.
         let was_refused = matches!(&self.failure, Some(last) if last.kind == FailureKind::Refused);
         if !was_refused && now >= self.found_at + LISTEN_GRACE {
             self.failure = Some(failure);
@@ -267,7 +267,7 @@ impl Socket {
         outputs.timers.set(self.id, Timer::Retry, now + delay);
     }
 
-    /// Records any other failed step, and sets the retry timer.
+    /// Records a failure other than a failed connection for `GetInfo`, and sets the retry timer.
     pub(super) fn record_failure(&mut self, failure: Failure, now: Instant, outputs: &mut Outputs) {
         let is_waiting = failure.kind == FailureKind::Waiting;
         self.failure = Some(failure);
@@ -289,10 +289,10 @@ impl Socket {
     /// Returns the message of the recorded failure, if it is time to send it to the plugin.
     pub(super) fn failure_to_report(&self, now: Instant) -> Option<String> {
         let failure = self.failure.as_ref()?;
-        let lasted = now - self.failing_since?;
+        let failing_for = now - self.failing_since?;
         // A socket that has never replied to `GetInfo` may not be a plugin at all.
         let is_plugin = self.info.is_some();
-        if is_plugin && (failure.kind == FailureKind::Refused || lasted >= FAILURE_GRACE) {
+        if is_plugin && (failure.kind == FailureKind::Refused || failing_for >= FAILURE_GRACE) {
             return Some(failure.message.clone());
         }
         None
@@ -332,10 +332,10 @@ impl Sockets {
 
     /// Looks up a generation that must exist. `None` indicates a bug, which this function reports.
     #[track_caller]
-    pub(super) fn known_mut(&mut self, id: Generation) -> Option<&mut Socket> {
+    pub(super) fn get_mut_or_report_bug(&mut self, id: Generation) -> Option<&mut Socket> {
         let socket = self.get_mut(id);
         if socket.is_none() {
-            broken_invariant(id, "the generation was forgotten while still in use");
+            report_broken_invariant(id, "the generation was forgotten while still in use");
         }
         socket
     }

@@ -14,9 +14,9 @@ use crate::model::{FailureKind, Generation, Reason, State};
 const MILLISECOND: Duration = Duration::from_millis(1);
 const SECOND: Duration = Duration::from_secs(1);
 
-/// Returns the logged handler calls that affect which instance serves, which is all except
+/// Returns the logged handler calls that affect which instance serves: every handler call except
 /// `Register`.
-fn serving_calls(sim: &Simulation) -> Vec<(Generation, Action)> {
+fn logged_serving_calls(sim: &Simulation) -> Vec<(Generation, Action)> {
     let mut calls = Vec::new();
     for logged in &sim.log {
         if let Action::Activate | Action::Suspend | Action::Deregister(_) = logged.action {
@@ -27,7 +27,7 @@ fn serving_calls(sim: &Simulation) -> Vec<(Generation, Action)> {
 }
 
 /// Returns the times at which an action was requested for a generation.
-fn times_of(sim: &Simulation, id: Generation, action: Action) -> Vec<Duration> {
+fn request_times(sim: &Simulation, id: Generation, action: Action) -> Vec<Duration> {
     sim.log
         .iter()
         .filter(|logged| logged.id == id && logged.action == action)
@@ -56,12 +56,15 @@ fn a_socket_that_does_not_listen_is_pending_before_it_is_unreachable() {
 }
 
 #[test]
-fn a_socket_that_does_not_listen_is_retried_from_a_millisecond_to_thirty_seconds() {
+fn the_connect_back_off_grows_from_a_millisecond_to_thirty_seconds() {
     let mut sim = Simulation::new();
     let id = sim.create("a", Script::dead("x"));
     sim.run_for(300 * SECOND);
-    let tries = times_of(&sim, id, Action::GetInfo);
-    let gaps: Vec<_> = tries.windows(2).map(|pair| pair[1] - pair[0]).collect();
+    let attempt_times = request_times(&sim, id, Action::GetInfo);
+    let gaps: Vec<_> = attempt_times
+        .windows(2)
+        .map(|pair| pair[1] - pair[0])
+        .collect();
     assert!(gaps[0] <= MILLISECOND, "{gaps:?}");
     let last_gap = gaps.last().unwrap();
     assert!((24 * SECOND..=30 * SECOND).contains(last_gap), "{gaps:?}");
@@ -74,7 +77,7 @@ fn a_new_socket_at_the_same_path_has_a_fresh_back_off() {
     sim.run_for(300 * SECOND);
     let fresh = sim.create("a", Script::dead("x"));
     sim.run_for(MILLISECOND);
-    assert_eq!(times_of(&sim, fresh, Action::GetInfo).len(), 2);
+    assert_eq!(request_times(&sim, fresh, Action::GetInfo).len(), 2);
 }
 
 #[test]
@@ -131,34 +134,34 @@ fn a_plugin_notified_of_a_failure_is_notified_of_its_later_success() {
 }
 
 #[test]
-fn a_refusal_is_still_shown_after_the_plugin_exits_on_it() {
+fn a_refusal_is_still_shown_after_the_refused_plugin_exits() {
     let mut sim = Simulation::new();
     let id = sim.create("a", Script::failing_register("x", FailureKind::Refused));
     sim.settle();
-    sim.script(id).dead = true;
+    sim.script_mut(id).dead = true;
     sim.run_for(60 * SECOND);
     assert_eq!(sim.machine.view(id).unwrap().error, Some("Refused"));
 }
 
 #[test]
-fn a_crash_suspends_and_a_recovery_activates() {
+fn an_instance_is_suspended_when_it_crashes_and_activated_when_it_recovers() {
     let mut sim = Simulation::new();
     let id = sim.create("a", Script::healthy("x"));
     sim.run_for(SECOND);
 
-    sim.script(id).dead = true;
+    sim.script_mut(id).dead = true;
     sim.run_for(10 * MILLISECOND);
     assert_eq!(sim.state(id), State::Unreachable);
     sim.run_for(3600 * SECOND);
 
-    sim.script(id).dead = false;
+    sim.script_mut(id).dead = false;
     sim.run_for(2 * SECOND);
     let expected = [
         (id, Action::Activate),
         (id, Action::Suspend),
         (id, Action::Activate),
     ];
-    assert_eq!(serving_calls(&sim), expected);
+    assert_eq!(logged_serving_calls(&sim), expected);
     assert_eq!(sim.state(id), State::Registered);
     assert_eq!(sim.acknowledged[&id], [true]);
 }
@@ -178,11 +181,11 @@ fn a_standby_takes_over_before_the_newer_instance_is_deregistered() {
         (old, Action::Activate),
         (new, Action::Deregister(Reason::Removed)),
     ];
-    assert_eq!(serving_calls(&sim), expected);
+    assert_eq!(logged_serving_calls(&sim), expected);
 }
 
 #[test]
-fn a_replaced_instance_serves_until_its_successor_does() {
+fn a_replaced_instance_serves_until_its_successor_is_activated() {
     let mut sim = Simulation::new();
     let old = sim.create("a", Script::healthy("x"));
     sim.settle();
@@ -194,7 +197,7 @@ fn a_replaced_instance_serves_until_its_successor_does() {
         (new, Action::Activate),
         (old, Action::Deregister(Reason::Replaced)),
     ];
-    assert_eq!(serving_calls(&sim), expected);
+    assert_eq!(logged_serving_calls(&sim), expected);
 }
 
 #[test]
@@ -224,7 +227,7 @@ fn a_failing_new_instance_does_not_displace_the_active_one() {
         sim.run_for(300 * SECOND);
 
         assert_eq!(sim.serving["x"], old, "{kind:?}");
-        let mut calls = serving_calls(&sim);
+        let mut calls = logged_serving_calls(&sim);
         calls.retain(|(id, _)| *id == old);
         assert_eq!(calls, [(old, Action::Activate)], "{kind:?}");
     }
@@ -241,24 +244,24 @@ fn a_hung_retry_is_cancelled_when_another_instance_needs_a_call() {
     sim.stall_for(SECOND);
     let get_info = (hung, Action::GetInfo);
     let index = sim.running.iter().position(|action| *action == get_info);
-    sim.end(index.unwrap());
+    sim.finish(index.unwrap());
 
     sim.log.clear();
     sim.remove("a");
-    assert_eq!(times_of(&sim, hung, Action::Cancel).len(), 1);
+    assert_eq!(request_times(&sim, hung, Action::Cancel).len(), 1);
 }
 
 #[test]
-fn an_instance_with_a_new_endpoint_is_activated_again_with_no_gap() {
+fn an_instance_with_a_new_endpoint_is_activated_again_without_being_suspended() {
     let mut sim = Simulation::new();
     let id = sim.create("a", Script::healthy("x"));
     sim.settle();
     sim.log.clear();
 
-    sim.script(id).has_new_endpoint = true;
+    sim.script_mut(id).has_new_endpoint = true;
     sim.run_for(SECOND);
 
-    assert_eq!(serving_calls(&sim), [(id, Action::Activate)]);
+    assert_eq!(logged_serving_calls(&sim), [(id, Action::Activate)]);
 }
 
 #[test]
@@ -269,10 +272,10 @@ fn a_standby_with_a_new_endpoint_stays_a_standby() {
     sim.settle();
     sim.log.clear();
 
-    sim.script(standby).has_new_endpoint = true;
+    sim.script_mut(standby).has_new_endpoint = true;
     sim.run_for(SECOND);
 
-    assert_eq!(serving_calls(&sim), []);
+    assert_eq!(logged_serving_calls(&sim), []);
 }
 
 #[test]
@@ -280,14 +283,14 @@ fn an_activation_is_asked_to_yield_when_a_new_instance_is_waiting() {
     let mut sim = Simulation::new();
     let hung = sim.create("a", Script::healthy("x"));
     while !sim.running.contains(&(hung, Action::Activate)) {
-        sim.end(0);
+        sim.finish(0);
     }
-    assert_eq!(times_of(&sim, hung, Action::RequestYield).len(), 0);
+    assert_eq!(request_times(&sim, hung, Action::RequestYield).len(), 0);
 
     sim.create("b", Script::healthy("x"));
-    sim.end(sim.running.len() - 1);
+    sim.finish(sim.running.len() - 1);
 
-    assert_eq!(times_of(&sim, hung, Action::RequestYield).len(), 1);
+    assert_eq!(request_times(&sim, hung, Action::RequestYield).len(), 1);
 }
 
 const PATHS: &[&str] = &["a", "b", "c", "d"];
@@ -303,13 +306,14 @@ enum Step {
     Remove {
         path: &'static str,
     },
-    /// Changes a plugin's script but keeps its name. The newest plugin has `age` 0.
-    Rescript {
+    /// Changes a plugin's script but keeps its name. `age` selects the plugin, counting back from
+    /// the newest, which is 0.
+    ChangeScript {
         age: usize,
         script: Script,
     },
-    /// Finishes the running action that this number selects.
-    End(usize),
+    /// Finishes the running action at this index, modulo the number of running actions.
+    FinishAction(usize),
     Stall(Duration),
 }
 
@@ -320,17 +324,17 @@ impl Step {
                 sim.create(path, Script::healthy(name));
             }
             Self::Remove { path } => sim.remove(path),
-            Self::Rescript { age, mut script } => {
+            Self::ChangeScript { age, mut script } => {
                 if let Some(current) = sim.scripts.values_mut().nth_back(age) {
                     script.name = current.name;
                     *current = script;
                 }
             }
-            Self::End(pick) => {
+            Self::FinishAction(pick) => {
                 if let Some(index) = pick.checked_rem(sim.running.len())
-                    && sim.can_end(index)
+                    && sim.can_finish(index)
                 {
-                    sim.end(index);
+                    sim.finish(index);
                 }
             }
             Self::Stall(time) => sim.stall_for(time),
@@ -339,14 +343,14 @@ impl Step {
 }
 
 fn any_failure() -> impl Strategy<Value = Option<FailureKind>> {
-    let causes = select(
+    let kinds = select(
         &[
             FailureKind::Refused,
             FailureKind::Transient,
             FailureKind::Waiting,
         ][..],
     );
-    prop::option::weighted(0.5, causes)
+    prop::option::weighted(0.5, kinds)
 }
 
 prop_compose! {
@@ -367,8 +371,8 @@ fn any_step() -> impl Strategy<Value = Step> {
     prop_oneof![
         2 => (select(PATHS), select(NAMES)).prop_map(|(path, name)| Step::Create { path, name }),
         1 => select(PATHS).prop_map(|path| Step::Remove { path }),
-        3 => (0..4_usize, any_script()).prop_map(|(age, script)| Step::Rescript { age, script }),
-        16 => (0..64_usize).prop_map(Step::End),
+        3 => (0..4_usize, any_script()).prop_map(|(age, script)| Step::ChangeScript { age, script }),
+        16 => (0..64_usize).prop_map(Step::FinishAction),
         3 => millis.prop_map(|millis| Step::Stall(Duration::from_millis(millis))),
     ]
 }
@@ -377,8 +381,8 @@ fn any_history() -> impl Strategy<Value = Vec<Step>> {
     prop::collection::vec(any_step(), 0..200)
 }
 
-/// Runs a history, then makes every plugin healthy and allows time for it to register.
-fn play_and_repair(history: Vec<Step>) -> Simulation {
+/// Runs a history, then makes every plugin healthy and allows time for the plugins to register.
+fn run_history_and_repair(history: Vec<Step>) -> Simulation {
     let mut sim = Simulation::new();
     for step in history {
         step.apply(&mut sim);
@@ -398,7 +402,7 @@ proptest! {
 
     #[test]
     fn any_history_ends_with_the_live_sockets_registered(history in any_history()) {
-        let sim = play_and_repair(history);
+        let sim = run_history_and_repair(history);
 
         let live: BTreeSet<_> = sim.on_disk.values().copied().collect();
         prop_assert_eq!(&sim.registered, &live);
@@ -414,8 +418,8 @@ proptest! {
     }
 
     #[test]
-    fn after_any_history_removing_the_sockets_leaves_nothing(history in any_history()) {
-        let mut sim = play_and_repair(history);
+    fn removing_the_sockets_after_any_history_frees_all_state(history in any_history()) {
+        let mut sim = run_history_and_repair(history);
 
         for path in PATHS {
             sim.remove(path);

@@ -23,19 +23,19 @@ pub(super) enum Timer {
 pub(super) struct Timers {
     by_time: BTreeSet<(Instant, Generation, Timer)>,
     /// The same deadlines, indexed so that a timer can be found and cleared.
-    by_owner: HashMap<(Generation, Timer), Instant>,
+    by_timer: HashMap<(Generation, Timer), Instant>,
 }
 
 impl Timers {
     /// Sets a timer, replacing its deadline if it is already set.
     pub(super) fn set(&mut self, id: Generation, timer: Timer, deadline: Instant) {
         self.clear(id, timer);
-        self.by_owner.insert((id, timer), deadline);
+        self.by_timer.insert((id, timer), deadline);
         self.by_time.insert((deadline, id, timer));
     }
 
     pub(super) fn clear(&mut self, id: Generation, timer: Timer) {
-        if let Some(deadline) = self.by_owner.remove(&(id, timer)) {
+        if let Some(deadline) = self.by_timer.remove(&(id, timer)) {
             self.by_time.remove(&(deadline, id, timer));
         }
     }

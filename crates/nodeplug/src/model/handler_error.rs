@@ -104,7 +104,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_chain_has_each_cause_once() {
+    fn the_error_chain_lists_each_cause_once() {
         #[derive(Debug, thiserror::Error)]
         #[error("outer")]
         struct Outer(#[source] std::io::Error);

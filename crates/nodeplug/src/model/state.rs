@@ -19,8 +19,8 @@ pub enum State {
     Pending,
     /// The plugin is usable, as the active instance of its name or as a standby.
     Registered,
-    /// The socket file exists, but the socket or the endpoint does not respond. The plugin is not
-    /// deregistered.
+    /// The socket file exists, but the socket or the endpoint does not respond. The host does not
+    /// deregister the plugin for that reason.
     Unreachable,
     /// A registration step failed, and will be retried.
     Failed,

@@ -25,10 +25,10 @@ use crate::model::{FailureKind, HandlerError};
 /// ```
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
-pub struct CallError(Step);
+pub struct CallError(Repr);
 
 #[derive(Debug, thiserror::Error)]
-enum Step {
+enum Repr {
     #[error(transparent)]
     Client(client::Error),
     #[error("{} has been replaced", .0.display())]
@@ -54,58 +54,58 @@ enum Step {
 }
 
 impl CallError {
-    pub(crate) fn client(error: client::Error) -> Self {
-        Self(Step::Client(error))
+    pub(crate) fn from_client_error(error: client::Error) -> Self {
+        Self(Repr::Client(error))
     }
 
     /// Creates the error for a socket that was replaced before it could be called.
     pub(crate) fn replaced(path: PathBuf) -> Self {
-        Self(Step::Replaced(path))
+        Self(Repr::Replaced(path))
     }
 
     pub(crate) fn relative_endpoint(path: PathBuf) -> Self {
-        Self(Step::RelativeEndpoint(path))
+        Self(Repr::RelativeEndpoint(path))
     }
 
     pub(crate) fn no_dra_driver(name: &str) -> Self {
-        Self(Step::NoDraDriver(name.to_owned()))
+        Self(Repr::NoDraDriver(name.to_owned()))
     }
 
     /// Adds the name of the DRA driver that was called.
-    pub(crate) fn of_dra_driver(self, name: &str) -> Self {
-        Self(Step::DraDriver {
+    pub(crate) fn with_dra_driver_name(self, name: &str) -> Self {
+        Self(Repr::DraDriver {
             driver: name.to_owned(),
             source: Box::new(self),
         })
     }
 
     pub(crate) fn claim_refused(message: &str) -> Self {
-        Self(Step::ClaimRefused(printable(message)))
+        Self(Repr::ClaimRefused(printable(message)))
     }
 
     pub(crate) fn claim_omitted() -> Self {
-        Self(Step::ClaimOmitted)
+        Self(Repr::ClaimOmitted)
     }
 
     /// Returns the kind of failure: `Absent`, `TimedOut`, `Refused`, `Broken` or `Local`.
     pub fn kind(&self) -> ErrorKind {
         match &self.0 {
-            Step::Client(error) => error.kind(),
-            Step::DraDriver { source, .. } => source.kind(),
-            Step::Replaced(_) | Step::RelativeEndpoint(_) | Step::NoDraDriver(_) => {
+            Repr::Client(error) => error.kind(),
+            Repr::DraDriver { source, .. } => source.kind(),
+            Repr::Replaced(_) | Repr::RelativeEndpoint(_) | Repr::NoDraDriver(_) => {
                 ErrorKind::Absent
             }
-            Step::ClaimRefused(_) => ErrorKind::Refused,
-            Step::ClaimOmitted => ErrorKind::Broken,
+            Repr::ClaimRefused(_) => ErrorKind::Refused,
+            Repr::ClaimOmitted => ErrorKind::Broken,
         }
     }
 
     /// Returns whether the same call may succeed later without anyone fixing the cause.
     pub fn should_retry(&self) -> bool {
         match &self.0 {
-            Step::Client(error) => error.should_retry(),
-            Step::DraDriver { source, .. } => source.should_retry(),
-            Step::RelativeEndpoint(_) => false,
+            Repr::Client(error) => error.should_retry(),
+            Repr::DraDriver { source, .. } => source.should_retry(),
+            Repr::RelativeEndpoint(_) => false,
             _ => self.kind().is_transient(),
         }
     }
@@ -113,13 +113,13 @@ impl CallError {
     /// Returns a finer classification than [`kind`](Self::kind), for use within this crate.
     pub(crate) fn detail(&self) -> Detail {
         match &self.0 {
-            Step::Client(error) => error.detail(),
-            Step::DraDriver { source, .. } => source.detail(),
-            Step::Replaced(_) | Step::NoDraDriver(_) => Detail::Missing,
+            Repr::Client(error) => error.detail(),
+            Repr::DraDriver { source, .. } => source.detail(),
+            Repr::Replaced(_) | Repr::NoDraDriver(_) => Detail::Missing,
             // Like a socket of the wrong type, a relative endpoint can never become callable.
-            Step::RelativeEndpoint(_) => Detail::WrongSocketType,
-            Step::ClaimRefused(_) => Detail::Refused,
-            Step::ClaimOmitted => Detail::Broken,
+            Repr::RelativeEndpoint(_) => Detail::WrongSocketType,
+            Repr::ClaimRefused(_) => Detail::Refused,
+            Repr::ClaimOmitted => Detail::Broken,
         }
     }
 }
@@ -127,7 +127,7 @@ impl CallError {
 // These constructors are defined here so that `model` does not depend on the client.
 impl HandlerError {
     /// Converts a failed connection or call into a handler error of the matching kind.
-    pub(crate) fn call(error: CallError) -> Self {
+    pub(crate) fn from_call_error(error: CallError) -> Self {
         let kind = match error.detail() {
             Detail::NoListener => FailureKind::NoListener,
             Detail::Missing => FailureKind::Missing,
@@ -143,9 +143,10 @@ impl HandlerError {
         Self::new(kind, error)
     }
 
-    /// Like [`call`](Self::call), for an error straight from the client. A `From` implementation
-    /// would expose the client's error type in our public API.
-    pub(crate) fn client(error: client::Error) -> Self {
-        Self::call(CallError::client(error))
+    /// Like [`from_call_error`](Self::from_call_error), for an error straight from the gRPC client.
+    /// This is not a `From` implementation, which would expose the client's error type in our
+    /// public API.
+    pub(crate) fn from_client_error(error: client::Error) -> Self {
+        Self::from_call_error(CallError::from_client_error(error))
     }
 }

@@ -7,16 +7,16 @@ use std::time::Duration;
 
 use nodeplug_util::backoff::Backoff;
 
-const FIRST: Duration = Duration::from_secs(5);
-const GROWTH: u32 = 3;
+const INITIAL_DEADLINE: Duration = Duration::from_secs(5);
+const GROWTH_FACTOR: u32 = 3;
 /// The deadline that the kubelet uses for every attempt.
-const LONGEST: Duration = Duration::from_secs(120);
+const MAX_DEADLINE: Duration = Duration::from_secs(120);
 
 /// Returns the deadline for a plugin that has failed this many times.
 pub(super) fn after_failures(failures: u32) -> Duration {
-    Backoff::new(FIRST, LONGEST)
-        .factor(GROWTH)
-        .after_failures(failures)
+    Backoff::new(INITIAL_DEADLINE, MAX_DEADLINE)
+        .factor(GROWTH_FACTOR)
+        .delay_after_failures(failures)
 }
 
 #[cfg(test)]

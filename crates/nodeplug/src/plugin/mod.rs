@@ -41,14 +41,16 @@ use crate::model::{Generation, HandlerError, Info};
 #[derive(Debug, Clone)]
 pub struct Plugin {
     generation: Generation,
-    /// How many times the handler's `register` has been called for this generation before.
+    /// The number of earlier calls to the handler's `register` for this generation.
     attempt: u32,
     info: Arc<Info>,
+    /// The client for the registration socket.
     socket: Arc<SharedClient>,
-    /// The same client as `socket`, unless the plugin reported a separate endpoint.
+    /// The client for the endpoint. It is the same client as `socket`, unless the plugin reported a
+    /// separate endpoint.
     endpoint: Arc<SharedClient>,
     revocation: Revocation,
-    /// Whether the plugin's replies during the handler's `register` may be out of date.
+    /// Whether the replies that the plugin sent during the handler's `register` may be out of date.
     is_outdated: Arc<AtomicBool>,
     /// Whether another instance of the name is waiting for this instance's `activate` to finish.
     is_yield_requested: watch::Sender<bool>,
@@ -110,11 +112,15 @@ impl Plugin {
     ///
     /// Returns an error if the endpoint is not an absolute path, or if the connection fails. If you
     /// return that error from [`register`](crate::Handler::register), the host retries as it does
-    /// for a built-in type.
+    /// when it cannot connect to a plugin of a built-in type.
     pub async fn connect(&self) -> Result<UnixStream, HandlerError> {
-        let path = self.absolute_endpoint().map_err(HandlerError::call)?;
+        let path = self
+            .absolute_endpoint()
+            .map_err(HandlerError::from_call_error)?;
         let result = nodeplug_wire::connect(path).await;
-        result.map_err(|source| HandlerError::client(client::Error::from_connect(path, source)))
+        result.map_err(|source| {
+            HandlerError::from_client_error(client::Error::from_connect(path, source))
+        })
     }
 }
 
@@ -152,10 +158,10 @@ impl Plugin {
 
     /// Returns the deadline for a call during registration, which grows with each failure.
     ///
-    /// `later_failures` is the number of the handler's own calls that have failed since its
-    /// `register` began.
-    pub(crate) fn call_deadline(&self, later_failures: u32) -> Duration {
-        deadline::after_failures(self.attempt.saturating_add(later_failures))
+    /// `failures_since_register` is the number of the handler's own calls to the plugin that have
+    /// failed since its `register` began.
+    pub(crate) fn call_deadline(&self, failures_since_register: u32) -> Duration {
+        deadline::after_failures(self.attempt.saturating_add(failures_since_register))
     }
 
     /// Returns the connection to the plugin's endpoint, opening it if necessary.
@@ -200,9 +206,13 @@ impl Plugin {
     }
 
     /// Waits until another instance of the name is blocked by this instance's `activate`.
-    pub(crate) async fn yield_requested(&self) {
+    pub(crate) async fn wait_for_yield_request(&self) {
         // This fails only when every sender is dropped, and `self` owns a sender.
-        let _ = self.is_yield_requested.subscribe().wait_for(|&is| is).await;
+        let _ = self
+            .is_yield_requested
+            .subscribe()
+            .wait_for(|&is_requested| is_requested)
+            .await;
     }
 
     /// Refuses an instance that is already registered. The host deregisters it, and retries later.
@@ -211,7 +221,7 @@ impl Plugin {
     }
 
     /// Waits until the handler refuses this instance, and returns the refusal.
-    pub(crate) async fn revoked(&self) -> HandlerError {
+    pub(crate) async fn wait_for_revocation(&self) -> HandlerError {
         self.revocation.wait().await
     }
 }

@@ -14,10 +14,11 @@ use super::call_error::CallError;
 #[derive(Debug)]
 pub(crate) struct SharedClient {
     path: PathBuf,
-    /// If set, connections to any other file are rejected. A socket that has replaced this file
-    /// belongs to another generation.
+    /// If set, the only socket file to which this client may connect. A socket that has replaced
+    /// this file at `path` belongs to another generation, so a connection to it is rejected.
     only_file: Option<FileId>,
     client: watch::Sender<Option<Client>>,
+    /// Notified each time that a connection attempt fails.
     failed_connects: watch::Sender<()>,
     /// The socket file of the most recent connection.
     connected_file: watch::Sender<Option<FileId>>,
@@ -40,7 +41,7 @@ impl SharedClient {
 
     /// Returns the open connection, or opens a new one.
     pub(crate) async fn connect(&self) -> Result<Client, CallError> {
-        if let Some(client) = self.open_client() {
+        if let Some(client) = self.existing_client() {
             return Ok(client);
         }
 
@@ -48,23 +49,23 @@ impl SharedClient {
             Ok(client) => client,
             Err(error) => {
                 self.failed_connects.send_replace(());
-                return Err(CallError::client(error));
+                return Err(CallError::from_client_error(error));
             }
         };
-        if self.is_other_generation(client.file()) {
+        if self.is_other_generation(client.file_id()) {
             return Err(CallError::replaced(self.path.clone()));
         }
         // Concurrent callers share whichever connection was established first.
-        if let Some(first) = self.open_client() {
+        if let Some(first) = self.existing_client() {
             return Ok(first);
         }
 
         self.client.send_replace(Some(client.clone()));
-        self.connected_file.send_replace(Some(client.file()));
+        self.connected_file.send_replace(Some(client.file_id()));
         Ok(client)
     }
 
-    fn open_client(&self) -> Option<Client> {
+    fn existing_client(&self) -> Option<Client> {
         let client = self.client.borrow().clone();
         client.filter(|client| !client.is_closed())
     }
@@ -85,9 +86,9 @@ impl SharedClient {
 
     /// Waits until the server closes a connection, or until a connection attempt fails.
     ///
-    /// While no gRPC connection is open, this holds an idle connection instead. A socket therefore
-    /// uses one file descriptor in either case.
-    pub(crate) async fn hung_up(&self) {
+    /// While no gRPC connection is open, this function holds an idle connection instead. The host
+    /// therefore uses one file descriptor for the socket in either case.
+    pub(crate) async fn wait_for_hang_up(&self) {
         let mut clients = self.client.subscribe();
         loop {
             let closed = clients.borrow().as_ref().map(Client::closed);
@@ -115,9 +116,9 @@ impl SharedClient {
     async fn hold_idle_connection(&self) {
         // Box the dial future, so that its memory is freed once the connection is established.
         if let Ok(connection) = Box::pin(IdleConnection::dial(&self.path)).await
-            && !self.is_other_generation(connection.file())
+            && !self.is_other_generation(connection.file_id())
         {
-            connection.hold().await;
+            connection.hold_until_closed().await;
         }
     }
 
@@ -130,7 +131,7 @@ impl SharedClient {
     }
 
     /// Waits until the most recent connection is to a socket other than `file`.
-    pub(crate) async fn moved_from(&self, file: Option<FileId>) {
+    pub(crate) async fn wait_for_different_file(&self, file: Option<FileId>) {
         let mut files = self.connected_file.subscribe();
         // This fails only when the sender is dropped, and `self` owns the sender.
         let _ = files.wait_for(|&connected| connected != file).await;

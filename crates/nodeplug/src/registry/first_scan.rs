@@ -16,44 +16,45 @@ pub(super) struct WriterId(pub(super) u64);
 #[derive(Debug, Default)]
 pub(super) struct FirstScan {
     /// The writers that have not reported a scan yet.
-    scanning: HashSet<WriterId>,
+    unscanned_writers: HashSet<WriterId>,
     /// The plugins from a first scan whose first registration attempt has not finished.
-    untried: HashSet<Generation>,
-    synced: bool,
+    untried_plugins: HashSet<Generation>,
+    is_synced: bool,
 }
 
 impl FirstScan {
     pub(super) fn is_synced(&self) -> bool {
-        self.synced
+        self.is_synced
     }
 
     pub(super) fn add_writer(&mut self, writer: WriterId) {
-        self.scanning.insert(writer);
+        self.unscanned_writers.insert(writer);
     }
 
     pub(super) fn on_scanned(&mut self, writer: WriterId) {
-        self.scanning.remove(&writer);
+        self.unscanned_writers.remove(&writer);
     }
 
     /// Records that a writer has listed a new plugin whose first attempt has not finished.
     pub(super) fn on_found(&mut self, writer: WriterId, plugin: Generation) {
-        if self.scanning.contains(&writer) {
-            self.untried.insert(plugin);
+        if self.unscanned_writers.contains(&writer) {
+            self.untried_plugins.insert(plugin);
         }
     }
 
     /// Records that a plugin has finished its first attempt or has been removed.
     pub(super) fn stop_waiting_for(&mut self, plugin: Generation) {
-        self.untried.remove(&plugin);
+        self.untried_plugins.remove(&plugin);
     }
 
-    /// Marks the registry as synced if nothing is left to wait for. Returns `true` only for the
-    /// call that does so.
+    /// Marks the registry as synced if nothing is left to wait for. Returns `true` only if this
+    /// call changed the registry to synced.
     pub(super) fn try_finish(&mut self) -> bool {
-        if self.synced || !self.scanning.is_empty() || !self.untried.is_empty() {
+        if self.is_synced || !self.unscanned_writers.is_empty() || !self.untried_plugins.is_empty()
+        {
             return false;
         }
-        self.synced = true;
+        self.is_synced = true;
         true
     }
 }

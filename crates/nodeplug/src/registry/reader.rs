@@ -91,7 +91,7 @@ impl Registry {
     ///
     /// A handler can use this to batch the work for several plugins.
     pub fn handshakes(&self) -> usize {
-        self.0.lock().table.handshakes()
+        self.0.lock().table.handshake_count()
     }
 
     /// Waits until [`handshakes`](Self::handshakes) is at most `count`.
@@ -99,7 +99,7 @@ impl Registry {
     /// The number is checked after each change, so a very brief dip can be missed. Dropping the
     /// future has no effect.
     pub async fn handshakes_at_most(&self, count: usize) {
-        let mut wakeups = self.wakeups();
+        let mut wakeups = self.subscribe_to_wakeups();
         while self.handshakes() > count {
             wakeups.next().await;
         }
@@ -113,7 +113,7 @@ impl Registry {
     /// Waits until [`is_synced`](Self::is_synced) returns `true`. Dropping the future has no
     /// effect.
     pub async fn synced(&self) {
-        let mut wakeups = self.wakeups();
+        let mut wakeups = self.subscribe_to_wakeups();
         while !self.is_synced() {
             wakeups.next().await;
         }
@@ -124,7 +124,7 @@ impl Registry {
     /// If the name has no active instance, this waits until the registry is synced before it
     /// returns `None`. Dropping the future has no effect.
     pub async fn active(&self, kind: &str, name: &str) -> Option<PluginStatus> {
-        let mut wakeups = self.wakeups();
+        let mut wakeups = self.subscribe_to_wakeups();
         loop {
             // Read both values under one lock, or the plugin could register between the two reads.
             {
@@ -142,7 +142,7 @@ impl Registry {
     ///
     /// Dropping the future has no effect.
     pub async fn wait_for(&self, kind: &str, name: &str) -> PluginStatus {
-        let mut wakeups = self.wakeups();
+        let mut wakeups = self.subscribe_to_wakeups();
         loop {
             if let Some(plugin) = self.0.lock().table.active(kind, name)
                 && plugin.state == State::Registered
@@ -155,7 +155,7 @@ impl Registry {
 
     /// Subscribes to changes. Call this before first reading the contents, so that no change is
     /// missed.
-    fn wakeups(&self) -> Wakeups {
+    fn subscribe_to_wakeups(&self) -> Wakeups {
         Wakeups(self.0.subscribe())
     }
 }
@@ -165,16 +165,16 @@ struct Wakeups(Receiver<Arc<Change>>);
 
 impl Wakeups {
     async fn next(&mut self) {
-        // An error means that changes were missed, so the caller should check again in that case
-        // too.
+        // `recv` fails if changes were missed. The caller must check the registry again in that
+        // case too, so ignore the error.
         let _ = self.0.recv().await;
     }
 }
 
 /// The changes to a [`Registry`], in order. A slow subscriber never delays the host.
 ///
-/// A subscriber that falls 1,024 changes behind gets a new snapshot instead. [`Change`] shows how
-/// to maintain a copy of the registry.
+/// A subscriber that falls 1,024 changes behind gets a new snapshot instead of the changes that it
+/// missed. [`Change`] shows how to maintain a copy of the registry.
 ///
 /// ```
 /// use nodeplug::Change;

@@ -14,8 +14,8 @@ use super::table::Table;
 use crate::discovery::Scan;
 use crate::runtime::lock;
 
-/// A subscriber that is further behind than this gets a snapshot instead.
-const BACKLOG: usize = 1024;
+/// How many changes are buffered. A subscriber that falls further behind gets a new snapshot.
+const CHANGE_BUFFER_CAPACITY: usize = 1024;
 
 /// The registry's contents, and the channel that broadcasts changes to them.
 ///
@@ -33,7 +33,7 @@ impl Shared {
     pub(super) fn new() -> Self {
         Self {
             contents: Mutex::default(),
-            changes: broadcast::Sender::new(BACKLOG),
+            changes: broadcast::Sender::new(CHANGE_BUFFER_CAPACITY),
             stopped: CancellationToken::new(),
         }
     }
@@ -66,22 +66,22 @@ pub(super) struct Contents {
     pub(super) csi_endpoint_warnings: Vec<String>,
     /// The counters. Values that are derived from `last_scans` are not stored here.
     pub(super) counts: Statistics,
-    last_number: u64,
+    last_id: u64,
 }
 
 impl Contents {
     /// Returns a new number for a generation or a writer, higher than all earlier numbers.
-    pub(super) fn next_number(&mut self) -> u64 {
-        self.last_number += 1;
-        self.last_number
+    pub(super) fn next_id(&mut self) -> u64 {
+        self.last_id += 1;
+        self.last_id
     }
 
-    /// Returns the warnings of all writers without duplicates. Several writers can hit the same
-    /// system limit.
+    /// Returns the warnings of all writers. Duplicates are removed, because several writers can hit
+    /// the same system limit.
     pub(super) fn warnings(&self) -> Vec<String> {
-        let of_scans = self.last_scans.values().flat_map(|scan| &scan.warnings);
+        let scan_warnings = self.last_scans.values().flat_map(|scan| &scan.warnings);
         let mut warnings = Vec::new();
-        for warning in of_scans
+        for warning in scan_warnings
             .chain(&self.kubelet_socket_warnings)
             .chain(&self.csi_endpoint_warnings)
         {
@@ -94,7 +94,7 @@ impl Contents {
 
     pub(super) fn statistics(&self) -> Statistics {
         Statistics {
-            watches: self.last_scans.values().map(|scan| scan.watches).sum(),
+            watches: self.last_scans.values().map(|scan| scan.watch_count).sum(),
             is_stalled: self.last_scans.values().any(|scan| scan.is_stalled),
             ..self.counts
         }
@@ -102,7 +102,7 @@ impl Contents {
 
     pub(super) fn snapshot(&self) -> Snapshot {
         Snapshot {
-            plugins: self.table.sorted(),
+            plugins: self.table.to_sorted_vec(),
             warnings: self.warnings(),
             synced: self.first_scan.is_synced(),
         }

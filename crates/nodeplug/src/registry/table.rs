@@ -13,7 +13,7 @@ pub(super) struct Table {
     /// The active generation of each name.
     active: HashMap<Key, Generation>,
     /// How many of `plugins` are in their first handshake.
-    handshakes: usize,
+    handshake_count: usize,
 }
 
 /// A plugin's type and name.
@@ -25,7 +25,7 @@ struct Key {
 
 impl Key {
     /// Returns `None` until the plugin's type and name are known.
-    fn of(plugin: &PluginStatus) -> Option<Self> {
+    fn from_status(plugin: &PluginStatus) -> Option<Self> {
         Some(Self {
             kind: plugin.kind.clone()?,
             name: plugin.name.clone()?,
@@ -48,12 +48,12 @@ impl Table {
         self.get(*generation)
     }
 
-    pub(super) fn handshakes(&self) -> usize {
-        self.handshakes
+    pub(super) fn handshake_count(&self) -> usize {
+        self.handshake_count
     }
 
     /// Returns a copy of every plugin, ordered by path and then from oldest to newest.
-    pub(super) fn sorted(&self) -> Vec<PluginStatus> {
+    pub(super) fn to_sorted_vec(&self) -> Vec<PluginStatus> {
         let mut plugins: Vec<_> = self.plugins.values().map(Box::as_ref).cloned().collect();
         plugins.sort_by(|a, b| {
             let by_path = a.path.as_os_str().cmp(b.path.as_os_str());
@@ -67,10 +67,10 @@ impl Table {
         self.remove(plugin.generation);
 
         if plugin.is_in_first_handshake() {
-            self.handshakes += 1;
+            self.handshake_count += 1;
         }
         if plugin.active
-            && let Some(key) = Key::of(&plugin)
+            && let Some(key) = Key::from_status(&plugin)
         {
             self.active.insert(key, plugin.generation);
         }
@@ -81,12 +81,12 @@ impl Table {
         let plugin = self.plugins.remove(&generation)?;
 
         if plugin.is_in_first_handshake() {
-            self.handshakes -= 1;
+            self.handshake_count -= 1;
         }
         // A successor is listed as active before its predecessor is updated or removed, so the name
         // may already belong to another instance.
         if plugin.active
-            && let Some(key) = Key::of(&plugin)
+            && let Some(key) = Key::from_status(&plugin)
             && self.active.get(&key) == Some(&generation)
         {
             self.active.remove(&key);

@@ -25,7 +25,7 @@ impl Writer {
     /// scan.
     pub(crate) fn new(registry: Registry) -> Self {
         let mut contents = registry.shared().lock();
-        let id = WriterId(contents.next_number());
+        let id = WriterId(contents.next_id());
         contents.first_scan.add_writer(id);
         drop(contents);
 
@@ -38,7 +38,7 @@ impl Writer {
 
     /// Creates a registry and returns the writer that owns it. The registry's change streams end
     /// when this writer is dropped.
-    pub(crate) fn of_new_registry() -> Self {
+    pub(crate) fn with_new_registry() -> Self {
         let registry = Registry::new();
         let stopped = registry.shared().stopped.clone();
         Self {
@@ -53,17 +53,17 @@ impl Writer {
 
     /// Returns a generation number that no writer of this registry has used before.
     pub(crate) fn next_generation(&self) -> Generation {
-        self.shared().lock().next_number()
+        self.shared().lock().next_id()
     }
 
     /// Updates the counters for monitoring.
-    pub(crate) fn count(&self, update: impl FnOnce(&mut Statistics)) {
+    pub(crate) fn update_counters(&self, update: impl FnOnce(&mut Statistics)) {
         update(&mut self.shared().lock().counts);
     }
 
     /// Records a scan. Call `put` for the scan's plugins first, or the registry becomes synced too
     /// early.
-    pub(crate) fn scanned(&self, scan: Scan) {
+    pub(crate) fn record_scan(&self, scan: Scan) {
         let contents = &mut *self.shared().lock();
         if !scan.is_stalled {
             contents.counts.scans += 1;
@@ -72,8 +72,8 @@ impl Writer {
 
         let before = contents.warnings();
         contents.last_scans.insert(self.id, scan);
-        self.announce_warnings(contents, &before);
-        self.check_synced(contents);
+        self.announce_warnings_if_changed(contents, &before);
+        self.announce_if_synced(contents);
     }
 
     /// Replaces the warnings about the device plugin directory.
@@ -81,7 +81,7 @@ impl Writer {
         let contents = &mut *self.shared().lock();
         let before = contents.warnings();
         contents.kubelet_socket_warnings = warnings;
-        self.announce_warnings(contents, &before);
+        self.announce_warnings_if_changed(contents, &before);
     }
 
     /// Replaces the warnings about the directories of the configured CSI endpoints.
@@ -89,13 +89,13 @@ impl Writer {
         let contents = &mut *self.shared().lock();
         let before = contents.warnings();
         contents.csi_endpoint_warnings = warnings;
-        self.announce_warnings(contents, &before);
+        self.announce_warnings_if_changed(contents, &before);
     }
 
-    fn announce_warnings(&self, contents: &Contents, before: &[String]) {
+    fn announce_warnings_if_changed(&self, contents: &Contents, before: &[String]) {
         let warnings = contents.warnings();
         if warnings != before {
-            contents.log.warnings(before, &warnings);
+            contents.log.log_new_warnings(before, &warnings);
             self.shared().send(|| Change::Warnings(warnings));
         }
     }
@@ -119,16 +119,16 @@ impl Writer {
             contents.first_scan.on_found(self.id, plugin.generation);
         }
 
-        contents.log.updated(before, &plugin);
+        contents.log.log_update(before, &plugin);
         self.shared().send(|| Change::Updated(plugin.clone()));
         contents.table.insert(plugin);
-        self.check_synced(contents);
+        self.announce_if_synced(contents);
     }
 
     /// Replaces the entry of a registered plugin that has been upgraded and remains registered.
     pub(crate) fn upgrade(&self, plugin: PluginStatus) {
         let contents = &mut *self.shared().lock();
-        contents.log.upgraded(&plugin);
+        contents.log.log_upgrade(&plugin);
         self.shared().send(|| Change::Upgraded(plugin.clone()));
         contents.table.insert(plugin);
     }
@@ -139,14 +139,14 @@ impl Writer {
         let Some(plugin) = contents.table.remove(generation) else {
             return;
         };
-        contents.log.removed(&plugin);
+        contents.log.log_removal(&plugin);
         self.shared().send(|| Change::Removed(plugin));
 
         contents.first_scan.stop_waiting_for(generation);
-        self.check_synced(contents);
+        self.announce_if_synced(contents);
     }
 
-    fn check_synced(&self, contents: &mut Contents) {
+    fn announce_if_synced(&self, contents: &mut Contents) {
         if contents.first_scan.try_finish() {
             self.shared().send(|| Change::Synced);
         }

@@ -5,20 +5,22 @@ use std::hash::BuildHasher;
 use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
-use nodeplug_util::budget::Budget;
+use nodeplug_util::budget::TokenBucket;
 use nodeplug_util::lock;
 
-/// The budget for each plugin, which is enough for a few consecutive updates.
-const PER_SUBJECT: Budget = Budget::new(30, Duration::from_secs(10));
-/// The total budget, for plugins that use a new name each time. The burst is large enough for a
-/// full registry.
-const TOTAL: Budget = Budget::new(10_000, Duration::from_millis(100));
+/// The budget for each subject, such as a plugin. The burst covers the log lines of a few
+/// consecutive updates of the plugin.
+const PER_SUBJECT_BUDGET: TokenBucket = TokenBucket::new(30, Duration::from_secs(10));
+/// The budget for all subjects together. It limits a plugin that uses a new name each time. The
+/// burst is large enough for the log lines of a registry with the maximum number of plugins.
+const TOTAL_BUDGET: TokenBucket = TokenBucket::new(10_000, Duration::from_millis(100));
 
 /// There is one log for the process, so there is one budget.
 static BUDGET: LazyLock<Mutex<LogBudget>> = LazyLock::new(|| Mutex::new(LogBudget::new()));
 
-/// Returns whether a line about `subject` may be logged. `subject` is a plugin's escaped name or
-/// path, a volume's name, or a fixed label such as `discovery`.
+/// Returns whether a line about `subject` may be logged, and if so spends the budget for that line.
+/// `subject` is a plugin's escaped name or path, a volume's name, or a fixed label such as
+/// `discovery`.
 pub(crate) fn may_log(subject: &str) -> bool {
     let decision = lock(&BUDGET).decide(subject, Instant::now());
     match decision {
@@ -50,19 +52,20 @@ struct LogBudget {
     /// allocator from releasing that page of the heap.
     subjects: HashMap<u64, Account>,
     /// The size of `subjects` above which the entries with a full budget are removed.
-    prune_at: usize,
-    all: Account,
+    prune_threshold: usize,
+    total: Account,
 }
 
+/// A token bucket for log lines, and the number of lines that it has suppressed.
 struct Account {
-    budget: Budget,
+    budget: TokenBucket,
     suppressed: u64,
     /// Whether the warning about suppressed lines has been logged since the budget was last full.
     has_warned: bool,
 }
 
 impl Account {
-    fn new(budget: Budget) -> Self {
+    fn new(budget: TokenBucket) -> Self {
         Self {
             budget,
             suppressed: 0,
@@ -91,29 +94,29 @@ impl LogBudget {
     fn new() -> Self {
         Self {
             subjects: HashMap::new(),
-            prune_at: 0,
-            all: Account::new(TOTAL),
+            prune_threshold: 0,
+            total: Account::new(TOTAL_BUDGET),
         }
     }
 
     fn decide(&mut self, subject: &str, now: Instant) -> Decision {
-        if self.all.budget.available_at(now) > now {
-            return self.all.suppress();
+        if self.total.budget.available_at(now) > now {
+            return self.total.suppress();
         }
-        if self.subjects.len() > self.prune_at {
+        if self.subjects.len() > self.prune_threshold {
             self.subjects
                 .retain(|_, account| !account.budget.is_full(now));
-            self.prune_at = 2 * self.subjects.len();
+            self.prune_threshold = 2 * self.subjects.len();
         }
 
         let key = self.subjects.hasher().hash_one(subject);
         let account = self.subjects.entry(key);
-        let account = account.or_insert_with(|| Account::new(PER_SUBJECT));
+        let account = account.or_insert_with(|| Account::new(PER_SUBJECT_BUDGET));
         if account.budget.available_at(now) > now {
             return account.suppress();
         }
         Decision::Log {
-            suppressed: account.spend(now) + self.all.spend(now),
+            suppressed: account.spend(now) + self.total.spend(now),
         }
     }
 }

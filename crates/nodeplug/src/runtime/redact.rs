@@ -20,25 +20,26 @@ pub(crate) struct Redactor {
 impl Redactor {
     /// Adds a secret, both verbatim and as it would appear in a shell trace or an HTML form. JSON,
     /// Go and URL escapes need no separate forms, because [`redact`](Self::redact) decodes them.
-    pub(crate) fn hide(&mut self, secret: &[u8]) {
+    pub(crate) fn add_secret(&mut self, secret: &[u8]) {
         let text = String::from_utf8_lossy(secret);
-        self.hide_exactly(text.trim());
-        self.hide_exactly(&escape_for_single_quotes(text.trim()));
-        self.hide_exactly(&text.trim().replace(' ', "+"));
+        self.add_literal(text.trim());
+        self.add_literal(&escape_for_single_quotes(text.trim()));
+        self.add_literal(&text.trim().replace(' ', "+"));
 
         let in_octal = escape_in_octal(secret);
         let lines = text.lines().chain(in_octal.lines());
-        // Shell traces and form encoding leave the text between escaped characters intact, so hide
-        // each such run too.
+        // Shell traces and form encoding leave the text between escaped characters intact, so also
+        // redact each run of characters that need no escaping.
         let plain_runs = text.split(may_be_escaped);
         for part in lines.chain(plain_runs) {
             if part.len() >= MIN_PART_LENGTH {
-                self.hide_exactly(part);
+                self.add_literal(part);
             }
         }
     }
 
-    pub(crate) fn hide_exactly(&mut self, form: &str) {
+    /// Adds a string to redact as it is, without deriving other forms from it.
+    pub(crate) fn add_literal(&mut self, form: &str) {
         if !form.is_empty() {
             self.forms.push(form.to_owned());
         }
@@ -46,7 +47,7 @@ impl Redactor {
 
     /// Adds a value to redact only as a whole word. Use this for a value that is short enough to
     /// occur inside ordinary words.
-    pub(crate) fn hide_word(&mut self, word: &str) {
+    pub(crate) fn add_word(&mut self, word: &str) {
         if !word.is_empty() {
             self.words.push(word.to_owned());
         }
@@ -56,19 +57,19 @@ impl Redactor {
         // Mark all matches before replacing any, because matches can overlap. Replacing one match
         // first could break another, and leave the rest of that secret visible.
         let mut is_secret = vec![false; text.len()];
-        let plain = Unescaped::none(text);
-        let without_backslashes = plain.without_backslashes();
+        let plain = Unescaped::verbatim(text);
+        let backslash_decoded = plain.decode_backslash_escapes();
         let decodings = [
-            plain.without_percents(),
-            without_backslashes.without_percents(),
+            plain.decode_percent_escapes(),
+            backslash_decoded.decode_percent_escapes(),
             // JSON inside JSON, or inside a quoted string.
-            without_backslashes.without_backslashes(),
-            without_backslashes,
+            backslash_decoded.decode_backslash_escapes(),
+            backslash_decoded,
             plain,
         ];
         for decoding in &decodings {
-            for found in self.find_in(decoding.text()) {
-                is_secret[decoding.source_of(found)].fill(true);
+            for found in self.find_secrets(decoding.text()) {
+                is_secret[decoding.source_range(found)].fill(true);
             }
         }
 
@@ -83,8 +84,8 @@ impl Redactor {
         redacted
     }
 
-    fn find_in(&self, text: &str) -> Vec<Range<usize>> {
-        let matches_of = |part: &String| -> Vec<Range<usize>> {
+    fn find_secrets(&self, text: &str) -> Vec<Range<usize>> {
+        let find_matches = |part: &String| -> Vec<Range<usize>> {
             let starts = text.match_indices(part.as_str());
             starts.map(|(start, _)| start..start + part.len()).collect()
         };
@@ -92,10 +93,14 @@ impl Redactor {
             !text[..range.start].ends_with(char::is_alphanumeric)
                 && !text[range.end..].starts_with(char::is_alphanumeric)
         };
-        let words = self.words.iter().flat_map(matches_of).filter(is_whole_word);
+        let words = self
+            .words
+            .iter()
+            .flat_map(find_matches)
+            .filter(is_whole_word);
         self.forms
             .iter()
-            .flat_map(matches_of)
+            .flat_map(find_matches)
             .chain(words)
             .collect()
     }
@@ -129,7 +134,7 @@ mod tests {
     #[test]
     fn a_secret_is_hidden_however_it_is_escaped() {
         let mut redactor = Redactor::default();
-        redactor.hide("p@s/<w&é \"d😀".as_bytes());
+        redactor.add_secret("p@s/<w&é \"d😀".as_bytes());
 
         for escaped in [
             "p%40s%2F%3Cw%26%C3%A9%20%22d%F0%9F%98%80",

@@ -17,7 +17,7 @@ type Decoder = fn(&str) -> Option<(char, usize)>;
 
 impl Unescaped {
     /// Wraps the original text without decoding anything.
-    pub(super) fn none(text: &str) -> Self {
+    pub(super) fn verbatim(text: &str) -> Self {
         Self {
             text: text.to_owned(),
             offsets: (0..=text.len()).collect(),
@@ -29,18 +29,18 @@ impl Unescaped {
     }
 
     /// Returns the range of the original text that a range of the decoded text came from.
-    pub(super) fn source_of(&self, part: Range<usize>) -> Range<usize> {
+    pub(super) fn source_range(&self, part: Range<usize>) -> Range<usize> {
         self.offsets[part.start]..self.offsets[part.end]
     }
 
     /// Decodes URL percent-encoding.
-    pub(super) fn without_percents(&self) -> Self {
-        self.decode(|text| escaped_utf8(text, "%"))
+    pub(super) fn decode_percent_escapes(&self) -> Self {
+        self.decode(|text| parse_escaped_utf8(text, "%"))
     }
 
     /// Decodes the backslash escapes of JSON and of Go's quoted strings.
-    pub(super) fn without_backslashes(&self) -> Self {
-        self.decode(backslash_escape)
+    pub(super) fn decode_backslash_escapes(&self) -> Self {
+        self.decode(parse_backslash_escape)
     }
 
     fn decode(&self, decoder: Decoder) -> Self {
@@ -58,12 +58,14 @@ impl Unescaped {
     }
 }
 
-fn backslash_escape(text: &str) -> Option<(char, usize)> {
+fn parse_backslash_escape(text: &str) -> Option<(char, usize)> {
     let character = match text.strip_prefix('\\')?.chars().next()? {
-        'x' => return escaped_utf8(text, r"\x"),
-        'U' => return Some((char::from_u32(hex_after(text, r"\U", 8)?)?, 10)),
+        'x' => return parse_escaped_utf8(text, r"\x"),
+        'U' => return Some((char::from_u32(parse_hex_after_prefix(text, r"\U", 8)?)?, 10)),
         'u' => {
-            let unit = |start: usize| u16::try_from(hex_after(text.get(start..)?, r"\u", 4)?).ok();
+            let unit = |start: usize| {
+                u16::try_from(parse_hex_after_prefix(text.get(start..)?, r"\u", 4)?).ok()
+            };
             let character = char::decode_utf16([0, 6].into_iter().map_while(unit))
                 .next()?
                 .ok()?;
@@ -79,14 +81,21 @@ fn backslash_escape(text: &str) -> Option<(char, usize)> {
 }
 
 /// Decodes one character whose bytes are each written as `prefix` and two hexadecimal digits.
-fn escaped_utf8(text: &str, prefix: &str) -> Option<(char, usize)> {
-    let step = prefix.len() + 2;
-    let byte = |index: usize| u8::try_from(hex_after(text.get(index * step..)?, prefix, 2)?).ok();
+fn parse_escaped_utf8(text: &str, prefix: &str) -> Option<(char, usize)> {
+    let escape_length = prefix.len() + 2;
+    let byte = |index: usize| {
+        u8::try_from(parse_hex_after_prefix(
+            text.get(index * escape_length..)?,
+            prefix,
+            2,
+        )?)
+        .ok()
+    };
     let bytes: Vec<u8> = (0..4).map_while(byte).collect();
     let character = bytes.utf8_chunks().next()?.valid().chars().next()?;
-    Some((character, step * character.len_utf8()))
+    Some((character, escape_length * character.len_utf8()))
 }
 
-fn hex_after(text: &str, prefix: &str, digits: usize) -> Option<u32> {
+fn parse_hex_after_prefix(text: &str, prefix: &str, digits: usize) -> Option<u32> {
     u32::from_str_radix(text.strip_prefix(prefix)?.get(..digits)?, 16).ok()
 }

@@ -6,10 +6,12 @@ use nodeplug_wire::names::check_driver_name;
 
 use super::error::{Error, ErrorKind};
 use super::locking::{NameGuard, VolumeGuard};
-use super::machine::{Goal, Origin, Progress, Refusal, Unsaved, Volume, note_background_retry};
-use super::operations::unsupported;
+use super::machine::{
+    Goal, Origin, Progress, StateError, UnsavedChanges, Volume, with_background_retry_hint,
+};
+use super::operations::unsupported_error;
 use super::parameters::apply_reserved_parameters;
-use super::request::{Definition, Source, check_text, checked_path};
+use super::request::{Definition, Source, check_text_length, validate_and_normalize_path};
 use super::shared::Shared;
 use super::status::Status;
 use super::{reconcile, secrets_file};
@@ -17,41 +19,43 @@ use crate::csi;
 
 /// How many characters of a volume's name are used in the name for `CreateVolume`.
 ///
-/// The random suffix has to be within the first 24 characters, as it is in Kubernetes' `pvc-UID`.
-/// Some drivers truncate names to that length, and return an existing volume if the truncated names
-/// match.
+/// The random suffix that follows them has to be within the first 24 characters, as it is in
+/// Kubernetes' `pvc-UID`. Some drivers truncate names to that length, and return an existing volume
+/// if the truncated names match.
 const MAX_NAME_IN_REQUEST: usize = 11;
 
-pub(super) async fn add(locked: NameGuard, definition: Definition) -> Result<Status, Error> {
-    let shared = &Arc::clone(locked.shared());
-    let volume = volume_of(locked.name(), definition)?;
+pub(super) async fn add(name_guard: NameGuard, definition: Definition) -> Result<Status, Error> {
+    let shared = &Arc::clone(name_guard.shared());
+    let volume = build_volume(name_guard.name(), definition)?;
     if let Some(file) = &volume.secrets_file {
         secrets_file::read(file).await?;
     }
 
-    let mut failed_before = None;
-    let mut guard = if locked.has_volume() {
-        let mut guard = locked.into_volume()?;
+    let mut earlier_failed_volume = None;
+    let mut guard = if name_guard.has_volume() {
+        let mut guard = name_guard.into_volume()?;
         if guard.volume().creation == Progress::Refused {
             check_driver(shared, &volume).await?;
-            failed_before = Some(guard.volume().clone());
+            earlier_failed_volume = Some(guard.volume().clone());
         }
-        guard.begin(|known| repeat(known, volume)).await?;
+        guard
+            .change_desired_state(|existing| apply_repeated_request(existing, volume))
+            .await?;
         guard
     } else {
         check_driver(shared, &volume).await?;
         check_no_mounts_left(shared, &volume.name).await?;
-        locked.insert(volume).await?
+        name_guard.insert(volume).await?
     };
 
     let result = finish_creation(&mut guard).await;
-    if let (Err(error), Some(earlier)) = (&result, failed_before)
+    if let (Err(error), Some(earlier)) = (&result, earlier_failed_volume)
         && error.is_rejection
     {
         // Restore the earlier settings. The earlier attempt may have created a volume, and only a
         // `CreateVolume` with the same settings returns its handle.
         guard.entry.volume = earlier;
-        guard.entry.volume.mark_unsaved(Unsaved::Intent);
+        guard.entry.volume.mark_unsaved(UnsavedChanges::Intent);
         // If this save fails, the background retries save the record.
         let _ = guard.save().await;
     }
@@ -62,7 +66,7 @@ pub(super) async fn add(locked: NameGuard, definition: Definition) -> Result<Sta
 pub(super) async fn finish_creation(guard: &mut VolumeGuard) -> Result<(), Error> {
     if let Err(error) = guard.drive(&Goal::Create).await {
         if guard.volume().creation != Progress::Refused {
-            return Err(note_background_retry(error, guard.volume()));
+            return Err(with_background_retry_hint(error, guard.volume()));
         }
         return Err(error.with_hint(format!(
             "fix the cause and create it again, or remove it with `nodeplug volume remove {}`",
@@ -85,11 +89,11 @@ pub(super) async fn finish_creation(guard: &mut VolumeGuard) -> Result<(), Error
     Ok(())
 }
 
-fn volume_of(name: &str, definition: Definition) -> Result<Volume, Error> {
+fn build_volume(name: &str, definition: Definition) -> Result<Volume, Error> {
     check_driver_name(&definition.driver).map_err(Error::invalid)?;
     let (origin, csi) = match definition.source {
         Source::Existing(volume) => {
-            check_text("handle", &volume.handle)?;
+            check_text_length("handle", &volume.handle)?;
             if volume.attributes.contains_key(csi::TOKENS_KEY) {
                 return Err(Error::invalid(format!(
                     "the attribute {} contains tokens, which must not be stored on disk; omit it",
@@ -102,9 +106,9 @@ fn volume_of(name: &str, definition: Definition) -> Result<Volume, Error> {
             apply_reserved_parameters(&mut new)?;
             // Without a random suffix, the driver could return another host's volume of the same
             // name, and this host would later delete it.
-            let start = &name[..name.len().min(MAX_NAME_IN_REQUEST)];
+            let prefix = &name[..name.len().min(MAX_NAME_IN_REQUEST)];
             let origin = Origin::Created {
-                request_name: format!("{start}-{:012x}", fastrand::u64(..1 << 48)),
+                request_name: format!("{prefix}-{:012x}", fastrand::u64(..1 << 48)),
                 size: new.size,
                 parameters: new.parameters,
             };
@@ -114,25 +118,25 @@ fn volume_of(name: &str, definition: Definition) -> Result<Volume, Error> {
 
     let mut volume = Volume::new(name.to_owned(), definition.driver, origin, csi);
     if let Some(creator) = definition.creator {
-        check_text("creator", &creator)?;
+        check_text_length("creator", &creator)?;
         volume.creator = Some(creator);
     }
     if let Some(file) = definition.secrets_file {
-        volume.secrets_file = Some(checked_path("secrets file", &file)?);
+        volume.secrets_file = Some(validate_and_normalize_path("secrets file", &file)?);
     }
     Ok(volume)
 }
 
 /// Handles a repeated request for an existing volume. The request may name a different secrets
 /// file.
-fn repeat(known: &mut Volume, requested: Volume) -> Result<(), Error> {
-    if known.removal.is_some() {
-        return Err(Error::refusal(Refusal::BeingRemoved));
+fn apply_repeated_request(existing: &mut Volume, requested: Volume) -> Result<(), Error> {
+    if existing.removal.is_some() {
+        return Err(Error::from_state_error(StateError::BeingRemoved));
     }
-    if known.creation == Progress::Refused {
-        return correct_failed_creation(known, requested);
+    if existing.creation == Progress::Refused {
+        return replace_settings_of_failed_creation(existing, requested);
     }
-    if let Some(setting) = differing_setting(known, &requested) {
+    if let Some(setting) = differing_setting(existing, &requested) {
         return Err(Error::conflict(format!(
             "a volume of this name exists with a different {setting}; repeat the settings that it \
              was created with, or choose another name"
@@ -141,47 +145,50 @@ fn repeat(known: &mut Volume, requested: Volume) -> Result<(), Error> {
 
     // A caller that sets no `creator` now relies on the volume too, so the original creator may no
     // longer remove it.
-    if requested.creator.is_none() && known.creator.take().is_some() {
-        known.mark_unsaved(Unsaved::Intent);
+    if requested.creator.is_none() && existing.creator.take().is_some() {
+        existing.mark_unsaved(UnsavedChanges::Intent);
     }
-    if requested.secrets_file.is_some() && requested.secrets_file != known.secrets_file {
-        known.secrets_file = requested.secrets_file;
-        known.mark_unsaved(Unsaved::Intent);
+    if requested.secrets_file.is_some() && requested.secrets_file != existing.secrets_file {
+        existing.secrets_file = requested.secrets_file;
+        existing.mark_unsaved(UnsavedChanges::Intent);
     }
     Ok(())
 }
 
-/// Applies the new settings to a volume whose creation failed, since the user may have corrected
-/// one. The name for `CreateVolume` stays the same, so that no second volume is created if the
+/// Applies the new settings to a volume whose creation failed, since the user may have corrected a
+/// setting. The name for `CreateVolume` stays the same, so that no second volume is created if the
 /// failed attempt did create one.
-fn correct_failed_creation(known: &mut Volume, mut requested: Volume) -> Result<(), Error> {
-    match (&known.origin, &mut requested.origin) {
+fn replace_settings_of_failed_creation(
+    existing: &mut Volume,
+    mut requested: Volume,
+) -> Result<(), Error> {
+    match (&existing.origin, &mut requested.origin) {
         (
             Origin::Created {
                 request_name: earlier,
                 ..
             },
             Origin::Created { request_name, .. },
-        ) if known.driver == requested.driver => {
+        ) if existing.driver == requested.driver => {
             request_name.clone_from(earlier);
         }
         _ => {
             return Err(Error::conflict(format!(
                 "{} failed to create a volume of this name, and may have left one behind; \
                  run `nodeplug volume remove {}` first",
-                known.driver, known.name
+                existing.driver, existing.name
             )));
         }
     }
     requested.creation = Progress::Refused;
-    *known = requested;
+    *existing = requested;
     Ok(())
 }
 
-fn differing_setting(known: &Volume, requested: &Volume) -> Option<&'static str> {
-    let (access, requested_access) = (&known.csi.access, &requested.csi.access);
+fn differing_setting(existing: &Volume, requested: &Volume) -> Option<&'static str> {
+    let (access, requested_access) = (&existing.csi.access, &requested.csi.access);
     let mut settings = vec![
-        ("driver", known.driver == requested.driver),
+        ("driver", existing.driver == requested.driver),
         (
             "choice of block or file system",
             access.is_block == requested_access.is_block,
@@ -193,7 +200,7 @@ fn differing_setting(known: &Volume, requested: &Volume) -> Option<&'static str>
         ("access mode", access.mode == requested_access.mode),
         ("set of mount flags", access == requested_access),
     ];
-    match (&known.origin, &requested.origin) {
+    match (&existing.origin, &requested.origin) {
         (
             Origin::Created {
                 size, parameters, ..
@@ -204,14 +211,17 @@ fn differing_setting(known: &Volume, requested: &Volume) -> Option<&'static str>
                 ..
             },
         ) => settings.extend([
-            ("size (only expand changes that)", size == requested_size),
+            (
+                "size (to change the size, expand the volume)",
+                size == requested_size,
+            ),
             ("set of parameters", parameters == requested_parameters),
         ]),
         (Origin::Imported, Origin::Imported) => settings.extend([
-            ("handle", known.csi.handle == requested.csi.handle),
+            ("handle", existing.csi.handle == requested.csi.handle),
             (
                 "set of attributes",
-                known.csi.attributes == requested.csi.attributes,
+                existing.csi.attributes == requested.csi.attributes,
             ),
         ]),
         _ => return Some("origin (created or imported)"),
@@ -220,23 +230,27 @@ fn differing_setting(known: &Volume, requested: &Volume) -> Option<&'static str>
     Some(setting)
 }
 
-/// Detects a mistyped driver name, or a driver that cannot create volumes, before anything is
-/// written.
+/// Returns an error if the driver is not registered, for example because its name is mistyped, or
+/// if the volume is new and the driver cannot create volumes. Call this before anything is written.
 async fn check_driver(shared: &Shared, volume: &Volume) -> Result<(), Error> {
     let client = shared.client(&volume.driver).await;
     if let Err(error) = client.driver() {
         let drivers = shared.drivers.list();
         let names = Vec::from_iter(drivers.iter().map(csi::Driver::name));
-        return Err(Error::call(error).with_hint(match names[..] {
+        return Err(Error::from_csi_error(error).with_hint(match names[..] {
             [] => "start it, with a registrar or as a CSI endpoint of the host".into(),
             _ => format!("the registered drivers are: {}", names.join(", ")),
         }));
     }
 
     if volume.origin != Origin::Imported
-        && !client.capabilities().await.map_err(Error::call)?.creates()
+        && !client
+            .capabilities()
+            .await
+            .map_err(Error::from_csi_error)?
+            .creates()
     {
-        return Err(unsupported(
+        return Err(unsupported_error(
             volume,
             "cannot create volumes; import one that exists, or specify its controller's socket",
         ));
@@ -247,7 +261,10 @@ async fn check_driver(shared: &Shared, volume: &Volume) -> Result<(), Error> {
 /// Returns an error if an earlier volume of this name, whose record was deleted, is still mounted.
 /// Its mounts would be mistaken for those of the new volume.
 async fn check_no_mounts_left(shared: &Shared, name: &str) -> Result<(), Error> {
-    match reconcile::unrecorded_targets(shared, name).await?.first() {
+    match reconcile::find_unrecorded_targets(shared, name)
+        .await?
+        .first()
+    {
         Some((_, target)) => Err(Error::conflict(format!(
             "an earlier volume of this name is still mounted at {}, and its record is missing; \
              restore the record, unmount that path, or choose another name",

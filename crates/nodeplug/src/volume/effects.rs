@@ -4,15 +4,16 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::error::Error;
-use super::health::Checker;
+use super::health::MountChecker;
 use super::locking::VolumeGuard;
 use super::machine::{Call, Effects, Health, Mount, MountKind, Phase, RequiredSteps, Volume};
 use super::paths::{self, Content};
 use super::{calls, in_use, reconcile};
 use crate::runtime::may_log;
 
-/// The deadline for the health check of an existing mount, when its owner requests it again.
-const RESPONSE_DEADLINE: Duration = Duration::from_secs(10);
+/// The deadline for the health check of an existing mount, when its owner requests that mount
+/// again.
+const MOUNT_CHECK_DEADLINE: Duration = Duration::from_secs(10);
 
 impl Effects for VolumeGuard {
     fn volume(&self) -> &Volume {
@@ -26,40 +27,55 @@ impl Effects for VolumeGuard {
     async fn required_steps(&self) -> Result<RequiredSteps, Error> {
         let (shared, volume) = (self.shared(), self.volume());
         let client = shared.client(&volume.driver).await;
-        let default_staging = || shared.layout.staging(&volume.driver, &volume.csi.handle);
+        let default_staging = || {
+            shared
+                .layout
+                .staging_dir(&volume.driver, &volume.csi.handle)
+        };
         let mut required = RequiredSteps::default();
 
-        // Somebody else attaches a node-only volume, so the driver's controller is not queried.
+        // A node-only volume is one for which the host calls only the node service. Another
+        // component attaches it, so the controller service is not queried.
         if let Some(request) = &self.node_request {
-            let capabilities = client.node_capabilities().await.map_err(Error::call)?;
+            let capabilities = client
+                .node_capabilities()
+                .await
+                .map_err(Error::from_csi_error)?;
             if capabilities.stages && !request.is_inline {
                 required.staging = Some(request.staging.clone().unwrap_or_else(default_staging));
             }
             return Ok(required);
         }
 
-        let capabilities = client.capabilities().await.map_err(Error::call)?;
+        let capabilities = client.capabilities().await.map_err(Error::from_csi_error)?;
         if capabilities.attaches() {
-            required.node_id = Some(client.driver().map_err(Error::call)?.node_id().to_owned());
+            required.node_id = Some(
+                client
+                    .driver()
+                    .map_err(Error::from_csi_error)?
+                    .node_id()
+                    .to_owned(),
+            );
         }
         required.staging = capabilities.stages().then(default_staging);
         Ok(required)
     }
 
     async fn call(&mut self, call: &Call) -> Result<(), Error> {
-        in_use::check_call(self, call).await?;
+        in_use::check_safe_to_call(self, call).await?;
         if *call == Call::Delete {
-            // The pending deletion may come from a restored record, so check for mounts first.
+            // The pending deletion may come from a record that was restored from a backup, and the
+            // volume may have been mounted since. So check for mounts first.
             reconcile::adopt_unrecorded_mounts(self).await?;
             if self.volume().removal.is_none() {
                 return Err(Error::conflict("it is still mounted; unmount it first"));
             }
         }
 
-        self.entry.call = Some(call.method());
+        self.entry.call_in_flight = Some(call.method());
         self.update_table();
         let result = calls::send(self, call).await;
-        self.entry.call = None;
+        self.entry.call_in_flight = None;
 
         match result {
             Ok(reply) => {
@@ -70,7 +86,7 @@ impl Effects for VolumeGuard {
                 }
                 Ok(())
             }
-            Err(calls::Failed { failure, error }) => {
+            Err(calls::FailedCall { failure, error }) => {
                 self.entry.volume.on_failure(call, failure);
                 Err(error)
             }
@@ -98,27 +114,29 @@ impl Effects for VolumeGuard {
     }
 
     async fn check_path(&self, path: &Path) -> Result<Health, Error> {
-        Checker::default().check_path(path).await
+        MountChecker::default().check_path(path).await
     }
 
     async fn check_mount(&self, mount: &Mount) -> Result<Health, Error> {
         // A node-only mount is republished even if it does not respond, so a long wait is useless.
         if self.volume().is_node_only() {
-            return Checker::default().check(mount).await;
+            return MountChecker::default().check(mount).await;
         }
-        Checker::with_deadline(RESPONSE_DEADLINE).check(mount).await
+        MountChecker::with_deadline(MOUNT_CHECK_DEADLINE)
+            .check(mount)
+            .await
     }
 
     async fn is_foreign(&self, mount: &Mount) -> bool {
-        Checker::default().is_foreign(mount).await
+        MountChecker::default().is_foreign(mount).await
     }
 
     async fn find_lost_mounts(&self) -> Result<Vec<String>, Error> {
-        let (checker, mut lost) = (Checker::default(), Vec::new());
+        let (checker, mut lost) = (MountChecker::default(), Vec::new());
         for (owner, mount) in &self.volume().mounts {
             if mount.phase == Phase::Published
                 && mount.kind == MountKind::MountPoint
-                && !checker.check(mount).await?.is_present()
+                && !checker.check(mount).await?.is_alive()
             {
                 lost.push(owner.clone());
             }
@@ -126,7 +144,7 @@ impl Effects for VolumeGuard {
         Ok(lost)
     }
 
-    fn report(&mut self, error: Option<&Error>) {
+    fn update_status(&mut self, error: Option<&Error>) {
         if let Some(error) = error {
             self.entry.error = Some(error.clone());
         }

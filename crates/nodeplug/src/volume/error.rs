@@ -5,7 +5,7 @@ use std::path::Path;
 
 use nodeplug_util::text::printable;
 
-use super::machine::{Health, Refusal};
+use super::machine::{Health, StateError};
 use crate::csi;
 
 /// A request for a volume failed.
@@ -70,8 +70,8 @@ impl Error {
         self.should_retry
     }
 
-    /// Returns the message without its opening, such as "cannot mount data: ". This is for callers
-    /// whose users know the volume by another name.
+    /// Returns the message without the prefix that names the request, such as "cannot mount data:
+    /// ". This is for callers whose users know the volume by another name.
     pub fn reason(&self) -> &str {
         &self.message[self.reason_start..]
     }
@@ -99,7 +99,7 @@ impl Error {
         Self::new(ErrorKind::Disk, message)
     }
 
-    pub(super) fn refusal(refusal: Refusal) -> Self {
+    pub(super) fn from_state_error(refusal: StateError) -> Self {
         Self::conflict(refusal)
     }
 
@@ -109,11 +109,14 @@ impl Error {
             Health::Unresponsive | Health::Failing(_) => ErrorKind::Uncertain,
             _ => ErrorKind::Conflict,
         };
-        let lost = || format!("{} is not mounted; mount it again", target.display());
-        Self::new(kind, health.describe(target).unwrap_or_else(lost))
+        let not_mounted_message = || format!("{} is not mounted; mount it again", target.display());
+        Self::new(
+            kind,
+            health.describe(target).unwrap_or_else(not_mounted_message),
+        )
     }
 
-    pub(super) fn call(error: csi::Error) -> Self {
+    pub(super) fn from_csi_error(error: csi::Error) -> Self {
         let kind = match error.kind() {
             csi::ErrorKind::Final => ErrorKind::Refused,
             csi::ErrorKind::Uncertain => ErrorKind::Uncertain,
@@ -128,10 +131,10 @@ impl Error {
     }
 
     /// Prefixes the message with the request that failed, as in "cannot mount data".
-    pub(super) fn in_request(mut self, verb: &str, volume: &str) -> Self {
-        let opening = format!("cannot {verb} {}: ", printable(volume));
-        self.message.insert_str(0, &opening);
-        self.reason_start += opening.len();
+    pub(super) fn with_request_prefix(mut self, verb: &str, volume: &str) -> Self {
+        let prefix = format!("cannot {verb} {}: ", printable(volume));
+        self.message.insert_str(0, &prefix);
+        self.reason_start += prefix.len();
         self
     }
 

@@ -38,7 +38,7 @@ pub(super) async fn by_inode(path: &Path, file: &Statx) -> Option<String> {
 /// Returns the identity that a mount of `dir` would have, or `None` if `mount` has no server. `dir`
 /// is the root of `mount` within its file system, or a parent of that root.
 pub(super) fn by_source(mount: &MountEntry, dir: &Path) -> Option<String> {
-    if disk::is_local_type(&mount.fs_type) {
+    if disk::is_local_fs_type(&mount.fs_type) {
         return None;
     }
     // The source of an NFS mount includes the directory.

@@ -16,7 +16,7 @@ use rustix::io::Errno;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::error::Error;
-use super::health::{Checker, Health};
+use super::health::{Health, MountChecker};
 use super::locking::VolumeGuard;
 use super::machine::{Call, MountKind, Origin, Phase};
 use super::mount_search::{Scope, Search, Subject};
@@ -24,39 +24,42 @@ use super::paths::{self, Content};
 use super::shared::Shared;
 use crate::runtime::{lock, may_log};
 
-/// The path of every staging directory contains this.
-const STAGING_DIRS: &str = "/plugins/kubernetes.io/";
+/// The path of every staging directory contains this string.
+const STAGING_PATH_INFIX: &str = "/plugins/kubernetes.io/";
 
 /// Returns an error if the owner's unmount would take the volume away from something that uses it.
-pub(super) async fn check_unmount(guard: &mut VolumeGuard, owner: &str) -> Result<(), Error> {
+pub(super) async fn check_safe_to_unmount(
+    guard: &mut VolumeGuard,
+    owner: &str,
+) -> Result<(), Error> {
     if guard.is_forced {
-        guard.entry.volume.remember_identities();
+        guard.entry.volume.remember_unchecked_identities();
     }
     let volume = guard.volume();
     let Some(mount) = volume.mounts.get(owner) else {
         return Ok(());
     };
-    // A pod's target is not checked, because another pod's subPath mount would look like a user of
-    // it.
-    let is_checked = guard.is_forced || guard.unused_owner.as_deref() == Some(owner);
-    if is_checked || volume.is_node_only() || mount.kind != MountKind::MountPoint {
+    // A node-only mount, such as a pod's, is not checked, because another pod's subPath mount would
+    // look like a user of its target.
+    let skips_check = guard.is_forced || guard.owner_verified_unused.as_deref() == Some(owner);
+    if skips_check || volume.is_node_only() || mount.kind != MountKind::MountPoint {
         return Ok(());
     }
     let others = volume.mounts.iter().filter(|(other, _)| *other != owner);
-    let published_others = others
+    let other_published_count = others
         .filter(|(_, other)| other.phase == Phase::Published)
         .count();
     let stays_staged = match &volume.staging {
-        Some(staging) if published_others > 0 => {
+        Some(staging) if other_published_count > 0 => {
             matches!(paths::inspect(&staging.path).await, Ok(Content::MountPoint))
         }
         _ => false,
     };
-    if volume.csi.access.is_block && published_others == 0 {
+    if volume.csi.access.is_block && other_published_count == 0 {
         check_device_is_free(&mount.target).await?;
     }
     let scope = match &mount.users {
-        Some(users) if !users.is_empty() => Scope::CountedContainers,
+        Some(users) if !users.is_empty() => Scope::ReportedContainers,
         _ if stays_staged => Scope::OpenFiles,
         _ => Scope::AllNamespaces,
     };
@@ -64,43 +67,44 @@ pub(super) async fn check_unmount(guard: &mut VolumeGuard, owner: &str) -> Resul
     let target = mount.target.clone();
     let content = paths::inspect(&target).await;
     if content.is_ok_and(|content| content.is_mounted()) {
-        check(guard, &target, scope).await?;
-        guard.unused_owner = Some(owner.to_owned());
-    } else if scope == Scope::CountedContainers {
+        check_no_other_users(guard, &target, scope).await?;
+        guard.owner_verified_unused = Some(owner.to_owned());
+    } else if scope == Scope::ReportedContainers {
         return Err(Error::conflict(
             "its mount is lost, so the host cannot check whether the engine's containers still \
              use it; stop them first. If they have already exited, add --force",
         ));
     } else {
-        guard.entry.volume.remember_identities();
+        guard.entry.volume.remember_unchecked_identities();
     }
     Ok(())
 }
 
 /// Returns whether a mount point is the target or the staging path of any volume.
-pub(super) fn belongs_to_volume(shared: &Shared, point: &Path) -> bool {
-    point.to_string_lossy().contains(STAGING_DIRS) || lock(&shared.table).has_target(point)
+pub(super) fn belongs_to_any_volume(shared: &Shared, point: &Path) -> bool {
+    point.to_string_lossy().contains(STAGING_PATH_INFIX) || lock(&shared.table).has_target(point)
 }
 
 /// Returns an error if the call would take the volume away from something that uses it.
-pub(super) async fn check_call(guard: &mut VolumeGuard, call: &Call) -> Result<(), Error> {
+pub(super) async fn check_safe_to_call(guard: &mut VolumeGuard, call: &Call) -> Result<(), Error> {
     let volume = guard.volume();
-    // The mount that goes last is the one whose search finds every remaining bind mount.
+    // Only the search before the last mount is removed finds every remaining bind mount. That is
+    // the staging mount if there is one, and otherwise the target.
     let has_searched_last_mount = match (call, &volume.staging) {
         (Call::Unpublish(owner), staging) => {
             let phase = volume.mounts.get(owner).map(|mount| mount.phase);
             let is_staged = staging.iter().any(|step| step.is_mount_point);
             if phase == Some(Phase::Unpublishing) {
-                check_unmount(guard, owner).await?;
+                check_safe_to_unmount(guard, owner).await?;
             }
-            !is_staged && guard.unused_owner.as_ref() == Some(owner)
+            !is_staged && guard.owner_verified_unused.as_ref() == Some(owner)
         }
         (Call::Unstage, Some(staging)) => {
-            let scope = match guard.unused_owner {
+            let scope = match guard.owner_verified_unused {
                 Some(_) => Scope::OwnNamespace,
                 None => Scope::AllNamespaces,
             };
-            check(guard, &staging.path, scope).await?;
+            check_no_other_users(guard, &staging.path, scope).await?;
             let content = paths::inspect(&staging.path).await;
             !guard.is_forced && content.is_ok_and(|content| content.is_mounted())
         }
@@ -115,7 +119,7 @@ pub(super) async fn check_call(guard: &mut VolumeGuard, call: &Call) -> Result<(
 /// Returns an error if another mount uses the files at `path`. The teardown is allowed if the
 /// search itself fails, or if the mount at `path` is dead.
 #[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
-async fn check(guard: &VolumeGuard, path: &Path, scope: Scope) -> Result<(), Error> {
+async fn check_no_other_users(guard: &VolumeGuard, path: &Path, scope: Scope) -> Result<(), Error> {
     if guard.is_forced {
         return Ok(());
     }
@@ -126,20 +130,21 @@ async fn check(guard: &VolumeGuard, path: &Path, scope: Scope) -> Result<(), Err
     let staging_was_mounted = volume.staging.iter().any(|step| step.is_mount_point);
     let shared = Arc::clone(guard.shared());
 
-    let searching = paths::on_disk("search for other mounts of", path, move |path| {
+    let blocking_search = paths::run_blocking("search for other mounts of", path, move |path| {
         let subject = Subject {
-            path: resolve(path)?,
+            path: resolve_symlinks(path)?,
             targets,
             staging: staging.and_then(|dir| disk::resolve_parents(&dir).ok()),
             staging_was_mounted,
             unordered_mounts: &shared.unordered_mounts,
         };
-        let belongs_to_volume = |point: &Path| belongs_to_volume(&shared, point);
-        let search = Search::new(&MountTable::own()?, &subject, belongs_to_volume);
-        let user = search.first_user(scope, MountTable::of_other_namespaces, find_open_file)?;
+        let belongs_to_any_volume = |point: &Path| belongs_to_any_volume(&shared, point);
+        let search = Search::new(&MountTable::read_own()?, &subject, belongs_to_any_volume);
+        let user =
+            search.describe_first_user(scope, MountTable::read_other_namespaces, find_open_file)?;
         Ok(user.map(|user| (user, search.mount_points)))
     });
-    let (user, mount_points) = match searching.await {
+    let (user, mount_points) = match blocking_search.await {
         Ok(Some(found)) => found,
         Ok(None) => return Ok(()),
         Err(error) => {
@@ -153,7 +158,7 @@ async fn check(guard: &VolumeGuard, path: &Path, scope: Scope) -> Result<(), Err
         }
     };
     for point in mount_points {
-        if let Ok(Health::Dead(_)) = Checker::default().check_path(&point).await {
+        if let Ok(Health::Dead(_)) = MountChecker::default().check_path(&point).await {
             return Ok(());
         }
     }
@@ -171,11 +176,11 @@ async fn check(guard: &VolumeGuard, path: &Path, scope: Scope) -> Result<(), Err
 /// file system or the device mapper holds the device, in any namespace.
 #[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
 async fn check_device_is_free(target: &Path) -> Result<(), Error> {
-    let opening = paths::on_disk("open", target, |target| {
+    let exclusive_open = paths::run_blocking("open", target, |target| {
         let flags = OFlags::RDONLY | OFlags::EXCL | OFlags::NONBLOCK | OFlags::CLOEXEC;
         Ok(rustix::fs::open(target, flags, Mode::empty()).err())
     });
-    if matches!(opening.await, Ok(Some(Errno::BUSY))) {
+    if matches!(exclusive_open.await, Ok(Some(Errno::BUSY))) {
         return Err(Error::conflict(format!(
             "the volume is still in use: a file system or another device is built on {}; unmount \
              or remove that first. To unmount the volume anyway, add --force",
@@ -185,10 +190,11 @@ async fn check_device_is_free(target: &Path) -> Result<(), Error> {
     Ok(())
 }
 
-/// Returns a process in the mount namespace of `member` that has an open file or its working
-/// directory below `dir`. This only reads links in `/proc`, so it cannot hang on a file system.
-fn find_open_file(member: u32, dir: &Path) -> Option<u32> {
-    let namespace = Process::with_pid(member).namespace("mnt")?;
+/// Searches the mount namespace of the process `pid` for a process that has an open file or its
+/// working directory below `dir`. This only reads links in `/proc`, so it cannot hang on a file
+/// system.
+fn find_open_file(pid: u32, dir: &Path) -> Option<u32> {
+    let namespace = Process::with_pid(pid).namespace("mnt")?;
     let user = Process::all().ok()?.find(|process| {
         process.namespace("mnt").as_ref() == Some(&namespace) && process.has_open_file_below(dir)
     });
@@ -199,28 +205,29 @@ fn find_open_file(member: u32, dir: &Path) -> Option<u32> {
 /// age. Call this at startup. `mounted_by` is the time by which the volumes on the node had been
 /// mounted. This blocks on `/proc`.
 ///
-/// A mount namespace that was created after that time, for example when the host's container
-/// restarted, received copies of the mounts in tree order. The namespace is known to be older than
-/// `mounted_by` if a process in it started before that time.
+/// The table normally lists mounts from oldest to newest. But a mount namespace that was created
+/// after `mounted_by`, for example when the host's container restarted, received copies of the
+/// mounts in tree order. The namespace is known to be older than `mounted_by` if a process in it
+/// started before that time.
 pub(super) fn unordered_mounts(mounted_by: SystemTime) -> HashSet<u64> {
-    let own = Process::current().namespace("mnt");
-    let shows_an_older_namespace = |pid: u32| {
+    let own_namespace = Process::current().namespace("mnt");
+    let proves_namespace_is_older = |pid: u32| {
         let process = Process::with_pid(pid);
-        process.namespace("mnt") == own
-            && start_time_of(&process).is_some_and(|time| time < mounted_by)
+        process.namespace("mnt") == own_namespace
+            && process_start_time(&process).is_some_and(|time| time < mounted_by)
     };
     if [1, std::os::unix::process::parent_id()]
         .into_iter()
-        .any(shows_an_older_namespace)
+        .any(proves_namespace_is_older)
     {
         return HashSet::new();
     }
-    let table = MountTable::own().unwrap_or_default();
+    let table = MountTable::read_own().unwrap_or_default();
     table.entries().iter().map(|mount| mount.id).collect()
 }
 
 /// Returns when a process started, rounded up.
-fn start_time_of(process: &Process) -> Option<SystemTime> {
+fn process_start_time(process: &Process) -> Option<SystemTime> {
     let after_boot = process.stat()?.start_time + Stat::TICK;
     let uptime = Duration::try_from(clock_gettime(ClockId::Boottime)).ok()?;
     SystemTime::now().checked_sub(uptime.saturating_sub(after_boot))
@@ -229,7 +236,7 @@ fn start_time_of(process: &Process) -> Option<SystemTime> {
 /// Resolves the symlinks in `path`. The last component can be a symlink too, because some drivers
 /// create a symlink to the volume when they cannot mount it.
 #[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
-fn resolve(path: &Path) -> io::Result<PathBuf> {
+fn resolve_symlinks(path: &Path) -> io::Result<PathBuf> {
     if path.read_link().is_ok() {
         path.canonicalize()
     } else {
@@ -241,20 +248,21 @@ fn resolve(path: &Path) -> io::Result<PathBuf> {
 /// host's namespace. Returns the ID of a process in the namespace that has the mount.
 #[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
 pub(super) async fn find_unpropagated_mount(target: &Path) -> Option<u32> {
-    let searching = paths::on_disk("search for mounts at", target, |target| {
+    let blocking_search = paths::run_blocking("search for mounts at", target, |target| {
         let target = disk::resolve_parents(target)?;
-        let own_table = MountTable::own()?;
+        let own_table = MountTable::read_own()?;
         let location = own_table
-            .containing(&target)
+            .mount_containing(&target)
             .and_then(|mount| mount.locate(&target));
-        let mut tables = MountTable::of_other_namespaces()?;
+        let mut tables = MountTable::read_other_namespaces()?;
         let found = tables.find(|(_, table)| {
             let mounts = table.entries().iter();
-            let mut named_alike =
+            let mut with_same_name =
                 mounts.filter(|mount| mount.point.file_name() == target.file_name());
-            named_alike.any(|mount| location.is_some() && table.covered_by(mount) == location)
+            with_same_name
+                .any(|mount| location.is_some() && table.covered_location(mount) == location)
         });
         Ok(found.map(|(pid, _)| pid))
     });
-    searching.await.ok().flatten()
+    blocking_search.await.ok().flatten()
 }

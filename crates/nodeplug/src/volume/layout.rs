@@ -10,14 +10,14 @@ use super::error::Error;
 use super::paths;
 
 /// The CSI spec's limit for the length of a name.
-const MAX_NAME: usize = 128;
+const MAX_NAME_LEN: usize = 128;
 /// How many characters of an owner's name are kept in the name of its directory.
-const MAX_PLAIN_OWNER: usize = 64;
-const TARGET_LINKS: &str = "target-links";
+const MAX_OWNER_PREFIX_LEN: usize = 64;
+const TARGET_LINKS_DIR: &str = "target-links";
 /// The directories under the root that a host reads or cleans up. No target may overlap them.
-const RESERVED: [&str; 7] = [
+const RESERVED_DIRS: [&str; 7] = [
     "volumes",
-    TARGET_LINKS,
+    TARGET_LINKS_DIR,
     "pod-records",
     "plugins_registry",
     "plugins/kubernetes.io",
@@ -40,7 +40,7 @@ impl Layout {
         // This fails only for an empty path, or if there is no working directory.
         let root = std::path::absolute(root).unwrap_or_else(|_| root.to_owned());
         let resolve = |dir: &Path| match disk::resolve_parents(&dir.join("file")) {
-            Ok(file) => paths::parent_of(&file).to_owned(),
+            Ok(file) => paths::parent_or_self(&file).to_owned(),
             Err(_) => dir.to_owned(),
         };
         Self {
@@ -50,13 +50,13 @@ impl Layout {
         }
     }
 
-    pub(super) fn records(&self) -> PathBuf {
+    pub(super) fn records_dir(&self) -> PathBuf {
         self.root.join("volumes")
     }
 
     /// Returns the staging directory. It is the path that the kubelet uses, so a driver's container
-    /// needs the same mounts as in a pod.
-    pub(super) fn staging(&self, driver: &str, handle: &str) -> PathBuf {
+    /// needs the same mounts under this host as it does under a kubelet.
+    pub(super) fn staging_dir(&self, driver: &str, handle: &str) -> PathBuf {
         let drivers = self.root.join("plugins/kubernetes.io/csi");
         drivers
             .join(driver)
@@ -65,28 +65,28 @@ impl Layout {
     }
 
     /// Returns the default target, for an owner that has not chosen one.
-    pub(super) fn target(&self, volume: &str, owner: &str) -> PathBuf {
-        self.targets_of(volume).join(directory_of(owner))
+    pub(super) fn default_target(&self, volume: &str, owner: &str) -> PathBuf {
+        self.volume_targets_dir(volume).join(owner_dir_name(owner))
     }
 
-    pub(super) fn targets_of(&self, volume: &str) -> PathBuf {
-        self.default_targets().join(volume)
+    pub(super) fn volume_targets_dir(&self, volume: &str) -> PathBuf {
+        self.default_targets_dir().join(volume)
     }
 
     /// Returns the path of the symlink that points to a target that the owner has chosen, or `None`
     /// for a default target.
-    pub(super) fn link_to(&self, target: &Path, volume: &str, owner: &str) -> Option<PathBuf> {
-        let is_chosen = paths::parent_of(target) != self.targets_of(volume);
-        is_chosen.then(|| self.links_of(volume).join(directory_of(owner)))
+    pub(super) fn link_path(&self, target: &Path, volume: &str, owner: &str) -> Option<PathBuf> {
+        let is_chosen_by_owner = paths::parent_or_self(target) != self.volume_targets_dir(volume);
+        is_chosen_by_owner.then(|| self.volume_links_dir(volume).join(owner_dir_name(owner)))
     }
 
-    pub(super) fn links_of(&self, volume: &str) -> PathBuf {
-        self.root.join(TARGET_LINKS).join(volume)
+    pub(super) fn volume_links_dir(&self, volume: &str) -> PathBuf {
+        self.root.join(TARGET_LINKS_DIR).join(volume)
     }
 
     /// Resolves the symlinks among a target's parents, such as `/var/run`.
     pub(super) async fn resolve(&self, target: &Path) -> Result<PathBuf, Error> {
-        match target.strip_prefix(self.default_targets()) {
+        match target.strip_prefix(self.default_targets_dir()) {
             Ok(rest) if rest.components().count() == 2 => {
                 Ok(self.resolved_default_targets.join(rest))
             }
@@ -97,35 +97,37 @@ impl Layout {
     /// Returns the reserved directory that would contain the target, or that the target would hide.
     pub(super) fn overlapping_reserved_dir(&self, target: &Path) -> Option<PathBuf> {
         let in_both_roots = |name| [self.root.join(name), self.resolved_root.join(name)];
-        let mut dirs = RESERVED.iter().flat_map(in_both_roots);
+        let mut dirs = RESERVED_DIRS.iter().flat_map(in_both_roots);
         dirs.find(|dir| target.starts_with(dir) || dir.starts_with(target))
     }
 
-    pub(super) fn default_targets(&self) -> PathBuf {
+    pub(super) fn default_targets_dir(&self) -> PathBuf {
         self.root.join("mounts")
     }
 }
 
-/// Checks Docker's rule for volume names, which also makes every valid name a valid file name.
+/// Returns whether `name` follows Docker's rule for volume names. Every such name is also a valid
+/// file name.
 pub(super) fn is_valid_name(name: &str) -> bool {
-    name.len() <= MAX_NAME
+    name.len() <= MAX_NAME_LEN
         && name.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && name.chars().all(is_plain)
+        && name.chars().all(is_name_char)
 }
 
-fn is_plain(c: char) -> bool {
+fn is_name_char(c: char) -> bool {
     c.is_ascii_alphanumeric() || "_.-".contains(c)
 }
 
-/// Returns the name of an owner's directory. A hashed name contains a `+` and a plain name never
-/// does, so two owners never share a directory.
-fn directory_of(owner: &str) -> String {
-    if is_valid_name(owner) && owner.len() <= MAX_PLAIN_OWNER {
+/// Returns the name of an owner's directory. An owner that is too long or is not a valid name is
+/// shortened to a prefix, a `+` and a hash. A valid name never contains a `+`, so two owners never
+/// share a directory.
+fn owner_dir_name(owner: &str) -> String {
+    if is_valid_name(owner) && owner.len() <= MAX_OWNER_PREFIX_LEN {
         return owner.to_owned();
     }
-    let start = owner.chars().take(MAX_PLAIN_OWNER);
-    let start = start.map(|c| if c.is_ascii_alphanumeric() { c } else { '_' });
-    format!("{}+{}", String::from_iter(start), &sha256(owner)[..16])
+    let prefix = owner.chars().take(MAX_OWNER_PREFIX_LEN);
+    let prefix = prefix.map(|c| if c.is_ascii_alphanumeric() { c } else { '_' });
+    format!("{}+{}", String::from_iter(prefix), &sha256(owner)[..16])
 }
 
 /// Returns the SHA-256 hash of `text` in hexadecimal.
@@ -147,7 +149,7 @@ mod tests {
         ];
         let layout = Layout::new("/r".as_ref());
 
-        let targets = BTreeSet::from(owners.map(|owner| layout.target("v", owner)));
+        let targets = BTreeSet::from(owners.map(|owner| layout.default_target("v", owner)));
 
         assert_eq!(targets.len(), owners.len());
         for target in targets {

@@ -12,16 +12,16 @@ use nodeplug_util::disk::{MountEntry, MountTable};
 use nodeplug_util::procfs::Process;
 
 use super::error::Error;
-use super::health::{Checker, Health};
+use super::health::{Health, MountChecker};
 use super::identity;
-use super::in_use::belongs_to_volume;
+use super::in_use::belongs_to_any_volume;
 use super::locking::VolumeGuard;
 use super::machine::Origin;
 use super::paths;
 
 /// Returns an error if any mount namespace still has a mount of the volume's files. Call this
 /// before the volume is deleted, when the driver has removed its own mounts.
-pub(super) async fn check_delete(guard: &VolumeGuard) -> Result<(), Error> {
+pub(super) async fn check_safe_to_delete(guard: &VolumeGuard) -> Result<(), Error> {
     let volume = guard.volume();
     let would_delete = matches!(volume.origin, Origin::Created { .. }) && !volume.is_on_node();
     let unchecked = volume.unchecked_identities.iter();
@@ -30,9 +30,9 @@ pub(super) async fn check_delete(guard: &VolumeGuard) -> Result<(), Error> {
         return Ok(());
     }
 
-    let reading = paths::on_disk("read the mount tables in", Path::new("/proc"), |_| {
-        let other_tables = Vec::from_iter(MountTable::of_other_namespaces()?);
-        Ok((MountTable::own()?, other_tables))
+    let reading = paths::run_blocking("read the mount tables in", Path::new("/proc"), |_| {
+        let other_tables = Vec::from_iter(MountTable::read_other_namespaces()?);
+        Ok((MountTable::read_own()?, other_tables))
     });
     let (own_table, other_tables) = reading.await.map_err(|error| {
         error.with_hint("to delete the volume although it may be in use, add --force")
@@ -41,7 +41,7 @@ pub(super) async fn check_delete(guard: &VolumeGuard) -> Result<(), Error> {
         identities,
         own_table: &own_table,
         other_volumes: (own_table.entries().iter())
-            .filter(|mount| belongs_to_volume(guard.shared(), &mount.point))
+            .filter(|mount| belongs_to_any_volume(guard.shared(), &mount.point))
             .collect(),
     };
 
@@ -50,7 +50,7 @@ pub(super) async fn check_delete(guard: &VolumeGuard) -> Result<(), Error> {
         user = Some(format!("it is also mounted at {}", point.display()));
     }
     for (pid, table) in &other_tables {
-        let root = Process::with_pid(*pid).file("root");
+        let root = Process::with_pid(*pid).file_path("root");
         if user.is_none()
             && let Some(point) = search.find_in(table, &root).await
         {
@@ -86,7 +86,7 @@ impl Search<'_> {
             if !self.other_volumes.iter().any(|other| shows(other, mount))
                 && self.has_volumes_files(mount, &path).await
                 && !matches!(
-                    Checker::default().check_path(&path).await,
+                    MountChecker::default().check_path(&path).await,
                     Ok(Health::Dead(_))
                 )
             {

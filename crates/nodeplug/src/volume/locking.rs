@@ -6,7 +6,7 @@ use tokio::sync::OwnedMutexGuard;
 
 use super::error::{Error, ErrorKind};
 use super::layout::is_valid_name;
-use super::machine::{self, Goal, Unsaved, Volume};
+use super::machine::{self, Goal, UnsavedChanges, Volume};
 use super::node_request::NodeMountRequest;
 use super::shared::Shared;
 use super::table::Entry;
@@ -22,17 +22,17 @@ pub(super) struct NameGuard {
 /// Exclusive access to an existing volume. Work that is unfinished when the guard is dropped is
 /// retried in the background.
 pub(super) struct VolumeGuard {
-    name: NameGuard,
+    name_guard: NameGuard,
     pub(super) entry: Entry,
     /// The settings and secrets of the current request, if it is a node-only mount.
     pub(super) node_request: Option<NodeMountRequest>,
     /// Whether the current request overrides the safety checks of a teardown.
     pub(super) is_forced: bool,
     /// The owner whose mount the current request has already found to be unused by containers.
-    pub(super) unused_owner: Option<String>,
+    pub(super) owner_verified_unused: Option<String>,
     /// Whether the current request is an unmount that has verified that the mount at the target is
     /// the driver's.
-    pub(super) has_identified_target: bool,
+    pub(super) has_verified_mount_identity: bool,
     /// Whether the current request has already searched for mounts that are not in the record.
     pub(super) has_searched_for_mounts: bool,
 }
@@ -76,7 +76,7 @@ impl NameGuard {
     }
 
     pub(super) fn into_volume(self) -> Result<VolumeGuard, Error> {
-        let entry = lock(&self.shared.table).find(&self.name)?;
+        let entry = lock(&self.shared.table).get_cloned(&self.name)?;
         Ok(VolumeGuard::new(self, entry))
     }
 
@@ -90,7 +90,7 @@ impl NameGuard {
         let mut guard = self.with_new_volume(volume);
         let saved = guard.claim_and_save().await;
         if saved.is_err() {
-            lock(&guard.shared().table).remove(&guard.name.name);
+            lock(&guard.shared().table).remove(&guard.name_guard.name);
         }
         saved.map(|()| guard)
     }
@@ -99,12 +99,12 @@ impl NameGuard {
 impl VolumeGuard {
     fn new(name: NameGuard, entry: Entry) -> Self {
         Self {
-            name,
+            name_guard: name,
             entry,
             node_request: None,
             is_forced: false,
-            unused_owner: None,
-            has_identified_target: false,
+            owner_verified_unused: None,
+            has_verified_mount_identity: false,
             has_searched_for_mounts: false,
         }
     }
@@ -114,7 +114,7 @@ impl VolumeGuard {
     }
 
     pub(super) fn shared(&self) -> &Arc<Shared> {
-        &self.name.shared
+        &self.name_guard.shared
     }
 
     pub(super) fn volume(&self) -> &Volume {
@@ -122,11 +122,11 @@ impl VolumeGuard {
     }
 
     /// Changes the desired state and saves it. If either step fails, the change is rolled back.
-    pub(super) async fn begin(
+    pub(super) async fn change_desired_state(
         &mut self,
         change: impl FnOnce(&mut Volume) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        machine::begin(self, change).await
+        machine::change_desired_state(self, change).await
     }
 
     /// Performs steps until the goal is reached or a step fails.
@@ -134,25 +134,27 @@ impl VolumeGuard {
         machine::drive(self, goal).await
     }
 
+    /// Saves the record, unless another volume already has this volume's handle or one of its
+    /// targets.
     pub(super) async fn claim_and_save(&mut self) -> Result<(), Error> {
         {
             // Check and claim the handle and the targets under one table lock, because requests for
             // other volumes run concurrently.
-            let mut table = lock(&self.name.shared.table);
-            table.check(self.volume())?;
-            table.put(self.entry.clone());
+            let mut table = lock(&self.name_guard.shared.table);
+            table.check_conflicts(self.volume())?;
+            table.insert(self.entry.clone());
         }
         self.save().await
     }
 
     /// Writes the record, if it has unsaved changes.
     pub(super) async fn save(&mut self) -> Result<(), Error> {
-        if self.volume().unsaved == Unsaved::Nothing {
+        if self.volume().unsaved == UnsavedChanges::Nothing {
             return Ok(());
         }
 
-        let (volume, known) = (self.volume().clone(), self.entry.revision);
-        let saved = self.shared().records.save(volume, known).await;
+        let (volume, known_revision) = (self.volume().clone(), self.entry.revision);
+        let saved = self.shared().records.save(volume, known_revision).await;
         self.entry.revision = saved.map_err(Error::disk)?;
 
         self.entry.volume.on_saved();
@@ -166,10 +168,10 @@ impl VolumeGuard {
     /// Copies the volume's state to the table, where other tasks can read it.
     pub(super) fn update_table(&self) {
         let mut table = lock(&self.shared().table);
-        if self.volume().is_removed() && self.volume().unsaved == Unsaved::Nothing {
-            table.remove(&self.name.name);
+        if self.volume().is_removed() && self.volume().unsaved == UnsavedChanges::Nothing {
+            table.remove(&self.name_guard.name);
         } else {
-            table.put(self.entry.clone());
+            table.insert(self.entry.clone());
         }
     }
 }
@@ -177,7 +179,7 @@ impl VolumeGuard {
 impl Drop for VolumeGuard {
     fn drop(&mut self) {
         if self.entry.has_work_left() || !self.entry.is_reconciled {
-            self.shared().schedule_retry(&self.name.name);
+            self.shared().schedule_retry(&self.name_guard.name);
         }
     }
 }

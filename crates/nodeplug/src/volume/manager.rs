@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 use super::error::Error;
 #[cfg(doc)]
 use super::error::ErrorKind;
-use super::health::{Checker, Health};
+use super::health::{Health, MountChecker};
 use super::locking::NameGuard;
 use super::machine::{Goal, MountKind, Phase};
 use super::node_request::{NodeMount, NodeMountRequest};
@@ -110,10 +110,10 @@ impl Manager {
         self.shared.records.warnings()
     }
 
-    /// Returns the volumes whose records are damaged or have a newer format, each with a message
-    /// that says how to fix the record. These volumes exist, but cannot be used.
-    pub fn unreadable(&self) -> BTreeMap<String, String> {
-        self.shared.records.unusable()
+    /// Returns the names of the volumes whose records are damaged or have a newer format, each with
+    /// a message that says how to fix the record. These volumes exist, but cannot be used.
+    pub fn unreadable_records(&self) -> BTreeMap<String, String> {
+        self.shared.records.load_errors()
     }
 
     /// Returns the error if the directory of records cannot be listed. In that case any volume may
@@ -134,7 +134,7 @@ impl Manager {
             Source::New(_) => "create",
             Source::Existing(_) => "import",
         };
-        self.request(verb, name, |locked| add::add(locked, definition))
+        self.run_request(verb, name, |name_guard| add::add(name_guard, definition))
             .await
     }
 
@@ -147,13 +147,13 @@ impl Manager {
     /// # Errors
     ///
     /// Can return any [`ErrorKind`]. After [`Uncertain`](ErrorKind::Uncertain) the manager keeps
-    /// retrying, so call `mount` again or unmount the volume. After any other kind, the steps that
-    /// were performed for a new owner are undone.
+    /// retrying, so call `mount` again to wait for the result, or unmount the volume to cancel.
+    /// After any other kind, the steps that were performed for a new owner are undone.
     pub async fn mount(&self, name: &str, request: MountRequest) -> Result<MountStatus, Error> {
         // The task uses this channel to detect that the caller has dropped the future.
         let (caller, _waiting) = oneshot::channel::<()>();
-        self.request("mount", name, async move |locked| {
-            mounting::mount(locked.into_volume()?, request, || !caller.is_closed()).await
+        self.run_request("mount", name, async move |name_guard| {
+            mounting::mount(name_guard.into_volume()?, request, || !caller.is_closed()).await
         })
         .await
     }
@@ -195,8 +195,8 @@ impl Manager {
         name: &str,
         request: NodeMountRequest,
     ) -> Result<NodeMount, Error> {
-        self.request("mount", name, |locked| {
-            mounting::mount_on_node(locked, request)
+        self.run_request("mount", name, |name_guard| {
+            mounting::mount_on_node(name_guard, request)
         })
         .await
     }
@@ -208,8 +208,8 @@ impl Manager {
     /// Returns an error if there is no such volume, or if its record cannot be written.
     pub async fn finish_setup(&self, name: &str, owner: &str) -> Result<(), Error> {
         let owner = owner.to_owned();
-        self.request("finish the setup of", name, async move |locked| {
-            let mut guard = locked.into_volume()?;
+        self.run_request("finish the setup of", name, async move |name_guard| {
+            let mut guard = name_guard.into_volume()?;
             guard.entry.volume.finish_setup(&owner);
             guard.drive(&Goal::Save).await
         })
@@ -217,19 +217,19 @@ impl Manager {
     }
 
     /// Returns what is recorded about an owner's mount of a node-only volume. The mount may be
-    /// unfinished or lost, which [`is_mounted`](Self::is_mounted) detects.
+    /// unfinished or lost. Use [`is_mounted`](Self::is_mounted) to check that it exists.
     pub fn node_mount(&self, name: &str, owner: &str) -> Option<NodeMount> {
-        NodeMount::of(&lock(&self.shared.table).get(name)?.volume, owner)
+        NodeMount::from_volume(&lock(&self.shared.table).get(name)?.volume, owner)
     }
 
     /// Returns the directory in which a volume is staged, unless its request chooses another one.
     /// It is the directory that the kubelet uses. `driver` must be a valid driver name.
     pub fn staging_path(&self, driver: &str, handle: &str) -> PathBuf {
-        self.shared.layout.staging(driver, handle)
+        self.shared.layout.staging_dir(driver, handle)
     }
 
-    /// Returns whether the kernel has an owner's mount, and that mount needs no repair. This
-    /// neither calls the driver nor waits for other requests. Dropping the future has no effect.
+    /// Returns whether an owner's mount exists in the kernel and needs no repair. This neither
+    /// calls the driver nor waits for other requests. Dropping the future has no effect.
     pub async fn is_mounted(&self, name: &str, owner: &str) -> bool {
         let mount = lock(&self.shared.table)
             .get(name)
@@ -238,7 +238,7 @@ impl Manager {
             Some(mount)
                 if mount.phase == Phase::Published && mount.kind == MountKind::MountPoint =>
             {
-                let health = Checker::default().check(&mount).await;
+                let health = MountChecker::default().check(&mount).await;
                 matches!(health, Ok(Health::Working | Health::Unresponsive))
             }
             _ => false,
@@ -255,7 +255,7 @@ impl Manager {
     /// the manager keeps retrying until the volume is unmounted. It is not an error if the owner
     /// has no mount.
     pub async fn unmount(&self, name: &str, owner: &str) -> Result<(), Error> {
-        self.unmount_with(name, owner, false).await
+        self.unmount_inner(name, owner, false).await
     }
 
     /// Like [`unmount`](Self::unmount), but proceeds even if the volume is in use or something else
@@ -266,13 +266,13 @@ impl Manager {
     ///
     /// Returns an error for any other failure of the driver.
     pub async fn force_unmount(&self, name: &str, owner: &str) -> Result<(), Error> {
-        self.unmount_with(name, owner, true).await
+        self.unmount_inner(name, owner, true).await
     }
 
-    async fn unmount_with(&self, name: &str, owner: &str, is_forced: bool) -> Result<(), Error> {
+    async fn unmount_inner(&self, name: &str, owner: &str, is_forced: bool) -> Result<(), Error> {
         let owner = owner.to_owned();
-        self.request("unmount", name, async move |locked| {
-            let mut guard = locked.into_volume()?;
+        self.run_request("unmount", name, async move |name_guard| {
+            let mut guard = name_guard.into_volume()?;
             guard.is_forced = is_forced;
             teardown::unmount(&mut guard, &owner).await
         })
@@ -288,8 +288,8 @@ impl Manager {
     /// volume.
     pub async fn unmount_for_user(&self, name: &str, owner: &str, user: &str) -> Result<(), Error> {
         let (owner, user) = (owner.to_owned(), user.to_owned());
-        self.request("unmount", name, async move |locked| {
-            teardown::unmount_for_user(&mut locked.into_volume()?, &owner, &user).await;
+        self.run_request("unmount", name, async move |name_guard| {
+            teardown::unmount_for_user(&mut name_guard.into_volume()?, &owner, &user).await;
             Ok(())
         })
         .await
@@ -303,8 +303,8 @@ impl Manager {
     /// Returns [`Conflict`](ErrorKind::Conflict) if the volume is already larger, or the driver's
     /// error.
     pub async fn expand(&self, name: &str, size: u64) -> Result<Status, Error> {
-        self.request("expand", name, async move |locked| {
-            operations::expand(locked.into_volume()?, size).await
+        self.run_request("expand", name, async move |name_guard| {
+            operations::expand(name_guard.into_volume()?, size).await
         })
         .await
     }
@@ -318,7 +318,7 @@ impl Manager {
     /// error.
     pub async fn stats(&self, name: &str) -> Result<csi::Stats, Error> {
         let result = operations::stats(&self.shared, name).await;
-        result.map_err(|error| error.in_request("measure", name))
+        result.map_err(|error| error.with_request_prefix("measure", name))
     }
 
     /// Deletes a volume and its data. For an imported volume, only the record is deleted. This
@@ -329,18 +329,18 @@ impl Manager {
     /// Returns [`Conflict`](ErrorKind::Conflict) if the volume is mounted on this node or the
     /// driver reports it on another node. Returns the driver's error if a call fails.
     pub async fn remove(&self, name: &str) -> Result<(), Error> {
-        self.remove_with(name, false, None).await
+        self.remove_inner(name, false, None).await
     }
 
     /// Like [`remove`](Self::remove), but proceeds even if the driver reports the volume on another
-    /// node. If the driver keeps failing to create the volume, its record is dropped. A volume that
-    /// is mounted for an owner is still not removed.
+    /// node. If the driver keeps failing to create the volume, the volume's record is deleted. A
+    /// volume that is mounted for an owner is still not removed.
     ///
     /// # Errors
     ///
     /// Returns [`Conflict`](ErrorKind::Conflict) if the volume is mounted, or the driver's error.
     pub async fn force_remove(&self, name: &str) -> Result<(), Error> {
-        self.remove_with(name, true, None).await
+        self.remove_inner(name, true, None).await
     }
 
     /// Like [`remove`](Self::remove), but only if the volume has this
@@ -351,18 +351,18 @@ impl Manager {
     /// Returns [`Conflict`](ErrorKind::Conflict) if the volume has a different creator or none, and
     /// otherwise the same errors as `remove`.
     pub async fn remove_if_created_by(&self, name: &str, creator: &str) -> Result<(), Error> {
-        self.remove_with(name, false, Some(creator.to_owned()))
+        self.remove_inner(name, false, Some(creator.to_owned()))
             .await
     }
 
-    async fn remove_with(
+    async fn remove_inner(
         &self,
         name: &str,
         is_forced: bool,
         creator: Option<String>,
     ) -> Result<(), Error> {
-        self.request("remove", name, async move |locked| {
-            let mut guard = locked.into_volume()?;
+        self.run_request("remove", name, async move |name_guard| {
+            let mut guard = name_guard.into_volume()?;
             if let Some(creator) = creator {
                 teardown::check_creator(guard.volume(), &creator)?;
             }
@@ -374,7 +374,7 @@ impl Manager {
 
     /// Waits for the name's lock in the caller's future, which can be cancelled, and then runs
     /// `work` in a separate task, which cannot be cancelled.
-    async fn request<T, F>(
+    async fn run_request<T, F>(
         &self,
         verb: &str,
         name: &str,
@@ -385,11 +385,11 @@ impl Manager {
         F: Future<Output = Result<T, Error>> + Send + 'static,
     {
         let result = match NameGuard::lock(&self.shared, name).await {
-            Ok(locked) => run_to_completion(work(locked))
+            Ok(name_guard) => run_to_completion(work(name_guard))
                 .await
-                .unwrap_or_else(operations::interrupted),
+                .unwrap_or_else(operations::interrupted_error),
             Err(error) => Err(error),
         };
-        result.map_err(|error| error.in_request(verb, name))
+        result.map_err(|error| error.with_request_prefix(verb, name))
     }
 }

@@ -1,8 +1,9 @@
 //! Crash-safe management of CSI volumes: create, mount for an owner, unmount and remove.
 //!
 //! A [`Manager`] calls a driver in the order that CSI requires. It attaches and stages a volume
-//! once, publishes it for each owner, and undoes these steps after the last owner has unmounted. It
-//! records its intent on disk before each call, so it can finish an operation even after `kill -9`.
+//! once, publishes it for each owner, and undoes these steps after the last owner has unmounted. An
+//! *owner* is the name under which a caller holds a mount. The manager records its intent on disk
+//! before each call, so it can finish an operation even after `kill -9`.
 //!
 //! If somebody else creates and attaches the volume, use [`Manager::mount_on_node`].
 

@@ -11,16 +11,16 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::health::{Checker, Health};
+use super::health::{Health, MountChecker};
 use super::machine::{Mount, MountKind, Phase};
 use super::shared::Shared;
 use crate::runtime::{Revision, lock, may_log};
 
-const PERIOD: Duration = Duration::from_secs(30);
-/// If the running checks take longer than this, the concurrency is doubled. Healthy mounts
-/// therefore need only one thread, and checking thousands of hung mounts takes hardly longer than
-/// checking one.
-const WIDEN_AFTER: Duration = Duration::from_millis(20);
+const CHECK_INTERVAL: Duration = Duration::from_secs(30);
+/// The concurrency is doubled after each interval of this length in which fewer checks have
+/// finished than are still running. Healthy mounts therefore need only one thread, and checking
+/// thousands of hung mounts takes hardly longer than checking one.
+const DOUBLE_CONCURRENCY_AFTER: Duration = Duration::from_millis(20);
 
 /// The published mounts of one volume, and the revision of the record that lists them.
 struct Snapshot {
@@ -31,7 +31,7 @@ struct Snapshot {
 
 pub(super) async fn run(shared: &Shared) -> Infallible {
     loop {
-        sleep(PERIOD).await;
+        sleep(CHECK_INTERVAL).await;
         check_all(shared).await;
     }
 }
@@ -44,43 +44,43 @@ pub(super) async fn check_all(shared: &Shared) {
         .filter(|entry| !entry.volume.mounts.is_empty())
         .map(|entry| entry.volume.name.clone())
         .collect();
-    let checker = Checker::default();
+    let checker = MountChecker::default();
     let mut names = names.into_iter();
     let mut checks = FuturesUnordered::new();
-    let (mut width, mut finished) = (1, 0);
-    let mut widen_at = Instant::now() + WIDEN_AFTER;
+    let (mut concurrency, mut finished_count) = (1, 0);
+    let mut double_at = Instant::now() + DOUBLE_CONCURRENCY_AFTER;
     loop {
-        while checks.len() < width
+        while checks.len() < concurrency
             && let Some(name) = names.next()
         {
             checks.push(check_volume(shared, &checker, name));
         }
-        match timeout_at(widen_at, checks.next()).await {
+        match timeout_at(double_at, checks.next()).await {
             Ok(Some(())) => {
-                finished += 1;
+                finished_count += 1;
                 // Most checks never yield, and thousands in a row would block the runtime.
                 tokio::task::coop::consume_budget().await;
             }
             Ok(None) => return,
             Err(_) => {
-                if finished < checks.len() {
-                    width = 2 * checks.len();
+                if finished_count < checks.len() {
+                    concurrency = 2 * checks.len();
                 }
-                (finished, widen_at) = (0, Instant::now() + WIDEN_AFTER);
+                (finished_count, double_at) = (0, Instant::now() + DOUBLE_CONCURRENCY_AFTER);
             }
         }
     }
 }
 
-async fn check_volume(shared: &Shared, checker: &Checker, name: String) {
-    let Some(snapshot) = snapshot(shared, name) else {
+async fn check_volume(shared: &Shared, checker: &MountChecker, name: String) {
+    let Some(snapshot) = take_snapshot(shared, name) else {
         return;
     };
     let mut faults = BTreeMap::new();
     let checks = snapshot.mounts.iter().map(async |(owner, mount)| {
         let health = match checker.check(mount).await {
             // The checker's copy of the mount table may be older than the mount.
-            Ok(Health::Foreign) => Checker::default().check(mount).await,
+            Ok(Health::Foreign) => MountChecker::default().check(mount).await,
             health => health,
         };
         (owner, health.unwrap_or(Health::Unresponsive))
@@ -92,24 +92,26 @@ async fn check_volume(shared: &Shared, checker: &Checker, name: String) {
     }
 
     let name = snapshot.name.as_str();
-    let known = lock(&shared.table).replace_faults(name, snapshot.revision, faults.clone());
+    let previous_faults =
+        lock(&shared.table).replace_faults(name, snapshot.revision, faults.clone());
     for (owner, health) in faults {
-        let is_new = known
+        let is_new = previous_faults
             .as_ref()
-            .is_some_and(|known| known.get(&owner) != Some(&health));
+            .is_some_and(|previous| previous.get(&owner) != Some(&health));
         if is_new && may_log(name) {
             let target = &snapshot.mounts[&owner].target;
-            let gone = || format!("{target:?} is no longer mounted; mount the volume again");
+            let not_mounted_message =
+                || format!("{target:?} is no longer mounted; mount the volume again");
             tracing::warn!(
                 volume = name,
                 "{}",
-                health.describe(target).unwrap_or_else(gone)
+                health.describe(target).unwrap_or_else(not_mounted_message)
             );
         }
     }
 }
 
-fn snapshot(shared: &Shared, name: String) -> Option<Snapshot> {
+fn take_snapshot(shared: &Shared, name: String) -> Option<Snapshot> {
     let table = lock(&shared.table);
     let entry = table.get(&name)?;
     let mut mounts = entry.volume.mounts.clone();

@@ -1,7 +1,8 @@
 //! Searches mount tables for mounts of a volume's files that somebody else has created.
 //!
 //! Three kinds of mount show the same files without being users of the volume: propagated copies of
-//! the volume's own mounts, the driver's source mount, and another volume on the same share.
+//! the volume's own mounts, the mount from which the driver bind-mounts the volume (its source
+//! mount), and another volume on the same network share.
 
 use std::collections::HashSet;
 use std::io;
@@ -21,9 +22,9 @@ pub(super) enum Scope {
     /// The host's namespace and those of containers. A container's mount is ignored if it could
     /// also have come from another mount of the same share.
     AllNamespaces,
-    /// A container engine has reported containers, so every mount that could belong to one of them
-    /// counts as a user.
-    CountedContainers,
+    /// A container engine has reported that containers use the mount, so every mount that could
+    /// belong to one of those containers counts as a user.
+    ReportedContainers,
 }
 
 /// The mount that is about to be removed, and the other paths of its volume. No path contains a
@@ -45,13 +46,13 @@ pub(super) struct Search {
     pub(super) mount_points: Vec<PathBuf>,
     /// The files that the subject's mounts show.
     sources: Vec<Location>,
-    /// The directories that all these mounts are mounted over. Another mount over one of these
-    /// directories is a propagated copy.
-    covered: HashSet<Location>,
+    /// The directories that are hidden by any mount of the subject's files. Another mount over one
+    /// of these directories is a propagated copy.
+    covered_dirs: HashSet<Location>,
     /// The directories that the subject's own mounts are mounted over.
     covered_by_subject: HashSet<Location>,
-    /// Whether one of the mounts is older than the subject, or belongs to another owner or volume.
-    /// A container can then have the same files without using the subject.
+    /// Whether another mount of the same files is older than the subject, or belongs to another
+    /// owner or volume. A container can then have the same files without using the subject.
     is_shared: bool,
     /// The mount point of a bind mount that somebody has created from the subject.
     bind_mount: Option<PathBuf>,
@@ -61,29 +62,35 @@ impl Search {
     pub(super) fn new(
         table: &MountTable,
         subject: &Subject<'_>,
-        belongs_to_volume: impl Fn(&Path) -> bool,
+        belongs_to_any_volume: impl Fn(&Path) -> bool,
     ) -> Self {
         let (mounts, path) = (table.entries(), &subject.path);
         let is_subject = |mount: &MountEntry| mount.point.starts_with(path);
-        let own: Vec<&MountEntry> = mounts.iter().filter(|mount| is_subject(mount)).collect();
+        let subject_mounts: Vec<&MountEntry> =
+            mounts.iter().filter(|mount| is_subject(mount)).collect();
         let mut search = Self {
-            mount_points: own.iter().map(|mount| mount.point.clone()).collect(),
-            sources: own
+            mount_points: subject_mounts
+                .iter()
+                .map(|mount| mount.point.clone())
+                .collect(),
+            sources: subject_mounts
                 .iter()
                 .filter_map(|mount| mount.locate(&mount.point))
                 .collect(),
-            covered: HashSet::new(),
-            covered_by_subject: own
+            covered_dirs: HashSet::new(),
+            covered_by_subject: subject_mounts
                 .iter()
-                .filter_map(|mount| table.covered_by(mount))
+                .filter_map(|mount| table.covered_location(mount))
                 .collect(),
             is_shared: false,
             bind_mount: None,
         };
-        if own.is_empty() {
-            search
-                .sources
-                .extend(table.containing(path).and_then(|mount| mount.locate(path)));
+        if subject_mounts.is_empty() {
+            search.sources.extend(
+                table
+                    .mount_containing(path)
+                    .and_then(|mount| mount.locate(path)),
+            );
         }
 
         let is_staging = |mount: &MountEntry| {
@@ -92,46 +99,49 @@ impl Search {
                 .iter()
                 .any(|dir| mount.point.starts_with(dir))
         };
-        let same_files: Vec<(usize, &MountEntry, Option<Location>)> = mounts
+        let same_file_mounts: Vec<(usize, &MountEntry, Option<Location>)> = mounts
             .iter()
             .enumerate()
-            .filter(|(_, mount)| search.shows_the_files(mount))
-            .map(|(index, mount)| (index, mount, table.covered_by(mount)))
+            .filter(|(_, mount)| search.shows_subject_files(mount))
+            .map(|(index, mount)| (index, mount, table.covered_location(mount)))
             .collect();
-        let covered_by_any =
-            |is_wanted: &dyn Fn(&MountEntry) -> bool| -> HashSet<&Option<Location>> {
-                let wanted = same_files.iter().filter(|(_, mount, _)| is_wanted(mount));
-                wanted.map(|(_, _, covered)| covered).collect()
+        let dirs_covered_by =
+            |predicate: &dyn Fn(&MountEntry) -> bool| -> HashSet<&Option<Location>> {
+                let matching = same_file_mounts
+                    .iter()
+                    .filter(|(_, mount, _)| predicate(mount));
+                matching.map(|(_, _, covered)| covered).collect()
             };
-        let of_subject = covered_by_any(&|mount| is_subject(mount) || is_staging(mount));
-        let of_owners = covered_by_any(&|mount| subject.targets.contains(&mount.point));
-        let of_volumes = covered_by_any(&|mount| belongs_to_volume(&mount.point));
-        let has_other_volume = of_volumes
+        let subject_dirs = dirs_covered_by(&|mount| is_subject(mount) || is_staging(mount));
+        let owner_dirs = dirs_covered_by(&|mount| subject.targets.contains(&mount.point));
+        let volume_dirs = dirs_covered_by(&|mount| belongs_to_any_volume(&mount.point));
+        let has_other_volume = volume_dirs
             .iter()
-            .any(|covered| !of_subject.contains(covered) && !of_owners.contains(covered));
+            .any(|covered| !subject_dirs.contains(covered) && !owner_dirs.contains(covered));
 
-        let first = mounts
+        let first_subject_mount = mounts
             .iter()
             .enumerate()
             .find(|(_, mount)| is_subject(mount));
         // A mount that is older than a target can still be a bind mount of an earlier owner's
-        // target. The search before the unstage finds those, but only while the staging is mounted.
-        // If the staging mount is missing, an older mount therefore counts as a user too.
+        // target. The search before the unstage finds that bind mount, but only while the staging
+        // mount exists. If the staging mount is missing, an older mount therefore counts as a user
+        // too.
         let has_lost_staging = subject.staging_was_mounted && !mounts.iter().any(is_staging);
-        let first = first.filter(|_| !has_lost_staging);
+        let first_subject_mount = first_subject_mount.filter(|_| !has_lost_staging);
         let may_be_older = |index: usize, mount: &MountEntry| {
-            first.is_some_and(|(first_index, first)| {
+            first_subject_mount.is_some_and(|(first_index, first)| {
                 let unordered = subject.unordered_mounts;
                 index < first_index
                     || (unordered.contains(&first.id) && unordered.contains(&mount.id))
             })
         };
-        for (index, mount, covered) in &same_files {
-            search.covered.extend(covered.clone());
-            if of_subject.contains(covered) {
+        for (index, mount, covered) in &same_file_mounts {
+            search.covered_dirs.extend(covered.clone());
+            if subject_dirs.contains(covered) {
                 continue;
             }
-            if has_other_volume || of_owners.contains(covered) || may_be_older(*index, mount) {
+            if has_other_volume || owner_dirs.contains(covered) || may_be_older(*index, mount) {
                 search.is_shared = true;
             } else {
                 search.bind_mount = Some(mount.point.clone());
@@ -140,14 +150,14 @@ impl Search {
         search
     }
 
-    fn shows_the_files(&self, mount: &MountEntry) -> bool {
+    fn shows_subject_files(&self, mount: &MountEntry) -> bool {
         let mut sources = self.sources.iter();
         sources.any(|source| mount.device == source.device && mount.root.starts_with(&source.path))
     }
 
     /// Describes the first mount that uses the volume. `find_open_file` takes a process ID and a
     /// path, and returns a process in the same namespace that has a file open below that path.
-    pub(super) fn first_user<Tables: Iterator<Item = (u32, MountTable)>>(
+    pub(super) fn describe_first_user<Tables: Iterator<Item = (u32, MountTable)>>(
         &self,
         scope: Scope,
         other_namespaces: impl FnOnce() -> io::Result<Tables>,
@@ -164,9 +174,9 @@ impl Search {
             return Ok(None);
         }
         Ok(other_namespaces()?.find_map(|(pid, table)| {
-            if (scope == Scope::CountedContainers
+            if (scope == Scope::ReportedContainers
                 || (scope == Scope::AllNamespaces && !self.is_shared))
-                && let Some(mount) = self.user_in(&table, scope)
+                && let Some(mount) = self.find_user_mount(&table, scope)
             {
                 return Some(format!(
                     "process {pid} has it mounted at {}",
@@ -183,38 +193,40 @@ impl Search {
         }))
     }
 
-    /// Returns the private copies of the subject in `table`. A container that mounts a parent
-    /// directory gets such a copy. Most containers never access it, and the kernel allows the
-    /// original to be unmounted even if they do.
+    /// Returns the copies of the subject in `table` that have private mount propagation. A
+    /// container that mounts a parent directory gets one of these copies. Most containers never
+    /// access it, and the kernel allows the original to be unmounted even if they do.
     fn private_copies_in<'a>(
         &'a self,
         table: &'a MountTable,
     ) -> impl Iterator<Item = &'a MountEntry> {
         table.entries().iter().filter(|mount| {
             mount.is_private
-                && self.shows_the_files(mount)
+                && self.shows_subject_files(mount)
                 && table
-                    .covered_by(mount)
+                    .covered_location(mount)
                     .is_some_and(|covered| self.covered_by_subject.contains(&covered))
         })
     }
 
-    fn user_in<'a>(&self, table: &'a MountTable, scope: Scope) -> Option<&'a MountEntry> {
+    fn find_user_mount<'a>(&self, table: &'a MountTable, scope: Scope) -> Option<&'a MountEntry> {
         let is_copy = |mount: &MountEntry| {
             table
-                .covered_by(mount)
-                .is_some_and(|covered| self.covered.contains(&covered))
+                .covered_location(mount)
+                .is_some_and(|covered| self.covered_dirs.contains(&covered))
         };
         let mounts = table.entries().iter();
-        let mut same_files: Vec<&MountEntry> =
-            mounts.filter(|mount| self.shows_the_files(mount)).collect();
-        // In the driver's container, a mount that is older than the copies is the driver's source.
+        let mut same_file_mounts: Vec<&MountEntry> = mounts
+            .filter(|mount| self.shows_subject_files(mount))
+            .collect();
+        // In the driver's container, a mount that is older than the propagated copies is the
+        // driver's source mount.
         if scope == Scope::AllNamespaces
-            && let Some(first_copy) = same_files.iter().position(|mount| is_copy(mount))
+            && let Some(first_copy) = same_file_mounts.iter().position(|mount| is_copy(mount))
         {
-            same_files.drain(..first_copy);
+            same_file_mounts.drain(..first_copy);
         }
-        same_files.into_iter().find(|mount| !is_copy(mount))
+        same_file_mounts.into_iter().find(|mount| !is_copy(mount))
     }
 }
 
@@ -226,8 +238,8 @@ mod tests {
     const VOLUME: &str = "5 1 0:50 /share /r/staging rw\n6 1 0:50 /share /r/target rw\n";
     const CONTAINER: &str = "20 0 0:90 / / rw\n21 20 0:50 /share/sub /data rw\n";
 
-    fn user(own: &[&str], other: &str, scope: Scope) -> Option<String> {
-        let table = MountTable::parse(own.concat().as_bytes());
+    fn find_user(host_table: &[&str], other_table: &str, scope: Scope) -> Option<String> {
+        let table = MountTable::parse(host_table.concat().as_bytes());
         let subject = Subject {
             path: "/r/target".into(),
             targets: vec!["/r/target".into()],
@@ -235,25 +247,27 @@ mod tests {
             staging_was_mounted: true,
             unordered_mounts: &HashSet::new(),
         };
-        let belongs_to_volume = |point: &Path| point.starts_with("/r");
-        let others = || Ok([(7, MountTable::parse(other.as_bytes()))].into_iter());
-        let search = Search::new(&table, &subject, belongs_to_volume);
-        search.first_user(scope, others, |_, _| None).unwrap()
+        let belongs_to_any_volume = |point: &Path| point.starts_with("/r");
+        let others = || Ok([(7, MountTable::parse(other_table.as_bytes()))].into_iter());
+        let search = Search::new(&table, &subject, belongs_to_any_volume);
+        search
+            .describe_first_user(scope, others, |_, _| None)
+            .unwrap()
     }
 
     #[test]
     fn a_bind_mount_of_a_subdirectory_uses_the_volume() {
-        let own = [ROOT, VOLUME, "7 1 0:50 /share/sub /mnt rw\n"];
+        let host_table = [ROOT, VOLUME, "7 1 0:50 /share/sub /mnt rw\n"];
 
         assert_eq!(
-            user(&own, "", Scope::OwnNamespace).unwrap(),
+            find_user(&host_table, "", Scope::OwnNamespace).unwrap(),
             "it is also mounted at /mnt"
         );
     }
 
     #[test]
     fn a_container_uses_the_volume() {
-        let found = user(&[ROOT, VOLUME], CONTAINER, Scope::AllNamespaces);
+        let found = find_user(&[ROOT, VOLUME], CONTAINER, Scope::AllNamespaces);
 
         assert_eq!(found.unwrap(), "process 7 has it mounted at /data");
     }
@@ -261,38 +275,44 @@ mod tests {
     #[test]
     fn propagated_copies_and_the_drivers_own_source_are_not_users() {
         let second_path = "2 1 8:1 /r /elsewhere rw\n";
-        let own = [
+        let host_table = [
             ROOT,
             second_path,
             VOLUME,
             "7 2 0:50 /share /elsewhere/target rw\n",
         ];
-        let driver = "20 0 0:90 / / rw\n21 20 8:1 /r /host rw\n22 20 0:50 /share /tmp/a rw\n\
+        let driver_table = "20 0 0:90 / / rw\n21 20 8:1 /r /host rw\n22 20 0:50 /share /tmp/a rw\n\
                       23 21 0:50 /share /host/target rw\n";
 
-        assert_eq!(user(&own, driver, Scope::AllNamespaces), None);
+        assert_eq!(
+            find_user(&host_table, driver_table, Scope::AllNamespaces),
+            None
+        );
     }
 
     #[test]
-    fn a_staging_copy_under_a_second_path_to_the_root_does_not_hide_a_user() {
-        let own = [
+    fn a_container_is_found_when_the_staging_mount_has_a_propagated_copy_inside_the_root() {
+        let host_table = [
             ROOT,
             "2 1 8:1 /r /r/again rw\n",
             VOLUME,
             "7 2 0:50 /share /r/again/staging rw\n",
         ];
 
-        assert!(user(&own, CONTAINER, Scope::AllNamespaces).is_some());
+        assert!(find_user(&host_table, CONTAINER, Scope::AllNamespaces).is_some());
     }
 
     #[test]
-    fn a_container_on_a_share_that_others_mount_too_counts_only_if_an_engine_has_reported_one() {
+    fn if_the_share_has_other_mounts_a_container_is_a_user_only_if_an_engine_reported_it() {
         let older = [ROOT, "2 1 0:50 /share /mnt rw\n", VOLUME];
         let other_volume = [ROOT, VOLUME, "7 1 0:50 /share /r/other rw\n"];
 
-        for own in [older, other_volume] {
-            assert_eq!(user(&own, CONTAINER, Scope::AllNamespaces), None);
-            assert!(user(&own, CONTAINER, Scope::CountedContainers).is_some());
+        for host_table in [older, other_volume] {
+            assert_eq!(
+                find_user(&host_table, CONTAINER, Scope::AllNamespaces),
+                None
+            );
+            assert!(find_user(&host_table, CONTAINER, Scope::ReportedContainers).is_some());
         }
     }
 }

@@ -148,18 +148,18 @@ pub struct NodeMount {
     driver: String,
     is_block: bool,
     is_setup_pending: bool,
-    pub(super) has_mount_group: bool,
+    pub(super) driver_applied_mount_group: bool,
 }
 
 impl NodeMount {
-    pub(super) fn of(volume: &Volume, owner: &str) -> Option<Self> {
+    pub(super) fn from_volume(volume: &Volume, owner: &str) -> Option<Self> {
         let mount = volume.mounts.get(owner).filter(|_| volume.is_node_only())?;
         Some(Self {
-            status: MountStatus::of(owner, mount, None),
+            status: MountStatus::new(owner, mount, None),
             driver: volume.driver.clone(),
             is_block: volume.csi.access.is_block,
             is_setup_pending: mount.is_setup_pending,
-            has_mount_group: false,
+            driver_applied_mount_group: false,
         })
     }
 
@@ -178,8 +178,8 @@ impl NodeMount {
         self.is_block
     }
 
-    /// Returns the reason why data that is written to the mount may not reach the volume. It is
-    /// safe to print.
+    /// Returns a warning if data that is written to the mount may not reach the volume. The warning
+    /// gives the reason, and is safe to print.
     pub fn warning(&self) -> Option<&str> {
         self.status.warning()
     }
@@ -189,9 +189,9 @@ impl NodeMount {
         self.is_setup_pending
     }
 
-    /// Returns whether the driver has just applied the request's mount group to the files. This is
-    /// not recorded, so only the result of `mount_on_node` can return true.
-    pub fn has_mount_group(&self) -> bool {
-        self.has_mount_group
+    /// Returns whether the driver has just applied the request's mount group (a pod's `fsGroup`) to
+    /// the files. This is not recorded, so only the result of `mount_on_node` can return true.
+    pub fn driver_applied_mount_group(&self) -> bool {
+        self.driver_applied_mount_group
     }
 }

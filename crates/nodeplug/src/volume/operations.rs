@@ -2,11 +2,11 @@
 
 use nodeplug_util::Interrupted;
 
-use super::calls::target_of;
+use super::calls::build_target;
 use super::error::{Error, ErrorKind};
-use super::health::{Checker, Health};
+use super::health::{Health, MountChecker};
 use super::locking::VolumeGuard;
-use super::machine::{Goal, MountKind, Side, Volume, note_background_retry};
+use super::machine::{Goal, MountKind, Side, Volume, with_background_retry_hint};
 use super::reconcile;
 use super::shared::Shared;
 use super::status::Status;
@@ -14,7 +14,7 @@ use crate::csi;
 use crate::runtime::lock;
 
 /// Returns the error for a request whose task has panicked, or has been stopped by a shutdown.
-pub(super) fn interrupted<T>(reason: Interrupted) -> Result<T, Error> {
+pub(super) fn interrupted_error<T>(reason: Interrupted) -> Result<T, Error> {
     Err(Error::new(ErrorKind::Uncertain, reason))
 }
 
@@ -22,22 +22,26 @@ pub(super) async fn expand(mut guard: VolumeGuard, size: u64) -> Result<Status, 
     reconcile::reconcile_once(&mut guard).await?;
     check_not_node_only(guard.volume())?;
     let client = guard.shared().client(&guard.volume().driver).await;
-    let capabilities = client.capabilities().await.map_err(Error::call)?;
+    let capabilities = client.capabilities().await.map_err(Error::from_csi_error)?;
     let side = if capabilities.expands() {
         Side::Controller
     } else if capabilities.expands_on_node() {
         Side::Node
     } else {
-        return Err(unsupported(guard.volume(), "does not expand volumes"));
+        return Err(unsupported_error(guard.volume(), "does not expand volumes"));
     };
 
     guard
-        .begin(|volume| volume.begin_expand(size, side).map_err(Error::refusal))
+        .change_desired_state(|volume| {
+            volume
+                .begin_expand(size, side)
+                .map_err(Error::from_state_error)
+        })
         .await?;
     guard
         .drive(&Goal::Expand)
         .await
-        .map_err(|error| note_background_retry(error, guard.volume()))?;
+        .map_err(|error| with_background_retry_hint(error, guard.volume()))?;
     Ok(guard.entry.status())
 }
 
@@ -47,9 +51,9 @@ pub(super) async fn stats(shared: &Shared, name: &str) -> Result<csi::Stats, Err
     if let Some(problem) = shared.records.load_error(name) {
         return Err(Error::disk(problem));
     }
-    let volume = lock(&shared.table).find(name)?.volume;
+    let volume = lock(&shared.table).get_cloned(name)?.volume;
     let volume = &volume;
-    let Some(owner) = volume.any_published() else {
+    let Some(owner) = volume.any_published_owner() else {
         return Err(Error::conflict(
             "usage is available only for a mounted volume; mount it first",
         ));
@@ -58,17 +62,20 @@ pub(super) async fn stats(shared: &Shared, name: &str) -> Result<csi::Stats, Err
     if !client
         .node_capabilities()
         .await
-        .map_err(Error::call)?
+        .map_err(Error::from_csi_error)?
         .has_stats
     {
-        return Err(unsupported(volume, "does not report volume usage; try df"));
+        return Err(unsupported_error(
+            volume,
+            "does not report volume usage; try df",
+        ));
     }
 
-    let target = target_of(volume, Some(owner));
+    let target = build_target(volume, Some(owner));
     let mount = &volume.mounts[owner];
     if mount.kind == MountKind::MountPoint {
-        match Checker::default().check(mount).await? {
-            health if health.is_present() => {}
+        match MountChecker::default().check(mount).await? {
+            health if health.is_alive() => {}
             Health::NotMounted => {
                 return Err(Error::conflict(format!(
                     "its mount for {owner:?} is lost; mount it again"
@@ -80,7 +87,7 @@ pub(super) async fn stats(shared: &Shared, name: &str) -> Result<csi::Stats, Err
     client
         .stats(&volume.csi, &target)
         .await
-        .map_err(Error::call)
+        .map_err(Error::from_csi_error)
 }
 
 pub(super) fn check_not_node_only(volume: &Volume) -> Result<(), Error> {
@@ -93,6 +100,9 @@ pub(super) fn check_not_node_only(volume: &Volume) -> Result<(), Error> {
     Ok(())
 }
 
-pub(super) fn unsupported(volume: &Volume, what: &str) -> Error {
-    Error::new(ErrorKind::Refused, format!("{} {what}", volume.driver))
+pub(super) fn unsupported_error(volume: &Volume, limitation: &str) -> Error {
+    Error::new(
+        ErrorKind::Refused,
+        format!("{} {limitation}", volume.driver),
+    )
 }

@@ -1,23 +1,23 @@
 //! The StorageClass parameters that Kubernetes' external-provisioner handles itself.
 //!
-//! A driver's documentation lists them next to the driver's own parameters, but the driver ignores
+//! A driver's documentation lists these parameters next to the driver's own, but the driver ignores
 //! them.
 
 use super::error::Error;
 use crate::csi::NewVolume;
 
-const PREFIX: &str = "csi.storage.k8s.io/";
-const FS_TYPE: &str = "csi.storage.k8s.io/fstype";
+const RESERVED_PREFIX: &str = "csi.storage.k8s.io/";
+const FS_TYPE_KEY: &str = "csi.storage.k8s.io/fstype";
 /// The provisioner adds these parameters, and some drivers name a volume's directory after them.
-const METADATA: [&str; 3] = ["pv/name", "pvc/name", "pvc/namespace"];
+const METADATA_KEYS: [&str; 3] = ["pv/name", "pvc/name", "pvc/namespace"];
 
 /// Applies the file system type parameter, and rejects reserved parameters that would have no
 /// effect.
 pub(super) fn apply_reserved_parameters(volume: &mut NewVolume) -> Result<(), Error> {
     for (key, value) in &volume.parameters {
-        // The key `fstype` without the prefix sets the type too, but unlike `FS_TYPE` it is still
-        // passed on to the driver.
-        if key == FS_TYPE || key.eq_ignore_ascii_case("fstype") {
+        // The key `fstype` without the prefix sets the type too, but unlike `FS_TYPE_KEY` it is
+        // still passed on to the driver.
+        if key == FS_TYPE_KEY || key.eq_ignore_ascii_case("fstype") {
             let fs_type = &mut volume.access.fs_type;
             if !fs_type.is_empty() && fs_type != value {
                 return Err(Error::invalid(format!(
@@ -28,8 +28,8 @@ pub(super) fn apply_reserved_parameters(volume: &mut NewVolume) -> Result<(), Er
             if !volume.access.is_block {
                 fs_type.clone_from(value);
             }
-        } else if let Some(name) = key.strip_prefix(PREFIX)
-            && !METADATA.contains(&name)
+        } else if let Some(name) = key.strip_prefix(RESERVED_PREFIX)
+            && !METADATA_KEYS.contains(&name)
         {
             let advice = if name.contains("secret") {
                 "save that Secret in a file, and pass it as the volume's secrets file"
@@ -41,6 +41,6 @@ pub(super) fn apply_reserved_parameters(volume: &mut NewVolume) -> Result<(), Er
             )));
         }
     }
-    volume.parameters.remove(FS_TYPE);
+    volume.parameters.remove(FS_TYPE_KEY);
     Ok(())
 }

@@ -11,9 +11,9 @@ use std::path::{Path, PathBuf};
 use nodeplug_util::disk::{self, MountTable, mount_point};
 
 use super::error::Error;
-use super::health::{Checker, Health};
+use super::health::{Health, MountChecker};
 use super::locking::VolumeGuard;
-use super::machine::{Effects, Mount, MountKind, Phase, Progress, Unsaved};
+use super::machine::{Effects, Mount, MountKind, Phase, Progress, UnsavedChanges};
 use super::paths::{self, Content};
 use super::shared::Shared;
 use crate::runtime::lock;
@@ -21,7 +21,7 @@ use crate::runtime::lock;
 /// Reconciles the record, unless that has been done since the record was loaded.
 pub(super) async fn reconcile_once(guard: &mut VolumeGuard) -> Result<(), Error> {
     if !guard.entry.is_reconciled {
-        check_recorded_mounts(guard).await;
+        correct_recorded_mounts(guard).await;
         adopt_unrecorded_mounts(guard).await?;
         guard.entry.is_reconciled = true;
         guard.update_table();
@@ -29,7 +29,7 @@ pub(super) async fn reconcile_once(guard: &mut VolumeGuard) -> Result<(), Error>
     Ok(())
 }
 
-async fn check_recorded_mounts(guard: &mut VolumeGuard) {
+async fn correct_recorded_mounts(guard: &mut VolumeGuard) {
     let is_node_only = guard.volume().is_node_only();
     for (owner, mut mount) in guard.volume().mounts.clone() {
         let was_mounted = mount.phase == Phase::Published && mount.kind == MountKind::MountPoint;
@@ -46,22 +46,25 @@ async fn check_recorded_mounts(guard: &mut VolumeGuard) {
             mount.resolved_target = resolved;
         }
         if !is_node_only && was_mounted && mount.identity.is_none() {
-            mount.identity = Some(Mount::NO_IDENTITY.to_owned());
+            mount.identity = Some(Mount::LOST_IDENTITY.to_owned());
             if !is_gone {
-                mount.identity = Checker::default().identify(&mount.target).await;
+                mount.identity = MountChecker::default().identify(&mount.target).await;
             }
         }
 
         // The record is from an earlier boot, but the volume has been mounted again since then.
         if matches!(mount.phase, Phase::Lost { .. })
             && mount.identity.is_some()
-            && matches!(Checker::default().check(&mount).await, Ok(Health::Working))
+            && matches!(
+                MountChecker::default().check(&mount).await,
+                Ok(Health::Working)
+            )
         {
             mount.phase = Phase::Published;
         }
 
         if guard.volume().mounts.get(&owner) != Some(&mount) {
-            guard.entry.volume.mark_unsaved(Unsaved::Results);
+            guard.entry.volume.mark_unsaved(UnsavedChanges::Results);
         }
         guard.entry.volume.mounts.insert(owner.clone(), mount);
         if is_gone {
@@ -72,17 +75,17 @@ async fn check_recorded_mounts(guard: &mut VolumeGuard) {
     guard.update_table();
 }
 
-/// Adds the mounts that are missing from the record, which also cancels a pending removal. If there
-/// are any, the driver must be available, because its capabilities determine whether the volume is
-/// also attached.
+/// Adds the mounts that are missing from the record, which also cancels a pending removal. If any
+/// mount is missing, the driver must be available, because its capabilities determine whether the
+/// volume is also attached.
 ///
 /// A request searches only once, because nothing mounts the volume while the request holds the
 /// volume's lock.
 pub(super) async fn adopt_unrecorded_mounts(guard: &mut VolumeGuard) -> Result<(), Error> {
     let volume = guard.volume();
-    let can_have_any =
+    let may_have_unrecorded_mounts =
         !volume.is_node_only() && volume.creation == Progress::Done && !volume.is_removed();
-    if can_have_any && !guard.has_searched_for_mounts {
+    if may_have_unrecorded_mounts && !guard.has_searched_for_mounts {
         search_and_adopt(guard).await?;
         guard.has_searched_for_mounts = true;
     }
@@ -92,13 +95,13 @@ pub(super) async fn adopt_unrecorded_mounts(guard: &mut VolumeGuard) -> Result<(
 async fn search_and_adopt(guard: &mut VolumeGuard) -> Result<(), Error> {
     let (shared, volume) = (guard.shared(), guard.volume());
     let mut found = Vec::new();
-    for (owner, target) in unrecorded_targets(shared, &volume.name).await? {
-        let mount = mount_found_at(shared, target).await?;
+    for (owner, target) in find_unrecorded_targets(shared, &volume.name).await? {
+        let mount = inspect_existing_mount(shared, target).await?;
         // The directory is named after its owner, but a restored record may already use that owner
         // for a different mount.
-        let is_taken = volume.mounts.contains_key(&owner);
+        let is_owner_taken = volume.mounts.contains_key(&owner);
         found.push((
-            if is_taken {
+            if is_owner_taken {
                 format!("{owner}-found")
             } else {
                 owner
@@ -106,27 +109,29 @@ async fn search_and_adopt(guard: &mut VolumeGuard) -> Result<(), Error> {
             mount,
         ));
     }
-    let staging = shared.layout.staging(&volume.driver, &volume.csi.handle);
-    let is_staged =
+    let staging = shared
+        .layout
+        .staging_dir(&volume.driver, &volume.csi.handle);
+    let has_unrecorded_staging =
         volume.staging.is_none() && paths::inspect(&staging).await? == Content::MountPoint;
-    if found.is_empty() && !is_staged {
+    if found.is_empty() && !has_unrecorded_staging {
         return Ok(());
     }
 
     let mut required = guard.required_steps().await.map_err(|error| {
         error.with_hint(
-            "the volume has mounts that are not in its record, and they stay until the driver \
-             is back",
+            "the volume has mounts that are not in its record, and they stay mounted until the \
+             driver is available again",
         )
     })?;
-    if is_staged {
+    if has_unrecorded_staging {
         required.staging = Some(staging);
     }
     tracing::warn!(
         volume = volume.name,
         "found mounts that are not in the volume's record; adding them"
     );
-    guard.entry.volume.on_found_on_node(found, &required);
+    guard.entry.volume.adopt_unrecorded_state(found, &required);
     guard.update_table();
     // If this save fails, the background retries save the record.
     let _ = guard.save().await;
@@ -134,21 +139,23 @@ async fn search_and_adopt(guard: &mut VolumeGuard) -> Result<(), Error> {
 }
 
 /// Returns the mounts under a volume's name that are in no record, each with the name of its
-/// owner's directory.
-pub(super) async fn unrecorded_targets(
+/// owner's directory. It also removes leftover links to targets at which nothing is mounted.
+pub(super) async fn find_unrecorded_targets(
     shared: &Shared,
     name: &str,
 ) -> Result<Vec<(String, PathBuf)>, Error> {
     let (layout, mut found) = (&shared.layout, Vec::new());
     for (dir, has_links) in [
-        (layout.targets_of(name), false),
-        (layout.links_of(name), true),
+        (layout.volume_targets_dir(name), false),
+        (layout.volume_links_dir(name), true),
     ] {
-        // Somebody may have chosen this directory itself as a target.
-        if paths::inspect(&dir).await? != Content::Files {
+        // Skip an empty or missing directory. Also skip a mount point, because somebody may have
+        // chosen this directory itself as a target.
+        if paths::inspect(&dir).await? != Content::NonEmpty {
             continue;
         }
-        for (owner, target) in paths::on_disk("list", &dir, move |dir| list(dir, has_links)).await?
+        for (owner, target) in
+            paths::run_blocking("list", &dir, move |dir| list_targets(dir, has_links)).await?
         {
             let resolved = layout.resolve(&target).await?;
             if lock(&shared.table).overlaps_a_target(&resolved) {
@@ -165,7 +172,7 @@ pub(super) async fn unrecorded_targets(
 }
 
 #[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
-fn list(dir: &Path, has_links: bool) -> io::Result<Vec<(String, PathBuf)>> {
+fn list_targets(dir: &Path, has_links: bool) -> io::Result<Vec<(String, PathBuf)>> {
     let mut targets = Vec::new();
     for entry in fs::read_dir(dir)? {
         let entry = entry?;
@@ -179,15 +186,15 @@ fn list(dir: &Path, has_links: bool) -> io::Result<Vec<(String, PathBuf)>> {
     Ok(targets)
 }
 
-async fn mount_found_at(shared: &Shared, target: PathBuf) -> Result<Mount, Error> {
+async fn inspect_existing_mount(shared: &Shared, target: PathBuf) -> Result<Mount, Error> {
     let resolved = shared.layout.resolve(&target).await?;
-    let table = paths::on_disk("inspect", &target, |_| MountTable::own()).await?;
+    let table = paths::run_blocking("inspect", &target, |_| MountTable::read_own()).await?;
     let is_read_only = table
-        .containing(&resolved)
+        .mount_containing(&resolved)
         .is_some_and(|mount| mount.has_option("ro"));
-    let identity = Checker::default().identify(&target).await;
+    let identity = MountChecker::default().identify(&target).await;
 
-    let mut mount = Mount::new(target, is_read_only).found_published(identity);
+    let mut mount = Mount::new(target, is_read_only).into_published(identity);
     mount.resolved_target = resolved;
     Ok(mount)
 }
@@ -197,11 +204,11 @@ async fn mount_found_at(shared: &Shared, target: PathBuf) -> Result<Mount, Error
 #[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
 pub(super) async fn create_link(link: &Path, target: &Path) -> Result<(), Error> {
     let target = target.to_owned();
-    paths::on_disk("create", link, move |link| {
+    paths::run_blocking("create", link, move |link| {
         if fs::read_link(link).is_ok_and(|found| found == target) {
             return Ok(());
         }
-        disk::create_dir_all(paths::parent_of(link))?;
+        disk::create_dir_all(paths::parent_or_self(link))?;
         match fs::remove_file(link) {
             Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
             _ => symlink(target, link),
@@ -213,5 +220,5 @@ pub(super) async fn create_link(link: &Path, target: &Path) -> Result<(), Error>
 pub(super) async fn remove_link(link: &Path) {
     // A leftover link points to no mount, and the next search removes it.
     let _ = mount_point::remove_if_symlink(link).await;
-    paths::remove_if_empty(paths::parent_of(link)).await;
+    paths::remove_if_empty(paths::parent_or_self(link)).await;
 }

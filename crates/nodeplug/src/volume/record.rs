@@ -11,11 +11,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use nodeplug_util::records::{Invalid, from_json, to_json};
+use nodeplug_util::records::{InvalidRecordError, from_json, to_json};
 use serde::{Deserialize, Serialize};
 
 use super::machine::{
-    Attached, Expanding, Mount, MountKind, Origin, Phase, Progress, Side, Staged, Unsaved, Volume,
+    AttachmentState, ExpansionState, Mount, MountKind, Origin, Phase, Progress, Side, StagingState,
+    UnsavedChanges, Volume,
 };
 use crate::csi::{self, AccessMode};
 
@@ -133,15 +134,15 @@ struct ExpansionRecord {
     earlier_size: Option<u64>,
 }
 
-pub(super) fn write(volume: &Volume, boot_id: &str) -> serde_json::Result<Vec<u8>> {
-    to_json(&Record::of(volume.clone(), boot_id))
+pub(super) fn encode(volume: &Volume, boot_id: &str) -> serde_json::Result<Vec<u8>> {
+    to_json(&Record::from_volume(volume.clone(), boot_id))
 }
 
 /// Parses a record. If it is from an earlier boot, the effects of the reboot are applied to the
 /// volume.
-pub(super) fn read(bytes: &[u8], boot_id: &str) -> Result<Volume, Invalid> {
+pub(super) fn decode(bytes: &[u8], boot_id: &str) -> Result<Volume, InvalidRecordError> {
     let record: Record = from_json(bytes, VERSION)?;
-    record.check().map_err(Invalid::content)?;
+    record.validate().map_err(InvalidRecordError::content)?;
 
     let has_rebooted = record.boot_id != boot_id;
     let mut volume = record.into_volume();
@@ -151,7 +152,7 @@ pub(super) fn read(bytes: &[u8], boot_id: &str) -> Result<Volume, Invalid> {
     Ok(volume)
 }
 
-fn progress(is_done: bool) -> Progress {
+fn progress_from_done(is_done: bool) -> Progress {
     if is_done {
         Progress::Done
     } else {
@@ -160,7 +161,7 @@ fn progress(is_done: bool) -> Progress {
 }
 
 impl Record {
-    fn of(volume: Volume, boot_id: &str) -> Self {
+    fn from_volume(volume: Volume, boot_id: &str) -> Self {
         let for_pods = volume.is_node_only();
         let created_as = match volume.origin {
             Origin::Created {
@@ -208,7 +209,7 @@ impl Record {
                 mount_point: step.is_mount_point,
             }),
             mounts: mounts
-                .map(|(owner, mount)| (owner, MountRecord::of(mount)))
+                .map(|(owner, mount)| (owner, MountRecord::from_mount(mount)))
                 .collect(),
             unchecked_identities: volume.unchecked_identities,
             teardown_identity: volume.teardown_identity,
@@ -224,7 +225,7 @@ impl Record {
 
     /// Rejects a record that a host would never write and that would cause a harmful CSI call, such
     /// as deleting a mounted volume.
-    fn check(&self) -> Result<(), &'static str> {
+    fn validate(&self) -> Result<(), &'static str> {
         let is_on_node =
             self.attachment.is_some() || self.staging.is_some() || !self.mounts.is_empty();
         let has_handle = self
@@ -252,7 +253,7 @@ impl Record {
     fn into_volume(self) -> Volume {
         let creation = match &self.created_as {
             Some(creation) if creation.refused && self.handle.is_none() => Progress::Refused,
-            _ => progress(self.handle.is_some()),
+            _ => progress_from_done(self.handle.is_some()),
         };
         let origin = match self.created_as {
             Some(creation) => Origin::Created {
@@ -285,12 +286,12 @@ impl Record {
             },
             secrets_file: self.secrets_file,
             creator: self.creator,
-            attachment: self.attachment.map(|step| Attached {
-                progress: progress(step.done),
+            attachment: self.attachment.map(|step| AttachmentState {
+                progress: progress_from_done(step.done),
                 attachment: csi::Attachment::new(step.node_id, step.context),
             }),
-            staging: self.staging.map(|step| Staged {
-                progress: progress(step.done),
+            staging: self.staging.map(|step| StagingState {
+                progress: progress_from_done(step.done),
                 path: step.path,
                 is_mount_point: step.mount_point,
             }),
@@ -299,7 +300,7 @@ impl Record {
                 .collect(),
             unchecked_identities: self.unchecked_identities,
             teardown_identity: self.teardown_identity,
-            expansion: self.expansion.map(|step| Expanding {
+            expansion: self.expansion.map(|step| ExpansionState {
                 size: step.size,
                 side: if step.on_node {
                     Side::Node
@@ -312,14 +313,14 @@ impl Record {
             expanded_to: self.expanded_to,
             removal: self.removing.then_some(Progress::Uncertain),
             reset: None,
-            unsaved: Unsaved::Nothing,
+            unsaved: UnsavedChanges::Nothing,
             is_save_deferred: false,
         }
     }
 }
 
 impl MountRecord {
-    fn of(mount: Mount) -> Self {
+    fn from_mount(mount: Mount) -> Self {
         Self {
             phase: match mount.phase {
                 Phase::Publishing { .. } => PhaseRecord::Publishing,
@@ -333,7 +334,7 @@ impl MountRecord {
             read_only: mount.is_read_only,
             was_published: mount.was_published,
             kind: match mount.kind {
-                MountKind::Unseen => KindRecord::Unseen,
+                MountKind::NotVisible => KindRecord::Unseen,
                 MountKind::MountPoint => KindRecord::MountPoint,
                 MountKind::Files => KindRecord::Files,
             },
@@ -360,7 +361,7 @@ impl MountRecord {
             is_read_only: self.read_only,
             was_published: self.was_published,
             kind: match self.kind {
-                KindRecord::Unseen => MountKind::Unseen,
+                KindRecord::Unseen => MountKind::NotVisible,
                 KindRecord::MountPoint => MountKind::MountPoint,
                 KindRecord::Files => MountKind::Files,
             },
@@ -376,31 +377,31 @@ mod tests {
 
     use super::*;
 
-    /// Every later release must be able to read these files without losing a field. Never edit
-    /// them.
+    /// Every later release must be able to read these fixtures without losing a field. Never edit
+    /// the files.
     const VERSION_3: &str = include_str!("../../tests/fixtures/volume-record-v3.json");
     const VERSION_2: &str = include_str!("../../tests/fixtures/volume-record-v2.json");
     const VERSION_1: &str = include_str!("../../tests/fixtures/volume-record-v1.json");
     const BOOT_ID: &str = "5f1d7c1e-0b52-4a8e-9d0c-3a6f4e2b7c90";
 
-    fn read_edited(from: &str, to: &str) -> Result<Volume, Invalid> {
+    fn decode_edited_v1(from: &str, to: &str) -> Result<Volume, InvalidRecordError> {
         assert!(VERSION_1.contains(from));
-        read(VERSION_1.replace(from, to).as_bytes(), BOOT_ID)
+        decode(VERSION_1.replace(from, to).as_bytes(), BOOT_ID)
     }
 
-    fn strip(object: &mut Value, key: &str, empty: Value) {
-        assert_eq!(object.as_object_mut().unwrap().remove(key), Some(empty));
+    fn remove_and_assert(object: &mut Value, key: &str, expected: Value) {
+        assert_eq!(object.as_object_mut().unwrap().remove(key), Some(expected));
     }
 
     /// Reads an older record and writes it again. Checks that the field that version 3 adds is
     /// false, and returns the result without it.
     fn migrate_and_strip_to_version_2(json: &str) -> Value {
-        let written = write(&read(json.as_bytes(), BOOT_ID).unwrap(), BOOT_ID).unwrap();
+        let written = encode(&decode(json.as_bytes(), BOOT_ID).unwrap(), BOOT_ID).unwrap();
         let mut record: Value = serde_json::from_slice(&written).unwrap();
 
         assert_eq!(std::mem::replace(&mut record["version"], 2.into()), 3);
         for mount in record["mounts"].as_object_mut().unwrap().values_mut() {
-            strip(mount, "setupPending", false.into());
+            remove_and_assert(mount, "setupPending", false.into());
         }
         record
     }
@@ -410,13 +411,13 @@ mod tests {
     fn migrate_and_strip_to_version_1(json: &str) -> Value {
         let mut record = migrate_and_strip_to_version_2(json);
         record["version"] = 1.into();
-        strip(&mut record, "creator", Value::Null);
+        remove_and_assert(&mut record, "creator", Value::Null);
         if !record["createdAs"].is_null() {
-            strip(&mut record["createdAs"], "refused", false.into());
+            remove_and_assert(&mut record["createdAs"], "refused", false.into());
         }
         for mount in record["mounts"].as_object_mut().unwrap().values_mut() {
-            strip(mount, "resolvedTarget", Value::Null);
-            strip(mount, "identity", Value::Null);
+            remove_and_assert(mount, "resolvedTarget", Value::Null);
+            remove_and_assert(mount, "identity", Value::Null);
         }
         record
     }
@@ -433,11 +434,11 @@ mod tests {
 
     #[test]
     fn version_2_is_migrated_without_loss() {
-        let volume = read(VERSION_2.as_bytes(), BOOT_ID).unwrap();
+        let volume = decode(VERSION_2.as_bytes(), BOOT_ID).unwrap();
 
         assert_eq!(volume.csi.handle, "vol-0123");
         assert_eq!(volume.creator.as_deref(), Some("container-engines"));
-        assert_eq!(volume.any_published(), Some("container-engines"));
+        assert_eq!(volume.any_published_owner(), Some("container-engines"));
         assert_eq!(
             volume.mounts["web"].resolved_target,
             PathBuf::from("/data/srv/web")
@@ -448,19 +449,25 @@ mod tests {
 
     #[test]
     fn version_3_round_trips_unchanged() {
-        let volume = read(VERSION_3.as_bytes(), BOOT_ID).unwrap();
+        let volume = decode(VERSION_3.as_bytes(), BOOT_ID).unwrap();
 
         assert!(volume.mounts["backup"].is_setup_pending);
-        assert_eq!(write(&volume, BOOT_ID).unwrap(), VERSION_3.as_bytes());
+        assert_eq!(encode(&volume, BOOT_ID).unwrap(), VERSION_3.as_bytes());
     }
 
     #[test]
     fn a_newer_version_or_an_unknown_key_is_refused() {
-        let newer = read_edited(r#""version": 1"#, r#""version": 4"#);
-        assert!(matches!(newer, Err(Invalid::Version { found: 4, .. })));
+        let newer = decode_edited_v1(r#""version": 1"#, r#""version": 4"#);
+        assert!(matches!(
+            newer,
+            Err(InvalidRecordError::Version { found: 4, .. })
+        ));
 
-        let unknown = read_edited(r#""version": 1"#, r#""version": 1, "more": 1"#);
-        assert!(matches!(unknown, Err(Invalid::Syntax { line: 2, .. })));
+        let unknown = decode_edited_v1(r#""version": 1"#, r#""version": 1, "more": 1"#);
+        assert!(matches!(
+            unknown,
+            Err(InvalidRecordError::Syntax { line: 2, .. })
+        ));
     }
 
     #[test]
@@ -472,7 +479,10 @@ mod tests {
             (r#""/srv/web""#, r#""web""#),
         ] {
             assert!(
-                matches!(read_edited(from, to), Err(Invalid::Content(_))),
+                matches!(
+                    decode_edited_v1(from, to),
+                    Err(InvalidRecordError::Content(_))
+                ),
                 "{to}"
             );
         }

@@ -1,12 +1,12 @@
-//! Connects the format of a volume's record to the record store.
+//! Implements the record store's [`Format`] trait for volume records.
 
 use std::error::Error;
 use std::path::PathBuf;
 
-use nodeplug_util::records::{FileKind, Format, Invalid, RecordStore};
+use nodeplug_util::records::{FileKind, Format, InvalidRecordError, RecordStore};
 use nodeplug_wire::names::check_driver_name;
 
-use super::machine::{Unsaved, Volume};
+use super::machine::{UnsavedChanges, Volume};
 use super::{layout, record};
 
 /// The directory that contains one record for each volume.
@@ -32,8 +32,8 @@ impl Format for VolumeFormat {
     const FILE_KIND: FileKind = FileKind {
         // A record is about a kilobyte, plus about 200 bytes for each additional owner.
         max_bytes: 16 << 20,
-        removable_once: "its volume is not mounted",
-        meanwhile: "that volume is left untouched",
+        removal_condition: "its volume is not mounted",
+        effect_while_unusable: "that volume is left untouched",
     };
 
     fn is_valid_name(name: &str) -> bool {
@@ -45,14 +45,14 @@ impl Format for VolumeFormat {
     }
 
     fn parse(&self, bytes: &[u8]) -> Result<Volume, Box<dyn Error>> {
-        let volume = record::read(bytes, &self.boot_id)?;
+        let volume = record::decode(bytes, &self.boot_id)?;
         check_driver_name(&volume.driver)
-            .map_err(|_| Invalid::content("its driver's name is not valid"))?;
+            .map_err(|_| InvalidRecordError::content("its driver's name is not valid"))?;
         Ok(volume)
     }
 
     fn to_json(&self, volume: &Volume) -> serde_json::Result<Vec<u8>> {
-        record::write(volume, &self.boot_id)
+        record::encode(volume, &self.boot_id)
     }
 
     fn is_obsolete(volume: &Volume) -> bool {
@@ -62,6 +62,6 @@ impl Format for VolumeFormat {
     /// A save that only adds the results of calls may be lost in a power failure without harm,
     /// because the previous record already says that those calls may have happened.
     fn may_skip_dir_sync(volume: &Volume) -> bool {
-        volume.unsaved == Unsaved::Results
+        volume.unsaved == UnsavedChanges::Results
     }
 }

@@ -24,15 +24,15 @@ pub(super) enum Source {
 impl Definition {
     /// Defines a volume that `driver` will create. Removing the volume deletes its data.
     pub fn create(driver: impl Into<String>, volume: csi::NewVolume) -> Self {
-        Self::of(driver.into(), Source::New(volume))
+        Self::with_source(driver.into(), Source::New(volume))
     }
 
     /// Defines a volume that already exists in `driver`. Removing the volume leaves its data.
     pub fn import(driver: impl Into<String>, volume: csi::Volume) -> Self {
-        Self::of(driver.into(), Source::Existing(volume))
+        Self::with_source(driver.into(), Source::Existing(volume))
     }
 
-    fn of(driver: String, source: Source) -> Self {
+    fn with_source(driver: String, source: Source) -> Self {
         Self {
             driver,
             source,
@@ -70,7 +70,8 @@ pub struct MountRequest {
     pub(super) user: Option<User>,
 }
 
-/// One of several users that share an owner's mount, such as the containers of an engine.
+/// One of several users that share an owner's mount. For example, a container engine is an owner,
+/// and each of its containers is a user.
 ///
 /// ```
 /// use nodeplug::volume::{MountRequest, User};
@@ -80,7 +81,7 @@ pub struct MountRequest {
 #[derive(Debug, Clone)]
 pub struct User {
     pub(super) id: String,
-    pub(super) counts_each: bool,
+    pub(super) is_counted: bool,
 }
 
 impl User {
@@ -88,7 +89,7 @@ impl User {
     pub fn counted(id: impl Into<String>) -> Self {
         Self {
             id: id.into(),
-            counts_each: true,
+            is_counted: true,
         }
     }
 
@@ -96,13 +97,14 @@ impl User {
     pub fn uncounted(id: impl Into<String>) -> Self {
         Self {
             id: id.into(),
-            counts_each: false,
+            is_counted: false,
         }
     }
 }
 
 impl MountRequest {
-    /// Requests a mount for `owner`, which is a name of your choice, at a target under the root.
+    /// Requests a mount for `owner`, which is a name of your choice. By default, the volume is
+    /// mounted at a path under the host's root directory.
     pub fn new(owner: impl Into<String>) -> Self {
         Self {
             owner: owner.into(),
@@ -133,20 +135,21 @@ impl MountRequest {
     }
 }
 
-/// The maximum length of an owner, a user ID or a handle. All of them are stored in the record.
-const MAX_TEXT: usize = 1024;
+/// The maximum length of an owner, a creator, a user ID or a handle. All of them are stored in the
+/// volume's record.
+const MAX_TEXT_BYTES: usize = 1024;
 
-pub(super) fn check_text(what: &str, text: &str) -> Result<(), Error> {
-    if text.is_empty() || text.len() > MAX_TEXT {
+pub(super) fn check_text_length(what: &str, text: &str) -> Result<(), Error> {
+    if text.is_empty() || text.len() > MAX_TEXT_BYTES {
         return Err(Error::invalid(format!(
-            "the {what} must be 1 to {MAX_TEXT} bytes long"
+            "the {what} must be 1 to {MAX_TEXT_BYTES} bytes long"
         )));
     }
     Ok(())
 }
 
 /// Validates a path, and normalizes it so that two paths can be compared.
-pub(super) fn checked_path(what: &str, path: &Path) -> Result<PathBuf, Error> {
+pub(super) fn validate_and_normalize_path(what: &str, path: &Path) -> Result<PathBuf, Error> {
     let has_parent_dir = path.components().any(|part| part == Component::ParentDir);
     if !path.is_absolute()
         || has_parent_dir

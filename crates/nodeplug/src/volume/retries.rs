@@ -1,5 +1,5 @@
-//! Finishes work that a crash, an absent driver or a failed call has interrupted, with one job for
-//! each volume.
+//! Finishes work that a crash, an absent driver or a failed call has interrupted. Each volume has
+//! at most one retry job.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -17,26 +17,26 @@ use super::{machine, reconcile};
 use crate::runtime::{lock, may_log};
 
 /// The same delays as the kubelet's.
-const BACKOFF: Backoff = Backoff::new(Duration::from_millis(500), LONGEST_DELAY);
-const LONGEST_DELAY: Duration = Duration::from_secs(122);
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(500), MAX_DELAY);
+const MAX_DELAY: Duration = Duration::from_secs(122);
 
 struct VolumeJob<'a> {
     shared: &'a Arc<Shared>,
     name: String,
-    /// Notified each time that the volume's driver is activated.
+    /// Notified each time that an instance of the volume's driver becomes active.
     activations: watch::Receiver<()>,
 }
 
 pub(super) async fn run(shared: &Arc<Shared>) -> Infallible {
-    let job_for = |name: String| {
+    let create_job = |name: String| {
         let driver = lock(&shared.table).get(&name)?.volume.driver.clone();
         Some(VolumeJob {
             shared,
             name,
-            activations: shared.drivers.activations(&driver),
+            activations: shared.drivers.subscribe_to_activations(&driver),
         })
     };
-    shared.retries.run(job_for).await
+    shared.retries.run(create_job).await
 }
 
 impl Job for VolumeJob<'_> {
@@ -51,21 +51,21 @@ impl Job for VolumeJob<'_> {
 
     async fn attempt(&mut self) -> Result<Outcome, Interrupted> {
         match VolumeGuard::lock(self.shared, &self.name).await {
-            Ok(guard) => run_to_completion(try_once(guard)).await,
+            Ok(guard) => run_to_completion(resume_unfinished_work(guard)).await,
             // The volume has been removed.
             Err(_) => Ok(Outcome::Finished),
         }
     }
 }
 
-async fn try_once(mut guard: VolumeGuard) -> Outcome {
+async fn resume_unfinished_work(mut guard: VolumeGuard) -> Outcome {
     let mut errors = Vec::from_iter(reconcile::reconcile_once(&mut guard).await.err());
     let kept_until = guard.entry.keep_unused_until;
     if kept_until.is_none_or(|time| time <= Instant::now()) {
         guard.entry.volume.drop_unused_mounts();
     }
 
-    for goal in guard.volume().unfinished() {
+    for goal in guard.volume().unfinished_goals() {
         errors.extend(machine::resume(&mut guard, &goal).await.err());
     }
     let name = guard.volume().name.as_str();
@@ -78,9 +78,10 @@ async fn try_once(mut guard: VolumeGuard) -> Outcome {
     if !guard.entry.has_work_left() && guard.entry.is_reconciled {
         Outcome::Finished
     } else if !errors.is_empty() && errors.iter().all(|error| error.is_unimplemented) {
-        // Only a different version of the driver can fix that. Keep retrying slowly anyway: this is
-        // the volume's only job, and a later request may leave other unfinished work for it.
-        Outcome::RetryAfter(LONGEST_DELAY)
+        // Only a different version of the driver can fix an unimplemented call. Keep retrying
+        // slowly anyway: this is the volume's only job, and a later request may leave other
+        // unfinished work for it.
+        Outcome::RetryAfter(MAX_DELAY)
     } else {
         Outcome::Retry
     }

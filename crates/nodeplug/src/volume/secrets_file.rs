@@ -68,9 +68,9 @@ fn parse(bytes: &[u8]) -> Result<Secrets, String> {
     let map = if keys.contains_key("apiVersion") && keys.contains_key("kind") {
         let secret: Secret = deserialize(&text)?;
         if secret.kind == "Secret" {
-            check_fields(&keys)?;
+            reject_unknown_fields(&keys)?;
         }
-        values_of(secret)?
+        decode_secret(secret)?
     } else {
         deserialize(&text)?
     };
@@ -89,7 +89,7 @@ fn parse(bytes: &[u8]) -> Result<Secrets, String> {
 }
 
 /// Rejects unknown fields, because the secrets under a mistyped field would be silently ignored.
-fn check_fields(fields: &BTreeMap<String, IgnoredAny>) -> Result<(), String> {
+fn reject_unknown_fields(fields: &BTreeMap<String, IgnoredAny>) -> Result<(), String> {
     let Some(unknown) = fields
         .keys()
         .find(|field| !SECRET_FIELDS.contains(&field.as_str()))
@@ -97,10 +97,10 @@ fn check_fields(fields: &BTreeMap<String, IgnoredAny>) -> Result<(), String> {
         return Ok(());
     };
     // The unknown field is not quoted, because it may be part of a secret.
-    let letters = unknown.replace(['_', '-'], "");
+    let without_separators = unknown.replace(['_', '-'], "");
     match SECRET_FIELDS
         .iter()
-        .find(|field| field.eq_ignore_ascii_case(&letters))
+        .find(|field| field.eq_ignore_ascii_case(&without_separators))
     {
         Some(field) => Err(format!("has a misspelt field; write it as {field}")),
         None => Err(format!(
@@ -118,12 +118,12 @@ fn deserialize<T: DeserializeOwned>(text: &str) -> Result<T, String> {
     let options = serde_saphyr::options! { reject_unsupported_tags: true };
     let documents: Result<Vec<T>, _> = serde_saphyr::from_str_multiple_with_options(text, options);
     let mut documents = documents.map_err(|error| {
-        let place = match error.location() {
+        let at_line = match error.location() {
             Some(location) => format!(" at line {}", location.line()),
             None => String::new(),
         };
         format!(
-            "is not valid{place}; write one Secret, or a line `KEY: VALUE` for each secret, with \
+            "is not valid{at_line}; write one Secret, or a line `KEY: VALUE` for each secret, with \
              each key once, no tabs, and quotes around a value that is empty or starts with a \
              symbol"
         )
@@ -135,7 +135,7 @@ fn deserialize<T: DeserializeOwned>(text: &str) -> Result<T, String> {
     }
 }
 
-fn values_of(secret: Secret) -> Result<Map, String> {
+fn decode_secret(secret: Secret) -> Result<Map, String> {
     if secret.kind != "Secret" {
         return Err("contains a Kubernetes object that is not a Secret".into());
     }
@@ -146,7 +146,7 @@ fn values_of(secret: Secret) -> Result<Map, String> {
         .find(|field| metadata.contains_key(**field))
     {
         return Err(format!(
-            "has {field} under metadata; indent it like metadata itself"
+            "has {field} under metadata; indent it to the same level as metadata"
         ));
     }
 
@@ -199,10 +199,10 @@ mod tests {
     #[test]
     fn a_file_in_another_encoding_is_refused() {
         let latin_1 = b"password: caf\xe9";
-        let damaged_after_a_mark = b"\xef\xbb\xbfpassword: caf\xe9";
-        let utf16_without_a_mark = b"a\0:\0 \0b\0";
+        let invalid_utf8_after_bom = b"\xef\xbb\xbfpassword: caf\xe9";
+        let utf16_without_bom = b"a\0:\0 \0b\0";
 
-        for bytes in [&latin_1[..], damaged_after_a_mark, utf16_without_a_mark] {
+        for bytes in [&latin_1[..], invalid_utf8_after_bom, utf16_without_bom] {
             assert!(parse(bytes).unwrap_err().contains("save it as UTF-8"));
         }
     }

@@ -22,21 +22,23 @@ pub(super) struct Shared {
     pub(super) drivers: csi::Drivers,
     pub(super) registry: Registry,
     pub(super) table: Mutex<Table>,
-    /// Only the holder of a name's lock may change that volume's entry or record.
+    /// One lock for each volume name. Only the lock's holder may change that volume's entry or
+    /// record.
     pub(super) locks: KeyedLock<String>,
     /// Runs a job for each volume that has pending work.
     pub(super) retries: Supervisor<String>,
-    /// See [`in_use::unordered_mounts`].
+    /// The IDs of the mounts whose position in the mount table does not reflect their age. See
+    /// [`in_use::unordered_mounts`].
     pub(super) unordered_mounts: HashSet<u64>,
 }
 
 impl Shared {
-    /// Reads every record, so this blocks on the disk.
+    /// Loads the state from the records under `root`. This does blocking I/O.
     #[expect(clippy::disallowed_methods, reason = "documented as blocking")]
     pub(super) fn open(root: &Path, drivers: csi::Drivers, registry: Registry) -> Self {
         let layout = Layout::new(root);
         let mut shared = Self {
-            records: records::open(layout.records()),
+            records: records::open(layout.records_dir()),
             layout,
             drivers,
             registry,
@@ -48,27 +50,34 @@ impl Shared {
         let adopt = |volume, revision| shared.adopt(volume, revision);
         shared.records.load_all(adopt);
 
-        let saved_at = |entry: &Entry| match entry.revision {
-            Revision::Present { modified, .. } if entry.volume.is_on_node() => modified,
+        let save_time_if_on_node = |entry: &Entry| match entry.revision {
+            Revision::Present {
+                mtime: modified, ..
+            } if entry.volume.is_on_node() => modified,
             _ => None,
         };
-        let mounted_by = lock(&shared.table).entries().filter_map(saved_at).min();
-        if let Some(time) = mounted_by {
+        let earliest_save_time = lock(&shared.table)
+            .entries()
+            .filter_map(save_time_if_on_node)
+            .min();
+        if let Some(time) = earliest_save_time {
             shared.unordered_mounts = in_use::unordered_mounts(time);
         }
         shared
     }
 
-    /// Adds a volume that has been read from its record to the table, which must not contain its
-    /// name yet. Returns the reason if the volume conflicts with another volume.
+    /// Adds a volume to the table after its record has been read. The table must not contain the
+    /// volume's name yet. Returns an error message if the volume conflicts with another volume.
     pub(super) fn adopt(&self, volume: Volume, revision: Revision) -> Result<(), String> {
         let mut table = lock(&self.table);
-        table.check(&volume).map_err(|error| error.to_string())?;
+        table
+            .check_conflicts(&volume)
+            .map_err(|error| error.to_string())?;
         let entry = Entry::new(volume, revision);
         if entry.has_work_left() {
             self.schedule_retry(&entry.volume.name);
         }
-        table.put(entry);
+        table.insert(entry);
         Ok(())
     }
 

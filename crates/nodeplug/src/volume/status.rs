@@ -91,7 +91,7 @@ impl fmt::Display for State {
 }
 
 impl Status {
-    pub(super) fn of(
+    pub(super) fn new(
         volume: &Volume,
         error: Option<String>,
         call: Option<&str>,
@@ -99,14 +99,14 @@ impl Status {
     ) -> Self {
         let mounts = volume.mounts.iter();
         let mounts = Vec::from_iter(
-            mounts.map(|(owner, mount)| MountStatus::of(owner, mount, faults.get(owner).copied())),
+            mounts.map(|(owner, mount)| MountStatus::new(owner, mount, faults.get(owner).copied())),
         );
         let is_created = volume.creation == Progress::Done;
         Self {
             name: volume.name.clone(),
             driver: volume.driver.clone(),
             handle: is_created.then(|| volume.csi.handle.clone()),
-            state: state_of(volume, &mounts),
+            state: derive_state(volume, &mounts),
             error,
             call: call.map(String::from),
             capacity: volume.csi.capacity,
@@ -139,13 +139,13 @@ impl Status {
         self.state
     }
 
-    /// Returns the error of the last step that failed. The error is cleared when a step succeeds,
-    /// and is safe to print.
+    /// Returns the error of the last step that failed, such as a call to the driver. The error is
+    /// cleared when a step succeeds. The text is safe to print.
     pub fn error(&self) -> Option<&str> {
         self.error.as_deref()
     }
 
-    /// Returns the call that is in flight, such as `NodeStageVolume`.
+    /// Returns the name of the CSI call that is in flight, such as `NodeStageVolume`.
     pub fn call(&self) -> Option<&str> {
         self.call.as_deref()
     }
@@ -182,7 +182,7 @@ impl Status {
     }
 }
 
-fn state_of(volume: &Volume, mounts: &[MountStatus]) -> State {
+fn derive_state(volume: &Volume, mounts: &[MountStatus]) -> State {
     if volume.removal.is_some() {
         return State::Removing;
     }
@@ -208,11 +208,11 @@ fn state_of(volume: &Volume, mounts: &[MountStatus]) -> State {
 }
 
 impl MountStatus {
-    pub(super) fn of(owner: &str, mount: &Mount, fault: Option<Health>) -> Self {
+    pub(super) fn new(owner: &str, mount: &Mount, fault: Option<Health>) -> Self {
         let fault = fault.filter(|_| mount.phase == Phase::Published);
         let state = match (mount.phase, fault) {
             (Phase::Publishing { .. }, _) => State::Mounting,
-            (Phase::Published, _) if fault.is_none_or(Health::is_present) => State::Mounted,
+            (Phase::Published, _) if fault.is_none_or(Health::is_alive) => State::Mounted,
             (Phase::Published | Phase::Lost { .. }, _) => State::Lost,
             (Phase::Unpublishing, _) => State::Unmounting,
         };
@@ -254,8 +254,8 @@ impl MountStatus {
         self.read_only
     }
 
-    /// Returns a description of a problem with the mount, or of the reason why data that is written
-    /// to it may not reach the volume. It is safe to print.
+    /// Returns a warning if the mount has a problem, or if data that is written to the mount may
+    /// not reach the volume. The text is safe to print.
     pub fn warning(&self) -> Option<&str> {
         self.warning.as_deref()
     }

@@ -12,16 +12,17 @@ use super::machine::Volume;
 use super::status::Status;
 use crate::runtime::Revision;
 
+/// The problems that a health check found in a volume's mounts, keyed by owner.
 pub(super) type Faults = BTreeMap<String, Health>;
 
 #[derive(Debug, Default)]
 pub(super) struct Table {
     entries: BTreeMap<String, Entry>,
     /// The volume names, keyed by driver and handle.
-    handles: HashMap<(String, String), String>,
-    /// The volume name and the owner, keyed by resolved target. In this ordering, a path is
+    by_handle: HashMap<(String, String), String>,
+    /// The volume name and the owner, keyed by resolved target. In the map's order, a path is
     /// directly followed by the paths inside it.
-    targets: BTreeMap<PathBuf, (String, String)>,
+    by_target: BTreeMap<PathBuf, (String, String)>,
 }
 
 #[derive(Debug, Clone)]
@@ -31,7 +32,7 @@ pub(super) struct Entry {
     pub(super) revision: Revision,
     pub(super) error: Option<Error>,
     /// The CSI method that is in flight.
-    pub(super) call: Option<&'static str>,
+    pub(super) call_in_flight: Option<&'static str>,
     /// A mount without users is kept until this time, because a user that timed out may try again.
     pub(super) keep_unused_until: Option<Instant>,
     /// Whether the record has been compared with the kernel's mounts since it was loaded.
@@ -46,7 +47,7 @@ impl Entry {
             volume,
             revision,
             error: None,
-            call: None,
+            call_in_flight: None,
             keep_unused_until: None,
             is_reconciled: revision == Revision::Missing,
             faults: Faults::new(),
@@ -55,12 +56,12 @@ impl Entry {
 
     pub(super) fn status(&self) -> Status {
         let error = self.error.as_ref().map(Error::to_string);
-        Status::of(&self.volume, error, self.call, &self.faults)
+        Status::new(&self.volume, error, self.call_in_flight, &self.faults)
     }
 
     pub(super) fn has_work_left(&self) -> bool {
         let mut mounts = self.volume.mounts.values();
-        mounts.any(|mount| mount.has_no_user_left()) || !self.volume.unfinished().is_empty()
+        mounts.any(|mount| mount.has_no_user_left()) || !self.volume.unfinished_goals().is_empty()
     }
 }
 
@@ -70,7 +71,7 @@ impl Table {
     }
 
     /// Returns a copy of the entry, or an error if there is none.
-    pub(super) fn find(&self, name: &str) -> Result<Entry, Error> {
+    pub(super) fn get_cloned(&self, name: &str) -> Result<Entry, Error> {
         let entry = self.entries.get(name).cloned();
         entry.ok_or_else(|| Error::new(ErrorKind::NotFound, "there is no such volume"))
     }
@@ -81,8 +82,8 @@ impl Table {
 
     /// Returns an error if another volume has the same handle, or if one of the volume's targets
     /// overlaps another mount's target.
-    pub(super) fn check(&self, volume: &Volume) -> Result<(), Error> {
-        if let Some(other) = self.handles.get(&handle_of(volume))
+    pub(super) fn check_conflicts(&self, volume: &Volume) -> Result<(), Error> {
+        if let Some(other) = self.by_handle.get(&handle_key(volume))
             && *other != volume.name
         {
             let advice = match self.entries.get(other) {
@@ -90,7 +91,7 @@ impl Table {
                 _ if volume.is_node_only() => {
                     "a pod cannot share it, so give the PersistentVolume a volume of its own"
                 }
-                _ => "mount that volume instead, for any number of owners",
+                _ => "mount that volume instead, since any number of owners can share it",
             };
             return Err(Error::conflict(format!(
                 "the volume {other} has that handle; {advice}"
@@ -98,11 +99,13 @@ impl Table {
         }
 
         for (owner, mount) in &volume.mounts {
-            let holder = self.targets.get(&mount.resolved_target);
+            let holder = self.by_target.get(&mount.resolved_target);
             if holder.is_some_and(|(name, holder)| *name == volume.name && holder == owner) {
                 continue;
             }
-            if let Some((path, (other, others_owner))) = self.overlapping(&mount.resolved_target) {
+            if let Some((path, (other, others_owner))) =
+                self.find_overlapping_target(&mount.resolved_target)
+            {
                 return Err(Error::conflict(format!(
                     "{} is the target of {other} for {others_owner:?}; choose a target that does \
                      not overlap it",
@@ -114,11 +117,11 @@ impl Table {
     }
 
     pub(super) fn has_target(&self, resolved: &Path) -> bool {
-        self.targets.contains_key(resolved)
+        self.by_target.contains_key(resolved)
     }
 
     pub(super) fn overlaps_a_target(&self, resolved: &Path) -> bool {
-        self.overlapping(resolved).is_some()
+        self.find_overlapping_target(resolved).is_some()
     }
 
     /// Stores new faults and returns the previous ones. Returns `None` if the record no longer has
@@ -133,31 +136,32 @@ impl Table {
         (entry.revision == revision).then(|| std::mem::replace(&mut entry.faults, faults))
     }
 
-    /// Returns a target that equals `path`, contains it or is inside it. Of two nested mounts, the
-    /// outer one either hides the inner one or cannot be unmounted because of it.
-    fn overlapping(&self, path: &Path) -> Option<(&PathBuf, &(String, String))> {
+    /// Returns a target that equals `path`, contains it or is inside it. Targets must not be
+    /// nested, because the outer mount would either hide the inner mount, or be impossible to
+    /// unmount while the inner mount exists.
+    fn find_overlapping_target(&self, path: &Path) -> Option<(&PathBuf, &(String, String))> {
         for outer in path.ancestors() {
-            if let Some(found) = self.targets.get_key_value(outer) {
+            if let Some(found) = self.by_target.get_key_value(outer) {
                 return Some(found);
             }
         }
         let mut following = self
-            .targets
+            .by_target
             .range::<Path, _>((Bound::Excluded(path), Bound::Unbounded));
         following.next().filter(|(next, _)| next.starts_with(path))
     }
 
     /// Adds an entry, or replaces the entry with the same name.
-    pub(super) fn put(&mut self, entry: Entry) {
+    pub(super) fn insert(&mut self, entry: Entry) {
         let volume = &entry.volume;
         self.remove(&volume.name);
         if !volume.csi.handle.is_empty() {
-            let name = self.handles.entry(handle_of(volume));
+            let name = self.by_handle.entry(handle_key(volume));
             name.or_insert_with(|| volume.name.clone());
         }
         for (owner, mount) in &volume.mounts {
             let holder = (volume.name.clone(), owner.clone());
-            self.targets.insert(mount.resolved_target.clone(), holder);
+            self.by_target.insert(mount.resolved_target.clone(), holder);
         }
         self.entries.insert(volume.name.clone(), entry);
     }
@@ -166,16 +170,16 @@ impl Table {
         let Some(Entry { volume, .. }) = self.entries.remove(name) else {
             return;
         };
-        let handle = handle_of(&volume);
-        if self.handles.get(&handle) == Some(&volume.name) {
-            self.handles.remove(&handle);
+        let handle = handle_key(&volume);
+        if self.by_handle.get(&handle) == Some(&volume.name) {
+            self.by_handle.remove(&handle);
         }
         for mount in volume.mounts.values() {
-            self.targets.remove(&mount.resolved_target);
+            self.by_target.remove(&mount.resolved_target);
         }
     }
 }
 
-fn handle_of(volume: &Volume) -> (String, String) {
+fn handle_key(volume: &Volume) -> (String, String) {
     (volume.driver.clone(), volume.csi.handle.clone())
 }

@@ -1,13 +1,13 @@
-//! Unmounts and removes a volume. These futures must be run to completion.
+//! Unmounts and removes a volume. The futures in this module must be run to completion.
 //!
 //! Both operations continue if the record cannot be saved. See the rules in
-//! [`machine`](super::machine).
+//! [`machine`].
 
 use super::error::{Error, ErrorKind};
-use super::health::{Checker, Health};
+use super::health::{Health, MountChecker};
 use super::locking::VolumeGuard;
 use super::machine::{
-    self, Effects, Goal, Origin, Progress, RequiredSteps, Volume, note_background_retry,
+    self, Effects, Goal, Origin, Progress, RequiredSteps, Volume, with_background_retry_hint,
 };
 use super::{in_use, leftover_mounts, reconcile};
 
@@ -16,12 +16,12 @@ pub(super) async fn unmount(guard: &mut VolumeGuard, owner: &str) -> Result<(), 
     match guard.volume().mounts.get(owner) {
         // If the kernel's mounts could not be checked, the owner may have an unrecorded mount.
         None => reconciled?,
-        Some(mount) if !guard.is_forced && Checker::default().is_foreign(mount).await => {
+        Some(mount) if !guard.is_forced && MountChecker::default().is_foreign(mount).await => {
             return Err(Error::from_health(Health::Foreign, &mount.target));
         }
         Some(_) => {
-            in_use::check_unmount(guard, owner).await?;
-            guard.has_identified_target = true;
+            in_use::check_safe_to_unmount(guard, owner).await?;
+            guard.has_verified_mount_identity = true;
         }
     }
     machine::unmount(guard, owner).await
@@ -50,17 +50,21 @@ pub(super) async fn remove(guard: &mut VolumeGuard) -> Result<(), Error> {
     reconcile::reconcile_once(guard).await?;
     reconcile::adopt_unrecorded_mounts(guard).await?;
     guard.entry.volume.drop_unused_mounts();
-    for goal in guard.volume().unfinished() {
+    for goal in guard.volume().unfinished_goals() {
         if matches!(goal, Goal::Unmount(_) | Goal::Release) {
             guard.drive(&goal).await?;
         }
     }
     if !guard.is_forced {
-        leftover_mounts::check_delete(guard).await?;
-        check_attached_nowhere(guard).await?;
+        leftover_mounts::check_safe_to_delete(guard).await?;
+        ensure_detached_everywhere(guard).await?;
     }
 
-    guard.entry.volume.begin_remove().map_err(Error::refusal)?;
+    guard
+        .entry
+        .volume
+        .begin_remove()
+        .map_err(Error::from_state_error)?;
     let Err(error) = guard.drive(&Goal::Remove).await else {
         return Ok(());
     };
@@ -81,12 +85,13 @@ pub(super) async fn remove(guard: &mut VolumeGuard) -> Result<(), Error> {
         // abandoned.
         return guard.drive(&Goal::Remove).await;
     }
-    Err(note_background_retry(error, guard.volume()))
+    Err(with_background_retry_hint(error, guard.volume()))
 }
 
 /// Returns an error if the driver reports the volume on another node. Another host may have
-/// imported the volume, and not every driver refuses to delete a volume that is in use.
-async fn check_attached_nowhere(guard: &mut VolumeGuard) -> Result<(), Error> {
+/// imported the volume, and not every driver refuses to delete a volume that is in use. If the
+/// driver reports the volume only on this node, detaches it.
+async fn ensure_detached_everywhere(guard: &mut VolumeGuard) -> Result<(), Error> {
     let volume = guard.volume();
     let would_delete = matches!(volume.origin, Origin::Created { .. })
         && volume.creation == Progress::Done
@@ -98,18 +103,22 @@ async fn check_attached_nowhere(guard: &mut VolumeGuard) -> Result<(), Error> {
 
     let client = guard.shared().client(&volume.driver).await;
     let nodes = client.published_nodes(&volume.csi).await.map_err(|error| {
-        let error = Error::call(error);
+        let error = Error::from_csi_error(error);
         match error.kind() {
             ErrorKind::DriverAbsent => error,
-            _ => error.with_hint("to delete it although it may be in use, add --force"),
+            _ => error.with_hint("to delete it even though it may be in use, add --force"),
         }
     })?;
     if nodes.is_empty() {
         return Ok(());
     }
 
-    let own_id = client.driver().map_err(Error::call)?.node_id().to_owned();
-    if let Some(other) = nodes.iter().find(|id| **id != own_id) {
+    let own_node_id = client
+        .driver()
+        .map_err(Error::from_csi_error)?
+        .node_id()
+        .to_owned();
+    if let Some(other) = nodes.iter().find(|id| **id != own_node_id) {
         return Err(Error::conflict(format!(
             "{} reports it as published on the node {other:?}; unmount it there first. If that \
              node no longer exists, add --force",
@@ -118,10 +127,10 @@ async fn check_attached_nowhere(guard: &mut VolumeGuard) -> Result<(), Error> {
     }
     // The volume is attached to this node, but the record predates that attachment. Record the
     // attachment, and then detach the volume.
-    let attachment = RequiredSteps {
+    let attach_only = RequiredSteps {
         staging: None,
         ..guard.required_steps().await?
     };
-    guard.entry.volume.on_found_on_node([], &attachment);
+    guard.entry.volume.adopt_unrecorded_state([], &attach_only);
     guard.drive(&Goal::Release).await
 }

@@ -1,14 +1,14 @@
-//! Which file a call runs, and with which arguments.
+//! Tests which executable a call runs, and which arguments it passes.
 
 use std::path::Path;
 
 use nodeplug::flex::{Executable, Options, Outcome};
 
-use crate::fixture::{SUCCESS, TestDriver, read};
+use crate::fixture::{SUCCESS, TestDriver, read_or_empty};
 
 /// A driver that adds a line to the file `calls` for each call, with `|` between the arguments.
 fn recording_driver() -> TestDriver {
-    TestDriver::running(&format!(r#"(IFS='|'; echo "$*") >>calls; {SUCCESS}"#))
+    TestDriver::with_script(&format!(r#"(IFS='|'; echo "$*") >>calls; {SUCCESS}"#))
 }
 
 fn every_option() -> Options {
@@ -61,7 +61,7 @@ async fn calls_that_return_a_value_get_the_kubelets_arguments() {
          isattached|{JSON}|node\n\
          waitforattach||{JSON}\n"
     );
-    assert_eq!(read(script.path("calls")), expected);
+    assert_eq!(read_or_empty(script.path("calls")), expected);
 }
 
 #[tokio::test]
@@ -93,7 +93,7 @@ async fn calls_that_return_no_value_get_the_kubelets_arguments() {
          expandvolume|{JSON}|/a dir|2|1\n\
          expandfs|{JSON}|/dev/x|/a dir|2|1\n"
     );
-    assert_eq!(read(script.path("calls")), expected);
+    assert_eq!(read_or_empty(script.path("calls")), expected);
 }
 
 #[tokio::test]
@@ -106,7 +106,7 @@ async fn arguments_are_not_expanded_by_a_shell() {
     let driver = script.load().await;
     let outcome = driver.mount(Path::new("/x"), &options).await.unwrap();
     assert_eq!(outcome, Outcome::Done(()));
-    assert!(read(script.path("calls")).contains(&command));
+    assert!(read_or_empty(script.path("calls")).contains(&command));
     assert!(!marker.exists());
 }
 
@@ -117,7 +117,7 @@ fn the_debug_output_of_options_omits_secrets() {
 }
 
 #[test]
-fn a_name_cannot_escape_the_plugin_directory() {
+fn a_driver_name_cannot_escape_the_plugin_directory() {
     for name in [
         "..", "../x", "a/..", "/etc/x", "a/b/c", "a~b", ".hidden", "",
     ] {
@@ -126,7 +126,7 @@ fn a_name_cannot_escape_the_plugin_directory() {
 }
 
 #[test]
-fn a_name_needs_no_vendor() {
+fn a_driver_name_needs_no_vendor_prefix() {
     let executable = Executable::new("/plugins", "nfs").unwrap();
     assert_eq!(executable.path(), "/plugins/nfs/nfs");
 }

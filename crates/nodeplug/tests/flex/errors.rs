@@ -1,4 +1,4 @@
-//! The errors for broken drivers, and the redaction of secrets from them.
+//! Tests the errors that broken drivers cause, and the redaction of secrets from those errors.
 
 use std::path::Path;
 use std::time::Duration;
@@ -8,8 +8,8 @@ use nodeplug::flex::{Driver, Executable, Options};
 
 use crate::fixture::{SUCCESS, TestDriver};
 
-/// Asserts that loading the driver fails with this kind, and that the message contains the driver's
-/// path and `cause`.
+/// Asserts that loading the driver fails with an error of the given `kind`, and that the message
+/// contains the driver's path and `cause`.
 async fn assert_load_fails(driver: TestDriver, kind: ErrorKind, cause: &str) {
     let error = Driver::load(driver.executable.clone()).await.unwrap_err();
     let message = error.to_string();
@@ -25,7 +25,7 @@ fn shell_script(body: &str) -> TestDriver {
 }
 
 #[tokio::test]
-async fn a_missing_file_is_absent() {
+async fn a_missing_executable_fails_as_absent() {
     assert_load_fails(
         TestDriver::missing(),
         ErrorKind::Absent,
@@ -35,7 +35,7 @@ async fn a_missing_file_is_absent() {
 }
 
 #[tokio::test]
-async fn a_file_that_cannot_run_is_absent() {
+async fn an_executable_that_cannot_run_fails_as_absent() {
     for (mode, content, cause) in [
         ("644", "#!/bin/sh", "chmod +x"),
         (
@@ -61,7 +61,7 @@ async fn a_hung_driver_times_out() {
 }
 
 #[tokio::test]
-async fn an_answer_of_failure_is_a_refusal() {
+async fn a_failure_status_is_a_refusal() {
     let driver = shell_script(r#"echo '{"status":"Failure","message":"no luck"}'"#);
     assert_load_fails(driver, ErrorKind::Refused, "init failed: no luck").await;
 }
@@ -95,22 +95,22 @@ async fn a_driver_with_no_reply_is_reported_with_its_standard_error() {
 }
 
 #[test]
-fn an_invalid_name_is_a_local_failure() {
+fn a_malformed_driver_name_fails_as_invalid() {
     let error = Executable::new("/plugins", "a/b/c").unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Invalid);
 }
 
 #[tokio::test]
 async fn secrets_are_redacted_from_errors() {
-    // The driver decodes its secret into `raw`, while the shell traces it on standard error.
+    // The driver decodes its secret into `raw`, and `set -x` prints that value to standard error.
     let decode =
         r#"LC_ALL=C; set -x; raw=$(sed 's/.*secret\/key":"\([^"]*\).*/\1/' <<<"$3" | base64 -d)"#;
-    let print_it = r#"echo "$raw $3""#;
-    let put_it_in_a_message = r#"echo "{\"status\":\"Failure\",\"message\":\"${raw%$'\n'*}\"}""#;
+    let print_secret = r#"echo "$raw $3""#;
+    let reply_with_secret = r#"echo "{\"status\":\"Failure\",\"message\":\"${raw%$'\n'*}\"}""#;
     let options = Options::new("v").secret("key", "it's-hunter2\nsecond-line\nпароль");
 
-    for ending in [print_it, put_it_in_a_message] {
-        let script = TestDriver::running(&format!("{decode}; {ending}"));
+    for ending in [print_secret, reply_with_secret] {
+        let script = TestDriver::with_script(&format!("{decode}; {ending}"));
         let driver = script.load().await;
         let error = driver.mount(Path::new("/x"), &options).await.unwrap_err();
 

@@ -11,7 +11,7 @@ pub(crate) const SUCCESS: &str = r#"echo '{"status":"Success"}'"#;
 
 /// Writes a file from another process. If this process wrote it, a fork in another test could hold
 /// the file open for writing, and the kernel would refuse to run it.
-pub(crate) fn write(path: &Path, mode: &str, content: &str) {
+pub(crate) fn write_from_subprocess(path: &Path, mode: &str, content: &str) {
     let script = r#"mkdir -p "${1%/*}" && printf %s "$3" >"$1" && chmod "$2" "$1""#;
     let status = Command::new("sh")
         .args(["-c", script, "sh"])
@@ -23,7 +23,7 @@ pub(crate) fn write(path: &Path, mode: &str, content: &str) {
 }
 
 /// Returns a file's content, or an empty string if the file does not exist.
-pub(crate) fn read(path: impl AsRef<Path>) -> String {
+pub(crate) fn read_or_empty(path: impl AsRef<Path>) -> String {
     std::fs::read_to_string(path).unwrap_or_default()
 }
 
@@ -34,7 +34,7 @@ pub(crate) struct TestDriver {
 }
 
 impl TestDriver {
-    /// A driver that has no file.
+    /// A driver whose executable does not exist.
     pub(crate) fn missing() -> Self {
         let dir = TempDir::new().unwrap();
         let executable = Executable::new(dir.path(), "example.com/test").unwrap();
@@ -43,16 +43,16 @@ impl TestDriver {
 
     pub(crate) fn with_file(mode: &str, content: &str) -> Self {
         let driver = Self::missing();
-        write(driver.executable.path(), mode, content);
+        write_from_subprocess(driver.executable.path(), mode, content);
         driver
     }
 
     /// A driver that runs `body` in its plugin directory, for every call but `init`.
-    pub(crate) fn running(body: &str) -> Self {
+    pub(crate) fn with_script(body: &str) -> Self {
         let driver = Self::missing();
         let dir = driver.dir.path();
         let script = format!("#!/bin/bash\ncd {dir:?}\n[ $1 != init ] || exec {SUCCESS}\n{body}");
-        write(driver.executable.path(), "755", &script);
+        write_from_subprocess(driver.executable.path(), "755", &script);
         driver
     }
 
@@ -60,7 +60,7 @@ impl TestDriver {
         Driver::load(self.executable.clone()).await.unwrap()
     }
 
-    /// A path in its plugin directory.
+    /// Returns a path in the driver's plugin directory.
     pub(crate) fn path(&self, relative: &str) -> PathBuf {
         self.dir.path().join(relative)
     }

@@ -1,4 +1,4 @@
-//! Flexvolume against real shell scripts.
+//! Tests Flexvolume support with drivers that are real shell scripts.
 #![allow(clippy::unwrap_used, clippy::panic, reason = "tests")]
 
 mod calls;

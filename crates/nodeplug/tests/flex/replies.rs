@@ -2,12 +2,12 @@
 
 use nodeplug::flex::{Options, Outcome};
 
-use crate::fixture::{SUCCESS, TestDriver, read};
+use crate::fixture::{SUCCESS, TestDriver, read_or_empty};
 
 #[tokio::test]
 async fn each_call_returns_its_field_of_the_reply() {
     let reply = r#"{"STATUS":"Success","device":"/dev/x","attached":true,"volumeName":"unique"}"#;
-    let script = TestDriver::running(&format!("echo '{reply}'"));
+    let script = TestDriver::with_script(&format!("echo '{reply}'"));
     let driver = script.load().await;
     let options = Options::new("vol");
 
@@ -23,8 +23,9 @@ async fn each_call_returns_its_field_of_the_reply() {
 
 #[tokio::test]
 async fn not_supported_is_remembered_until_the_next_init() {
-    let script =
-        TestDriver::running(r#"echo $1 >>calls; echo '{"status":"Not supported"}' >&2; exit 1"#);
+    let script = TestDriver::with_script(
+        r#"echo $1 >>calls; echo '{"status":"Not supported"}' >&2; exit 1"#,
+    );
     let first = script.load().await;
     for driver in [first.clone(), first] {
         assert_eq!(
@@ -32,14 +33,14 @@ async fn not_supported_is_remembered_until_the_next_init() {
             Outcome::NotSupported
         );
     }
-    assert_eq!(read(script.path("calls")), "detach\n");
+    assert_eq!(read_or_empty(script.path("calls")), "detach\n");
 
     let reloaded = script.load().await;
     assert_eq!(
         reloaded.detach("a", "b").await.unwrap(),
         Outcome::NotSupported
     );
-    assert_eq!(read(script.path("calls")), "detach\ndetach\n");
+    assert_eq!(read_or_empty(script.path("calls")), "detach\ndetach\n");
 }
 
 #[tokio::test]
@@ -62,7 +63,7 @@ async fn capabilities_have_their_defaults() {
 
 #[tokio::test]
 async fn standard_error_of_any_size_does_not_break_a_reply() {
-    let script = TestDriver::running(&format!("yes noise | head -c 3000000 >&2; {SUCCESS}"));
+    let script = TestDriver::with_script(&format!("yes noise | head -c 3000000 >&2; {SUCCESS}"));
     let reply = script.executable.call("mount", &[]).await.unwrap();
     assert!(reply.noise().unwrap().ends_with("noise"), "{reply:?}");
 }

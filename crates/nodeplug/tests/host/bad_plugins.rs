@@ -8,21 +8,24 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::{UnixDatagram, UnixListener};
 use tonic::Status;
 
-use crate::fixture::{Node, plugin, verdicts_up_to_success};
+use crate::fixture::{Node, plugin_script, wait_for_success_notification};
 use crate::recorder::{HANGING_VERSION, PANICKING_NAME, PLUGIN_TYPE};
 
-/// Checks that the registry shows the reason in escaped form, and that the plugin is notified of
-/// it.
+/// Serves the plugin, and asserts that the host refuses it. The registry must show `reason` in
+/// escaped form, and the plugin must be notified of `reason`.
 async fn assert_refused(script: Script, reason: &str) {
     let node = Node::running().await;
     let fake = script.serve(node.path("registry/s"));
 
-    let status = node.expect_state("registry/s", State::Failed).await;
+    let status = node.wait_for_state("registry/s", State::Failed).await;
     assert!(status.error().unwrap().contains(reason), "{status:?}");
     assert!(!status.name().unwrap().contains('\x1b'), "{status:?}");
 
-    eventually_async("the plugin is notified", || fake.verdicts() == [false]).await;
-    let notice = &fake.script().notices[0];
+    eventually_async("the plugin is notified", || {
+        fake.registration_results() == [false]
+    })
+    .await;
+    let notice = &fake.script().notifications[0];
     assert!(notice.error.contains(reason), "{notice:?}");
 }
 
@@ -71,8 +74,8 @@ async fn an_endpoint_with_a_scheme_is_refused() {
     assert_refused(Script::csi("a").endpoint("unix:///csi.sock"), "no unix://").await;
 }
 
-/// Checks that a plugin fails with this reason while another plugin registers, that it is not
-/// notified of the failure, and that it registers once it has been repaired.
+/// Asserts that the plugin of `script` fails with `reason` while a healthy plugin registers. The
+/// failing plugin must not be notified of the failure, and must register after `repair`.
 async fn assert_failure_is_isolated(
     node: &Node,
     script: Script,
@@ -80,23 +83,24 @@ async fn assert_failure_is_isolated(
     repair: impl FnOnce(&mut Script),
 ) {
     let bad = script.serve(node.path("registry/bad"));
-    let _good = plugin("good").serve(node.path("registry/good"));
-    node.expect_state("registry/good", State::Registered).await;
-    let status = node.expect_state("registry/bad", State::Failed).await;
+    let _good = plugin_script("good").serve(node.path("registry/good"));
+    node.wait_for_state("registry/good", State::Registered)
+        .await;
+    let status = node.wait_for_state("registry/bad", State::Failed).await;
     assert!(status.error().unwrap().contains(reason), "{status:?}");
 
-    // The registry shows a failure before any notification is sent. Only the later success
-    // notification proves that no failure was sent.
+    // The registry shows a failure before any notification is sent, so a failure notification could
+    // still arrive. Wait for the later success notification to prove that none was sent.
     bad.edit(repair);
-    let verdicts = verdicts_up_to_success(&bad).await;
-    assert_eq!(verdicts, [true], "a transient failure is not reported");
-    node.expect_state("registry/bad", State::Registered).await;
+    let results = wait_for_success_notification(&bad).await;
+    assert_eq!(results, [true], "a transient failure must not be reported");
+    node.wait_for_state("registry/bad", State::Registered).await;
 }
 
 #[tokio::test]
 async fn a_plugin_that_hangs_in_get_info_fails_without_affecting_others() {
     let node = Node::running().await;
-    let script = plugin("a").hanging("GetInfo");
+    let script = plugin_script("a").hanging("GetInfo");
     let reason = "GetInfo timed out after 2s";
     assert_failure_is_isolated(&node, script, reason, |script| script.hanging.clear()).await;
 }
@@ -112,7 +116,7 @@ async fn a_driver_that_hangs_in_node_get_info_fails_without_affecting_others() {
 #[tokio::test]
 async fn a_plugin_with_a_huge_reply_fails_without_affecting_others() {
     let node = Node::running().await;
-    let script = plugin(&"x".repeat(1 << 20));
+    let script = plugin_script(&"x".repeat(1 << 20));
     let reason = "the limit is: 65536 bytes";
     assert_failure_is_isolated(&node, script, reason, |script| script.info.name.truncate(1)).await;
 }
@@ -122,7 +126,7 @@ async fn a_handler_panic_fails_only_that_plugin() {
     let node = Node::running().await;
     let rename = |script: &mut Script| script.info.name = "a".into();
     let reason = "the handler panicked: as the test asked";
-    assert_failure_is_isolated(&node, plugin(PANICKING_NAME), reason, rename).await;
+    assert_failure_is_isolated(&node, plugin_script(PANICKING_NAME), reason, rename).await;
 }
 
 #[tokio::test]
@@ -138,10 +142,11 @@ async fn a_plugin_with_a_non_grpc_endpoint_fails_without_affecting_others() {
 async fn a_non_grpc_socket_fails_without_affecting_others() {
     let node = Node::running().await;
     serve_http1(&node.path("registry/http"));
-    let _good = plugin("good").serve(node.path("registry/good"));
+    let _good = plugin_script("good").serve(node.path("registry/good"));
 
-    node.expect_state("registry/good", State::Registered).await;
-    let status = node.expect_state("registry/http", State::Failed).await;
+    node.wait_for_state("registry/good", State::Registered)
+        .await;
+    let status = node.wait_for_state("registry/http", State::Failed).await;
     let error = status.error().unwrap();
     assert!(error.contains("does not speak gRPC"), "{error}");
 }
@@ -163,36 +168,42 @@ async fn replacing_a_hung_plugin_frees_its_name() {
     let hung = Script::csi("a")
         .hanging("NodeGetInfo")
         .serve(node.path("registry/s"));
-    eventually_async("NodeGetInfo is called", || hung.calls("NodeGetInfo") > 0).await;
+    eventually_async("NodeGetInfo is called", || {
+        hung.call_count("NodeGetInfo") > 0
+    })
+    .await;
 
     let _fixed = Script::csi("a").serve(node.path("registry/s"));
-    node.expect(&["a"]).await;
+    node.wait_for_plugins(&["a"]).await;
 }
 
 #[tokio::test]
 async fn a_hung_handler_call_is_dropped_when_its_socket_is_replaced() {
     let node = Node::running().await;
     let _hung = Script::new(PLUGIN_TYPE, "a", HANGING_VERSION).serve(node.path("registry/s"));
-    eventually_async("the handler hangs", || node.recorder.calls().hung == 1).await;
+    eventually_async("the handler hangs", || {
+        node.recorder.calls().hung_count == 1
+    })
+    .await;
 
     // This wait times out long before the handler's deadline would free the name, so it succeeds
     // only if the hung call is dropped.
-    let _fixed = plugin("a").serve(node.path("registry/s"));
-    node.expect(&["a"]).await;
+    let _fixed = plugin_script("a").serve(node.path("registry/s"));
+    node.wait_for_plugins(&["a"]).await;
 }
 
 #[tokio::test]
 async fn a_socket_with_no_registration_api_is_ignored() {
     let node = Node::running().await;
-    let _other_service = plugin("a")
+    let _other_service = plugin_script("a")
         .failing("GetInfo", Status::unimplemented(""))
         .serve(node.path("registry/s"));
-    node.expect_state("registry/s", State::Ignored).await;
+    node.wait_for_state("registry/s", State::Ignored).await;
 }
 
 #[tokio::test]
 async fn a_datagram_socket_is_ignored() {
     let node = Node::running().await;
     let _datagram = UnixDatagram::bind(node.path("registry/s")).unwrap();
-    node.expect_state("registry/s", State::Ignored).await;
+    node.wait_for_state("registry/s", State::Ignored).await;
 }

@@ -4,7 +4,7 @@ use std::error::Error;
 use std::time::Duration;
 
 use nodeplug::{CallError, ErrorKind, HandlerError, State, device, dra};
-use nodeplug_testkit::{Fake, Script};
+use nodeplug_testkit::{FakePlugin, Script};
 use tonic::Status;
 
 use crate::fixture::Node;
@@ -13,14 +13,14 @@ const DRIVER: &str = "driver.example.com";
 const GPU: &str = "example.com/gpu";
 const SOCKET: &str = "registry/s";
 
-async fn node_with(script: Script) -> (Node, Fake) {
+async fn node_with_plugin(script: Script) -> (Node, FakePlugin) {
     let node = Node::running().await;
     let fake = script.serve(node.path(SOCKET));
-    node.expect_state(SOCKET, State::Registered).await;
+    node.wait_for_state(SOCKET, State::Registered).await;
     (node, fake)
 }
 
-fn refuse(fake: &Fake, method: &'static str) {
+fn make_method_fail(fake: &FakePlugin, method: &'static str) {
     fake.edit(|script| {
         script.failing.insert(method, Status::internal("no luck"));
     });
@@ -28,8 +28,8 @@ fn refuse(fake: &Fake, method: &'static str) {
 
 /// Makes `method` hang and runs `call`. Once the plugin has received the call, advances the clock
 /// past the deadline.
-async fn time_out<T>(
-    fake: &Fake,
+async fn run_past_deadline<T>(
+    fake: &FakePlugin,
     method: &'static str,
     deadline: Duration,
     call: impl Future<Output = T>,
@@ -38,59 +38,63 @@ async fn time_out<T>(
         script.hanging.insert(method);
         script.calls.clear();
     });
-    let pass_deadline = async {
-        fake.until(|script| script.calls.contains(&method)).await;
+    let skip_past_deadline = async {
+        fake.wait_until(|script| script.calls.contains(&method))
+            .await;
         tokio::time::pause();
         tokio::time::advance(deadline + Duration::from_secs(1)).await;
         tokio::time::resume();
     };
-    let (result, ()) = tokio::join!(call, pass_deadline);
+    let (result, ()) = tokio::join!(call, skip_past_deadline);
     result
 }
 
-async fn crash(node: &Node, fake: Fake) {
+async fn crash_and_wait(node: &Node, fake: FakePlugin) {
     drop(fake);
-    node.expect_state(SOCKET, State::Unreachable).await;
+    node.wait_for_state(SOCKET, State::Unreachable).await;
 }
 
 mod csi_refresh_limit {
     use super::*;
 
-    fn kind(error: &HandlerError) -> Option<ErrorKind> {
+    fn call_error_kind(error: &HandlerError) -> Option<ErrorKind> {
         let call = error.get_ref().downcast_ref::<CallError>()?;
         Some(call.kind())
     }
 
     #[tokio::test]
     async fn a_hang_is_a_timeout() {
-        let (node, fake) = node_with(Script::csi(DRIVER)).await;
+        let (node, fake) = node_with_plugin(Script::csi(DRIVER)).await;
         let call = node.csi.refresh_limit(DRIVER);
-        let result = time_out(&fake, "NodeGetInfo", Duration::from_secs(120), call).await;
-        assert_eq!(kind(&result.unwrap_err()), Some(ErrorKind::TimedOut));
+        let result = run_past_deadline(&fake, "NodeGetInfo", Duration::from_secs(120), call).await;
+        assert_eq!(
+            call_error_kind(&result.unwrap_err()),
+            Some(ErrorKind::TimedOut)
+        );
     }
 
     #[tokio::test]
     async fn an_error_status_is_a_refusal() {
-        let (node, fake) = node_with(Script::csi(DRIVER)).await;
-        refuse(&fake, "NodeGetInfo");
+        let (node, fake) = node_with_plugin(Script::csi(DRIVER)).await;
+        make_method_fail(&fake, "NodeGetInfo");
         let error = node.csi.refresh_limit(DRIVER).await.unwrap_err();
-        assert_eq!(kind(&error), Some(ErrorKind::Refused));
+        assert_eq!(call_error_kind(&error), Some(ErrorKind::Refused));
     }
 
     #[tokio::test]
     async fn a_crashed_driver_is_absent() {
-        let (node, fake) = node_with(Script::csi(DRIVER)).await;
-        crash(&node, fake).await;
+        let (node, fake) = node_with_plugin(Script::csi(DRIVER)).await;
+        crash_and_wait(&node, fake).await;
         let error = node.csi.refresh_limit(DRIVER).await.unwrap_err();
-        assert_eq!(kind(&error), Some(ErrorKind::Absent));
+        assert_eq!(call_error_kind(&error), Some(ErrorKind::Absent));
     }
 
     #[tokio::test]
     async fn an_invalid_reply_is_not_a_call_error() {
-        let (node, fake) = node_with(Script::csi(DRIVER)).await;
-        fake.edit(|script| script.node.node_id.clear());
+        let (node, fake) = node_with_plugin(Script::csi(DRIVER)).await;
+        fake.edit(|script| script.node_info.node_id.clear());
         let error = node.csi.refresh_limit(DRIVER).await.unwrap_err();
-        assert_eq!(kind(&error), None);
+        assert_eq!(call_error_kind(&error), None);
     }
 }
 
@@ -103,17 +107,18 @@ mod dra_driver {
 
     #[tokio::test]
     async fn a_hang_is_a_timeout() {
-        let (node, fake) = node_with(Script::dra(DRIVER)).await;
+        let (node, fake) = node_with_plugin(Script::dra(DRIVER)).await;
         let driver = node.dra.get(DRIVER).unwrap();
         let call = async { driver.prepare(&claims()).await };
-        let result = time_out(&fake, "NodePrepareResources", Duration::from_secs(45), call).await;
+        let result =
+            run_past_deadline(&fake, "NodePrepareResources", Duration::from_secs(45), call).await;
         assert_eq!(result.unwrap_err().kind(), ErrorKind::TimedOut);
     }
 
     #[tokio::test]
     async fn an_error_status_is_a_refusal() {
-        let (node, fake) = node_with(Script::dra(DRIVER)).await;
-        refuse(&fake, "NodeUnprepareResources");
+        let (node, fake) = node_with_plugin(Script::dra(DRIVER)).await;
+        make_method_fail(&fake, "NodeUnprepareResources");
         let driver = node.dra.get(DRIVER).unwrap();
         let error = driver.unprepare(&claims()).await.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Refused);
@@ -121,16 +126,16 @@ mod dra_driver {
 
     #[tokio::test]
     async fn a_driver_that_crashed_after_the_lookup_is_absent() {
-        let (node, fake) = node_with(Script::dra(DRIVER)).await;
+        let (node, fake) = node_with_plugin(Script::dra(DRIVER)).await;
         let driver = node.dra.get(DRIVER).unwrap();
-        crash(&node, fake).await;
+        crash_and_wait(&node, fake).await;
         let error = driver.prepare(&claims()).await.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Absent);
     }
 
     #[tokio::test]
-    async fn a_refused_claim_and_an_omitted_claim_have_different_kinds() {
-        let (node, _fake) = node_with(Script::dra(DRIVER)).await;
+    async fn a_refused_claim_and_an_omitted_claim_have_different_error_kinds() {
+        let (node, _fake) = node_with_plugin(Script::dra(DRIVER)).await;
         let claims = ["bad", "forgotten"].map(|name| dra::Claim::new("default", name, name));
 
         let results = node.dra.prepare(DRIVER, &claims).await.unwrap();
@@ -143,10 +148,10 @@ mod dra_driver {
     }
 
     #[tokio::test]
-    async fn a_call_by_name_has_the_kind_and_names_the_driver_and_the_method() {
-        let (node, fake) = node_with(Script::dra(DRIVER)).await;
-        refuse(&fake, "NodePrepareResources");
-        refuse(&fake, "NodeUnprepareResources");
+    async fn a_failed_call_by_name_keeps_its_error_kind_and_names_the_driver_and_method() {
+        let (node, fake) = node_with_plugin(Script::dra(DRIVER)).await;
+        make_method_fail(&fake, "NodePrepareResources");
+        make_method_fail(&fake, "NodeUnprepareResources");
 
         let prepare = node.dra.prepare(DRIVER, &claims()).await.unwrap_err();
         let unprepare = node.dra.unprepare(DRIVER, &claims()).await.unwrap_err();
@@ -168,7 +173,7 @@ mod dra_driver {
 mod device_allocation {
     use super::*;
 
-    fn kind(error: &device::Error) -> ErrorKind {
+    fn unwrap_call_error_kind(error: &device::Error) -> ErrorKind {
         let device::Error::Call {
             resource, source, ..
         } = error
@@ -180,8 +185,8 @@ mod device_allocation {
         source.kind()
     }
 
-    async fn node_with_a_device() -> (Node, Fake) {
-        let (node, fake) = node_with(Script::device(GPU).devices(1)).await;
+    async fn node_with_a_device() -> (Node, FakePlugin) {
+        let (node, fake) = node_with_plugin(Script::device(GPU).devices(1)).await;
         node.devices.wait_for(GPU).await;
         (node, fake)
     }
@@ -192,25 +197,31 @@ mod device_allocation {
         let call = node
             .devices
             .allocate_with(device::Request::new(GPU, "a", 1));
-        let result = time_out(&fake, "Allocate", Duration::from_secs(30), call).await;
-        assert_eq!(kind(&result.unwrap_err()), ErrorKind::TimedOut);
+        let result = run_past_deadline(&fake, "Allocate", Duration::from_secs(30), call).await;
+        assert_eq!(
+            unwrap_call_error_kind(&result.unwrap_err()),
+            ErrorKind::TimedOut
+        );
     }
 
     #[tokio::test]
     async fn an_error_status_is_a_refusal() {
         let (node, fake) = node_with_a_device().await;
-        refuse(&fake, "Allocate");
+        make_method_fail(&fake, "Allocate");
         let result = node
             .devices
             .allocate_with(device::Request::new(GPU, "a", 1))
             .await;
-        assert_eq!(kind(&result.unwrap_err()), ErrorKind::Refused);
+        assert_eq!(
+            unwrap_call_error_kind(&result.unwrap_err()),
+            ErrorKind::Refused
+        );
     }
 
     #[tokio::test]
     async fn a_crashed_plugin_is_offline() {
         let (node, fake) = node_with_a_device().await;
-        crash(&node, fake).await;
+        crash_and_wait(&node, fake).await;
         let result = node
             .devices
             .allocate_with(device::Request::new(GPU, "a", 1))
@@ -224,7 +235,7 @@ mod device_allocation {
     #[tokio::test]
     async fn the_error_chain_contains_the_cause_once() {
         let (node, fake) = node_with_a_device().await;
-        refuse(&fake, "Allocate");
+        make_method_fail(&fake, "Allocate");
         let result = node
             .devices
             .allocate_with(device::Request::new(GPU, "a", 1))
@@ -242,7 +253,7 @@ mod device_allocation {
     }
 
     #[tokio::test]
-    async fn a_refusal_is_worth_a_retry_only_if_its_code_is_transient() {
+    async fn a_refusal_is_retryable_only_if_its_code_is_transient() {
         let (node, fake) = node_with_a_device().await;
         for (status, should_retry) in [
             (Status::internal("no luck"), false),
@@ -254,13 +265,13 @@ mod device_allocation {
 
             let error = node.devices.allocate(GPU, "a", 1).await.unwrap_err();
 
-            assert_eq!(kind(&error), ErrorKind::Refused);
+            assert_eq!(unwrap_call_error_kind(&error), ErrorKind::Refused);
             assert_eq!(error.should_retry(), should_retry, "{error:?}");
         }
     }
 
     #[tokio::test]
-    async fn a_request_that_reaches_no_plugin_has_a_kind_too() {
+    async fn a_request_that_fails_before_calling_the_plugin_has_an_error_kind() {
         let (node, _fake) = node_with_a_device().await;
         node.devices.allocate(GPU, "a", 1).await.unwrap();
 
@@ -286,7 +297,7 @@ mod host_builder {
     use super::*;
 
     #[tokio::test]
-    async fn a_directory_that_another_host_uses_is_worth_a_retry() {
+    async fn a_directory_that_another_host_uses_is_a_retryable_error() {
         let node = Node::stopped();
         std::fs::create_dir_all(node.path("taken")).unwrap();
         let _other_host = Script::device(GPU).serve(node.path("taken/kubelet.sock"));
@@ -301,7 +312,7 @@ mod host_builder {
     }
 
     #[test]
-    fn a_directory_that_cannot_be_created_is_not_worth_a_retry() {
+    fn a_directory_that_cannot_be_created_is_a_permanent_error() {
         let node = Node::stopped();
         std::fs::write(node.path("file"), "").unwrap();
 

@@ -4,25 +4,25 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use nodeplug::{Host, HostBuilder, PluginStatus, Registry, State, csi, device, dra};
-use nodeplug_testkit::{Fake, Script, eventually_async};
+use nodeplug_testkit::{FakePlugin, Script, eventually_async};
 use tempfile::TempDir;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::recorder::{self, Recorder};
 
-/// Longer than any test, so that none passes thanks to the periodic scan.
+/// Longer than any test, so that no test passes only because of the periodic scan.
 const SCAN_PERIOD: Duration = Duration::from_secs(3600);
-/// Generous, since tests share slow machines.
+/// The limit for one wait. It is generous, because the tests may share a slow machine.
 const DEADLINE: Duration = Duration::from_secs(60);
 
 /// Returns the script of a healthy plugin of the type that the node's [`Recorder`] handles.
-pub(crate) fn plugin(name: &str) -> Script {
+pub(crate) fn plugin_script(name: &str) -> Script {
     Script::new(recorder::PLUGIN_TYPE, name, "v1")
 }
 
 /// Waits for a future, and fails the test if it takes too long.
-pub(crate) async fn in_time<T>(what: &str, future: impl Future<Output = T>) -> T {
+pub(crate) async fn with_timeout<T>(what: &str, future: impl Future<Output = T>) -> T {
     match tokio::time::timeout(DEADLINE, future).await {
         Ok(output) => output,
         Err(_) => panic!("gave up after {DEADLINE:?}, waiting until {what}"),
@@ -33,9 +33,12 @@ pub(crate) async fn in_time<T>(what: &str, future: impl Future<Output = T>) -> T
 /// notification.
 ///
 /// Notifications are sent one at a time, so no earlier notification can still be in flight.
-pub(crate) async fn verdicts_up_to_success(fake: &Fake) -> Vec<bool> {
-    eventually_async("success is reported", || fake.verdicts().contains(&true)).await;
-    fake.verdicts()
+pub(crate) async fn wait_for_success_notification(fake: &FakePlugin) -> Vec<bool> {
+    eventually_async("success is reported", || {
+        fake.registration_results().contains(&true)
+    })
+    .await;
+    fake.registration_results()
 }
 
 /// A host with every handler, in a temporary directory. Paths are relative to that directory, and
@@ -106,10 +109,12 @@ impl Node {
     pub(crate) async fn stop(&mut self) {
         let host = self.host.take().unwrap();
         host.shutdown.cancel();
-        in_time("the host has stopped", host.task).await.unwrap();
+        with_timeout("the host has stopped", host.task)
+            .await
+            .unwrap();
     }
 
-    /// Drops the future of the host's `run`.
+    /// Drops the future that `Host::run` returned.
     pub(crate) async fn abort(&mut self) {
         let host = self.host.take().unwrap();
         host.task.abort();
@@ -134,8 +139,8 @@ impl Node {
         std::fs::rename(self.path(from), self.path(to)).unwrap();
     }
 
-    /// Waits until the host lists exactly these names, all registered.
-    pub(crate) async fn expect(&self, names: &[&str]) {
+    /// Waits until the host lists exactly the plugins in `names`, and all of them are registered.
+    pub(crate) async fn wait_for_plugins(&self, names: &[&str]) {
         let mut expected: Vec<_> = names.iter().copied().map(Some).collect();
         expected.sort_unstable();
         eventually_async(&format!("exactly {names:?} are registered"), || {
@@ -153,8 +158,8 @@ impl Node {
         .await;
     }
 
-    /// Waits until the socket at a path is in a state, and returns its entry.
-    pub(crate) async fn expect_state(&self, relative: &str, state: State) -> PluginStatus {
+    /// Waits until the plugin whose socket is at `relative` is in `state`, and returns its status.
+    pub(crate) async fn wait_for_state(&self, relative: &str, state: State) -> PluginStatus {
         let path = self.path(relative);
         let mut found = None;
         eventually_async(&format!("{relative} is {state}"), || {
@@ -170,7 +175,7 @@ impl Node {
         found.unwrap()
     }
 
-    pub(crate) async fn expect_warning(&self, text: &str) {
+    pub(crate) async fn wait_for_warning(&self, text: &str) {
         eventually_async(&format!("a warning has {text:?}"), || {
             let snapshot = self.registry().snapshot();
             let warnings = snapshot.warnings();

@@ -1,4 +1,4 @@
-//! The host against real sockets and directories.
+//! Tests the host with real sockets and directories.
 #![allow(clippy::unwrap_used, clippy::panic, reason = "tests")]
 
 mod bad_plugins;

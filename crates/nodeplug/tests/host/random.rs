@@ -7,14 +7,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use nodeplug::State;
-use nodeplug_testkit::{Fake, eventually_async};
+use nodeplug_testkit::{FakePlugin, eventually_async};
 use nodeplug_util::FileId;
 use tonic::Status;
 
-use crate::fixture::{Node, plugin};
+use crate::fixture::{Node, plugin_script};
 
-const HISTORIES: u64 = 20;
-const STEPS: usize = 150;
+const HISTORY_COUNT: u64 = 20;
+const STEPS_PER_HISTORY: usize = 150;
 const DIRS: [&str; 5] = [
     "registry",
     "registry/a",
@@ -25,17 +25,17 @@ const DIRS: [&str; 5] = [
 
 #[tokio::test(flavor = "multi_thread")]
 async fn any_history_ends_with_the_live_sockets_registered() {
-    for seed in 0..HISTORIES {
+    for seed in 0..HISTORY_COUNT {
         let mut history = History::new(seed).await;
-        for _ in 0..STEPS {
+        for _ in 0..STEPS_PER_HISTORY {
             history.step().await;
         }
 
         history.repair_plugins();
-        history.expect_live_sockets_registered().await;
+        history.wait_until_live_sockets_registered().await;
 
         history.remove_sockets();
-        history.expect_every_instance_deregistered().await;
+        history.assert_every_instance_deregisters().await;
     }
 }
 
@@ -48,8 +48,8 @@ struct History {
 }
 
 struct RunningPlugin {
-    socket: FileId,
-    fake: Fake,
+    socket_id: FileId,
+    fake: FakePlugin,
 }
 
 impl History {
@@ -65,10 +65,10 @@ impl History {
     /// Performs one random operation. Many operations fail, such as moving a directory into itself,
     /// and the host has to cope with the resulting state.
     async fn step(&mut self) {
-        let dir = self.any_dir();
-        let other_dir = self.any_dir();
-        let path = self.any_path_in(&dir);
-        let other_path = self.any_path_in(&other_dir);
+        let dir = self.random_dir();
+        let other_dir = self.random_dir();
+        let path = self.random_path_in(&dir);
+        let other_path = self.random_path_in(&other_dir);
         match self.rng.u8(..12) {
             0..5 => {
                 fs::create_dir_all(dir).unwrap();
@@ -91,17 +91,17 @@ impl History {
         }
     }
 
-    fn any_dir(&mut self) -> PathBuf {
+    fn random_dir(&mut self) -> PathBuf {
         self.node.path(self.rng.choice(DIRS).unwrap())
     }
 
     /// There are few file names, so that sockets often replace each other.
-    fn any_path_in(&mut self, dir: &Path) -> PathBuf {
+    fn random_path_in(&mut self, dir: &Path) -> PathBuf {
         dir.join(self.rng.u8(..3).to_string())
     }
 
     fn start_plugin(&mut self, path: &Path) {
-        let healthy = plugin(self.rng.choice(["x", "y", "z"]).unwrap());
+        let healthy = plugin_script(self.rng.choice(["x", "y", "z"]).unwrap());
         let script = match self.rng.u8(..6) {
             0 => healthy.hanging("GetInfo"),
             1 => healthy.failing("GetInfo", Status::unavailable("not yet")),
@@ -109,7 +109,10 @@ impl History {
         };
         let fake = script.serve(path);
         let socket = FileId::at(path).unwrap();
-        self.running.push(RunningPlugin { socket, fake });
+        self.running.push(RunningPlugin {
+            socket_id: socket,
+            fake,
+        });
     }
 
     fn crash_plugin(&mut self) {
@@ -136,13 +139,14 @@ impl History {
         }
     }
 
-    /// Waits until every socket is listed, and exactly those of running plugins are registered.
-    async fn expect_live_sockets_registered(&self) {
+    /// Waits until the host lists every socket, and has registered exactly the sockets that belong
+    /// to running plugins.
+    async fn wait_until_live_sockets_registered(&self) {
         let on_disk = self.sockets_on_disk();
         let mut live = BTreeSet::new();
         for path in &on_disk {
             let file = FileId::at(path).unwrap();
-            if self.running.iter().any(|plugin| plugin.socket == file) {
+            if self.running.iter().any(|plugin| plugin.socket_id == file) {
                 live.insert(path.as_path());
             }
         }
@@ -161,8 +165,8 @@ impl History {
         .await;
     }
 
-    async fn expect_every_instance_deregistered(&self) {
-        self.node.expect(&[]).await;
+    async fn assert_every_instance_deregisters(&self) {
+        self.node.wait_for_plugins(&[]).await;
 
         let mut calls = self.node.recorder.calls();
         calls.registered.sort_unstable();

@@ -18,14 +18,14 @@ pub(crate) struct Recorder(Arc<Mutex<Calls>>);
 /// The calls so far, in order.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Calls {
-    /// The generation of each `register`.
+    /// The plugin generation of each successful `register` call.
     pub(crate) registered: Vec<u64>,
     /// How many calls of `register` were left hanging.
-    pub(crate) hung: usize,
-    /// The generation of each `deregister`.
+    pub(crate) hung_count: usize,
+    /// The plugin generation of each `deregister` call.
     pub(crate) deregistered: Vec<u64>,
-    /// The reason of each `deregister`.
-    pub(crate) reasons: Vec<Reason>,
+    /// The reason that was passed to each `deregister` call.
+    pub(crate) deregister_reasons: Vec<Reason>,
 }
 
 impl Recorder {
@@ -47,7 +47,7 @@ impl Handler for Recorder {
             panic!("as the test asked");
         }
         if plugin.versions() == [HANGING_VERSION] {
-            self.0.lock().unwrap().hung += 1;
+            self.0.lock().unwrap().hung_count += 1;
             return std::future::pending().await;
         }
 
@@ -59,6 +59,6 @@ impl Handler for Recorder {
     async fn deregister(&self, generation: u64, reason: Reason) {
         let mut calls = self.0.lock().unwrap();
         calls.deregistered.push(generation);
-        calls.reasons.push(reason);
+        calls.deregister_reasons.push(reason);
     }
 }

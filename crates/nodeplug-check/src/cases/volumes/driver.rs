@@ -12,15 +12,16 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::instrument::WithSubscriber;
 use tracing::subscriber::NoSubscriber;
 
-/// A private [`Host`] with only the driver under test. Create a new one after the driver restarts.
-pub(super) struct Driver {
+/// A connection to the driver under test, through a private [`Host`] that has no other plugin.
+/// Create a new connection after the driver restarts.
+pub(super) struct DriverConnection {
     pub(super) client: csi::Client,
     pub(super) node_id: String,
     pub(super) capabilities: csi::Capabilities,
     _host: AbortOnDropHandle<()>,
 }
 
-impl Driver {
+impl DriverConnection {
     pub(super) async fn connect(
         name: &str,
         endpoint: &Path,
@@ -33,9 +34,9 @@ impl Driver {
             .build()
             .map_err(|error| with_causes(&error))?;
         let registry = host.registry();
-        // Silence the host's log, which would suggest that the plugin had registered. The host's
-        // result is ignored: if the host fails, the driver is not found, and that is reported
-        // below.
+        // Silence the host's log, because its messages would suggest that the plugin had
+        // registered. The host's result is ignored: if the host fails, the driver is not found, and
+        // that is reported below.
         let running = host.run(pending()).with_subscriber(NoSubscriber::new());
         let host = AbortOnDropHandle::new(tokio::spawn(running.map(drop)));
 

@@ -25,7 +25,8 @@ pub struct Volumes {
     pub(super) secrets: Secrets,
 }
 
-/// A size is always requested, because every PersistentVolumeClaim has one.
+/// The size to request if the user sets none. A size is always requested, because every
+/// PersistentVolumeClaim has one.
 const DEFAULT_SIZE: u64 = 1 << 30;
 
 impl Volumes {
@@ -47,11 +48,11 @@ impl Volumes {
         self
     }
 
-    /// Uses an existing volume. The check writes one file to it and removes that file again. The
-    /// volume is neither expanded nor deleted.
+    /// Uses the existing volume that has this handle (its CSI volume ID). The check writes one file
+    /// to the volume and later removes that file. The volume is neither expanded nor deleted.
     ///
-    /// With a driver that attaches or stages volumes, this also needs
-    /// [`assume_unused`](Self::assume_unused). Otherwise the check returns an error.
+    /// If the driver attaches or stages volumes, also call [`assume_unused`](Self::assume_unused).
+    /// Otherwise the check returns an error.
     pub fn handle(mut self, handle: impl Into<String>) -> Self {
         self.handle = Some(handle.into());
         self
@@ -88,7 +89,7 @@ impl Volumes {
         self
     }
 
-    pub(super) fn bytes(&self) -> u64 {
+    pub(super) fn requested_bytes(&self) -> u64 {
         self.size.unwrap_or(DEFAULT_SIZE)
     }
 
@@ -98,7 +99,9 @@ impl Volumes {
     }
 
     pub(super) fn new_volume(&self) -> NewVolume {
-        let mut volume = NewVolume::new().size(self.bytes()).access(self.access());
+        let mut volume = NewVolume::new()
+            .size(self.requested_bytes())
+            .access(self.access());
         for (key, value) in &self.parameters {
             volume = volume.parameter(key, value);
         }

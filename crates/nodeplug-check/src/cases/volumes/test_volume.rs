@@ -1,7 +1,7 @@
 //! Takes one volume through a CSI driver's setup calls, and then through its teardown calls.
 //!
 //! Each call is made twice, to test that it is idempotent. Before each call, a field such as
-//! `may_be_staged` records that the call may have taken effect. [`TestVolume::undo`] therefore
+//! `may_be_staged` records that the call may have taken effect. [`TestVolume::tear_down`] therefore
 //! knows what to clean up, no matter where the test stops.
 
 use std::fs;
@@ -13,24 +13,24 @@ use nodeplug_util::disk;
 use nodeplug_util::disk::mount_point::{self, Content};
 use tokio::time::{Instant, sleep};
 
-use super::driver::Driver;
+use super::driver::DriverConnection;
 use super::settings::Volumes;
-use crate::error::Step;
+use crate::error::FailedStep;
 use crate::observation::Observation;
 
 const RETRY_DELAY: Duration = Duration::from_millis(500);
 const RETRY_DEADLINE: Duration = Duration::from_secs(30);
 
 /// The result of a call or a related step. The error is a message for the report.
-pub(super) type Outcome<T = ()> = Result<T, String>;
+pub(super) type StepResult<T = ()> = Result<T, String>;
 
 pub(crate) struct TestVolume {
     pub(super) settings: Volumes,
     pub(super) driver_name: String,
     pub(super) endpoint: PathBuf,
-    pub(super) driver: Driver,
-    /// The directory that contains the staging directory and the targets. Its last component is
-    /// `name`, which is also the name of the volume and of the test file.
+    pub(super) driver: DriverConnection,
+    /// The directory that contains the staging directory and the target paths. Its last component
+    /// is `name`, which is also the name of the volume and of the test file.
     dir: PathBuf,
     name: String,
 
@@ -44,10 +44,10 @@ pub(crate) struct TestVolume {
     /// The target path at which the volume may currently be published.
     target: Option<PathBuf>,
     target_count: usize,
-    pub(super) may_have_file: bool,
+    pub(super) may_have_test_file: bool,
 
     /// The CSI methods that have succeeded.
-    pub(super) calls: Vec<&'static str>,
+    pub(super) successful_methods: Vec<&'static str>,
     /// The errors of the calls that succeeded once and then failed when repeated.
     pub(super) failed_repeats: Vec<String>,
     /// Files and directories that the teardown calls left behind.
@@ -56,20 +56,20 @@ pub(crate) struct TestVolume {
 
 impl TestVolume {
     /// Connects to the driver. No volume is created yet.
-    pub(super) async fn begin(
+    pub(super) async fn connect(
         settings: &Volumes,
-        name: &str,
+        driver_name: &str,
         endpoint: &Path,
         root: &Path,
         wait: Duration,
-    ) -> Outcome<Self> {
+    ) -> StepResult<Self> {
         let volume_name = format!("nodeplug-check-{:08x}", fastrand::u32(..));
         // A driver's container only sees mounts under the kubelet's standard directories.
         let dir = root.join("pods").join(&volume_name);
-        let driver = Driver::connect(name, endpoint, wait).await?;
+        let driver = DriverConnection::connect(driver_name, endpoint, wait).await?;
         Ok(Self {
             settings: settings.clone(),
-            driver_name: name.to_owned(),
+            driver_name: driver_name.to_owned(),
             endpoint: endpoint.to_owned(),
             driver,
             dir,
@@ -82,32 +82,32 @@ impl TestVolume {
             may_be_staged: false,
             target: None,
             target_count: 0,
-            may_have_file: false,
-            calls: Vec::new(),
+            may_have_test_file: false,
+            successful_methods: Vec::new(),
             failed_repeats: Vec::new(),
             leftovers: Vec::new(),
         })
     }
 
     /// Connects to the driver again after it has restarted.
-    pub(super) async fn reconnect(&mut self, wait: Duration) -> Outcome {
-        self.driver = Driver::connect(&self.driver_name, &self.endpoint, wait).await?;
+    pub(super) async fn reconnect(&mut self, wait: Duration) -> StepResult {
+        self.driver = DriverConnection::connect(&self.driver_name, &self.endpoint, wait).await?;
         Ok(())
     }
 
     /// Returns an error if the test could break another user of an existing volume. In that case
     /// the caller must not make any CSI call for the volume.
-    pub(super) fn check_unused(&self) -> Result<(), Step> {
+    pub(super) fn ensure_unused(&self) -> Result<(), FailedStep> {
         // All users of a volume on a node share its attachment, and often also the storage
-        // connection that staging opens, so a detach or an unstage could break them. No CSI call
-        // that every driver supports can list those users.
+        // connection that staging opens, so a detach or an unstage could break them. The check
+        // cannot list those users, because CSI has no call for that which every driver supports.
         let capabilities = self.driver.capabilities;
         if let Some(volume) = &self.volume
             && (capabilities.attaches() || capabilities.stages())
             && !self.settings.is_assumed_unused
         {
             let handle = volume.handle().to_owned();
-            return Err(Step::VolumeMayBeInUse { handle });
+            return Err(FailedStep::VolumeMayBeInUse { handle });
         }
         Ok(())
     }
@@ -122,12 +122,12 @@ impl TestVolume {
     }
 
     /// Returns the path of the test file under `target`.
-    pub(super) fn file_in(&self, target: &Path) -> PathBuf {
+    pub(super) fn test_file_path(&self, target: &Path) -> PathBuf {
         target.join(&self.name)
     }
 
     /// Creates, expands, attaches and stages the volume, as far as the driver supports each step.
-    pub(super) async fn set_up(&mut self) -> Outcome {
+    pub(super) async fn set_up(&mut self) -> StepResult {
         let (client, secrets) = (self.driver.client.clone(), self.settings.secrets.clone());
         if self.volume.is_none() {
             self.create().await?;
@@ -136,12 +136,12 @@ impl TestVolume {
 
         // Some drivers expand only a volume that is not in use.
         if self.may_be_created && self.driver.capabilities.expands() {
-            let size = self.larger_size(&volume);
+            let size = self.expanded_size(&volume);
             let expand = || client.expand(&volume, size, &secrets);
             self.needs_node_expansion = self
                 .call_twice("ControllerExpandVolume", expand)
                 .await?
-                .needs_node();
+                .needs_node_expansion();
         }
         if self.driver.capabilities.attaches() {
             self.attachment = Some(Attachment::new(&self.driver.node_id, Default::default()));
@@ -149,9 +149,9 @@ impl TestVolume {
             self.attachment = Some(self.call_twice("ControllerPublishVolume", attach).await?);
         }
         if self.driver.capabilities.stages() {
-            create_dir(&self.staging()).await?;
+            create_dir(&self.staging_path()).await?;
             self.may_be_staged = true;
-            let target = self.target_at(Path::new(""));
+            let target = self.build_target(Path::new(""));
             self.call_twice("NodeStageVolume", || {
                 client.stage(&volume, &target, &secrets)
             })
@@ -160,9 +160,9 @@ impl TestVolume {
         Ok(())
     }
 
-    async fn create(&mut self) -> Outcome {
-        let (client, new) = (&self.driver.client, self.settings.new_volume());
-        let create = || client.create(&self.name, &new, &self.settings.secrets);
+    async fn create(&mut self) -> StepResult {
+        let (client, new_volume) = (&self.driver.client, self.settings.new_volume());
+        let create = || client.create(&self.name, &new_volume, &self.settings.secrets);
 
         // A driver may fail after it has created the volume, so assume that any call which reached
         // the driver created one.
@@ -177,7 +177,7 @@ impl TestVolume {
             error.to_string()
         })?;
         self.volume = Some(volume.clone());
-        self.calls.push("CreateVolume");
+        self.successful_methods.push("CreateVolume");
 
         match create().await {
             Ok(second) if second.handle() == volume.handle() => {}
@@ -192,9 +192,9 @@ impl TestVolume {
         Ok(())
     }
 
-    /// Publishes the volume at a new target, and returns the path and what it contains. The
+    /// Publishes the volume at a new target path, and returns that path and what it contains. The
     /// previous target must have been unpublished.
-    pub(super) async fn publish(&mut self, is_read_only: bool) -> Outcome<(PathBuf, Content)> {
+    pub(super) async fn publish(&mut self, is_read_only: bool) -> StepResult<(PathBuf, Content)> {
         self.target_count += 1;
         let parent = self.dir.join(format!("target-{}", self.target_count));
         create_dir(&parent).await?;
@@ -204,7 +204,7 @@ impl TestVolume {
         let (client, secrets) = (self.driver.client.clone(), self.settings.secrets.clone());
         let (volume, target) = (
             self.volume()?,
-            self.target_at(&path).read_only(is_read_only),
+            self.build_target(&path).read_only(is_read_only),
         );
         self.call_twice("NodePublishVolume", || {
             client.publish(&volume, &target, &secrets)
@@ -221,10 +221,11 @@ impl TestVolume {
         }
     }
 
-    /// Makes the remaining calls that the driver advertises, for the volume published at `path`.
-    pub(super) async fn call_optional_methods(&mut self, path: &Path) -> Outcome {
+    /// Calls `NodeGetVolumeStats` and `NodeExpandVolume` for the volume published at `path`, where
+    /// the driver advertises them and they apply.
+    pub(super) async fn call_optional_methods(&mut self, path: &Path) -> StepResult {
         let (client, secrets) = (self.driver.client.clone(), self.settings.secrets.clone());
-        let (volume, target) = (self.volume()?, self.target_at(path));
+        let (volume, target) = (self.volume()?, self.build_target(path));
         if self.driver.capabilities.has_stats() {
             self.call_twice("NodeGetVolumeStats", || client.stats(&volume, &target))
                 .await?;
@@ -233,7 +234,7 @@ impl TestVolume {
             && self.needs_node_expansion
             && self.driver.capabilities.expands_on_node()
         {
-            let size = self.larger_size(&volume);
+            let size = self.expanded_size(&volume);
             let expand = || client.expand_on_node(&volume, &target, size, &secrets);
             self.call_twice("NodeExpandVolume", expand).await?;
         }
@@ -242,12 +243,12 @@ impl TestVolume {
 
     /// Unpublishes the current target. The target counts as published while it is still mounted,
     /// regardless of the driver's response.
-    pub(super) async fn unpublish(&mut self) -> Outcome {
+    pub(super) async fn unpublish(&mut self) -> StepResult {
         let Some(path) = self.target.clone() else {
             return Ok(());
         };
         let client = self.driver.client.clone();
-        let (volume, target) = (self.volume()?, self.target_at(&path));
+        let (volume, target) = (self.volume()?, self.build_target(&path));
         let result = self
             .call_twice("NodeUnpublishVolume", || client.unpublish(&volume, &target))
             .await;
@@ -261,16 +262,16 @@ impl TestVolume {
     }
 
     /// Undoes every step that may have taken effect, and returns the first error. A driver may
-    /// reject the undo of a step that failed, so the cleanup continues after an error. However, a
-    /// volume that is still mounted is not unstaged, detached or deleted.
-    pub(crate) async fn undo(&mut self) -> Outcome {
+    /// reject the call that undoes a failed step, so the cleanup continues after an error. However,
+    /// a volume that is still mounted is not unstaged, detached or deleted.
+    pub(crate) async fn tear_down(&mut self) -> StepResult {
         if self.may_be_created && self.volume.is_none() {
             // Repeating `CreateVolume` is the only way to learn the volume's handle.
             self.create().await?;
         }
 
         let mut result = self.delete_duplicates().await;
-        result = result.and(self.remove_file().await);
+        result = result.and(self.remove_test_file().await);
         result = result.and(self.unpublish().await);
         if self.target.is_none() {
             result = result.and(self.unstage().await);
@@ -283,12 +284,12 @@ impl TestVolume {
         result
     }
 
-    async fn unstage(&mut self) -> Outcome {
+    async fn unstage(&mut self) -> StepResult {
         if !self.may_be_staged {
             return Ok(());
         }
-        let (client, staging) = (self.driver.client.clone(), self.staging());
-        let (volume, target) = (self.volume()?, self.target_at(Path::new("")));
+        let (client, staging) = (self.driver.client.clone(), self.staging_path());
+        let (volume, target) = (self.volume()?, self.build_target(Path::new("")));
         let result = self
             .call_twice("NodeUnstageVolume", || client.unstage(&volume, &target))
             .await;
@@ -303,7 +304,7 @@ impl TestVolume {
         }
     }
 
-    async fn detach(&mut self) -> Outcome {
+    async fn detach(&mut self) -> StepResult {
         // Use the node ID of the attachment. The driver may report a different ID after a restart.
         let Some(attachment) = &self.attachment else {
             return Ok(());
@@ -319,7 +320,7 @@ impl TestVolume {
         Ok(())
     }
 
-    async fn delete(&mut self) -> Outcome {
+    async fn delete(&mut self) -> StepResult {
         if !self.may_be_created {
             return Ok(());
         }
@@ -328,12 +329,12 @@ impl TestVolume {
         self.call_twice("DeleteVolume", || client.delete(&volume, &secrets))
             .await?;
         self.may_be_created = false;
-        self.may_have_file = false;
+        self.may_have_test_file = false;
         self.attachment = None;
         Ok(())
     }
 
-    async fn delete_duplicates(&mut self) -> Outcome {
+    async fn delete_duplicates(&mut self) -> StepResult {
         while let Some(volume) = self.duplicates.last() {
             let delete = || self.driver.client.delete(volume, &self.settings.secrets);
             retry_while_uncertain(delete)
@@ -345,13 +346,13 @@ impl TestVolume {
     }
 
     /// Removes the test file from an existing volume that the user supplied.
-    async fn remove_file(&mut self) -> Outcome {
-        if !self.may_have_file || self.may_be_created {
+    async fn remove_test_file(&mut self) -> StepResult {
+        if !self.may_have_test_file || self.may_be_created {
             return Ok(());
         }
         self.unpublish().await?;
         let (target, _) = self.publish(false).await?;
-        let file = self.file_in(&target);
+        let file = self.test_file_path(&target);
         let owned = file.clone();
         let removed = disk::run(&target, move || fs::remove_file(owned)).await;
         // The file does not exist if the write failed, for example on a read-only volume.
@@ -360,12 +361,12 @@ impl TestVolume {
         {
             return Err(format!("cannot remove {}: {error}", file.display()));
         }
-        self.may_have_file = false;
+        self.may_have_test_file = false;
         Ok(())
     }
 
     /// Describes what the user has to clean up manually, if anything.
-    pub(crate) fn remaining_state(&self) -> Option<String> {
+    pub(crate) fn describe_remaining_state(&self) -> Option<String> {
         let Some(handle) = self.volume.as_ref().map(Volume::handle) else {
             let name = &self.name;
             return self.may_be_created.then(|| {
@@ -379,14 +380,14 @@ impl TestVolume {
                 .map(|path| format!("published at {}", path.display())),
         );
         if self.may_be_staged {
-            remaining_state.push(format!("staged at {}", self.staging().display()));
+            remaining_state.push(format!("staged at {}", self.staging_path().display()));
         }
         if self.attachment.is_some() {
             remaining_state.push("attached".into());
         }
         if self.may_be_created {
             remaining_state.push("not deleted".into());
-        } else if self.may_have_file && self.settings.existing_volume().is_some() {
+        } else if self.may_have_test_file && self.settings.existing_volume().is_some() {
             remaining_state.push(format!("left with the file {}", self.name));
         }
         for duplicate in &self.duplicates {
@@ -400,15 +401,19 @@ impl TestVolume {
         })
     }
 
-    async fn call_twice<T, F>(&mut self, method: &'static str, call: impl Fn() -> F) -> Outcome<T>
+    async fn call_twice<T, F>(
+        &mut self,
+        method: &'static str,
+        call: impl Fn() -> F,
+    ) -> StepResult<T>
     where
         F: Future<Output = Result<T, csi::Error>>,
     {
         let response = retry_while_uncertain(&call)
             .await
             .map_err(|error| error.to_string())?;
-        if !self.calls.contains(&method) {
-            self.calls.push(method);
+        if !self.successful_methods.contains(&method) {
+            self.successful_methods.push(method);
         }
         if let Err(error) = retry_while_uncertain(&call).await {
             self.failed_repeats.push(error.to_string());
@@ -416,7 +421,7 @@ impl TestVolume {
         Ok(response)
     }
 
-    fn record_leftover(&mut self, method: &str, path: &Path, content: Content) -> Outcome {
+    fn record_leftover(&mut self, method: &str, path: &Path, content: Content) -> StepResult {
         let path = path.display();
         match content {
             Content::Missing => {}
@@ -426,7 +431,7 @@ impl TestVolume {
                 );
                 self.leftovers.push(Observation::warn(seen));
             }
-            Content::Files => {
+            Content::NonEmpty => {
                 self.leftovers.push(Observation::fail(format!(
                     "{method} leaves files in {path}"
                 )));
@@ -438,28 +443,31 @@ impl TestVolume {
         Ok(())
     }
 
-    fn larger_size(&self, volume: &Volume) -> u64 {
-        let size = self.settings.bytes().max(volume.capacity().unwrap_or(0));
+    fn expanded_size(&self, volume: &Volume) -> u64 {
+        let size = self
+            .settings
+            .requested_bytes()
+            .max(volume.capacity().unwrap_or(0));
         size.saturating_mul(2)
     }
 
-    fn volume(&self) -> Outcome<Volume> {
+    fn volume(&self) -> StepResult<Volume> {
         self.volume
             .clone()
             .ok_or_else(|| "there is no volume".into())
     }
 
-    fn staging(&self) -> PathBuf {
+    fn staging_path(&self) -> PathBuf {
         self.dir.join("globalmount")
     }
 
-    fn target_at(&self, path: &Path) -> Target {
+    fn build_target(&self, path: &Path) -> Target {
         let mut target = Target::at(path);
         if let Some(attachment) = &self.attachment {
             target = target.attached(attachment.clone());
         }
         if self.driver.capabilities.stages() {
-            return target.staged_at(self.staging());
+            return target.staged_at(self.staging_path());
         }
         target
     }
@@ -489,20 +497,20 @@ where
     result
 }
 
-async fn inspect(path: &Path) -> Outcome<Content> {
+async fn inspect(path: &Path) -> StepResult<Content> {
     mount_point::inspect(path)
         .await
         .map_err(|error| error.to_string())
 }
 
-async fn create_dir(dir: &Path) -> Outcome {
+async fn create_dir(dir: &Path) -> StepResult {
     mount_point::create_dir(dir)
         .await
         .map_err(|error| error.to_string())
 }
 
 /// Removes `dir` and its subdirectories if they are empty. Anything that the driver left behind is
-/// kept for its author to inspect.
+/// kept for the driver's author to inspect.
 fn remove_empty_dirs(dir: &Path) {
     for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
         let _ = fs::remove_dir(entry.path());

@@ -6,14 +6,14 @@ use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use nodeplug_testkit::{Fake, Script, eventually_async, lab};
+use nodeplug_testkit::{FakePlugin, Script, eventually_async, lab};
 
-use super::arrivals::{last_notified, pause};
-use super::csinode_floor::BareHost;
+use super::arrivals::{sleep_with_jitter, wait_until_all_notified};
+use super::csinode_floor::MinimalHost;
 use super::host::{Host, Mode};
 use crate::figure::{Figure, median};
 
-pub(super) const UNTIL_LISTED: &str = "Socket listening to driver in the CSINode, p50";
+pub(super) const UNTIL_LISTED_LABEL: &str = "Socket listening to driver in the CSINode, p50";
 
 const DRIVERS: usize = 40;
 const MEAN_GAP: Duration = Duration::from_millis(200);
@@ -21,13 +21,13 @@ const MEAN_GAP: Duration = Duration::from_millis(200);
 pub(super) async fn measure(host: &mut Host) -> Vec<Figure> {
     host.restart(Mode::InCluster).await;
     let mut figures = Vec::new();
-    figures.extend(one_by_one(host).await);
-    figures.extend(all_at_once(host).await);
+    figures.extend(measure_one_by_one(host).await);
+    figures.extend(measure_all_at_once(host).await);
     figures
 }
 
 /// Removes what a host has published, so that the next host has to do the same work.
-pub(super) fn clear() {
+pub(super) fn clear_published_drivers() {
     let node = lab::NODE;
     lab::kubectl(&format!("delete csinode {node} --ignore-not-found"));
     lab::kubectl(&format!(
@@ -35,79 +35,91 @@ pub(super) fn clear() {
     ));
 }
 
-/// Measures the minimum time that any host could take. The `stopped` host only provides its
-/// registry directory.
-pub(super) async fn floor(stopped: &mut Host) -> Figure {
-    stopped.stop();
-    clear();
-    let bare_host = BareHost::start();
+/// Measures the floor, which is the minimum time that any host could take. `host` is stopped, and
+/// only its registry directory is used.
+pub(super) async fn measure_floor(host: &mut Host) -> Figure {
+    host.stop();
+    clear_published_drivers();
+    let bare_host = MinimalHost::start();
     let watch = Watch::open().await;
-    let (_, time) = arrive(&watch, |script| {
-        let fake = stopped.serve(script);
+    let (_, time) = start_drivers_and_measure(&watch, |script| {
+        let fake = host.serve(script);
         bare_host.register(fake.path());
         fake
     })
     .await;
 
-    clear();
+    clear_published_drivers();
     Figure::time("The floor: the handshake and two API writes, p50", time)
 }
 
 /// Returns the driver names. The trailing `x` ensures that no name is a substring of another.
-fn names() -> Vec<String> {
+fn driver_names() -> Vec<String> {
     (0..DRIVERS).map(|index| format!("csi{index}x")).collect()
 }
 
 /// Starts the drivers one after another with `serve`. Returns them, and the median time until a
 /// driver is in the CSINode.
-async fn arrive(watch: &Watch, serve: impl Fn(Script) -> Fake) -> (Vec<Fake>, Duration) {
+async fn start_drivers_and_measure(
+    watch: &Watch,
+    serve: impl Fn(Script) -> FakePlugin,
+) -> (Vec<FakePlugin>, Duration) {
     let mut fakes = Vec::new();
     let mut arrivals = Vec::new();
-    for name in &names() {
+    for name in &driver_names() {
         fakes.push(serve(Script::csi(name)));
         arrivals.push(Instant::now());
-        pause(MEAN_GAP).await;
+        sleep_with_jitter(MEAN_GAP).await;
     }
     let mut until_listed = Vec::new();
-    for (name, arrival) in names().iter().zip(arrivals) {
-        until_listed.push(watch.delay(arrival, |json| json.contains(name)).await);
+    for (name, arrival) in driver_names().iter().zip(arrivals) {
+        until_listed.push(
+            watch
+                .wait_for_event(arrival, |json| json.contains(name))
+                .await,
+        );
     }
     (fakes, median(&until_listed))
 }
 
-async fn one_by_one(host: &Host) -> [Figure; 2] {
+async fn measure_one_by_one(host: &Host) -> [Figure; 2] {
     let watch = Watch::open().await;
-    let (fakes, until_listed) = arrive(&watch, |script| host.serve(script)).await;
+    let (fakes, until_listed) =
+        start_drivers_and_measure(&watch, |script| host.serve(script)).await;
 
     let mut removals = Vec::new();
     for fake in &fakes {
         fake.unlink();
         removals.push(Instant::now());
-        pause(MEAN_GAP).await;
+        sleep_with_jitter(MEAN_GAP).await;
     }
-    let mut until_gone = Vec::new();
-    for (name, removal) in names().iter().zip(removals) {
-        until_gone.push(watch.delay(removal, |json| !json.contains(name)).await);
+    let mut until_removed = Vec::new();
+    for (name, removal) in driver_names().iter().zip(removals) {
+        until_removed.push(
+            watch
+                .wait_for_event(removal, |json| !json.contains(name))
+                .await,
+        );
     }
 
     [
-        Figure::time(UNTIL_LISTED, until_listed),
+        Figure::time(UNTIL_LISTED_LABEL, until_listed),
         Figure::time(
             "Socket removed to driver out of the CSINode, p50",
-            median(&until_gone),
+            median(&until_removed),
         ),
     ]
 }
 
-async fn all_at_once(host: &Host) -> [Figure; 2] {
-    let writes_before = lab::writes();
+async fn measure_all_at_once(host: &Host) -> [Figure; 2] {
+    let writes_before = lab::write_count();
     let started = Instant::now();
     let drivers: Vec<_> = (0..100)
         .map(|index| host.serve(Script::csi(&format!("many{index}"))))
         .collect();
 
-    let time = last_notified(&drivers).await - started;
-    let writes = lab::writes() - writes_before;
+    let time = wait_until_all_notified(&drivers).await - started;
+    let writes = lab::write_count() - writes_before;
     [
         Figure::time("100 CSI drivers at once", time),
         Figure::count("100 CSI drivers at once: API writes", writes),
@@ -149,9 +161,9 @@ impl Watch {
         Self { kubectl, events }
     }
 
-    /// Waits for the first event after `since` whose JSON satisfies `matches`, and returns its
-    /// delay.
-    async fn delay(&self, since: Instant, matches: impl Fn(&str) -> bool) -> Duration {
+    /// Waits for the first event after `since` whose JSON satisfies `matches`, and returns the
+    /// time from `since` to that event.
+    async fn wait_for_event(&self, since: Instant, matches: impl Fn(&str) -> bool) -> Duration {
         let first_match = || {
             let events = self.events.lock().unwrap();
             let event = events

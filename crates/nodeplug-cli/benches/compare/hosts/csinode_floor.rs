@@ -1,5 +1,5 @@
 //! A minimal host for CSI drivers, which is the baseline for the CSINode figures. It is given each
-//! socket's path, reads no object, and validates nothing.
+//! socket's path, reads no object from the API server, and validates nothing.
 
 use std::path::PathBuf;
 
@@ -11,12 +11,12 @@ use tokio::sync::mpsc;
 
 use crate::cluster::{CSINODES_PATH, NODES_PATH};
 
-/// Runs on its own thread until it is dropped.
-pub(super) struct BareHost {
+/// The minimal host. It runs on its own thread until it is dropped.
+pub(super) struct MinimalHost {
     sockets: mpsc::UnboundedSender<PathBuf>,
 }
 
-impl BareHost {
+impl MinimalHost {
     pub(super) fn start() -> Self {
         lab::create(&json!({
             "apiVersion": "storage.k8s.io/v1",

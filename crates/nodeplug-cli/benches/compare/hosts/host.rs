@@ -4,15 +4,15 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use nodeplug_testkit::{Fake, Process, Script, lab};
+use nodeplug_testkit::{FakePlugin, Process, Script, lab};
 
-use super::arrivals::notified;
-use crate::program::spawn_in;
+use super::arrivals::wait_until_notified;
+use crate::program::spawn_in_root;
 
-/// The lab has a private `/var/lib`.
+/// A fixed path is safe, because the lab (the isolated test cluster) has a private `/var/lib`.
 pub(super) const NODEPLUG_ROOT: &str = "/var/lib/nodeplug";
 /// The name of the plugin whose registration shows that a host has started.
-const WARM_UP: &str = "warm-up";
+const WARM_UP_PLUGIN: &str = "warm-up";
 /// The time for a host to finish its background work before it is measured.
 pub(super) const SETTLE_TIME: Duration = Duration::from_secs(1);
 
@@ -30,7 +30,7 @@ pub(super) enum Mode {
 }
 
 impl Host {
-    pub(super) fn registry(&self) -> PathBuf {
+    pub(super) fn registry_dir(&self) -> PathBuf {
         let root = match self {
             Self::Kubelet => lab::KUBELET_ROOT,
             Self::Nodeplug(_) => NODEPLUG_ROOT,
@@ -40,7 +40,7 @@ impl Host {
 
     pub(super) fn pid(&self) -> u32 {
         match self {
-            Self::Kubelet => lab::file("kubelet.pid").trim().parse().unwrap(),
+            Self::Kubelet => lab::read_file("kubelet.pid").trim().parse().unwrap(),
             Self::Nodeplug(process) => process.as_ref().unwrap().id(),
         }
     }
@@ -48,17 +48,17 @@ impl Host {
     /// Stops the host, and empties its registry.
     pub(super) fn stop(&mut self) {
         match self {
-            Self::Kubelet => lab::control("stop-kubelet"),
+            Self::Kubelet => lab::run_command("stop-kubelet"),
             Self::Nodeplug(process) => *process = None,
         }
         // A host that has never run has no registry.
-        let _ = fs::remove_dir_all(self.registry());
-        fs::create_dir_all(self.registry()).unwrap();
+        let _ = fs::remove_dir_all(self.registry_dir());
+        fs::create_dir_all(self.registry_dir()).unwrap();
     }
 
     pub(super) fn start(&mut self, mode: Mode) {
         match self {
-            Self::Kubelet => lab::control("start-kubelet"),
+            Self::Kubelet => lab::run_command("start-kubelet"),
             Self::Nodeplug(process) => *process = Some(start_nodeplug(mode)),
         }
     }
@@ -69,24 +69,24 @@ impl Host {
     pub(super) async fn restart(&mut self, mode: Mode) {
         self.stop();
         self.start(mode);
-        notified(&self.serve(Script::dra(WARM_UP))).await;
+        wait_until_notified(&self.serve(Script::dra(WARM_UP_PLUGIN))).await;
         tokio::time::sleep(SETTLE_TIME).await;
     }
 
     /// Like [`Self::restart`], but leaves no dead socket that the host would spend work on.
     pub(super) async fn restart_empty(&mut self) {
         self.restart(Mode::Standalone).await;
-        fs::remove_file(self.registry().join(WARM_UP)).unwrap();
+        fs::remove_file(self.registry_dir().join(WARM_UP_PLUGIN)).unwrap();
     }
 
     /// Serves a plugin in the registry, on a socket that is named after the plugin.
-    pub(super) fn serve(&self, script: Script) -> Fake {
-        let path = self.registry().join(&script.info.name);
+    pub(super) fn serve(&self, script: Script) -> FakePlugin {
+        let path = self.registry_dir().join(&script.info.name);
         script.serve(path)
     }
 
     /// Serves `count` DRA drivers.
-    pub(super) fn serve_many(&self, count: usize) -> Vec<Fake> {
+    pub(super) fn serve_many(&self, count: usize) -> Vec<FakePlugin> {
         (0..count)
             .map(|index| self.serve(Script::dra(&format!("d{index}"))))
             .collect()
@@ -103,5 +103,5 @@ fn start_nodeplug(mode: Mode) -> Process {
             lab::node_kubeconfig()
         ),
     };
-    spawn_in(NODEPLUG_ROOT, &args)
+    spawn_in_root(NODEPLUG_ROOT, &args)
 }

@@ -18,27 +18,27 @@ pub(crate) async fn compare(table: &mut Table) {
     fastrand::seed(1);
     let mut nodeplug = Host::Nodeplug(None);
     let upstream = measure(&mut Host::Kubelet).await;
-    // Measure the floors right before the figures that they belong to, because the machine's speed
-    // drifts.
-    let csinode_floor = csinode::floor(&mut nodeplug).await;
-    let notice_floor = latency::floor().await;
+    // A floor is the minimum time that any host could take. Measure the floors right before the
+    // figures that they are compared with, because the machine's speed drifts.
+    let csinode_floor = csinode::measure_floor(&mut nodeplug).await;
+    let notification_floor = latency::measure_floor().await;
     let ours = measure(&mut nodeplug).await;
 
     for (upstream, ours) in upstream.iter().zip(&ours) {
-        table.compare(upstream, ours);
+        table.add_comparison(upstream, ours);
         match ours.label.as_str() {
-            latency::UNTIL_NOTIFIED => table.add_floor(ours, &notice_floor),
-            csinode::UNTIL_LISTED => table.add_floor(ours, &csinode_floor),
+            latency::UNTIL_NOTIFIED_LABEL => table.add_floor(ours, &notification_floor),
+            csinode::UNTIL_LISTED_LABEL => table.add_floor(ours, &csinode_floor),
             _ => {}
         }
     }
 
-    let cpu_time = crowd::cpu_time(&mut nodeplug, 10).await;
+    let cpu_time = crowd::measure_cpu_time(&mut nodeplug, 10).await;
     table.add(&Figure::time("10,000 plugins at once: CPU time", cpu_time));
-    for figure in crowd::memory(&mut nodeplug).await {
+    for figure in crowd::measure_memory(&mut nodeplug).await {
         table.add(&figure);
     }
-    for figure in resources::when_idle_with_volumes(&mut nodeplug).await {
+    for figure in resources::measure_idle_with_volumes(&mut nodeplug).await {
         table.add(&figure);
     }
 }
@@ -46,15 +46,15 @@ pub(crate) async fn compare(table: &mut Table) {
 /// Runs all measurements on one host. Each step restarts the host, and the last leaves it stopped.
 async fn measure(host: &mut Host) -> Vec<Figure> {
     let mut figures = Vec::new();
-    figures.extend(latency::until_notified(host).await);
+    figures.extend(latency::measure_until_notified(host).await);
     figures.extend(csinode::measure(host).await);
 
-    let cpu_time = crowd::cpu_time(host, 1).await;
+    let cpu_time = crowd::measure_cpu_time(host, 1).await;
     figures.push(Figure::time("1,000 plugins at once: CPU time", cpu_time));
-    csinode::clear();
+    csinode::clear_published_drivers();
 
-    figures.push(latency::start_up(host).await);
-    figures.extend(resources::when_idle(host).await);
-    figures.extend(resources::watches(host).await);
+    figures.push(latency::measure_startup(host).await);
+    figures.extend(resources::measure_idle(host).await);
+    figures.extend(resources::count_watches(host).await);
     figures
 }

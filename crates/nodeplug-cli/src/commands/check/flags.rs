@@ -7,7 +7,7 @@ use clap::builder::NonEmptyStringValueParser;
 use nodeplug_check::{Check, Image, Volumes};
 
 use crate::flags;
-use crate::terminal::exit::Inconclusive;
+use crate::terminal::exit::InconclusiveError;
 use crate::terminal::output::Output;
 
 #[derive(Debug, clap::Args)]
@@ -23,10 +23,10 @@ pub(crate) struct Args {
     #[arg(long, value_name = "N")]
     plugins: Option<NonZeroUsize>,
     /// Check the CSI driver on this socket directly, without a registrar
-    #[arg(long, value_name = "SOCKET", value_parser = socket_path)]
+    #[arg(long, value_name = "SOCKET", value_parser = parse_socket_path)]
     csi_endpoint: Option<String>,
     /// A ResourceClaim that the DRA driver can prepare; can be repeated
-    #[arg(long, value_name = "[NAMESPACE/]NAME:UID", value_parser = claim)]
+    #[arg(long, value_name = "[NAMESPACE/]NAME:UID", value_parser = parse_claim)]
     claim: Vec<flags::Claim>,
     #[command(flatten)]
     pub(super) output: Output,
@@ -59,8 +59,8 @@ pub(crate) struct Args {
     #[command(flatten)]
     volumes: VolumeArgs,
 
-    /// The plugin's command line, or the arguments for --image. {root} is replaced with the
-    /// kubelet's root directory
+    /// The plugin's command line or, with --image, the container's arguments. {root} is replaced
+    /// with the kubelet's root directory
     #[arg(
         last = true,
         required_unless_present = "image",
@@ -122,12 +122,12 @@ struct VolumeArgs {
     secrets_file: Option<PathBuf>,
 }
 
-fn socket_path(text: &str) -> Result<String, &'static str> {
+fn parse_socket_path(text: &str) -> Result<String, &'static str> {
     flags::socket_path(text).map(String::from)
 }
 
 /// Parses `--claim`. The UID is required here, because a real driver looks the claim up.
-fn claim(text: &str) -> Result<flags::Claim, &'static str> {
+fn parse_claim(text: &str) -> Result<flags::Claim, &'static str> {
     if !text.contains(':') {
         return Err("the UID is missing; write the claim as NAMESPACE/NAME:UID");
     }
@@ -199,7 +199,8 @@ impl VolumeArgs {
 
         if let Some(file) = &self.secrets_file {
             let secrets = nodeplug::volume::read_secrets_file(file).await;
-            volumes = volumes.secrets(secrets.map_err(|error| Inconclusive(error.to_string()))?);
+            volumes =
+                volumes.secrets(secrets.map_err(|error| InconclusiveError(error.to_string()))?);
         }
         Ok(volumes)
     }

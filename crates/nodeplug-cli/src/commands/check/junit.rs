@@ -7,8 +7,8 @@ use nodeplug_check::{Case, Report, Verdict};
 use nodeplug_util::disk;
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 
-use super::render::seen;
-use crate::terminal::exit::Inconclusive;
+use super::render::render_observation;
+use crate::terminal::exit::InconclusiveError;
 
 pub(super) fn to_xml(report: &Report) -> anyhow::Result<String> {
     let mut junit = quick_junit::Report::new("nodeplug check");
@@ -19,8 +19,9 @@ pub(super) fn to_xml(report: &Report) -> anyhow::Result<String> {
         let mut suite = TestSuite::new(name);
         suite.add_property(("kubelets", report.kubelets()));
         for case in report.cases().iter().filter(|case| case.plugin() == plugin) {
-            let mut test = TestCase::new(case.name(), status_of(case));
-            test.set_classname(name).set_system_out(seen(case));
+            let mut test = TestCase::new(case.name(), junit_status(case));
+            test.set_classname(name)
+                .set_system_out(render_observation(case));
             if case.fails_check() && !report.output().is_empty() {
                 test.set_system_err(report.output().join("\n"));
             }
@@ -35,24 +36,26 @@ pub(super) fn to_xml(report: &Report) -> anyhow::Result<String> {
 
 /// Maps a verdict to a JUnit status. JUnit has no warnings, so a case that did not pass but does
 /// not fail the check is reported as skipped.
-fn status_of(case: &Case) -> TestCaseStatus {
+fn junit_status(case: &Case) -> TestCaseStatus {
     let mut status = match case.verdict() {
         Verdict::Pass => return TestCaseStatus::success(),
         _ if case.fails_check() => TestCaseStatus::non_success(NonSuccessKind::Failure),
         _ => TestCaseStatus::skipped(),
     };
     status.set_type(format!("{:?}", case.verdict()).to_lowercase());
-    status.set_message(seen(case)).set_description(case.why());
+    status
+        .set_message(render_observation(case))
+        .set_description(case.why());
     status
 }
 
 #[expect(clippy::disallowed_methods, reason = "the call runs on a disk thread")]
 pub(super) async fn write(file: &Path, xml: String) -> anyhow::Result<()> {
-    let owned = file.to_owned();
-    let write = move || disk::create_file(&owned)?.write_all(xml.as_bytes());
+    let owned_path = file.to_owned();
+    let write = move || disk::create_file(&owned_path)?.write_all(xml.as_bytes());
     let written = disk::run(file, write).await;
     written.flatten().map_err(|error| {
         let file = file.display();
-        Inconclusive(format!("cannot write the JUnit report {file}: {error}")).into()
+        InconclusiveError(format!("cannot write the JUnit report {file}: {error}")).into()
     })
 }

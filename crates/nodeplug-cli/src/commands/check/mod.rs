@@ -16,11 +16,11 @@ use nodeplug_util::text::with_causes;
 
 use crate::flags::root::RootArgs;
 use crate::root::{Root, RootLock};
-use crate::terminal::exit::Inconclusive;
+use crate::terminal::exit::InconclusiveError;
 use crate::terminal::interrupts;
 
-/// How long to wait for the root directory's lock. If locking takes longer, the directory is on a
-/// hung mount.
+/// How long to wait for the root directory's lock. Locking takes longer only if the directory is on
+/// a hung mount.
 const LOCK_DEADLINE: Duration = Duration::from_secs(10);
 
 pub(crate) async fn run(args: Args, dirs: RootArgs) -> anyhow::Result<ExitCode> {
@@ -37,13 +37,13 @@ pub(crate) async fn run(args: Args, dirs: RootArgs) -> anyhow::Result<ExitCode> 
     if dirs.root_dir.is_some() {
         let root = dirs.resolve()?;
         _lock = lock(&root).await?;
-        check = Check::new(root.path(), &args.command).device_plugin_dir(&root.device_plugins);
+        check = Check::new(root.path(), &args.command).device_plugin_dir(&root.device_plugin_dir);
     } else if let Some(dir) = dirs.device_plugin_dir {
         check = check.device_plugin_dir(dir);
     }
 
     let check = args.configure(check).await?;
-    let report = check.run(interrupt).await.map_err(with_exit_status)?;
+    let report = check.run(interrupt).await.map_err(to_exit_error)?;
 
     args.output.print(&report, render::report)?;
     if let Some(file) = &args.junit {
@@ -58,17 +58,17 @@ pub(crate) async fn run(args: Args, dirs: RootArgs) -> anyhow::Result<ExitCode> 
 }
 
 async fn lock(root: &Root) -> anyhow::Result<RootLock> {
-    let owned = root.clone();
+    let owned_root = root.clone();
     let locking = disk::run_within(LOCK_DEADLINE, root.path(), move || {
-        RootLock::acquire(&owned)
+        RootLock::acquire(&owned_root)
     });
-    let unusable = || Inconclusive(format!("cannot use {}", root.path().display()));
-    locking.await.with_context(unusable)?
+    let error_context = || InconclusiveError(format!("cannot use {}", root.path().display()));
+    locking.await.with_context(error_context)?
 }
 
-fn with_exit_status(error: nodeplug_check::Error) -> anyhow::Error {
+fn to_exit_error(error: nodeplug_check::Error) -> anyhow::Error {
     match error.kind() {
         ErrorKind::InUse => error.into(),
-        _ => Inconclusive(with_causes(&error)).into(),
+        _ => InconclusiveError(with_causes(&error)).into(),
     }
 }

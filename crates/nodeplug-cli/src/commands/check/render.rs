@@ -3,7 +3,7 @@
 use nodeplug::csi;
 use nodeplug_check::{Case, CheckedPlugin, Report, Verdict};
 
-use crate::terminal::output::{BAD, GOOD, QUIET, WARN, paint, paragraph};
+use crate::terminal::output::{DIMMED, ERROR, SUCCESS, WARN, paint, paragraph};
 
 /// The width of the name column: the longest case name plus a space.
 const NAME_WIDTH: usize = 17;
@@ -24,40 +24,40 @@ pub(super) fn report(report: &Report) -> String {
         ));
     }
 
-    sections.push(summary(report));
+    sections.push(render_summary(report));
     sections.retain(|section| !section.is_empty());
     sections.join("\n")
 }
 
 fn render_cases(report: &Report, plugin: Option<&CheckedPlugin>) -> String {
     let cases = report.cases().iter().filter(|case| case.plugin() == plugin);
-    cases.map(case).collect()
+    cases.map(render_case).collect()
 }
 
-fn case(case: &Case) -> String {
+fn render_case(case: &Case) -> String {
     let verdict = match case.verdict() {
-        Verdict::Pass => paint(GOOD, "pass"),
+        Verdict::Pass => paint(SUCCESS, "pass"),
         Verdict::Warn => paint(WARN, "warn"),
         Verdict::Skip => paint(WARN, "skip"),
-        _ => paint(BAD, "FAIL"),
+        _ => paint(ERROR, "FAIL"),
     };
     let mut text = paragraph(
         &format!("{verdict} {:<NAME_WIDTH$}", case.name()),
-        &seen(case),
+        &render_observation(case),
     );
 
     if matches!(case.verdict(), Verdict::Warn | Verdict::Fail) {
-        // Pad the label to the width of the verdict and name columns, so that the two texts line
-        // up.
+        // Pad the label to the width of the verdict and name columns, so that the explanation lines
+        // up with the observation above it.
         let label = format!("{:>width$}", "why: ", width = "pass ".len() + NAME_WIDTH);
-        text += &paragraph(&paint(QUIET, &label), case.why());
+        text += &paragraph(&paint(DIMMED, &label), case.why());
     }
     text
 }
 
 /// Returns the case's observation, followed by the affected kubelet versions and by "(allowed)" if
 /// `--allow` names the case.
-pub(super) fn seen(case: &Case) -> String {
+pub(super) fn render_observation(case: &Case) -> String {
     let mut text = case.seen().to_owned();
     if let Some(kubelets) = case.kubelets() {
         text += &format!(" (kubelets {kubelets})");
@@ -68,7 +68,7 @@ pub(super) fn seen(case: &Case) -> String {
     text
 }
 
-fn summary(report: &Report) -> String {
+fn render_summary(report: &Report) -> String {
     let cases = || report.cases().iter();
     let count = |verdict| cases().filter(|case| case.verdict() == verdict).count();
 
@@ -82,9 +82,9 @@ fn summary(report: &Report) -> String {
         report.kubelets()
     );
 
-    let is_driver = |plugin: &CheckedPlugin| plugin.plugin_type() == csi::PLUGIN_TYPE;
+    let is_csi_driver = |plugin: &CheckedPlugin| plugin.plugin_type() == csi::PLUGIN_TYPE;
     let has_tested_volume = cases().any(|case| case.name().starts_with("volume-"));
-    if report.plugins().iter().any(is_driver) && !has_tested_volume {
+    if report.plugins().iter().any(is_csi_driver) && !has_tested_volume {
         text += "No volume was mounted. To test with a real volume, add --volumes.\n";
     }
     text

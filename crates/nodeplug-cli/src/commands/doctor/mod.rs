@@ -13,16 +13,16 @@ use nodeplug_util::text::with_causes;
 use nodeplug_wire::names::{InvalidName, check_node_name};
 
 use crate::daemon::descriptors;
-use crate::flags::cluster::Access;
+use crate::flags::cluster::ClusterArgs;
 use crate::flags::root::RootArgs;
-use crate::terminal::exit::Inconclusive;
+use crate::terminal::exit::InconclusiveError;
 use crate::terminal::output::{Output, print_data};
 use crate::terminal::{interrupts, spinner};
 
-const ON_NODE: [&str; 4] = ["host_root", "node_name", "run_flex_init", "host_facts"];
+const LOCAL_NODE_FLAGS: [&str; 4] = ["host_root", "node_name", "run_flex_init", "host_facts"];
 
 #[derive(Debug, clap::Args)]
-#[command(group = ArgGroup::new("remote").conflicts_with("cluster").conflicts_with_all(ON_NODE))]
+#[command(group = ArgGroup::new("remote").conflicts_with("cluster").conflicts_with_all(LOCAL_NODE_FLAGS))]
 #[command(group = ArgGroup::new("through_api").args(["pod", "node", "cluster"]))]
 #[command(
     after_help = "Without --pod, --node or --cluster, doctor examines the node that it runs on. \
@@ -36,16 +36,16 @@ pub(crate) struct Args {
     #[arg(short, long, value_name = "NAME", requires = "through_api", value_parser = NonEmptyStringValueParser::new())]
     namespace: Option<String>,
     /// Examine the plugins of this node, using the API server
-    #[arg(long, value_name = "NAME", group = "remote", value_parser = node_name)]
+    #[arg(long, value_name = "NAME", group = "remote", value_parser = parse_node_name)]
     node: Option<String>,
-    /// With --pod or --node, also run checks on the node, in a privileged pod of this image
+    /// With --pod or --node, also run checks on the node, in a privileged pod that runs this image
     #[arg(long, value_name = "IMAGE", requires = "remote", value_parser = NonEmptyStringValueParser::new())]
     image: Option<String>,
     /// The namespace of the --image pod [default: kube-system]
     #[arg(long, value_name = "NAME", requires = "image", value_parser = NonEmptyStringValueParser::new())]
     image_namespace: Option<String>,
     /// Examine every node using the API server, and group the nodes by problem
-    #[arg(long, conflicts_with_all = ON_NODE)]
+    #[arg(long, conflicts_with_all = LOCAL_NODE_FLAGS)]
     cluster: bool,
     /// Where the node's file system is mounted, such as /host under `kubectl debug node`
     #[arg(
@@ -58,16 +58,17 @@ pub(crate) struct Args {
     /// This node's name in the cluster [default: the name that the kubelet uses]
     #[arg(long, value_name = "NAME")]
     node_name: Option<String>,
-    /// Also run each Flexvolume driver's init
+    /// Also run each Flexvolume driver's init call
     #[arg(long)]
     run_flex_init: bool,
-    /// Print the facts found on this node as JSON, and no report. The --image pod runs this
+    /// Print the facts found on this node as JSON instead of a report. The --image pod uses this
+    /// flag
     #[arg(long)]
     host_facts: bool,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    access: Access,
+    access: ClusterArgs,
 }
 
 /// The value of `--pod`.
@@ -100,7 +101,7 @@ impl PodName {
     }
 }
 
-fn node_name(text: &str) -> Result<String, InvalidName> {
+fn parse_node_name(text: &str) -> Result<String, InvalidName> {
     let name = text.strip_prefix("node/").unwrap_or(text);
     check_node_name(name)?;
     Ok(name.to_owned())
@@ -110,9 +111,9 @@ pub(crate) async fn run(args: Args, dirs: RootArgs) -> anyhow::Result<ExitCode> 
     let access = doctor::Access {
         kubeconfig: args.access.kubeconfig.clone(),
         context: args.access.context.clone(),
-        progress: Box::new(spinner::objects_read()),
+        progress: Box::new(spinner::start_object_counter()),
     };
-    let result = if let Some(target) = target(&args)? {
+    let result = if let Some(target) = remote_target(&args)? {
         let debug_pod = args.image.clone().map(|image| DebugPod {
             image,
             namespace: args.image_namespace.clone(),
@@ -138,12 +139,12 @@ pub(crate) async fn run(args: Args, dirs: RootArgs) -> anyhow::Result<ExitCode> 
 }
 
 /// Returns the pod or the node to examine through the API server, if the flags name one.
-fn target(args: &Args) -> Result<Option<Target<'_>>, Inconclusive> {
+fn remote_target(args: &Args) -> Result<Option<Target<'_>>, InconclusiveError> {
     let Some(pod) = &args.pod else {
         return Ok(args.node.as_deref().map(Target::Node));
     };
     Ok(Some(Target::Pod {
-        namespace: namespace_of(pod, args.namespace.as_ref())?.map(String::as_str),
+        namespace: resolve_namespace(pod, args.namespace.as_ref())?.map(String::as_str),
         name: &pod.name,
     }))
 }
@@ -151,13 +152,14 @@ fn target(args: &Args) -> Result<Option<Target<'_>>, Inconclusive> {
 async fn print_host_facts(overrides: Overrides, run_flex_init: bool) -> anyhow::Result<ExitCode> {
     let facts = doctor::collect_host_facts(overrides, run_flex_init).await;
     let json = serde_json::to_string(&facts.map_err(to_exit_error)?)?;
-    print_data(&(to_ascii(&json) + "\n"))?;
+    print_data(&(escape_to_ascii(&json) + "\n"))?;
     Ok(ExitCode::SUCCESS)
 }
 
-/// Escapes everything in `json` that is not printable ASCII, which does not change its value. The
-/// facts contain text from plugins, and serde_json leaves some terminal controls unescaped.
-fn to_ascii(json: &str) -> String {
+/// Escapes everything in `json` that is not printable ASCII. The result parses to the same value.
+/// This is needed because the facts contain text from plugins, and serde_json leaves some terminal
+/// control characters unescaped.
+fn escape_to_ascii(json: &str) -> String {
     let mut ascii = String::with_capacity(json.len());
     for unit in json.encode_utf16() {
         match u8::try_from(unit) {
@@ -172,19 +174,19 @@ fn to_exit_error(error: doctor::Error) -> anyhow::Error {
     if error.is_system() {
         error.into()
     } else {
-        Inconclusive(with_causes(&error)).into()
+        InconclusiveError(with_causes(&error)).into()
     }
 }
 
-fn namespace_of<'a>(
+fn resolve_namespace<'a>(
     pod: &'a PodName,
-    flag: Option<&'a String>,
-) -> Result<Option<&'a String>, Inconclusive> {
-    match (&pod.namespace, flag) {
-        (Some(own), Some(flag)) if own != flag => Err(Inconclusive(format!(
+    namespace_flag: Option<&'a String>,
+) -> Result<Option<&'a String>, InconclusiveError> {
+    match (&pod.namespace, namespace_flag) {
+        (Some(own), Some(flag)) if own != flag => Err(InconclusiveError(format!(
             "--pod names the namespace {own}, but -n names {flag}; pass only one of them"
         ))),
-        (own, _) => Ok(own.as_ref().or(flag)),
+        (own, _) => Ok(own.as_ref().or(namespace_flag)),
     }
 }
 
@@ -216,7 +218,7 @@ mod tests {
     fn terminal_controls_in_json_are_escaped_and_parse_back_unchanged() {
         let text = "a\u{7f}\u{9b}\u{202e}\u{1f600}";
 
-        let json = to_ascii(&serde_json::to_string(text).unwrap());
+        let json = escape_to_ascii(&serde_json::to_string(text).unwrap());
 
         assert_eq!(json, r#""a\u007f\u009b\u202e\ud83d\ude00""#);
         assert_eq!(serde_json::from_str::<String>(&json).unwrap(), text);

@@ -3,12 +3,12 @@
 use nodeplug_ops::doctor::{Finding, Link, LinkState, Report, Severity, Skipped, Unconfirmed};
 
 use super::wrap;
-use crate::terminal::output::{BAD, GOOD, QUIET, WARN, counted, paint};
+use crate::terminal::output::{DIMMED, ERROR, SUCCESS, WARN, format_count, paint};
 
-/// The maximum number of findings to show for each code, and of skipped checks. The JSON output has
-/// all of them.
-const SHOWN_OF_A_KIND: usize = 10;
-const SHOWN_NODES: usize = 5;
+/// The maximum number of findings to show for each code. The same limit applies to skipped checks.
+/// The JSON output has no limit.
+const MAX_SHOWN_PER_KIND: usize = 10;
+const MAX_SHOWN_NODES: usize = 5;
 const UNCONFIRMED: &str = "unconfirmed";
 
 /// A finding as it is displayed. In a cluster report, it may represent the same finding on several
@@ -19,24 +19,24 @@ struct Entry<'a> {
 }
 
 pub(super) fn render(report: &Report) -> String {
-    let mut text = wrap::prose("", &heading(report));
+    let mut text = wrap::prose("", &render_heading(report));
     for links in report.chain.chunk_by(|a, b| a.of == b.of) {
-        text += &chain(links, report);
+        text += &render_chain(links, report);
     }
-    text += &plugins(report);
+    text += &render_plugins(report);
 
-    let entries = entries(report);
+    let entries = collect_entries(report);
     for entries in entries.chunk_by(|a, b| a.finding.code == b.finding.code) {
-        text += &entries_of_one_code(entries);
+        text += &render_entries_with_same_code(entries);
     }
 
     text += "\n";
-    text += &skipped_checks(&report.skipped);
-    text += &summary(report, &entries);
+    text += &render_skipped_checks(&report.skipped);
+    text += &render_summary(report, &entries);
     text
 }
 
-fn heading(report: &Report) -> String {
+fn render_heading(report: &Report) -> String {
     let subject = match (&report.pod, &report.node, &report.root) {
         (Some(pod), Some(node), _) => format!("Pod {pod} on node {node}"),
         (Some(pod), None, _) => format!("Pod {pod}, which is not scheduled"),
@@ -44,7 +44,7 @@ fn heading(report: &Report) -> String {
         (None, None, Some(root)) => return format!("Kubelet root {root}"),
         (None, None, None) => format!(
             "Cluster of {}",
-            counted(report.node_count.unwrap_or(0), "node")
+            format_count(report.node_count.unwrap_or(0), "node")
         ),
     };
     match &report.root {
@@ -53,14 +53,16 @@ fn heading(report: &Report) -> String {
     }
 }
 
-fn chain(links: &[Link], report: &Report) -> String {
+fn render_chain(links: &[Link], report: &Report) -> String {
     let mut text = String::from("\n");
     text += &wrap::prose("", links.first().map_or("", |link| &link.of));
     for link in links {
         let is_error = |finding: &Finding| finding.code == link.text && finding.is_error();
         let state = match link.state {
-            LinkState::Ok => paint(GOOD, "ok  "),
-            LinkState::Broken if report.findings.iter().any(is_error) => paint(BAD.bold(), "FAIL"),
+            LinkState::Ok => paint(SUCCESS, "ok  "),
+            LinkState::Broken if report.findings.iter().any(is_error) => {
+                paint(ERROR.bold(), "FAIL")
+            }
             LinkState::Broken => paint(WARN, "warn"),
             LinkState::Unknown => paint(WARN, "?   "),
         };
@@ -69,7 +71,7 @@ fn chain(links: &[Link], report: &Report) -> String {
     text
 }
 
-fn plugins(report: &Report) -> String {
+fn render_plugins(report: &Report) -> String {
     let mut text = String::new();
     let width = if report.unconfirmed.is_empty() {
         0
@@ -80,7 +82,7 @@ fn plugins(report: &Report) -> String {
     // List the healthy plugins only if facts were collected on the node. Otherwise the dependency
     // chains, which are printed above, already show which plugins are healthy.
     if report.root.is_some() {
-        let label = paint(GOOD, &format!("{:<width$}", "healthy"));
+        let label = paint(SUCCESS, &format!("{:<width$}", "healthy"));
         for plugin in &report.healthy {
             text += &format!("{label} {:<13} {}\n", plugin.plugin_type, plugin.name);
         }
@@ -101,21 +103,21 @@ fn plugins(report: &Report) -> String {
 
 /// Returns the entries to display. Findings that another finding explains are omitted, and findings
 /// that several nodes share are merged.
-fn entries(report: &Report) -> Vec<Entry<'_>> {
+fn collect_entries(report: &Report) -> Vec<Entry<'_>> {
     let mut entries = Vec::<Entry<'_>>::new();
     for finding in report
         .findings
         .iter()
         .filter(|finding| finding.cause.is_none())
     {
-        let is_same = |entry: &&mut Entry<'_>| {
+        let is_same_problem = |entry: &&mut Entry<'_>| {
             let first = entry.finding;
             first.is_about_one_node
                 && (first.code, &first.plugin) == (finding.code, &finding.plugin)
         };
 
         if finding.is_about_one_node
-            && let Some(entry) = entries.iter_mut().find(is_same)
+            && let Some(entry) = entries.iter_mut().find(is_same_problem)
         {
             entry.nodes.push(&finding.subject);
         } else if finding.is_about_one_node {
@@ -131,84 +133,84 @@ fn entries(report: &Report) -> Vec<Entry<'_>> {
     entries
 }
 
-fn entries_of_one_code(entries: &[Entry<'_>]) -> String {
+fn render_entries_with_same_code(entries: &[Entry<'_>]) -> String {
     let mut text = String::new();
-    for entry in entries.iter().take(SHOWN_OF_A_KIND) {
-        text += &one_entry(entry);
+    for entry in entries.iter().take(MAX_SHOWN_PER_KIND) {
+        text += &render_entry(entry);
     }
 
-    if let Some(first_hidden) = entries.get(SHOWN_OF_A_KIND) {
-        let hidden = entries.len() - SHOWN_OF_A_KIND;
+    if let Some(first_hidden) = entries.get(MAX_SHOWN_PER_KIND) {
+        let hidden = entries.len() - MAX_SHOWN_PER_KIND;
         let code = first_hidden.finding.code;
         text += &format!("\nand {hidden} more {code}; use -o json to list them\n");
     }
     text
 }
 
-fn one_entry(Entry { finding, nodes }: &Entry<'_>) -> String {
+fn render_entry(Entry { finding, nodes }: &Entry<'_>) -> String {
     let code = finding.code;
     let title = match finding.severity {
-        Severity::Error => paint(BAD.bold(), &format!("error: {code}")),
+        Severity::Error => paint(ERROR.bold(), &format!("error: {code}")),
         Severity::Warning => paint(WARN.bold(), &format!("warning: {code}")),
     };
 
     let mut text = format!("\n{title}\n");
     if nodes.first() != Some(&finding.subject.as_str()) {
-        text += &wrap::prose(&paint(QUIET, "  what: "), &finding.subject);
+        text += &wrap::prose(&paint(DIMMED, "  what: "), &finding.subject);
     }
     if !nodes.is_empty() {
-        text += &wrap::prose(&paint(QUIET, " where: "), &node_list(nodes));
+        text += &wrap::prose(&paint(DIMMED, " where: "), &render_node_list(nodes));
     }
-    text += &wrap::prose(&paint(QUIET, "   why: "), &finding.message);
+    text += &wrap::prose(&paint(DIMMED, "   why: "), &finding.message);
 
     let mut label = "  seen: ";
     for line in &finding.evidence {
-        text += &wrap::quotation(&paint(QUIET, label), line);
+        text += &wrap::quotation(&paint(DIMMED, label), line);
         label = "        ";
     }
-    text += &wrap::prose(&paint(QUIET, "   fix: "), &finding.fix.advice);
+    text += &wrap::prose(&paint(DIMMED, "   fix: "), &finding.fix.advice);
     if let Some(command) = &finding.fix.command {
         text += &wrap::command(label.len(), command);
     }
     text
 }
 
-fn node_list(nodes: &[&str]) -> String {
-    let shown = nodes[..nodes.len().min(SHOWN_NODES)].join(", ");
+fn render_node_list(nodes: &[&str]) -> String {
+    let shown = nodes[..nodes.len().min(MAX_SHOWN_NODES)].join(", ");
     match nodes.len() {
         1 => shown,
-        count @ ..=SHOWN_NODES => format!("{count} nodes: {shown}. On the first node:"),
+        count @ ..=MAX_SHOWN_NODES => format!("{count} nodes: {shown}. On the first node:"),
         count => format!("{count} nodes: {shown} and more. On the first node:"),
     }
 }
 
-fn skipped_checks(checks: &[Skipped]) -> String {
+fn render_skipped_checks(checks: &[Skipped]) -> String {
     let mut text = String::new();
-    for check in checks.iter().take(SHOWN_OF_A_KIND) {
+    for check in checks.iter().take(MAX_SHOWN_PER_KIND) {
         let line = format!("{}: {}", check.subject, check.reason);
-        text += &wrap::prose(&paint(QUIET, "skipped: "), &line);
+        text += &wrap::prose(&paint(DIMMED, "skipped: "), &line);
     }
 
-    if checks.len() > SHOWN_OF_A_KIND {
-        let hidden = checks.len() - SHOWN_OF_A_KIND;
+    if checks.len() > MAX_SHOWN_PER_KIND {
+        let hidden = checks.len() - MAX_SHOWN_PER_KIND;
         text += &format!("and {hidden} more skipped; use -o json to list them\n");
     }
     text
 }
 
 /// Returns the last line. It says "No problem found" only if nothing was skipped or unconfirmed.
-fn summary(report: &Report, entries: &[Entry<'_>]) -> String {
+fn render_summary(report: &Report, entries: &[Entry<'_>]) -> String {
     let mut gaps = Vec::new();
     if !report.unconfirmed.is_empty() {
         gaps.push(format!(
             "{} unconfirmed",
-            counted(report.unconfirmed.len(), "plugin")
+            format_count(report.unconfirmed.len(), "plugin")
         ));
     }
     if !report.skipped.is_empty() {
         gaps.push(format!(
             "{} skipped",
-            counted(report.skipped.len(), "check")
+            format_count(report.skipped.len(), "check")
         ));
     }
     let gaps = gaps.join(", ");
@@ -219,11 +221,11 @@ fn summary(report: &Report, entries: &[Entry<'_>]) -> String {
         .count();
     let counts = format!(
         "{}, {}",
-        counted(errors, "error"),
-        counted(entries.len() - errors, "warning")
+        format_count(errors, "error"),
+        format_count(entries.len() - errors, "warning")
     );
     match (entries.is_empty(), gaps.is_empty()) {
-        (true, true) => format!("{}.\n", paint(GOOD, "No problem found")),
+        (true, true) => format!("{}.\n", paint(SUCCESS, "No problem found")),
         (true, false) => format!("{}: no findings, but {gaps}.\n", paint(WARN, "Incomplete")),
         (false, true) => format!("{counts}.\n"),
         (false, false) => format!("{counts}; {gaps}.\n"),
@@ -235,7 +237,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn in_a_cluster_report_only_a_node_is_printed_as_a_place() {
+    fn a_cluster_report_lists_a_subject_as_a_node_only_if_it_is_one() {
         let mut about_node = Finding::warning("missing-unlike-peers", "worker-1", "", "");
         about_node.is_about_one_node = true;
         let mut report = Report::default();
@@ -245,7 +247,9 @@ mod tests {
             Finding::warning("pod-stuck", "shop/web", "", ""),
         ];
 
-        let nodes = entries(&report).into_iter().map(|entry| entry.nodes);
+        let nodes = collect_entries(&report)
+            .into_iter()
+            .map(|entry| entry.nodes);
 
         assert_eq!(Vec::from_iter(nodes), [vec!["worker-1"], vec![]]);
     }

@@ -1,9 +1,9 @@
 //! Wraps the text of a report to the width of the terminal.
 
-use crate::terminal::output::{paragraph_within, terminal_width};
+use crate::terminal::output::{paragraph_with_width, terminal_width};
 
-/// The width when the output is not a terminal, such as a file or a pod's log that is later pasted
-/// into a ticket.
+/// The width when the output does not go to a terminal. It may go to a file or a pod's log, and
+/// later be pasted into a ticket.
 const DEFAULT_WIDTH: usize = 80;
 /// The width limit on a wide terminal. Longer lines are hard to read.
 const MAX_WIDTH: usize = 100;
@@ -16,7 +16,7 @@ fn width() -> usize {
 
 /// Wraps `doctor`'s own text after a label. Long words such as paths are not broken.
 pub(super) fn prose(label: &str, text: &str) -> String {
-    paragraph_within(width(), label, text)
+    paragraph_with_width(width(), label, text)
 }
 
 /// Wraps text from a log or an event after a label. Such text may be one very long word, so words
@@ -39,9 +39,9 @@ fn command_within(width: usize, indent: usize, command: &str) -> String {
     let mut text = String::new();
     let mut line = " ".repeat(indent);
     let mut ending = None;
-    for piece in pieces(command) {
+    for segment in split_into_segments(command) {
         if let Some(ending) = ending {
-            if line.len() + 1 + piece.text.len() + CONTINUATION.len() > width {
+            if line.len() + 1 + segment.text.len() + CONTINUATION.len() > width {
                 text += &format!("{line}{ending}\n");
                 line = " ".repeat(indent + 2);
             } else {
@@ -50,51 +50,59 @@ fn command_within(width: usize, indent: usize, command: &str) -> String {
         }
 
         let room = width.saturating_sub(line.len() + CONTINUATION.len());
-        match piece.cut_to_fit(room) {
+        match segment.last_fitting_break(room) {
             // Do not indent the next line, because the indent would split the word.
-            Some(Cut { offset, quote }) => {
-                let (head, tail) = piece.text.split_at(offset);
+            Some(BreakPoint { offset, quote }) => {
+                let (head, tail) = segment.text.split_at(offset);
                 text += &format!("{line}{head}{quote}\\\n");
                 line = format!("{quote}{tail}");
             }
-            None => line += piece.text,
+            None => line += segment.text,
         }
-        ending = Some(if piece.ends_in_json { "" } else { CONTINUATION });
+        ending = Some(if segment.ends_in_json {
+            ""
+        } else {
+            CONTINUATION
+        });
     }
     format!("{text}{line}\n")
 }
 
 /// A part of a command, up to a space at which a line may end.
-struct Piece<'a> {
+struct Segment<'a> {
     text: &'a str,
-    /// Whether the piece ends inside quoted JSON. A backslash would be literal there, and none is
+    /// Whether the segment ends inside quoted JSON. A backslash would be literal there, and none is
     /// needed, because JSON treats a line break as white space.
     ends_in_json: bool,
-    /// The places where the piece can be broken: one before each slash.
-    cuts: Vec<Cut>,
+    /// The places where the segment can be broken: one before each slash.
+    break_points: Vec<BreakPoint>,
 }
 
 /// A place at which a word that is longer than a line can be broken.
 #[derive(Clone, Copy)]
-struct Cut {
+struct BreakPoint {
     offset: usize,
     /// The quote that must be closed before the break and reopened after it, if any.
     quote: &'static str,
 }
 
-impl Piece<'_> {
-    /// Returns the last cut that fits in `room`, or `None` if the whole piece fits or no cut does.
-    fn cut_to_fit(&self, room: usize) -> Option<Cut> {
+impl Segment<'_> {
+    /// Returns the last break point that fits in `room`. Returns `None` if the whole segment fits,
+    /// or if no break point does.
+    fn last_fitting_break(&self, room: usize) -> Option<BreakPoint> {
         if self.text.len() <= room {
             return None;
         }
-        self.cuts.iter().copied().rfind(|cut| cut.offset <= room)
+        self.break_points
+            .iter()
+            .copied()
+            .rfind(|point| point.offset <= room)
     }
 }
 
 /// The quoting context of a character in a command.
 #[derive(Clone, Copy, PartialEq)]
-enum Place {
+enum Quoting {
     Unquoted,
     Quoted,
     /// Inside quotes that contain JSON, such as a patch.
@@ -102,45 +110,53 @@ enum Place {
     JsonString,
 }
 
-fn pieces(command: &str) -> Vec<Piece<'_>> {
-    let mut pieces = Vec::new();
+fn split_into_segments(command: &str) -> Vec<Segment<'_>> {
+    let mut segments = Vec::new();
     let mut start = 0;
-    let mut cuts = Vec::new();
-    let mut place = Place::Unquoted;
+    let mut break_points = Vec::new();
+    let mut quoting = Quoting::Unquoted;
     let mut characters = command.char_indices();
     while let Some((index, character)) = characters.next() {
-        match (place, character) {
-            (Place::Unquoted | Place::Json, ' ') => {
-                pieces.push(Piece {
+        match (quoting, character) {
+            (Quoting::Unquoted | Quoting::Json, ' ') => {
+                segments.push(Segment {
                     text: &command[start..index],
-                    ends_in_json: place == Place::Json,
-                    cuts: std::mem::take(&mut cuts),
+                    ends_in_json: quoting == Quoting::Json,
+                    break_points: std::mem::take(&mut break_points),
                 });
                 start = index + 1;
             }
-            (Place::Unquoted | Place::JsonString, '\\') => {
+            (Quoting::Unquoted | Quoting::JsonString, '\\') => {
                 characters.next();
             }
-            (Place::Unquoted, '\'') => {
+            (Quoting::Unquoted, '\'') => {
                 let is_patch = command[..index].ends_with(" -p ");
-                place = if is_patch { Place::Json } else { Place::Quoted };
+                quoting = if is_patch {
+                    Quoting::Json
+                } else {
+                    Quoting::Quoted
+                };
             }
-            (_, '\'') => place = Place::Unquoted,
-            (_, '/') => cuts.push(Cut {
+            (_, '\'') => quoting = Quoting::Unquoted,
+            (_, '/') => break_points.push(BreakPoint {
                 offset: index - start,
-                quote: if place == Place::Unquoted { "" } else { "'" },
+                quote: if quoting == Quoting::Unquoted {
+                    ""
+                } else {
+                    "'"
+                },
             }),
-            (Place::Json, '"') => place = Place::JsonString,
-            (Place::JsonString, '"') => place = Place::Json,
+            (Quoting::Json, '"') => quoting = Quoting::JsonString,
+            (Quoting::JsonString, '"') => quoting = Quoting::Json,
             _ => {}
         }
     }
-    pieces.push(Piece {
+    segments.push(Segment {
         text: &command[start..],
         ends_in_json: false,
-        cuts,
+        break_points,
     });
-    pieces
+    segments
 }
 
 #[cfg(test)]
@@ -153,7 +169,7 @@ mod tests {
 
     /// Wraps `arguments` to a narrow width, and returns the arguments that a shell parses from the
     /// result.
-    fn pasted(arguments: &str) -> Vec<String> {
+    fn wrap_and_parse_in_shell(arguments: &str) -> Vec<String> {
         let wrapped = command_within(16, 4, &format!(r"printf '%s\0' {arguments}"));
         let output = Command::new("sh").args(["-c", &wrapped]).output().unwrap();
         let printed = String::from_utf8(output.stdout).unwrap();
@@ -167,12 +183,15 @@ mod tests {
 
     #[test]
     fn a_wrapped_command_has_the_same_arguments() {
-        assert_eq!(pasted(r"a 'b c' 'd'\''s e' f"), ["a", "b c", "d's e", "f"]);
+        assert_eq!(
+            wrap_and_parse_in_shell(r"a 'b c' 'd'\''s e' f"),
+            ["a", "b c", "d's e", "f"]
+        );
     }
 
     #[test]
     fn a_wrapped_patch_is_the_same_json() {
-        let arguments = pasted(r#"-p '{"a": "b \" c", "d": [1, 2]}' e"#);
+        let arguments = wrap_and_parse_in_shell(r#"-p '{"a": "b \" c", "d": [1, 2]}' e"#);
 
         assert!(arguments[1].contains('\n'));
         let patch: Value = serde_json::from_str(&arguments[1]).unwrap();
@@ -184,7 +203,7 @@ mod tests {
     fn a_path_that_is_longer_than_a_line_is_broken_and_stays_one_word() {
         let path = "/var/lib/kubelet";
         let arguments = format!("{path} '{path}'");
-        assert_eq!(pasted(&arguments), [path, path]);
+        assert_eq!(wrap_and_parse_in_shell(&arguments), [path, path]);
 
         let wrapped = command_within(16, 4, &arguments);
         assert!(wrapped.lines().all(|line| line.len() <= 16), "{wrapped}");

@@ -10,7 +10,7 @@ use super::driver::DriverName;
 use super::signature::{self, Signature};
 use super::volume::VolumeArgs;
 use crate::root::Root;
-use crate::terminal::exit::Inconclusive;
+use crate::terminal::exit::InconclusiveError;
 use crate::terminal::interrupts;
 use crate::terminal::output::{self, Output};
 
@@ -49,7 +49,8 @@ pub(super) async fn run(args: &Args, root: &Root) -> anyhow::Result<ExitCode> {
 
     if reply.noise().is_some() {
         output::warn(
-            "the kubelet would reject this reply, because it parses standard error as part of it",
+            "the kubelet would reject this reply, because the driver also wrote to standard \
+             error, which the kubelet parses as part of the reply",
         );
     }
     let mut result = serde_json::to_value(&reply)?;
@@ -66,23 +67,23 @@ pub(super) async fn run(args: &Args, root: &Root) -> anyhow::Result<ExitCode> {
 }
 
 /// Validates the call's arguments, and builds the JSON argument from the flags if it was omitted.
-async fn driver_arguments(args: &Args) -> Result<Vec<OsString>, Inconclusive> {
-    let signature = Signature::of(&args.call)?;
+async fn driver_arguments(args: &Args) -> Result<Vec<OsString>, InconclusiveError> {
+    let signature = Signature::lookup(&args.call)?;
     let mut arguments = args.args.clone();
 
     if let Some(index) = signature.json_index()
         && arguments.len() + 1 == signature.argument_count()
     {
-        let json = args.volume.options().await?.to_argument(&args.call);
+        let json = args.volume.to_options().await?.to_argument(&args.call);
         arguments.insert(index, json.into());
         return Ok(arguments);
     }
 
     if arguments.len() != signature.argument_count() {
-        return Err(Inconclusive(format!("usage: {}", signature.usage())));
+        return Err(InconclusiveError(format!("usage: {}", signature.usage())));
     }
     if args.volume.is_any_given() {
-        return Err(Inconclusive(
+        return Err(InconclusiveError(
             "the flags that describe a volume require the JSON argument to be omitted".into(),
         ));
     }
@@ -91,7 +92,7 @@ async fn driver_arguments(args: &Args) -> Result<Vec<OsString>, Inconclusive> {
     if let Some(index) = signature.json_index()
         && !is_json_object(&arguments[index])
     {
-        return Err(Inconclusive(
+        return Err(InconclusiveError(
             "the JSON argument is not a JSON object; omit it and use --option".into(),
         ));
     }

@@ -26,11 +26,12 @@ pub(crate) struct Args {
 )]
 pub(super) fn run(args: &Args, root: &Root) -> anyhow::Result<ExitCode> {
     let driver = args.driver.locate(root)?;
-    let content = input::open(&args.file).with_context(|| input::name_of(&args.file))?;
+    let content = input::open(&args.file).with_context(|| input::display_name(&args.file))?;
     driver
         .install(content)
         .with_context(|| format!("{} was not installed", args.file.display()))?;
-    // Check the same paths that the host checks before each call.
+    // Check the same paths that the host checks before each call: the executable and the two
+    // directories above it.
     let mut paths = driver.path().ancestors().take(3);
     if let Err(error) = paths.try_for_each(disk::check_not_world_writable) {
         output::warn(&printable(&format!(

@@ -1,6 +1,6 @@
 //! The calls of the Flexvolume protocol, and the arguments that the kubelet passes to each.
 
-use crate::terminal::exit::Inconclusive;
+use crate::terminal::exit::InconclusiveError;
 
 /// The argument that contains the volume's options. The brackets show that users may omit it.
 const JSON: &str = "[JSON]";
@@ -32,14 +32,14 @@ impl Signature {
         Self { call, arguments }
     }
 
-    pub(super) fn of(call: &str) -> Result<Self, Inconclusive> {
+    pub(super) fn lookup(call: &str) -> Result<Self, InconclusiveError> {
         for signature in SIGNATURES {
             if signature.call == call {
                 return Ok(signature);
             }
         }
         let known = SIGNATURES.map(|signature| signature.call).join(", ");
-        Err(Inconclusive(format!(
+        Err(InconclusiveError(format!(
             "there is no call {call:?}; use one of {known}"
         )))
     }

@@ -6,7 +6,7 @@ use nodeplug::flex::Options;
 use nodeplug::volume::read_secrets_file;
 
 use crate::flags::key_value;
-use crate::terminal::exit::Inconclusive;
+use crate::terminal::exit::InconclusiveError;
 
 /// The UID of a placeholder pod. The kubelet passes pod details to `mount`, and drivers may rely on
 /// them.
@@ -49,7 +49,7 @@ impl VolumeArgs {
             || self.read_only
     }
 
-    pub(super) async fn options(&self) -> Result<Options, Inconclusive> {
+    pub(super) async fn to_options(&self) -> Result<Options, InconclusiveError> {
         let mut options = Options::new(self.volume.as_deref().unwrap_or("volume"))
             .fs_type(&self.fs_type)
             .read_only(self.read_only)
@@ -60,7 +60,7 @@ impl VolumeArgs {
         }
         if let Some(file) = &self.secrets_file {
             let secrets = read_secrets_file(file).await;
-            let secrets = secrets.map_err(|error| Inconclusive(error.to_string()))?;
+            let secrets = secrets.map_err(|error| InconclusiveError(error.to_string()))?;
             for (key, value) in secrets.iter() {
                 options = options.secret(key, value);
             }
@@ -68,7 +68,7 @@ impl VolumeArgs {
         for secret in &self.secret {
             // Parsed here and not by clap, whose error message would print the secret.
             let (key, value) =
-                key_value(secret).map_err(|rule| Inconclusive(format!("--secret: {rule}")))?;
+                key_value(secret).map_err(|rule| InconclusiveError(format!("--secret: {rule}")))?;
             options = options.secret(&key, value);
         }
         Ok(options)

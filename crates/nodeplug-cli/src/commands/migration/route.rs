@@ -1,5 +1,5 @@
 //! `nodeplug migration route`: shows whether a PersistentVolume uses its in-tree plugin or CSI on a
-//! node, and why.
+//! node, and why. That choice is called the volume's route.
 
 use std::process::ExitCode;
 
@@ -15,9 +15,9 @@ use serde_json::json;
 
 use super::controller::ControllerArgs;
 use crate::flags::NamespacedName;
-use crate::flags::cluster::{Access, inconclusive};
-use crate::terminal::exit::Inconclusive;
-use crate::terminal::output::{BAD, GOOD, Output, paint, paragraph};
+use crate::flags::cluster::{ClusterArgs, to_inconclusive};
+use crate::terminal::exit::InconclusiveError;
+use crate::terminal::output::{ERROR, Output, SUCCESS, paint, paragraph};
 
 const NOT_MIGRATABLE: &str = "not-migratable";
 // The routes on which a pod's volume may be unusable.
@@ -39,7 +39,7 @@ pub(crate) struct Args {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    access: Access,
+    access: ClusterArgs,
     #[command(flatten)]
     controller: ControllerArgs,
 }
@@ -66,13 +66,13 @@ impl RouteReport {
     }
 
     fn render(&self) -> String {
-        let style = if self.is_usable() { GOOD } else { BAD };
+        let style = if self.is_usable() { SUCCESS } else { ERROR };
         paragraph(&format!("{}: ", paint(style, self.route)), &self.reason)
     }
 }
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let report = decide(&args).await?;
+    let report = determine_route(&args).await?;
     args.output.print(&report, RouteReport::render)?;
     if report.is_usable() {
         Ok(ExitCode::SUCCESS)
@@ -81,10 +81,10 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
 }
 
-async fn decide(args: &Args) -> anyhow::Result<RouteReport> {
-    let client = args.access.client().await?;
+async fn determine_route(args: &Args) -> anyhow::Result<RouteReport> {
+    let client = args.access.connect().await?;
     let name = match &args.claim {
-        Some(claim) => volume_of(&client, claim).await?,
+        Some(claim) => get_bound_volume_name(&client, claim).await?,
         None => args.pv.clone().unwrap_or_default(),
     };
     let (controller, volume, csinode) = tokio::try_join!(
@@ -93,14 +93,16 @@ async fn decide(args: &Args) -> anyhow::Result<RouteReport> {
         get::<CsiNode>(&client, paths::CSINODES, &args.node)
     )?;
     let Some(volume) = volume else {
-        bail!(Inconclusive(format!("there is no PersistentVolume {name}")));
+        bail!(InconclusiveError(format!(
+            "there is no PersistentVolume {name}"
+        )));
     };
     let route = controller.route(Volume::Persistent(&volume), csinode.as_ref());
 
     // The CSINode is also missing if the user mistyped the node's name, so check that the Node
     // exists before reporting a route.
     if csinode.is_none()
-        && let Some(plugin) = plugin_without_csinode(&route)
+        && let Some(plugin) = plugin_if_csinode_may_be_missing(&route)
         && get::<Node>(&client, paths::NODES, &args.node)
             .await?
             .is_none()
@@ -109,7 +111,7 @@ async fn decide(args: &Args) -> anyhow::Result<RouteReport> {
         return Ok(RouteReport::new(UNKNOWN, Some(plugin), &reason));
     }
     if route == Route::NotMigratable
-        && let Some(plugin) = RemovedPlugin::of(&json!(volume.spec))
+        && let Some(plugin) = RemovedPlugin::find_in_sources(&json!(volume.spec))
     {
         let (release, advice) = (plugin.removed_in(), plugin.advice());
         let reason = format!(
@@ -121,13 +123,13 @@ async fn decide(args: &Args) -> anyhow::Result<RouteReport> {
 }
 
 /// Returns the name of the PersistentVolume that a claim is bound to.
-async fn volume_of(client: &Client, claim: &NamespacedName) -> anyhow::Result<String> {
+async fn get_bound_volume_name(client: &Client, claim: &NamespacedName) -> anyhow::Result<String> {
     let claims = paths::in_namespace(&claim.namespace, "persistentvolumeclaims");
     let Some(object) = get::<PersistentVolumeClaim>(client, &claims, &claim.name).await? else {
-        bail!(Inconclusive(format!("there is no claim {claim}")));
+        bail!(InconclusiveError(format!("there is no claim {claim}")));
     };
     if object.spec.volume_name.is_empty() {
-        bail!(Inconclusive(format!(
+        bail!(InconclusiveError(format!(
             "the claim {claim} is not bound, so it has no route yet"
         )));
     }
@@ -143,11 +145,11 @@ async fn get<T: DeserializeOwned>(
     client
         .get_named(collection, name)
         .await
-        .map_err(inconclusive)
+        .map_err(to_inconclusive)
 }
 
 /// Returns the route's plugin, if a valid volume can have this route on a node without a CSINode.
-fn plugin_without_csinode(route: &Route) -> Option<InTreePlugin> {
+fn plugin_if_csinode_may_be_missing(route: &Route) -> Option<InTreePlugin> {
     match route {
         Route::InTree(plugin) | Route::DriverMissing(plugin, _) | Route::NotKnownYet(plugin) => {
             Some(*plugin)
@@ -158,11 +160,11 @@ fn plugin_without_csinode(route: &Route) -> Option<InTreePlugin> {
 
 fn explain(route: Route, controller: &Controller, node: &str) -> RouteReport {
     // Describes the setting that determined the route. If that setting is the CSINode's annotation
-    // of migrated plugins, `lists` supplies the verb: "lists" or "does not list".
-    let cause = |plugin: InTreePlugin, lists: &str| match controller.stage(plugin) {
+    // of migrated plugins, the description uses `verb`, which is "lists" or "does not list".
+    let cause = |plugin: InTreePlugin, verb: &str| match controller.stage(plugin) {
         Stage::Off => format!("migration of {plugin} is off in the controller"),
         Stage::Complete => format!("migration of {plugin} is complete in the controller"),
-        _ => format!("{node} {lists} {plugin} as migrated"),
+        _ => format!("{node} {verb} {plugin} as migrated"),
     };
 
     match route {

@@ -39,7 +39,7 @@ async fn watch(client: Client, format: Format, root: &Root) -> anyhow::Result<Ex
         let status = statuses.next().await?;
         let text = match format {
             Format::Json => serde_json::to_string(&status)? + "\n",
-            Format::Yaml => format!("---\n{}", output::yaml(&status)?),
+            Format::Yaml => format!("---\n{}", output::to_yaml(&status)?),
             Format::Table if std::io::stdout().is_terminal() => {
                 format!("{CLEAR_SCREEN}{}", render(&status, root))
             }

@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use crate::control::status::{CsiNodeInfo, PluginRow, Status};
 use crate::root::Root;
-use crate::terminal::output::{self, BAD, GOOD, QUIET, WARN, paint, paragraph_within};
+use crate::terminal::output::{self, DIMMED, ERROR, SUCCESS, WARN, paint, paragraph_with_width};
 
 /// The width to use when the output is not a terminal.
 const DEFAULT_WIDTH: usize = 80;
@@ -14,61 +14,61 @@ const DEFAULT_WIDTH: usize = 80;
 pub(super) fn render(status: &Status, root: &Root) -> String {
     let width = output::terminal_width().unwrap_or(DEFAULT_WIDTH);
     let mut text = if status.plugins.is_empty() {
-        let registry = root.registry();
+        let registry = root.registry_dir();
         let hint = format!(
             "No plugins yet in {}/. Try `nodeplug mock csi`.",
             registry.display()
         );
-        paragraph_within(width, "", &hint)
+        paragraph_with_width(width, "", &hint)
     } else {
-        table(&status.plugins, root, width)
+        plugin_table(&status.plugins, root, width)
     };
 
     for plugin in &status.plugins {
         if let Some(info) = &plugin.node_info {
-            text += &node_info(plugin, info, width);
+            text += &render_node_info(plugin, info, width);
         }
     }
-    text += &errors(status, root, width);
+    text += &render_errors(status, root, width);
     for warning in &status.warnings {
         text += "\n";
-        text += &paragraph_within(width, &paint(WARN, "warning: "), warning);
+        text += &paragraph_with_width(width, &paint(WARN, "warning: "), warning);
     }
     text
 }
 
 /// Renders the table. The FILE column is omitted if it does not fit; the JSON output and the error
 /// messages still show the files.
-fn table(plugins: &[PluginRow], root: &Root, width: usize) -> String {
-    let with_files = plugins.iter().map(|plugin| {
-        let [kind, name, state, age] = cells(plugin, "-");
+fn plugin_table(plugins: &[PluginRow], root: &Root, width: usize) -> String {
+    let rows_with_files = plugins.iter().map(|plugin| {
+        let [kind, name, state, age] = plugin_cells(plugin, "-");
         [kind, name, state, age, short_path(plugin, root).into()]
     });
     let header = ["TYPE", "NAME", "STATE", "AGE", "FILE"];
-    let wide = output::table_within(usize::MAX, header, with_files);
-    if wide
+    let wide_table = output::table_with_width(usize::MAX, header, rows_with_files);
+    if wide_table
         .lines()
         .all(|line| textwrap::core::display_width(line) <= width)
     {
-        return wide;
+        return wide_table;
     }
 
     let rows = plugins
         .iter()
-        .map(|plugin| cells(plugin, short_path(plugin, root)));
-    output::table_within(width, ["TYPE", "NAME", "STATE", "AGE"], rows)
+        .map(|plugin| plugin_cells(plugin, short_path(plugin, root)));
+    output::table_with_width(width, ["TYPE", "NAME", "STATE", "AGE"], rows)
 }
 
-fn cells(plugin: &PluginRow, default_name: &str) -> [String; 4] {
+fn plugin_cells(plugin: &PluginRow, default_name: &str) -> [String; 4] {
     [
         plugin.kind.as_deref().unwrap_or("-").into(),
         plugin.name.as_deref().unwrap_or(default_name).into(),
-        state(plugin),
-        age(&plugin.since),
+        styled_state(plugin),
+        format_age(&plugin.since),
     ]
 }
 
-fn node_info(plugin: &PluginRow, info: &CsiNodeInfo, width: usize) -> String {
+fn render_node_info(plugin: &PluginRow, info: &CsiNodeInfo, width: usize) -> String {
     let segments = info.topology.iter();
     let segments: Vec<_> = segments
         .map(|(key, value)| format!("{key}={value}"))
@@ -85,15 +85,15 @@ fn node_info(plugin: &PluginRow, info: &CsiNodeInfo, width: usize) -> String {
     };
 
     let mut text = format!("\n{}:\n", plugin.name.as_deref().unwrap_or_default());
-    text += &paragraph_within(width, "  node ID:  ", &info.node_id);
-    text += &paragraph_within(width, "  topology: ", &topology);
-    text += &paragraph_within(width, "  limit:    ", &limit);
+    text += &paragraph_with_width(width, "  node ID:  ", &info.node_id);
+    text += &paragraph_with_width(width, "  topology: ", &topology);
+    text += &paragraph_with_width(width, "  limit:    ", &limit);
     text
 }
 
 /// Renders each distinct error once, below the plugins that have it. During an API server outage,
 /// every CSI driver has the same error.
-fn errors(status: &Status, root: &Root, width: usize) -> String {
+fn render_errors(status: &Status, root: &Root, width: usize) -> String {
     let mut failed: Vec<_> = status
         .plugins
         .iter()
@@ -102,18 +102,18 @@ fn errors(status: &Status, root: &Root, width: usize) -> String {
     failed.sort_by_key(|plugin| &plugin.error);
 
     let mut text = String::new();
-    for alike in failed.chunk_by(|a, b| a.error == b.error) {
+    for with_same_error in failed.chunk_by(|a, b| a.error == b.error) {
         text += "\n";
         let mut error = "";
-        for plugin in alike {
-            let heading = format!("{} is {}:", short_path(plugin, root), state(plugin));
-            text += &paragraph_within(width, "", &heading);
+        for plugin in with_same_error {
+            let heading = format!("{} is {}:", short_path(plugin, root), styled_state(plugin));
+            text += &paragraph_with_width(width, "", &heading);
             error = plugin.error.as_deref().unwrap_or_default();
         }
         if status.warnings.iter().any(|warning| warning == error) {
             error = "see the warning below";
         }
-        text += &paragraph_within(width, "  ", error);
+        text += &paragraph_with_width(width, "  ", error);
     }
     text
 }
@@ -121,7 +121,7 @@ fn errors(status: &Status, root: &Root, width: usize) -> String {
 /// Returns the path of a plugin's socket or executable, relative to the registry or the Flexvolume
 /// directory if it is inside one of them.
 fn short_path<'a>(plugin: &'a PluginRow, root: &Root) -> &'a str {
-    for dir in [&root.registry(), &root.volume_plugins] {
+    for dir in [&root.registry_dir(), &root.volume_plugin_dir] {
         if let Some(rest) = plugin.path.strip_prefix(&format!("{}/", dir.display())) {
             return rest;
         }
@@ -129,19 +129,20 @@ fn short_path<'a>(plugin: &'a PluginRow, root: &Root) -> &'a str {
     &plugin.path
 }
 
-fn state(plugin: &PluginRow) -> String {
+fn styled_state(plugin: &PluginRow) -> String {
     let state = plugin.state.as_str();
     match state {
-        "registered" if !plugin.active => paint(GOOD, "standby"),
-        "registered" => paint(GOOD, state),
+        "registered" if !plugin.active => paint(SUCCESS, "standby"),
+        "registered" => paint(SUCCESS, state),
         "pending" => paint(WARN, state),
-        "ignored" => paint(QUIET, state),
-        _ => paint(BAD, state),
+        "ignored" => paint(DIMMED, state),
+        _ => paint(ERROR, state),
     }
 }
 
-/// Formats the elapsed time in the largest unit of which at least two have passed.
-fn age(since: &str) -> String {
+/// Formats the time that has elapsed since an RFC 3339 timestamp. It uses the largest unit that
+/// gives a value of at least 2, so 90 seconds is `90s` and 120 seconds is `2m`.
+fn format_age(since: &str) -> String {
     const MINUTE: u64 = 60;
     const HOUR: u64 = 60 * MINUTE;
     const DAY: u64 = 24 * HOUR;

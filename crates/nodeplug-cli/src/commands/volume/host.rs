@@ -1,4 +1,5 @@
-//! Sends a volume request to the running host, and prints the current step while the request waits.
+//! Sends a volume request to the running host. Until the response arrives, it prints each step that
+//! the request is waiting for, such as a call to the driver.
 
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
@@ -15,26 +16,31 @@ use crate::terminal::output;
 /// How often to check for progress. A request that finishes sooner prints no progress.
 const PROGRESS_PERIOD: Duration = Duration::from_secs(1);
 
-pub(super) struct Host {
+pub(super) struct HostClient {
     root: Root,
     client: Client,
-    /// The part of `--wait` that is left for the driver after connecting to the host.
-    wait: Duration,
+    /// How long the host may wait for the driver. This is `--wait` minus the time that it took to
+    /// connect to the host.
+    remaining_wait: Duration,
 }
 
-impl Host {
+impl HostClient {
     pub(super) async fn connect(root: Root, wait: Duration) -> anyhow::Result<Self> {
         let started = Instant::now();
         let client = Client::connect_within(&root, wait).await?;
         let wait = wait.saturating_sub(started.elapsed());
-        Ok(Self { root, client, wait })
+        Ok(Self {
+            root,
+            client,
+            remaining_wait: wait,
+        })
     }
 
     pub(super) async fn list(self) -> anyhow::Result<Volumes> {
         self.client.volumes().await
     }
 
-    pub(super) async fn request<T: DeserializeOwned>(
+    pub(super) async fn post_volume_request<T: DeserializeOwned>(
         self,
         route: &str,
         name: &str,
@@ -42,12 +48,12 @@ impl Host {
     ) -> anyhow::Result<T> {
         let request = Request {
             name: name.to_owned(),
-            wait: self.wait,
+            wait: self.remaining_wait,
             arguments,
         };
         tokio::select! {
             response = self.client.post_volume_request(route, &request) => response,
-            never = show_progress(|| steps_of_volume(&self.root, name)) => match never {},
+            never = show_progress(|| fetch_volume_steps(&self.root, name)) => match never {},
         }
     }
 
@@ -61,35 +67,35 @@ impl Host {
             namespace: pod.namespace,
             name: pod.name,
             uid,
-            wait: self.wait,
+            wait: self.remaining_wait,
         };
         tokio::select! {
             response = self.client.post_pod_request(route, &request) => response,
-            never = show_progress(|| steps_of_pod(&self.root, &request)) => match never {},
+            never = show_progress(|| fetch_pod_steps(&self.root, &request)) => match never {},
         }
     }
 }
 
 /// Prints each new step. A failure to fetch the steps is ignored, because the request itself
 /// reports an unreachable host.
-async fn show_progress<F>(steps: impl Fn() -> F) -> Infallible
+async fn show_progress<F>(fetch_steps: impl Fn() -> F) -> Infallible
 where
     F: Future<Output = Option<Vec<String>>>,
 {
-    let mut shown = Vec::new();
+    let mut printed_steps = Vec::new();
     loop {
         sleep(PROGRESS_PERIOD).await;
-        let Some(steps) = steps().await else {
+        let Some(steps) = fetch_steps().await else {
             continue;
         };
-        for step in steps.iter().filter(|step| !shown.contains(*step)) {
-            output::note(step);
+        for step in steps.iter().filter(|step| !printed_steps.contains(*step)) {
+            output::print_to_stderr(step);
         }
-        shown = steps;
+        printed_steps = steps;
     }
 }
 
-async fn steps_of_volume(root: &Root, name: &str) -> Option<Vec<String>> {
+async fn fetch_volume_steps(root: &Root, name: &str) -> Option<Vec<String>> {
     let client = Client::connect(root).await.ok()?;
     let volume = client.volume(name).await.ok()??;
     let step = match (volume.call(), volume.error()) {
@@ -99,7 +105,7 @@ async fn steps_of_volume(root: &Root, name: &str) -> Option<Vec<String>> {
     Some(vec![step])
 }
 
-async fn steps_of_pod(root: &Root, request: &pods::Request) -> Option<Vec<String>> {
+async fn fetch_pod_steps(root: &Root, request: &pods::Request) -> Option<Vec<String>> {
     let client = Client::connect(root).await.ok()?;
     client
         .post_pod_request(routes::POD_STEPS, request)

@@ -16,7 +16,7 @@ use crate::control::volumes::{Expand, Mount, Mounted, NoArguments, Remove, Unmou
 use crate::flags;
 use crate::root::Root;
 use crate::terminal::output::{self, Output};
-use host::Host;
+use host::HostClient;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -33,16 +33,17 @@ pub(crate) struct Args {
 enum Command {
     /// Create a volume through a CSI driver
     Create(settings::Create),
-    /// Import an existing volume under a name
+    /// Import a volume that already exists in a CSI driver, and give it a name
     Import(settings::Import),
-    /// Mount a volume for an owner and print the path. Repeat it to repair a lost mount
+    /// Mount a volume for an owner and print the path. Run it again to repair a lost mount
     Mount {
         /// The volume's name
         name: String,
-        /// Who the mount is for: any name, such as a job's
+        /// Who the mount is for. This can be any string, such as the name of a job
         #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
         owner: String,
-        /// Where to mount it: a new path or an empty directory [default: under the root]
+        /// Where to mount the volume: a new path or an empty directory [default: a path in the root
+        /// directory]
         #[arg(long, value_name = "PATH", value_parser = flags::absolute_path)]
         target: Option<PathBuf>,
         /// Mount the volume read-only
@@ -91,29 +92,33 @@ enum Command {
         #[arg(long, value_parser = flags::size)]
         size: u64,
     },
-    /// Delete a volume and its data. An imported volume keeps its data
+    /// Delete a volume and its data. The data of an imported volume is not deleted
     Remove {
         /// The volume's name
         name: String,
-        /// Delete the volume even if the driver reports it on another node, or abandon a failed
-        /// creation
+        /// Delete the volume even if the driver reports that it is attached to another node. This
+        /// also discards a volume whose creation failed
         #[arg(long)]
         force: bool,
     },
 }
 
 pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
-    let host = Host::connect(root, *args.wait).await?;
+    let host = HostClient::connect(root, *args.wait).await?;
     let output = args.output;
     match args.command {
         Command::Create(create) => {
             let (name, settings) = create.into_request();
-            let volume: Status = host.request(routes::ADD_VOLUME, &name, settings).await?;
+            let volume: Status = host
+                .post_volume_request(routes::ADD_VOLUME, &name, settings)
+                .await?;
             output.print(&volume, render::added)?;
         }
         Command::Import(import) => {
             let (name, settings) = import.into_request();
-            let volume: Status = host.request(routes::ADD_VOLUME, &name, settings).await?;
+            let volume: Status = host
+                .post_volume_request(routes::ADD_VOLUME, &name, settings)
+                .await?;
             output.print(&volume, render::added)?;
         }
         Command::Mount {
@@ -127,7 +132,9 @@ pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
                 target,
                 read_only,
             };
-            let mounted: Mounted = host.request(routes::MOUNT, &name, mount).await?;
+            let mounted: Mounted = host
+                .post_volume_request(routes::MOUNT, &name, mount)
+                .await?;
             if let Some(warning) = mounted.mount.warning() {
                 output::warn(warning);
             }
@@ -135,7 +142,7 @@ pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
         }
         Command::Unmount { name, owner, force } => {
             let response = host
-                .request(routes::UNMOUNT, &name, Unmount { owner, force })
+                .post_volume_request(routes::UNMOUNT, &name, Unmount { owner, force })
                 .await?;
             output.print(&response, render::unmounted)?;
         }
@@ -143,16 +150,20 @@ pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
         Command::UnmountPod { pod, uid } => pod::unmount(host, pod, uid, output).await?,
         Command::List => output.print(&host.list().await?, render::list)?,
         Command::Stats { name } => {
-            let response = host.request(routes::STATS, &name, NoArguments {}).await?;
+            let response = host
+                .post_volume_request(routes::STATS, &name, NoArguments {})
+                .await?;
             output.print(&response, render::stats)?;
         }
         Command::Expand { name, size } => {
-            let volume = host.request(routes::EXPAND, &name, Expand { size }).await?;
+            let volume = host
+                .post_volume_request(routes::EXPAND, &name, Expand { size })
+                .await?;
             output.print(&volume, render::expanded)?;
         }
         Command::Remove { name, force } => {
             let response = host
-                .request(routes::REMOVE_VOLUME, &name, Remove { force })
+                .post_volume_request(routes::REMOVE_VOLUME, &name, Remove { force })
                 .await?;
             output.print(&response, render::removed)?;
         }

@@ -4,14 +4,14 @@ use std::process::ExitCode;
 
 use nodeplug_util::text::printable;
 
-use super::host::Host;
+use super::host::HostClient;
 use crate::control::pods::{Unmounted, Volumes};
 use crate::control::routes;
 use crate::flags::NamespacedName;
-use crate::terminal::output::{self, BAD, GOOD, Output, QUIET, paint, paragraph, table};
+use crate::terminal::output::{self, DIMMED, ERROR, Output, SUCCESS, paint, paragraph, table};
 
 pub(super) async fn mount(
-    host: Host,
+    host: HostClient,
     pod: NamespacedName,
     output: Output,
 ) -> anyhow::Result<ExitCode> {
@@ -21,7 +21,7 @@ pub(super) async fn mount(
             output::warn(&format!("{}: {warning}", printable(&volume.name)));
         }
     }
-    output.print(&volumes, describe)?;
+    output.print(&volumes, render_volumes)?;
 
     if volumes.failed.is_empty() {
         Ok(ExitCode::SUCCESS)
@@ -30,7 +30,7 @@ pub(super) async fn mount(
     }
 }
 
-fn describe(volumes: &Volumes) -> String {
+fn render_volumes(volumes: &Volumes) -> String {
     let row = |name: &str, state: String, driver: &str, path: &str| {
         [printable(name), state, printable(driver), printable(path)]
     };
@@ -39,18 +39,18 @@ fn describe(volumes: &Volumes) -> String {
         let path = volume.path.to_string_lossy();
         rows.push(row(
             &volume.name,
-            paint(GOOD, "mounted"),
+            paint(SUCCESS, "mounted"),
             &volume.driver,
             &path,
         ));
     }
     for volume in &volumes.failed {
-        rows.push(row(&volume.name, paint(BAD, "failed"), "-", "-"));
+        rows.push(row(&volume.name, paint(ERROR, "failed"), "-", "-"));
     }
     for name in &volumes.others {
         rows.push(row(
             name,
-            paint(QUIET, "skipped"),
+            paint(DIMMED, "skipped"),
             "-",
             "no plugin serves it",
         ));
@@ -66,7 +66,7 @@ fn describe(volumes: &Volumes) -> String {
         } else {
             "Retrying will not help until that is fixed."
         };
-        let label = paint(BAD, &format!("{}: ", printable(&volume.name)));
+        let label = paint(ERROR, &format!("{}: ", printable(&volume.name)));
         text += "\n";
         let error = printable(&volume.error);
         text += &paragraph(
@@ -78,7 +78,7 @@ fn describe(volumes: &Volumes) -> String {
 }
 
 pub(super) async fn unmount(
-    host: Host,
+    host: HostClient,
     pod: NamespacedName,
     uid: Option<String>,
     output: Output,

@@ -6,7 +6,7 @@ use nodeplug::volume::{State, Status};
 use nodeplug_util::text::printable;
 
 use crate::control::volumes::{Mounted, Removed, Unmounted, VolumeStats, Volumes};
-use crate::terminal::output::{BAD, GOOD, WARN, paint, paragraph, table, warning_paragraphs};
+use crate::terminal::output::{ERROR, SUCCESS, WARN, paint, paragraph, table, warning_paragraphs};
 
 pub(super) fn added(volume: &Status) -> String {
     let verb = if volume.is_imported() {
@@ -15,12 +15,12 @@ pub(super) fn added(volume: &Status) -> String {
         "created"
     };
     match volume.capacity() {
-        Some(bytes) => format!("{verb} {}, {}\n", volume.name(), size(bytes)),
+        Some(bytes) => format!("{verb} {}, {}\n", volume.name(), format_size(bytes)),
         None => format!("{verb} {}\n", volume.name()),
     }
 }
 
-/// Prints only the path, so that a script can capture it.
+/// Renders only the path, so that a script can capture it.
 pub(super) fn mounted(response: &Mounted) -> String {
     printable(&response.mount.path().to_string_lossy()) + "\n"
 }
@@ -39,7 +39,7 @@ pub(super) fn unmounted(response: &Unmounted) -> String {
 
 pub(super) fn expanded(volume: &Status) -> String {
     match volume.capacity() {
-        Some(bytes) => format!("{} has {}\n", volume.name(), size(bytes)),
+        Some(bytes) => format!("{} has {}\n", volume.name(), format_size(bytes)),
         None => format!(
             "{} will be expanded when it is next mounted\n",
             volume.name()
@@ -52,21 +52,22 @@ pub(super) fn removed(response: &Removed) -> String {
         format!("deleted {}\n", response.name)
     } else {
         format!(
-            "forgot {}; any data that it has stays with the driver\n",
+            "removed the record of {}; its data, if any, was not deleted\n",
             response.name
         )
     }
 }
 
 pub(super) fn stats(response: &VolumeStats) -> String {
-    let row = |unit: &str, usage: Usage, show: fn(u64) -> String| {
-        let [total, used, available] = [usage.total(), usage.used(), usage.available()].map(show);
+    let row = |unit: &str, usage: Usage, format_value: fn(u64) -> String| {
+        let [total, used, available] =
+            [usage.total(), usage.used(), usage.available()].map(format_value);
         [unit.to_owned(), total, used, available]
     };
     let bytes = response
         .stats
         .bytes()
-        .map(|usage| row("space", usage, size));
+        .map(|usage| row("space", usage, format_size));
     let inodes = response.stats.inodes();
     let inodes = inodes.map(|usage| row("inodes", usage, |count| count.to_string()));
 
@@ -93,7 +94,7 @@ pub(super) fn list(response: &Volumes) -> String {
         for mount in volume.mounts() {
             mounts.push([
                 volume.name().to_owned(),
-                state(mount.state()),
+                styled_state(mount.state()),
                 printable(mount.owner()),
                 printable(&mount.path().to_string_lossy()),
             ]);
@@ -108,35 +109,35 @@ pub(super) fn list(response: &Volumes) -> String {
     for volume in &response.volumes {
         if let Some(error) = volume.error() {
             text += "\n";
-            text += &paragraph(&paint(BAD, &format!("{}: ", volume.name())), error);
+            text += &paragraph(&paint(ERROR, &format!("{}: ", volume.name())), error);
         }
     }
     text + &warning_paragraphs(&warnings)
 }
 
 fn volume_cells(volume: &Status) -> [String; 5] {
-    let mut shown_state = state(volume.state());
+    let mut shown_state = styled_state(volume.state());
     if let Some(call) = volume.call() {
         shown_state += &format!(" ({call})");
     }
     [
         volume.name().to_owned(),
         shown_state,
-        volume.capacity().map_or("-".into(), size),
+        volume.capacity().map_or("-".into(), format_size),
         volume.driver().to_owned(),
         printable(volume.handle().unwrap_or("-")),
     ]
 }
 
-fn state(state: State) -> String {
+fn styled_state(state: State) -> String {
     let style = match state {
-        State::Ready | State::Mounted => GOOD,
-        State::Lost | State::Failed => BAD,
+        State::Ready | State::Mounted => SUCCESS,
+        State::Lost | State::Failed => ERROR,
         _ => WARN,
     };
     paint(style, &state.to_string())
 }
 
-fn size(bytes: u64) -> String {
+fn format_size(bytes: u64) -> String {
     ByteSize(bytes).display().iec().to_string()
 }

@@ -57,13 +57,13 @@ struct Common {
     secrets_file: Option<PathBuf>,
 }
 
-/// Rejects stdin and other paths that are specific to this process, because the host reads the
-/// file.
+/// Parses `--secrets-file`. It rejects stdin and other paths that are specific to this process,
+/// because the host, which is another process, reads the file.
 fn persistent_file(text: &str) -> Result<PathBuf, String> {
-    let is_own = ["/dev/stdin", "/dev/fd/", "/proc/self/"]
+    let is_process_specific = ["/dev/stdin", "/dev/fd/", "/proc/self/"]
         .iter()
-        .any(|start| text.starts_with(start));
-    if text == "-" || is_own {
+        .any(|prefix| text.starts_with(prefix));
+    if text == "-" || is_process_specific {
         return Err("specify a regular file, because the host reads it again for each call".into());
     }
     flags::absolute_path(text)

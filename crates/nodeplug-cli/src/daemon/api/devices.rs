@@ -7,7 +7,7 @@ use axum::extract::State;
 use nodeplug::device::{Allocation, Error};
 use nodeplug_util::text::with_causes;
 
-use super::refusal::Refusal;
+use super::refusal::ApiError;
 use crate::control::devices::{AllocateRequest, Allocated, Inventory, Released, ResourceRow};
 use crate::daemon::agent::Agent;
 
@@ -15,7 +15,8 @@ use crate::daemon::agent::Agent;
 const RECHECK_DEADLINE: Duration = Duration::from_millis(500);
 
 pub(super) async fn list(State(agent): State<Agent>) -> Json<Inventory> {
-    // The user may have just repaired the allocation file. If not, the warning reports it.
+    // The user may have just repaired the allocation file, so read it again. If it is still
+    // unusable, the response includes the warning.
     if agent.node.devices().warning().is_some() {
         let _ = tokio::time::timeout(RECHECK_DEADLINE, agent.node.devices().sync()).await;
     }
@@ -36,12 +37,12 @@ pub(super) async fn list(State(agent): State<Agent>) -> Json<Inventory> {
 pub(super) async fn allocate(
     State(agent): State<Agent>,
     Json(request): Json<AllocateRequest>,
-) -> Result<Json<Allocated>, Refusal> {
-    let allocation = allocate_within(&agent, request).await?;
+) -> Result<Json<Allocated>, ApiError> {
+    let allocation = allocate_or_wait_for_plugin(&agent, request).await?;
     let mut cdi_name = None;
     if let Some(cdi) = &agent.cdi {
         let name = cdi.ensure_file(&allocation).await;
-        cdi_name = Some(name.map_err(|error| cdi_failure("allocated", &error))?);
+        cdi_name = Some(name.map_err(|error| cdi_update_error("allocated", &error))?);
     }
     Ok(Json(Allocated {
         allocation,
@@ -49,7 +50,10 @@ pub(super) async fn allocate(
     }))
 }
 
-async fn allocate_within(agent: &Agent, request: AllocateRequest) -> Result<Allocation, Error> {
+async fn allocate_or_wait_for_plugin(
+    agent: &Agent,
+    request: AllocateRequest,
+) -> Result<Allocation, Error> {
     let AllocateRequest {
         resource,
         owner,
@@ -57,7 +61,8 @@ async fn allocate_within(agent: &Agent, request: AllocateRequest) -> Result<Allo
         wait,
     } = request;
 
-    // Try before waiting, because a repeated request succeeds even without the plugin.
+    // Try before waiting, because a request for an existing allocation succeeds even without the
+    // plugin.
     match agent
         .node
         .devices()
@@ -81,18 +86,18 @@ async fn allocate_within(agent: &Agent, request: AllocateRequest) -> Result<Allo
 pub(super) async fn release(
     State(agent): State<Agent>,
     Json(owner): Json<String>,
-) -> Result<Json<Released>, Refusal> {
+) -> Result<Json<Released>, ApiError> {
     let released = agent.node.devices().release(&owner).await?;
     if let Some(cdi) = &agent.cdi {
         let removed = cdi.remove_files(&released).await;
-        removed.map_err(|error| cdi_failure("released", &error))?;
+        removed.map_err(|error| cdi_update_error("released", &error))?;
     }
     Ok(Json(Released { released }))
 }
 
-fn cdi_failure(done: &str, error: &anyhow::Error) -> Refusal {
+fn cdi_update_error(completed_action: &str, error: &anyhow::Error) -> ApiError {
     let reason = with_causes(error.as_ref());
-    Refusal(format!(
-        "the devices are {done}, but the host {reason}; fix that error, and repeat the command"
+    ApiError(format!(
+        "the devices are {completed_action}, but the host {reason}; fix that error, and repeat the command"
     ))
 }

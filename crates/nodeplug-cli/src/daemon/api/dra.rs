@@ -4,16 +4,16 @@ use axum::Json;
 use axum::extract::State;
 use nodeplug::dra;
 
-use super::refusal::Refusal;
+use super::refusal::ApiError;
 use crate::control::dra::{Claims, PreparedDevice};
 use crate::daemon::agent::Agent;
 
 pub(super) async fn prepare(
     State(agent): State<Agent>,
     Json(mut request): Json<Claims>,
-) -> Result<Json<Claims>, Refusal> {
-    wait_until_known(&agent, &request.driver).await;
-    let claims = claims_of(&request);
+) -> Result<Json<Claims>, ApiError> {
+    wait_for_driver_or_first_scan(&agent, &request.driver).await;
+    let claims = to_dra_claims(&request);
     let results = agent.node.dra().prepare(&request.driver, &claims).await?;
 
     for (claim, result) in request.claims.iter_mut().zip(results) {
@@ -28,9 +28,9 @@ pub(super) async fn prepare(
 pub(super) async fn unprepare(
     State(agent): State<Agent>,
     Json(mut request): Json<Claims>,
-) -> Result<Json<Claims>, Refusal> {
-    wait_until_known(&agent, &request.driver).await;
-    let claims = claims_of(&request);
+) -> Result<Json<Claims>, ApiError> {
+    wait_for_driver_or_first_scan(&agent, &request.driver).await;
+    let claims = to_dra_claims(&request);
     let results = agent.node.dra().unprepare(&request.driver, &claims).await?;
 
     for (claim, result) in request.claims.iter_mut().zip(results) {
@@ -44,11 +44,11 @@ pub(super) async fn unprepare(
 
 /// Waits until the driver is active or the first scan is done, so that a host that has just started
 /// does not report the driver as missing.
-async fn wait_until_known(agent: &Agent, driver: &str) {
+async fn wait_for_driver_or_first_scan(agent: &Agent, driver: &str) {
     agent.node.registry().active(dra::PLUGIN_TYPE, driver).await;
 }
 
-fn claims_of(request: &Claims) -> Vec<dra::Claim> {
+fn to_dra_claims(request: &Claims) -> Vec<dra::Claim> {
     request
         .claims
         .iter()

@@ -17,7 +17,7 @@ use http::{Method, StatusCode};
 use nodeplug_wire::Listener;
 
 use super::agent::Agent;
-use super::http::{self as server, Api, Class};
+use super::http::{self as server, Api, RequestClass};
 use crate::control::routes;
 
 /// Serves until the future is dropped, which closes every connection.
@@ -31,7 +31,7 @@ pub(super) async fn serve(listener: Listener, agent: Agent) -> Infallible {
         .route(routes::PREPARE, post(dra::prepare))
         .route(routes::UNPREPARE, post(dra::unprepare))
         .route(routes::VOLUMES, get(volumes::list))
-        .route(routes::VOLUME, get(volumes::show))
+        .route(routes::VOLUME_BY_NAME, get(volumes::show))
         .route(routes::ADD_VOLUME, post(volumes::add))
         .route(routes::MOUNT, post(volumes::mount))
         .route(routes::UNMOUNT, post(volumes::unmount))
@@ -51,12 +51,12 @@ pub(super) async fn serve(listener: Listener, agent: Agent) -> Infallible {
             | routes::UNPREPARE
             | routes::UNMOUNT
             | routes::UNMOUNT_POD
-            | routes::REMOVE_VOLUME => Class::Teardown,
-            routes::WATCH_STATUS => Class::Slow,
-            _ if request.method() == Method::POST => Class::Slow,
-            _ => Class::Quick,
+            | routes::REMOVE_VOLUME => RequestClass::Teardown,
+            routes::WATCH_STATUS => RequestClass::Slow,
+            _ if request.method() == Method::POST => RequestClass::Slow,
+            _ => RequestClass::Quick,
         },
-        too_busy: |reason| (StatusCode::SERVICE_UNAVAILABLE, reason).into_response(),
+        busy_response: |reason| (StatusCode::SERVICE_UNAVAILABLE, reason).into_response(),
     };
     server::serve(listener, api).await
 }

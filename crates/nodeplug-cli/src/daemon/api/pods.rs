@@ -7,7 +7,7 @@ use axum::extract::State;
 use nodeplug_kube::pods::{self, Error, Pods};
 use nodeplug_util::text::printable;
 
-use super::refusal::Refusal;
+use super::refusal::ApiError;
 use super::retry::retry_while;
 use crate::control::pods::{Request, Unmounted, Volumes};
 use crate::daemon::agent::Agent;
@@ -15,71 +15,74 @@ use crate::daemon::agent::Agent;
 pub(super) async fn mount(
     State(agent): State<Agent>,
     Json(request): Json<Request>,
-) -> Result<Json<Volumes>, Refusal> {
+) -> Result<Json<Volumes>, ApiError> {
     let pods = agent.node.pods();
-    let mount = pods.mount_named(&request.namespace, &request.name);
+    let pod_mount = pods.request_mount_by_name(&request.namespace, &request.name);
     let is_transient = |result: &Result<pods::Volumes, Error>| {
         let complete = result.clone().and_then(pods::Volumes::complete);
-        complete.is_err_and(|error| error.should_retry()) && !mount.is_cancelled()
+        complete.is_err_and(|error| error.should_retry()) && !pod_mount.is_cancelled()
     };
 
-    let volumes = retry_while(request.wait, || mount.try_once(), is_transient).await?;
-    if mount.is_cancelled() {
+    let volumes = retry_while(request.wait, || pod_mount.try_once(), is_transient).await?;
+    if pod_mount.is_cancelled() {
         let reason =
             "the mount was cancelled because the pod is being unmounted or the host is stopping";
-        return Err(Refusal(reason.into()));
+        return Err(ApiError(reason.into()));
     }
-    Ok(Json(Volumes::of(&volumes)))
+    Ok(Json(Volumes::new(&volumes)))
 }
 
 pub(super) async fn unmount(
     State(agent): State<Agent>,
     Json(request): Json<Request>,
-) -> Result<Json<Unmounted>, Refusal> {
+) -> Result<Json<Unmounted>, ApiError> {
     let pods = agent.node.pods();
     let pod = format!("{}/{}", request.namespace, request.name);
-    let cancelled = pods.cancel_mounts(&request.namespace, &request.name, request.uid.as_deref());
-    let uids =
-        uids_to_unmount(pods, &request, cancelled).map_err(|reason| Refusal(printable(&reason)))?;
+    let cancelled_uids =
+        pods.cancel_mounts(&request.namespace, &request.name, request.uid.as_deref());
+    let uids = uids_to_unmount(pods, &request, cancelled_uids)
+        .map_err(|reason| ApiError(printable(&reason)))?;
 
-    let results = uids.iter().map(|uid| {
+    let unmounts = uids.iter().map(|uid| {
         let is_transient =
             |result: &Result<(), Error>| result.as_ref().is_err_and(Error::should_retry);
         retry_while(request.wait, || pods.unmount_volumes(uid), is_transient)
     });
-    for result in futures_util::future::join_all(results).await {
-        result.map_err(|error| Refusal(format!("cannot unmount {}: {error}", printable(&pod))))?;
+    for result in futures_util::future::join_all(unmounts).await {
+        result.map_err(|error| ApiError(format!("cannot unmount {}: {error}", printable(&pod))))?;
     }
     Ok(Json(Unmounted { pod, uids }))
 }
 
 /// Returns the UIDs of the pods to unmount. The list is empty only if the pod certainly has no
-/// volumes. `cancelled` lists the UIDs of the pods whose mounts were just cancelled. They are
-/// needed because such a pod may not have a volume record yet.
+/// volumes. `cancelled_uids` lists the pods whose mounts were just cancelled. It is needed because
+/// a pod whose mount was still in progress may not have a volume record yet.
 fn uids_to_unmount(
     pods: &Pods,
     request: &Request,
-    cancelled: Vec<String>,
+    cancelled_uids: Vec<String>,
 ) -> Result<Vec<String>, String> {
     let pod = format!("{}/{}", request.namespace, request.name);
-    let mut named = BTreeSet::from_iter(cancelled);
-    named.extend(pods.uids_named(&request.namespace, &request.name));
-    let named = Vec::from_iter(named);
-    let nameless = Vec::from_iter(pods.nameless_uids());
+    let mut named_uids = BTreeSet::from_iter(cancelled_uids);
+    named_uids.extend(pods.uids_by_name(&request.namespace, &request.name));
+    let named_uids = Vec::from_iter(named_uids);
+    let nameless_uids = Vec::from_iter(pods.uids_with_unknown_names());
 
     match &request.uid {
-        Some(uid) if named.contains(uid) || nameless.contains(uid) => Ok(vec![uid.clone()]),
-        Some(uid) if !named.is_empty() => Err(format!(
+        Some(uid) if named_uids.contains(uid) || nameless_uids.contains(uid) => {
+            Ok(vec![uid.clone()])
+        }
+        Some(uid) if !named_uids.is_empty() => Err(format!(
             "{pod} has volumes on this node under the UID {}, and none under {uid}",
-            named.join(" and ")
+            named_uids.join(" and ")
         )),
-        None if named.is_empty() && !nameless.is_empty() => Err(format!(
-            "no record names {pod}, but the record of {} is damaged or lost; if that is this \
-             pod's UID, pass it with --uid",
-            nameless.join(" and of ")
+        None if named_uids.is_empty() && !nameless_uids.is_empty() => Err(format!(
+            "no record contains the name {pod}, but the record of {} is damaged or lost; if that \
+             is this pod's UID, pass it with --uid",
+            nameless_uids.join(" and of ")
         )),
         Some(_) => Ok(Vec::new()),
-        None => Ok(named),
+        None => Ok(named_uids),
     }
 }
 
@@ -87,5 +90,10 @@ pub(super) async fn steps(
     State(agent): State<Agent>,
     Json(request): Json<Request>,
 ) -> Json<Vec<String>> {
-    Json(agent.node.pods().steps(&request.namespace, &request.name))
+    Json(
+        agent
+            .node
+            .pods()
+            .pending_steps(&request.namespace, &request.name),
+    )
 }

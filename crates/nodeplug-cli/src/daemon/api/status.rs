@@ -14,10 +14,10 @@ use crate::daemon::agent::Agent;
 /// The minimum interval between the lines of a watch, as a multiple of the time it takes to build
 /// one line. A watcher then uses at most a tenth of the host's time, however many plugins there
 /// are.
-const SPACING: u32 = 10;
+const LINE_INTERVAL_FACTOR: u32 = 10;
 
 pub(super) async fn show(State(agent): State<Agent>) -> Json<Status> {
-    Json(status_of(&agent))
+    Json(current_status(&agent))
 }
 
 /// Streams the whole status as one line: once immediately, and again after each batch of changes.
@@ -45,8 +45,8 @@ struct Watcher {
 impl Watcher {
     async fn next_line(&mut self) -> serde_json::Result<String> {
         self.changes.next().await;
-        // Skip the sleep if the time has passed, because Tokio may still delay it until the timer's
-        // next millisecond tick.
+        // Skip the sleep if the deadline has passed, because Tokio may delay even an expired sleep
+        // until the timer's next millisecond tick.
         if self.next_line_at > Instant::now() {
             tokio::time::sleep_until(self.next_line_at.into()).await;
         }
@@ -55,26 +55,26 @@ impl Watcher {
         while self.changes.next().now_or_never().is_some() {}
 
         let started = Instant::now();
-        let json = serde_json::to_string(&status_of(&self.agent))?;
-        self.next_line_at = started + started.elapsed() * SPACING;
+        let json = serde_json::to_string(&current_status(&self.agent))?;
+        self.next_line_at = started + started.elapsed() * LINE_INTERVAL_FACTOR;
         Ok(json + "\n")
     }
 }
 
-fn status_of(agent: &Agent) -> Status {
+fn current_status(agent: &Agent) -> Status {
     let snapshot = agent.node.registry().snapshot();
     Status {
         plugins: snapshot
             .plugins()
             .iter()
-            .map(|plugin| row_of(plugin, agent))
+            .map(|plugin| plugin_row(plugin, agent))
             .collect(),
         warnings: agent.warnings(&snapshot),
         synced: snapshot.is_synced(),
     }
 }
 
-fn row_of(plugin: &PluginStatus, agent: &Agent) -> PluginRow {
+fn plugin_row(plugin: &PluginStatus, agent: &Agent) -> PluginRow {
     let mut row = PluginRow::from(plugin);
     if plugin.kind() == Some(csi::PLUGIN_TYPE)
         && plugin.is_active()

@@ -6,7 +6,7 @@ use axum::Json;
 use axum::extract::{Path, State};
 use nodeplug::volume::{self, Error, ErrorKind, MountRequest, Status};
 
-use super::refusal::Refusal;
+use super::refusal::ApiError;
 use super::retry::retry_while;
 use crate::control::volumes::{
     Expand, Mount, Mounted, NoArguments, Remove, Removed, Request, Settings, Unmount, Unmounted,
@@ -14,7 +14,7 @@ use crate::control::volumes::{
 };
 use crate::daemon::agent::Agent;
 
-type Answer<T> = Result<Json<T>, Refusal>;
+type ApiResult<T> = Result<Json<T>, ApiError>;
 
 pub(super) async fn list(State(agent): State<Agent>) -> Json<Volumes> {
     Json(Volumes {
@@ -33,7 +33,7 @@ pub(super) async fn show(
 pub(super) async fn add(
     State(agent): State<Agent>,
     Json(request): Json<Request<Settings>>,
-) -> Answer<Status> {
+) -> ApiResult<Status> {
     let definition = request.arguments.into_definition();
     let add = || agent.node.volumes().add(&request.name, definition.clone());
     Ok(Json(retry_transient(request.wait, add).await?))
@@ -42,25 +42,28 @@ pub(super) async fn add(
 pub(super) async fn mount(
     State(agent): State<Agent>,
     Json(request): Json<Request<Mount>>,
-) -> Answer<Mounted> {
+) -> ApiResult<Mounted> {
     let Request {
         name,
         wait,
         arguments,
     } = request;
-    let mut wanted = MountRequest::new(arguments.owner).read_only(arguments.read_only);
+    let mut mount_request = MountRequest::new(arguments.owner).read_only(arguments.read_only);
     if let Some(path) = arguments.target {
-        wanted = wanted.target(path);
+        mount_request = mount_request.target(path);
     }
 
-    let mount = retry_transient(wait, || agent.node.volumes().mount(&name, wanted.clone())).await?;
+    let mount = retry_transient(wait, || {
+        agent.node.volumes().mount(&name, mount_request.clone())
+    })
+    .await?;
     Ok(Json(Mounted { name, mount }))
 }
 
 pub(super) async fn unmount(
     State(agent): State<Agent>,
     Json(request): Json<Request<Unmount>>,
-) -> Answer<Unmounted> {
+) -> ApiResult<Unmounted> {
     let (name, Unmount { owner, force }) = (request.name, request.arguments);
     let mut other_owners = Vec::new();
     let mut is_unmounting = false;
@@ -90,7 +93,7 @@ pub(super) async fn unmount(
 pub(super) async fn expand(
     State(agent): State<Agent>,
     Json(request): Json<Request<Expand>>,
-) -> Answer<Status> {
+) -> ApiResult<Status> {
     let expand = || {
         agent
             .node
@@ -103,7 +106,7 @@ pub(super) async fn expand(
 pub(super) async fn stats(
     State(agent): State<Agent>,
     Json(request): Json<Request<NoArguments>>,
-) -> Answer<VolumeStats> {
+) -> ApiResult<VolumeStats> {
     let name = request.name;
     let stats = retry_transient(request.wait, || agent.node.volumes().stats(&name)).await?;
     Ok(Json(VolumeStats { name, stats }))
@@ -112,10 +115,10 @@ pub(super) async fn stats(
 pub(super) async fn remove(
     State(agent): State<Agent>,
     Json(request): Json<Request<Remove>>,
-) -> Answer<Removed> {
+) -> ApiResult<Removed> {
     let (name, Remove { force }) = (request.name, request.arguments);
     let volumes = agent.node.volumes();
-    let before = volumes.get(&name);
+    let volume_before_removal = volumes.get(&name);
     let result = if force {
         retry_transient(request.wait, || volumes.force_remove(&name)).await
     } else {
@@ -123,13 +126,13 @@ pub(super) async fn remove(
     };
     match result {
         // The host's background retry may have removed the volume between two of our attempts.
-        Err(error) if error.kind() == ErrorKind::NotFound && before.is_some() => {}
+        Err(error) if error.kind() == ErrorKind::NotFound && volume_before_removal.is_some() => {}
         result => result?,
     }
     // If the driver never returned a handle for the volume, `--force` may have removed only the
     // record, without deleting the volume.
-    let deleted =
-        before.is_some_and(|volume| !volume.is_imported() && (volume.handle().is_some() || !force));
+    let deleted = volume_before_removal
+        .is_some_and(|volume| !volume.is_imported() && (volume.handle().is_some() || !force));
     Ok(Json(Removed { name, deleted }))
 }
 

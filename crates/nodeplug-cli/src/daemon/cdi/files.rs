@@ -23,31 +23,32 @@ pub(super) type WriteFailures = BTreeMap<String, io::Error>;
 #[derive(Default)]
 pub(super) struct UpdateOptions {
     /// A file whose content must be checked even if it seems up to date.
-    pub(super) verify: Option<String>,
+    pub(super) file_to_verify: Option<String>,
     /// The files of allocations that are known to have been released.
-    pub(super) released: BTreeSet<String>,
+    pub(super) released_files: BTreeSet<String>,
 }
 
 #[derive(Debug)]
 pub(super) struct Files {
     dir: PathBuf,
     names: Names,
-    /// The files that may exist. If a file was up to date after the last update, its value is the
-    /// allocation that it describes and the file's revision.
-    present: BTreeMap<String, Option<(Allocation, Revision)>>,
+    /// The files that may exist, keyed by name. If a file was up to date after the last update, the
+    /// value holds the allocation that the file describes, and the file's revision.
+    known_files: BTreeMap<String, Option<(Allocation, Revision)>>,
 }
 
 impl Files {
     pub(super) fn new(dir: PathBuf, names: Names) -> Self {
-        let present = BTreeMap::new();
+        let known_files = BTreeMap::new();
         Self {
             dir,
             names,
-            present,
+            known_files,
         }
     }
 
-    /// Removes the files of released allocations, and then writes those that are missing.
+    /// Removes the files of released allocations, and then writes each file that is missing or
+    /// outdated.
     ///
     /// Removal comes first, because it needs no free space. If a removal fails, nothing is written:
     /// a new file could give a second container the device that the old file still exposes.
@@ -59,8 +60,8 @@ impl Files {
         // While the allocation file is unusable, a device that seems released may still be in use.
         let are_allocations_complete = devices.warning().is_none();
         let allocations = devices.allocations().into_iter();
-        let wanted = BTreeMap::from_iter(
-            allocations.map(|allocation| (self.names.file(&allocation), allocation)),
+        let wanted_files = BTreeMap::from_iter(
+            allocations.map(|allocation| (self.names.file_name(&allocation), allocation)),
         );
 
         // List the directory each time. A file may have been deleted, or the file of a released
@@ -68,34 +69,37 @@ impl Files {
         if !self.dir.is_dir() {
             disk::create_dir_all(&self.dir)?;
         }
-        let mut present = BTreeMap::new();
-        for name in list(&self.dir, &self.names)? {
-            let written = self.present.remove(&name).flatten();
-            present.insert(name, written);
+        let mut known_files = BTreeMap::new();
+        for name in list_own_files(&self.dir, &self.names)? {
+            let last_written = self.known_files.remove(&name).flatten();
+            known_files.insert(name, last_written);
         }
         let is_obsolete = |name: &String, _: &mut _| {
-            !wanted.contains_key(name)
-                && (are_allocations_complete || update_options.released.contains(name))
+            !wanted_files.contains_key(name)
+                && (are_allocations_complete || update_options.released_files.contains(name))
         };
-        for (name, _) in present.extract_if(.., is_obsolete) {
-            remove(&self.dir.join(name))?;
+        for (name, _) in known_files.extract_if(.., is_obsolete) {
+            remove_if_exists(&self.dir.join(name))?;
         }
 
         let mut failures = WriteFailures::new();
         let vendor_specs = VendorSpecs::new(&self.dir, &self.names);
-        for (name, allocation) in wanted {
-            let written = present.entry(name.clone()).or_default();
+        for (name, allocation) in wanted_files {
+            let last_written = known_files.entry(name.clone()).or_default();
             let file = StateFile::new(self.dir.join(&name));
-            let is_unchanged = written.as_ref().is_some_and(|(known, revision)| {
-                *known == allocation && file.revision().ok() == Some(*revision)
-            });
+            let is_unchanged =
+                last_written
+                    .as_ref()
+                    .is_some_and(|(written_allocation, revision)| {
+                        *written_allocation == allocation && file.revision().ok() == Some(*revision)
+                    });
             let may_be_outdated = !is_unchanged
-                || update_options.verify.as_ref() == Some(&name)
-                || vendor::is_needed_by(&allocation);
+                || update_options.file_to_verify.as_ref() == Some(&name)
+                || vendor::uses_vendor_specs(&allocation);
             if !may_be_outdated {
                 continue;
             }
-            *written = match self.write(&name, &allocation, &vendor_specs) {
+            *last_written = match self.write(&name, &allocation, &vendor_specs) {
                 Ok(()) => file.revision().ok().map(|revision| (allocation, revision)),
                 Err(error) => {
                     failures.insert(name, error);
@@ -103,62 +107,65 @@ impl Files {
                 }
             };
         }
-        self.present = present;
+        self.known_files = known_files;
         Ok(failures)
     }
 
     fn write(&self, name: &str, allocation: &Allocation, specs: &VendorSpecs) -> io::Result<()> {
         let path = self.dir.join(name);
-        let edits = match specs.edits_for(allocation) {
+        let edits = match specs.collect_edits(allocation) {
             Ok(edits) => edits,
             Err(error) => {
                 // Remove the old file, because it contains edits that the plugin no longer defines.
                 // The container engine then rejects the device name instead of applying stale
                 // edits.
-                remove(&path)?;
+                remove_if_exists(&path)?;
                 return Err(error);
             }
         };
-        let content = format!("{:#}\n", self.names.spec(allocation, &edits));
+        let content = format!("{:#}\n", self.names.build_spec(allocation, &edits));
         let existing = StateFile::new(path.clone()).read(content.len() as u64);
         if existing.is_ok_and(|existing| existing == content.as_bytes()) {
             return Ok(());
         }
 
-        // Container engines read only `.json` and `.yaml` files, so they never see a partial file.
+        // Write to a `.new` file and rename it. Container engines read only `.json` and `.yaml`
+        // files, so they never see a partial file.
         let temporary = path.with_extension("new");
-        remove(&temporary)?;
+        remove_if_exists(&temporary)?;
         let mut options = File::options();
         let mut file = options
             .write(true)
             .create_new(true)
             .mode(0o600)
             .open(&temporary)?;
-        let written = file.write_all(content.as_bytes());
-        let result = written.and_then(|()| fs::rename(&temporary, path));
+        let write_result = file.write_all(content.as_bytes());
+        let result = write_result.and_then(|()| fs::rename(&temporary, path));
         if result.is_err() {
             // Ignore a failure to clean up, and report the error of the write or the rename.
-            let _ = remove(&temporary);
+            let _ = remove_if_exists(&temporary);
         }
         result
     }
 }
 
 /// Fails if `dir` is world-writable. Any user could then expose the node's files to a container.
-pub(super) fn check_protected(dir: &Path) -> io::Result<()> {
+pub(super) fn check_not_world_writable(dir: &Path) -> io::Result<()> {
     disk::check_not_world_writable(dir).map_err(io::Error::other)
 }
 
 /// Removes all of one host's files from `dir`, which need not exist.
-pub(super) fn remove_all(dir: &Path, names: &Names) -> io::Result<()> {
-    match list(dir, names) {
-        Ok(files) => files.iter().try_for_each(|name| remove(&dir.join(name))),
+pub(super) fn remove_own_files(dir: &Path, names: &Names) -> io::Result<()> {
+    match list_own_files(dir, names) {
+        Ok(files) => files
+            .iter()
+            .try_for_each(|name| remove_if_exists(&dir.join(name))),
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
         Err(error) => Err(error),
     }
 }
 
-fn list(dir: &Path, names: &Names) -> io::Result<Vec<String>> {
+fn list_own_files(dir: &Path, names: &Names) -> io::Result<Vec<String>> {
     let mut files = Vec::new();
     for entry in fs::read_dir(dir)? {
         files.extend(entry?.file_name().into_string().ok());
@@ -167,7 +174,7 @@ fn list(dir: &Path, names: &Names) -> io::Result<Vec<String>> {
     Ok(files)
 }
 
-fn remove(path: &Path) -> io::Result<()> {
+fn remove_if_exists(path: &Path) -> io::Result<()> {
     match fs::remove_file(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
         result => result,

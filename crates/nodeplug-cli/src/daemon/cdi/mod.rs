@@ -1,4 +1,5 @@
-//! Maintains a CDI device for each allocation, for `podman run --device` and `docker run --device`.
+//! Maintains a Container Device Interface (CDI) device for each allocation, so that users can pass
+//! the allocation to `podman run --device` or `docker run --device`.
 //!
 //! The allocation file is the source of truth, and the CDI files are derived from it. They are
 //! therefore not synced to disk, and all of them are checked at each start.
@@ -28,8 +29,9 @@ use spec::Names;
 const MIN_UPDATE_INTERVAL: Duration = Duration::from_secs(1);
 /// How often to retry after a failure, list the directory, and re-read the plugins' own CDI files.
 const POLL_PERIOD: Duration = Duration::from_secs(5);
-/// The first update may write thousands of files.
-const DEADLINE: Duration = Duration::from_secs(30);
+/// The deadline for one blocking disk operation. It is long because the first update may write
+/// thousands of files.
+const DISK_DEADLINE: Duration = Duration::from_secs(30);
 
 /// The CDI directory that the container engines read. Clones share the same state.
 #[derive(Debug, Clone)]
@@ -47,7 +49,7 @@ struct Shared {
 
 impl Directory {
     pub(super) fn new(dir: PathBuf, root: &Path, devices: device::Manager) -> Self {
-        let names = Names::of_host(root);
+        let names = Names::from_root(root);
         Self(Arc::new(Shared {
             files: Mutex::new(Files::new(dir.clone(), names.clone())),
             dir,
@@ -68,9 +70,13 @@ impl Directory {
     /// must run so that devices can be released and plugins can register.
     pub(super) async fn start(&self) -> anyhow::Result<()> {
         let dir = self.0.dir.clone();
-        let checking =
-            disk::run_within(DEADLINE, &self.0.dir, move || files::check_protected(&dir));
-        checking.await.flatten().context(self.failure())?;
+        let permission_check = disk::run_within(DISK_DEADLINE, &self.0.dir, move || {
+            files::check_not_world_writable(&dir)
+        });
+        permission_check
+            .await
+            .flatten()
+            .context(self.error_context())?;
 
         let failures = self.update(UpdateOptions::default()).await?;
         let mut errors = failures.into_values();
@@ -81,7 +87,7 @@ impl Directory {
             )
         };
         match errors.find(is_unwritable) {
-            Some(error) => Err(error).context(self.failure()),
+            Some(error) => Err(error).context(self.error_context()),
             None => Ok(()),
         }
     }
@@ -89,23 +95,23 @@ impl Directory {
     /// Ensures that an allocation's file exists and is correct, even if it was deleted. Returns the
     /// qualified name of its CDI device.
     pub(super) async fn ensure_file(&self, allocation: &Allocation) -> anyhow::Result<String> {
-        let file = self.0.names.file(allocation);
+        let file = self.0.names.file_name(allocation);
         let update_options = UpdateOptions {
-            verify: Some(file.clone()),
+            file_to_verify: Some(file.clone()),
             ..UpdateOptions::default()
         };
         match self.update(update_options).await?.remove(&file) {
-            Some(error) => Err(error).context(self.failure()),
-            None => Ok(self.0.names.qualified(allocation)),
+            Some(error) => Err(error).context(self.error_context()),
+            None => Ok(self.0.names.qualified_name(allocation)),
         }
     }
 
     /// Removes the files of released allocations. A failure to write another file is not an error.
     pub(super) async fn remove_files(&self, released: &[Allocation]) -> anyhow::Result<()> {
         let update_options = UpdateOptions {
-            released: released
+            released_files: released
                 .iter()
-                .map(|allocation| self.0.names.file(allocation))
+                .map(|allocation| self.0.names.file_name(allocation))
                 .collect(),
             ..UpdateOptions::default()
         };
@@ -127,7 +133,7 @@ impl Directory {
     async fn update(&self, update_options: UpdateOptions) -> anyhow::Result<WriteFailures> {
         let shared = self.0.clone();
         let update = move || lock(&shared.files).update(&shared.devices, &update_options);
-        let result = disk::run_within(DEADLINE, &self.0.dir, update)
+        let result = disk::run_within(DISK_DEADLINE, &self.0.dir, update)
             .await
             .flatten();
 
@@ -135,12 +141,13 @@ impl Directory {
             Ok(failures) => failures.values().next(),
             Err(error) => Some(error),
         };
-        let describe = |error| printable(&format!("{}: {}", self.failure(), with_causes(error)));
+        let describe =
+            |error| printable(&format!("{}: {}", self.error_context(), with_causes(error)));
         *lock(&self.0.warning) = first_error.map(|error| describe(error));
-        result.context(self.failure())
+        result.context(self.error_context())
     }
 
-    fn failure(&self) -> String {
+    fn error_context(&self) -> String {
         format!("cannot update the CDI files in {}", self.0.dir.display())
     }
 }

@@ -8,43 +8,47 @@ use sha2::{Digest, Sha256};
 
 /// The newest CDI version that Debian 12's Podman reads, and the first in which a device node has a
 /// `hostPath`.
-const VERSION: &str = "0.5.0";
+const MIN_CDI_VERSION: &str = "0.5.0";
 const KIND: &str = "nodeplug/device";
 const SUFFIX: &str = ".json";
 /// How many characters of the owner's name a device name includes, so that people can recognise it.
-const MAX_OWNER: usize = 40;
+const MAX_OWNER_CHARS: usize = 40;
 
 /// Generates the names of one host's CDI devices and files. Other hosts may share the directory.
 #[derive(Debug, Clone)]
 pub(super) struct Names {
     /// A hash of the host's root directory.
-    host: String,
+    root_hash: String,
 }
 
 impl Names {
-    pub(super) fn of_host(root: &Path) -> Self {
+    pub(super) fn from_root(root: &Path) -> Self {
         let root: std::path::PathBuf = root.components().collect();
-        let host = short_hash(&[root.as_os_str().as_encoded_bytes()]);
-        Self { host }
+        let root_hash = short_hash(&[root.as_os_str().as_encoded_bytes()]);
+        Self { root_hash }
     }
 
     /// Returns the qualified device name, which `--device` accepts.
-    pub(super) fn qualified(&self, allocation: &Allocation) -> String {
-        format!("{KIND}={}", self.device(allocation))
+    pub(super) fn qualified_name(&self, allocation: &Allocation) -> String {
+        format!("{KIND}={}", self.device_name(allocation))
     }
 
-    pub(super) fn file(&self, allocation: &Allocation) -> String {
-        format!("nodeplug-{}-{}{SUFFIX}", self.host, self.device(allocation))
+    pub(super) fn file_name(&self, allocation: &Allocation) -> String {
+        format!(
+            "nodeplug-{}-{}{SUFFIX}",
+            self.root_hash,
+            self.device_name(allocation)
+        )
     }
 
     /// Whether a file belongs to this host. That includes a temporary file left by a crash.
     pub(super) fn is_own_file(&self, name: &str) -> bool {
-        name.starts_with(&format!("nodeplug-{}-", self.host))
+        name.starts_with(&format!("nodeplug-{}-", self.root_hash))
     }
 
     /// Returns the device's name. An owner's name may contain characters that a CDI name cannot, so
     /// a hash is appended to keep the names distinct.
-    fn device(&self, allocation: &Allocation) -> String {
+    fn device_name(&self, allocation: &Allocation) -> String {
         let (owner, resource) = (allocation.owner(), allocation.resource());
         let words = owner.split(|c: char| !c.is_ascii_alphanumeric());
         let mut name = String::new();
@@ -52,15 +56,19 @@ impl Names {
             name += word;
             name.push('-');
         }
-        name.truncate(MAX_OWNER);
-        name + &short_hash(&[self.host.as_bytes(), resource.as_bytes(), owner.as_bytes()])
+        name.truncate(MAX_OWNER_CHARS);
+        name + &short_hash(&[
+            self.root_hash.as_bytes(),
+            resource.as_bytes(),
+            owner.as_bytes(),
+        ])
     }
 
-    /// Builds the spec file. `vendor_edits` are the edits of the CDI devices that the plugin
-    /// returned.
-    pub(super) fn spec(&self, allocation: &Allocation, vendor_edits: &Edits) -> Value {
+    /// Builds the spec file. `vendor_edits` are the `containerEdits` of the CDI devices that the
+    /// plugin named in its response to `Allocate`.
+    pub(super) fn build_spec(&self, allocation: &Allocation, vendor_edits: &Edits) -> Value {
         let mut edits = vendor_edits.clone();
-        edits.append(own_edits(allocation));
+        edits.append(allocation_edits(allocation));
         // A device with no edits would make the whole file invalid.
         if edits.is_empty() {
             let ids = allocation.device_ids().join(",");
@@ -68,7 +76,7 @@ impl Names {
                 .fields
                 .insert("env".into(), json!([format!("NODEPLUG_DEVICES={ids}")]));
         }
-        let device = json!({"name": self.device(allocation), "containerEdits": edits.fields});
+        let device = json!({"name": self.device_name(allocation), "containerEdits": edits.fields});
         json!({"cdiVersion": edits.version, "kind": KIND, "devices": [device]})
     }
 }
@@ -84,17 +92,18 @@ pub(super) struct Edits {
 impl Edits {
     pub(super) fn new() -> Self {
         Self {
-            version: VERSION.into(),
+            version: MIN_CDI_VERSION.into(),
             fields: Map::new(),
         }
     }
 
+    /// Raises the CDI version of these edits to `version`, if that is newer.
     pub(super) fn require_version(&mut self, version: &str) {
-        let numbers = |version: &str| -> Vec<u32> {
+        let parse_version = |version: &str| -> Vec<u32> {
             let parts = version.trim_start_matches('v').split('.');
             parts.map(|part| part.parse().unwrap_or(0)).collect()
         };
-        if numbers(version) > numbers(&self.version) {
+        if parse_version(version) > parse_version(&self.version) {
             self.version = version.into();
         }
     }
@@ -121,7 +130,7 @@ fn short_hash(parts: &[&[u8]]) -> String {
 }
 
 /// Returns the environment variables, mounts and device nodes from the plugin's response.
-fn own_edits(allocation: &Allocation) -> Map<String, Value> {
+fn allocation_edits(allocation: &Allocation) -> Map<String, Value> {
     let mut env = Vec::new();
     for (name, value) in allocation.envs() {
         env.push(format!("{name}={value}"));

@@ -1,8 +1,8 @@
 //! Looks up the CDI devices that a plugin names in its response to `Allocate`.
 //!
 //! One CDI device cannot refer to another. The `containerEdits` of the plugin's devices are
-//! therefore copied from its own CDI files into ours, so that a single name gives a container the
-//! whole allocation.
+//! therefore copied from the plugin's CDI files (the vendor specs) into the host's, so that a
+//! single name gives a container the whole allocation.
 
 use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
@@ -26,7 +26,7 @@ const MAX_FILE_BYTES: u64 = 16 << 20;
 struct Spec {
     cdi_version: String,
     kind: String,
-    /// Edits that apply once if any device in this file is used.
+    /// Edits that are applied once to a container that uses any of the devices in this file.
     container_edits: Option<Map<String, Value>>,
     devices: Vec<Device>,
 }
@@ -54,7 +54,7 @@ fn device_names(allocation: &Allocation) -> Vec<&str> {
 }
 
 /// Whether an allocation's file depends on a plugin's own CDI files, which may change at any time.
-pub(super) fn is_needed_by(allocation: &Allocation) -> bool {
+pub(super) fn uses_vendor_specs(allocation: &Allocation) -> bool {
     !device_names(allocation).is_empty()
 }
 
@@ -63,22 +63,22 @@ pub(super) struct VendorSpecs<'a> {
     own_dir: &'a Path,
     names: &'a Names,
     /// The files of each directory, in order of decreasing precedence.
-    by_dir: OnceCell<Vec<Vec<Spec>>>,
+    specs_by_dir: OnceCell<Vec<Vec<Spec>>>,
 }
 
 impl<'a> VendorSpecs<'a> {
     pub(super) fn new(own_dir: &'a Path, names: &'a Names) -> Self {
-        let by_dir = OnceCell::new();
+        let specs_by_dir = OnceCell::new();
         Self {
             own_dir,
             names,
-            by_dir,
+            specs_by_dir,
         }
     }
 
     /// Returns the edits of all CDI devices that the plugin has named, in the order in which a
     /// container engine would apply them.
-    pub(super) fn edits_for(&self, allocation: &Allocation) -> io::Result<Edits> {
+    pub(super) fn collect_edits(&self, allocation: &Allocation) -> io::Result<Edits> {
         let mut edits = Edits::new();
         let mut seen_names = Vec::new();
         let mut seen_specs: Vec<&Spec> = Vec::new();
@@ -100,12 +100,12 @@ impl<'a> VendorSpecs<'a> {
 
     fn find(&self, qualified_name: &str) -> io::Result<(&Spec, &Device)> {
         let (kind, name) = qualified_name.split_once('=').unwrap_or_default();
-        let failure = |problem: &str| {
+        let lookup_error = |problem: &str| {
             io::Error::other(format!(
                 "the plugin names the CDI device {qualified_name:?}, {problem}"
             ))
         };
-        for specs in self.by_dir.get_or_init(|| self.read_all()) {
+        for specs in self.specs_by_dir.get_or_init(|| self.read_all()) {
             let mut found = specs
                 .iter()
                 .filter(|spec| spec.kind == kind)
@@ -114,14 +114,14 @@ impl<'a> VendorSpecs<'a> {
             match (found.next(), found.next()) {
                 (Some(only), None) => return Ok(only),
                 (Some(_), Some(_)) => {
-                    return Err(failure("which is defined twice in one directory"));
+                    return Err(lookup_error("which is defined twice in one directory"));
                 }
                 (None, _) => {}
             }
         }
         let dirs = STANDARD_DIRS.join(" or ");
-        Err(failure(&format!(
-            "which is not defined by any valid CDI file in that directory, {dirs}"
+        Err(lookup_error(&format!(
+            "which is not defined by any valid CDI file in the host's CDI directory, {dirs}"
         )))
     }
 

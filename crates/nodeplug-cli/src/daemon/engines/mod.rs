@@ -26,11 +26,11 @@ pub(super) async fn bind(socket: &Path) -> anyhow::Result<Listener> {
     if let Some(dir) = socket.parent() {
         crate::root::create_dir(dir).await?;
     }
-    let owned = socket.to_owned();
+    let owned_socket = socket.to_owned();
     #[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
-    let is_taken = disk::run(socket, move || is_listening(&owned)).await?;
+    let is_in_use = disk::run(socket, move || is_listening(&owned_socket)).await?;
     ensure!(
-        !is_taken,
+        !is_in_use,
         "another process serves {}; stop it, or pass a different socket to --serve-volumes",
         socket.display()
     );
@@ -53,14 +53,17 @@ pub(super) async fn serve(mut listener: Listener, agent: Agent, shutdown: Cancel
             }
         }
 
-        match shutdown.run_until_cancelled(bind_again(file.path())).await {
+        match shutdown
+            .run_until_cancelled(rebind_with_retries(file.path()))
+            .await
+        {
             Some(new) => listener = new,
             None => return,
         }
     }
 }
 
-async fn bind_again(socket: &Path) -> Listener {
+async fn rebind_with_retries(socket: &Path) -> Listener {
     let mut has_warned = false;
     loop {
         sleep(REBIND_DELAY).await;

@@ -7,7 +7,7 @@ use nodeplug::csi::AccessMode;
 use crate::control::volumes::Settings;
 use crate::flags;
 
-const KNOWN: &str = "driver, size, parameter.KEY, fs-type, mount-flags, access-mode, \
+const KNOWN_OPTIONS: &str = "driver, size, parameter.KEY, fs-type, mount-flags, access-mode, \
                      secrets-file, handle and attribute.KEY";
 
 /// Parses the options. An error names the option, but never includes a value that may be secret.
@@ -15,10 +15,10 @@ pub(super) fn parse(options: BTreeMap<String, String>) -> Result<Settings, Strin
     let podman_option = options.get("o").cloned().unwrap_or_default();
     let mut settings = Settings::default();
     for (key, value) in options {
-        let invalid = |reason: &str| format!("the option {key} is not valid: {reason}");
+        let invalid_option = |reason: &str| format!("the option {key} is not valid: {reason}");
         match key.as_str() {
             "driver" => settings.driver = value,
-            "size" => settings.size = Some(flags::size(&value).map_err(invalid)?),
+            "size" => settings.size = Some(flags::size(&value).map_err(invalid_option)?),
             "fs-type" => settings.fs_type = value,
             "mount-flags" => {
                 settings
@@ -27,7 +27,7 @@ pub(super) fn parse(options: BTreeMap<String, String>) -> Result<Settings, Strin
             }
             "access-mode" => match value.parse() {
                 Ok(mode) => settings.access_mode = mode,
-                Err(error) => return Err(invalid(&error.to_string())),
+                Err(error) => return Err(invalid_option(&error.to_string())),
             },
             "secrets-file" => settings.secrets_file = Some(value.into()),
             "handle" => settings.handle = Some(value),
@@ -39,12 +39,16 @@ pub(super) fn parse(options: BTreeMap<String, String>) -> Result<Settings, Strin
             }
             "o" if value.split(',').all(is_handled_by_podman) => {}
             "o" => {
-                return Err(invalid(
+                return Err(invalid_option(
                     "it takes only timeout=SECONDS; use size and mount-flags",
                 ));
             }
             _ if is_derived_by_podman(&key, &podman_option) => {}
-            _ => return Err(format!("unknown option {key:?}; the options are: {KNOWN}")),
+            _ => {
+                return Err(format!(
+                    "unknown option {key:?}; the options are: {KNOWN_OPTIONS}"
+                ));
+            }
         }
     }
 
@@ -54,8 +58,8 @@ pub(super) fn parse(options: BTreeMap<String, String>) -> Result<Settings, Strin
                 .into(),
         );
     }
-    let is_for_creating = settings.size.is_some() || !settings.parameters.is_empty();
-    if settings.handle.is_some() && is_for_creating {
+    let has_create_options = settings.size.is_some() || !settings.parameters.is_empty();
+    if settings.handle.is_some() && has_create_options {
         return Err("handle imports an existing volume, so omit size and parameter.KEY".into());
     }
     if settings.handle.is_none() && !settings.attributes.is_empty() {
@@ -83,7 +87,7 @@ fn is_handled_by_podman(part: &str) -> bool {
 mod tests {
     use super::*;
 
-    fn error_for(options: &[(&str, &str)]) -> Option<String> {
+    fn parse_error(options: &[(&str, &str)]) -> Option<String> {
         let options = options
             .iter()
             .map(|&(key, value)| (key.into(), value.into()));
@@ -93,16 +97,16 @@ mod tests {
     #[test]
     fn an_upper_case_option_from_the_user_is_refused() {
         for options in [&[("SIZE", "1G")][..], &[("SIZE", "1G"), ("o", "timeout=5")]] {
-            let error = error_for(options).unwrap();
+            let error = parse_error(options).unwrap();
             assert!(error.contains("unknown option \"SIZE\""), "{error}");
         }
     }
 
     #[test]
-    fn an_option_that_podman_derives_is_judged_by_its_origin() {
-        assert_eq!(error_for(&[("TIMEOUT", "5"), ("o", "timeout=5")]), None);
+    fn an_option_that_podman_derives_from_o_is_accepted_only_if_o_is_valid() {
+        assert_eq!(parse_error(&[("TIMEOUT", "5"), ("o", "timeout=5")]), None);
 
-        let error = error_for(&[("SIZE", "1G"), ("o", "size=1G")]).unwrap();
+        let error = parse_error(&[("SIZE", "1G"), ("o", "size=1G")]).unwrap();
         assert!(error.contains("use size and mount-flags"), "{error}");
     }
 }

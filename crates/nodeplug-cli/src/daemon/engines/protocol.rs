@@ -6,8 +6,9 @@
 //! | | Docker | Podman |
 //! | --- | --- | --- |
 //! | Mount ID | One for each container | Always the same |
-//! | Repeats a mount | For `docker cp`, with an extra unmount | After a timeout, with no unmount |
-//! | The manager counts an ID | Once for each mount request | Only once |
+//! | When it repeats a mount request | For `docker cp` | After a timeout |
+//! | Unmounts once more after a repeat | Yes | No |
+//! | How often the manager counts an ID | Once for each mount request | Only once |
 
 use std::time::Duration;
 
@@ -23,15 +24,15 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::options;
-use super::request::{Malformed, Request};
+use super::request::{MalformedRequest, Request};
 use crate::daemon::agent::Agent;
-use crate::daemon::http::{Api, Class};
+use crate::daemon::http::{Api, RequestClass};
 
-/// The owner of the containers' shared mount, and the creator of the volumes that an engine
-/// creates.
+/// The name that is recorded as the owner of the containers' shared mount, and as the creator of
+/// each volume that an engine creates.
 const OWNER: &str = "container-engines";
 /// The mount ID that Podman always sends: the SHA-256 of "placeholder\n".
-const PODMANS_ID: &str = "2f73349cfc4630255319c6c8dfc1b46a8996ace9d14d8e07563b165915918ec2";
+const PODMAN_MOUNT_ID: &str = "2f73349cfc4630255319c6c8dfc1b46a8996ace9d14d8e07563b165915918ec2";
 
 /// How long an unmount may take before the engine gets its response. Podman waits 5 s by default,
 /// and after a timeout it would keep counting the container as a user.
@@ -56,31 +57,31 @@ pub(super) fn api(agent: Agent) -> Api {
         // Get must be `Quick`, so that a busy host never rejects it. Docker treats any error from
         // Get as "no such volume".
         classify: |request| match request.uri().path() {
-            "/VolumeDriver.Create" | "/VolumeDriver.Mount" => Class::Slow,
-            "/VolumeDriver.Remove" => Class::Teardown,
-            _ => Class::Quick,
+            "/VolumeDriver.Create" | "/VolumeDriver.Mount" => RequestClass::Slow,
+            "/VolumeDriver.Remove" => RequestClass::Teardown,
+            _ => RequestClass::Quick,
         },
-        too_busy: |reason| Failure(reason.into()).into_response(),
+        busy_response: |reason| EngineError(reason.into()).into_response(),
     }
 }
 
-type Answer = Result<Json<Value>, Failure>;
+type EngineResult = Result<Json<Value>, EngineError>;
 
-struct Failure(String);
+struct EngineError(String);
 
-impl From<volume::Error> for Failure {
+impl From<volume::Error> for EngineError {
     fn from(error: volume::Error) -> Self {
         Self(error.to_string())
     }
 }
 
-impl From<Malformed> for Failure {
-    fn from(error: Malformed) -> Self {
+impl From<MalformedRequest> for EngineError {
+    fn from(error: MalformedRequest) -> Self {
         Self(error.to_string())
     }
 }
 
-impl IntoResponse for Failure {
+impl IntoResponse for EngineError {
     /// Uses the status 500, because Podman treats any 200 response as success, whatever its body
     /// says.
     fn into_response(self) -> Response {
@@ -89,16 +90,16 @@ impl IntoResponse for Failure {
     }
 }
 
-async fn create(State(agent): State<Agent>, body: Bytes) -> Answer {
+async fn create(State(agent): State<Agent>, body: Bytes) -> EngineResult {
     let Request { name, options, .. } = Request::parse(&body)?;
     let options = options.unwrap_or_default();
-    if options.is_empty() && matches!(find(&agent, &name), Ok(Found::Volume(_))) {
+    if options.is_empty() && matches!(find_volume(&agent, &name), Ok(VisibleVolume::Readable(_))) {
         return Ok(Json(json!({})));
     }
 
-    let mut settings = options::parse(options).map_err(Failure)?;
+    let mut settings = options::parse(options).map_err(EngineError)?;
     if settings.driver.is_empty() {
-        settings.driver = only_driver(&agent).await?;
+        settings.driver = find_sole_driver(&agent).await?;
     }
     agent
         .node
@@ -108,33 +109,33 @@ async fn create(State(agent): State<Agent>, body: Bytes) -> Answer {
     Ok(Json(json!({})))
 }
 
-async fn only_driver(agent: &Agent) -> Result<String, Failure> {
+async fn find_sole_driver(agent: &Agent) -> Result<String, EngineError> {
     agent.node.registry().synced().await;
     let drivers = agent.node.csi().list();
     match Vec::from_iter(drivers.iter().map(Driver::name))[..] {
         [name] => Ok(name.to_owned()),
-        [] => Err(Failure(
+        [] => Err(EngineError(
             "no CSI driver is registered; see `nodeplug status`".into(),
         )),
-        ref names => Err(Failure(format!(
+        ref names => Err(EngineError(format!(
             "choose a CSI driver with -o driver=NAME; the registered drivers are: {}",
             names.join(", ")
         ))),
     }
 }
 
-async fn remove(State(agent): State<Agent>, body: Bytes) -> Answer {
+async fn remove(State(agent): State<Agent>, body: Bytes) -> EngineResult {
     let Request { name, .. } = Request::parse(&body)?;
     let volumes = agent.node.volumes();
-    let is_counted =
-        |volume: Status| volume.creator() == Some(OWNER) && mount_point(&volume).is_some();
+    let is_mounted_for_engines =
+        |volume: Status| volume.creator() == Some(OWNER) && engines_mount_point(&volume).is_some();
     match volumes.remove_if_created_by(&name, OWNER).await {
         // The engine must be able to drop a volume that `nodeplug volume` has already removed.
         Err(error) if error.kind() == ErrorKind::NotFound => {}
         // The volume is still mounted for the engines. An engine that has crashed never sends its
         // unmounts, so tell the user how to unmount it.
-        Err(error) if volumes.get(&name).is_some_and(is_counted) => {
-            return Err(Failure(format!(
+        Err(error) if volumes.get(&name).is_some_and(is_mounted_for_engines) => {
+            return Err(EngineError(format!(
                 "{error}. If no container uses it, run this and then remove it again: \
                  nodeplug volume unmount {name} --owner {OWNER}"
             )));
@@ -144,15 +145,15 @@ async fn remove(State(agent): State<Agent>, body: Bytes) -> Answer {
     Ok(Json(json!({})))
 }
 
-async fn mount(State(agent): State<Agent>, body: Bytes) -> Answer {
+async fn mount(State(agent): State<Agent>, body: Bytes) -> EngineResult {
     let Request { name, id, .. } = Request::parse(&body)?;
-    if matches!(find(&agent, &name)?, Found::Volume(volume) if volume.is_block()) {
-        return Err(Failure(format!(
+    if matches!(find_volume(&agent, &name)?, VisibleVolume::Readable(volume) if volume.is_block()) {
+        return Err(EngineError(format!(
             "{name} is a block volume; pass the path from `nodeplug volume mount` to --device"
         )));
     }
 
-    let user = if id == PODMANS_ID {
+    let user = if id == PODMAN_MOUNT_ID {
         User::uncounted(&id)
     } else {
         User::counted(&id)
@@ -160,24 +161,24 @@ async fn mount(State(agent): State<Agent>, body: Bytes) -> Answer {
     let request = MountRequest::new(OWNER).for_user(user);
     let mount = agent.node.volumes().mount(&name, request).await?;
     // Treat a mount that has a warning as failed. An engine cannot show the warning, and its
-    // container would write to the node's own disk.
+    // container would write to the node's own disk instead of the volume.
     if let Some(warning) = mount.warning() {
         agent
             .node
             .volumes()
             .unmount_for_user(&name, OWNER, &id)
             .await?;
-        return Err(Failure(warning.to_owned()));
+        return Err(EngineError(warning.to_owned()));
     }
     Ok(Json(json!({"Mountpoint": mount.path().to_string_lossy()})))
 }
 
-async fn unmount(State(agent): State<Agent>, body: Bytes) -> Answer {
+async fn unmount(State(agent): State<Agent>, body: Bytes) -> EngineResult {
     let Request { name, id, .. } = Request::parse(&body)?;
     // Always report success to the engine, and do so before it times out. After an error, Docker
     // would consider the volume still in use, and Podman would keep counting its container. The
-    // task exits on its own when the driver's calls finish.
-    let unmounting = tokio::spawn(async move {
+    // spawned task may outlive this request, and exits when the driver's calls finish.
+    let unmount_task = tokio::spawn(async move {
         match agent
             .node
             .volumes()
@@ -188,37 +189,37 @@ async fn unmount(State(agent): State<Agent>, body: Bytes) -> Answer {
             _ => {}
         }
     });
-    let _ = timeout(UNMOUNT_DEADLINE, unmounting).await;
+    let _ = timeout(UNMOUNT_DEADLINE, unmount_task).await;
     Ok(Json(json!({})))
 }
 
-async fn path(State(agent): State<Agent>, body: Bytes) -> Answer {
-    let mut volume = find(&agent, &Request::parse(&body)?.name)?.describe();
+async fn path(State(agent): State<Agent>, body: Bytes) -> EngineResult {
+    let mut volume = find_volume(&agent, &Request::parse(&body)?.name)?.to_json();
     Ok(Json(json!({"Mountpoint": volume["Mountpoint"].take()})))
 }
 
-async fn get(State(agent): State<Agent>, body: Bytes) -> Answer {
-    let volume = find(&agent, &Request::parse(&body)?.name)?;
-    Ok(Json(json!({"Volume": volume.describe()})))
+async fn get(State(agent): State<Agent>, body: Bytes) -> EngineResult {
+    let volume = find_volume(&agent, &Request::parse(&body)?.name)?;
+    Ok(Json(json!({"Volume": volume.to_json()})))
 }
 
-async fn list(State(agent): State<Agent>) -> Answer {
+async fn list(State(agent): State<Agent>) -> EngineResult {
     let volumes = agent.node.volumes();
     if let Some(error) = volumes.listing_error() {
-        return Err(Failure(error));
+        return Err(EngineError(error));
     }
-    let usable = volumes.list().into_iter().filter(is_visible_to_engines);
-    let unreadable = volumes.unreadable().into_iter();
-    let found = usable
-        .map(|volume| Found::Volume(Box::new(volume)))
-        .chain(unreadable.map(|(name, error)| Found::Unreadable { name, error }));
-    let volumes: Vec<Value> = found.map(|volume| volume.describe()).collect();
+    let readable = volumes.list().into_iter().filter(is_visible_to_engines);
+    let unreadable = volumes.unreadable_records().into_iter();
+    let found = readable
+        .map(|volume| VisibleVolume::Readable(Box::new(volume)))
+        .chain(unreadable.map(|(name, error)| VisibleVolume::Unreadable { name, error }));
+    let volumes: Vec<Value> = found.map(|volume| volume.to_json()).collect();
     Ok(Json(json!({"Volumes": volumes})))
 }
 
 /// A volume that is visible to the engines.
-enum Found {
-    Volume(Box<Status>),
+enum VisibleVolume {
+    Readable(Box<Status>),
     /// The volume's record cannot be read, so the volume cannot be mounted. If the engine were told
     /// that there is no such volume, the next container would get an empty local volume of that
     /// name.
@@ -237,31 +238,33 @@ fn is_visible_to_engines(volume: &Status) -> bool {
     ) && !volume.is_for_pods()
 }
 
-fn find(agent: &Agent, name: &str) -> Result<Found, Failure> {
+fn find_volume(agent: &Agent, name: &str) -> Result<VisibleVolume, EngineError> {
     let volumes = agent.node.volumes();
     let found = match volumes.get(name) {
-        Some(volume) => is_visible_to_engines(&volume).then(|| Found::Volume(Box::new(volume))),
+        Some(volume) => {
+            is_visible_to_engines(&volume).then(|| VisibleVolume::Readable(Box::new(volume)))
+        }
         None => {
             let error = volumes
-                .unreadable()
+                .unreadable_records()
                 .remove(name)
                 .or_else(|| volumes.listing_error());
             let name = name.to_owned();
-            error.map(|error| Found::Unreadable { name, error })
+            error.map(|error| VisibleVolume::Unreadable { name, error })
         }
     };
     // Podman matches on the text "no such volume".
-    found.ok_or_else(|| Failure(format!("no such volume: {name:?}")))
+    found.ok_or_else(|| EngineError(format!("no such volume: {name:?}")))
 }
 
-impl Found {
-    fn describe(&self) -> Value {
+impl VisibleVolume {
+    fn to_json(&self) -> Value {
         match self {
-            Self::Volume(volume) => {
+            Self::Readable(volume) => {
                 let warning = volume.mounts().iter().find_map(|mount| mount.warning());
                 json!({
                     "Name": volume.name(),
-                    "Mountpoint": mount_point(volume).unwrap_or_default(),
+                    "Mountpoint": engines_mount_point(volume).unwrap_or_default(),
                     "Status": {
                         "driver": volume.driver(),
                         "handle": volume.handle(),
@@ -279,7 +282,7 @@ impl Found {
     }
 }
 
-fn mount_point(volume: &Status) -> Option<String> {
+fn engines_mount_point(volume: &Status) -> Option<String> {
     let mut mounts = volume.mounts().iter();
     let mount =
         mounts.find(|mount| mount.owner() == OWNER && mount.state() == volume::State::Mounted)?;

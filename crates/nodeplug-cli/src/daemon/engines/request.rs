@@ -1,4 +1,4 @@
-//! The body of an engine's request about one volume.
+//! The body of a container engine's request about one volume.
 
 use std::collections::BTreeMap;
 
@@ -15,15 +15,15 @@ pub(super) struct Request {
 }
 
 /// The error for a malformed request. It omits the parser's message, which could quote a mount
-/// flag.
+/// flag, and mount flags may contain passwords.
 #[derive(Debug, thiserror::Error)]
 #[error("the request is not a JSON object with a Name")]
-pub(super) struct Malformed;
+pub(super) struct MalformedRequest;
 
 impl Request {
     /// Parses the body as JSON. The content type is not checked, because each engine sends a
     /// different one.
-    pub(super) fn parse(body: &[u8]) -> Result<Self, Malformed> {
-        serde_json::from_slice(body).map_err(|_| Malformed)
+    pub(super) fn parse(body: &[u8]) -> Result<Self, MalformedRequest> {
+        serde_json::from_slice(body).map_err(|_| MalformedRequest)
     }
 }

@@ -1,5 +1,6 @@
-//! Builds a JSON value from any parser, and stops if the value is larger or deeper than any real
-//! object. The items of the outermost list are passed on one at a time instead of being kept.
+//! Builds a JSON value from any serde parser, and fails if the value is larger or deeper than any
+//! real Kubernetes object. The items of the outermost list are passed to a callback one at a time
+//! instead of being kept.
 
 use std::fmt;
 
@@ -23,8 +24,8 @@ pub(super) struct Size {
 }
 
 impl Size {
-    /// Counts one value.
-    fn count<E: de::Error>(&mut self, text: &str) -> Result<(), E> {
+    /// Counts one value and its text, and fails if a limit is exceeded.
+    fn add_value<E: de::Error>(&mut self, text: &str) -> Result<(), E> {
         self.values += 1;
         self.text_bytes += text.len();
         if self.values > MAX_VALUES || self.text_bytes > MAX_TEXT_BYTES {
@@ -34,7 +35,7 @@ impl Size {
     }
 }
 
-/// Where an item of the outermost list is.
+/// The kind of container that holds the items of the outermost list.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Parent {
     /// The outermost value is an array.
@@ -48,14 +49,14 @@ pub(super) enum Parent {
 type TakeItem<'a> = dyn FnMut(Parent, Value) -> Option<Value> + 'a;
 
 /// Reads one value at nesting level `depth`, and adds its size to `size`.
-pub(super) struct Bounded<'a, 'b> {
+pub(super) struct BoundedReader<'a, 'b> {
     size: &'a mut Size,
     depth: usize,
     /// This is set only for the outermost value and its `items` field.
     take_item: Option<(Parent, &'a mut TakeItem<'b>)>,
 }
 
-impl<'a, 'b> Bounded<'a, 'b> {
+impl<'a, 'b> BoundedReader<'a, 'b> {
     /// Returns a reader for the outermost value.
     pub(super) fn new(size: &'a mut Size, take_item: &'a mut TakeItem<'b>) -> Self {
         Self {
@@ -66,34 +67,34 @@ impl<'a, 'b> Bounded<'a, 'b> {
     }
 
     /// Returns a reader for an element of this array, or for the field `key` of this object.
-    fn inner(&mut self, key: Option<&str>) -> Bounded<'_, 'b> {
+    fn child_reader(&mut self, key: Option<&str>) -> BoundedReader<'_, 'b> {
         let take_item = match (&mut self.take_item, self.depth, key) {
             (Some((_, take_item)), 0, Some("items")) => {
                 Some((Parent::ItemsField, &mut **take_item))
             }
             _ => None,
         };
-        Bounded {
+        BoundedReader {
             size: self.size,
             depth: self.depth + 1,
             take_item,
         }
     }
 
-    fn scalar<E: de::Error>(self, value: impl Into<Value>) -> Result<Value, E> {
-        self.size.count("")?;
+    fn count_scalar<E: de::Error>(self, value: impl Into<Value>) -> Result<Value, E> {
+        self.size.add_value("")?;
         Ok(value.into())
     }
 
-    fn enter<E: de::Error>(&mut self) -> Result<(), E> {
+    fn enter_container<E: de::Error>(&mut self) -> Result<(), E> {
         if self.depth >= MAX_DEPTH {
             return Err(E::custom(TOO_DEEP));
         }
-        self.size.count("")
+        self.size.add_value("")
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Bounded<'_, '_> {
+impl<'de> DeserializeSeed<'de> for BoundedReader<'_, '_> {
     type Value = Value;
 
     fn deserialize<D: Deserializer<'de>>(self, parser: D) -> Result<Value, D::Error> {
@@ -101,7 +102,7 @@ impl<'de> DeserializeSeed<'de> for Bounded<'_, '_> {
     }
 }
 
-impl<'de> Visitor<'de> for Bounded<'_, '_> {
+impl<'de> Visitor<'de> for BoundedReader<'_, '_> {
     type Value = Value;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -109,39 +110,39 @@ impl<'de> Visitor<'de> for Bounded<'_, '_> {
     }
 
     fn visit_unit<E: de::Error>(self) -> Result<Value, E> {
-        self.scalar(Value::Null)
+        self.count_scalar(Value::Null)
     }
 
     fn visit_none<E: de::Error>(self) -> Result<Value, E> {
-        self.scalar(Value::Null)
+        self.count_scalar(Value::Null)
     }
 
     fn visit_bool<E: de::Error>(self, value: bool) -> Result<Value, E> {
-        self.scalar(value)
+        self.count_scalar(value)
     }
 
     fn visit_i64<E: de::Error>(self, value: i64) -> Result<Value, E> {
-        self.scalar(value)
+        self.count_scalar(value)
     }
 
     fn visit_u64<E: de::Error>(self, value: u64) -> Result<Value, E> {
-        self.scalar(value)
+        self.count_scalar(value)
     }
 
     fn visit_f64<E: de::Error>(self, value: f64) -> Result<Value, E> {
-        self.scalar(value)
+        self.count_scalar(value)
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<Value, E> {
-        self.size.count(text)?;
+        self.size.add_value(text)?;
         Ok(text.into())
     }
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Value, A::Error> {
-        self.enter()?;
+        self.enter_container()?;
         let mut values = Vec::new();
-        let mut size_of_kept = *self.size;
-        while let Some(value) = items.next_element_seed(self.inner(None))? {
+        let mut retained_size = *self.size;
+        while let Some(value) = items.next_element_seed(self.child_reader(None))? {
             let kept = match &mut self.take_item {
                 Some((parent, take_item)) => take_item(*parent, value),
                 None => Some(value),
@@ -149,20 +150,20 @@ impl<'de> Visitor<'de> for Bounded<'_, '_> {
             match kept {
                 Some(value) => {
                     values.push(value);
-                    size_of_kept = *self.size;
+                    retained_size = *self.size;
                 }
-                None => *self.size = size_of_kept,
+                None => *self.size = retained_size,
             }
         }
         Ok(values.into())
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<Value, A::Error> {
-        self.enter()?;
+        self.enter_container()?;
         let mut fields = Map::new();
         while let Some(key) = entries.next_key::<String>()? {
             self.size.text_bytes += key.len();
-            let value = entries.next_value_seed(self.inner(Some(&key)))?;
+            let value = entries.next_value_seed(self.child_reader(Some(&key)))?;
             fields.insert(key, value);
         }
         Ok(fields.into())

@@ -1,5 +1,5 @@
 //! Splits text into documents at `---` before parsing, as kubectl does, so that an error in one
-//! document does not hide the next.
+//! document does not prevent reading the next document.
 
 /// One document, including the `---` and any directives before it.
 #[derive(Clone, Copy)]

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::Callback;
 
 /// The maximum length of a list's `kind` and of its `apiVersion`. No real value is longer. The
-/// limit bounds memory, since each item of a typed list gets a copy of both.
+/// limit bounds memory, since each item of a typed list gets a copy of both fields.
 const MAX_TYPE_BYTES: usize = 320;
 
 /// The `kind` and `apiVersion` of a list.
@@ -20,7 +20,7 @@ pub(super) struct ListType {
 
 impl ListType {
     /// Returns the type of `value`, if it is a list.
-    fn of(value: &Value) -> Option<Self> {
+    fn from_value(value: &Value) -> Option<Self> {
         let kind = value["kind"].as_str()?;
         let is_list = kind.ends_with("List") && value.get("items").is_some();
         is_list.then(|| Self {
@@ -51,7 +51,7 @@ impl ListType {
 }
 
 /// Returns whether an item states its own type, and so needs nothing from its list.
-pub(super) fn has_type(item: &Value) -> bool {
+pub(super) fn has_own_type(item: &Value) -> bool {
     item["kind"].is_string() && item["apiVersion"].is_string()
 }
 
@@ -61,7 +61,7 @@ pub(super) struct Flattener<'a, 'b> {
     callback: &'a mut Callback<'b>,
     /// The callback's error is kept here, because it cannot be returned through the parser.
     callback_error: Option<anyhow::Error>,
-    count: usize,
+    emitted_count: usize,
 }
 
 impl<'a, 'b> Flattener<'a, 'b> {
@@ -69,12 +69,12 @@ impl<'a, 'b> Flattener<'a, 'b> {
         Self {
             callback,
             callback_error: None,
-            count: 0,
+            emitted_count: 0,
         }
     }
 
     pub(super) fn add(&mut self, mut value: Value) {
-        if let Some(list_type) = ListType::of(&value) {
+        if let Some(list_type) = ListType::from_value(&value) {
             return self.add_items(&list_type, value["items"].take());
         }
         match value {
@@ -85,7 +85,7 @@ impl<'a, 'b> Flattener<'a, 'b> {
             other => {
                 let name = match other["metadata"]["name"].as_str() {
                     Some(name) => name.to_owned(),
-                    None => format!("item {}", self.count + 1),
+                    None => format!("item {}", self.emitted_count + 1),
                 };
                 self.emit(Err(anyhow!(
                     "{name} is not a Kubernetes object, since it has no kind"
@@ -109,14 +109,14 @@ impl<'a, 'b> Flattener<'a, 'b> {
     }
 
     pub(super) fn emit(&mut self, object: anyhow::Result<Value>) {
-        self.count += 1;
+        self.emitted_count += 1;
         if self.callback_error.is_none() {
             self.callback_error = (self.callback)(object).err();
         }
     }
 
     /// Returns the callback's error, if it has failed.
-    pub(super) fn check_callback(&mut self) -> anyhow::Result<()> {
+    pub(super) fn take_callback_error(&mut self) -> anyhow::Result<()> {
         self.callback_error.take().map_or(Ok(()), Err)
     }
 }

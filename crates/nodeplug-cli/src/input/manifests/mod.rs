@@ -2,7 +2,8 @@
 //!
 //! The text is [split](documents) into documents, each document is [parsed](parse), and [lists] are
 //! flattened. A parsed value takes up to a hundred times as much memory as its text. So each item
-//! of a list is passed on as soon as it is parsed, and the size of one object is [bounded].
+//! of a list is passed to the caller as soon as it is parsed, and the size of one object is
+//! [bounded].
 
 mod bounded;
 mod documents;
@@ -16,7 +17,7 @@ use anyhow::Context;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use bounded::{Bounded, Parent, Size};
+use bounded::{BoundedReader, Parent, Size};
 use documents::Documents;
 use lists::{Flattener, ListType};
 use parse::Source;
@@ -27,25 +28,28 @@ type Callback<'a> = dyn FnMut(anyhow::Result<Value>) -> anyhow::Result<()> + 'a;
 
 /// Passes each object in `text` to `callback`. An invalid document or item is passed as one error,
 /// and the remaining ones are still read.
-pub(crate) fn for_each(text: &str, callback: &mut Callback<'_>) -> anyhow::Result<()> {
+pub(crate) fn for_each_object(text: &str, callback: &mut Callback<'_>) -> anyhow::Result<()> {
     for document in Documents::new(text) {
         let location = || format!("the document at line {}", document.first_line);
         let mut callback_with_location =
             |object: anyhow::Result<Value>| callback(object.with_context(location));
         let mut flattener = Flattener::new(&mut callback_with_location);
-        for source in parse::sources(document) {
-            match source.and_then(|source| read(source, &mut flattener)) {
+        for source in parse::split_into_sources(document) {
+            match source.and_then(|source| parse_and_emit_items(source, &mut flattener)) {
                 Ok(value) => flattener.add(value),
                 Err(error) => flattener.emit(Err(error)),
             }
-            flattener.check_callback()?;
+            flattener.take_callback_error()?;
         }
     }
     Ok(())
 }
 
 /// Parses one value. If it is a list, its items go to `flattener`, and the returned list is empty.
-fn read(source: Source<'_>, flattener: &mut Flattener<'_, '_>) -> anyhow::Result<Value> {
+fn parse_and_emit_items(
+    source: Source<'_>,
+    flattener: &mut Flattener<'_, '_>,
+) -> anyhow::Result<Value> {
     // A list's `kind` may come after its `items`, so finding it takes another pass over the text.
     // kubectl's output does not need that pass, because each item states its own type.
     let list_type = LazyCell::new(|| {
@@ -54,9 +58,9 @@ fn read(source: Source<'_>, flattener: &mut Flattener<'_, '_>) -> anyhow::Result
     });
     // A wrongly indented line ends an item early, and the parser reports the syntax error only
     // afterwards. So an item is held back until the next item, or the whole value, has been parsed.
-    let mut last_item = None;
+    let mut held_item = None;
     let mut take_item = |parent, item: Value| {
-        let item = if parent == Parent::Array || lists::has_type(&item) {
+        let item = if parent == Parent::Array || lists::has_own_type(&item) {
             item
         } else if let Some(list_type) = &*list_type {
             list_type.apply_to(item)
@@ -64,20 +68,21 @@ fn read(source: Source<'_>, flattener: &mut Flattener<'_, '_>) -> anyhow::Result
             // This is an object that is not a list, but has a field named `items`.
             return Some(item);
         };
-        if let Some(complete) = last_item.replace(item) {
-            flattener.add(complete);
+        if let Some(previous_item) = held_item.replace(item) {
+            flattener.add(previous_item);
         }
         None
     };
-    let parsed = source.parse(Bounded::new(&mut Size::default(), &mut take_item));
+    let parsed = source.parse(BoundedReader::new(&mut Size::default(), &mut take_item));
 
-    // After a syntax error the list's type cannot be read, so the list counts as one object and may
-    // exceed the size limit first. Parse again without that limit, to report the syntax error.
+    // If the text has a syntax error, the list's type cannot be read. The list then counts as one
+    // object, and may exceed the size limit before the parser reaches the syntax error. Parse again
+    // without that limit, to report the syntax error.
     if parsed.is_err() && LazyCell::get(&list_type).is_some_and(Option::is_none) {
         source.parse(PhantomData::<IgnoredAny>)?;
     }
     let value = parsed?;
-    if let Some(item) = last_item {
+    if let Some(item) = held_item {
         flattener.add(item);
     }
     Ok(value)

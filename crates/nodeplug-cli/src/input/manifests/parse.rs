@@ -21,9 +21,9 @@ pub(super) enum Source<'a> {
     Yaml(Document<'a>),
 }
 
-/// Returns the values in a document, up to the first syntax error. There may be several, since JSON
-/// objects need no `---` between them.
-pub(super) fn sources(
+/// Returns the text of each value in a document, up to the first syntax error. There may be several
+/// values, since JSON objects need no `---` between them.
+pub(super) fn split_into_sources(
     document: Document<'_>,
 ) -> Box<dyn Iterator<Item = anyhow::Result<Source<'_>>> + '_> {
     let body = document.text.strip_prefix("---").unwrap_or(document.text);
@@ -37,8 +37,8 @@ pub(super) fn sources(
     }))
 }
 
-/// Returns whether the text is one JSON value, or starts a series of them. The first character does
-/// not tell, because YAML can also start with `{` or `[`.
+/// Returns whether the text is one JSON value, or starts a series of JSON values. The first
+/// character is not enough to decide, because YAML can also start with `{` or `[`.
 fn is_json(text: &str) -> bool {
     let mut values = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
     if !matches!(values.next(), Some(Ok(_))) {
@@ -53,7 +53,7 @@ impl<'a> Source<'a> {
         match self {
             Self::Json(text) => seed
                 .deserialize(&mut serde_json::Deserializer::from_str(text))
-                .map_err(|error| anyhow!(reword(&error.to_string()))),
+                .map_err(|error| anyhow!(reword_parser_error(&error.to_string()))),
             Self::Yaml(document) => serde_saphyr::with_deserializer_from_str_with_options(
                 document.text,
                 yaml_options(document.text.len()),
@@ -65,7 +65,7 @@ impl<'a> Source<'a> {
 }
 
 fn explain_yaml_error(error: &serde_saphyr::Error, document: Document<'_>) -> anyhow::Error {
-    let reason = reword(&error.to_string());
+    let reason = reword_parser_error(&error.to_string());
     match error.location() {
         // The parser counts lines from the start of the document.
         Some(location) => anyhow!(
@@ -83,8 +83,8 @@ fn yaml_options(document_bytes: usize) -> serde_saphyr::Options {
     let mut options = serde_saphyr::options! {
         // Kubernetes reads YAML 1.1.
         legacy_octal_numbers: true,
-        // `Bounded` already keeps the last value of a duplicate key. With `LastWins`, the parser
-        // would buffer a whole document to read a struct from it.
+        // `BoundedReader` already keeps the last value of a duplicate key. With `LastWins`, the
+        // parser would buffer a whole document to read a struct from it.
         duplicate_keys: serde_saphyr::DuplicateKeyPolicy::PassThrough,
         with_snippet: false,
         budget: serde_saphyr::budget! {
@@ -106,7 +106,7 @@ fn yaml_options(document_bytes: usize) -> serde_saphyr::Options {
 
 /// Strips the location from the parser's message, and rewrites messages that refer to parser
 /// settings in terms that a user understands.
-fn reword(message: &str) -> String {
+fn reword_parser_error(message: &str) -> String {
     if message.contains("Depth") || message.contains("recursion limit") {
         return TOO_DEEP.into();
     }
@@ -117,7 +117,7 @@ fn reword(message: &str) -> String {
         return "a value is parsed as a number that is too large; put it in quotes".into();
     }
     match message.split_once(" at line ") {
-        Some((reason, _place)) => reason.into(),
+        Some((reason, _location)) => reason.into(),
         None => message.into(),
     }
 }

@@ -9,7 +9,7 @@ use nodeplug_sdk::csi::{
     Capability, Created, Driver, NewVolume, NodeInfo, Size, Stats, Target, Usage, Volume,
 };
 
-use super::failure::{at, on_disk};
+use super::failure::{error_with_path, run_blocking};
 use super::mounts::{self, Mounter, Source};
 use super::store::Store;
 
@@ -41,14 +41,17 @@ impl Driver for DirectoryDriver {
         let is_block = volume.accesses().iter().any(|access| access.is_block());
         if is_block && !volume.parameters().contains_key(DEVICE_ATTRIBUTE) {
             return Err(Failure::invalid_argument(format!(
-                "the sample driver cannot create devices; name one in the parameter \
+                "the sample driver cannot create devices; name an existing one in the parameter \
                  {DEVICE_ATTRIBUTE:?}"
             )));
         }
 
         let size = volume.size().at_least().unwrap_or(0);
-        on_disk("create", move || {
-            if stored.size().is_some_and(|before| before != size) {
+        run_blocking("create", move || {
+            if stored
+                .size()
+                .is_some_and(|existing_size| existing_size != size)
+            {
                 let reason = "a volume of this name exists with a different size";
                 return Err(io::Error::new(ErrorKind::AlreadyExists, reason));
             }
@@ -63,20 +66,20 @@ impl Driver for DirectoryDriver {
 
     async fn delete(&self, volume: Volume) -> Result<(), Failure> {
         let stored = self.store.volume(volume.id())?;
-        on_disk("delete", move || stored.delete()).await
+        run_blocking("delete", move || stored.delete()).await
     }
 
     async fn validate(&self, volume: Volume) -> Result<bool, Failure> {
         let stored = self.store.volume(volume.id())?;
-        on_disk("find", move || stored.require()).await?;
+        run_blocking("find", move || stored.check_exists()).await?;
         Ok(true)
     }
 
-    async fn expand(&self, volume: Volume, wanted: Size) -> Result<u64, Failure> {
+    async fn expand(&self, volume: Volume, requested: Size) -> Result<u64, Failure> {
         let stored = self.store.volume(volume.id())?;
-        on_disk("expand", move || {
-            stored.require()?;
-            let size = wanted.at_least().max(stored.size()).unwrap_or(0);
+        run_blocking("expand", move || {
+            stored.check_exists()?;
+            let size = requested.at_least().max(stored.size()).unwrap_or(0);
             stored.set_size(size)?;
             Ok(size)
         })
@@ -84,43 +87,43 @@ impl Driver for DirectoryDriver {
     }
 
     async fn stage(&self, volume: Volume, staging: PathBuf) -> Result<(), Failure> {
-        let source = self.source_of(&volume)?;
+        let source = self.resolve_source(&volume)?;
         let mounter = self.mounter.clone();
-        on_disk("stage", move || mounter.stage(&source, &staging)).await
+        run_blocking("stage", move || mounter.stage(&source, &staging)).await
     }
 
     async fn unstage(&self, _: Volume, staging: PathBuf) -> Result<(), Failure> {
-        on_disk("unstage", move || mounts::unstage(&staging)).await
+        run_blocking("unstage", move || mounts::unstage(&staging)).await
     }
 
     async fn publish(&self, volume: Volume, target: Target) -> Result<(), Failure> {
-        let source = self.source_of(&volume)?;
+        let source = self.resolve_source(&volume)?;
         let Some(staging) = target.staging_path().map(Path::to_owned) else {
             return Err(Failure::invalid_argument("staging_target_path is missing"));
         };
         let mounter = self.mounter.clone();
-        on_disk("publish", move || {
+        run_blocking("publish", move || {
             mounter.publish(&source, &staging, target.path(), target.is_read_only())
         })
         .await
     }
 
     async fn unpublish(&self, _: Volume, target: PathBuf) -> Result<(), Failure> {
-        on_disk("unpublish", move || mounts::unpublish(&target)).await
+        run_blocking("unpublish", move || mounts::unpublish(&target)).await
     }
 
     async fn stats(&self, volume: Volume, path: PathBuf) -> Result<Stats, Failure> {
         let stored = self.store.volume(volume.id())?;
-        on_disk("measure", move || {
-            stored.require()?;
-            stats_of(&path)
+        run_blocking("measure", move || {
+            stored.check_exists()?;
+            file_system_stats(&path)
         })
         .await
     }
 }
 
 impl DirectoryDriver {
-    fn source_of(&self, volume: &Volume) -> Result<Source, Failure> {
+    fn resolve_source(&self, volume: &Volume) -> Result<Source, Failure> {
         let stored = self.store.volume(volume.id())?;
         if !volume.access().is_block() {
             return Ok(Source::Directory(stored.dir));
@@ -135,8 +138,8 @@ impl DirectoryDriver {
 }
 
 /// A directory has no size limit, so this returns the usage of the file system that contains it.
-fn stats_of(path: &Path) -> io::Result<Stats> {
-    let stats = rustix::fs::statvfs(path).map_err(|error| at(path, error))?;
+fn file_system_stats(path: &Path) -> io::Result<Stats> {
+    let stats = rustix::fs::statvfs(path).map_err(|error| error_with_path(path, error))?;
     let usage = |[total, free, available]: [u64; 3]| {
         Usage::new(total, total.saturating_sub(free), available)
     };

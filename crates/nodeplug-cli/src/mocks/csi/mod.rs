@@ -41,16 +41,16 @@ fn socket_path(text: &str) -> Result<PathBuf, &'static str> {
 }
 
 impl Args {
-    pub(super) fn service(self, root: &Root) -> Service<DirectoryDriver> {
+    pub(super) fn into_service(self, root: &Root) -> Service<DirectoryDriver> {
         let default_dir = || root.path().join("sample-volumes");
-        let store = Store::in_dir(self.volume_dir.unwrap_or_else(default_dir));
+        let store = Store::new(self.volume_dir.unwrap_or_else(default_dir));
 
         // A driver that runs as root behind a registrar is in a container. Falling back to a
         // symlink there would hide that the container lacks privileges.
-        let is_in_pod = self.endpoint.is_some() && rustix::process::geteuid().is_root();
+        let is_in_container = self.endpoint.is_some() && rustix::process::geteuid().is_root();
         let mounter = Mounter {
             scratch_dir: store.scratch_dir(),
-            may_link: !is_in_pod,
+            allows_symlink_fallback: !is_in_container,
         };
 
         let mut node = NodeInfo::new(self.node_id).max_volumes(self.max_volumes);

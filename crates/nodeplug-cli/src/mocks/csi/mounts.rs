@@ -13,7 +13,7 @@ use nodeplug_util::disk;
 use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags};
 use rustix::mount::{self, MountFlags, UnmountFlags};
 
-use super::failure::at;
+use super::failure::error_with_path;
 
 /// The directory or device that backs a volume.
 pub(super) enum Source {
@@ -26,7 +26,7 @@ pub(super) enum Source {
 pub(super) struct Mounter {
     pub(super) scratch_dir: PathBuf,
     /// Whether to fall back to a symlink when mounting is not permitted.
-    pub(super) may_link: bool,
+    pub(super) allows_symlink_fallback: bool,
 }
 
 impl Mounter {
@@ -35,9 +35,9 @@ impl Mounter {
         let Source::Directory(dir) = source else {
             return Ok(());
         };
-        disk::create_dir_all(dir).map_err(|error| at(dir, error))?;
-        match bind(dir, staging) {
-            Err(error) if self.falls_back(&error) => Ok(()),
+        disk::create_dir_all(dir).map_err(|error| error_with_path(dir, error))?;
+        match bind_mount(dir, staging) {
+            Err(error) if self.should_fall_back_to_symlink(&error) => Ok(()),
             result => result,
         }
     }
@@ -52,15 +52,15 @@ impl Mounter {
         if is_mount_point(target)? {
             return Ok(());
         }
-        let mounted = match source {
+        let bind_source = match source {
             Source::Directory(_) if is_mount_point(staging)? => {
                 ignore_already_exists(DirBuilder::new().mode(0o755).create(target), target)?;
                 staging
             }
-            Source::Directory(dir) if self.may_link => {
-                return link_if_unprivileged(dir, staging, target, is_read_only);
+            Source::Directory(dir) if self.allows_symlink_fallback => {
+                return symlink_if_unprivileged(dir, staging, target, is_read_only);
             }
-            Source::Directory(_) => return Err(nothing_staged(staging)),
+            Source::Directory(_) => return Err(not_staged_error(staging)),
             Source::Device(device) => {
                 let mut options = File::options();
                 options.write(true).create_new(true).mode(0o644);
@@ -71,31 +71,33 @@ impl Mounter {
 
         // The read-only flag has no effect on a device file.
         if is_read_only && matches!(source, Source::Directory(_)) {
-            self.bind_read_only(mounted, target)
+            self.bind_read_only(bind_source, target)
         } else {
-            bind(mounted, target)
+            bind_mount(bind_source, target)
         }
     }
 
-    fn falls_back(&self, error: &io::Error) -> bool {
-        self.may_link && error.kind() == ErrorKind::PermissionDenied
+    fn should_fall_back_to_symlink(&self, error: &io::Error) -> bool {
+        self.allows_symlink_fallback && error.kind() == ErrorKind::PermissionDenied
     }
 
     /// Creates a read-only bind mount by way of a scratch mount. Remounting the target as read-only
     /// would not propagate out of a container. A new bind mount does propagate, and inherits the
     /// read-only flag of the scratch mount.
     fn bind_read_only(&self, source: &Path, target: &Path) -> io::Result<()> {
-        disk::create_dir_all(&self.scratch_dir).map_err(|error| at(&self.scratch_dir, error))?;
-        // Keep the directory, because `TempDir` would delete it recursively, including the volume's
-        // files.
+        disk::create_dir_all(&self.scratch_dir)
+            .map_err(|error| error_with_path(&self.scratch_dir, error))?;
+        // Call `keep`, because dropping a `TempDir` would delete the directory recursively,
+        // including the files of the volume that is mounted on it.
         let mut builder = tempfile::Builder::new();
         builder.permissions(Permissions::from_mode(0o700));
         let scratch = builder.tempdir_in(&self.scratch_dir)?.keep();
 
-        let result = bind(source, &scratch).and_then(|()| {
+        let result = bind_mount(source, &scratch).and_then(|()| {
             let flags = MountFlags::BIND | MountFlags::RDONLY;
-            mount::mount_remount(&scratch, flags, "").map_err(|error| at(&scratch, error))?;
-            bind(&scratch, target)
+            mount::mount_remount(&scratch, flags, "")
+                .map_err(|error| error_with_path(&scratch, error))?;
+            bind_mount(&scratch, target)
         });
         unpublish(&scratch)?;
         result
@@ -103,7 +105,7 @@ impl Mounter {
 }
 
 /// Publishes a symlink, for a user that is not allowed to mount and so could not stage the volume.
-fn link_if_unprivileged(
+fn symlink_if_unprivileged(
     dir: &Path,
     staging: &Path,
     target: &Path,
@@ -112,24 +114,25 @@ fn link_if_unprivileged(
     // Use `unmount` to test whether we may mount. The kernel checks that privilege before it
     // notices that nothing is mounted at the path.
     if mount::unmount(staging, UnmountFlags::NOFOLLOW) != Err(rustix::io::Errno::PERM) {
-        return Err(nothing_staged(staging));
+        return Err(not_staged_error(staging));
     }
     if is_read_only {
-        let reason = "only a mount can make it read-only";
+        let reason = "only a mount can make the volume read-only";
         return Err(io::Error::new(ErrorKind::PermissionDenied, reason));
     }
     unpublish(target)?;
-    symlink(std::path::absolute(dir)?, target).map_err(|error| at(target, error))
+    symlink(std::path::absolute(dir)?, target).map_err(|error| error_with_path(target, error))
 }
 
-fn nothing_staged(staging: &Path) -> io::Error {
+fn not_staged_error(staging: &Path) -> io::Error {
     let error = io::Error::new(ErrorKind::InvalidInput, "nothing is staged there");
-    at(staging, error)
+    error_with_path(staging, error)
 }
 
 pub(super) fn unstage(staging: &Path) -> io::Result<()> {
     if is_mount_point(staging)? {
-        mount::unmount(staging, UnmountFlags::NOFOLLOW).map_err(|error| at(staging, error))?;
+        mount::unmount(staging, UnmountFlags::NOFOLLOW)
+            .map_err(|error| error_with_path(staging, error))?;
     }
     Ok(())
 }
@@ -145,15 +148,15 @@ pub(super) fn unpublish(target: &Path) -> io::Result<()> {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
         Err(error) => Err(error),
     };
-    removed.map_err(|error| at(target, error))
+    removed.map_err(|error| error_with_path(target, error))
 }
 
-fn bind(source: &Path, target: &Path) -> io::Result<()> {
+fn bind_mount(source: &Path, target: &Path) -> io::Result<()> {
     if is_mount_point(target)? {
         return Ok(());
     }
-    fs::metadata(source).map_err(|error| at(source, error))?;
-    mount::mount_bind(source, target).map_err(|error| at(target, error))
+    fs::metadata(source).map_err(|error| error_with_path(source, error))?;
+    mount::mount_bind(source, target).map_err(|error| error_with_path(target, error))
 }
 
 /// Uses `statx`, because a bind mount may have the same device number as its parent.
@@ -172,13 +175,13 @@ fn is_mount_point(path: &Path) -> io::Result<bool> {
         Err(rustix::io::Errno::NOENT) => Ok(false),
         // On a mount whose disk or server has died, every system call fails.
         Err(_) if disk::is_in_mount_table(path)? => Ok(true),
-        Err(error) => Err(at(path, error)),
+        Err(error) => Err(error_with_path(path, error)),
     }
 }
 
 fn ignore_already_exists<T>(result: io::Result<T>, path: &Path) -> io::Result<()> {
     match result {
-        Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(at(path, error)),
+        Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error_with_path(path, error)),
         _ => Ok(()),
     }
 }

@@ -1,5 +1,5 @@
-//! The mock's storage: a directory for each volume, and a file that stores the volume's size.
-//! Everything here blocks on the disk.
+//! The mock's storage: each volume has a directory, and a file that records its size.
+//! The methods of `StoredVolume` do blocking I/O.
 #![expect(
     clippy::disallowed_methods,
     reason = "the callers run on a blocking thread"
@@ -12,11 +12,11 @@ use std::path::{Path, PathBuf};
 use nodeplug_sdk::Failure;
 use nodeplug_util::disk;
 
-use super::failure::at;
+use super::failure::error_with_path;
 
 /// The directory for the mock's own files. It cannot collide with a volume, because no volume ID
 /// starts with a dot.
-const OWN_FILES: &str = ".own";
+const INTERNAL_DIR: &str = ".own";
 
 /// The directory that contains all volumes.
 #[derive(Clone)]
@@ -31,38 +31,38 @@ pub(super) struct StoredVolume {
 }
 
 impl Store {
-    pub(super) fn in_dir(dir: PathBuf) -> Self {
+    pub(super) fn new(dir: PathBuf) -> Self {
         Self { dir }
     }
 
     /// Returns a volume's paths. Rejects an ID that would escape the store's directory.
     pub(super) fn volume(&self, id: &str) -> Result<StoredVolume, Failure> {
-        let is_one_name = Path::new(id).file_name().is_some_and(|name| name == id);
-        if !is_one_name || id.starts_with('.') {
+        let is_single_component = Path::new(id).file_name().is_some_and(|name| name == id);
+        if !is_single_component || id.starts_with('.') {
             return Err(Failure::invalid_argument(
                 "the volume's ID must be the name of a directory, without a leading dot",
             ));
         }
         Ok(StoredVolume {
             dir: self.dir.join(id),
-            size_file: self.dir.join(OWN_FILES).join("sizes").join(id),
+            size_file: self.dir.join(INTERNAL_DIR).join("sizes").join(id),
         })
     }
 
     /// Returns the directory for the mock's temporary mounts.
     pub(super) fn scratch_dir(&self) -> PathBuf {
-        self.dir.join(OWN_FILES).join("scratch")
+        self.dir.join(INTERNAL_DIR).join("scratch")
     }
 }
 
 impl StoredVolume {
-    pub(super) fn require(&self) -> io::Result<()> {
-        fs::metadata(&self.dir).map_err(|error| at(&self.dir, error))?;
+    pub(super) fn check_exists(&self) -> io::Result<()> {
+        fs::metadata(&self.dir).map_err(|error| error_with_path(&self.dir, error))?;
         Ok(())
     }
 
     pub(super) fn create(&self) -> io::Result<()> {
-        disk::create_dir_all(&self.dir).map_err(|error| at(&self.dir, error))
+        disk::create_dir_all(&self.dir).map_err(|error| error_with_path(&self.dir, error))
     }
 
     /// Returns the recorded size. The size is not enforced.
@@ -74,7 +74,7 @@ impl StoredVolume {
         let file = &self.size_file;
         disk::create_dir_all(file.parent().unwrap_or(file))
             .and_then(|()| write!(disk::create_file(file)?, "{bytes}"))
-            .map_err(|error| at(file, error))
+            .map_err(|error| error_with_path(file, error))
     }
 
     pub(super) fn delete(&self) -> io::Result<()> {
@@ -83,9 +83,9 @@ impl StoredVolume {
     }
 }
 
-fn ignore_not_found(removed: io::Result<()>, path: &Path) -> io::Result<()> {
-    match removed {
-        Err(error) if error.kind() != ErrorKind::NotFound => Err(at(path, error)),
+fn ignore_not_found(result: io::Result<()>, path: &Path) -> io::Result<()> {
+    match result {
+        Err(error) if error.kind() != ErrorKind::NotFound => Err(error_with_path(path, error)),
         _ => Ok(()),
     }
 }

@@ -7,28 +7,29 @@ use std::process::Command;
 use nodeplug_check::{Check, Verdict};
 use nodeplug_testkit::Process;
 
-use super::{cases_not_passed, check, example, seen_in};
+use super::{case_observation, cases_not_passed, check, example_path};
 use crate::fixture::{CommandOutput, Root};
 
 /// Checks a plugin that gets a warning from the `sigterm` case.
-fn check_with(flags: &str) -> CommandOutput {
+fn check_plugin_with_warning(flags: &str) -> CommandOutput {
     check(
         flags,
-        &[&example("defective-plugin"), "{root}", "leaves-socket"],
+        &[&example_path("defective-plugin"), "{root}", "leaves-socket"],
     )
 }
 
 #[test]
-fn only_the_chosen_case_is_shown_and_strict_fails_for_its_warning() {
-    let output = check_with("-o json --only sigterm").ok();
+fn only_the_selected_case_is_shown_and_its_warning_fails_a_strict_check() {
+    let output = check_plugin_with_warning("-o json --only sigterm").succeeds();
     assert_eq!(output.json()["cases"].as_array().unwrap().len(), 1);
 
-    check_with("--only sigterm --strict").fails(1, "");
+    check_plugin_with_warning("--only sigterm --strict").fails(1, "");
 }
 
 #[test]
-fn an_allowed_case_keeps_its_verdict_and_does_not_count() {
-    let output = check_with("-o json --only sigterm --strict --allow sigterm").ok();
+fn an_allowed_case_keeps_its_verdict_but_does_not_fail_the_check() {
+    let output =
+        check_plugin_with_warning("-o json --only sigterm --strict --allow sigterm").succeeds();
 
     assert_eq!(cases_not_passed(&output), ["warn sigterm"]);
     assert_eq!(output.json()["cases"][0]["allowed"], true);
@@ -36,25 +37,25 @@ fn an_allowed_case_keeps_its_verdict_and_does_not_count() {
 
 #[test]
 fn an_unknown_case_name_exits_with_status_2() {
-    check_with("--allow sigtrem").fails(2, "unknown case \"sigtrem\"");
+    check_plugin_with_warning("--allow sigtrem").fails(2, "unknown case \"sigtrem\"");
 }
 
 #[test]
-fn a_chosen_case_that_cannot_run_fails_the_check() {
-    let output = check_with("-o json --only volume-data").fails(1, "");
-    assert!(seen_in(&output, "volume-data").contains("--volumes"));
+fn a_selected_case_that_cannot_run_fails_the_check() {
+    let output = check_plugin_with_warning("-o json --only volume-data").fails(1, "");
+    assert!(case_observation(&output, "volume-data").contains("--volumes"));
 }
 
 #[test]
-fn a_failed_handshake_is_shown_though_it_was_not_chosen() {
-    let command = [&example("defective-plugin"), "{root}", "invalid-name"];
+fn a_failed_handshake_is_shown_even_if_its_case_was_not_selected() {
+    let command = [&example_path("defective-plugin"), "{root}", "invalid-name"];
     let output = check("-o json --only sigterm", &command).fails(1, "");
     assert_eq!(cases_not_passed(&output), ["fail name", "skip sigterm"]);
 }
 
 #[test]
 fn a_failed_handshake_cannot_be_allowed() {
-    let command = [&example("defective-plugin"), "{root}", "invalid-name"];
+    let command = [&example_path("defective-plugin"), "{root}", "invalid-name"];
     check("--allow name", &command).fails(1, "");
 }
 
@@ -62,16 +63,16 @@ fn a_failed_handshake_cannot_be_allowed() {
 fn junit_failures_are_the_cases_that_fail_the_check() {
     let root = Root::new();
     let file = root.path("report.xml");
-    let junit_with = |flags: &str| {
-        check_with(&format!("{flags} --junit {}", file.display()));
+    let junit_counts = |flags: &str| {
+        check_plugin_with_warning(&format!("{flags} --junit {}", file.display()));
         let report =
             quick_junit::Report::deserialize_from_str(&fs::read_to_string(&file).unwrap()).unwrap();
         assert_eq!(report.test_suites[0].name.as_str(), "a");
         (report.tests, report.failures)
     };
 
-    assert_eq!(junit_with("--only name,sigterm"), (2, 0));
-    assert_eq!(junit_with("--only name,sigterm --strict"), (2, 1));
+    assert_eq!(junit_counts("--only name,sigterm"), (2, 0));
+    assert_eq!(junit_counts("--only name,sigterm --strict"), (2, 1));
 }
 
 #[test]
@@ -82,7 +83,7 @@ fn run_in_test_kills_the_plugin_daemon_and_no_other_child() {
     let script = format!(
         "setsid sleep 600 & echo $! >{}; exec {} {{root}} leaves-socket",
         pid_file.display(),
-        example("defective-plugin")
+        example_path("defective-plugin")
     );
 
     let check = Check::in_temporary_root(["sh", "-c", &script]).only("sigterm");
@@ -98,9 +99,9 @@ fn run_in_test_kills_the_plugin_daemon_and_no_other_child() {
     );
     assert!(bystander.is_running());
     // A process that has exited has an empty command line, even before it is reaped.
-    let daemon = fs::read_to_string(pid_file).unwrap();
-    let line = fs::read(format!("/proc/{}/cmdline", daemon.trim())).unwrap_or_default();
-    assert_eq!(line, b"");
+    let daemon_pid = fs::read_to_string(pid_file).unwrap();
+    let command_line = fs::read(format!("/proc/{}/cmdline", daemon_pid.trim())).unwrap_or_default();
+    assert_eq!(command_line, b"");
 }
 
 #[test]
@@ -112,7 +113,7 @@ fn a_closed_stdout_changes_neither_the_exit_status_nor_the_junit_report() {
     command.arg(root.path("check.xml")).stdout(writer);
     command.args([
         "--",
-        &example("defective-plugin"),
+        &example_path("defective-plugin"),
         "{root}",
         "leaves-socket",
     ]);

@@ -39,9 +39,9 @@ pub(crate) fn cases_not_passed(output: &CommandOutput) -> Vec<String> {
     lines
 }
 
-/// Returns the `seen` text of the first case with this name.
+/// Returns what the first case called `name` observed, which is its `seen` field in the report.
 #[track_caller]
-pub(crate) fn seen_in(output: &CommandOutput, name: &str) -> String {
+pub(crate) fn case_observation(output: &CommandOutput, name: &str) -> String {
     let cases = output.json()["cases"].as_array().unwrap().clone();
     let case = cases.iter().find(|case| case["name"] == name);
     case.unwrap_or_else(|| panic!("{output:?}"))["seen"]
@@ -51,7 +51,7 @@ pub(crate) fn seen_in(output: &CommandOutput, name: &str) -> String {
 }
 
 /// Returns the path of one of the defective example programs.
-fn example(name: &str) -> String {
+fn example_path(name: &str) -> String {
     let path = Path::new(NODEPLUG).with_file_name("examples").join(name);
     assert!(
         path.exists(),
@@ -65,7 +65,7 @@ fn assert_mock_passes(mock: &[&str], case_count: usize) {
     let mut command = vec![NODEPLUG, "--root-dir", "{root}", "mock"];
     command.extend(mock);
 
-    let output = check("-o json", &command).ok();
+    let output = check("-o json", &command).succeeds();
     assert!(cases_not_passed(&output).is_empty(), "{output:?}");
     assert_eq!(
         output.json()["cases"].as_array().unwrap().len(),
@@ -90,20 +90,20 @@ fn the_device_mock_passes_every_case() {
 }
 
 #[test]
-fn the_device_mock_passes_every_case_through_the_kubelets_socket() {
+fn the_device_mock_passes_every_case_when_it_registers_through_kubelet_sock() {
     assert_mock_passes(&["device", "--kubelet-socket"], 14);
 }
 
-/// Checks `defective_plugin.rs` with one of its defects. Asserts which cases do not pass, and that
-/// the exit status is 1 only if a case fails.
+/// Checks `defective_plugin.rs` with one of its defects. Asserts that exactly the `expected` cases
+/// do not pass, and that the exit status is 1 only if a case fails.
 #[track_caller]
 fn assert_caught(defect: &str, expected: &[&str]) -> CommandOutput {
-    assert_caught_with("", defect, expected)
+    assert_caught_with_flags("", defect, expected)
 }
 
 #[track_caller]
-fn assert_caught_with(flags: &str, defect: &str, expected: &[&str]) -> CommandOutput {
-    let command = [&example("defective-plugin"), "{root}", defect];
+fn assert_caught_with_flags(flags: &str, defect: &str, expected: &[&str]) -> CommandOutput {
+    let command = [&example_path("defective-plugin"), "{root}", defect];
     let output = check(&format!("-o json --timeout 5s {flags}"), &command);
     assert_eq!(cases_not_passed(&output), expected, "{output:?}");
 
@@ -113,51 +113,51 @@ fn assert_caught_with(flags: &str, defect: &str, expected: &[&str]) -> CommandOu
 }
 
 #[test]
-fn a_socket_outside_the_registry_fails_registers() {
+fn a_socket_outside_the_registry_fails_the_registers_case() {
     let output = assert_caught("wrong-directory", &["fail registers"]);
     assert!(
-        seen_in(&output, "registers").ends_with("/a.sock"),
+        case_observation(&output, "registers").ends_with("/a.sock"),
         "{output:?}"
     );
 }
 
 #[test]
-fn an_invalid_name_fails_name() {
+fn an_invalid_name_fails_the_name_case() {
     assert_caught("invalid-name", &["fail name"]);
 }
 
 #[test]
-fn an_unknown_version_fails_versions() {
+fn an_unknown_version_fails_the_versions_case() {
     assert_caught("unknown-version", &["fail versions"]);
 }
 
 #[test]
-fn an_empty_node_id_fails_node_info() {
+fn an_empty_node_id_fails_the_node_info_case() {
     assert_caught("empty-node-id", &["fail node-info"]);
 }
 
 #[test]
-fn a_misspelt_health_fails_device_list() {
+fn a_misspelt_health_value_fails_the_device_list_case() {
     assert_caught("misspelt-health", &["fail device-list"]);
 }
 
 #[test]
-fn an_endpoint_that_is_a_url_fails_endpoint() {
+fn an_endpoint_that_is_a_url_fails_the_endpoint_case() {
     assert_caught("endpoint-is-url", &["fail endpoint"]);
 }
 
 #[test]
-fn a_stock_tonic_server_fails_authority() {
+fn a_stock_tonic_server_fails_the_authority_case() {
     assert_caught("stock-tonic", &["fail authority"]);
 }
 
 #[test]
-fn a_slow_plugin_fails_deadlines() {
+fn a_slow_plugin_fails_the_deadlines_case() {
     assert_caught("slow", &["fail deadlines"]);
 }
 
 #[test]
-fn a_device_plugin_that_registers_only_once_fails_kubelet_restart() {
+fn a_device_plugin_that_registers_only_once_fails_the_kubelet_restart_case() {
     let expected = [
         "fail kubelet-restart",
         "warn dropped-stream",
@@ -169,25 +169,25 @@ fn a_device_plugin_that_registers_only_once_fails_kubelet_restart() {
 }
 
 #[test]
-fn a_device_plugin_that_ignores_its_stream_is_warned_by_dropped_stream() {
+fn the_dropped_stream_case_warns_about_a_device_plugin_that_ignores_its_stream() {
     assert_caught("ignores-stream", &["warn dropped-stream", "warn overlap"]);
 }
 
 #[test]
-fn a_plugin_that_never_binds_again_is_warned_by_deleted_socket() {
+fn the_deleted_socket_case_warns_about_a_plugin_that_never_binds_again() {
     assert_caught("binds-once", &["warn deleted-socket"]);
 }
 
 #[test]
-fn a_plugin_that_cannot_start_with_a_stale_socket_fails_kill_9() {
+fn a_plugin_that_cannot_start_with_a_stale_socket_fails_the_kill_9_case() {
     assert_caught("trips-over-stale-socket", &["fail kill-9"]);
 }
 
 #[test]
-fn a_plugin_that_removes_its_successors_socket_is_warned_by_overlap() {
+fn the_overlap_case_warns_about_a_plugin_that_removes_its_successors_socket() {
     let output = assert_caught("removes-socket-by-path", &["warn overlap"]);
 
-    let seen = seen_in(&output, "overlap");
+    let seen = case_observation(&output, "overlap");
     assert!(
         seen.contains("a.sock was removed when the old defective-plugin"),
         "{seen}"
@@ -195,8 +195,8 @@ fn a_plugin_that_removes_its_successors_socket_is_warned_by_overlap() {
 }
 
 #[test]
-fn a_driver_with_a_socket_for_each_instance_is_warned_by_overlap() {
-    assert_caught_with(
+fn the_overlap_case_warns_about_a_driver_with_a_socket_for_each_instance() {
+    assert_caught_with_flags(
         "--only overlap",
         "socket-for-each-instance",
         &["warn overlap"],
@@ -204,24 +204,24 @@ fn a_driver_with_a_socket_for_each_instance_is_warned_by_overlap() {
 }
 
 #[test]
-fn a_failed_notification_fails_notify_for_newer_kubelets() {
-    let output = assert_caught_with("--only notify", "fails-notification", &["fail notify"]);
+fn a_failed_notification_fails_the_notify_case_for_newer_kubelets() {
+    let output = assert_caught_with_flags("--only notify", "fails-notification", &["fail notify"]);
     assert_eq!(output.json()["cases"][0]["kubelets"], "from 1.36");
 }
 
 #[test]
-fn a_symlinked_socket_is_warned_by_kubelet_restart() {
-    let output = assert_caught_with(
+fn the_kubelet_restart_case_warns_about_a_symlinked_socket() {
+    let output = assert_caught_with_flags(
         "--only kubelet-restart",
         "symlink",
         &["warn kubelet-restart"],
     );
-    assert!(seen_in(&output, "kubelet-restart").contains("is a symlink"));
+    assert!(case_observation(&output, "kubelet-restart").contains("is a symlink"));
 }
 
 #[test]
-fn a_plugin_that_gives_up_after_a_refusal_is_warned_by_second_register() {
-    assert_caught_with(
+fn the_second_register_case_warns_about_a_plugin_that_does_not_retry_a_rejection() {
+    assert_caught_with_flags(
         "--only second-register",
         "gives-up",
         &["warn second-register"],
@@ -229,35 +229,35 @@ fn a_plugin_that_gives_up_after_a_refusal_is_warned_by_second_register() {
 }
 
 #[test]
-fn a_driver_that_cannot_publish_fails_node_calls() {
-    assert_caught_with("--only node-calls", "cannot-publish", &["fail node-calls"]);
+fn a_driver_that_cannot_publish_fails_the_node_calls_case() {
+    assert_caught_with_flags("--only node-calls", "cannot-publish", &["fail node-calls"]);
 }
 
 #[test]
-fn a_device_file_that_is_missing_fails_allocate() {
-    assert_caught_with("--only allocate", "missing-device-file", &["fail allocate"]);
+fn a_missing_device_file_fails_the_allocate_case() {
+    assert_caught_with_flags("--only allocate", "missing-device-file", &["fail allocate"]);
 }
 
 #[test]
-fn a_preference_for_an_unknown_device_is_warned_by_preference() {
-    assert_caught_with("--only preference", "prefers-unknown", &["warn preference"]);
+fn the_preference_case_warns_about_a_preference_for_an_unknown_device() {
+    assert_caught_with_flags("--only preference", "prefers-unknown", &["warn preference"]);
 }
 
 #[test]
-fn a_claim_with_no_result_or_with_an_error_fails_claims() {
-    assert_caught_with("--only claims --claim shop/good:1", "dra", &[]);
-    assert_caught_with(
+fn a_claim_with_no_result_or_with_an_error_fails_the_claims_case() {
+    assert_caught_with_flags("--only claims --claim shop/good:1", "dra", &[]);
+    assert_caught_with_flags(
         "--only claims --claim shop/forgotten:1",
         "dra",
         &["fail claims"],
     );
-    assert_caught_with("--only claims --claim shop/bad:1", "dra", &["fail claims"]);
+    assert_caught_with_flags("--only claims --claim shop/bad:1", "dra", &["fail claims"]);
 }
 
 #[test]
-fn an_interrupt_unprepares_the_claims_and_names_those_that_are_left() {
+fn an_interrupt_unprepares_the_claims_and_lists_those_that_may_still_be_prepared() {
     let root = Root::new();
-    let plugin = example("defective-plugin");
+    let plugin = example_path("defective-plugin");
     let args = format!("check --claim shop/gpu:1 -- {plugin} {{root}} hangs-in-prepare");
     let mut check = root.spawn(&args);
     eventually("the driver prepares", || root.path("preparing").exists());
@@ -271,14 +271,14 @@ fn an_interrupt_unprepares_the_claims_and_names_those_that_are_left() {
 }
 
 #[test]
-fn a_driver_that_fails_a_whole_call_for_unknown_claims_is_warned_by_claims() {
-    assert_caught_with("--only claims", "fails-all-claims", &["warn claims"]);
+fn the_claims_case_warns_about_a_driver_that_fails_a_whole_call_for_unknown_claims() {
+    assert_caught_with_flags("--only claims", "fails-all-claims", &["warn claims"]);
 }
 
 #[test]
-fn a_claims_warning_does_not_hide_an_unimplemented_unprepare() {
+fn a_warning_in_the_claims_case_does_not_hide_an_unimplemented_unprepare() {
     let defect = "fails-all-claims-and-cannot-unprepare";
-    assert_caught_with("--only claims", defect, &["fail claims"]);
+    assert_caught_with_flags("--only claims", defect, &["fail claims"]);
 }
 
 #[test]
@@ -298,14 +298,14 @@ fn a_csi_driver_is_checked_with_no_registrar() {
         &format!("-o json --strict --csi-endpoint {socket}"),
         &command,
     )
-    .ok();
+    .succeeds();
 
     assert_eq!(output.json()["name"], "csi.example.com");
-    assert_eq!(seen_in(&output, "sigterm"), "exits");
+    assert_eq!(case_observation(&output, "sigterm"), "exits");
 }
 
 #[test]
-fn a_plugin_that_leaves_its_socket_is_warned_by_sigterm() {
+fn the_sigterm_case_warns_about_a_plugin_that_leaves_its_socket_behind() {
     assert_caught("leaves-socket", &["warn sigterm"]);
 }
 

@@ -1,12 +1,12 @@
 //! Tests of a command that starts several plugins, or several processes for one plugin.
 
-use nodeplug_testkit::isolation::workspace_program;
+use nodeplug_testkit::isolation::workspace_binary_path;
 use serde_json::json;
 
-use super::{cases_not_passed, check, example, seen_in};
+use super::{case_observation, cases_not_passed, check, example_path};
 use crate::fixture::{CommandOutput, NODEPLUG};
 
-fn mock(name: &str) -> String {
+fn device_mock_command(name: &str) -> String {
     format!("{NODEPLUG} --root-dir {{root}} mock device --kubelet-socket --name {name}")
 }
 
@@ -15,7 +15,7 @@ fn check_script(flags: &str, script: &str) -> CommandOutput {
 }
 
 /// Returns each case that did not pass, formatted as `plugin case`.
-fn not_passed_by_plugin(output: &CommandOutput) -> Vec<String> {
+fn cases_not_passed_by_plugin(output: &CommandOutput) -> Vec<String> {
     let cases = output.json()["cases"].as_array().unwrap().clone();
     let not_passed = cases.iter().filter(|case| case["result"] != "pass");
     let line = |case: &serde_json::Value| format!("{} {}", case["plugin"]["name"], case["name"]);
@@ -24,16 +24,16 @@ fn not_passed_by_plugin(output: &CommandOutput) -> Vec<String> {
 
 #[test]
 fn each_plugin_gets_its_own_verdicts() {
-    let defective = example("defective-plugin");
+    let defective = example_path("defective-plugin");
     let script = format!(
         "{} & exec {defective} {{root}} ignores-stream",
-        mock("example.com/b")
+        device_mock_command("example.com/b")
     );
 
-    let output = check_script("--plugins 2 --only dropped-stream,kill-9", &script).ok();
+    let output = check_script("--plugins 2 --only dropped-stream,kill-9", &script).succeeds();
 
     assert_eq!(
-        not_passed_by_plugin(&output),
+        cases_not_passed_by_plugin(&output),
         ["example.com/a dropped-stream"]
     );
     assert_eq!(output.json()["cases"].as_array().unwrap().len(), 4);
@@ -45,74 +45,81 @@ fn each_plugin_gets_its_own_verdicts() {
 }
 
 #[test]
-fn a_second_resource_with_a_refused_name_fails_alone() {
+fn a_rejected_resource_name_fails_only_that_plugin() {
     let script = format!(
         "{} & exec {}",
-        mock("kubernetes.io/b"),
-        mock("example.com/a")
+        device_mock_command("kubernetes.io/b"),
+        device_mock_command("example.com/a")
     );
 
     let output = check_script("--plugins 2 --only name,kubelet-restart", &script).fails(1, "");
 
-    assert_eq!(not_passed_by_plugin(&output), ["kubernetes.io/b name"]);
+    assert_eq!(
+        cases_not_passed_by_plugin(&output),
+        ["kubernetes.io/b name"]
+    );
 }
 
 #[test]
-fn fewer_plugins_than_requested_fails_registers() {
+fn fewer_plugins_than_requested_fails_the_registers_case() {
     let output = check_script(
         "--plugins 2 --timeout 3s --only name",
-        &mock("example.com/a"),
+        &device_mock_command("example.com/a"),
     );
-    assert!(seen_in(&output.fails(1, ""), "registers").starts_with("1 of 2 plugins registered"));
+    assert!(
+        case_observation(&output.fails(1, ""), "registers")
+            .starts_with("1 of 2 plugins registered")
+    );
 }
 
 #[test]
 fn a_plugin_that_registers_late_is_reported() {
     // The second plugin starts after the kubelet restart, which the script detects by the removal
-    // of a stale socket. That socket exists before the first plugin starts, so it cannot be late.
+    // of a stale socket. The script creates that socket before it starts the first plugin, so the
+    // socket always exists by the time of the restart.
     let script = format!(
         "S={{root}}/device-plugins/sign
          {NODEPLUG} --root-dir {{root}} mock csi --endpoint $S &
          until [ -S $S ]; do sleep 0.05; done; kill -9 $!; wait
          {} & while [ -S $S ]; do sleep 0.05; done; exec {}",
-        mock("example.com/a"),
-        mock("example.com/late")
+        device_mock_command("example.com/a"),
+        device_mock_command("example.com/late")
     );
 
-    let output = check_script("--only registers,kubelet-restart,overlap", &script).ok();
+    let output = check_script("--only registers,kubelet-restart,overlap", &script).succeeds();
 
     assert_eq!(
-        not_passed_by_plugin(&output),
+        cases_not_passed_by_plugin(&output),
         ["example.com/late registers"]
     );
 }
 
 /// The new instance's registrar connects to the old driver long before the new driver is serving.
 #[test]
-fn an_overlap_waits_for_a_driver_that_is_slower_than_its_registrar() {
+fn the_overlap_case_waits_for_a_driver_that_is_slower_than_its_registrar() {
     let script = format!(
         "S={{root}}/plugins/csi.sock
          (sleep 1; exec {NODEPLUG} --root-dir {{root}} mock csi --endpoint $S) &
          exec {} -csi-address $S -kubelet-registration-path $S \
              -plugin-registration-path {{root}}/plugins_registry",
-        workspace_program("nodeplug-registrar").display()
+        workspace_binary_path("nodeplug-registrar").display()
     );
 
-    let output = check_script("--only overlap", &script).ok();
+    let output = check_script("--only overlap", &script).succeeds();
 
     assert_eq!(cases_not_passed(&output), [""; 0]);
 }
 
 #[test]
-fn a_plugin_that_no_signal_reaches_is_skipped() {
-    let defective = example("defective-plugin");
+fn the_sigterm_case_is_skipped_if_no_signal_reaches_the_plugin() {
+    let defective = example_path("defective-plugin");
     let script = format!("setsid {defective} {{root}} leaves-socket & exec sleep 600");
 
     let output = check_script("--only sigterm", &script).fails(1, "");
 
     assert_eq!(cases_not_passed(&output), ["skip sigterm"]);
     assert!(
-        seen_in(&output, "sigterm").starts_with("defective-plugin (process"),
+        case_observation(&output, "sigterm").starts_with("defective-plugin (process"),
         "{output:?}"
     );
 }

@@ -8,10 +8,11 @@ use nodeplug_testkit::{Script, eventually};
 use serde_json::{Value, json};
 use tonic::Status;
 
-use super::{assert_findings, doctor, healthy};
+use super::{assert_findings, doctor, healthy_plugins};
 use crate::fixture::Root;
 
-/// A root that is none of the usual ones, so that only the kubelet's flags can lead to it.
+/// A root directory that no distribution uses, so that `doctor` can find it only by inspecting the
+/// running kubelet.
 const UNUSUAL_ROOT: &str = "/var/lib/elsewhere";
 
 fn create_pod(name: &str, node: &str, volume: Value) {
@@ -39,9 +40,9 @@ fn create_node(name: &str, drivers: &[&str]) {
 }
 
 /// Restarts the lab's kubelet on [`UNUSUAL_ROOT`].
-fn move_the_kubelet() -> Root {
-    lab::control("stop-kubelet");
-    lab::control(&format!("start-kubelet --root-dir {UNUSUAL_ROOT}"));
+fn restart_kubelet_in_unusual_root() -> Root {
+    lab::run_command("stop-kubelet");
+    lab::run_command(&format!("start-kubelet --root-dir {UNUSUAL_ROOT}"));
     let root = Root::at(UNUSUAL_ROOT);
     eventually("the kubelet has its new root", || {
         root.path("plugins_registry").exists()
@@ -49,8 +50,9 @@ fn move_the_kubelet() -> Root {
     root
 }
 
-/// Asserts these findings, once with an administrator's credentials and once with the kubelet's.
-fn assert_errors(expected: &[&str]) {
+/// Runs `doctor` with an administrator's credentials and then with the kubelet's, and asserts that
+/// both runs report the `expected` findings.
+fn assert_findings_as_admin_and_kubelet(expected: &[&str]) {
     assert_findings(&doctor("").fails(1, ""), expected);
 
     let kubeconfig = lab::node_kubeconfig();
@@ -61,17 +63,17 @@ fn assert_errors(expected: &[&str]) {
 #[ignore = "needs the lab: run scripts/cluster-tests"]
 fn a_healthy_node_is_found_through_its_kubelet_and_nothing_is_skipped() {
     in_lab(&["--kubelet"], || {
-        let root = move_the_kubelet();
+        let root = restart_kubelet_in_unusual_root();
         let _a = root.serve("a", Script::csi("a"));
         let _b = root.serve("b", Script::csi("b"));
         let _devices = Root::at(KUBELET_ROOT).spawn("mock device --kubelet-socket");
         lab::expect_csi_drivers(&["a", "b"]);
         lab::expect_allocatable("example.com/widget", "4");
 
-        let output = doctor("").ok();
+        let output = doctor("").succeeds();
 
         assert_findings(&output, &[]);
-        assert_eq!(healthy(&output).len(), 3);
+        assert_eq!(healthy_plugins(&output).len(), 3);
         assert_eq!(output.json()["root"], UNUSUAL_ROOT);
         assert_eq!(output.json()["node"], NODE);
         assert_eq!(output.json()["skipped"], json!([]));
@@ -83,21 +85,21 @@ fn a_healthy_node_is_found_through_its_kubelet_and_nothing_is_skipped() {
 fn plugins_that_broke_after_registering_are_found() {
     in_lab(&["--kubelet"], || {
         let root = Root::at(KUBELET_ROOT);
-        let changes = root.serve("changes", Script::csi("changes"));
-        let dies = root.serve("dies", Script::csi("dies"));
+        let changed_driver = root.serve("changed-driver", Script::csi("changed-driver"));
+        let dead_driver = root.serve("dead-driver", Script::csi("dead-driver"));
         let mut devices = root.spawn("mock device --kubelet-socket");
-        lab::expect_csi_drivers(&["changes", "dies"]);
+        lab::expect_csi_drivers(&["changed-driver", "dead-driver"]);
         lab::expect_allocatable("example.com/widget", "4");
 
-        changes.edit(|script| script.node.max_volumes_per_node = 5);
-        drop(dies);
+        changed_driver.edit(|script| script.node_info.max_volumes_per_node = 5);
+        drop(dead_driver);
         devices.terminate();
         lab::expect_allocatable("example.com/widget", "0");
 
-        assert_errors(&[
-            "error csinode-out-of-date changes",
-            "error stale-socket dies",
-            "warning orphaned-csinode-entry dies",
+        assert_findings_as_admin_and_kubelet(&[
+            "error csinode-out-of-date changed-driver",
+            "error stale-socket dead-driver",
+            "warning orphaned-csinode-entry dead-driver",
             "error no-allocatable-devices widget",
         ]);
     });
@@ -107,32 +109,36 @@ fn plugins_that_broke_after_registering_are_found() {
 #[ignore = "needs the lab: run scripts/cluster-tests"]
 fn plugins_that_the_kubelet_has_not_registered_are_found() {
     in_lab(&["--kubelet"], || {
-        let root = move_the_kubelet();
+        let root = restart_kubelet_in_unusual_root();
 
-        // These two never reach the kubelet.
+        // The kubelet never completes a call to the next two drivers.
         let unwatched = Root::at(KUBELET_ROOT).serve("unwatched", Script::csi("unwatched"));
-        let stock_tonic = Script::csi("tonic").with(|script| script.stock_tonic = true);
-        let tonic = root.serve("tonic", stock_tonic);
+        let stock_tonic = Script::csi("tonic").with(|script| script.is_stock_tonic = true);
+        let tonic_driver = root.serve("tonic", stock_tonic);
 
-        // The kubelet rejects these two, and does not retry after the second one has recovered.
+        // The kubelet rejects the next two drivers, and does not retry after the second recovers.
         lab::kubectl(&format!("label node {NODE} zone=east"));
-        let collides = root.serve("collides", Script::csi("collides").topology("zone", "west"));
-        let failing = Script::csi("once").failing("NodeGetInfo", Status::internal(""));
-        let once = root.serve("once", failing);
+        let colliding = root.serve(
+            "colliding",
+            Script::csi("colliding").topology("zone", "west"),
+        );
+        let failing = Script::csi("failed-once").failing("NodeGetInfo", Status::internal(""));
+        let failed_once = root.serve("failed-once", failing);
         eventually("the kubelet has refused both", || {
-            collides.verdicts() == [false] && once.verdicts() == [false]
+            colliding.registration_results() == [false]
+                && failed_once.registration_results() == [false]
         });
-        once.edit(|script| script.failing.clear());
+        failed_once.edit(|script| script.failing.clear());
 
-        assert_errors(&[
+        assert_findings_as_admin_and_kubelet(&[
             "error unwatched-directory unwatched",
             "error authority-rejected tonic",
-            "error topology-collision collides",
-            "error missing-from-csinode once",
+            "error topology-collision colliding",
+            "error missing-from-csinode failed-once",
         ]);
-        for plugin in [unwatched, tonic] {
+        for plugin in [unwatched, tonic_driver] {
             assert!(
-                plugin.verdicts().is_empty(),
+                plugin.registration_results().is_empty(),
                 "the kubelet has reached {:?}",
                 plugin.path()
             );
@@ -151,7 +157,7 @@ fn drivers_that_are_missing_from_a_node_are_found() {
         create_pod("p", NODE, in_tree);
         lab::expect_csi_drivers(&[]);
 
-        assert_errors(&[
+        assert_findings_as_admin_and_kubelet(&[
             "error flex-driver-broken flex",
             "error migrated-without-driver lab-node",
         ]);
@@ -168,12 +174,12 @@ fn a_volume_that_is_attached_under_its_in_tree_name_needs_a_drain() {
             "status": {"volumesInUse": [volume]},
         }));
         let root = Root::new();
-        let _host = root.node_host("");
+        let _host = root.start_host_as_node("");
 
         let output = root.run(&format!("doctor -o json --node-name {NODE}"));
 
         assert_findings(
-            &output.ok().prints(volume),
+            &output.succeeds().prints(volume),
             &["warning migrated-without-drain lab-node"],
         );
     });
@@ -185,9 +191,9 @@ fn the_cluster_report_lists_nodes_that_are_missing_a_driver() {
     in_lab(&[], || {
         create_node("a", &["d"]);
         create_node("b", &["d"]);
-        create_node("needs", &[]);
-        create_node("unlike", &[]);
-        // This node has no peers, so no driver is expected on it.
+        create_node("node-with-pod", &[]);
+        create_node("node-without-pod", &[]);
+        // No other node runs Windows, so this node has no peers and no driver is expected on it.
         lab::create(&json!({
             "apiVersion": "v1", "kind": "Node",
             "metadata": {"name": "windows", "labels": {"kubernetes.io/os": "windows"}},
@@ -195,12 +201,12 @@ fn the_cluster_report_lists_nodes_that_are_missing_a_driver() {
 
         // While no pod needs the driver, a node without it only gets a warning.
         let expected = [
-            "warning missing-unlike-peers needs",
-            "warning missing-unlike-peers unlike",
+            "warning missing-unlike-peers node-with-pod",
+            "warning missing-unlike-peers node-without-pod",
         ];
-        assert_findings(&doctor("--cluster").ok(), &expected);
+        assert_findings(&doctor("--cluster").succeeds(), &expected);
 
-        for node in ["a", "needs"] {
+        for node in ["a", "node-with-pod"] {
             create_pod(node, node, json!({"name": "v", "csi": {"driver": "d"}}));
         }
         create_pod(
@@ -210,8 +216,8 @@ fn the_cluster_report_lists_nodes_that_are_missing_a_driver() {
         );
 
         let expected = [
-            "error missing-from-csinode needs",
-            "warning missing-unlike-peers unlike",
+            "error missing-from-csinode node-with-pod",
+            "warning missing-unlike-peers node-without-pod",
             "error migrated-without-driver b",
         ];
         assert_findings(&doctor("--cluster").fails(1, ""), &expected);

@@ -1,4 +1,4 @@
-//! Tests of paths that lead into a hung mount.
+//! Tests of `doctor` with paths that lead into a hung mount.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -6,7 +6,7 @@ use std::os::unix::fs::symlink;
 use nodeplug_testkit::isolation::in_namespaces;
 use nodeplug_testkit::{HungMount, Script};
 
-use super::{assert_findings, unconfirmed};
+use super::{assert_findings, unconfirmed_plugins};
 use crate::fixture::Root;
 
 const DOCTOR: &str = "doctor -o json --kubeconfig /no/cluster";
@@ -16,7 +16,7 @@ const DOCTOR: &str = "doctor -o json --kubeconfig /no/cluster";
 fn each_path_that_hangs_is_found_and_other_plugins_are_examined() {
     in_namespaces(|| {
         let root = Root::new();
-        let hung = HungMount::at(root.path("hung"));
+        let hung = HungMount::mount_at(root.path("hung"));
         fs::create_dir(root.path("plugins_registry")).unwrap();
         fs::create_dir_all(root.path("volumeplugins/v~a")).unwrap();
         symlink(hung.join("a.sock"), root.path("plugins_registry/link")).unwrap();
@@ -32,7 +32,7 @@ fn each_path_that_hangs_is_found_and_other_plugins_are_examined() {
             "error path-hangs v~a",
         ];
         assert_findings(&output, &expected);
-        assert_eq!(unconfirmed(&output), ["good"]);
+        assert_eq!(unconfirmed_plugins(&output), ["good"]);
         assert_eq!(output.code, 1);
     });
 }
@@ -42,7 +42,7 @@ fn each_path_that_hangs_is_found_and_other_plugins_are_examined() {
 fn a_hung_root_directory_exits_with_status_2() {
     in_namespaces(|| {
         let root = Root::new();
-        let _hung = HungMount::at(root.path(""));
+        let _hung = HungMount::mount_at(root.path(""));
 
         root.run(DOCTOR).fails(2, "check for a hung mount");
     });

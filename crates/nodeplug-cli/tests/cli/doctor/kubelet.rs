@@ -9,7 +9,7 @@ use nodeplug_testkit::lab::{self, KUBELET_ROOT, NODE};
 use nodeplug_testkit::{Process, Script, eventually};
 use serde_json::json;
 
-use super::{assert_findings, doctor, healthy, unconfirmed};
+use super::{assert_findings, doctor, healthy_plugins, unconfirmed_plugins};
 use crate::fixture::{CommandOutput, NODEPLUG, Root};
 
 const MOVED_ROOT: &str = "/var/lib/bigdisk";
@@ -21,8 +21,8 @@ fn wait_for_kubelet_in(root: &str) {
     });
 }
 
-/// Returns a root with an empty registry, as a chart with `DirectoryOrCreate` creates it.
-fn with_registry(dir: &str) -> Root {
+/// Creates a root with an empty registry, as a Helm chart's `DirectoryOrCreate` hostPath does.
+fn create_root_with_registry(dir: &str) -> Root {
     let root = Root::at(dir);
     fs::create_dir_all(root.path("plugins_registry")).unwrap();
     root
@@ -31,11 +31,11 @@ fn with_registry(dir: &str) -> Root {
 /// Replaces the lab's kubelet with one that `script` starts. The script gets the original command
 /// line as `"$@"`.
 fn replace_kubelet(script: &str) -> Process {
-    let pid = lab::file("kubelet.pid");
+    let pid = lab::read_file("kubelet.pid");
     let command_line = fs::read_to_string(format!("/proc/{}/cmdline", pid.trim())).unwrap();
-    lab::control("stop-kubelet");
+    lab::run_command("stop-kubelet");
     // The kubelet has made its root a mount point.
-    lab::control(&format!("umount {KUBELET_ROOT}"));
+    lab::run_command(&format!("umount {KUBELET_ROOT}"));
     fs::remove_dir_all(KUBELET_ROOT).unwrap();
 
     let mut shell = Command::new("unshare");
@@ -45,7 +45,7 @@ fn replace_kubelet(script: &str) -> Process {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn each_type_is_healthy_until_the_kubelet_hangs_or_stops() {
+fn each_plugin_type_is_healthy_until_the_kubelet_hangs_or_stops() {
     in_lab(&["--kubelet"], || {
         let root = Root::at(KUBELET_ROOT);
         let _mocks = ["csi", "dra", "device --kubelet-socket --socket x.sock"].map(|mock| {
@@ -59,20 +59,20 @@ fn each_type_is_healthy_until_the_kubelet_hangs_or_stops() {
         eventually("all are healthy", || {
             let output = doctor("");
             assert_eq!(output.json()["skipped"], json!([]));
-            healthy(&output) == names
+            healthy_plugins(&output) == names
         });
-        assert_findings(&doctor("").ok(), &[]);
+        assert_findings(&doctor("").succeeds(), &[]);
 
-        let pid = lab::file("kubelet.pid");
-        lab::control(&format!("kill -STOP {}", pid.trim()));
-        let hung = doctor("");
-        lab::control(&format!("kill -CONT {}", pid.trim()));
-        lab::control("stop-kubelet");
+        let pid = lab::read_file("kubelet.pid");
+        lab::run_command(&format!("kill -STOP {}", pid.trim()));
+        let output_while_hung = doctor("");
+        lab::run_command(&format!("kill -CONT {}", pid.trim()));
+        lab::run_command("stop-kubelet");
 
-        for output in [hung, doctor(&format!("--node-name {NODE}"))] {
+        for output in [output_while_hung, doctor(&format!("--node-name {NODE}"))] {
             assert_findings(&output, &["error kubelet-down the kubelet"]);
-            assert_eq!(healthy(&output), [""; 0]);
-            assert_eq!(unconfirmed(&output).len(), 3);
+            assert_eq!(healthy_plugins(&output), [""; 0]);
+            assert_eq!(unconfirmed_plugins(&output).len(), 3);
         }
     });
 }
@@ -114,8 +114,8 @@ fn a_plugin_type_disabled_by_a_nested_drop_in_is_reported() {
             "enforceNodeAllocatable": ["none"],
         });
         fs::write("/run/drop-ins/a/b/c.conf", drop_in.to_string()).unwrap();
-        lab::control("stop-kubelet");
-        lab::control("start-kubelet --config-dir /run/drop-ins");
+        lab::run_command("stop-kubelet");
+        lab::run_command("start-kubelet --config-dir /run/drop-ins");
 
         let driver = Root::at(KUBELET_ROOT).spawn("mock dra");
         driver.wait_for_log("refused");
@@ -135,7 +135,7 @@ fn a_kubelet_with_another_name_and_no_arguments_is_found_in_its_moved_root() {
                exec nsenter --mount=/proc/1/ns/mnt "$@" --root-dir {MOVED_ROOT}"#
         ));
         wait_for_kubelet_in(MOVED_ROOT);
-        let _chart = with_registry(KUBELET_ROOT).serve("chart", Script::csi("a"));
+        let _chart = create_root_with_registry(KUBELET_ROOT).serve("chart", Script::csi("a"));
 
         let output = doctor(&format!("--node-name {NODE}"));
 
@@ -152,8 +152,8 @@ fn a_kubelet_with_another_name_and_no_arguments_is_found_in_its_moved_root() {
 #[ignore = "needs the lab: run scripts/cluster-tests"]
 fn a_containerized_kubelets_paths_are_resolved_in_its_mount_namespace() {
     in_lab(&["--kubelet"], || {
-        // The kubelet uses the default root, which has another path on the node, and it cannot see
-        // `/run/hidden`.
+        // In its mount namespace, the kubelet uses the default root, which is `MOVED_ROOT` on the
+        // node. The kubelet cannot see the node's files in `/run/hidden`.
         let _kubelet = replace_kubelet(&format!(
             r#"mkdir -p {MOVED_ROOT} {KUBELET_ROOT} /run/hidden
                mount --bind {MOVED_ROOT} {KUBELET_ROOT}
@@ -163,17 +163,18 @@ fn a_containerized_kubelets_paths_are_resolved_in_its_mount_namespace() {
         wait_for_kubelet_in(MOVED_ROOT);
         let root = Root::at(MOVED_ROOT);
         let _good = root.serve("good", Script::csi("good"));
-        let _endpoint = with_registry("/run/hidden").serve("../csi.sock", Script::csi("hidden"));
+        let _endpoint =
+            create_root_with_registry("/run/hidden").serve("../csi.sock", Script::csi("hidden"));
         let _hidden = root.serve(
             "hidden",
             Script::csi("hidden").endpoint("/run/hidden/csi.sock"),
         );
-        let _chart = with_registry(KUBELET_ROOT).serve("chart", Script::csi("chart"));
+        let _chart = create_root_with_registry(KUBELET_ROOT).serve("chart", Script::csi("chart"));
         lab::expect_csi_drivers(&["good"]);
 
         let output = doctor("");
 
-        assert_eq!(healthy(&output), ["good"]);
+        assert_eq!(healthy_plugins(&output), ["good"]);
         assert_findings(
             &output,
             &[
@@ -185,10 +186,11 @@ fn a_containerized_kubelets_paths_are_resolved_in_its_mount_namespace() {
     });
 }
 
-/// Starts a mock that sees `mounted` as its root, as a pod sees a hostPath.
-fn in_container(mounted: &str, mock: &str) -> Process {
+/// Starts a mock in its own namespaces. Its root is the mount that `mount_args` describes, like a
+/// pod's hostPath volume.
+fn start_mock_in_container(mount_args: &str, mock_args: &str) -> Process {
     let script = format!(
-        "mkdir -p /run/root; mount {mounted} /run/root; exec {NODEPLUG} mock {mock} --root-dir /run/root"
+        "mkdir -p /run/root; mount {mount_args} /run/root; exec {NODEPLUG} mock {mock_args} --root-dir /run/root"
     );
     let mock =
         Process::spawn(Command::new("unshare").args(["--mount", "--net", "sh", "-ec", &script]));
@@ -204,13 +206,13 @@ fn plugins_in_unwatched_directories_are_found_through_their_processes() {
         fs::create_dir(MOVED_ROOT).unwrap();
         let volume = format!("--bind {MOVED_ROOT}");
         let _mocks = [
-            in_container(&volume, "csi --socket csi"),
-            in_container(&volume, "device --kubelet-socket --socket device"),
-            in_container("-t tmpfs none", "dra --socket dra"),
+            start_mock_in_container(&volume, "csi --socket csi"),
+            start_mock_in_container(&volume, "device --kubelet-socket --socket device"),
+            start_mock_in_container("-t tmpfs none", "dra --socket dra"),
         ];
         // These plugins belong to another host, so they must not be reported.
         let other_root = Root::new();
-        let _other_host = other_root.host("--with-samples");
+        let _other_host = other_root.start_host("--with-samples");
 
         let expected =
             ["csi", "device", "dra"].map(|name| format!("error unwatched-directory {name}"));
@@ -232,24 +234,28 @@ fn the_kubelets_kubeconfig_is_the_fallback_and_its_paths_resolve_on_the_node() {
     in_lab(&["--kubelet"], || {
         // As with kubeadm, the kubeconfig names a symlink, whose target is absolute.
         fs::create_dir("/run/pki").unwrap();
-        fs::copy(lab::path("certs/apiserver.crt"), "/run/pki/ca-2026.crt").unwrap();
+        fs::copy(
+            lab::file_path("certs/apiserver.crt"),
+            "/run/pki/ca-2026.crt",
+        )
+        .unwrap();
         symlink("/run/pki/ca-2026.crt", "/run/pki/ca.crt").unwrap();
-        let kubeconfig =
-            lab::file("node.conf").replace(&lab::path("certs/apiserver.crt"), "/run/pki/ca.crt");
+        let kubeconfig = lab::read_file("node.conf")
+            .replace(&lab::file_path("certs/apiserver.crt"), "/run/pki/ca.crt");
         fs::write(lab::node_kubeconfig(), kubeconfig).unwrap();
         let _driver = Root::at(KUBELET_ROOT).serve("a", Script::csi("a"));
         lab::expect_csi_drivers(&["a"]);
 
-        let as_in_a_pod =
+        let pod_mount_setup =
             "mkdir -p /var/log/host; mount --rbind / /var/log/host; mount -t tmpfs none /run";
-        let explicit = format!(
+        let flags_with_kubeconfig = format!(
             "--host-root /var/log/host --kubeconfig /var/log/host{}",
             lab::node_kubeconfig()
         );
         for (setup, flags) in [
             ("true", ""),
-            (as_in_a_pod, "--host-root /var/log/host"),
-            (as_in_a_pod, &explicit),
+            (pod_mount_setup, "--host-root /var/log/host"),
+            (pod_mount_setup, &flags_with_kubeconfig),
         ] {
             let script = format!("{setup}; exec {NODEPLUG} doctor -o json {flags}");
             let mut shell = Command::new("unshare");
@@ -257,10 +263,10 @@ fn the_kubelets_kubeconfig_is_the_fallback_and_its_paths_resolve_on_the_node() {
                 .args(["--mount", "sh", "-ec", &script])
                 .env("KUBECONFIG", "/dev/null");
 
-            let output = CommandOutput::run(&mut shell).ok();
+            let output = CommandOutput::run(&mut shell).succeeds();
 
             assert_eq!(output.json()["skipped"], json!([]), "{flags}");
-            assert_eq!(healthy(&output), ["a"]);
+            assert_eq!(healthy_plugins(&output), ["a"]);
         }
     });
 }
@@ -277,9 +283,9 @@ fn the_node_object_of_another_machine_does_not_confirm_a_plugin() {
         }));
 
         let output = doctor("--node-name other")
-            .ok()
+            .succeeds()
             .prints("is another machine");
 
-        assert_eq!(unconfirmed(&output), ["a"]);
+        assert_eq!(unconfirmed_plugins(&output), ["a"]);
     });
 }

@@ -16,7 +16,7 @@ const DOCTOR: &str = "doctor -o json --kubeconfig /no/cluster";
 fn a_mount_in_the_registry_is_a_warning() {
     in_namespaces(|| {
         let root = Root::new();
-        let _host = root.host("");
+        let _host = root.start_host("");
         let volume = root.path("plugins_registry/volume");
         fs::create_dir(&volume).unwrap();
         let mount = Command::new("mount")
@@ -26,7 +26,7 @@ fn a_mount_in_the_registry_is_a_warning() {
         assert!(mount.unwrap().success());
 
         assert_findings(
-            &root.run(DOCTOR).ok(),
+            &root.run(DOCTOR).succeeds(),
             &["warning mount-in-registry volume"],
         );
     });
@@ -34,10 +34,10 @@ fn a_mount_in_the_registry_is_a_warning() {
 
 #[test]
 #[ignore = "needs namespaces: run scripts/cluster-tests"]
-fn watches_near_their_limit_are_a_warning_and_at_it_an_error() {
+fn inotify_watches_are_a_warning_near_the_limit_and_an_error_at_the_limit() {
     in_namespaces(|| {
         let root = Root::new();
-        let _host = root.host("");
+        let _host = root.start_host("");
         let watches = inotify::init(CreateFlags::CLOEXEC).unwrap();
         for index in 0..200 {
             let dir = root.path(index.to_string());

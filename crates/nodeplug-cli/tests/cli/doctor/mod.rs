@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::process::Command;
 
-use nodeplug_testkit::isolation::repository;
+use nodeplug_testkit::isolation::repository_root;
 
 use crate::fixture::{CommandOutput, NODEPLUG};
 
@@ -26,15 +26,16 @@ fn doctor(flags: &str) -> CommandOutput {
     )
 }
 
-/// Asserts the findings. Each is written as `severity code subject`, where a path is shortened to
-/// its last component. Each finding must also have a fix, and a heading in `docs/doctor.md`.
+/// Asserts that `doctor` reported exactly the `expected` findings. Each is written as
+/// `severity code subject`, where a path is shortened to its last component. Each finding must also
+/// have a fix, and a heading in `docs/doctor.md`.
 #[track_caller]
 fn assert_findings(output: &CommandOutput, expected: &[&str]) {
     let mut found = BTreeSet::new();
     for finding in output.json()["findings"].as_array().unwrap() {
         let text = |key: &str| finding[key].as_str().unwrap();
         let code = text("code");
-        assert_in_manual(code);
+        assert_code_is_documented(code);
         assert_ne!(text("fix"), "", "{code} has no fix");
 
         let subject = text("subject").rsplit('/').next().unwrap();
@@ -45,23 +46,23 @@ fn assert_findings(output: &CommandOutput, expected: &[&str]) {
     assert_eq!(found, expected, "{output:?}");
 }
 
-pub(crate) fn assert_in_manual(code: &str) {
-    let manual = fs::read_to_string(repository().join("docs/doctor.md")).unwrap();
+pub(crate) fn assert_code_is_documented(code: &str) {
+    let manual = fs::read_to_string(repository_root().join("docs/doctor.md")).unwrap();
     let heading = format!("### {code}\n");
     assert!(manual.contains(&heading), "{code} is not in the manual");
 }
 
 /// Returns the names of the healthy plugins.
-fn healthy(output: &CommandOutput) -> Vec<String> {
-    names(output, "healthy")
+fn healthy_plugins(output: &CommandOutput) -> Vec<String> {
+    plugin_names(output, "healthy")
 }
 
 /// Returns the names of the plugins that respond, but have no evidence of being registered.
-fn unconfirmed(output: &CommandOutput) -> Vec<String> {
-    names(output, "unconfirmed")
+fn unconfirmed_plugins(output: &CommandOutput) -> Vec<String> {
+    plugin_names(output, "unconfirmed")
 }
 
-fn names(output: &CommandOutput, list: &str) -> Vec<String> {
+fn plugin_names(output: &CommandOutput, list: &str) -> Vec<String> {
     let report = output.json();
     let plugins = report[list].as_array().unwrap();
     plugins

@@ -7,24 +7,24 @@ use std::os::unix::fs::symlink;
 use std::os::unix::net::UnixListener;
 use std::process::Command;
 
-use nodeplug_testkit::{Fake, Script};
+use nodeplug_testkit::{FakePlugin, Script};
 use tonic::Status;
 
-use super::{assert_findings, doctor, healthy, unconfirmed};
+use super::{assert_findings, doctor, healthy_plugins, unconfirmed_plugins};
 use crate::fixture::{CommandOutput, NODEPLUG, Root};
 
 const GOOD_PLUGIN: &str = "example.com/good";
 
 /// A node with one working plugin. The kubelet's root is the k0s path, behind an absolute symlink.
 struct Node {
-    plugins: Vec<Fake>,
+    plugins: Vec<FakePlugin>,
     root: Root,
-    host: Root,
+    host_root: Root,
 }
 
 impl Node {
     fn new() -> Self {
-        let host = empty_host();
+        let host = empty_host_root();
         for dir in ["plugins_registry", "plugins", "device-plugins"] {
             fs::create_dir_all(host.path("data/kubelet").join(dir)).unwrap();
         }
@@ -34,12 +34,12 @@ impl Node {
         let node = Self {
             plugins: Vec::new(),
             root: Root::at(host.path("data/kubelet").to_str().unwrap()),
-            host,
+            host_root: host,
         };
         node.with_plugin("good", Script::device(GOOD_PLUGIN))
     }
 
-    /// `file` is relative to the registry.
+    /// Serves a plugin on the socket `file`, which is relative to the registry.
     fn with_plugin(mut self, file: &str, script: Script) -> Self {
         self.plugins.push(self.root.serve(file, script));
         self
@@ -55,39 +55,44 @@ impl Node {
     /// Runs `doctor`, and asserts that it called neither `NotifyRegistrationStatus` nor
     /// `ListAndWatch` on any plugin.
     #[track_caller]
-    fn examine(&self) -> CommandOutput {
-        let host_root = self.host.path("");
+    fn run_doctor(&self) -> CommandOutput {
+        let host_root_path = self.host_root.path("");
         let output = doctor(&format!(
             "--host-root {} --kubeconfig /no/cluster",
-            host_root.display()
+            host_root_path.display()
         ));
 
         for plugin in &self.plugins {
-            assert!(plugin.verdicts().is_empty(), "{:?}", plugin.path());
-            assert_eq!(plugin.calls("ListAndWatch"), 0, "{:?}", plugin.path());
+            assert!(
+                plugin.registration_results().is_empty(),
+                "{:?}",
+                plugin.path()
+            );
+            assert_eq!(plugin.call_count("ListAndWatch"), 0, "{:?}", plugin.path());
         }
         output
     }
 
-    /// Asserts the findings and the exit status, and that the good plugin is the only one without a
-    /// finding.
+    /// Runs `doctor` and asserts its findings and exit status. Also asserts that [`GOOD_PLUGIN`] is
+    /// the only plugin without a finding.
     #[track_caller]
     fn assert_finds(&self, expected: &[&str]) {
-        let output = self.examine();
+        let output = self.run_doctor();
         assert_findings(&output, expected);
-        assert_eq!(unconfirmed(&output), [GOOD_PLUGIN]);
-        assert_eq!(healthy(&output), [""; 0]);
+        assert_eq!(unconfirmed_plugins(&output), [GOOD_PLUGIN]);
+        assert_eq!(healthy_plugins(&output), [""; 0]);
 
         let has_error = expected.iter().any(|line| line.starts_with("error"));
         assert_eq!(output.code, i32::from(has_error), "{output:?}");
     }
 }
 
-/// A node's file system with a `proc` of its own, so that this machine's processes do not count.
-fn empty_host() -> Root {
-    let host = Root::new();
-    fs::create_dir_all(host.path("proc/1")).unwrap();
-    host
+/// Creates a node's file system with its own `proc`, so that `doctor` does not see this machine's
+/// processes.
+fn empty_host_root() -> Root {
+    let host_root = Root::new();
+    fs::create_dir_all(host_root.path("proc/1")).unwrap();
+    host_root
 }
 
 #[test]
@@ -100,13 +105,13 @@ fn with_no_kubelet_the_report_is_incomplete() {
     let node = Node::new();
     let flags = format!(
         "--host-root {} --kubeconfig /no/cluster",
-        node.host.path("").display()
+        node.host_root.path("").display()
     );
 
     let output = CommandOutput::run(Command::new(NODEPLUG).arg("doctor").args(flags.split(' ')));
 
     let output = output
-        .ok()
+        .succeeds()
         .prints("found no kubelet")
         .prints("Incomplete: no findings");
     assert!(!output.stdout.contains("No problem"), "{output:?}");
@@ -121,28 +126,28 @@ fn a_root_whose_kubelet_has_stopped_is_an_error() {
 
 #[test]
 fn the_microk8s_root_is_expanded_and_its_full_path_counts_towards_the_length_limit() {
-    let host = empty_host();
+    let host_root = empty_host_root();
     let root = "var/snap/microk8s/common/var/lib/kubelet";
-    fs::create_dir_all(host.path("proc/20")).unwrap();
-    host.write(
+    fs::create_dir_all(host_root.path("proc/20")).unwrap();
+    host_root.write(
         "proc/20/cmdline",
         "/snap/kubelite\0--kubelet-args-file=/args\0",
     );
-    host.write("proc/20/environ", "SNAP_COMMON=/var/snap/microk8s/common\0");
-    host.write(
+    host_root.write("proc/20/environ", "SNAP_COMMON=/var/snap/microk8s/common\0");
+    host_root.write(
         "args",
         "--root-dir=${SNAP_COMMON}/var/lib/kubelet\n--hostname-override=worker-1\n",
     );
-    fs::create_dir_all(host.path(root).join("plugins_registry")).unwrap();
-    // The path has 112 bytes there, and 86 under /var/lib/kubelet.
+    fs::create_dir_all(host_root.path(root).join("plugins_registry")).unwrap();
+    // The socket's path has 112 bytes under the MicroK8s root, and 86 under /var/lib/kubelet.
     let socket = "a-long-namespace-name.cephfs.csi.example.com-reg.sock";
-    let _driver = Root::at(host.path(root).to_str().unwrap()).serve(socket, Script::csi("a"));
-    fs::create_dir_all(host.path("var/lib")).unwrap();
-    symlink(format!("/{root}"), host.path("var/lib/kubelet")).unwrap();
+    let _driver = Root::at(host_root.path(root).to_str().unwrap()).serve(socket, Script::csi("a"));
+    fs::create_dir_all(host_root.path("var/lib")).unwrap();
+    symlink(format!("/{root}"), host_root.path("var/lib/kubelet")).unwrap();
 
     let output = doctor(&format!(
         "--host-root {} --kubeconfig /no/cluster",
-        host.path("").display()
+        host_root.path("").display()
     ));
 
     assert_eq!(output.json()["node"], "worker-1");
@@ -150,38 +155,38 @@ fn the_microk8s_root_is_expanded_and_its_full_path_counts_towards_the_length_lim
 }
 
 #[test]
-fn an_unlisted_registry_directory_makes_the_report_inconclusive() {
+fn a_registry_directory_too_deep_to_scan_makes_the_report_inconclusive() {
     let node = Node::new();
     fs::create_dir_all(node.root.path("plugins_registry/1/2/3/4/5/6/7/8/9")).unwrap();
-    assert_eq!(node.examine().code, 2);
+    assert_eq!(node.run_doctor().code, 2);
 }
 
 #[test]
-fn an_endpoint_that_is_another_drivers_is_wrong() {
+fn an_endpoint_that_belongs_to_another_driver_is_an_error() {
     let other = "/var/lib/k0s/kubelet/plugins/other";
     let endpoint = Script::csi("other").failing("GetInfo", Status::unimplemented(""));
     Node::new()
         .with_plugin("../plugins/other", endpoint)
-        .with_plugin("crossed", Script::csi("a").endpoint(other))
-        .assert_finds(&["error wrong-endpoint crossed"]);
+        .with_plugin("misdirected", Script::csi("a").endpoint(other))
+        .assert_finds(&["error wrong-endpoint misdirected"]);
 }
 
 #[test]
 fn the_root_is_reported_as_the_node_sees_it() {
-    let report = Node::new().examine().ok().json();
+    let report = Node::new().run_doctor().succeeds().json();
     assert_eq!(report["root"], "/var/lib/k0s/kubelet");
 }
 
 #[test]
 fn a_cluster_that_cannot_be_reached_is_skipped() {
-    let report = Node::new().examine().ok().json();
+    let report = Node::new().run_doctor().succeeds().json();
     assert_eq!(report["skipped"][0]["subject"], "the cluster");
 }
 
 #[test]
 fn exits_with_status_2_if_no_root_is_found() {
-    let host = empty_host();
-    doctor(&format!("--host-root {}", host.path("").display())).fails(2, "--root-dir");
+    let host_root = empty_host_root();
+    doctor(&format!("--host-root {}", host_root.path("").display())).fails(2, "--root-dir");
 }
 
 #[test]
@@ -191,7 +196,7 @@ fn exits_with_status_2_if_the_root_has_no_registry() {
 }
 
 #[test]
-fn a_plugin_in_the_old_directory_is_unwatched() {
+fn a_plugin_in_the_legacy_directory_is_unwatched() {
     Node::new()
         .with_plugin("../plugins/legacy", Script::csi("legacy"))
         .assert_finds(&["error unwatched-directory legacy"]);
@@ -215,14 +220,14 @@ fn a_socket_with_no_listener_is_stale() {
 }
 
 #[test]
-fn a_plugin_that_does_not_answer_get_info_hangs() {
+fn a_plugin_that_does_not_answer_get_info_is_reported_as_hanging() {
     Node::new()
-        .with_plugin("hangs", Script::csi("a").hanging("GetInfo"))
-        .assert_finds(&["error plugin-hangs hangs"]);
+        .with_plugin("hung-plugin", Script::csi("a").hanging("GetInfo"))
+        .assert_finds(&["error plugin-hangs hung-plugin"]);
 }
 
 #[test]
-fn a_driver_that_does_not_answer_node_get_info_hangs() {
+fn a_driver_that_does_not_answer_node_get_info_is_reported_as_hanging() {
     Node::new()
         .with_plugin("slow-node", Script::csi("a").hanging("NodeGetInfo"))
         .assert_finds(&["error plugin-hangs slow-node"]);
@@ -241,7 +246,7 @@ fn a_stock_tonic_server_rejects_the_kubelets_authority() {
     Node::new()
         .with_plugin(
             "tonic",
-            Script::csi("a").with(|script| script.stock_tonic = true),
+            Script::csi("a").with(|script| script.is_stock_tonic = true),
         )
         .assert_finds(&["error authority-rejected tonic"]);
 }
@@ -265,43 +270,43 @@ fn two_plugins_with_one_name_are_a_warning() {
 #[test]
 fn an_endpoint_path_that_exists_only_in_the_container_is_unreachable() {
     Node::new()
-        .with_plugin("lost", Script::csi("a").endpoint("/csi/csi.sock"))
-        .assert_finds(&["error endpoint-unreachable lost"]);
+        .with_plugin("container-only", Script::csi("a").endpoint("/csi/csi.sock"))
+        .assert_finds(&["error endpoint-unreachable container-only"]);
 }
 
 #[test]
 fn a_misspelt_type_is_unknown() {
     Node::new()
-        .with_plugin("type", Script::new("csi", "a", "1.0.0"))
-        .assert_finds(&["error unknown-type type"]);
+        .with_plugin("misspelt-type", Script::new("csi", "a", "1.0.0"))
+        .assert_finds(&["error unknown-type misspelt-type"]);
 }
 
 #[test]
 fn a_drivers_name_with_an_underscore_is_invalid() {
     Node::new()
-        .with_plugin("name", Script::csi("a_"))
-        .assert_finds(&["error invalid-name name"]);
+        .with_plugin("with-underscore", Script::csi("a_"))
+        .assert_finds(&["error invalid-name with-underscore"]);
 }
 
 #[test]
-fn a_version_of_another_type_is_unsupported() {
+fn a_version_of_another_plugin_type_is_unsupported() {
     Node::new()
-        .with_plugin("version", Script::new("DRAPlugin", "a", "1.0.0"))
-        .assert_finds(&["error unsupported-version version"]);
+        .with_plugin("csi-version", Script::new("DRAPlugin", "a", "1.0.0"))
+        .assert_finds(&["error unsupported-version csi-version"]);
 }
 
 #[test]
 fn an_empty_node_id_is_invalid() {
     Node::new()
-        .with_plugin("node", Script::csi("a").node_id(""))
-        .assert_finds(&["error invalid-node-info node"]);
+        .with_plugin("empty-node-id", Script::csi("a").node_id(""))
+        .assert_finds(&["error invalid-node-info empty-node-id"]);
 }
 
 #[test]
 fn a_flexvolume_driver_that_is_not_executable_is_broken() {
     let node = Node::new();
     let dir = node
-        .host
+        .host_root
         .path("usr/libexec/kubernetes/kubelet-plugins/volume/exec/acme~flex");
     fs::create_dir_all(&dir).unwrap();
     fs::write(dir.join("flex"), "#!/bin/sh\n").unwrap();
@@ -311,7 +316,7 @@ fn a_flexvolume_driver_that_is_not_executable_is_broken() {
 
 #[test]
 fn hanging_plugins_do_not_hide_other_findings() {
-    // One after another, the three that hang would take longer than doctor's whole deadline.
+    // If `doctor` probed the three hanging plugins one at a time, it would exceed its deadline.
     Node::new()
         .with_plugin("a", Script::csi("a").hanging("GetInfo"))
         .with_plugin("b", Script::csi("b").hanging("NodeGetInfo"))
@@ -333,8 +338,14 @@ fn host_facts_are_printed_even_if_a_socket_name_is_not_utf8() {
     let name = OsStr::from_bytes(b"stale-\xff");
     drop(UnixListener::bind(node.root.path("plugins_registry").join(name)).unwrap());
 
-    let flags = format!("--host-facts --host-root {}", node.host.path("").display());
-    let output = doctor(&flags).ok().prints(GOOD_PLUGIN).prints("stale-");
+    let flags = format!(
+        "--host-facts --host-root {}",
+        node.host_root.path("").display()
+    );
+    let output = doctor(&flags)
+        .succeeds()
+        .prints(GOOD_PLUGIN)
+        .prints("stale-");
 
     assert_eq!(output.json()["sockets"].as_array().unwrap().len(), 2);
 }

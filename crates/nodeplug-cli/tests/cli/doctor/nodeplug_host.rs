@@ -3,7 +3,7 @@
 
 use nodeplug_testkit::eventually;
 
-use super::{assert_findings, healthy, unconfirmed};
+use super::{assert_findings, healthy_plugins, unconfirmed_plugins};
 use crate::fixture::Root;
 
 const DOCTOR: &str = "doctor -o json --kubeconfig /no/cluster --run-flex-init";
@@ -11,23 +11,23 @@ const DOCTOR: &str = "doctor -o json --kubeconfig /no/cluster --run-flex-init";
 #[test]
 fn plugins_that_the_host_has_registered_are_healthy() {
     let root = Root::new();
-    let _host = root.host("--with-samples");
+    let _host = root.start_host("--with-samples");
     let _mock = root.spawn("mock device --kubelet-socket --name a.com/b --socket x.sock");
 
     eventually("every plugin is healthy", || {
         let output = root.run(DOCTOR);
-        let names = healthy(&output);
+        let names = healthy_plugins(&output);
         names.contains(&"a.com/b".into())
             && names.len() == root.plugins().len()
-            && unconfirmed(&output).is_empty()
+            && unconfirmed_plugins(&output).is_empty()
     });
-    assert_findings(&root.run(DOCTOR).ok(), &[]);
+    assert_findings(&root.run(DOCTOR).succeeds(), &[]);
 }
 
 #[test]
 fn a_host_that_has_stopped_is_an_error() {
     let root = Root::new();
-    root.host("").terminate();
+    root.start_host("").terminate();
 
     assert_findings(
         &root.run(DOCTOR).fails(1, ""),

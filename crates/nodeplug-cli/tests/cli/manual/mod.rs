@@ -7,7 +7,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use nodeplug_testkit::isolation::{in_lab, repository};
+use nodeplug_testkit::isolation::{in_lab, repository_root};
 use nodeplug_testkit::{Process, eventually};
 use page::Page;
 
@@ -23,8 +23,8 @@ const OPERATOR: &str = "docs/guides/operator.md";
 const PLUGIN: &str = "docs/guides/plugin.md";
 const PODMAN: &str = "docs/guides/podman.md";
 
-/// Runs a page's commands in a lab. The pages use system directories that belong to root, and the
-/// lab has private copies of those.
+/// Runs a page's commands in a lab. The pages use system directories that belong to the root
+/// user, and the lab has private copies of those directories.
 fn run_page_without_cluster(page: &str) {
     in_lab(&["--podman"], || Page::read(page).run_commands(&[]));
 }
@@ -76,7 +76,7 @@ fn the_plugin_guide_output_matches() {
 fn every_page_that_shows_output_has_a_test() {
     let tested = [DEVICES, VOLUMES, AGENT, OPERATOR, PLUGIN, PODMAN];
     for dir in ["docs", "docs/guides"] {
-        for file in fs::read_dir(repository().join(dir)).unwrap() {
+        for file in fs::read_dir(repository_root().join(dir)).unwrap() {
             let name = format!("{dir}/{}", file.unwrap().file_name().display());
             if name.ends_with(".md") && !Page::read(&name).blocks("console").is_empty() {
                 assert!(tested.contains(&name.as_str()), "{name}");
@@ -86,7 +86,7 @@ fn every_page_that_shows_output_has_a_test() {
 }
 
 #[test]
-fn the_readme_quotes_doctor_from_the_guide_for_operators() {
+fn the_readme_quotes_doctors_output_from_the_operator_guide() {
     let readme = Page::read(README);
     let sessions = Page::read(OPERATOR).blocks("console").concat();
     assert!(sessions.contains(readme.blocks("text")[0]));
@@ -106,7 +106,8 @@ fn the_readme_example_prints_the_documented_output_and_exits() {
     eventually("the mock listens", || project.path().join(socket).exists());
 
     let output =
-        CommandOutput::run(Command::new(build_example("list_drivers")).current_dir(&project)).ok();
+        CommandOutput::run(Command::new(build_example("list_drivers")).current_dir(&project))
+            .succeeds();
 
     assert_eq!(output.stdout, "csi.example.com calls this node mock-node\n");
     assert!(readme.text().contains(output.stdout.trim_end()));

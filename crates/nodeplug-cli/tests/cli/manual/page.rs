@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use nodeplug_testkit::isolation::repository;
+use nodeplug_testkit::isolation::repository_root;
 use nodeplug_testkit::settles_within;
 use regex::Regex;
 
@@ -21,11 +21,11 @@ const READ_ONLY_COMMANDS: [&str; 7] = [
     "ls ",
     "tail ",
 ];
-/// Long enough to cover the kubelet's back-offs.
-const DEADLINE: Duration = Duration::from_secs(180);
+/// How long a read-only command's output may take to settle. It covers the kubelet's back-offs.
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(180);
 
 /// Patterns for output that differs between runs.
-const VARYING: [&str; 6] = [
+const VARIABLE_OUTPUT_PATTERNS: [&str; 6] = [
     // A log timestamp.
     r"\d{4}-\d\d-\d\dT[\d:.]+Z",
     // A pod's UID.
@@ -56,7 +56,7 @@ impl Page {
     pub(super) fn read(name: &str) -> Self {
         Self {
             name: name.into(),
-            text: fs::read_to_string(repository().join(name)).unwrap(),
+            text: fs::read_to_string(repository_root().join(name)).unwrap(),
         }
     }
 
@@ -64,21 +64,21 @@ impl Page {
         &self.text
     }
 
-    /// Returns the content of each fenced code block in this language.
+    /// Returns the content of each fenced code block that is marked as `language`.
     pub(super) fn blocks(&self, language: &str) -> Vec<&str> {
         let opening = format!("```{language}\n");
-        let rests = self.text.split(&opening).skip(1);
-        rests
+        let after_openings = self.text.split(&opening).skip(1);
+        after_openings
             .map(|rest| rest.split_once("```").unwrap().0)
             .collect()
     }
 
     /// Runs the page's commands in one shell, with `nodeplug` and `programs` on its `PATH`.
     pub(super) fn run_commands(&self, programs: &[&Path]) {
-        let steps = steps_in(&self.blocks("console").concat());
+        let steps = parse_steps(&self.blocks("console").concat());
         assert!(!steps.is_empty(), "{} has no command", self.name);
 
-        let mut shell = Shell::open(programs);
+        let mut shell = Shell::spawn(programs);
         for (index, step) in steps.iter().enumerate() {
             let status = self.run_step(&mut shell, step);
             let next = steps.get(index + 1);
@@ -90,12 +90,12 @@ impl Page {
     /// Runs one command, asserts that it prints the output shown, and returns its exit status.
     fn run_step(&self, shell: &mut Shell, step: &Step) -> i32 {
         let Step { command, output } = step;
-        let matches = |printed: &str| masked(printed) == masked(output);
+        let matches = |printed: &str| mask_variable_output(printed) == mask_variable_output(output);
         let is_read_only = READ_ONLY_COMMANDS
             .iter()
-            .any(|start| command.starts_with(start));
+            .any(|prefix| command.starts_with(prefix));
         let has_settled =
-            !is_read_only || settles_within(DEADLINE, || matches(&shell.run(command).1));
+            !is_read_only || settles_within(SETTLE_TIMEOUT, || matches(&shell.run(command).1));
 
         let (status, printed) = shell.run(command);
 
@@ -110,7 +110,7 @@ impl Page {
     }
 }
 
-fn steps_in(console: &str) -> Vec<Step> {
+fn parse_steps(console: &str) -> Vec<Step> {
     let mut steps: Vec<Step> = Vec::new();
     for line in console.lines() {
         match (line.strip_prefix("$ "), steps.last_mut()) {
@@ -131,15 +131,25 @@ fn continues_on_next_line(command: &str) -> bool {
     command.ends_with('\\') || (command.contains("<<EOF") && !command.ends_with("\nEOF"))
 }
 
-fn masked(text: &str) -> String {
-    static PATTERN: LazyLock<Regex> = LazyLock::new(|| Regex::new(&VARYING.join("|")).unwrap());
+fn mask_variable_output(text: &str) -> String {
+    static PATTERN: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(&VARIABLE_OUTPUT_PATTERNS.join("|")).unwrap());
     PATTERN.replace_all(text, "…").into_owned()
 }
 
 #[test]
 fn only_what_varies_is_masked() {
     let row = "a  registered  1s   a.sock\n";
-    assert_eq!(masked(row), masked("a  registered  2m3s  a.sock\n"));
-    assert_ne!(masked(row), masked("a  pending  1s   a.sock\n"));
-    assert_ne!(masked("within 2s; it"), masked("within 9s; it"));
+    assert_eq!(
+        mask_variable_output(row),
+        mask_variable_output("a  registered  2m3s  a.sock\n")
+    );
+    assert_ne!(
+        mask_variable_output(row),
+        mask_variable_output("a  pending  1s   a.sock\n")
+    );
+    assert_ne!(
+        mask_variable_output("within 2s; it"),
+        mask_variable_output("within 9s; it")
+    );
 }

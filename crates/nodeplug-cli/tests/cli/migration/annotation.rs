@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::fixture::{Root, metrics_address};
 
-/// The flag accepts both forms of a plugin name, in any order.
+/// The flag accepts plugin names with or without the `kubernetes.io/` prefix, in any order.
 const FLAG: &str = "--migrated-plugins gce-pd,kubernetes.io/aws-ebs";
 const ANNOTATION: &str = "kubernetes.io/aws-ebs,kubernetes.io/gce-pd";
 
@@ -22,7 +22,7 @@ fn the_annotation_is_written_before_the_host_is_ready() {
     in_lab(&[], || {
         let root = Root::new();
         let flags = format!("{FLAG} --resync-period 200ms --metrics-address 127.0.0.1:0");
-        let host = root.node_host(&flags);
+        let host = root.start_host_as_node(&flags);
         let address = metrics_address(&host);
         let readiness = || {
             let (status, _) = http_get(&address, "/readyz");
@@ -33,7 +33,7 @@ fn the_annotation_is_written_before_the_host_is_ready() {
 
         lab::create_node();
 
-        eventually("it is ready", || readiness() == 200);
+        eventually("the host is ready", || readiness() == 200);
         assert_eq!(annotation(), ANNOTATION);
     });
 }
@@ -44,16 +44,16 @@ fn the_annotation_is_kept_in_sync_with_the_flag() {
     in_lab(&[], || {
         lab::create_node();
         let root = Root::new();
-        let host = root.node_host(&format!("{FLAG} --resync-period 200ms"));
-        eventually("it is written", || annotation() == ANNOTATION);
+        let host = root.start_host_as_node(&format!("{FLAG} --resync-period 200ms"));
+        eventually("the annotation is written", || annotation() == ANNOTATION);
 
         lab::kubectl(&format!(
             "annotate csinode {NODE} --overwrite {MIGRATED_PLUGINS}=x"
         ));
-        eventually("it is restored", || annotation() == ANNOTATION);
+        eventually("the annotation is restored", || annotation() == ANNOTATION);
 
         drop(host);
-        let _host = root.node_host("--migrated-plugins=");
-        eventually("it is removed", || annotation().is_null());
+        let _host = root.start_host_as_node("--migrated-plugins=");
+        eventually("the annotation is removed", || annotation().is_null());
     });
 }

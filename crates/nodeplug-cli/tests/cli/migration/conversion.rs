@@ -4,28 +4,28 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use nodeplug_testkit::isolation::{in_lab, repository};
+use nodeplug_testkit::isolation::{in_lab, repository_root};
 use nodeplug_testkit::{Process, eventually, lab};
 use serde_json::{Value, json};
 
 use crate::fixture::{CommandOutput, NODEPLUG, Root};
 
 /// Returns the block of commands under a heading of docs/migration.md.
-fn block_of(heading: &str) -> String {
-    let manual = fs::read_to_string(repository().join("docs/migration.md")).unwrap();
+fn documented_script(heading: &str) -> String {
+    let manual = fs::read_to_string(repository_root().join("docs/migration.md")).unwrap();
     let (_, section) = manual.split_once(&format!("### {heading}\n")).unwrap();
     let (_, block) = section.split_once("```sh\n").unwrap();
     block.split_once("```").unwrap().0.into()
 }
 
-fn steps_of(heading: &str) -> Vec<String> {
+fn documented_steps(heading: &str) -> Vec<String> {
     let step = |line: &str| line.trim_end_matches(" &&").into();
-    block_of(heading).lines().map(step).collect()
+    documented_script(heading).lines().map(step).collect()
 }
 
 fn run_shell(dir: &Root, script: &str) -> CommandOutput {
-    let programs = Path::new(NODEPLUG).parent().unwrap().display();
-    let path = format!("{programs}:{}", std::env::var("PATH").unwrap());
+    let bin_dir = Path::new(NODEPLUG).parent().unwrap().display();
+    let path = format!("{bin_dir}:{}", std::env::var("PATH").unwrap());
     let mut shell = Command::new("sh");
     CommandOutput::run(
         shell
@@ -36,7 +36,7 @@ fn run_shell(dir: &Root, script: &str) -> CommandOutput {
 }
 
 fn run_step(dir: &Root, step: &str) {
-    run_shell(dir, step).ok();
+    run_shell(dir, step).succeeds();
 }
 
 /// A fake kubectl for a cluster whose only object is stored in the file `object`.
@@ -51,12 +51,13 @@ const FAKE_KUBECTL: &str = r#"kubectl() {
 }
 "#;
 
-/// Runs a whole block three times: with an object that is rejected, with the corrected object, and
-/// once more as if pasted by mistake.
+/// Runs the whole script under `heading` three times: with an object that the translation rejects,
+/// with the corrected object, and once more as if pasted by mistake. Asserts that the first and the
+/// last run fail without deleting the object.
 #[track_caller]
 fn assert_safe_to_paste(heading: &str, refused: &Value, corrected: &Value) {
     let dir = Root::new();
-    let script = format!("{FAKE_KUBECTL}{}", block_of(heading));
+    let script = format!("{FAKE_KUBECTL}{}", documented_script(heading));
     let read = |file: &str| fs::read_to_string(dir.path(file)).unwrap();
 
     dir.write("object", refused.to_string());
@@ -68,10 +69,14 @@ fn assert_safe_to_paste(heading: &str, refused: &Value, corrected: &Value) {
     );
 
     dir.write("object", corrected.to_string());
-    run_shell(&dir, &script).ok();
+    run_shell(&dir, &script).succeeds();
     assert!(read("created").contains("cinder.csi.openstack.org"));
 
-    let saved_files = || run_shell(&dir, "cat *.old.yaml *.new.yaml").ok().stdout;
+    let saved_files = || {
+        run_shell(&dir, "cat *.old.yaml *.new.yaml")
+            .succeeds()
+            .stdout
+    };
     let saved = saved_files();
     dir.write("object", read("created"));
     run_shell(&dir, &script).fails(1, "");
@@ -110,7 +115,7 @@ fn apply(object: &Value) {
     lab::try_kubectl("apply -f -", &object.to_string()).unwrap();
 }
 
-fn in_shop(body: impl FnOnce()) {
+fn in_lab_with_shop_namespace(body: impl FnOnce()) {
     in_lab(&["--controller-manager"], || {
         lab::kubectl("create namespace shop");
         body();
@@ -146,8 +151,8 @@ fn claim_phase(name: &str) -> Value {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn a_volume_is_rebound_and_is_never_deleted_while_its_policy_is_delete() {
-    in_shop(|| {
+fn a_volume_is_rebound_and_is_never_deleted_while_its_reclaim_policy_is_delete() {
+    in_lab_with_shop_namespace(|| {
         create_bound_volume();
         let columns = "jsonpath=[{.spec.persistentVolumeReclaimPolicy} {.status.phase} {.metadata.deletionTimestamp}]{\"\\n\"}";
         let watch =
@@ -155,11 +160,11 @@ fn a_volume_is_rebound_and_is_never_deleted_while_its_policy_is_delete() {
         watch.wait_for_log("[Delete Bound ]");
 
         let dir = Root::new();
-        let mut has_changed_it = false;
-        for step in steps_of("A PersistentVolume") {
+        let mut has_modified_cluster = false;
+        for step in documented_steps("A PersistentVolume") {
             run_step(&dir, &step);
-            has_changed_it |= step.starts_with("kubectl") && !step.starts_with("kubectl get");
-            if !has_changed_it {
+            has_modified_cluster |= step.starts_with("kubectl") && !step.starts_with("kubectl get");
+            if !has_modified_cluster {
                 continue;
             }
             // If the operator stops here, the disk is kept regardless of what happens to the claim.
@@ -191,6 +196,7 @@ fn a_volume_is_rebound_and_is_never_deleted_while_its_policy_is_delete() {
             "{volume}"
         );
 
+        // The `2` is the first digit of the deletion timestamp.
         watch.wait_for_log("[Retain Bound 2");
         for state in watch.log().lines().filter(|line| line.starts_with('[')) {
             assert!(
@@ -207,19 +213,19 @@ fn a_volume_is_rebound_and_is_never_deleted_while_its_policy_is_delete() {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn a_class_gets_the_driver_and_stays_the_default() {
-    in_shop(|| {
-        let is_default = "storageclass.kubernetes.io/is-default-class";
+fn a_converted_class_names_the_csi_driver_and_stays_the_default() {
+    in_lab_with_shop_namespace(|| {
+        let default_class_key = "storageclass.kubernetes.io/is-default-class";
         apply(&json!({
             "apiVersion": "storage.k8s.io/v1",
             "kind": "StorageClass",
-            "metadata": {"name": "fast", "annotations": {is_default: "true"}},
+            "metadata": {"name": "fast", "annotations": {default_class_key: "true"}},
             "provisioner": "kubernetes.io/gce-pd",
             "parameters": {"zones": "a, b"},
         }));
 
         let dir = Root::new();
-        steps_of("A StorageClass")
+        documented_steps("A StorageClass")
             .iter()
             .for_each(|step| run_step(&dir, step));
 
@@ -227,7 +233,7 @@ fn a_class_gets_the_driver_and_stays_the_default() {
         assert_eq!(class["provisioner"], "pd.csi.storage.gke.io");
         assert_eq!(
             class["metadata"]["annotations"],
-            json!({is_default: "true"})
+            json!({default_class_key: "true"})
         );
         assert_eq!(
             class["allowedTopologies"][0]["matchLabelExpressions"][0]["values"],
@@ -239,7 +245,7 @@ fn a_class_gets_the_driver_and_stays_the_default() {
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
 fn an_inline_volume_becomes_a_bound_claim_of_its_workload() {
-    in_shop(|| {
+    in_lab_with_shop_namespace(|| {
         let labels = json!({"app": "web"});
         let volume =
             json!({"name": "files", "azureFile": {"secretName": "key", "shareName": "files"}});
@@ -252,7 +258,7 @@ fn an_inline_volume_becomes_a_bound_claim_of_its_workload() {
         }));
 
         let dir = Root::new();
-        steps_of("An inline volume")
+        documented_steps("An inline volume")
             .iter()
             .for_each(|step| run_step(&dir, step));
 

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::fixture::{CommandOutput, Root};
 
-fn for_apply(object: &Value, flags: &str) -> CommandOutput {
+fn translate_for_apply(object: &Value, flags: &str) -> CommandOutput {
     let root = Root::new();
     let input = root.write("input", object.to_string());
     let args = format!("migration translate --to csi --for-apply -o json {input} {flags}");
@@ -13,7 +13,10 @@ fn for_apply(object: &Value, flags: &str) -> CommandOutput {
 
 #[track_caller]
 fn assert_refused(object: &Value, flags: &str, message: &str) {
-    assert_eq!(for_apply(object, flags).fails(1, message).stdout, "");
+    assert_eq!(
+        translate_for_apply(object, flags).fails(1, message).stdout,
+        ""
+    );
 }
 
 fn volume(mut spec: Value) -> Value {
@@ -38,7 +41,7 @@ fn a_volume_whose_deletion_would_destroy_its_data_is_refused() {
 fn a_portworx_volume_stays_read_only() {
     let spec = json!({"portworxVolume": {"volumeID": "px", "readOnly": true}});
 
-    let output = for_apply(&volume(spec), "").ok();
+    let output = translate_for_apply(&volume(spec), "").succeeds();
 
     assert_eq!(output.json()["spec"]["csi"]["readOnly"], true);
     assert_eq!(output.stderr, "");
@@ -46,8 +49,8 @@ fn a_portworx_volume_stays_read_only() {
 
 #[test]
 fn a_read_only_inline_volume_is_mounted_read_only_through_its_claim() {
-    let list = for_apply(&pod_with_read_only_volume(), "--claim v=c:1Gi")
-        .ok()
+    let list = translate_for_apply(&pod_with_read_only_volume(), "--claim v=c:1Gi")
+        .succeeds()
         .json();
     assert_eq!(list["items"][0]["spec"]["mountOptions"], json!(["ro"]));
 }
@@ -66,7 +69,7 @@ fn a_volume_that_would_lose_a_setting_is_refused() {
 }
 
 #[test]
-fn a_handle_that_names_no_disk_is_refused() {
+fn a_handle_with_a_placeholder_is_refused() {
     let spec = json!({"cinder": {"volumeID": "${ID}"}});
     assert_refused(&volume(spec), "", "placeholder");
 }
@@ -81,7 +84,8 @@ fn a_gce_disk_with_no_project_is_refused() {
 fn the_flags_complete_a_gce_handle() {
     let spec = json!({"gcePersistentDisk": {"pdName": "d"}});
 
-    let output = for_apply(&volume(spec), "--gce-project p --gce-zone us-east1-z").ok();
+    let output =
+        translate_for_apply(&volume(spec), "--gce-project p --gce-zone us-east1-z").succeeds();
 
     let handle = &output.json()["spec"]["csi"]["volumeHandle"];
     assert_eq!(handle, "projects/p/zones/us-east1-z/disks/d");
@@ -95,22 +99,22 @@ fn gce_volume_with_affinity(zones: &[&str]) -> Value {
 
 #[test]
 fn a_gce_zone_is_taken_from_an_affinity_with_one_zone() {
-    let output = for_apply(
+    let output = translate_for_apply(
         &gce_volume_with_affinity(&["us-east1-a"]),
         "--gce-project p",
     )
-    .ok();
+    .succeeds();
 
     let handle = &output.json()["spec"]["csi"]["volumeHandle"];
     assert_eq!(handle, "projects/p/zones/us-east1-a/disks/d");
 }
 
 #[test]
-fn an_affinity_with_several_zones_needs_one_of_them_as_a_flag() {
+fn an_affinity_with_several_zones_needs_the_gce_zone_flag() {
     let volume = gce_volume_with_affinity(&["us-east1-a", "us-east1-b"]);
 
     assert_refused(&volume, "--gce-project p", "--gce-zone");
-    let output = for_apply(&volume, "--gce-project p --gce-zone us-east1-b").ok();
+    let output = translate_for_apply(&volume, "--gce-project p --gce-zone us-east1-b").succeeds();
 
     let handle = &output.json()["spec"]["csi"]["volumeHandle"];
     assert_eq!(handle, "projects/p/zones/us-east1-b/disks/d");
@@ -144,7 +148,7 @@ fn the_spaces_in_a_list_of_zones_are_removed() {
         "parameters": {"Zones": "a, b"},
     });
 
-    let class = for_apply(&class, "").ok().json();
+    let class = translate_for_apply(&class, "").succeeds().json();
 
     let zones = &class["allowedTopologies"][0]["matchLabelExpressions"][0]["values"];
     assert_eq!(*zones, json!(["a", "b"]));
@@ -153,7 +157,8 @@ fn the_spaces_in_a_list_of_zones_are_removed() {
 #[test]
 fn a_region_is_refused_as_a_gce_zone() {
     let spec = json!({"gcePersistentDisk": {"pdName": "d"}});
-    for_apply(&volume(spec), "--gce-project p --gce-zone us-east1").fails(2, "not a region");
+    translate_for_apply(&volume(spec), "--gce-project p --gce-zone us-east1")
+        .fails(2, "not a region");
 }
 
 #[test]

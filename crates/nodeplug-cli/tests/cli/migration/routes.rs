@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 
 use crate::fixture::{CommandOutput, Root};
 
-/// In the lab's release, migration is complete for the first two plugins. For Portworx it is on, so
-/// each node decides.
+/// In the lab's Kubernetes release, migration is complete for the first two plugins. For Portworx,
+/// migration is on but not complete, so each node's CSINode determines whether that node uses CSI.
 const PLUGINS: [InTreePlugin; 3] = [
     InTreePlugin::AwsEbs,
     InTreePlugin::GcePd,
@@ -19,33 +19,33 @@ const PLUGINS: [InTreePlugin; 3] = [
 
 /// The contents of a node's CSINode with respect to a plugin.
 #[derive(Debug, Clone, Copy)]
-enum CsiNode {
+enum CsiNodeState {
     /// The node has no CSINode.
     Absent,
     Empty,
     DriverOnly,
     /// The CSINode lists the plugin as migrated, but does not list the driver.
-    ListedOnly,
-    ListedWithDriver,
+    MigratedOnly,
+    MigratedWithDriver,
 }
 
 /// A node, and a volume that is used on it. All objects of a case are named after the case.
 #[derive(Clone, Copy)]
 struct Case {
     plugin: InTreePlugin,
-    csinode: CsiNode,
+    csinode: CsiNodeState,
 }
 
 impl Case {
-    fn new(plugin: InTreePlugin, csinode: CsiNode) -> Self {
+    fn new(plugin: InTreePlugin, csinode: CsiNodeState) -> Self {
         Self { plugin, csinode }
     }
 
     fn all() -> Vec<Self> {
-        use CsiNode::*;
+        use CsiNodeState::*;
         let mut cases = Vec::new();
         for plugin in PLUGINS {
-            for csinode in [Absent, Empty, DriverOnly, ListedOnly, ListedWithDriver] {
+            for csinode in [Absent, Empty, DriverOnly, MigratedOnly, MigratedWithDriver] {
                 cases.push(Self::new(plugin, csinode));
             }
         }
@@ -70,11 +70,11 @@ impl Case {
     fn csinode(self) -> Option<Value> {
         let driver = json!({"name": self.plugin.driver(), "nodeID": self.name()});
         let (migrated, drivers) = match self.csinode {
-            CsiNode::Absent => return None,
-            CsiNode::Empty => ("", vec![]),
-            CsiNode::DriverOnly => ("", vec![driver]),
-            CsiNode::ListedOnly => (self.plugin.name(), vec![]),
-            CsiNode::ListedWithDriver => (self.plugin.name(), vec![driver]),
+            CsiNodeState::Absent => return None,
+            CsiNodeState::Empty => ("", vec![]),
+            CsiNodeState::DriverOnly => ("", vec![driver]),
+            CsiNodeState::MigratedOnly => (self.plugin.name(), vec![]),
+            CsiNodeState::MigratedWithDriver => (self.plugin.name(), vec![driver]),
         };
         Some(json!({
             "apiVersion": "storage.k8s.io/v1",
@@ -133,7 +133,7 @@ impl Case {
     }
 
     /// Runs `migration route` for the case's volume on the case's node.
-    fn route(self, flags: &str) -> CommandOutput {
+    fn run_route_command(self, flags: &str) -> CommandOutput {
         let name = self.name();
         let command = format!("migration route --node {name} --pv {name} -o json {flags}");
         Root::new().run(command.trim_end())
@@ -152,7 +152,7 @@ fn create_cases() {
     lab::create(&json!({"apiVersion": "v1", "kind": "List", "items": objects}));
 }
 
-/// Returns the values that all objects of a resource type have at a JSON pointer.
+/// Returns the distinct values at a JSON pointer, across all objects of a resource type.
 fn values_at(resource: &str, pointer: &str) -> BTreeSet<String> {
     let mut values = BTreeSet::new();
     for item in lab::get(resource)["items"].as_array().unwrap() {
@@ -175,10 +175,10 @@ fn create_pods() {
 }
 
 /// Returns the names of the cases for which `migration route` prints one of `routes`.
-fn cases_routed(routes: &[&str]) -> BTreeSet<String> {
+fn cases_with_route(routes: &[&str]) -> BTreeSet<String> {
     let mut names = BTreeSet::new();
     for case in Case::all() {
-        let answer = case.route("").json();
+        let answer = case.run_route_command("").json();
         if routes.contains(&answer["route"].as_str().unwrap()) {
             names.insert(case.name());
         }
@@ -194,13 +194,13 @@ fn routes_agree_with_the_real_controller() {
         wait_until_bound();
         create_pods();
 
-        let through_csi = cases_routed(&["csi", "driver-missing"]);
+        let through_csi = cases_with_route(&["csi", "driver-missing"]);
         assert_eq!(through_csi.len(), 12);
 
-        // The last case is one that gets attached. Once that has happened, the controller has seen
-        // every pod.
+        // The last pod that was created has a volume that gets attached. Once that volume is
+        // attached, the controller has seen every pod.
         let attached = || values_at("volumeattachments", "/spec/nodeName");
-        eventually("the controller has attached", || {
+        eventually("the controller has attached the volumes", || {
             attached().is_superset(&through_csi)
         });
         assert_eq!(attached(), through_csi);
@@ -209,13 +209,13 @@ fn routes_agree_with_the_real_controller() {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn a_volume_is_at_risk_once_a_pod_uses_it_where_it_has_no_route() {
+fn a_volume_is_at_risk_once_a_pod_uses_it_on_a_node_where_it_has_no_route() {
     in_lab(&["--controller-manager"], || {
         let root = Root::new();
         create_cases();
         wait_until_bound();
         root.run("migration status")
-            .ok()
+            .succeeds()
             .prints("No pod is at risk");
 
         create_pods();
@@ -227,7 +227,7 @@ fn a_volume_is_at_risk_once_a_pod_uses_it_where_it_has_no_route() {
                 at_risk.insert(name.as_str().unwrap().to_owned());
             }
         }
-        assert_eq!(at_risk, cases_routed(&["driver-missing", "unknown"]));
+        assert_eq!(at_risk, cases_with_route(&["driver-missing", "unknown"]));
     });
 }
 
@@ -236,12 +236,18 @@ fn a_volume_is_at_risk_once_a_pod_uses_it_where_it_has_no_route() {
 fn the_exit_status_shows_whether_the_volume_can_be_used() {
     in_lab(&[], || {
         create_cases();
-        let code = |plugin, csinode| Case::new(plugin, csinode).route("").code;
+        let exit_code = |plugin, csinode| Case::new(plugin, csinode).run_route_command("").code;
 
-        assert_eq!(code(InTreePlugin::AwsEbs, CsiNode::ListedOnly), 1);
-        assert_eq!(code(InTreePlugin::AwsEbs, CsiNode::ListedWithDriver), 0);
-        assert_eq!(code(InTreePlugin::Portworx, CsiNode::Absent), 1);
-        assert_eq!(code(InTreePlugin::Portworx, CsiNode::Empty), 0);
+        assert_eq!(
+            exit_code(InTreePlugin::AwsEbs, CsiNodeState::MigratedOnly),
+            1
+        );
+        assert_eq!(
+            exit_code(InTreePlugin::AwsEbs, CsiNodeState::MigratedWithDriver),
+            0
+        );
+        assert_eq!(exit_code(InTreePlugin::Portworx, CsiNodeState::Absent), 1);
+        assert_eq!(exit_code(InTreePlugin::Portworx, CsiNodeState::Empty), 0);
     });
 }
 
@@ -251,13 +257,16 @@ fn the_controllers_settings_change_the_route() {
     in_lab(&[], || {
         create_cases();
         let route = |csinode, flags| {
-            let output = Case::new(InTreePlugin::AwsEbs, csinode).route(flags);
-            output.ok().json()["route"].take()
+            let output = Case::new(InTreePlugin::AwsEbs, csinode).run_route_command(flags);
+            output.succeeds().json()["route"].take()
         };
 
-        assert_eq!(route(CsiNode::ListedWithDriver, "--off aws-ebs"), "in-tree");
         assert_eq!(
-            route(CsiNode::DriverOnly, "--controller-version 1.25"),
+            route(CsiNodeState::MigratedWithDriver, "--off aws-ebs"),
+            "in-tree"
+        );
+        assert_eq!(
+            route(CsiNodeState::DriverOnly, "--controller-version 1.25"),
             "in-tree"
         );
     });
@@ -267,7 +276,7 @@ fn the_controllers_settings_change_the_route() {
 #[ignore = "needs the lab: run scripts/cluster-tests"]
 fn on_a_node_that_does_not_exist_the_route_is_unknown() {
     in_lab(&[], || {
-        let case = Case::new(InTreePlugin::AwsEbs, CsiNode::Absent);
+        let case = Case::new(InTreePlugin::AwsEbs, CsiNodeState::Absent);
         lab::create(&case.volume());
 
         let command = format!(
@@ -283,13 +292,13 @@ fn on_a_node_that_does_not_exist_the_route_is_unknown() {
 fn the_router_returns_not_known_yet_until_it_has_synced_and_then_tracks_changes() {
     #[tokio::main(flavor = "current_thread")]
     async fn body() {
-        let case = Case::new(InTreePlugin::AwsEbs, CsiNode::ListedWithDriver);
+        let case = Case::new(InTreePlugin::AwsEbs, CsiNodeState::MigratedWithDriver);
         let mut csinode = case.csinode().unwrap();
         lab::create(&csinode);
         let volume = serde_json::from_value(case.volume()).unwrap();
 
         let client = kube::Client::try_default().await.unwrap();
-        let router = Router::start(client, Controller::of_release(34));
+        let router = Router::start(client, Controller::for_release(34));
         let route = || router.route(Volume::Persistent(&volume), &case.name());
         // The runtime has one thread, so the router's watch has not run yet.
         assert_eq!(route(), Route::NotKnownYet(case.plugin));

@@ -36,10 +36,10 @@ fn translate(content: impl AsRef<[u8]>) -> CommandOutput {
 
 /// Asserts that `content` produces the same output as [`VOLUME`].
 #[track_caller]
-fn assert_reads_as_the_volume(content: impl AsRef<[u8]>) {
+fn assert_same_output_as_volume(content: impl AsRef<[u8]>) {
     assert_eq!(
-        translate(content).ok().json(),
-        translate(VOLUME).ok().json()
+        translate(content).succeeds().json(),
+        translate(VOLUME).succeeds().json()
     );
 }
 
@@ -49,7 +49,7 @@ fn the_source_is_replaced_and_unknown_fields_are_kept() {
         "futureField": ["kept", "yes", "010"],
         "csi": {"driver": "pxd.portworx.com", "volumeHandle": "px"},
     });
-    assert_eq!(translate(VOLUME).ok().json()["spec"], expected);
+    assert_eq!(translate(VOLUME).succeeds().json()["spec"], expected);
 }
 
 #[test]
@@ -58,38 +58,38 @@ fn a_lost_setting_causes_a_warning_that_names_the_object() {
 }
 
 #[test]
-fn a_list_in_yaml_equals_the_list_in_json() {
+fn yaml_and_json_output_contain_the_same_list() {
     let root = Root::new();
     let input = root.write("two", format!("{VOLUME}---\n{VOLUME}"));
     let command = format!("migration translate --to csi {input}");
 
-    let yaml = root.run(&command).ok().stdout;
-    let json = root.run(&format!("{command} -o json")).ok().json();
+    let yaml = root.run(&command).succeeds().stdout;
+    let json = root.run(&format!("{command} -o json")).succeeds().json();
 
     assert_eq!(serde_saphyr::from_str::<Value>(&yaml).unwrap(), json);
 }
 
 #[test]
 fn the_empty_documents_in_helms_output_are_skipped() {
-    assert_reads_as_the_volume(format!(
+    assert_same_output_as_volume(format!(
         "---\n# Source: empty.yaml\n---\n# Source: disk.yaml\n{VOLUME}---\n"
     ));
 }
 
 #[test]
 fn a_directive_and_an_end_marker_are_read() {
-    assert_reads_as_the_volume(format!("%YAML 1.1\n---\n{VOLUME}...\n"));
+    assert_same_output_as_volume(format!("%YAML 1.1\n---\n{VOLUME}...\n"));
 }
 
 #[test]
 fn an_end_marker_may_have_a_comment() {
-    let finished = translate(format!("{VOLUME}... # the end\n{VOLUME}")).ok();
+    let output = translate(format!("{VOLUME}... # the end\n{VOLUME}")).succeeds();
 
-    assert_eq!(finished.json()["items"].as_array().unwrap().len(), 2);
+    assert_eq!(output.json()["items"].as_array().unwrap().len(), 2);
 }
 
 #[test]
-fn an_item_that_a_wrong_indent_cuts_short_is_not_printed() {
+fn an_item_truncated_by_a_wrong_indent_is_not_printed() {
     let list = "kind: List
 items:
 - apiVersion: v1
@@ -100,9 +100,9 @@ items:
  claimRef: {namespace: shop, name: data}
 ";
 
-    let finished = translate(list).fails(1, "line 8");
+    let output = translate(list).fails(1, "line 8");
 
-    assert!(!finished.stdout.contains("disk"), "{}", finished.stdout);
+    assert!(!output.stdout.contains("disk"), "{}", output.stdout);
 }
 
 #[test]
@@ -114,13 +114,13 @@ fn a_syntax_error_in_a_large_typed_list_is_not_reported_as_too_large() {
 
 #[test]
 fn json_is_read() {
-    assert_reads_as_the_volume(format!("{:#}", volume_as_json()));
+    assert_same_output_as_volume(format!("{:#}", volume_as_json()));
 }
 
 #[test]
 fn a_list_is_flattened() {
     let list = json!({"apiVersion": "v1", "kind": "List", "items": [volume_as_json()]});
-    assert_reads_as_the_volume(list.to_string());
+    assert_same_output_as_volume(list.to_string());
 }
 
 #[test]
@@ -128,14 +128,14 @@ fn the_items_of_a_typed_list_get_its_type() {
     let volume = volume_as_json();
     let item = json!({"metadata": volume["metadata"], "spec": volume["spec"]});
     let list = json!({"apiVersion": "v1", "kind": "PersistentVolumeList", "items": [item]});
-    assert_reads_as_the_volume(list.to_string());
+    assert_same_output_as_volume(list.to_string());
 }
 
 #[test]
 fn a_typed_list_may_state_its_type_after_its_items() {
     let volume = volume_as_json();
     let item = json!({"metadata": volume["metadata"], "spec": volume["spec"]});
-    assert_reads_as_the_volume(format!(
+    assert_same_output_as_volume(format!(
         "items:\n- {item}\nkind: PersistentVolumeList\napiVersion: v1\n"
     ));
 }
@@ -143,25 +143,26 @@ fn a_typed_list_may_state_its_type_after_its_items() {
 #[test]
 fn arrays_and_nested_lists_are_flattened() {
     let list = json!({"apiVersion": "v1", "kind": "List", "items": [volume_as_json()]});
-    assert_reads_as_the_volume(json!([list, null]).to_string());
+    assert_same_output_as_volume(json!([list, null]).to_string());
 }
 
 #[test]
 fn an_object_that_is_not_a_list_keeps_its_items_field() {
-    let translated = translate(format!("{VOLUME}items: [1, {{a: b}}]")).ok();
+    let translated = translate(format!("{VOLUME}items: [1, {{a: b}}]")).succeeds();
     assert_eq!(translated.json()["items"], json!([1, {"a": "b"}]));
 }
 
 #[test]
 fn yaml_that_starts_like_json_is_read() {
     let json = volume_as_json().to_string();
-    assert_reads_as_the_volume(format!("{json}\n# The end.\n"));
-    assert_reads_as_the_volume(json.replace(r#""kind":"#, "kind: "));
+    assert_same_output_as_volume(format!("{json}\n# The end.\n"));
+    assert_same_output_as_volume(json.replace(r#""kind":"#, "kind: "));
 }
 
 #[test]
 fn a_key_beside_a_merge_key_overrides_the_merged_one() {
-    let translated = translate(format!("{VOLUME}x: &x {{a: 1, b: 1}}\nz: {{a: 2, <<: *x}}")).ok();
+    let translated =
+        translate(format!("{VOLUME}x: &x {{a: 1, b: 1}}\nz: {{a: 2, <<: *x}}")).succeeds();
     assert_eq!(translated.json()["z"], json!({"a": 2, "b": 1}));
 }
 
@@ -171,14 +172,16 @@ fn a_file_from_windows_is_read_in_each_encoding() {
     let little_endian: Vec<_> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
     let big_endian: Vec<_> = text.encode_utf16().flat_map(u16::to_be_bytes).collect();
 
-    assert_reads_as_the_volume(text);
-    assert_reads_as_the_volume(little_endian);
-    assert_reads_as_the_volume(big_endian);
+    assert_same_output_as_volume(text);
+    assert_same_output_as_volume(little_endian);
+    assert_same_output_as_volume(big_endian);
 }
 
 #[test]
 fn the_last_duplicate_key_wins_as_with_kubectl() {
-    let translated = translate(format!("{VOLUME}x: {{a: 1, a: 2}}")).ok().json();
+    let translated = translate(format!("{VOLUME}x: {{a: 1, a: 2}}"))
+        .succeeds()
+        .json();
     assert_eq!(translated["x"], json!({"a": 2}));
 }
 
@@ -190,8 +193,8 @@ fn translate_good_and_bad() -> CommandOutput {
 
 #[test]
 fn an_untranslatable_object_is_named_with_its_file_and_field() {
-    let place = "input: PersistentVolume bad: spec.awsElasticBlockStore.volumeID";
-    translate_good_and_bad().fails(1, place);
+    let location = "input: PersistentVolume bad: spec.awsElasticBlockStore.volumeID";
+    translate_good_and_bad().fails(1, location);
 }
 
 #[test]
@@ -200,7 +203,7 @@ fn objects_with_nothing_to_translate_are_counted() {
 }
 
 #[test]
-fn a_syntax_error_has_its_line_in_the_whole_file() {
+fn a_syntax_error_reports_its_line_number_in_the_whole_file() {
     translate_good_and_bad().fails(1, "line 14");
 }
 
@@ -217,27 +220,27 @@ fn objects_after_bad_documents_are_translated() {
 fn a_bad_list_item_does_not_affect_the_other_items() {
     let list = json!({"kind": "List", "items": [{"metadata": {"name": "x"}}, volume_as_json()]});
 
-    let finished = translate(list.to_string()).fails(1, "x is not a Kubernetes object");
+    let output = translate(list.to_string()).fails(1, "x is not a Kubernetes object");
 
-    assert_eq!(finished.json()["kind"], "PersistentVolume");
+    assert_eq!(output.json()["kind"], "PersistentVolume");
 }
 
 #[test]
 fn the_object_before_invalid_json_is_still_translated() {
-    let finished = translate(format!("{}\n{{\"kind\":}}", volume_as_json())).fails(1, "line 2");
+    let output = translate(format!("{}\n{{\"kind\":}}", volume_as_json())).fails(1, "line 2");
 
-    assert_eq!(finished.json()["kind"], "PersistentVolume");
+    assert_eq!(output.json()["kind"], "PersistentVolume");
 }
 
 #[test]
-fn a_hash_that_reads_as_a_huge_number_is_explained() {
+fn a_hash_that_parses_as_a_huge_number_gets_a_hint_to_quote_it() {
     translate("sha: 12e03456").fails(1, "put it in quotes");
 }
 
 #[test]
 fn a_missing_file_exits_with_status_2() {
-    let finished = Root::new().run("migration translate --to csi /no/such/file");
-    finished.fails(2, "/no/such/file");
+    let output = Root::new().run("migration translate --to csi /no/such/file");
+    output.fails(2, "/no/such/file");
 }
 
 #[test]
@@ -267,42 +270,42 @@ fn deep_nesting_is_refused() {
 
 #[test]
 fn a_file_that_never_ends_is_refused() {
-    let finished = Root::new().run("migration translate --to csi /dev/zero");
-    finished.fails(1, "over 256 MiB");
+    let output = Root::new().run("migration translate --to csi /dev/zero");
+    output.fails(1, "over 256 MiB");
 }
 
 #[test]
 fn a_volume_of_a_removed_type_causes_a_warning() {
     let class = "kind: StorageClass\nmetadata: {name: ceph}\nprovisioner: kubernetes.io/rbd";
     translate(class)
-        .ok()
+        .succeeds()
         .warns("StorageClass ceph: it is not translated: kubernetes.io/rbd");
 
     let pod =
         "kind: Pod\nspec: {volumes: [{name: a, cinder: {volumeID: c}}, {name: b, glusterfs: {}}]}";
-    let finished = translate(pod)
-        .ok()
+    let output = translate(pod)
+        .succeeds()
         .warns("spec.volumes[1] is not translated: kubernetes.io/glusterfs");
-    assert!(!finished.stderr.contains("volumes[0]"), "{finished:?}");
+    assert!(!output.stderr.contains("volumes[0]"), "{output:?}");
 }
 
 #[test]
 fn a_volume_inside_another_object_causes_a_warning() {
     let template = json!({"kind": "Template", "objects": [volume_as_json()]});
     translate(template.to_string())
-        .ok()
+        .succeeds()
         .warns("PersistentVolume disk at objects[0].spec is not translated");
 
     let custom = "kind: Database\nspec: {storage: {volumes: [{name: v, cinder: {volumeID: c}}]}}";
     translate(custom)
-        .ok()
+        .succeeds()
         .warns("spec.storage.volumes[0] is not translated");
 }
 
 #[test]
-fn a_field_that_only_has_a_plugins_name_is_not_treated_as_a_volume() {
-    let finished = translate("kind: Config\nsettings: {rbd: {enabled: true}}").ok();
-    assert!(!finished.stderr.contains("warning"), "{finished:?}");
+fn a_field_that_is_merely_named_like_a_plugin_is_not_treated_as_a_volume() {
+    let output = translate("kind: Config\nsettings: {rbd: {enabled: true}}").succeeds();
+    assert!(!output.stderr.contains("warning"), "{output:?}");
 }
 
 #[test]
@@ -310,12 +313,12 @@ fn a_zone_with_a_space_is_kept_with_a_warning() {
     let class =
         "kind: StorageClass\nprovisioner: kubernetes.io/gce-pd\nparameters: {zones: 'a, b'}";
 
-    let finished = translate(class)
-        .ok()
+    let output = translate(class)
+        .succeeds()
         .warns("the zone \" b\" contains whitespace");
 
     assert_eq!(
-        finished.json()["allowedTopologies"][0]["matchLabelExpressions"][0]["values"],
+        output.json()["allowedTopologies"][0]["matchLabelExpressions"][0]["values"],
         json!(["a", " b"])
     );
 }
@@ -330,11 +333,11 @@ fn an_azure_id_is_matched_case_insensitively() {
         json!({"kind": "PersistentVolume", "spec": {"csi": csi}}).to_string(),
     );
 
-    let finished = root
+    let output = root
         .run(&format!("migration translate --to in-tree -o json {input}"))
-        .ok();
+        .succeeds();
 
-    assert_eq!(finished.json()["spec"]["azureDisk"]["diskName"], "Disk-1");
+    assert_eq!(output.json()["spec"]["azureDisk"]["diskName"], "Disk-1");
 }
 
 #[test]
@@ -345,15 +348,15 @@ fn a_directory_is_read_file_by_file() {
     root.write("all/inner/b.YML", CRON_JOB);
     root.write("all/notes.txt", "not: [a manifest");
 
-    let finished = root.run(&format!(
+    let output = root.run(&format!(
         "migration translate --to csi -o json {}",
         root.path("all").display()
     ));
 
-    let finished = finished
-        .ok()
+    let output = output
+        .succeeds()
         .warns("notes.txt; pass it as an argument to read it");
-    assert_eq!(finished.json()["items"].as_array().unwrap().len(), 2);
+    assert_eq!(output.json()["items"].as_array().unwrap().len(), 2);
 }
 
 #[test]
@@ -361,9 +364,9 @@ fn a_file_that_is_not_utf_8_text_is_refused() {
     let gzip = b"\x1f\x8b\x08\x00".to_vec();
     let tar = [&[0; 257][..], b"ustar"].concat();
     let latin_1 = b"kind: Caf\xe9".to_vec();
-    let utf_16_without_a_mark = VOLUME.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let utf_16_without_bom = VOLUME.encode_utf16().flat_map(u16::to_le_bytes).collect();
 
-    for content in [gzip, tar, latin_1, utf_16_without_a_mark] {
+    for content in [gzip, tar, latin_1, utf_16_without_bom] {
         translate(content).fails(1, "save it as UTF-8, or unpack it");
     }
 }
@@ -380,15 +383,15 @@ fn output_that_cannot_be_applied_comes_with_a_note() {
 }
 
 #[test]
-fn for_apply_fails_where_the_next_step_would_delete_with_no_replacement() {
+fn for_apply_fails_and_prints_nothing_if_the_volume_is_not_translated() {
     let root = Root::new();
     for source in ["csi: {driver: d}", "rbd: {image: a}"] {
         let input = root.write(
             "input",
             format!("kind: PersistentVolume\nspec: {{{source}}}"),
         );
-        let finished = root.run(&format!("migration translate --to csi --for-apply {input}"));
-        assert_eq!(finished.fails(1, "").stdout, "");
+        let output = root.run(&format!("migration translate --to csi --for-apply {input}"));
+        assert_eq!(output.fails(1, "").stdout, "");
     }
 }
 
@@ -398,20 +401,20 @@ fn for_apply_removes_duplicate_zones() {
     let class = "kind: StorageClass\nmetadata: {name: a}\nprovisioner: kubernetes.io/azure-disk\nparameters: {zones: '0,1'}";
     let input = root.write("input", class);
 
-    let finished = root
+    let output = root
         .run(&format!(
             "migration translate --to csi --for-apply -o json {input}"
         ))
-        .ok();
+        .succeeds();
 
     assert_eq!(
-        finished.json()["allowedTopologies"][0]["matchLabelExpressions"][0]["values"],
+        output.json()["allowedTopologies"][0]["matchLabelExpressions"][0]["values"],
         json!([""])
     );
 }
 
 #[test]
-fn an_inline_volume_is_applied_only_with_its_own_claim() {
+fn for_apply_needs_a_valid_and_distinct_claim_for_each_inline_volume() {
     let root = Root::new();
     let input = root.write("input", CRON_JOB);
     let for_apply =

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::fixture::{CommandOutput, Root};
 
-fn pod_with(name: &str, mut volume: Value) -> Value {
+fn pod_with_volume(name: &str, mut volume: Value) -> Value {
     volume["name"] = "v".into();
     json!({
         "apiVersion": "v1",
@@ -20,7 +20,7 @@ fn pod_with(name: &str, mut volume: Value) -> Value {
 }
 
 /// Creates a PersistentVolume, its claim and a pod, all with this name.
-fn create_used_volume(name: &str, mut spec: Value) {
+fn create_volume_with_claim_and_pod(name: &str, mut spec: Value) {
     spec["capacity"] = json!({"storage": "1Gi"});
     spec["accessModes"] = json!(["ReadWriteOnce"]);
     spec["claimRef"] = json!({"namespace": "default", "name": name});
@@ -34,7 +34,7 @@ fn create_used_volume(name: &str, mut spec: Value) {
     lab::create(
         &json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": claim}),
     );
-    lab::create(&pod_with(
+    lab::create(&pod_with_volume(
         name,
         json!({"persistentVolumeClaim": {"claimName": name}}),
     ));
@@ -63,7 +63,7 @@ fn each_removal_release_matches_the_api_servers_warning() {
             let root = Root::new();
             let file = root.write(
                 "pod.json",
-                pod_with("a", json!({field: sources[field]})).to_string(),
+                pod_with_volume("a", json!({field: sources[field]})).to_string(),
             );
 
             let output = CommandOutput::run(Command::new("kubectl").args([
@@ -74,7 +74,7 @@ fn each_removal_release_matches_the_api_servers_warning() {
             ]));
 
             output
-                .ok()
+                .succeeds()
                 .warns(&format!("non-functional in v1.{}+", plugin.removed_in()));
         }
     });
@@ -82,10 +82,10 @@ fn each_removal_release_matches_the_api_servers_warning() {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn a_pod_with_a_removed_type_is_at_risk_for_every_command() {
+fn every_command_reports_a_pod_with_a_removed_volume_type() {
     in_lab(&["--controller-manager"], || {
         lab::create_node();
-        create_used_volume("ceph", rbd());
+        create_volume_with_claim_and_pod("ceph", rbd());
         lab::kubectl("wait pvc/ceph --for jsonpath={.status.phase}=Bound --timeout 2m");
         // A replacement PV that is listed after the bound one, and is reserved for the same claim.
         let spec = json!({
@@ -104,7 +104,7 @@ fn a_pod_with_a_removed_type_is_at_risk_for_every_command() {
             .fails(1, "")
             .prints("removed: kubernetes.io/rbd was removed in 1.31");
         root.run(&format!("{route} --controller-version 1.30"))
-            .ok()
+            .succeeds()
             .prints("until 1.31");
 
         let status = root.run("migration status -o json").fails(1, "").json();
@@ -135,14 +135,14 @@ fn a_pod_with_a_removed_type_is_at_risk_for_every_command() {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn an_upgrade_lists_what_works_today_but_would_break() {
+fn upgrade_to_lists_what_works_today_but_would_break() {
     in_lab(&[], || {
         lab::create_node();
         lab::create(
             &json!({"apiVersion": "storage.k8s.io/v1", "kind": "CSINode", "metadata": {"name": lab::NODE}, "spec": {"drivers": []}}),
         );
-        create_used_volume("ceph", rbd());
-        create_used_volume("px", json!({"portworxVolume": {"volumeID": "a"}}));
+        create_volume_with_claim_and_pod("ceph", rbd());
+        create_volume_with_claim_and_pod("px", json!({"portworxVolume": {"volumeID": "a"}}));
         let class = json!({"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": "old"}, "provisioner": "kubernetes.io/rbd"});
         lab::create(&class);
         let status = |flags: &str| {
@@ -151,12 +151,12 @@ fn an_upgrade_lists_what_works_today_but_would_break() {
             ))
         };
 
-        let today = status("--upgrade-to 1.30")
-            .ok()
+        let safe_upgrade = status("--upgrade-to 1.30")
+            .succeeds()
             .prints("breaks no in-tree volume");
         assert!(
-            today.stdout.contains("portworx") && !today.stdout.contains("aws-ebs"),
-            "{today:?}"
+            safe_upgrade.stdout.contains("portworx") && !safe_upgrade.stdout.contains("aws-ebs"),
+            "{safe_upgrade:?}"
         );
         status("--upgrade-to 1.28").fails(2, "not an upgrade");
 
@@ -181,7 +181,7 @@ fn a_node_that_was_migrated_without_a_drain_gets_a_warning() {
         let undrained = |flags: &str| {
             Root::new()
                 .run(&format!("migration status {flags}"))
-                .ok()
+                .succeeds()
                 .json()["undrained"]
                 .take()
         };

@@ -8,18 +8,24 @@ use std::path::Path;
 
 use nodeplug::flex::Executable;
 use nodeplug_testkit::isolation::in_lab;
-use nodeplug_testkit::{eventually, settles_within, within};
+use nodeplug_testkit::{eventually, eventually_within, settles_within};
 
-use super::objects::{claim, claim_volume, csidriver, persistent_volume, pod, wait_until_bound};
+use super::objects::{
+    claim_volume, create_claim, create_csidriver, create_persistent_volume, create_pod,
+    wait_until_bound,
+};
 use super::*;
 
-const PLAIN: &str = "plain.example.com";
-const FULL: &str = "full.example.com";
-const EBS: &str = "ebs.csi.aws.com";
+/// A CSI driver with no optional node capabilities.
+const PLAIN_DRIVER: &str = "plain.example.com";
+/// A CSI driver that stages volumes, and whose CSIDriver requests pod info, tokens and
+/// republishing.
+const FULL_DRIVER: &str = "full.example.com";
+const EBS_DRIVER: &str = "ebs.csi.aws.com";
 const FLEX_LOG: &str = "/var/lib/flex-calls";
 const DEADLINE: Duration = Duration::from_secs(90);
 
-/// A driver that does not attach, and implements `mount` itself.
+/// A FlexVolume driver that does not attach, and implements `mount` itself.
 const SHARE_DRIVER: &str = r#"#!/bin/sh
 echo "share $*" >>/var/lib/flex-calls
 case $1 in
@@ -28,7 +34,8 @@ case $1 in
 esac
 echo '{"status": "Success", "capabilities": {"attach": false}}'
 "#;
-/// A driver that attaches, and leaves the pod's mount and both unmounts to the fallbacks.
+/// A FlexVolume driver that attaches, and leaves the pod's mount and both unmounts to the host's
+/// built-in fallbacks.
 const DISK_DRIVER: &str = r#"#!/bin/sh
 echo "disk $*" >>/var/lib/flex-calls
 case $1 in
@@ -39,9 +46,9 @@ echo "{\"status\": \"Success\", \"attached\": true, \"device\": \"/dev/of-$1\"}"
 "#;
 
 /// The observable results of a run, as lines that can be compared.
-type Seen = BTreeSet<String>;
+type Observations = BTreeSet<String>;
 
-struct Drivers([Fake; 3]);
+struct Drivers([FakePlugin; 3]);
 
 impl Drivers {
     fn install(root: &Root) -> Self {
@@ -52,43 +59,47 @@ impl Drivers {
             let executable = Executable::new(root.path("volumeplugins"), name).unwrap();
             executable.install(script.as_bytes()).unwrap();
         }
-        let both = ["Persistent", "Ephemeral"];
-        csidriver(
-            PLAIN,
-            json!({"attachRequired": false, "volumeLifecycleModes": both}),
+        let lifecycle_modes = ["Persistent", "Ephemeral"];
+        create_csidriver(
+            PLAIN_DRIVER,
+            json!({"attachRequired": false, "volumeLifecycleModes": lifecycle_modes}),
         );
         let full = json!({
             "podInfoOnMount": true,
             "requiresRepublish": true,
             "tokenRequests": [{"audience": "vault", "expirationSeconds": 1200}, {"audience": ""}],
-            "volumeLifecycleModes": both,
+            "volumeLifecycleModes": lifecycle_modes,
         });
-        csidriver(FULL, full);
-        csidriver(
-            EBS,
+        create_csidriver(FULL_DRIVER, full);
+        create_csidriver(
+            EBS_DRIVER,
             json!({"podInfoOnMount": true, "fsGroupPolicy": "File"}),
         );
 
-        let stages = NodeCall::StageUnstageVolume;
-        let all = [
-            stages,
-            NodeCall::SingleNodeMultiWriter,
-            NodeCall::VolumeMountGroup,
+        let stage_unstage = NodeCapability::StageUnstageVolume;
+        let all_capabilities = [
+            stage_unstage,
+            NodeCapability::SingleNodeMultiWriter,
+            NodeCapability::VolumeMountGroup,
         ];
         Self([
-            serve_driver(root, PLAIN, &[]),
-            serve_driver(root, FULL, &all),
-            serve_driver(root, EBS, &[stages]),
+            serve_driver(root, PLAIN_DRIVER, &[]),
+            serve_driver(root, FULL_DRIVER, &all_capabilities),
+            serve_driver(root, EBS_DRIVER, &[stage_unstage]),
         ])
     }
 
     /// Returns the requests that the drivers have received. A repeated request counts once, and the
-    /// controller's calls are ignored.
-    fn requests(&self) -> Seen {
-        let mut seen = Seen::new();
+    /// attach/detach controller's calls are ignored.
+    fn requests(&self) -> Observations {
+        let mut seen = Observations::new();
         for driver in &self.0 {
             let requests = driver.script().storage.requests;
-            seen.extend(requests.iter().map(|(_, request)| without_tokens(request)));
+            seen.extend(
+                requests
+                    .iter()
+                    .map(|(_, request)| normalize_tokens(request)),
+            );
         }
         for call in fs::read_to_string(FLEX_LOG).unwrap().lines() {
             let name = call.split(' ').nth(1).unwrap();
@@ -99,7 +110,7 @@ impl Drivers {
         seen
     }
 
-    fn forget_requests(&self) {
+    fn clear_requests(&self) {
         for driver in &self.0 {
             driver.edit(|script| script.storage.requests.clear());
         }
@@ -109,7 +120,7 @@ impl Drivers {
 
 /// Normalizes the tokens in a request. Tokens and their timestamps differ on each run, but the
 /// audience, the bound pod and the lifetime must be the same.
-fn without_tokens(request: &str) -> String {
+fn normalize_tokens(request: &str) -> String {
     use base64::Engine;
     let parts = request
         .split(r#"\""#)
@@ -133,94 +144,94 @@ fn create_claims() {
     let secret = |name| json!({"namespace": "default", "name": name});
     let csi = |driver, handle| json!({"driver": driver, "volumeHandle": handle, "fsType": "ext4"});
 
-    let mut source = csi(FULL, "a/b c");
+    let mut source = csi(FULL_DRIVER, "a/b c");
     source["volumeAttributes"] = json!({"tier": "fast"});
     source["nodeStageSecretRef"] = secret("stage");
     source["nodePublishSecretRef"] = secret("publish");
-    claim(
+    create_claim(
         "shared",
         json!({"csi": source, "mountOptions": ["noatime", "nosuid"]}),
     );
-    claim(
+    create_claim(
         "block",
-        json!({"csi": csi(FULL, "raw"), "volumeMode": "Block"}),
+        json!({"csi": csi(FULL_DRIVER, "raw"), "volumeMode": "Block"}),
     );
     for (name, driver, mode) in [
-        ("one-pod", FULL, "ReadWriteOncePod"),
-        ("once", PLAIN, "ReadWriteOnce"),
-        ("many", PLAIN, "ReadWriteMany"),
-        ("readers", PLAIN, "ReadOnlyMany"),
-        ("read-only", PLAIN, "ReadWriteOnce"),
+        ("one-pod", FULL_DRIVER, "ReadWriteOncePod"),
+        ("once", PLAIN_DRIVER, "ReadWriteOnce"),
+        ("many", PLAIN_DRIVER, "ReadWriteMany"),
+        ("readers", PLAIN_DRIVER, "ReadOnlyMany"),
+        ("read-only", PLAIN_DRIVER, "ReadWriteOnce"),
     ] {
-        claim(
+        create_claim(
             name,
             json!({"csi": csi(driver, name), "accessModes": [mode]}),
         );
     }
-    claim(
+    create_claim(
         "untyped",
-        json!({"csi": {"driver": PLAIN, "volumeHandle": "untyped", "readOnly": true}}),
+        json!({"csi": {"driver": PLAIN_DRIVER, "volumeHandle": "untyped", "readOnly": true}}),
     );
-    claim(
+    create_claim(
         "ebs",
         json!({"awsElasticBlockStore": {"volumeID": "vol-1", "fsType": "xfs", "partition": 2}}),
     );
     let source = json!({"driver": "example.com/disk", "fsType": "ext4", "options": {"lun": "1"}});
-    claim("flex-disk", json!({"flexVolume": source}));
+    create_claim("flex-disk", json!({"flexVolume": source}));
     wait_until_bound();
 }
 
 /// Creates the pods, and returns their names.
 fn create_pods() -> [&'static str; 5] {
-    let group = json!({"fsGroup": 2000});
+    let security_context = json!({"fsGroup": 2000});
     let read_only = json!({"name": "ro", "persistentVolumeClaim": {"claimName": "read-only", "readOnly": true}});
     let mut volumes = ["shared", "one-pod", "once", "many", "readers", "untyped"]
         .map(claim_volume)
         .to_vec();
     volumes.push(read_only);
-    pod(
+    create_pod(
         "claims",
-        json!({"volumes": volumes, "securityContext": group}),
+        json!({"volumes": volumes, "securityContext": security_context}),
     );
 
-    let template = persistent_volume(
+    let claim_spec = create_persistent_volume(
         "inline-generic",
-        json!({"csi": {"driver": FULL, "volumeHandle": "generic"}}),
+        json!({"csi": {"driver": FULL_DRIVER, "volumeHandle": "generic"}}),
     );
     let volumes = json!([
         claim_volume("shared"),
-        {"name": "generic", "ephemeral": {"volumeClaimTemplate": {"spec": template}}},
-        {"name": "typed", "csi": {"driver": PLAIN, "fsType": "tmpfs"}},
+        {"name": "generic", "ephemeral": {"volumeClaimTemplate": {"spec": claim_spec}}},
+        {"name": "typed", "csi": {"driver": PLAIN_DRIVER, "fsType": "tmpfs"}},
         {"name": "secret", "csi": {
-            "driver": FULL, "readOnly": true,
+            "driver": FULL_DRIVER, "readOnly": true,
             "volumeAttributes": {"path": "/a"}, "nodePublishSecretRef": {"name": "publish"},
         }},
     ]);
-    pod(
+    create_pod(
         "inline",
-        json!({"volumes": volumes, "securityContext": group}),
+        json!({"volumes": volumes, "securityContext": security_context}),
     );
 
-    pod("block", json!({"volumes": [claim_volume("block")]}));
+    create_pod("block", json!({"volumes": [claim_volume("block")]}));
     let in_tree =
         json!({"name": "in-tree", "awsElasticBlockStore": {"volumeID": "vol-2", "readOnly": true}});
-    pod(
+    create_pod(
         "migrated",
-        json!({"volumes": [claim_volume("ebs"), in_tree], "securityContext": group}),
+        json!({"volumes": [claim_volume("ebs"), in_tree], "securityContext": security_context}),
     );
     let source = json!({"driver": "example.com/share", "secretRef": {"name": "flex"}, "options": {"a": "b"}});
     let volumes = json!([claim_volume("flex-disk"), {"name": "share", "flexVolume": source}]);
-    pod(
+    create_pod(
         "flex",
-        json!({"volumes": volumes, "securityContext": group}),
+        json!({"volumes": volumes, "securityContext": security_context}),
     );
     ["claims", "inline", "block", "migrated", "flex"]
 }
 
 /// Returns the groups and modes in the mounts at `paths`, their `vol_data.json` files, and the
 /// Node's `volumesInUse`.
-fn state_of(paths: &[String]) -> Seen {
-    let mut seen = Seen::from([format!("in use: {}", volumes_in_use())]);
+fn mount_state(paths: &[String]) -> Observations {
+    let mut seen = Observations::from([format!("in use: {}", volumes_in_use())]);
     for path in paths.iter().filter(|path| !path.contains("volumeDevices")) {
         for file in [Path::new(path), &Path::new(path).join("file")] {
             let mode = fs::metadata(file).map(|file| (file.gid(), format!("{:o}", file.mode())));
@@ -234,15 +245,16 @@ fn state_of(paths: &[String]) -> Seen {
 
 /// Waits until the kubelet's results have settled, and asserts that they equal nodeplug's.
 #[track_caller]
-fn expect_same(what: &str, ours: &Seen, kubelets: impl Fn() -> Seen) {
-    let has_settled = settles_within(DEADLINE, || kubelets() == *ours);
-    let kubelets = kubelets();
-    let only = |one: &Seen, other| Vec::from_iter(one.difference(other).cloned()).join("\n");
+fn expect_same(what: &str, ours: &Observations, observe_kubelet: impl Fn() -> Observations) {
+    let has_settled = settles_within(DEADLINE, || observe_kubelet() == *ours);
+    let kubelets = observe_kubelet();
+    let difference =
+        |one: &Observations, other| Vec::from_iter(one.difference(other).cloned()).join("\n");
     assert!(
         kubelets == *ours,
         "{what} differ.\nOnly ours:\n{}\nOnly the kubelet's:\n{}",
-        only(ours, &kubelets),
-        only(&kubelets, ours)
+        difference(ours, &kubelets),
+        difference(&kubelets, ours)
     );
     assert!(has_settled, "{what} keep changing");
 }
@@ -251,12 +263,12 @@ fn expect_same(what: &str, ours: &Seen, kubelets: impl Fn() -> Seen) {
 #[ignore = "needs the lab: run scripts/cluster-tests"]
 fn drivers_get_the_same_requests_and_paths_as_from_the_kubelet() {
     in_lab(&["--pods"], || {
-        lab::control("stop-kubelet");
+        lab::run_command("stop-kubelet");
         let root = Root::at(lab::KUBELET_ROOT);
         let drivers = Drivers::install(&root);
         let _attacher = Attacher::start();
         create_claims();
-        let mut host = root.node_host("--force");
+        let mut host = root.start_host_as_node("--force");
         let pods = create_pods();
 
         let mut paths = Vec::new();
@@ -264,32 +276,35 @@ fn drivers_get_the_same_requests_and_paths_as_from_the_kubelet() {
             let output = root.run(&format!(
                 "volume mount-pod default/{pod} --wait 60s -o json"
             ));
-            for volume in output.ok().json()["volumes"].as_array().unwrap() {
+            for volume in output.succeeds().json()["volumes"].as_array().unwrap() {
                 paths.push(volume["path"].as_str().unwrap().to_owned());
             }
         }
         assert_eq!(paths.len(), 16);
-        let (mounts, state) = (drivers.requests(), state_of(&paths));
-        drivers.forget_requests();
+        let (mount_requests, state) = (drivers.requests(), mount_state(&paths));
+        drivers.clear_requests();
         for pod in pods {
-            root.run(&format!("volume unmount-pod default/{pod}")).ok();
+            root.run(&format!("volume unmount-pod default/{pod}"))
+                .succeeds();
         }
-        let unmounts = drivers.requests();
+        let unmount_requests = drivers.requests();
         eventually("nothing is in use", || volumes_in_use().is_null());
         assert_eq!(host.terminate(), Some(0));
-        drivers.forget_requests();
+        drivers.clear_requests();
 
-        lab::control("start-kubelet");
+        lab::run_command("start-kubelet");
         // Compare the mounts first. Once they are complete, the kubelet has made all its requests.
-        expect_same("the mounts", &state, || state_of(&paths));
-        expect_same("the requests to mount", &mounts, || drivers.requests());
+        expect_same("the mounts", &state, || mount_state(&paths));
+        expect_same("the requests to mount", &mount_requests, || {
+            drivers.requests()
+        });
 
         lab::kubectl("delete pods --all --wait=false");
-        within(DEADLINE, "the kubelet has unmounted all", || {
+        eventually_within(DEADLINE, "the kubelet has unmounted all volumes", || {
             volumes_in_use().is_null()
         });
-        expect_same("the requests to unmount", &unmounts, || {
-            &drivers.requests() - &mounts
+        expect_same("the requests to unmount", &unmount_requests, || {
+            &drivers.requests() - &mount_requests
         });
     });
 }

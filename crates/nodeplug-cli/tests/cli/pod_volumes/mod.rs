@@ -11,8 +11,8 @@ use std::thread;
 use std::time::Duration;
 
 use nodeplug_testkit::lab;
-use nodeplug_testkit::storage::{NodeCall, Storage};
-use nodeplug_testkit::{Fake, Script};
+use nodeplug_testkit::storage::{NodeCapability, Storage};
+use nodeplug_testkit::{FakePlugin, Script};
 use serde_json::{Value, json};
 
 use crate::fixture::Root;
@@ -28,7 +28,7 @@ impl Attacher {
         thread::spawn(move || {
             let period = Duration::from_millis(300);
             while stop.recv_timeout(period) == Err(mpsc::RecvTimeoutError::Timeout) {
-                attachments().iter().for_each(attach);
+                attachments().iter().for_each(mark_attached);
             }
         });
         Self {
@@ -42,7 +42,7 @@ fn attachments() -> Vec<Value> {
     list["items"].as_array().cloned().unwrap_or_default()
 }
 
-fn attach(attachment: &Value) {
+fn mark_attached(attachment: &Value) {
     if attachment["status"]["attached"] == true {
         return;
     }
@@ -55,10 +55,11 @@ fn attach(attachment: &Value) {
     );
 }
 
-/// Serves a driver that supports these optional calls. Its targets are plain directories.
-fn serve_driver(root: &Root, name: &str, calls: &[NodeCall]) -> Fake {
+/// Serves a CSI driver that supports the optional node calls in `calls`. Its target paths are plain
+/// directories, not mounts.
+fn serve_driver(root: &Root, name: &str, calls: &[NodeCapability]) -> FakePlugin {
     let storage = Storage {
-        node: calls.to_vec(),
+        node_capabilities: calls.to_vec(),
         ..Storage::default()
     };
     root.serve(&format!("{name}.sock"), Script::csi(name).storage(storage))
@@ -68,7 +69,8 @@ fn volumes_in_use() -> Value {
     lab::node()["status"]["volumesInUse"].take()
 }
 
-/// Creates the Node as a kubelet would, in a lab that has none.
+/// Creates the Node in a lab that has no kubelet. Like a kubelet, it annotates the Node so that the
+/// attach/detach controller manages its volumes.
 fn create_managed_node() {
     lab::create_node();
     let annotation = "volumes.kubernetes.io/controller-managed-attach-detach=true";

@@ -9,7 +9,7 @@ pub(crate) fn create(api: &str, kind: &str, name: &str, spec: Value) {
     );
 }
 
-pub(crate) fn csidriver(name: &str, spec: Value) {
+pub(crate) fn create_csidriver(name: &str, spec: Value) {
     create("storage.k8s.io/v1", "CSIDriver", name, spec);
 }
 
@@ -24,7 +24,7 @@ fn with_defaults(mut spec: Value, defaults: Value) -> Value {
 }
 
 /// Creates the PersistentVolume `pv-CLAIM`, and returns the spec that a matching claim needs.
-pub(super) fn persistent_volume(claim: &str, spec: Value) -> Value {
+pub(super) fn create_persistent_volume(claim: &str, spec: Value) -> Value {
     let size = json!({"storage": "1Gi"});
     let defaults = json!({
         "accessModes": ["ReadWriteOnce"],
@@ -46,13 +46,13 @@ pub(super) fn persistent_volume(claim: &str, spec: Value) -> Value {
     })
 }
 
-/// Creates a claim and a PersistentVolume with this spec. The controller binds them.
-pub(super) fn claim(name: &str, spec: Value) {
+/// Creates a PersistentVolume with `spec`, and a claim for it. The controller manager binds them.
+pub(super) fn create_claim(name: &str, spec: Value) {
     create(
         "v1",
         "PersistentVolumeClaim",
         name,
-        persistent_volume(name, spec),
+        create_persistent_volume(name, spec),
     );
 }
 
@@ -66,7 +66,7 @@ pub(super) fn claim_volume(name: &str) -> Value {
 
 /// Creates a pod on the lab's node whose container uses every volume. A volume named `block` is
 /// used as a device.
-pub(crate) fn pod(name: &str, spec: Value) {
+pub(crate) fn create_pod(name: &str, spec: Value) {
     let (mut mounts, mut devices) = (Vec::new(), Vec::new());
     for volume in spec["volumes"].as_array().into_iter().flatten() {
         let name = volume["name"].as_str().unwrap();

@@ -6,7 +6,9 @@ use std::process::Command;
 use nodeplug_testkit::lab;
 use serde_json::{Value, json};
 
-use super::{BUSYBOX, deploy, log_after_success, wait_for_rollout, wait_until, with_images};
+use super::{
+    BUSYBOX, deploy, wait_for_rollout, wait_for_success_and_read_log, wait_until, with_images,
+};
 use crate::fixture::CommandOutput;
 
 const DRIVER: &str = "csi.example.com";
@@ -16,7 +18,7 @@ fn driver_pod() -> Value {
     lab::get("pods -n kube-system -l app=csi-example")["items"][0].take()
 }
 
-fn restarts(container: &str) -> u64 {
+fn restart_count(container: &str) -> u64 {
     let pod = driver_pod();
     let mut statuses = pod["status"]["containerStatuses"]
         .as_array()
@@ -27,9 +29,9 @@ fn restarts(container: &str) -> u64 {
 }
 
 /// Runs the sample workload, which appends a line to its file, and returns the number of lines.
-fn write_a_line() -> usize {
+fn append_line_and_count() -> usize {
     deploy("csi-workload.yaml");
-    let log = log_after_success("csi-example");
+    let log = wait_for_success_and_read_log("csi-example");
     lab::kubectl("delete pod csi-example");
     log.matches("hello\n").count()
 }
@@ -40,16 +42,19 @@ fn it_serves_a_volume_through_a_kubelet_restart_and_a_rolling_update() {
     with_images(|| {
         deploy("csi-daemonset.yaml");
         wait_for_rollout(DAEMONSET);
-        assert_eq!(write_a_line(), 1);
+        assert_eq!(append_line_and_count(), 1);
 
-        lab::control("stop-kubelet");
-        lab::control("start-kubelet");
-        assert_eq!(write_a_line(), 2);
-        assert_eq!(["driver", "registrar", "liveness"].map(restarts), [0; 3]);
+        lab::run_command("stop-kubelet");
+        lab::run_command("start-kubelet");
+        assert_eq!(append_line_and_count(), 2);
+        assert_eq!(
+            ["driver", "registrar", "liveness"].map(restart_count),
+            [0; 3]
+        );
 
         lab::kubectl(&format!("rollout restart -n kube-system {DAEMONSET}"));
         wait_for_rollout(DAEMONSET);
-        assert_eq!(write_a_line(), 3);
+        assert_eq!(append_line_and_count(), 3);
 
         wait_until("the volume is unstaged", || {
             !fs::read_to_string("/proc/mounts")
@@ -60,19 +65,19 @@ fn it_serves_a_volume_through_a_kubelet_restart_and_a_rolling_update() {
 }
 
 /// A loop device that is backed by a file in the lab. It is detached on drop.
-struct Disk(String);
+struct LoopDevice(String);
 
-impl Disk {
+impl LoopDevice {
     fn with_content(text: &str) -> Self {
-        let file = lab::path("disk");
+        let file = lab::file_path("disk");
         fs::write(&file, format!("{text:4096}")).unwrap();
         let attached =
             CommandOutput::run(Command::new("losetup").args(["--find", "--show", &file]));
-        Self(attached.ok().stdout.trim().into())
+        Self(attached.succeeds().stdout.trim().into())
     }
 }
 
-impl Drop for Disk {
+impl Drop for LoopDevice {
     fn drop(&mut self) {
         CommandOutput::run(Command::new("losetup").args(["--detach", &self.0]));
     }
@@ -121,13 +126,13 @@ fn it_serves_a_block_device_that_appears_after_its_start() {
     with_images(|| {
         deploy("csi-daemonset.yaml");
         wait_for_rollout(DAEMONSET);
-        let disk = Disk::with_content("on the disk\n");
+        let disk = LoopDevice::with_content("on the disk\n");
         // The lab has a private /dev.
         fs::hard_link(&disk.0, "/dev/attached").unwrap();
 
         lab::create(&block_workload("/dev/attached"));
 
-        assert_eq!(log_after_success("block"), "on the disk\n");
+        assert_eq!(wait_for_success_and_read_log("block"), "on the disk\n");
         lab::kubectl("delete pod block");
         wait_until("the kubelet has released the device", || {
             !fs::read_to_string("/proc/mounts")
@@ -148,8 +153,10 @@ fn the_driver_passes_its_probes_while_the_registrar_keeps_exiting() {
 
         wait_until("the driver has passed its startup probe", || {
             let status = &driver_pod()["status"]["containerStatuses"][0];
-            status["name"] == "driver" && status["started"] == true && restarts("registrar") > 0
+            status["name"] == "driver"
+                && status["started"] == true
+                && restart_count("registrar") > 0
         });
-        assert_eq!(restarts("driver"), 0);
+        assert_eq!(restart_count("driver"), 0);
     });
 }

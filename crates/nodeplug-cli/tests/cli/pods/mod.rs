@@ -10,8 +10,8 @@ use std::process::Command;
 use std::time::Duration;
 use std::{env, fs};
 
-use nodeplug_testkit::isolation::{in_lab, repository};
-use nodeplug_testkit::{lab, within};
+use nodeplug_testkit::isolation::{in_lab, repository_root};
+use nodeplug_testkit::{eventually_within, lab};
 use serde_json::Value;
 
 use crate::fixture::CommandOutput;
@@ -20,7 +20,7 @@ const BUSYBOX: &str = "lab.invalid/busybox:1";
 /// A step may wait for several of the kubelet's back-offs.
 const POD_DEADLINE: Duration = Duration::from_secs(180);
 
-fn artifacts() -> String {
+fn artifacts_dir() -> String {
     env::var("NODEPLUG_TEST_IMAGES")
         .unwrap_or_else(|_| panic!("run scripts/cluster-tests, which builds the images"))
 }
@@ -29,16 +29,16 @@ fn artifacts() -> String {
 pub(crate) fn with_images(body: impl FnOnce()) {
     in_lab(&["--pods"], || {
         for name in ["nodeplug", "nodeplug-registrar", "nodeplug-livenessprobe"] {
-            lab::control(&format!("lab-load {}/{name}-image.tar", artifacts()));
+            lab::run_command(&format!("lab-load {}/{name}-image.tar", artifacts_dir()));
         }
-        let _report = ReportOnFailure;
+        let _report = DumpClusterOnPanic;
         body();
     });
 }
 
-struct ReportOnFailure;
+struct DumpClusterOnPanic;
 
-impl Drop for ReportOnFailure {
+impl Drop for DumpClusterOnPanic {
     fn drop(&mut self) {
         if std::thread::panicking() {
             for list in ["pods -o wide", "events --sort-by=.lastTimestamp"] {
@@ -52,14 +52,14 @@ impl Drop for ReportOnFailure {
 /// Applies a manifest from `deploy/`, substituting the lab's node name.
 #[track_caller]
 fn deploy(file: &str) {
-    let manifest = fs::read_to_string(repository().join("deploy").join(file)).unwrap();
+    let manifest = fs::read_to_string(repository_root().join("deploy").join(file)).unwrap();
     let manifest = manifest.replace("my-node", lab::NODE);
     lab::try_kubectl("apply -f -", &manifest).unwrap();
 }
 
 #[track_caller]
 fn wait_until(what: &str, condition: impl FnMut() -> bool) {
-    within(POD_DEADLINE, what, condition);
+    eventually_within(POD_DEADLINE, what, condition);
 }
 
 #[track_caller]
@@ -71,7 +71,7 @@ fn wait_for_rollout(object: &str) {
 
 /// Waits for a pod in the `default` namespace to succeed, and returns its log.
 #[track_caller]
-fn log_after_success(pod: &str) -> String {
+fn wait_for_success_and_read_log(pod: &str) -> String {
     let mut phase = Value::Null;
     wait_until(&format!("{pod} has ended"), || {
         phase = lab::get(&format!("pod/{pod}"))["status"]["phase"].take();
@@ -96,7 +96,7 @@ fn the_archives_match_their_checksums_and_contain_static_executables() {
     shell
         .args(["-ec", script])
         .arg(dir.path())
-        .current_dir(artifacts());
+        .current_dir(artifacts_dir());
 
     let output = CommandOutput::run(&mut shell)
         .warns("-probe-timeout")

@@ -8,18 +8,18 @@ use super::{deploy, wait_until, with_images};
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn a_pod_with_this_role_publishes_and_takes_over_a_stale_csinode() {
+fn a_pod_with_the_shipped_role_publishes_and_takes_over_a_stale_csinode() {
     with_images(|| {
         deploy("rbac.yaml");
-        // The garbage collector does not delete an object whose owner has a kind that it cannot
-        // look up.
-        let earlier =
+        // Give the stale owner an unknown API group. The garbage collector cannot look up its kind,
+        // and therefore does not delete the CSINode.
+        let stale_owner =
             json!({"apiVersion": "lab.invalid/v1", "kind": "Node", "name": "virtual", "uid": "0"});
         lab::create(&json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "virtual"}}));
         lab::create(&json!({
             "apiVersion": "storage.k8s.io/v1",
             "kind": "CSINode",
-            "metadata": {"name": "virtual", "ownerReferences": [earlier]},
+            "metadata": {"name": "virtual", "ownerReferences": [stale_owner]},
             "spec": {"drivers": [{"name": "stale", "nodeID": "0"}]},
         }));
 

@@ -2,7 +2,7 @@
 
 use nodeplug_testkit::lab::{self, NODE};
 
-use super::{deploy, log_after_success, wait_for_rollout, wait_until, with_images};
+use super::{deploy, wait_for_rollout, wait_for_success_and_read_log, wait_until, with_images};
 use crate::untaint::removal_events;
 
 #[test]
@@ -24,7 +24,7 @@ fn a_workload_on_a_tainted_node_starts_only_after_its_driver_is_registered() {
 
         deploy("csi-daemonset.yaml");
 
-        assert_eq!(log_after_success("csi-example"), "hello\n");
+        assert_eq!(wait_for_success_and_read_log("csi-example"), "hello\n");
         assert_eq!(
             lab::kubectl("get events --field-selector reason=FailedMount -o name"),
             ""

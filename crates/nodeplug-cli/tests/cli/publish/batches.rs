@@ -6,16 +6,16 @@ use std::process::Command;
 use nodeplug_testkit::lab::{self, NODE};
 use nodeplug_testkit::{Process, Script, eventually};
 
-use super::{Start, expect_registered, under_both_identities};
+use super::{StartHost, expect_registered, under_both_identities};
 use crate::fixture::Root;
 
 under_both_identities!(a_hundred_drivers_share_their_writes);
-fn a_hundred_drivers_share_their_writes(start: Start) {
+fn a_hundred_drivers_share_their_writes(start: StartHost) {
     lab::create_node();
     let root = Root::new();
     let _host = start(&root, "--resync-period 1h");
     lab::expect_csi_drivers(&[]);
-    let before = lab::writes();
+    let before = lab::write_count();
 
     // A single rename makes all sockets appear at the same moment.
     let staged = root.path("staged");
@@ -30,20 +30,20 @@ fn a_hundred_drivers_share_their_writes(start: Start) {
         expect_registered(driver);
     }
     assert_eq!(lab::csi_drivers().len(), 100);
-    let writes = lab::writes() - before;
+    let writes = lab::write_count() - before;
     assert!(writes <= 10, "{writes} writes");
 }
 
 under_both_identities!(conflicts_with_another_writer_lose_nothing);
-fn conflicts_with_another_writer_lose_nothing(start: Start) {
+fn conflicts_with_another_writer_lose_nothing(start: StartHost) {
     lab::create_node();
     let root = Root::new();
     let _host = start(&root, "--resync-period 1h");
-    let mut staying = Vec::new();
+    let mut stable_drivers = Vec::new();
     for n in 0..100 {
-        staying.push(root.serve(&n.to_string(), Script::csi(&format!("d{n}"))));
+        stable_drivers.push(root.serve(&n.to_string(), Script::csi(&format!("d{n}"))));
     }
-    for driver in &staying {
+    for driver in &stable_drivers {
         expect_registered(driver);
     }
     let names = lab::csi_drivers();
@@ -55,7 +55,7 @@ fn conflicts_with_another_writer_lose_nothing(start: Start) {
     while writer.is_running() {
         let transient = root.serve("transient", Script::csi("transient"));
         expect_registered(&transient);
-        transient.uninstall();
+        transient.shut_down();
     }
 
     eventually("the transient driver is removed", || {
@@ -66,7 +66,7 @@ fn conflicts_with_another_writer_lose_nothing(start: Start) {
         assert_eq!(
             annotations.len(),
             16,
-            "their 15 and our one: {annotations:?}"
+            "expected the other writer's 15 annotations and ours: {annotations:?}"
         );
     }
 }

@@ -10,21 +10,22 @@ use nodeplug_wire::proto::device::{HEALTHY, UNHEALTHY};
 use super::expect_registered;
 use crate::fixture::Root;
 
-/// Long enough to average out the initial burst. A slow machine can only lower the rate.
+/// How long the rate is measured. It is long enough to average out the initial burst of requests. A
+/// slow machine can only lower the rate.
 const WINDOW: Duration = Duration::from_secs(10);
 const GPU: &str = "example.com/gpu";
 
 /// Calls `disturb` 100 times per second, and returns the number of requests per second.
 fn request_rate_under(mut disturb: impl FnMut(usize)) -> f64 {
     let started = Instant::now();
-    let before = lab::requests();
+    let before = lab::request_count();
     let mut round = 0;
     while started.elapsed() < WINDOW {
         disturb(round);
         round += 1;
         sleep(Duration::from_millis(10));
     }
-    (lab::requests() - before) as f64 / started.elapsed().as_secs_f64()
+    (lab::request_count() - before) as f64 / started.elapsed().as_secs_f64()
 }
 
 #[test]
@@ -34,14 +35,14 @@ fn two_hosts_with_the_same_node_name_warn_and_slow_down() {
         lab::create_node();
         let roots = [Root::new(), Root::new()];
         let flags = "--orphan-grace 0s --resync-period 100ms";
-        let _hosts = roots.each_ref().map(|root| root.node_host(flags));
+        let _hosts = roots.each_ref().map(|root| root.start_host_as_node(flags));
         let _drivers = [
             roots[0].serve("a", Script::csi("a")),
             roots[1].serve("b", Script::csi("b")),
         ];
 
         for root in &roots {
-            root.expect_warning("another writer keeps undoing");
+            root.wait_for_warning("another writer keeps undoing");
         }
 
         let rate = request_rate_under(|_| {});
@@ -51,11 +52,11 @@ fn two_hosts_with_the_same_node_name_warn_and_slow_down() {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn a_device_whose_health_flaps_makes_at_most_five_requests_a_second() {
+fn a_device_whose_health_flaps_causes_at_most_five_requests_a_second() {
     in_lab(&[], || {
         lab::create_node();
         let root = Root::new();
-        let _host = root.node_host("");
+        let _host = root.start_host_as_node("");
         let plugin = root.serve("gpu", Script::device(GPU).devices(2));
         lab::expect_allocatable(GPU, "2");
 
@@ -72,11 +73,11 @@ fn a_device_whose_health_flaps_makes_at_most_five_requests_a_second() {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn a_resync_period_of_zero_makes_at_most_five_requests_a_second() {
+fn a_resync_period_of_zero_causes_at_most_five_requests_a_second() {
     in_lab(&[], || {
         lab::create_node();
         let root = Root::new();
-        let _host = root.node_host("--resync-period 0s");
+        let _host = root.start_host_as_node("--resync-period 0s");
         let driver = root.serve("a", Script::csi("a"));
         expect_registered(&driver);
 

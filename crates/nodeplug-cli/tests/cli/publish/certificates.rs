@@ -7,9 +7,9 @@ use nodeplug_testkit::{Process, Script, eventually};
 use super::expect_registered;
 use crate::fixture::Root;
 
-fn host(root: &Root) -> Process {
-    let kubeconfig = lab::path("kubelet.conf");
-    root.host(&format!("--node-name {NODE} --kubeconfig {kubeconfig}"))
+fn start_host_with_certificate(root: &Root) -> Process {
+    let kubeconfig = lab::file_path("kubelet.conf");
+    root.start_host(&format!("--node-name {NODE} --kubeconfig {kubeconfig}"))
 }
 
 #[test]
@@ -17,15 +17,15 @@ fn host(root: &Root) -> Process {
 fn a_certificate_that_is_renewed_before_it_expires_is_reloaded() {
     in_lab(&[], || {
         lab::create_node();
-        lab::control("lab-certificate 10");
-        let kubeconfig = lab::path("kubelet.conf");
+        lab::run_command("lab-certificate 10");
+        let kubeconfig = lab::file_path("kubelet.conf");
         let with_old_certificate =
             lab::kubectl(&format!("config view --flatten --kubeconfig {kubeconfig}"));
         let root = Root::new();
         let old_kubeconfig = root.write("old.conf", with_old_certificate);
-        let _host = host(&root);
+        let _host = start_host_with_certificate(&root);
 
-        lab::control("lab-certificate");
+        lab::run_command("lab-certificate");
         eventually("the old certificate has expired", || {
             let answer =
                 lab::try_kubectl(&format!("get --raw /api --kubeconfig {old_kubeconfig}"), "");
@@ -42,13 +42,13 @@ fn a_certificate_that_is_renewed_before_it_expires_is_reloaded() {
 fn an_expired_certificate_is_reported_and_its_renewal_ends_the_outage() {
     in_lab(&[], || {
         lab::create_node();
-        lab::control("lab-certificate 0");
+        lab::run_command("lab-certificate 0");
         let root = Root::new();
-        let _host = host(&root);
+        let _host = start_host_with_certificate(&root);
         let driver = root.serve("a", Script::csi("a"));
-        root.expect_warning("rejected the credentials");
+        root.wait_for_warning("rejected the credentials");
 
-        lab::control("lab-certificate");
+        lab::run_command("lab-certificate");
 
         expect_registered(&driver);
     });

@@ -7,7 +7,7 @@ use nodeplug_testkit::lab::{self, KUBELET_ROOT, NODE};
 use nodeplug_testkit::{Script, eventually};
 use serde_json::{Value, json};
 
-use super::{expect_registered, published};
+use super::{expect_registered, published_state};
 use crate::fixture::Root;
 
 /// Registers two drivers that report edge-case values, and removes them one at a time. Returns the
@@ -25,13 +25,13 @@ fn register_and_remove(root: &Root) -> Vec<Value> {
     expect_registered(&plain);
     expect_registered(&zoned);
 
-    let mut states = vec![published()];
+    let mut states = vec![published_state()];
     for (fake, name) in [(zoned, "zoned"), (plain, "Plain")] {
-        fake.uninstall();
+        fake.shut_down();
         eventually("the driver is removed from both objects", || {
-            !published().to_string().contains(name)
+            !published_state().to_string().contains(name)
         });
-        states.push(published());
+        states.push(published_state());
     }
     states
 }
@@ -42,11 +42,11 @@ fn the_published_objects_match_the_kubelets() {
     in_lab(&["--kubelet"], || {
         let by_kubelet = register_and_remove(&Root::at(KUBELET_ROOT));
 
-        lab::control("stop-kubelet");
+        lab::run_command("stop-kubelet");
         lab::kubectl(&format!("delete csinode {NODE}"));
         lab::kubectl(&format!("label node {NODE} a- z.example.com/b-"));
         let root = Root::new();
-        let _host = root.node_host("--force");
+        let _host = root.start_host_as_node("--force");
         assert_eq!(register_and_remove(&root), by_kubelet);
     });
 }
@@ -71,7 +71,7 @@ fn the_host_exits_when_a_kubelet_starts_later() {
     in_lab(&[], || {
         lab::create_node();
         let root = Root::new();
-        let mut host = root.node_host("--resync-period 200ms");
+        let mut host = root.start_host_as_node("--resync-period 200ms");
         lab::expect_csi_drivers(&[]);
 
         let now = humantime::format_rfc3339_micros(SystemTime::now()).to_string();

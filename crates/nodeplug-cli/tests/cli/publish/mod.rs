@@ -11,15 +11,15 @@ mod restarts;
 mod throttling;
 mod updates;
 
-use nodeplug_testkit::{Fake, Process, eventually, lab};
+use nodeplug_testkit::{FakePlugin, Process, eventually, lab};
 use serde_json::{Value, json};
 
 use crate::fixture::Root;
 
-const NODE_IDS: &str = "csi.volume.kubernetes.io/nodeid";
+const NODE_ID_ANNOTATION: &str = "csi.volume.kubernetes.io/nodeid";
 
 /// A function that starts a host with the given flags, as the node or as a service account.
-type Start = fn(&Root, &str) -> Process;
+type StartHost = fn(&Root, &str) -> Process;
 
 /// Runs a test twice: with the node's credentials, which may not watch the CSINode, and with a
 /// service account, which may.
@@ -33,13 +33,13 @@ macro_rules! under_both_identities {
             #[test]
             #[ignore = "needs the lab: run scripts/cluster-tests"]
             fn as_the_node() {
-                in_lab(&[], || super::$test(Root::node_host));
+                in_lab(&[], || super::$test(Root::start_host_as_node));
             }
 
             #[test]
             #[ignore = "needs the lab: run scripts/cluster-tests"]
             fn as_a_service_account() {
-                in_lab(&[], || super::$test(Root::service_account_host));
+                in_lab(&[], || super::$test(Root::start_host_as_service_account));
             }
         }
     };
@@ -48,14 +48,14 @@ macro_rules! under_both_identities {
 pub(crate) use under_both_identities;
 
 #[track_caller]
-fn expect_registered(fake: &Fake) {
+fn expect_registered(fake: &FakePlugin) {
     eventually("the driver is notified of its registration", || {
-        fake.verdicts().last() == Some(&true)
+        fake.registration_results().last() == Some(&true)
     });
 }
 
 /// Returns a driver's entry in the CSINode, or null.
-fn entry(name: &str) -> Value {
+fn csinode_entry(name: &str) -> Value {
     let csinode = lab::csinode();
     let mut entries = csinode["spec"]["drivers"].as_array().into_iter().flatten();
     entries
@@ -65,7 +65,7 @@ fn entry(name: &str) -> Value {
 }
 
 /// Returns everything that registration may change, without the fields that differ between runs.
-fn published() -> Value {
+fn published_state() -> Value {
     let node = lab::node();
     let mut csinode = lab::csinode();
     for key in ["uid", "resourceVersion", "creationTimestamp"] {

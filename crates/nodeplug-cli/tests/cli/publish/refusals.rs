@@ -2,14 +2,14 @@
 
 use nodeplug_testkit::isolation::in_lab;
 use nodeplug_testkit::lab::{self, NODE};
-use nodeplug_testkit::{Fake, Script, eventually};
+use nodeplug_testkit::{FakePlugin, Script, eventually};
 use serde_json::json;
 
-use super::{NODE_IDS, entry, expect_registered, published};
+use super::{NODE_ID_ANNOTATION, csinode_entry, expect_registered, published_state};
 use crate::fixture::Root;
 
 /// A label that a node's own credentials are not allowed to set.
-const RACK: &str = "topology.kubernetes.io/rack";
+const RESTRICTED_LABEL: &str = "topology.kubernetes.io/rack";
 
 /// Installs an admission policy that rejects every CSINode with the node ID `banned`.
 fn ban_a_node_id() {
@@ -38,21 +38,23 @@ fn ban_a_node_id() {
         }));
     }
 
-    let trial = json!({
+    let banned_csinode = json!({
         "apiVersion": "storage.k8s.io/v1",
         "kind": "CSINode",
         "metadata": {"name": "x"},
         "spec": {"drivers": [{"name": "x", "nodeID": "banned"}]},
     });
     eventually("the policy is enforced", || {
-        lab::try_kubectl("create --dry-run=server -f -", &trial.to_string()).is_err()
+        lab::try_kubectl("create --dry-run=server -f -", &banned_csinode.to_string()).is_err()
     });
 }
 
 #[track_caller]
-fn expect_refused(fake: &Fake, reason: &str) {
-    eventually("the driver is refused", || fake.verdicts() == [false]);
-    let notices = fake.script().notices.clone();
+fn expect_refused(fake: &FakePlugin, reason: &str) {
+    eventually("the driver is refused", || {
+        fake.registration_results() == [false]
+    });
+    let notices = fake.script().notifications.clone();
     assert!(notices[0].error.contains(reason), "{notices:?}");
 }
 
@@ -69,20 +71,26 @@ fn rejected_drivers_affect_no_others_and_are_rolled_back() {
         std::fs::create_dir(root.path("plugins_registry")).unwrap();
         let driver = |name| Script::csi(name).topology("extra", "1");
         let collides = root.serve("collides", driver("collides").topology("zone", "west"));
-        let forbidden = root.serve("forbidden", driver("forbidden").topology(RACK, "1"));
+        let forbidden = root.serve(
+            "forbidden",
+            driver("forbidden").topology(RESTRICTED_LABEL, "1"),
+        );
         let banned = root.serve("banned", driver("banned").node_id("banned"));
         let good = root.serve("good", Script::csi("good"));
-        let _host = root.node_host("--resync-period 1h");
+        let _host = root.start_host_as_node("--resync-period 1h");
 
         expect_registered(&good);
         expect_refused(&collides, "zone=west, but the Node has zone=east");
-        expect_refused(&forbidden, &format!("kubectl label node lab-node {RACK}=1"));
+        expect_refused(
+            &forbidden,
+            &format!("kubectl label node lab-node {RESTRICTED_LABEL}=1"),
+        );
         expect_refused(&banned, "ValidatingAdmissionPolicy");
         assert_eq!(lab::csi_drivers(), ["good"]);
-        eventually("nothing is half written", || {
-            let state = published();
+        eventually("the rejected drivers are rolled back", || {
+            let state = published_state();
             state["labels"] == json!({"zone": "east"})
-                && state["annotations"][NODE_IDS] == r#"{"good":"node-1"}"#
+                && state["annotations"][NODE_ID_ANNOTATION] == r#"{"good":"node-1"}"#
         });
     });
 }
@@ -94,13 +102,13 @@ fn a_rejected_update_leaves_the_old_entry() {
         lab::create_node();
         ban_a_node_id();
         let root = Root::new();
-        let _host = root.node_host("--resync-period 1h");
+        let _host = root.start_host_as_node("--resync-period 1h");
         let old = root.serve("old", Script::csi("a"));
         expect_registered(&old);
 
         let _new = root.serve("new", Script::csi("a").node_id("banned"));
-        root.expect("a", "failed");
-        assert_eq!(entry("a")["nodeID"], "node-1");
+        root.wait_for_state("a", "failed");
+        assert_eq!(csinode_entry("a")["nodeID"], "node-1");
     });
 }
 
@@ -111,13 +119,18 @@ fn refused_drivers_are_published_once_the_labels_are_set() {
         lab::create_node();
         lab::kubectl(&format!("label node {NODE} zone=east"));
         let root = Root::new();
-        let _host = root.node_host("--resync-period 1h");
+        let _host = root.start_host_as_node("--resync-period 1h");
         let collides = root.serve("a", Script::csi("collides").topology("zone", "west"));
-        let forbidden = root.serve("b", Script::csi("forbidden").topology(RACK, "1"));
+        let forbidden = root.serve(
+            "b",
+            Script::csi("forbidden").topology(RESTRICTED_LABEL, "1"),
+        );
         expect_refused(&collides, "kubectl label");
         expect_refused(&forbidden, "kubectl label");
 
-        lab::kubectl(&format!("label node {NODE} --overwrite zone=west {RACK}=1"));
+        lab::kubectl(&format!(
+            "label node {NODE} --overwrite zone=west {RESTRICTED_LABEL}=1"
+        ));
         lab::expect_csi_drivers(&["collides", "forbidden"]);
     });
 }
@@ -127,10 +140,10 @@ fn refused_drivers_are_published_once_the_labels_are_set() {
 fn a_label_that_cannot_be_restored_does_not_block_other_drivers() {
     in_lab(&[], || {
         lab::create_node();
-        lab::kubectl(&format!("label node {NODE} {RACK}=1"));
+        lab::kubectl(&format!("label node {NODE} {RESTRICTED_LABEL}=1"));
         let root = Root::new();
-        let _host = root.node_host("--resync-period 300ms");
-        let _racked = root.serve("a", Script::csi("racked").topology(RACK, "1"));
+        let _host = root.start_host_as_node("--resync-period 300ms");
+        let _racked = root.serve("a", Script::csi("racked").topology(RESTRICTED_LABEL, "1"));
         let _zoned = root.serve("b", Script::csi("zoned").topology("zone", "west"));
         lab::expect_csi_drivers(&["racked", "zoned"]);
 
@@ -141,7 +154,7 @@ fn a_label_that_cannot_be_restored_does_not_block_other_drivers() {
         eventually("the host warns about the label", || {
             root.run("status")
                 .stdout
-                .contains("may not restore the label")
+                .contains("not allowed to restore the label")
         });
     });
 }

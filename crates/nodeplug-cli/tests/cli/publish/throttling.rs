@@ -14,8 +14,9 @@ use crate::fixture::Root;
 /// Longer than the publisher's longest back-off.
 const RETRY_AFTER: Duration = Duration::from_secs(4);
 
-/// Starts a host with such a server. Returns the host, and the times of its requests for the Lease.
-fn throttled_host(root: &Root) -> (Process, Receiver<Instant>) {
+/// Starts a server that responds to every request with a 429, and a host that uses it as its API
+/// server. Returns the host, and the times of its requests for the Lease.
+fn start_throttled_host(root: &Root) -> (Process, Receiver<Instant>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let server = format!("http://{}", listener.local_addr().unwrap());
     let (sender, times) = mpsc::channel();
@@ -28,8 +29,8 @@ fn throttled_host(root: &Root) -> (Process, Receiver<Instant>) {
         }
     });
 
-    let kubeconfig = root.kubeconfig(json!({"server": server}), json!({}));
-    let host = root.host(&format!("--node-name a --kubeconfig {kubeconfig}"));
+    let kubeconfig = root.write_kubeconfig(json!({"server": server}), json!({}));
+    let host = root.start_host(&format!("--node-name a --kubeconfig {kubeconfig}"));
     (host, times)
 }
 
@@ -48,15 +49,15 @@ fn respond_with_429(mut stream: &TcpStream) -> String {
 #[test]
 fn a_429_is_reported_in_the_warnings() {
     let root = Root::new();
-    let (_host, _) = throttled_host(&root);
+    let (_host, _) = start_throttled_host(&root);
 
-    root.expect_warning("429 Too Many Requests");
+    root.wait_for_warning("429 Too Many Requests");
 }
 
 #[test]
 fn the_host_waits_for_the_full_retry_after() {
     let root = Root::new();
-    let (_host, times) = throttled_host(&root);
+    let (_host, times) = start_throttled_host(&root);
 
     let [first, second] = [(); 2].map(|()| times.recv_timeout(15 * RETRY_AFTER).unwrap());
 

@@ -5,16 +5,17 @@ use std::process::Command;
 
 use crate::fixture::{CommandOutput, NODEPLUG};
 
-/// Every command takes these.
-const GLOBAL: &str = "--root-dir=d --device-plugin-dir=d --volume-plugin-dir=d \
+/// The flags that every command accepts.
+const GLOBAL_FLAGS: &str = "--root-dir=d --device-plugin-dir=d --volume-plugin-dir=d \
     --log-format=text --log-format=json \
     --log-level=error --log-level=warn --log-level=info --log-level=debug --log-level=trace";
-const OUTPUT: &str = "-otable -ojson -oyaml --output=json";
-const CLUSTER: &str = "--kubeconfig=f --context=c";
-const CONTROLLER: &str = "--controller-version=1.25 --off=aws-ebs,gce-pd --on=kubernetes.io/cinder \
+const OUTPUT_FLAGS: &str = "-otable -ojson -oyaml --output=json";
+const CLUSTER_FLAGS: &str = "--kubeconfig=f --context=c";
+const CONTROLLER_FLAGS: &str = "--controller-version=1.25 --off=aws-ebs,gce-pd --on=kubernetes.io/cinder \
     --complete=azure-disk,azure-file,portworx-volume,vsphere-volume";
 
-/// Each command with its positional arguments, and its flags with a value for each that takes one.
+/// Each command with its positional arguments, and its flags. A flag that takes a value has a
+/// sample value.
 const COMMANDS: &[(&str, &[&str])] = &[
     (
         "run",
@@ -24,7 +25,7 @@ const COMMANDS: &[(&str, &[&str])] = &[
             "--migrated-plugins=aws-ebs,gce-pd --migrated-plugins=",
         ],
     ),
-    ("status", &["-w --watch", OUTPUT]),
+    ("status", &["-w --watch", OUTPUT_FLAGS]),
     ("wait name", &["--type=CSIPlugin --timeout=500ms"]),
     (
         "mock csi",
@@ -35,46 +36,54 @@ const COMMANDS: &[(&str, &[&str])] = &[
         &["--socket=s --name=n --count=1 --unhealthy=1 --kubelet-socket"],
     ),
     ("mock dra", &["--socket=s --name=n"]),
-    ("device list", &[OUTPUT]),
+    ("device list", &[OUTPUT_FLAGS]),
     (
         "device allocate resource",
-        &["--count=1 --owner=o --wait=1s", OUTPUT],
+        &["--count=1 --owner=o --wait=1s", OUTPUT_FLAGS],
     ),
-    ("device release", &["--owner=o", OUTPUT]),
+    ("device release", &["--owner=o", OUTPUT_FLAGS]),
     (
         "dra prepare driver",
-        &["--claim=name --claim=namespace/name:uid", OUTPUT],
+        &["--claim=name --claim=namespace/name:uid", OUTPUT_FLAGS],
     ),
     (
         "dra unprepare driver",
-        &["--claim=name --claim=namespace/name:uid", OUTPUT],
+        &["--claim=name --claim=namespace/name:uid", OUTPUT_FLAGS],
     ),
     ("flex install vendor/driver file", &[]),
     (
         "flex call vendor/driver mount dir",
         &[
             "--option=k=v --secret=k=v --volume=v --fs-type=ext4 --read-only --timeout=1s",
-            OUTPUT,
+            OUTPUT_FLAGS,
         ],
     ),
-    ("migration status", &[OUTPUT, CLUSTER, CONTROLLER]),
+    (
+        "migration status",
+        &[OUTPUT_FLAGS, CLUSTER_FLAGS, CONTROLLER_FLAGS],
+    ),
     (
         "migration route",
-        &["--node=n --pv=p", OUTPUT, CLUSTER, CONTROLLER],
+        &[
+            "--node=n --pv=p",
+            OUTPUT_FLAGS,
+            CLUSTER_FLAGS,
+            CONTROLLER_FLAGS,
+        ],
     ),
     (
         "migration translate one two",
-        &["--to=csi --to=in-tree", OUTPUT],
+        &["--to=csi --to=in-tree", OUTPUT_FLAGS],
     ),
     (
         "doctor",
         &[
             "--cluster --host-root=d --node-name=n --run-flex-init",
-            OUTPUT,
-            CLUSTER,
+            OUTPUT_FLAGS,
+            CLUSTER_FLAGS,
         ],
     ),
-    ("check", &["--timeout=1s", OUTPUT]),
+    ("check", &["--timeout=1s", OUTPUT_FLAGS]),
     ("completions bash", &[]),
     ("completions elvish", &[]),
     ("completions fish", &[]),
@@ -109,15 +118,16 @@ const DEFAULTS: &[(&str, &str, &str)] = &[
 ];
 
 /// The flags of every v2 release of node-driver-registrar.
-const REGISTRAR: &str = "-csi-address=unix:///s -kubelet-registration-path=/s -plugin-registration-path=/d \
+const REGISTRAR_FLAGS: &str = "-csi-address=unix:///s -kubelet-registration-path=/s -plugin-registration-path=/d \
     -http-endpoint=:1 -health-port=1 -timeout=1s -mode=registration -logging-format=text -logging-format=json \
     -v=5 -version -automaxprocs -enable-pprof -logtostderr -alsologtostderr -add_dir_header -skip_headers \
     -skip_log_headers -one_output -log-text-split-stream=false -log-json-split-stream=false -log_dir=d \
     -log_file=f -log_backtrace_at=f:1 -stderrthreshold=INFO -connection-timeout=1s -log-flush-frequency=1s \
     -log_file_max_size=1 -vmodule=f=1 -log-text-info-buffer-size=0 -log-json-info-buffer-size=0";
 
-/// Arguments are read in order, so the program reaches `-h` only if it takes all before it.
-fn help_after(arguments: &str) -> CommandOutput {
+/// Runs the program with `-h` after `arguments`. Arguments are parsed in order, so the program
+/// prints its help only if it accepts all of `arguments`.
+fn run_with_help_flag(arguments: &str) -> CommandOutput {
     CommandOutput::run(
         Command::new(NODEPLUG)
             .args(arguments.split_whitespace())
@@ -126,19 +136,20 @@ fn help_after(arguments: &str) -> CommandOutput {
 }
 
 #[test]
-fn every_released_command_takes_its_released_flags() {
+fn every_released_command_accepts_its_released_flags() {
     for (command, flags) in COMMANDS {
-        let flags = format!("{} {GLOBAL}", flags.join(" "));
+        let flags = format!("{} {GLOBAL_FLAGS}", flags.join(" "));
         for flag in flags.split_whitespace() {
-            let output = help_after(&format!("{command} {flag}"));
+            let output = run_with_help_flag(&format!("{command} {flag}"));
             assert_eq!(output.code, 0, "{command} {flag}: {output:?}");
         }
     }
 }
 
-/// Without this, the test above could pass whatever the program takes.
+/// If `-h` hid invalid arguments, the test above would pass regardless of which flags the program
+/// accepts.
 #[test]
-fn what_the_program_does_not_take_fails_even_before_a_request_for_help() {
+fn invalid_arguments_fail_even_if_the_help_flag_follows_them() {
     for arguments in [
         "stats",
         "status --follow",
@@ -146,13 +157,13 @@ fn what_the_program_does_not_take_fails_even_before_a_request_for_help() {
         "status --watch=1",
         "wait name --type",
     ] {
-        help_after(arguments).fails(2, "");
+        run_with_help_flag(arguments).fails(2, "");
     }
 }
 
-/// What `-h` says of a flag that takes a value, on one line.
+/// Returns the `-h` text for a flag that takes a value, joined into one line.
 fn help_entry(command: &str, flag: &str) -> String {
-    let help = help_after(command).ok().stdout;
+    let help = run_with_help_flag(command).succeeds().stdout;
     let (_, options) = help.split_once("Options:").unwrap();
     let (_, rest) = options.split_once(&format!("{flag} <")).unwrap();
 
@@ -165,7 +176,7 @@ fn help_entry(command: &str, flag: &str) -> String {
 }
 
 #[test]
-fn released_defaults_and_variables_stay() {
+fn released_defaults_and_environment_variables_are_unchanged() {
     for (command, flag, expected) in DEFAULTS {
         let entry = help_entry(command, flag);
         assert!(entry.contains(expected), "{command} {flag}: {entry}");
@@ -173,14 +184,14 @@ fn released_defaults_and_variables_stay() {
 }
 
 #[test]
-fn the_registrar_takes_its_released_flags() {
+fn the_registrar_accepts_its_released_flags() {
     let registrar = Path::new(NODEPLUG).with_file_name("nodeplug-registrar");
-    // In this mode it reads its flags, and exits at once.
+    // In this mode, the registrar parses its flags and exits at once.
     let probe = [
         "-kubelet-registration-path=/s",
         "-mode=kubelet-registration-probe",
     ];
-    for flag in REGISTRAR.split_whitespace() {
+    for flag in REGISTRAR_FLAGS.split_whitespace() {
         let output = CommandOutput::run(Command::new(&registrar).arg(flag).args(probe));
         assert_eq!(output.code, 0, "{flag}: {output:?}");
     }

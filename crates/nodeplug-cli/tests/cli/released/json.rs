@@ -1,35 +1,36 @@
-//! The released [form](super::form) of each command's JSON. A test is named for its command.
+//! Checks that each command's JSON output still has its released [shape](super::form): the same
+//! keys, with values of the same types. Each test is named after its command.
 
 use nodeplug_testkit::isolation::in_lab;
-use nodeplug_testkit::{Fake, Process, Script, lab};
+use nodeplug_testkit::{FakePlugin, Process, Script, lab};
 use nodeplug_wire::proto::device::{ContainerAllocateResponse, DeviceSpec, Mount};
 use serde_json::{Value, json};
 
-use super::form::assert_form;
+use super::form::assert_shape;
 use crate::fixture::{NODEPLUG, Root};
 
-fn capabilities() -> Value {
+fn capabilities_shape() -> Value {
     json!({
         "attach": true, "selinuxRelabel": true, "fsGroup": true, "supportsMetrics": true,
         "requiresFSResize": true,
     })
 }
 
-/// A host with a scripted plugin. The fields are dropped in order, so the root is last.
+/// A host with a scripted plugin. The fields are dropped in order, so the root is deleted last.
 struct Host {
     _process: Process,
-    _plugin: Fake,
+    _plugin: FakePlugin,
     root: Root,
 }
 
 /// A host with a registered plugin, a failed one and a Flexvolume driver.
 fn host_with_plugins() -> Host {
     let root = Root::new();
-    let process = root.host("--with-samples");
+    let process = root.start_host("--with-samples");
     let refused = root.serve("refused", Script::csi("a_b"));
-    root.expect("csi.example.com", "registered");
-    root.expect("example.com/bind", "registered");
-    root.expect("a_b", "failed");
+    root.wait_for_state("csi.example.com", "registered");
+    root.wait_for_state("example.com/bind", "registered");
+    root.wait_for_state("a_b", "failed");
     Host {
         _process: process,
         _plugin: refused,
@@ -37,21 +38,24 @@ fn host_with_plugins() -> Host {
     }
 }
 
-fn status_form() -> Value {
+fn status_shape() -> Value {
     json!({"synced": true, "warnings": [], "plugins": [
         {
             "type": "", "name": "", "path": "", "endpoint": "", "versions": [""], "state": "",
             "active": true, "since": "", "error": null,
         },
         {"error": ""},
-        {"endpoint": null, "capabilities": capabilities()},
+        {"endpoint": null, "capabilities": capabilities_shape()},
     ]})
 }
 
 #[test]
 fn status() {
     let host = host_with_plugins();
-    assert_form(&host.root.run("status -o json").ok().json(), &status_form());
+    assert_shape(
+        &host.root.run("status -o json").succeeds().json(),
+        &status_shape(),
+    );
 }
 
 #[test]
@@ -61,15 +65,15 @@ fn status_watch() {
     watch.wait_for_log("\n");
 
     let first = serde_json::from_str(watch.log().lines().next().unwrap()).unwrap();
-    assert_form(&first, &status_form());
+    assert_shape(&first, &status_shape());
 }
 
-/// Takes one of the two devices of [`host_with_devices`].
+/// A command that allocates one of the two devices of [`host_with_devices`].
 const ALLOCATE: &str = "device allocate example.com/gpu --owner a --wait 60s -o json";
 
 fn host_with_devices() -> Host {
     let root = Root::new();
-    let process = root.host("");
+    let process = root.start_host("");
     let script = Script::device("example.com/gpu").devices(2).with(|script| {
         script.allocation = ContainerAllocateResponse {
             mounts: vec![Mount::default()],
@@ -85,7 +89,7 @@ fn host_with_devices() -> Host {
     }
 }
 
-fn allocation() -> Value {
+fn allocation_shape() -> Value {
     json!({
         "resource": "", "owner": "", "deviceIds": [""], "envs": {}, "annotations": {},
         "cdiDevices": [],
@@ -97,40 +101,49 @@ fn allocation() -> Value {
 #[test]
 fn device_allocate() {
     let host = host_with_devices();
-    assert_form(&host.root.run(ALLOCATE).ok().json(), &allocation());
+    assert_shape(
+        &host.root.run(ALLOCATE).succeeds().json(),
+        &allocation_shape(),
+    );
 }
 
 #[test]
 fn device_list() {
     let host = host_with_devices();
-    host.root.run(ALLOCATE).ok();
+    host.root.run(ALLOCATE).succeeds();
 
     let released = json!({"warnings": [], "resources": [{
         "name": "", "state": "", "capacity": 0, "allocatable": 0, "free": 0,
         "devices": [{"id": "", "healthy": true, "owner": "", "numaNodes": []}, {"owner": null}],
         "allocations": [{"owner": "", "deviceIds": [""]}],
     }]});
-    assert_form(&host.root.run("device list -o json").ok().json(), &released);
+    assert_shape(
+        &host.root.run("device list -o json").succeeds().json(),
+        &released,
+    );
 }
 
 #[test]
 fn device_release() {
     let host = host_with_devices();
-    host.root.run(ALLOCATE).ok();
+    host.root.run(ALLOCATE).succeeds();
 
     let output = host.root.run("device release --owner a -o json");
-    assert_form(&output.ok().json(), &json!({"released": [allocation()]}));
+    assert_shape(
+        &output.succeeds().json(),
+        &json!({"released": [allocation_shape()]}),
+    );
 }
 
-/// Runs a command under a host that has the sample DRA driver.
-fn dra_answer(command: &str) -> Value {
+/// Runs a command against a host that has the sample DRA driver, and returns the JSON output.
+fn run_with_dra_sample(command: &str) -> Value {
     let root = Root::new();
-    let _host = root.host("--with-samples");
-    root.run("wait dra.example.com").ok();
-    root.run(command).ok().json()
+    let _host = root.start_host("--with-samples");
+    root.run("wait dra.example.com").succeeds();
+    root.run(command).succeeds().json()
 }
 
-fn claims(devices: &[Value]) -> Value {
+fn claims_shape(devices: &[Value]) -> Value {
     json!({
         "driver": "",
         "claims": [{"namespace": "", "name": "", "uid": "", "error": null, "devices": devices}],
@@ -142,14 +155,14 @@ fn dra_prepare() {
     let device = json!({
         "requestNames": [], "poolName": "", "deviceName": "", "cdiDeviceIds": [""], "shareId": null,
     });
-    let answer = dra_answer("dra prepare dra.example.com --claim a -o json");
-    assert_form(&answer, &claims(&[device]));
+    let output = run_with_dra_sample("dra prepare dra.example.com --claim a -o json");
+    assert_shape(&output, &claims_shape(&[device]));
 }
 
 #[test]
 fn dra_unprepare() {
-    let answer = dra_answer("dra unprepare dra.example.com --claim a -o json");
-    assert_form(&answer, &claims(&[]));
+    let output = run_with_dra_sample("dra unprepare dra.example.com --claim a -o json");
+    assert_shape(&output, &claims_shape(&[]));
 }
 
 fn flex_reply() -> Value {
@@ -161,16 +174,16 @@ fn root_with_driver() -> Root {
     let root = Root::new();
     let reply = flex_reply();
     let driver = root.write("driver", format!("#!/bin/sh\necho '{reply}'"));
-    root.run(&format!("flex install a/b {driver}")).ok();
+    root.run(&format!("flex install a/b {driver}")).succeeds();
     root
 }
 
 #[test]
 fn flex_call_init() {
     let output = root_with_driver().run("flex call a/b init -o json");
-    assert_form(
-        &output.ok().json(),
-        &json!({"capabilities": capabilities()}),
+    assert_shape(
+        &output.succeeds().json(),
+        &json!({"capabilities": capabilities_shape()}),
     );
 }
 
@@ -191,7 +204,7 @@ fn flex_call_of_each_operation() {
         "expandfs device dir 2 1",
     ] {
         let output = root.run(&format!("flex call a/b {call} -o json"));
-        assert_form(&output.ok().json(), &flex_reply());
+        assert_shape(&output.succeeds().json(), &flex_reply());
     }
 }
 
@@ -201,44 +214,44 @@ fn translate(count: usize) -> Value {
     let volume = json!({"kind": "PersistentVolume", "spec": {"cinder": {"volumeID": "c"}}});
     let input = root.write("input", json!(vec![volume; count]).to_string());
     let output = root.run(&format!("migration translate --to csi -o json {input}"));
-    output.ok().json()
+    output.succeeds().json()
 }
 
-fn translated() -> Value {
+fn translated_shape() -> Value {
     json!({"kind": "", "spec": {"csi": {"driver": "", "volumeHandle": ""}}})
 }
 
 #[test]
 fn migration_translate_of_one_object() {
-    assert_form(&translate(1), &translated());
+    assert_shape(&translate(1), &translated_shape());
 }
 
 #[test]
 fn migration_translate_of_several_objects() {
-    let released = json!({"apiVersion": "", "kind": "", "items": [translated()]});
-    assert_form(&translate(2), &released);
+    let released = json!({"apiVersion": "", "kind": "", "items": [translated_shape()]});
+    assert_shape(&translate(2), &released);
 }
 
-fn finding() -> Value {
+fn finding_shape() -> Value {
     json!({"code": "", "severity": "", "subject": "", "message": "", "fix": ""})
 }
 
 #[test]
 fn doctor() {
     let root = Root::new();
-    let _host = root.host("");
+    let _host = root.start_host("");
     let _plugins = [
         root.serve("good", Script::csi("good")),
         root.serve("bad", Script::csi("a_b")),
     ];
-    root.expect("good", "registered");
+    root.wait_for_state("good", "registered");
     let released = json!({
-        "root": "", "node": "", "findings": [finding()],
+        "root": "", "node": "", "findings": [finding_shape()],
         "healthy": [{"type": "", "name": "", "path": ""}],
         "skipped": [{"subject": "", "reason": ""}],
     });
     let output = root.run("doctor --kubeconfig /no/cluster --node-name n -o json");
-    assert_form(&output.fails(1, "").json(), &released);
+    assert_shape(&output.fails(1, "").json(), &released);
 }
 
 #[test]
@@ -246,18 +259,19 @@ fn check_of_a_plugin() {
     let case = json!({"name": "", "result": "", "seen": "", "why": ""});
     let released = json!({"type": "", "name": "", "output": [], "cases": [case]});
     let output = Root::new().run(&format!("check -o json -- {NODEPLUG} mock csi --name a_b"));
-    assert_form(&output.fails(1, "").json(), &released);
+    assert_shape(&output.fails(1, "").json(), &released);
 }
 
 #[test]
 fn check_of_a_program_that_exits() {
     let released = json!({"type": null, "name": null, "output": [""]});
     let output = Root::new().run("check -o json -- echo goodbye");
-    assert_form(&output.fails(1, "").json(), &released);
+    assert_shape(&output.fails(1, "").json(), &released);
 }
 
-/// Runs a command in a cluster whose one pod lacks its CSI driver, which makes the command fail.
-fn answer_with_a_pod_at_risk(command: &str) -> Value {
+/// Runs a command in a cluster whose only pod needs a CSI driver that is not installed. Asserts
+/// that the command fails, and returns its JSON output.
+fn run_with_pod_at_risk(command: &str) -> Value {
     let source = json!({"volumeID": "vol-1"});
     lab::create_node();
     lab::create(&json!({
@@ -292,10 +306,7 @@ fn migration_status() {
             "nodes": {"inTree": [], "migrated": [], "driverMissing": [""], "unknown": []},
             "podsAtRisk": [{"pod": "", "node": "", "volume": "", "route": ""}],
         }]});
-        assert_form(
-            &answer_with_a_pod_at_risk("migration status -o json"),
-            &released,
-        );
+        assert_shape(&run_with_pod_at_risk("migration status -o json"), &released);
     });
 }
 
@@ -305,7 +316,7 @@ fn migration_route() {
     in_lab(&[], || {
         let released = json!({"route": "", "driver": "", "reason": ""});
         let command = format!("migration route --node {} --pv v -o json", lab::NODE);
-        assert_form(&answer_with_a_pod_at_risk(&command), &released);
+        assert_shape(&run_with_pod_at_risk(&command), &released);
     });
 }
 
@@ -314,12 +325,9 @@ fn migration_route() {
 fn doctor_cluster() {
     in_lab(&[], || {
         let released = json!({
-            "root": null, "node": null, "nodes": 0, "healthy": [], "findings": [finding()],
+            "root": null, "node": null, "nodes": 0, "healthy": [], "findings": [finding_shape()],
             "skipped": [],
         });
-        assert_form(
-            &answer_with_a_pod_at_risk("doctor --cluster -o json"),
-            &released,
-        );
+        assert_shape(&run_with_pod_at_risk("doctor --cluster -o json"), &released);
     });
 }

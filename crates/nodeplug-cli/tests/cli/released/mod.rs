@@ -1,6 +1,7 @@
 //! What scripts and manifests may rely on: the released commands, flags, JSON keys and routes.
 //!
-//! A release adds to these tests. Nothing that they hold is ever changed or removed.
+//! Each release adds its new interfaces to these tests. An existing expectation must never be
+//! changed or removed.
 
 mod flags;
 mod form;

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::os::unix::net::UnixStream;
 use std::process::Command;
 
-use nodeplug_testkit::{Fake, Process, Script, eventually, usage};
+use nodeplug_testkit::{FakePlugin, Process, Script, eventually, usage};
 
 use crate::fixture::{NODEPLUG, Root};
 
@@ -34,23 +34,25 @@ fn the_soft_limit_is_raised_to_the_hard_one() {
 
 /// Serves 150 plugins, `d0` to `d149`, which is more than a host with 64 file descriptors can stay
 /// connected to.
-fn serve_too_many(root: &Root) -> Vec<Fake> {
+fn serve_150_plugins(root: &Root) -> Vec<FakePlugin> {
     fs::create_dir(root.path("plugins_registry")).unwrap();
     (0..150)
         .map(|index| root.serve(&index.to_string(), Script::dra(&format!("d{index}"))))
         .collect()
 }
 
-fn wait_until_notified_once(fakes: &[Fake]) {
-    eventually("all are registered", || {
-        fakes.iter().all(|fake| fake.verdicts() == [true])
+fn wait_until_notified_once(fakes: &[FakePlugin]) {
+    eventually("every plugin is registered", || {
+        fakes
+            .iter()
+            .all(|fake| fake.registration_results() == [true])
     });
 }
 
 #[test]
 fn a_host_that_lacks_descriptors_registers_every_plugin() {
     let root = Root::new();
-    let fakes = serve_too_many(&root);
+    let fakes = serve_150_plugins(&root);
 
     let _host = host_with_limits(&root, 64, 64);
 
@@ -60,13 +62,13 @@ fn a_host_that_lacks_descriptors_registers_every_plugin() {
 #[test]
 fn a_host_that_lacks_descriptors_notices_a_crash() {
     let root = Root::new();
-    let mut fakes = serve_too_many(&root);
+    let mut fakes = serve_150_plugins(&root);
     let _host = host_with_limits(&root, 64, 64);
     wait_until_notified_once(&fakes);
 
     drop(fakes.pop());
 
-    root.expect("d149", "unreachable");
+    root.wait_for_state("d149", "unreachable");
 }
 
 #[test]
@@ -76,22 +78,22 @@ fn idle_connections_do_not_block_plugins_or_clients() {
     for socket in ["device-plugins/kubelet.sock", "nodeplug.sock"] {
         let root = Root::new();
         let mut host = host_with_limits(&root, 1024, 1024);
-        eventually("it listens", || root.path(socket).exists());
+        eventually("the host listens", || root.path(socket).exists());
         let connect = |_| UnixStream::connect(root.path(socket)).unwrap();
         let _idle: Vec<_> = (0..1100).map(connect).collect();
 
         let _csi = root.serve("a", Script::csi("a"));
         let _device = root.spawn("mock device --kubelet-socket");
 
-        root.expect("a", "registered");
-        root.expect("example.com/widget", "registered");
-        assert!(usage::descriptors(host.id()) < 256);
+        root.wait_for_state("a", "registered");
+        root.wait_for_state("example.com/widget", "registered");
+        assert!(usage::descriptor_count(host.id()) < 256);
         assert_eq!(host.terminate(), Some(0));
     }
 }
 
 #[test]
-fn handshakes_that_hang_do_not_use_up_the_descriptors() {
+fn hung_handshakes_do_not_exhaust_file_descriptors() {
     let root = Root::new();
     fs::create_dir(root.path("plugins_registry")).unwrap();
     let serve = |index: usize| root.serve(&index.to_string(), Script::dra("a").hanging("GetInfo"));
@@ -101,11 +103,11 @@ fn handshakes_that_hang_do_not_use_up_the_descriptors() {
     // Until its exec has finished, a new process has copies of all of this test's descriptors.
     host.wait_for_log("watching");
 
-    eventually("a second batch is called", || {
-        assert!(usage::descriptors(host.id()) < 128);
+    eventually("a second batch of handshakes has started", || {
+        assert!(usage::descriptor_count(host.id()) < 128);
         fakes
             .iter()
-            .filter(|fake| fake.calls("GetInfo") > 0)
+            .filter(|fake| fake.call_count("GetInfo") > 0)
             .count()
             > 16
     });
@@ -115,22 +117,24 @@ fn handshakes_that_hang_do_not_use_up_the_descriptors() {
 fn instances_queued_for_one_name_do_not_block_other_names() {
     let root = Root::new();
     let _host = host_with_limits(&root, 256, 256);
-    eventually("it runs", || root.path("plugins_registry").exists());
+    eventually("the host has started", || {
+        root.path("plugins_registry").exists()
+    });
     let hung = Script::csi("a").hanging("NodeGetInfo");
     let serve = |index: usize| root.serve(&index.to_string(), hung.clone());
     let _queued: Vec<_> = (0..100).map(serve).collect();
 
     let _other = root.serve("other", Script::csi("b"));
 
-    root.expect("b", "registered");
+    root.wait_for_state("b", "registered");
 }
 
 #[test]
-fn clients_that_wait_leave_room_for_status_and_for_teardown() {
+fn long_running_requests_do_not_block_status_or_teardown() {
     const BUSY: &str = "other requests are in progress";
     let root = Root::new();
     let _host = host_with_limits(&root, 256, 256);
-    eventually("it listens", || root.path("nodeplug.sock").exists());
+    eventually("the host listens", || root.path("nodeplug.sock").exists());
     let watch = |_| {
         let mut client = UnixStream::connect(root.path("nodeplug.sock")).unwrap();
         client
@@ -143,7 +147,7 @@ fn clients_that_wait_leave_room_for_status_and_for_teardown() {
         root.run("volume stats a").stderr.contains(BUSY)
     });
 
-    root.run("status").ok();
+    root.run("status").succeeds();
     root.run("volume stats a").fails(1, BUSY);
-    root.run("device release --owner a").ok();
+    root.run("device release --owner a").succeeds();
 }

@@ -8,13 +8,13 @@ use nodeplug_testkit::{HungMount, Process, Script, eventually, http_get, usage};
 
 use crate::fixture::{Root, metrics_address};
 
-const HANGS: &str = "look for a mount that hangs";
+const HUNG_MOUNT_HINT: &str = "look for a mount that hangs";
 
 /// Asserts that a new plugin registers, `status` responds, and SIGTERM stops the host cleanly.
 #[track_caller]
-fn assert_all_else_works(root: &Root, mut host: Process) {
+fn assert_host_still_works(root: &Root, mut host: Process) {
     let _other = root.serve("other", Script::csi("other"));
-    root.expect("other", "registered");
+    root.wait_for_state("other", "registered");
     assert_eq!(host.terminate(), Some(0));
 }
 
@@ -23,13 +23,16 @@ fn assert_all_else_works(root: &Root, mut host: Process) {
 fn a_new_symlink_into_a_hung_mount_causes_a_warning() {
     in_namespaces(|| {
         let root = Root::new();
-        let hung = HungMount::at(root.path("hung"));
-        let host = root.host("");
+        let hung = HungMount::mount_at(root.path("hung"));
+        let host = root.start_host("");
 
         symlink(hung.join("a.sock"), root.path("plugins_registry/link")).unwrap();
 
-        assert!(root.expect_warning(HANGS).contains("plugins_registry/link"));
-        assert_all_else_works(&root, host);
+        assert!(
+            root.wait_for_warning(HUNG_MOUNT_HINT)
+                .contains("plugins_registry/link")
+        );
+        assert_host_still_works(&root, host);
     });
 }
 
@@ -38,19 +41,19 @@ fn a_new_symlink_into_a_hung_mount_causes_a_warning() {
 fn scanning_many_hung_symlinks_uses_few_threads() {
     in_namespaces(|| {
         let root = Root::new();
-        let hung = HungMount::at(root.path("hung"));
+        let hung = HungMount::mount_at(root.path("hung"));
         let registry = root.path("plugins_registry");
         fs::create_dir(&registry).unwrap();
         for name in (0..200).map(|index| index.to_string()) {
             symlink(hung.join(&name), registry.join(name)).unwrap();
         }
 
-        let host = root.host("");
+        let host = root.start_host("");
 
-        root.expect_warning(HANGS);
-        let threads = usage::threads(host.id());
+        root.wait_for_warning(HUNG_MOUNT_HINT);
+        let threads = usage::thread_count(host.id());
         assert!(threads < 20, "{threads}");
-        assert_all_else_works(&root, host);
+        assert_host_still_works(&root, host);
     });
 }
 
@@ -59,16 +62,16 @@ fn scanning_many_hung_symlinks_uses_few_threads() {
 fn a_socket_that_replaces_a_hung_symlink_is_registered() {
     in_namespaces(|| {
         let root = Root::new();
-        let hung = HungMount::at(root.path("hung"));
-        let _host = root.host("");
+        let hung = HungMount::mount_at(root.path("hung"));
+        let _host = root.start_host("");
         let link = root.path("plugins_registry/a");
         symlink(hung.join("a.sock"), &link).unwrap();
-        root.expect_warning(HANGS);
+        root.wait_for_warning(HUNG_MOUNT_HINT);
 
         fs::remove_file(link).unwrap();
         let _plugin = root.serve("a", Script::csi("a"));
 
-        root.expect("a", "registered");
+        root.wait_for_state("a", "registered");
         eventually("the warning is gone", || root.warnings().is_empty());
     });
 }
@@ -78,17 +81,17 @@ fn a_socket_that_replaces_a_hung_symlink_is_registered() {
 fn a_hung_endpoint_fails_only_its_own_plugin() {
     in_namespaces(|| {
         let root = Root::new();
-        let hung = HungMount::at(root.path("hung"));
-        let host = root.host("");
+        let hung = HungMount::mount_at(root.path("hung"));
+        let host = root.start_host("");
 
         let _plugin = root.serve("a", Script::csi("a").endpoint(hung.join("csi.sock")));
 
-        let plugin = root.expect("a", "failed");
+        let plugin = root.wait_for_state("a", "failed");
         assert!(
-            plugin["error"].as_str().unwrap().contains(HANGS),
+            plugin["error"].as_str().unwrap().contains(HUNG_MOUNT_HINT),
             "{plugin}"
         );
-        assert_all_else_works(&root, host);
+        assert_host_still_works(&root, host);
     });
 }
 
@@ -97,20 +100,20 @@ fn a_hung_endpoint_fails_only_its_own_plugin() {
 fn a_hung_flexvolume_executable_fails_only_its_own_driver() {
     in_namespaces(|| {
         let root = Root::new();
-        let hung = HungMount::at(root.path("hung"));
+        let hung = HungMount::mount_at(root.path("hung"));
         let dir = root.path("volumeplugins/v~a");
         fs::create_dir_all(&dir).unwrap();
         symlink(hung.join("a"), dir.join("a")).unwrap();
 
-        let host = root.host("--with-samples");
+        let host = root.start_host("--with-samples");
 
-        let driver = root.expect("v/a", "failed");
+        let driver = root.wait_for_state("v/a", "failed");
         assert!(
-            driver["error"].as_str().unwrap().contains(HANGS),
+            driver["error"].as_str().unwrap().contains(HUNG_MOUNT_HINT),
             "{driver}"
         );
-        root.expect("example.com/bind", "registered");
-        assert_all_else_works(&root, host);
+        root.wait_for_state("example.com/bind", "registered");
+        assert_host_still_works(&root, host);
     });
 }
 
@@ -119,31 +122,34 @@ fn a_hung_flexvolume_executable_fails_only_its_own_driver() {
 fn a_hung_flexvolume_directory_causes_a_warning() {
     in_namespaces(|| {
         let root = Root::new();
-        let _hung = HungMount::at(root.path("volumeplugins"));
+        let _hung = HungMount::mount_at(root.path("volumeplugins"));
 
-        let host = root.host("");
+        let host = root.start_host("");
 
-        assert!(root.expect_warning(HANGS).contains("volumeplugins"));
-        assert_all_else_works(&root, host);
+        assert!(
+            root.wait_for_warning(HUNG_MOUNT_HINT)
+                .contains("volumeplugins")
+        );
+        assert_host_still_works(&root, host);
     });
 }
 
 #[test]
 #[ignore = "needs namespaces: run scripts/cluster-tests"]
-fn a_root_that_hangs_at_the_start_is_an_error() {
+fn a_root_that_hangs_at_startup_is_an_error() {
     in_namespaces(|| {
         let root = Root::new();
-        let _hung = HungMount::at(root.path(""));
+        let _hung = HungMount::mount_at(root.path(""));
 
-        root.run("run").fails(1, HANGS);
-        root.run("status").fails(2, HANGS);
+        root.run("run").fails(1, HUNG_MOUNT_HINT);
+        root.run("status").fails(2, HUNG_MOUNT_HINT);
     });
 }
 
-/// Starts a host that scans every second, because a mount causes no inotify event. Also returns the
-/// address of its probes.
-fn scanning_host(root: &Root) -> (Process, String) {
-    let host = root.host("--max-watches 0 --metrics-address 127.0.0.1:0");
+/// Starts a host that scans every second instead of watching, because mounting over a directory
+/// causes no inotify event. Returns the process and the address of its health probes.
+fn start_polling_host(root: &Root) -> (Process, String) {
+    let host = root.start_host("--max-watches 0 --metrics-address 127.0.0.1:0");
     let address = metrics_address(&host);
     (host, address)
 }
@@ -159,12 +165,12 @@ fn expect_readiness(address: &str, status: u16) {
 fn a_root_that_starts_to_hang_fails_readiness_but_not_liveness_or_sigterm() {
     in_namespaces(|| {
         let root = Root::new();
-        let (mut host, address) = scanning_host(&root);
+        let (mut host, address) = start_polling_host(&root);
 
-        let _hung = HungMount::at(root.path(""));
+        let _hung = HungMount::mount_at(root.path(""));
 
         expect_readiness(&address, 503);
-        host.wait_for_log(HANGS);
+        host.wait_for_log(HUNG_MOUNT_HINT);
         assert_eq!(http_get(&address, "/healthz").0, 200);
         assert_eq!(host.terminate(), Some(0));
         host.wait_for_log("cannot remove the control socket");
@@ -176,13 +182,13 @@ fn a_root_that_starts_to_hang_fails_readiness_but_not_liveness_or_sigterm() {
 fn discovery_resumes_once_the_registry_responds_again() {
     in_namespaces(|| {
         let root = Root::new();
-        let (host, address) = scanning_host(&root);
-        let hung = HungMount::at(root.path("plugins_registry"));
-        root.expect_warning(HANGS);
+        let (host, address) = start_polling_host(&root);
+        let hung = HungMount::mount_at(root.path("plugins_registry"));
+        root.wait_for_warning(HUNG_MOUNT_HINT);
 
         drop(hung);
 
         expect_readiness(&address, 200);
-        assert_all_else_works(&root, host);
+        assert_host_still_works(&root, host);
     });
 }

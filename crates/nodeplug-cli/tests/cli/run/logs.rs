@@ -11,19 +11,19 @@ use nodeplug_testkit::{Process, Script, eventually, http_get};
 use crate::fixture::{NODEPLUG, Root};
 
 /// A host that logs to a pipe, which is not read after the first lines.
-struct UnreadHost {
+struct HostWithUnreadLog {
     process: Process,
     address: String,
     log: BufReader<File>,
 }
 
-impl UnreadHost {
+impl HostWithUnreadLog {
     fn start(root: &Root) -> Self {
         let script = r#"mkfifo "$1/log" && exec "$0" run --root-dir "$1" --log-level debug \
             --metrics-address 127.0.0.1:0 2>"$1/log""#;
         let mut command = Command::new("sh");
         let process = Process::spawn(command.args(["-c", script, NODEPLUG]).arg(root.path("")));
-        eventually("the pipe is there", || root.path("log").exists());
+        eventually("the pipe exists", || root.path("log").exists());
 
         let mut log = BufReader::new(File::open(root.path("log")).unwrap());
         let address = read_past(&mut log, "address=");
@@ -35,7 +35,7 @@ impl UnreadHost {
     }
 
     /// Overflows the pipe and the log queue, by adding many sockets that each cause a log line.
-    fn overflow(&self, root: &Root) {
+    fn overflow_log(&self, root: &Root) {
         let dir = root.path("stale");
         fs::create_dir(&dir).unwrap();
         for index in 0..6000 {
@@ -68,20 +68,20 @@ fn read_past(log: &mut BufReader<File>, text: &str) -> String {
 #[test]
 fn an_unread_log_does_not_block_the_host() {
     let root = Root::new();
-    let mut host = UnreadHost::start(&root);
-    host.overflow(&root);
+    let mut host = HostWithUnreadLog::start(&root);
+    host.overflow_log(&root);
 
     let _plugin = root.serve("a", Script::csi("a"));
 
-    root.expect("a", "registered");
+    root.wait_for_state("a", "registered");
     assert_eq!(host.process.terminate(), Some(0));
 }
 
 #[test]
 fn dropped_lines_are_reported_once_the_log_is_read_again() {
     let root = Root::new();
-    let mut host = UnreadHost::start(&root);
-    host.overflow(&root);
+    let mut host = HostWithUnreadLog::start(&root);
+    host.overflow_log(&root);
 
     let rest = read_past(&mut host.log, "log lines were dropped");
 
@@ -91,18 +91,21 @@ fn dropped_lines_are_reported_once_the_log_is_read_again() {
 #[test]
 fn a_flapping_plugin_does_not_flood_the_log() {
     let root = Root::new();
-    let host = root.host("");
+    let host = root.start_host("");
 
     let started = Instant::now();
     for round in 0..200 {
         let plugin = root.serve(&round.to_string(), Script::dra("flapping"));
-        eventually("the plugin is notified", || plugin.verdicts() == [true]);
-        plugin.uninstall();
+        eventually("the plugin is notified", || {
+            plugin.registration_results() == [true]
+        });
+        plugin.shut_down();
     }
 
     host.wait_for_log("too many changes");
-    let lines = host.log().lines().count();
-    // The budget grows by one line every 10 s, and each such line may be followed by a notice.
-    let allowed = 60 + 2 * (started.elapsed().as_secs() / 10) as usize;
-    assert!(lines < allowed, "{lines}");
+    let line_count = host.log().lines().count();
+    // The log's rate limit allows one more line every 10 s, and each of those lines may be followed
+    // by a "too many changes" notice.
+    let max_lines = 60 + 2 * (started.elapsed().as_secs() / 10) as usize;
+    assert!(line_count < max_lines, "{line_count}");
 }

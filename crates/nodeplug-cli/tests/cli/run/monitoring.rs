@@ -9,7 +9,7 @@ use tonic::Status;
 
 use crate::fixture::{Root, metrics_address};
 
-fn json_lines(host: &Process) -> Vec<Value> {
+fn json_log_lines(host: &Process) -> Vec<Value> {
     let log = host.log();
     log.lines()
         .map(|line| serde_json::from_str(line).unwrap())
@@ -27,10 +27,13 @@ fn failed_attempts(address: &str) -> u32 {
 #[test]
 fn logs_have_a_line_for_each_change_and_no_more() {
     let root = Root::new();
-    let host = root.host("--log-format json --legacy-plugins-dir --metrics-address 127.0.0.1:0");
+    let host =
+        root.start_host("--log-format json --legacy-plugins-dir --metrics-address 127.0.0.1:0");
     host.wait_for_log("watching");
-    let at_start = json_lines(&host);
-    let address = at_start.iter().find_map(|line| line["address"].as_str());
+    let startup_lines = json_log_lines(&host);
+    let address = startup_lines
+        .iter()
+        .find_map(|line| line["address"].as_str());
     let address = address.unwrap();
 
     // A file that is not a socket, a plugin that is refused, and a socket that is not a plugin's.
@@ -38,11 +41,13 @@ fn logs_have_a_line_for_each_change_and_no_more() {
     let _refused = root.serve("bad", Script::csi("a_b"));
     let other = Script::csi("b").failing("GetInfo", Status::unimplemented(""));
     let _other = root.serve("../plugins/other", other);
-    eventually("it has been retried", || failed_attempts(address) >= 4);
+    eventually("the refused plugin has been retried", || {
+        failed_attempts(address) >= 4
+    });
     host.wait_for_log("ignored");
 
-    let lines = json_lines(&host);
-    let mut messages: Vec<_> = lines[at_start.len()..]
+    let lines = json_log_lines(&host);
+    let mut messages: Vec<_> = lines[startup_lines.len()..]
         .iter()
         .map(|line| line["message"].as_str().unwrap())
         .collect();
@@ -53,7 +58,7 @@ fn logs_have_a_line_for_each_change_and_no_more() {
 #[test]
 fn the_probes_pass_and_other_paths_are_not_found() {
     let root = Root::new();
-    let host = root.host("--with-samples --metrics-address 127.0.0.1:0");
+    let host = root.start_host("--with-samples --metrics-address 127.0.0.1:0");
     let address = metrics_address(&host);
 
     for (path, expected) in [("/healthz", 200), ("/readyz", 200), ("/other", 404)] {
@@ -65,8 +70,8 @@ fn the_probes_pass_and_other_paths_are_not_found() {
 #[test]
 fn metrics_count_plugins_by_type_and_state() {
     let root = Root::new();
-    let host = root.host("--with-samples --metrics-address 127.0.0.1:0");
-    root.run("wait dra.example.com").ok();
+    let host = root.start_host("--with-samples --metrics-address 127.0.0.1:0");
+    root.run("wait dra.example.com").succeeds();
 
     let (_, metrics) = http_get(&metrics_address(&host), "/metrics");
 
@@ -75,12 +80,12 @@ fn metrics_count_plugins_by_type_and_state() {
 }
 
 #[test]
-fn a_metrics_address_that_is_taken_is_an_error() {
+fn a_metrics_address_that_is_in_use_is_an_error() {
     let root = Root::new();
-    let host = root.host("--metrics-address 127.0.0.1:0");
-    let taken = metrics_address(&host);
+    let host = root.start_host("--metrics-address 127.0.0.1:0");
+    let used_address = metrics_address(&host);
 
-    let second = Root::new().run(&format!("run --metrics-address {taken}"));
+    let second = Root::new().run(&format!("run --metrics-address {used_address}"));
 
     second.fails(1, "--metrics-address");
 }

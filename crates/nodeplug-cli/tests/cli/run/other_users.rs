@@ -18,15 +18,15 @@ fn set_mode(path: &Path, mode: u32) {
 }
 
 #[test]
-fn under_umask_zero_run_creates_nothing_that_others_can_write_to() {
+fn the_run_command_creates_nothing_that_others_can_write_to_under_umask_zero() {
     let parent = Root::new();
     let root = Root::at(parent.path("a/root").to_str().unwrap());
     let script = r#"umask 0; exec "$0" run --with-samples --root-dir "$1" --cdi-dir "$1/cdi""#;
     let mut command = Command::new("sh");
     let _host = Process::spawn(command.args(["-c", script, NODEPLUG]).arg(root.path("")));
-    root.run("wait example.com/bind").ok();
+    root.run("wait example.com/bind").succeeds();
     root.run("device allocate example.com/widget --owner a --wait 60s")
-        .ok();
+        .succeeds();
 
     for (path, expected) in [
         ("..", 0o755),
@@ -43,13 +43,13 @@ fn under_umask_zero_run_creates_nothing_that_others_can_write_to() {
     ] {
         assert_eq!(mode(&root.path(path)), expected, "{path}");
     }
-    root.run("wait csi.example.com").ok();
+    root.run("wait csi.example.com").succeeds();
     root.run("volume create v --driver csi.example.com --size 1Mi")
-        .ok();
+        .succeeds();
     let mut find = Command::new("find");
     find.arg(root.path(""))
         .args(["-perm", "/022", "!", "-type", "l"]);
-    assert_eq!(CommandOutput::run(&mut find).ok().stdout, "");
+    assert_eq!(CommandOutput::run(&mut find).succeeds().stdout, "");
     assert_eq!(root.warnings(), Vec::<String>::new());
 }
 
@@ -67,7 +67,7 @@ fn assert_run_refuses(root: &Root, world_writable: &Path) {
 }
 
 #[test]
-fn a_directory_of_records_or_mounts_that_anyone_can_write_to_is_refused() {
+fn a_world_writable_record_or_mount_directory_is_refused() {
     for name in ["volumes", "pod-records", "target-links", "mounts", "pods"] {
         let root = Root::new();
         let dir = root.path(name);
@@ -79,7 +79,7 @@ fn a_directory_of_records_or_mounts_that_anyone_can_write_to_is_refused() {
 }
 
 #[test]
-fn a_cdi_directory_that_anyone_can_write_to_is_refused() {
+fn a_world_writable_cdi_directory_is_refused() {
     let (root, cdi_dir) = (Root::new(), Root::new());
     set_mode(&cdi_dir.path(""), 0o777);
 
@@ -90,7 +90,7 @@ fn a_cdi_directory_that_anyone_can_write_to_is_refused() {
 }
 
 #[test]
-fn a_root_or_a_socket_directory_that_anyone_can_write_to_is_refused() {
+fn a_world_writable_root_or_socket_directory_is_refused() {
     for name in ["", "plugins_registry", "device-plugins"] {
         let root = Root::new();
         let dir = root.path(name);
@@ -101,8 +101,8 @@ fn a_root_or_a_socket_directory_that_anyone_can_write_to_is_refused() {
     }
 }
 
-/// Returns a root whose parent directory has this mode.
-fn root_below(parent: &Root, mode: u32) -> Root {
+/// Sets the permissions of `parent` to `mode`, and returns a root inside `parent`.
+fn root_with_parent_mode(parent: &Root, mode: u32) -> Root {
     set_mode(&parent.path(""), mode);
     Root::at(parent.path("root").to_str().unwrap())
 }
@@ -110,15 +110,15 @@ fn root_below(parent: &Root, mode: u32) -> Root {
 #[test]
 fn a_root_that_anyone_can_replace_is_refused() {
     let parent = Root::new();
-    assert_run_refuses(&root_below(&parent, 0o777), &parent.path(""));
+    assert_run_refuses(&root_with_parent_mode(&parent, 0o777), &parent.path(""));
 }
 
 #[test]
-fn a_root_in_a_sticky_directory_is_used() {
+fn a_root_in_a_sticky_directory_is_accepted() {
     let parent = Root::new();
-    let root = root_below(&parent, 0o1777);
+    let root = root_with_parent_mode(&parent, 0o1777);
 
-    let _host = root.host("");
+    let _host = root.start_host("");
 
     assert_eq!(root.warnings(), Vec::<String>::new());
 }
@@ -126,23 +126,24 @@ fn a_root_in_a_sticky_directory_is_used() {
 #[test]
 fn a_world_writable_directory_added_later_causes_a_warning() {
     let root = Root::new();
-    let _host = root.host("");
+    let _host = root.start_host("");
     let dir = root.path("plugins_registry/vendor");
 
     fs::create_dir(root.path("vendor")).unwrap();
     set_mode(&root.path("vendor"), 0o777);
     fs::rename(root.path("vendor"), &dir).unwrap();
 
-    root.expect_warning(&format!("every user can write to {}", dir.display()));
+    root.wait_for_warning(&format!("every user can write to {}", dir.display()));
 }
 
 /// A root with the driver `acme/disk`, which creates the file `ran` in the root when it runs.
 fn root_with_driver() -> Root {
     let root = Root::new();
-    let output = root.path("ran");
-    let script = format!("#!/bin/sh\n: >{output:?}\necho '{{\"status\":\"Success\"}}'");
+    let marker = root.path("ran");
+    let script = format!("#!/bin/sh\n: >{marker:?}\necho '{{\"status\":\"Success\"}}'");
     let source = root.write("source", script);
-    root.run(&format!("flex install acme/disk {source}")).ok();
+    root.run(&format!("flex install acme/disk {source}"))
+        .succeeds();
     root
 }
 
@@ -168,17 +169,17 @@ fn a_driver_that_anyone_can_change_is_not_run() {
 fn a_refused_driver_is_loaded_once_its_directory_is_protected() {
     let root = root_with_driver();
     set_mode(&root.path("volumeplugins"), 0o777);
-    let _host = root.host("");
+    let _host = root.start_host("");
     assert!(!root.path("ran").exists());
-    root.expect("acme/disk", "failed");
+    root.wait_for_state("acme/disk", "failed");
 
     set_mode(&root.path("volumeplugins"), 0o755);
 
-    root.expect("acme/disk", "registered");
+    root.wait_for_state("acme/disk", "registered");
 }
 
 #[test]
-fn under_umask_zero_check_creates_nothing_that_others_can_write_to() {
+fn the_check_command_creates_nothing_that_others_can_write_to_under_umask_zero() {
     let dir = Root::new();
     let plugin = r#"stat -c %a "$0" >root-mode"#;
     let script = r#"umask 0; exec "$0" check --junit report -- sh -c "$1" {root}"#;
@@ -197,7 +198,7 @@ fn a_lock_on_the_root_directory_itself_does_not_block_the_host() {
     let dir = File::open(root.path("")).unwrap();
     dir.lock().unwrap();
 
-    let _host = root.host("--with-samples");
+    let _host = root.start_host("--with-samples");
 
-    root.expect("csi.example.com", "registered");
+    root.wait_for_state("csi.example.com", "registered");
 }

@@ -12,8 +12,8 @@ fn every_sample_registers() {
     let root = Root::new();
     let _host = root.spawn("run --with-samples");
     for name in SAMPLES {
-        root.run(&format!("wait {name}")).ok();
-        root.run("status").ok().prints(name);
+        root.run(&format!("wait {name}")).succeeds();
+        root.run("status").succeeds().prints(name);
     }
 }
 
@@ -22,11 +22,11 @@ fn the_samples_remove_their_sockets_when_the_host_stops() {
     let root = Root::new();
     let mut host = root.spawn("run --with-samples");
     for name in SAMPLES {
-        root.run(&format!("wait {name}")).ok();
+        root.run(&format!("wait {name}")).succeeds();
     }
 
     assert_eq!(host.terminate(), Some(0));
 
-    let left = fs::read_dir(root.path("plugins_registry")).unwrap();
-    assert_eq!(left.count(), 0);
+    let remaining = fs::read_dir(root.path("plugins_registry")).unwrap();
+    assert_eq!(remaining.count(), 0);
 }

@@ -6,7 +6,7 @@ use tonic::Status;
 use super::*;
 
 #[test]
-fn a_volume_is_attached_and_staged_once_and_released_after_its_last_owner() {
+fn a_volume_is_attached_and_staged_once_and_released_by_the_last_unmount() {
     let node = Node::with_volume();
 
     let first = node.mount("a");
@@ -16,11 +16,13 @@ fn a_volume_is_attached_and_staged_once_and_released_after_its_last_owner() {
     assert_eq!(node.take_calls(), [PUBLISH]);
     assert!(second.join("note").exists());
 
-    node.volume("unmount data --owner a").ok();
+    node.run_volume_command("unmount data --owner a").succeeds();
     assert_eq!(node.take_calls(), [UNPUBLISH]);
-    node.volume("unmount data --owner b").ok();
+    node.run_volume_command("unmount data --owner b").succeeds();
     assert_eq!(node.take_calls(), [UNPUBLISH, UNSTAGE, DETACH]);
-    node.volume("remove data").ok().prints("deleted data");
+    node.run_volume_command("remove data")
+        .succeeds()
+        .prints("deleted data");
     assert_eq!(node.take_calls(), [DELETE]);
     assert!(!node.root.path("mounts/data").exists());
 }
@@ -33,7 +35,8 @@ fn repeated_requests_make_no_driver_calls() {
 
     node.create("data", "--size 1Gi");
     assert_eq!(node.mount("a"), path);
-    node.volume("unmount data --owner stranger").ok();
+    node.run_volume_command("unmount data --owner stranger")
+        .succeeds();
 
     assert_eq!(node.take_calls(), [""; 0]);
 }
@@ -44,13 +47,13 @@ fn the_json_output_contains_the_volume_and_its_mounts() {
     let target = node.root.path("here");
 
     let mount = format!("mount data --owner a --target {} -o json", target.display());
-    let mount = node.volume(&mount).ok().json();
+    let mount = node.run_volume_command(&mount).succeeds().json();
 
     assert_eq!(
         [&mount["name"], &mount["owner"], &mount["path"]],
         [&json!("data"), &json!("a"), &json!(target)]
     );
-    let volume = node.listed();
+    let volume = node.list_entry();
     assert_eq!(volume["driver"], DRIVER);
     assert_eq!(volume["state"], "mounted");
     assert_eq!(volume["error"], Value::Null);
@@ -70,11 +73,16 @@ fn the_flags_and_the_publish_context_reach_the_driver() {
         "--parameter tier=fast --fs-type xfs --mount-flag noatime --access-mode RWX",
     );
 
-    node.volume("mount data --owner a --read-only").ok();
+    node.run_volume_command("mount data --owner a --read-only")
+        .succeeds();
 
     let storage = node.storage();
-    assert!(storage.request(ATTACH).contains(r#"node_id: "node-1""#));
-    let publish = storage.request(PUBLISH);
+    assert!(
+        storage
+            .last_request(ATTACH)
+            .contains(r#"node_id: "node-1""#)
+    );
+    let publish = storage.last_request(PUBLISH);
     for part in [
         "fast",
         "xfs",
@@ -91,41 +99,48 @@ fn the_flags_and_the_publish_context_reach_the_driver() {
 #[test]
 fn removing_an_imported_volume_keeps_its_data() {
     let node = Node::new();
-    node.volume(&format!(
+    node.run_volume_command(&format!(
         "import data --driver {DRIVER} --handle theirs --block"
     ))
-    .ok();
+    .succeeds();
     node.mount("a");
-    assert!(node.storage().request(PUBLISH).contains("Block"));
-    node.volume("unmount data --owner a").ok();
+    assert!(node.storage().last_request(PUBLISH).contains("Block"));
+    node.run_volume_command("unmount data --owner a").succeeds();
 
-    node.volume("remove data").ok().prints("forgot data");
+    node.run_volume_command("remove data")
+        .succeeds()
+        .prints("removed the record of data");
 
     assert!(node.storage().volumes.contains_key("theirs"));
 }
 
 #[test]
-fn an_expansion_reaches_the_node_with_the_next_mount() {
+fn node_expansion_is_deferred_until_the_next_mount() {
     let node = Node::with_volume();
 
-    node.volume("expand data --size 2Gi").ok().prints("2.0 GiB");
+    node.run_volume_command("expand data --size 2Gi")
+        .succeeds()
+        .prints("2.0 GiB");
     assert_eq!(node.take_calls(), ["ControllerExpandVolume"]);
 
     node.mount("a");
     assert_eq!(node.take_calls().last(), Some(&"NodeExpandVolume"));
-    node.volume("expand data --size 1Gi")
+    node.run_volume_command("expand data --size 1Gi")
         .fails(1, "cannot shrink");
 }
 
 #[test]
 fn stats_require_a_mounted_volume() {
     let node = Node::with_volume();
-    node.volume("stats data").fails(1, "mount it first");
+    node.run_volume_command("stats data")
+        .fails(1, "mount it first");
 
     node.mount("a");
 
     assert_eq!(
-        node.volume("stats data -o json").ok().json()["bytes"]["used"],
+        node.run_volume_command("stats data -o json")
+            .succeeds()
+            .json()["bytes"]["used"],
         30
     );
 }
@@ -133,22 +148,22 @@ fn stats_require_a_mounted_volume() {
 #[test]
 fn a_refused_call_is_named_in_the_error_and_the_earlier_steps_are_undone() {
     let node = Node::with_volume();
-    node.fail(STAGE, Status::internal("bad \x1b[2J superblock"));
+    node.fail_call(STAGE, Status::internal("bad \x1b[2J superblock"));
 
-    let output = node.volume("mount data --owner a");
+    let output = node.run_volume_command("mount data --owner a");
 
     output.fails(
         1,
         r"NodeStageVolume failed: Internal: bad \u{1b}[2J superblock",
     );
     assert_eq!(node.take_calls(), [ATTACH, STAGE, UNSTAGE, DETACH]);
-    assert_eq!(node.listed()["state"], "ready");
+    assert_eq!(node.list_entry()["state"], "ready");
 }
 
 #[test]
-fn a_long_wait_shows_its_step_and_blocks_no_other_volume() {
+fn a_slow_mount_prints_the_pending_call_and_blocks_no_other_volume() {
     let node = Node::with_volume();
-    node.hang(STAGE);
+    node.hang_call(STAGE);
 
     let mut mount = node.root.spawn("volume mount data --owner a");
 
@@ -161,7 +176,7 @@ fn a_long_wait_shows_its_step_and_blocks_no_other_volume() {
 #[test]
 fn requests_for_one_volume_run_one_at_a_time() {
     let node = Node::with_volume();
-    node.hang(STAGE);
+    node.hang_call(STAGE);
     let mut first = node.root.spawn("volume mount data --owner a");
     node.expect_call(STAGE);
     let mut second = node.root.spawn("volume mount data --owner b");
@@ -177,9 +192,9 @@ fn requests_for_one_volume_run_one_at_a_time() {
 #[test]
 fn a_mount_that_the_host_cannot_see_fails_and_is_undone() {
     let node = Node::with_volume();
-    node.stop_propagation();
+    node.disable_mount_propagation();
 
-    node.volume("mount data --owner a")
+    node.run_volume_command("mount data --owner a")
         .fails(1, "mount propagation");
 
     assert!(node.storage().is_idle());
@@ -189,7 +204,8 @@ fn a_mount_that_the_host_cannot_see_fails_and_is_undone() {
 fn the_error_for_an_unknown_driver_lists_the_registered_drivers() {
     let node = Node::new();
 
-    node.volume("create data --driver disk").fails(1, DRIVER);
+    node.run_volume_command("create data --driver disk")
+        .fails(1, DRIVER);
 
-    assert_eq!(node.listed(), Value::Null);
+    assert_eq!(node.list_entry(), Value::Null);
 }

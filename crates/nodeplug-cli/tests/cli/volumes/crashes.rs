@@ -4,9 +4,10 @@ use tonic::Status;
 
 use super::*;
 
-/// Kills the host after a command's call has taken effect, and before the driver has responded.
-fn kill_during(node: &mut Node, command: &str, method: &'static str) {
-    node.hang(method);
+/// Starts `volume <command>`, and kills the host after the call `method` has taken effect but
+/// before the driver has responded. Then starts the host again.
+fn restart_host_during_call(node: &mut Node, command: &str, method: &'static str) {
+    node.hang_call(method);
     let _command = node.root.spawn(&format!("volume {command}"));
     node.expect_call(method);
     node.host.kill();
@@ -15,25 +16,25 @@ fn kill_during(node: &mut Node, command: &str, method: &'static str) {
 }
 
 #[test]
-fn a_mount_is_finished_after_a_kill_in_any_of_its_calls() {
+fn a_mount_completes_after_the_host_is_killed_during_any_call() {
     for method in [ATTACH, STAGE, PUBLISH] {
         let mut node = Node::with_volume();
 
-        kill_during(&mut node, "mount data --owner a", method);
+        restart_host_during_call(&mut node, "mount data --owner a", method);
 
         node.expect_state("mounted");
-        node.volume("unmount data --owner a").ok();
+        node.run_volume_command("unmount data --owner a").succeeds();
         assert!(node.storage().is_idle(), "{method}");
     }
 }
 
 #[test]
-fn a_teardown_finishes_automatically_after_a_kill_in_any_of_its_calls() {
+fn a_teardown_completes_after_the_host_is_killed_during_any_call() {
     for method in [UNPUBLISH, UNSTAGE, DETACH] {
         let mut node = Node::with_volume();
         node.mount("a");
 
-        kill_during(&mut node, "unmount data --owner a", method);
+        restart_host_during_call(&mut node, "unmount data --owner a", method);
 
         node.expect_state("ready");
         assert!(node.storage().is_idle(), "{method}");
@@ -44,35 +45,36 @@ fn a_teardown_finishes_automatically_after_a_kill_in_any_of_its_calls() {
 fn an_interrupted_creation_and_deletion_leave_no_volume_behind() {
     let mut node = Node::new();
 
-    kill_during(&mut node, &format!("create data --driver {DRIVER}"), CREATE);
+    restart_host_during_call(&mut node, &format!("create data --driver {DRIVER}"), CREATE);
     node.expect_state("ready");
     assert_eq!(node.storage().volumes.len(), 1);
 
-    kill_during(&mut node, "remove data", DELETE);
-    eventually("the volume is removed", || node.listed().is_null());
+    restart_host_during_call(&mut node, "remove data", DELETE);
+    eventually("the volume is removed", || node.list_entry().is_null());
     assert!(node.storage().volumes.is_empty());
 }
 
 #[test]
-fn a_volume_that_may_have_been_created_is_forgotten_only_if_the_driver_rules_that_out() {
+fn an_unconfirmed_volume_is_forgotten_only_when_the_driver_rejects_its_parameters() {
     let node = Node::new();
-    node.fail(CREATE, Status::aborted("busy"));
-    node.volume(&format!("create data --driver {DRIVER}"))
+    node.fail_call(CREATE, Status::aborted("busy"));
+    node.run_volume_command(&format!("create data --driver {DRIVER}"))
         .fails(1, "busy");
 
-    node.fail(CREATE, Status::internal("the array is down"));
-    node.volume("remove data").fails(1, "a volume named data-");
-    assert_eq!(node.listed()["state"], "removing");
+    node.fail_call(CREATE, Status::internal("the array is down"));
+    node.run_volume_command("remove data")
+        .fails(1, "a volume named data-");
+    assert_eq!(node.list_entry()["state"], "removing");
 
-    node.fail(CREATE, Status::invalid_argument("no such pool"));
-    eventually("the volume is removed", || node.listed().is_null());
+    node.fail_call(CREATE, Status::invalid_argument("no such pool"));
+    eventually("the volume is removed", || node.list_entry().is_null());
 }
 
 #[test]
-fn an_uncertain_call_is_retried_automatically() {
+fn a_call_with_an_unknown_outcome_is_retried_automatically() {
     let node = Node::with_volume();
-    node.fail(STAGE, Status::aborted("busy"));
-    node.volume("mount data --owner a")
+    node.fail_call(STAGE, Status::aborted("busy"));
+    node.run_volume_command("mount data --owner a")
         .fails(1, "the host keeps trying");
 
     node.clear_faults();
@@ -81,11 +83,12 @@ fn an_uncertain_call_is_retried_automatically() {
 }
 
 #[test]
-fn a_publish_is_not_repeated_from_a_missing_staging_directory() {
+fn a_retried_publish_stages_again_if_the_staging_directory_is_missing() {
     let mut node = Node::with_volume();
     node.mount("a");
-    node.fail(PUBLISH, Status::aborted("busy"));
-    node.volume("mount data --owner b").fails(1, "busy");
+    node.fail_call(PUBLISH, Status::aborted("busy"));
+    node.run_volume_command("mount data --owner b")
+        .fails(1, "busy");
     node.host.kill();
     std::fs::remove_dir_all(node.root.path("plugins/kubernetes.io")).unwrap();
     node.clear_faults();
@@ -103,7 +106,7 @@ fn mounting_again_repairs_a_mount_after_a_reboot() {
     let path = node.mount("a");
     node.reboot();
     node.take_calls();
-    assert_eq!(node.listed()["state"], "lost");
+    assert_eq!(node.list_entry()["state"], "lost");
 
     assert_eq!(node.mount("a"), path);
 
@@ -116,7 +119,7 @@ fn a_repair_continues_when_the_driver_refuses_to_unpublish_a_missing_mount() {
     let node = Node::with_volume();
     let path = node.mount("a");
     std::fs::remove_file(&path).unwrap();
-    node.fail(UNPUBLISH, Status::internal("not mounted"));
+    node.fail_call(UNPUBLISH, Status::internal("not mounted"));
 
     node.mount("a");
 
@@ -124,7 +127,7 @@ fn a_repair_continues_when_the_driver_refuses_to_unpublish_a_missing_mount() {
 }
 
 #[test]
-fn a_restart_of_the_host_makes_no_call() {
+fn restarting_the_host_makes_no_volume_calls() {
     let mut node = Node::with_volume();
     let path = node.mount("a");
     node.take_calls();
@@ -140,19 +143,19 @@ fn a_kill_while_the_driver_writes_plain_files_blocks_neither_mount_nor_unmount()
     let mut node = Node::with_volume();
     node.driver.edit(|script| script.storage.dir = None);
 
-    kill_during(&mut node, "mount data --owner a", PUBLISH);
+    restart_host_during_call(&mut node, "mount data --owner a", PUBLISH);
 
     assert!(node.mount("a").join("file").exists());
-    node.volume("unmount data --owner a").ok();
+    node.run_volume_command("unmount data --owner a").succeeds();
     assert!(node.storage().is_idle());
 }
 
 #[test]
-fn files_in_a_chosen_target_whose_mount_was_interrupted_are_moved_aside() {
+fn files_in_a_custom_target_are_moved_aside_after_an_interrupted_mount() {
     let node = Node::with_volume();
     let (parent, target) = (node.root.path("srv"), node.root.path("srv/web"));
-    node.fail(PUBLISH, Status::aborted("busy"));
-    node.volume(&format!(
+    node.fail_call(PUBLISH, Status::aborted("busy"));
+    node.run_volume_command(&format!(
         "mount data --owner a --target {}",
         target.display()
     ))
@@ -161,21 +164,21 @@ fn files_in_a_chosen_target_whose_mount_was_interrupted_are_moved_aside() {
     node.root.write("new/thesis", "");
     std::fs::rename(node.root.path("new"), &target).unwrap();
 
-    node.volume("unmount data --owner a").ok();
+    node.run_volume_command("unmount data --owner a").succeeds();
 
-    let mut left = std::fs::read_dir(parent).unwrap();
-    assert!(left.any(|dir| dir.unwrap().path().join("thesis").exists()));
+    let mut entries = std::fs::read_dir(parent).unwrap();
+    assert!(entries.any(|dir| dir.unwrap().path().join("thesis").exists()));
 }
 
 #[test]
-fn a_retried_repair_publishes_the_other_owners_again() {
+fn a_retried_repair_republishes_the_volume_for_every_owner() {
     let mut node = Node::with_volume();
     let targets = [node.mount("a"), node.mount("b")];
     node.driver
-        .edit(|script| script.node.node_id = "node-2".into());
+        .edit(|script| script.node_info.node_id = "node-2".into());
     node.reboot();
-    node.fail(STAGE, Status::internal("the server is down"));
-    node.volume("mount data --owner a")
+    node.fail_call(STAGE, Status::internal("the server is down"));
+    node.run_volume_command("mount data --owner a")
         .fails(1, "the server is down");
     node.clear_faults();
 

@@ -1,30 +1,31 @@
-//! Tests of the volume plugin socket, with the call sequences that Docker and Podman are known to
-//! send.
+//! Tests of the volume plugin socket, with the call sequences that the container engines Docker and
+//! Podman are known to send.
 
 use std::os::unix::fs::PermissionsExt;
 
-use nodeplug_testkit::http_response;
+use nodeplug_testkit::read_http_response;
 use serde_json::json;
 use tonic::Status;
 
 use super::*;
 
-const PODMANS_ID: &str = "2f73349cfc4630255319c6c8dfc1b46a8996ace9d14d8e07563b165915918ec2";
+/// The mount ID that Podman sends for every container.
+const PODMAN_MOUNT_ID: &str = "2f73349cfc4630255319c6c8dfc1b46a8996ace9d14d8e07563b165915918ec2";
 
 /// Returns a node that serves the volume plugin socket and has the volume `data`.
-fn serving() -> Node {
+fn node_with_engine_socket() -> Node {
     let root = Root::new();
     let flags = format!("--serve-volumes {}", root.path("engines.sock").display());
     let node = Node::in_root(root, &flags);
     let options = json!({"driver": DRIVER, "size": "1Gi"});
-    node.call("Create", &json!({"Name": "data", "Opts": options}))
+    node.engine_call("Create", &json!({"Name": "data", "Opts": options}))
         .unwrap();
     node.take_calls();
     node
 }
 
 impl Node {
-    fn send(&self, method: &str, body: &Value) -> UnixStream {
+    fn send_engine_request(&self, method: &str, body: &Value) -> UnixStream {
         http_post(
             &self.root.path("engines.sock"),
             &format!("/VolumeDriver.{method}"),
@@ -34,8 +35,8 @@ impl Node {
 
     /// Sends a request and waits for the response. For the status 500, returns the `Err` field as
     /// the error.
-    fn call(&self, method: &str, body: &Value) -> Result<Value, String> {
-        let (status, body) = http_response(self.send(method, body)).unwrap();
+    fn engine_call(&self, method: &str, body: &Value) -> Result<Value, String> {
+        let (status, body) = read_http_response(self.send_engine_request(method, body)).unwrap();
         let body: Value = serde_json::from_str(&body).unwrap();
         match status {
             200 => Ok(body),
@@ -46,15 +47,15 @@ impl Node {
 
     /// Sends `Mount` or `Unmount` for `data`, and asserts that it succeeds.
     #[track_caller]
-    fn engine(&self, method: &str, id: &str) {
-        self.call(method, &json!({"Name": "data", "ID": id}))
+    fn engine_call_ok(&self, method: &str, id: &str) {
+        self.engine_call(method, &json!({"Name": "data", "ID": id}))
             .unwrap();
     }
 }
 
 #[test]
-fn only_its_owner_can_open_the_socket() {
-    let node = serving();
+fn the_socket_is_closed_to_other_users() {
+    let node = node_with_engine_socket();
 
     let mode = node
         .root
@@ -68,67 +69,68 @@ fn only_its_owner_can_open_the_socket() {
 }
 
 #[test]
-fn dockers_containers_share_a_mount_across_a_restart_of_the_host() {
-    let mut node = serving();
-    node.engine("Mount", "first");
-    node.engine("Mount", "second");
+fn docker_containers_share_a_mount_across_a_host_restart() {
+    let mut node = node_with_engine_socket();
+    node.engine_call_ok("Mount", "first");
+    node.engine_call_ok("Mount", "second");
     node.restart_host();
 
-    node.engine("Unmount", "first");
+    node.engine_call_ok("Unmount", "first");
     assert_eq!(node.take_calls(), [ATTACH, STAGE, PUBLISH]);
-    node.engine("Unmount", "second");
+    node.engine_call_ok("Unmount", "second");
     assert_eq!(node.take_calls(), [UNPUBLISH, UNSTAGE, DETACH]);
 }
 
 #[test]
 fn docker_cp_does_not_unmount_the_volume_of_its_container() {
-    let node = serving();
-    node.engine("Mount", "container");
+    let node = node_with_engine_socket();
+    node.engine_call_ok("Mount", "container");
 
-    node.engine("Mount", "container");
-    node.engine("Unmount", "container");
+    node.engine_call_ok("Mount", "container");
+    node.engine_call_ok("Unmount", "container");
 
-    assert_eq!(node.listed()["state"], "mounted");
-    node.engine("Unmount", "container");
+    assert_eq!(node.list_entry()["state"], "mounted");
+    node.engine_call_ok("Unmount", "container");
     assert!(node.storage().is_idle());
 }
 
 #[test]
 fn podmans_retry_after_a_timeout_leaks_nothing() {
-    let node = serving();
-    node.hang(STAGE);
-    let abandoned = node.send("Mount", &json!({"Name": "data", "ID": PODMANS_ID}));
+    let node = node_with_engine_socket();
+    node.hang_call(STAGE);
+    let abandoned =
+        node.send_engine_request("Mount", &json!({"Name": "data", "ID": PODMAN_MOUNT_ID}));
     node.expect_call(STAGE);
     drop(abandoned);
     node.clear_faults();
 
-    node.engine("Mount", PODMANS_ID);
-    node.engine("Mount", PODMANS_ID);
-    node.engine("Unmount", PODMANS_ID);
+    node.engine_call_ok("Mount", PODMAN_MOUNT_ID);
+    node.engine_call_ok("Mount", PODMAN_MOUNT_ID);
+    node.engine_call_ok("Unmount", PODMAN_MOUNT_ID);
 
     assert!(node.storage().is_idle());
 }
 
 #[test]
-fn a_mount_that_failed_is_not_counted() {
-    let node = serving();
-    node.fail(STAGE, Status::internal("bad superblock"));
-    let error = node.call("Mount", &json!({"Name": "data", "ID": "first"}));
+fn a_failed_mount_does_not_increase_the_reference_count() {
+    let node = node_with_engine_socket();
+    node.fail_call(STAGE, Status::internal("bad superblock"));
+    let error = node.engine_call("Mount", &json!({"Name": "data", "ID": "first"}));
     assert!(error.unwrap_err().contains("bad superblock"));
     node.clear_faults();
 
-    node.engine("Mount", "second");
-    node.engine("Unmount", "second");
+    node.engine_call_ok("Mount", "second");
+    node.engine_call_ok("Unmount", "second");
 
     assert!(node.storage().is_idle());
 }
 
 #[test]
 fn no_container_gets_a_target_that_is_not_a_mount_point() {
-    let node = serving();
-    node.stop_propagation();
+    let node = node_with_engine_socket();
+    node.disable_mount_propagation();
 
-    let error = node.call("Mount", &json!({"Name": "data", "ID": "first"}));
+    let error = node.engine_call("Mount", &json!({"Name": "data", "ID": "first"}));
 
     assert!(error.unwrap_err().contains("mount propagation"));
     assert!(node.storage().is_idle());
@@ -136,11 +138,11 @@ fn no_container_gets_a_target_that_is_not_a_mount_point() {
 
 #[test]
 fn a_failed_unmount_is_reported_as_success_and_finishes_later() {
-    let node = serving();
-    node.engine("Mount", "first");
-    node.fail(UNSTAGE, Status::internal("busy"));
+    let node = node_with_engine_socket();
+    node.engine_call_ok("Mount", "first");
+    node.fail_call(UNSTAGE, Status::internal("busy"));
 
-    node.engine("Unmount", "first");
+    node.engine_call_ok("Unmount", "first");
 
     node.clear_faults();
     node.expect_state("ready");
@@ -148,11 +150,11 @@ fn a_failed_unmount_is_reported_as_success_and_finishes_later() {
 
 #[test]
 fn a_read_write_once_pod_volume_is_refused_for_containers() {
-    let node = serving();
+    let node = node_with_engine_socket();
     node.create("alone", "--access-mode RWOP");
 
-    let mounted = node.call("Mount", &json!({"Name": "alone", "ID": "a"}));
-    let created = node.call(
+    let mounted = node.engine_call("Mount", &json!({"Name": "alone", "ID": "a"}));
+    let created = node.engine_call(
         "Create",
         &json!({"Name": "b", "Opts": {"access-mode": "RWOP"}}),
     );
@@ -162,9 +164,9 @@ fn a_read_write_once_pod_volume_is_refused_for_containers() {
 }
 
 #[test]
-fn a_reboot_releases_the_containers_whose_unmounts_were_lost() {
-    let mut node = serving();
-    node.engine("Mount", "container");
+fn a_reboot_releases_the_mounts_of_containers_that_never_unmounted() {
+    let mut node = node_with_engine_socket();
+    node.engine_call_ok("Mount", "container");
 
     node.reboot();
 
@@ -172,77 +174,80 @@ fn a_reboot_releases_the_containers_whose_unmounts_were_lost() {
 }
 
 #[test]
-fn the_error_after_a_lost_unmount_names_a_command_that_fixes_it() {
-    let node = serving();
-    node.engine("Mount", "crashed");
+fn the_error_after_a_missing_unmount_request_names_a_command_that_fixes_it() {
+    let node = node_with_engine_socket();
+    node.engine_call_ok("Mount", "crashed");
 
-    let error = node.call("Remove", &json!({"Name": "data"})).unwrap_err();
+    let error = node
+        .engine_call("Remove", &json!({"Name": "data"}))
+        .unwrap_err();
 
     let (_, command) = error.rsplit_once("nodeplug volume ").unwrap();
-    node.volume(command).ok();
-    node.call("Remove", &json!({"Name": "data"})).unwrap();
+    node.run_volume_command(command).succeeds();
+    node.engine_call("Remove", &json!({"Name": "data"}))
+        .unwrap();
 }
 
 #[test]
-fn get_path_and_list_show_the_mount() {
-    let node = serving();
+fn the_get_path_and_list_requests_describe_a_mounted_volume() {
+    let node = node_with_engine_socket();
     let data = json!({"Name": "data", "ID": "a"});
 
-    let path = node.call("Mount", &data).unwrap()["Mountpoint"].take();
+    let path = node.engine_call("Mount", &data).unwrap()["Mountpoint"].take();
 
     assert!(std::path::Path::new(path.as_str().unwrap()).is_dir());
-    assert_eq!(node.call("Path", &data).unwrap()["Mountpoint"], path);
+    assert_eq!(node.engine_call("Path", &data).unwrap()["Mountpoint"], path);
     assert_eq!(
-        node.call("Get", &data).unwrap()["Volume"]["Mountpoint"],
+        node.engine_call("Get", &data).unwrap()["Volume"]["Mountpoint"],
         path
     );
     assert_eq!(
-        node.call("List", &json!({})).unwrap()["Volumes"][0]["Name"],
+        node.engine_call("List", &json!({})).unwrap()["Volumes"][0]["Name"],
         "data"
     );
-    let unknown = node.call("Get", &json!({"Name": "other"}));
+    let unknown = node.engine_call("Get", &json!({"Name": "other"}));
     assert!(unknown.unwrap_err().contains("no such volume"));
 }
 
 #[test]
 fn the_error_for_an_unknown_option_lists_the_valid_options() {
-    let node = serving();
+    let node = node_with_engine_socket();
 
-    let error = node.call("Create", &json!({"Name": "b", "Opts": {"sise": "1Gi"}}));
+    let error = node.engine_call("Create", &json!({"Name": "b", "Opts": {"sise": "1Gi"}}));
 
     assert!(error.unwrap_err().contains("driver, size"));
 }
 
 #[test]
-fn a_part_of_podmans_own_option_that_would_have_no_effect_is_refused() {
-    let node = serving();
-    let create = |o: &str| node.call("Create", &json!({"Name": "b", "Opts": {"o": o}}));
+fn podmans_o_option_is_refused_if_part_of_it_would_be_ignored() {
+    let node = node_with_engine_socket();
+    let create = |o: &str| node.engine_call("Create", &json!({"Name": "b", "Opts": {"o": o}}));
 
     assert!(create("size=1G,ro").unwrap_err().contains("mount-flags"));
     create("timeout=150").unwrap();
 }
 
 #[test]
-fn a_second_host_does_not_take_the_socket() {
-    let node = serving();
+fn a_second_host_does_not_take_over_the_socket() {
+    let node = node_with_engine_socket();
     let socket = node.root.path("engines.sock");
 
     let second = Root::new().run(&format!("run --serve-volumes {}", socket.display()));
 
     second.fails(1, "another process serves");
-    node.call("Get", &json!({"Name": "data"})).unwrap();
+    node.engine_call("Get", &json!({"Name": "data"})).unwrap();
 }
 
 #[test]
-fn an_engine_may_use_a_volume_of_the_command_line_but_not_remove_it() {
-    let node = serving();
+fn an_engine_may_use_but_not_remove_a_volume_that_the_cli_created() {
+    let node = node_with_engine_socket();
     node.create("photos", "");
     let photos = json!({"Name": "photos", "ID": "a"});
     for method in ["Create", "Mount", "Unmount"] {
-        node.call(method, &photos).unwrap();
+        node.engine_call(method, &photos).unwrap();
     }
 
-    let error = node.call("Remove", &photos).unwrap_err();
+    let error = node.engine_call("Remove", &photos).unwrap_err();
 
     assert!(error.contains("nodeplug volume remove photos"), "{error}");
     assert!(!node.take_calls().contains(&DELETE));
@@ -250,8 +255,8 @@ fn an_engine_may_use_a_volume_of_the_command_line_but_not_remove_it() {
 
 #[test]
 fn an_engine_may_not_remove_a_volume_whose_old_record_names_no_creator() {
-    let mut node = serving();
-    let mut record: Value = serde_json::from_slice(&node.record()).unwrap();
+    let mut node = node_with_engine_socket();
+    let mut record: Value = serde_json::from_slice(&node.read_record()).unwrap();
     record["version"] = 1.into();
     record.as_object_mut().unwrap().remove("creator");
     record["createdAs"]
@@ -260,24 +265,26 @@ fn an_engine_may_not_remove_a_volume_whose_old_record_names_no_creator() {
         .remove("refused");
     node.restore_record(record.to_string().as_bytes());
 
-    let error = node.call("Remove", &json!({"Name": "data"})).unwrap_err();
+    let error = node
+        .engine_call("Remove", &json!({"Name": "data"}))
+        .unwrap_err();
 
     assert!(error.contains("only the creator"), "{error}");
 }
 
 #[test]
-fn a_volume_whose_record_is_damaged_still_exists_and_is_not_mounted() {
-    let mut node = serving();
+fn a_volume_with_a_damaged_record_is_listed_but_cannot_be_mounted() {
+    let mut node = node_with_engine_socket();
     node.create("healthy", "");
     let data = json!({"Name": "data", "ID": "a"});
 
-    node.restore_record(&node.record()[..50]);
+    node.restore_record(&node.read_record()[..50]);
 
-    node.call("Get", &data).unwrap();
-    let list = node.call("List", &json!({})).unwrap();
+    node.engine_call("Get", &data).unwrap();
+    let list = node.engine_call("List", &json!({})).unwrap();
     assert_eq!(list["Volumes"].as_array().unwrap().len(), 2);
     assert!(
-        node.call("Mount", &data)
+        node.engine_call("Mount", &data)
             .unwrap_err()
             .contains("is damaged")
     );
@@ -285,13 +292,13 @@ fn a_volume_whose_record_is_damaged_still_exists_and_is_not_mounted() {
 
 #[test]
 fn a_volume_whose_creation_has_failed_does_not_exist_for_the_engine() {
-    let node = serving();
+    let node = node_with_engine_socket();
     let new = json!({"Name": "new", "Opts": {"size": "1Gi"}});
-    node.fail(CREATE, Status::internal("no such pool"));
-    node.call("Create", &new).unwrap_err();
+    node.fail_call(CREATE, Status::internal("no such pool"));
+    node.engine_call("Create", &new).unwrap_err();
 
     assert!(
-        node.call("Get", &new)
+        node.engine_call("Get", &new)
             .unwrap_err()
             .contains("no such volume")
     );
@@ -299,20 +306,20 @@ fn a_volume_whose_creation_has_failed_does_not_exist_for_the_engine() {
 
 #[test]
 fn an_unmount_that_hangs_is_answered_and_finishes_in_the_background() {
-    let node = serving();
-    node.engine("Mount", PODMANS_ID);
-    node.hang(UNPUBLISH);
+    let node = node_with_engine_socket();
+    node.engine_call_ok("Mount", PODMAN_MOUNT_ID);
+    node.hang_call(UNPUBLISH);
 
-    node.engine("Unmount", PODMANS_ID);
+    node.engine_call_ok("Unmount", PODMAN_MOUNT_ID);
 
-    assert_eq!(node.listed()["call"], UNPUBLISH);
+    assert_eq!(node.list_entry()["call"], UNPUBLISH);
     node.clear_faults();
     node.expect_state("ready");
 }
 
 #[test]
 fn get_is_answered_while_the_host_is_too_busy_for_mounts() {
-    let node = serving();
+    let node = node_with_engine_socket();
     let limit = rustix::process::Rlimit {
         current: Some(256),
         maximum: Some(256),
@@ -321,35 +328,36 @@ fn get_is_answered_while_the_host_is_too_busy_for_mounts() {
     rustix::process::prlimit(pid, rustix::process::Resource::Nofile, limit).unwrap();
     // The host reads the new limit when it recreates the socket.
     std::fs::remove_file(node.root.path("engines.sock")).unwrap();
-    eventually("the socket is back", || {
+    eventually("the socket is recreated", || {
         nodeplug_wire::is_listening(&node.root.path("engines.sock"))
     });
-    node.hang(STAGE);
+    node.hang_call(STAGE);
     let data = json!({"Name": "data", "ID": "a"});
-    let _waiting = Vec::from_iter((0..40).map(|_| node.send("Mount", &data)));
+    let _waiting = Vec::from_iter((0..40).map(|_| node.send_engine_request("Mount", &data)));
     eventually("the host is busy", || {
-        let create = node.call("Create", &json!({"Name": "data"}));
+        let create = node.engine_call("Create", &json!({"Name": "data"}));
         create.is_err_and(|error| error.contains("busy"))
     });
 
-    node.call("Get", &data).unwrap();
+    node.engine_call("Get", &data).unwrap();
 }
 
 #[test]
-fn a_lost_mount_with_counted_containers_is_unmounted_only_by_force() {
-    let node = serving();
-    node.engine("Mount", "container");
+fn a_lost_mount_that_containers_still_reference_is_unmounted_only_by_force() {
+    let node = node_with_engine_socket();
+    node.engine_call_ok("Mount", "container");
     std::fs::remove_file(node.root.path("mounts/data/container-engines")).unwrap();
 
-    node.volume("unmount data --owner container-engines")
+    node.run_volume_command("unmount data --owner container-engines")
         .fails(1, "--force");
 }
 
 #[test]
-fn an_engines_volume_that_the_command_line_has_created_again_is_protected() {
-    let node = serving();
+fn an_engine_may_not_remove_its_volume_after_the_cli_repeats_the_creation() {
+    let node = node_with_engine_socket();
 
     node.create("data", "--size 1Gi");
 
-    node.call("Remove", &json!({"Name": "data"})).unwrap_err();
+    node.engine_call("Remove", &json!({"Name": "data"}))
+        .unwrap_err();
 }

@@ -1,35 +1,37 @@
-//! A failed call may have taken effect, so it is undone or repeated under the same name.
+//! A failed call may still have taken effect, so the host either undoes the call or repeats it with
+//! the same volume name.
 
-use nodeplug_testkit::storage::ControllerCall;
+use nodeplug_testkit::storage::ControllerCapability;
 use tonic::Status;
 
 use super::*;
 
 #[test]
-fn a_call_that_is_refused_after_its_effect_is_undone() {
+fn a_call_that_fails_after_taking_effect_is_undone() {
     for method in [ATTACH, STAGE, PUBLISH] {
         let node = Node::with_volume();
         node.driver
             .edit(|script| script.storage.acts_before_failing = true);
-        node.fail(method, Status::internal("half way"));
+        node.fail_call(method, Status::internal("half way"));
 
-        node.volume("mount data --owner a").fails(1, "half way");
+        node.run_volume_command("mount data --owner a")
+            .fails(1, "half way");
 
         assert!(node.storage().is_idle(), "{method}");
     }
 }
 
 #[test]
-fn a_driver_may_refuse_to_undo_what_it_has_refused_to_do() {
-    for (method, reverse) in [(STAGE, UNSTAGE), (PUBLISH, UNPUBLISH)] {
+fn an_error_from_undoing_a_failed_stage_or_publish_is_ignored() {
+    for (method, undo_method) in [(STAGE, UNSTAGE), (PUBLISH, UNPUBLISH)] {
         let node = Node::with_volume();
-        node.fail(method, Status::internal("bad superblock"));
-        node.fail(reverse, Status::internal("not mounted"));
+        node.fail_call(method, Status::internal("bad superblock"));
+        node.fail_call(undo_method, Status::internal("not mounted"));
 
-        node.volume("mount data --owner a")
+        node.run_volume_command("mount data --owner a")
             .fails(1, "bad superblock");
 
-        assert_eq!(node.listed()["state"], "ready", "{method}");
+        assert_eq!(node.list_entry()["state"], "ready", "{method}");
     }
 }
 
@@ -38,15 +40,15 @@ fn retries_of_a_failed_creation_leave_one_volume() {
     let mut node = Node::new();
     node.driver
         .edit(|script| script.storage.acts_before_failing = true);
-    node.fail(CREATE, Status::internal("the array is busy"));
+    node.fail_call(CREATE, Status::internal("the array is busy"));
     for pool in ["a", "a", "b"] {
-        node.volume(&format!(
+        node.run_volume_command(&format!(
             "create data --driver {DRIVER} --parameter pool={pool}"
         ))
         .fails(1, "the array is busy");
     }
     node.restart_host();
-    assert_eq!(node.listed()["state"], "failed");
+    assert_eq!(node.list_entry()["state"], "failed");
 
     node.clear_faults();
     node.create("data", "--parameter pool=c");
@@ -55,16 +57,16 @@ fn retries_of_a_failed_creation_leave_one_volume() {
 }
 
 #[test]
-fn removing_a_failed_creation_deletes_what_the_driver_has_left() {
+fn remove_deletes_the_volume_that_a_failed_creation_left_behind() {
     let node = Node::new();
     node.driver
         .edit(|script| script.storage.acts_before_failing = true);
-    node.fail(CREATE, Status::internal("the array is busy"));
-    node.volume(&format!("create data --driver {DRIVER}"))
+    node.fail_call(CREATE, Status::internal("the array is busy"));
+    node.run_volume_command(&format!("create data --driver {DRIVER}"))
         .fails(1, "or remove it");
     node.clear_faults();
 
-    node.volume("remove data").ok();
+    node.run_volume_command("remove data").succeeds();
 
     assert!(node.storage().volumes.is_empty());
 }
@@ -72,16 +74,16 @@ fn removing_a_failed_creation_deletes_what_the_driver_has_left() {
 #[test]
 fn a_creation_that_keeps_failing_is_abandoned_only_by_force() {
     let node = Node::new();
-    node.fail(CREATE, Status::internal("no such pool"));
-    node.volume(&format!("create data --driver {DRIVER}"))
+    node.fail_call(CREATE, Status::internal("no such pool"));
+    node.run_volume_command(&format!("create data --driver {DRIVER}"))
         .fails(1, "no such pool");
 
-    node.volume("remove data").fails(1, "--force");
+    node.run_volume_command("remove data").fails(1, "--force");
 
-    node.volume("remove data --force")
-        .ok()
-        .prints("forgot data");
-    assert_eq!(node.listed(), Value::Null);
+    node.run_volume_command("remove data --force")
+        .succeeds()
+        .prints("removed the record of data");
+    assert_eq!(node.list_entry(), Value::Null);
 }
 
 #[test]
@@ -91,33 +93,35 @@ fn a_reply_of_70_kilobytes_is_accepted() {
     // The driver returns the parameters as the volume's attributes.
     node.create("data", &format!("--parameter large={}", "a".repeat(70_000)));
 
-    assert_eq!(node.listed()["state"], "ready");
+    assert_eq!(node.list_entry()["state"], "ready");
 }
 
 #[test]
 fn a_size_that_the_driver_rejects_as_too_large_is_not_retried() {
     let node = Node::new();
-    node.fail(CREATE, Status::out_of_range("the size is too large"));
+    node.fail_call(CREATE, Status::out_of_range("the size is too large"));
 
-    node.volume(&format!("create data --driver {DRIVER} --size 9Ti"))
+    node.run_volume_command(&format!("create data --driver {DRIVER} --size 9Ti"))
         .fails(1, "too large");
 
-    assert_eq!(node.listed()["state"], "failed");
+    assert_eq!(node.list_entry()["state"], "failed");
 }
 
 #[test]
 fn not_found_from_a_detach_keeps_the_volume_from_being_deleted() {
     let node = Node::with_volume();
     node.mount("a");
-    node.fail(DETACH, Status::not_found("no such node"));
+    node.fail_call(DETACH, Status::not_found("no such node"));
 
-    node.volume("unmount data --owner a")
+    node.run_volume_command("unmount data --owner a")
         .fails(1, "may still be attached");
-    node.volume("remove data").fails(1, "may still be attached");
+    node.run_volume_command("remove data")
+        .fails(1, "may still be attached");
 
     assert!(!node.take_calls().contains(&DELETE));
-    node.volume("unmount data --owner a --force").ok();
-    assert_eq!(node.listed()["state"], "ready");
+    node.run_volume_command("unmount data --owner a --force")
+        .succeeds();
+    assert_eq!(node.list_entry()["state"], "ready");
 }
 
 #[test]
@@ -127,69 +131,75 @@ fn a_mistyped_handle_leaves_no_attachment_to_undo() {
         Status::invalid_argument("bad handle"),
     ] {
         let node = Node::new();
-        node.volume(&format!("import data --driver {DRIVER} --handle typo"))
-            .ok();
-        node.fail(ATTACH, error.clone());
-        node.fail(DETACH, error);
+        node.run_volume_command(&format!("import data --driver {DRIVER} --handle typo"))
+            .succeeds();
+        node.fail_call(ATTACH, error.clone());
+        node.fail_call(DETACH, error);
 
-        node.volume("mount data --owner a").fails(1, "bad handle");
+        node.run_volume_command("mount data --owner a")
+            .fails(1, "bad handle");
 
-        node.volume("remove data").ok();
+        node.run_volume_command("remove data").succeeds();
     }
 }
 
 #[test]
 fn force_finishes_a_teardown_whose_detach_the_driver_keeps_refusing() {
     let node = Node::with_volume();
-    node.fail(ATTACH, Status::internal("no such disk"));
-    node.fail(DETACH, Status::internal("no such disk"));
-    node.volume("mount data --owner a").fails(1, "no such disk");
+    node.fail_call(ATTACH, Status::internal("no such disk"));
+    node.fail_call(DETACH, Status::internal("no such disk"));
+    node.run_volume_command("mount data --owner a")
+        .fails(1, "no such disk");
 
-    node.volume("unmount data --owner a").fails(1, "--force");
+    node.run_volume_command("unmount data --owner a")
+        .fails(1, "--force");
 
-    node.volume("unmount data --owner a --force")
-        .ok()
+    node.run_volume_command("unmount data --owner a --force")
+        .succeeds()
         .prints("unmounted data");
-    assert_eq!(node.listed()["state"], "ready");
+    assert_eq!(node.list_entry()["state"], "ready");
 }
 
 #[test]
-fn a_correction_that_the_driver_rejects_keeps_the_settings_that_may_have_left_a_volume() {
+fn rejected_parameters_do_not_replace_those_that_may_have_created_a_volume() {
     let node = Node::new();
     let create = |pool: &str| {
-        node.volume(&format!(
+        node.run_volume_command(&format!(
             "create data --driver {DRIVER} --parameter pool={pool}"
         ))
     };
-    node.fail(CREATE, Status::internal("half way"));
+    node.fail_call(CREATE, Status::internal("half way"));
     create("first").fails(1, "half way");
-    node.fail(CREATE, Status::invalid_argument("no such pool"));
+    node.fail_call(CREATE, Status::invalid_argument("no such pool"));
     create("typo").fails(1, "no such pool");
     node.clear_faults();
 
-    node.volume("remove data").ok();
+    node.run_volume_command("remove data").succeeds();
 
-    assert!(node.storage().request(CREATE).contains("first"));
+    assert!(node.storage().last_request(CREATE).contains("first"));
 }
 
 #[test]
 fn a_volume_that_the_driver_reports_on_another_node_is_deleted_only_by_force() {
-    for call in [ControllerCall::GetVolume, ControllerCall::ListVolumes] {
+    for call in [
+        ControllerCapability::GetVolume,
+        ControllerCapability::ListVolumes,
+    ] {
         let mut node = Node::with_volume();
         // This volume comes first in the driver's list.
         node.create("another", "");
         node.upgrade_driver(|script| {
-            let calls = [call, ControllerCall::ListVolumesPublishedNodes];
-            script.storage.controller.extend(calls);
+            let calls = [call, ControllerCapability::ListVolumesPublishedNodes];
+            script.storage.controller_capabilities.extend(calls);
             script.storage.published_nodes = vec!["node-9".into()];
         });
 
-        node.volume("remove data")
+        node.run_volume_command("remove data")
             .fails(1, r#"published on the node "node-9""#);
 
         assert!(!node.take_calls().contains(&DELETE));
-        node.volume("remove data --force")
-            .ok()
+        node.run_volume_command("remove data --force")
+            .succeeds()
             .prints("deleted data");
     }
 }
@@ -199,14 +209,14 @@ fn an_unrecorded_attachment_to_this_node_is_undone_before_the_deletion() {
     let mut node = Node::with_volume();
     node.upgrade_driver(|script| {
         let calls = [
-            ControllerCall::GetVolume,
-            ControllerCall::ListVolumesPublishedNodes,
+            ControllerCapability::GetVolume,
+            ControllerCapability::ListVolumesPublishedNodes,
         ];
-        script.storage.controller.extend(calls);
+        script.storage.controller_capabilities.extend(calls);
         script.storage.published_nodes = vec!["node-1".into()];
     });
 
-    node.volume("remove data").ok();
+    node.run_volume_command("remove data").succeeds();
 
     assert_eq!(node.take_calls(), [DETACH, DELETE]);
 }

@@ -10,7 +10,7 @@ use tonic::Status;
 
 use super::*;
 
-const HANGS: usize = 1000;
+const HANG_COUNT: usize = 1000;
 const STATS: &str = "NodeGetVolumeStats";
 
 impl Node {
@@ -29,9 +29,9 @@ fn hung_stats_calls_do_not_block_an_unmount() {
     raise_descriptor_limit();
     let node = Node::with_volume();
     node.mount("a");
-    node.hang(STATS);
+    node.hang_call(STATS);
     let data = json!({"name": "data"});
-    let callers = Vec::from_iter((0..HANGS).map(|_| node.post("stats", &data)));
+    let callers = Vec::from_iter((0..HANG_COUNT).map(|_| node.post("stats", &data)));
     node.expect_call(STATS);
     drop(callers);
 
@@ -44,49 +44,55 @@ fn hung_stats_calls_do_not_block_an_unmount() {
 fn requests_whose_callers_have_disconnected_are_dropped_before_they_start() {
     raise_descriptor_limit();
     let node = Node::with_volume();
-    node.hang(STAGE);
+    node.hang_call(STAGE);
     let mut first = node.root.spawn("volume mount data --owner first");
     node.expect_call(STAGE);
-    let open_files = || nodeplug_testkit::usage::descriptors(node.host.id());
+    let open_file_count = || nodeplug_testkit::usage::descriptor_count(node.host.id());
     let mount = |number: usize| {
         node.post(
             "mount",
             &json!({"name": "data", "owner": number.to_string()}),
         )
     };
-    let callers = Vec::from_iter((0..HANGS).map(mount));
+    let callers = Vec::from_iter((0..HANG_COUNT).map(mount));
     eventually("the host has accepted the connections", || {
-        open_files() > HANGS
+        open_file_count() > HANG_COUNT
     });
-    node.volume("list").ok();
+    node.run_volume_command("list").succeeds();
     drop(callers);
-    eventually("the host has closed the connections", || open_files() < 50);
+    eventually("the host has closed the connections", || {
+        open_file_count() < 50
+    });
 
     node.clear_faults();
 
     assert_eq!(first.wait(), Some(0));
     // This request waits behind any that are still queued.
     node.mount("last");
-    assert_eq!(node.driver.calls(PUBLISH), 2);
+    assert_eq!(node.driver.call_count(PUBLISH), 2);
 }
 
 #[test]
 fn another_drivers_registration_does_not_shorten_a_backoff() {
     const REGISTRATIONS: usize = 100;
     let node = Node::with_volume();
-    node.fail(ATTACH, Status::unavailable("busy"));
-    node.volume("mount data --owner a").fails(1, "busy");
+    node.fail_call(ATTACH, Status::unavailable("busy"));
+    node.run_volume_command("mount data --owner a")
+        .fails(1, "busy");
 
     for number in 0..REGISTRATIONS {
         let other = node
             .root
             .serve("other.sock", Script::csi(&format!("other-{number}")));
-        eventually("the driver is registered", || other.verdicts() == [true]);
-        other.uninstall();
+        eventually("the driver is registered", || {
+            other.registration_results() == [true]
+        });
+        other.shut_down();
     }
 
-    // With the back-off alone, this many attempts would take over an hour.
-    assert!(node.driver.calls(ATTACH) < REGISTRATIONS / 2);
+    // If each registration triggered a retry, there would be about `REGISTRATIONS` attempts. With
+    // the back-off alone, even half as many would take over an hour.
+    assert!(node.driver.call_count(ATTACH) < REGISTRATIONS / 2);
 }
 
 #[test]
@@ -95,25 +101,25 @@ fn hung_mounts_are_listed_with_a_warning_and_block_no_other_volume() {
     in_namespaces(|| {
         raise_descriptor_limit();
         let node = Node::with_volume();
-        let ask =
+        let request =
             |verb: &str, body: Value| std::io::read_to_string(node.post(verb, &body)).unwrap();
-        let mut hung = Vec::new();
-        for number in 0..HANGS {
+        let mut volume_dirs = Vec::new();
+        for number in 0..HANG_COUNT {
             let name = format!("v{number}");
-            ask(
+            request(
                 "add",
                 json!({"name": name, "driver": DRIVER, "handle": name}),
             );
-            ask("mount", json!({"name": name, "owner": "a"}));
-            hung.push(node.root.path("disks").join(name));
+            request("mount", json!({"name": name, "owner": "a"}));
+            volume_dirs.push(node.root.path("disks").join(name));
         }
-        let _hung = Vec::from_iter(hung.into_iter().map(HungMount::at));
+        let _hung = Vec::from_iter(volume_dirs.into_iter().map(HungMount::mount_at));
 
-        let list = node.volume("list -o json").ok().stdout;
+        let list = node.run_volume_command("list -o json").succeeds().stdout;
 
-        assert_eq!(list.matches("is not responding").count(), HANGS);
+        assert_eq!(list.matches("is not responding").count(), HANG_COUNT);
         node.mount("a");
-        node.volume("unmount data --owner a").ok();
-        node.volume("remove data").ok();
+        node.run_volume_command("unmount data --owner a").succeeds();
+        node.run_volume_command("remove data").succeeds();
     });
 }

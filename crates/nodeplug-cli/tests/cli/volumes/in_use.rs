@@ -9,20 +9,20 @@ use nodeplug_testkit::isolation::{in_mount_namespace, in_namespaces};
 use rustix::mount::{MountPropagationFlags, UnmountFlags, mount_bind, mount_change, unmount};
 
 use super::faults::source_dir;
-use super::samples::{mount, sample_host};
+use super::samples::{mount, start_host_with_sample_volume};
 use super::*;
 
 /// Runs a shell script in a new mount namespace, which exists until the returned process is
 /// dropped.
-fn in_other_namespace(script: &str) -> Process {
+fn spawn_in_mount_namespace(script: &str) -> Process {
     let script = format!("{script}; echo ready; exec sleep infinity");
     let process = Process::spawn(Command::new("unshare").args(["--mount", "sh", "-ec", &script]));
     process.wait_for_log("ready");
     process
 }
 
-/// Starts a host in a new mount namespace below an init process, as a container runtime may. Later
-/// mounts propagate to that namespace.
+/// Starts a host in a new mount namespace, as the child of an init process. A container runtime may
+/// start it the same way. Mounts that are created later propagate to that namespace.
 fn host_in_new_namespace(root: &Root) -> Process {
     let mut command = Command::new("unshare");
     command.args(["--mount", "--propagation=unchanged", "sh", "-c"]);
@@ -30,7 +30,7 @@ fn host_in_new_namespace(root: &Root) -> Process {
     Process::spawn(command.arg(crate::fixture::NODEPLUG).arg(root.path("")))
 }
 
-fn new_dir(root: &Root, name: &str) -> PathBuf {
+fn create_dir(root: &Root, name: &str) -> PathBuf {
     fs::create_dir(root.path(name)).unwrap();
     root.path(name)
 }
@@ -40,16 +40,16 @@ fn new_dir(root: &Root, name: &str) -> PathBuf {
 fn a_volume_that_a_container_uses_is_unmounted_only_by_force() {
     in_namespaces(|| {
         let root = Root::new();
-        let _host = sample_host(&root);
-        let (target, inside) = (mount(&root, "--owner a"), new_dir(&root, "inside"));
+        let _host = start_host_with_sample_volume(&root);
+        let (target, inside) = (mount(&root, "--owner a"), create_dir(&root, "inside"));
         let bind = format!("mount --bind {} {}", target.display(), inside.display());
-        let container = in_other_namespace(&bind);
+        let container = spawn_in_mount_namespace(&bind);
 
         root.run("volume unmount data --owner a")
             .fails(1, &format!("process {} has it mounted", container.id()));
 
         assert!(target.exists());
-        root.run("volume unmount data --owner a --force").ok();
+        root.run("volume unmount data --owner a --force").succeeds();
     });
 }
 
@@ -58,11 +58,11 @@ fn a_volume_that_a_container_uses_is_unmounted_only_by_force() {
 fn a_namespace_that_only_has_copies_of_the_mounts_blocks_no_unmount() {
     in_namespaces(|| {
         let root = Root::new();
-        let _host = sample_host(&root);
+        let _host = start_host_with_sample_volume(&root);
         mount(&root, "--owner a");
-        let _service = in_other_namespace("true");
+        let _service = spawn_in_mount_namespace("true");
 
-        root.run("volume unmount data --owner a").ok();
+        root.run("volume unmount data --owner a").succeeds();
     });
 }
 
@@ -71,8 +71,8 @@ fn a_namespace_that_only_has_copies_of_the_mounts_blocks_no_unmount() {
 fn a_volume_is_not_unstaged_while_its_staging_path_has_another_mount() {
     in_namespaces(|| {
         let root = Root::new();
-        let _host = sample_host(&root);
-        let (target, copy) = (mount(&root, "--owner a"), new_dir(&root, "copy"));
+        let _host = start_host_with_sample_volume(&root);
+        let (target, copy) = (mount(&root, "--owner a"), create_dir(&root, "copy"));
         mount_bind(&target, &copy).unwrap();
         unmount(&target, UnmountFlags::empty()).unwrap();
 
@@ -81,7 +81,7 @@ fn a_volume_is_not_unstaged_while_its_staging_path_has_another_mount() {
         root.run("volume remove data").fails(1, "also mounted at");
 
         unmount(&copy, UnmountFlags::empty()).unwrap();
-        root.run("volume remove data").ok();
+        root.run("volume remove data").succeeds();
     });
 }
 
@@ -90,7 +90,7 @@ fn a_volume_is_not_unstaged_while_its_staging_path_has_another_mount() {
 fn a_users_own_mount_at_a_lost_target_is_neither_reused_nor_unmounted() {
     in_namespaces(|| {
         let root = Root::new();
-        let _host = sample_host(&root);
+        let _host = start_host_with_sample_volume(&root);
         let target = mount(&root, "--owner a");
         unmount(&target, UnmountFlags::empty()).unwrap();
         mount_small_disk(&target);
@@ -101,7 +101,7 @@ fn a_users_own_mount_at_a_lost_target_is_neither_reused_nor_unmounted() {
                 .fails(1, "something other than this volume");
         }
 
-        root.run("volume list").ok().prints("lost");
+        root.run("volume list").succeeds().prints("lost");
         assert!(target.join("mine").exists());
     });
 }
@@ -112,11 +112,12 @@ fn a_mount_that_stays_in_the_drivers_namespace_fails_although_the_host_sees_file
     in_namespaces(|| {
         let node = Node::with_volume();
         node.driver.edit(|script| script.storage.dir = None);
-        node.hang(PUBLISH);
+        node.hang_call(PUBLISH);
         let mut mount = node.root.spawn("volume mount data --owner a");
         node.expect_call(PUBLISH);
         let target = node.root.path("mounts/data/a");
-        let _driver = in_other_namespace(&format!("mount -t tmpfs volume {}", target.display()));
+        let _driver =
+            spawn_in_mount_namespace(&format!("mount -t tmpfs volume {}", target.display()));
 
         node.clear_faults();
 
@@ -127,47 +128,48 @@ fn a_mount_that_stays_in_the_drivers_namespace_fails_although_the_host_sees_file
 
 #[test]
 #[ignore = "mounts: run scripts/cluster-tests"]
-fn without_staging_a_bind_mount_blocks_its_owners_unmount_although_another_owner_stays() {
+fn without_staging_a_bind_mount_of_a_target_blocks_its_unmount_even_if_other_owners_remain() {
     in_namespaces(|| {
         let mut node = Node::with_volume();
-        node.upgrade_driver(|script| script.storage.node.clear());
-        mount_bind(node.mount("a"), new_dir(&node.root, "copy")).unwrap();
+        node.upgrade_driver(|script| script.storage.node_capabilities.clear());
+        mount_bind(node.mount("a"), create_dir(&node.root, "copy")).unwrap();
         node.mount("b");
 
-        node.volume("unmount data --owner a")
+        node.run_volume_command("unmount data --owner a")
             .fails(1, "also mounted at");
     });
 }
 
 #[test]
 #[ignore = "mounts: run scripts/cluster-tests"]
-fn a_host_that_restarts_in_a_new_namespace_does_not_mistake_the_drivers_source_for_a_user() {
+fn the_drivers_source_mount_does_not_block_an_unmount_after_a_restart_in_a_new_namespace() {
     in_namespaces(|| {
         let root = Root::new();
-        // The copied namespace lists this mount's children first, and therefore before the driver's
-        // source.
-        let early = new_dir(&root, "early");
+        // The new namespace's mount table lists the mounts below `early` first. The target
+        // therefore appears before the driver's source mount, although the target is newer.
+        let early = create_dir(&root, "early");
         mount_bind(&early, &early).unwrap();
-        let mut host = sample_host(&root);
+        let mut host = start_host_with_sample_volume(&root);
         mount_small_disk(&source_dir(&root));
         mount(&root, &format!("--owner a --target {}/a", early.display()));
         host.kill();
 
         let _host = host_in_new_namespace(&root);
 
-        root.run("volume unmount data --owner a --wait 60s").ok();
+        root.run("volume unmount data --owner a --wait 60s")
+            .succeeds();
     });
 }
 
 #[test]
 #[ignore = "mounts: run scripts/cluster-tests"]
-fn a_container_that_has_the_targets_parent_blocks_an_unmount_while_it_has_a_file_open() {
+fn an_open_file_in_a_containers_copy_of_the_target_blocks_an_unmount() {
     in_namespaces(|| {
         let root = Root::new();
-        let _host = sample_host(&root);
+        let _host = start_host_with_sample_volume(&root);
         let target = mount(&root, "--owner a");
         mount(&root, "--owner b");
-        let _container = in_other_namespace(&format!("exec 3>{}/database", target.display()));
+        let _container = spawn_in_mount_namespace(&format!("exec 3>{}/database", target.display()));
 
         root.run("volume unmount data --owner a")
             .fails(1, "has a file open");
@@ -176,21 +178,21 @@ fn a_container_that_has_the_targets_parent_blocks_an_unmount_while_it_has_a_file
 
 #[test]
 #[ignore = "mounts: run scripts/cluster-tests"]
-fn a_block_volume_is_not_unmounted_under_its_file_system() {
+fn a_block_volume_is_not_unmounted_while_its_file_system_is_mounted() {
     in_mount_namespace(|| {
         let root = Root::new();
-        let _host = sample_host(&root);
-        let dir = new_dir(&root, "mnt");
+        let _host = start_host_with_sample_volume(&root);
+        let dir = create_dir(&root, "mnt");
         let _disk = LoopDisk::mount("ext4", &dir);
         let device = CommandOutput::run(Command::new("findmnt").args(["-no", "SOURCE"]).arg(&dir))
-            .ok()
+            .succeeds()
             .stdout;
         let flags = format!(
             "--driver csi.example.com --block --parameter device={}",
             device.trim()
         );
-        root.run(&format!("volume create disk {flags}")).ok();
-        root.run("volume mount disk --owner a").ok();
+        root.run(&format!("volume create disk {flags}")).succeeds();
+        root.run("volume mount disk --owner a").succeeds();
 
         root.run("volume unmount disk --owner a")
             .fails(1, "a file system or another device");
@@ -204,13 +206,13 @@ fn a_host_that_restarts_in_a_new_namespace_sees_a_later_bind_mount() {
         let root = Root::new();
         mount_small_disk(&root.path(""));
         mount_change(root.path(""), MountPropagationFlags::SHARED).unwrap();
-        let mut host = sample_host(&root);
+        let mut host = start_host_with_sample_volume(&root);
         let target = mount(&root, "--owner a");
         host.kill();
         let _host = host_in_new_namespace(&root);
-        root.run("volume list --wait 60s").ok();
+        root.run("volume list --wait 60s").succeeds();
 
-        mount_bind(&target, new_dir(&root, "copy")).unwrap();
+        mount_bind(&target, create_dir(&root, "copy")).unwrap();
 
         root.run("volume unmount data --owner a")
             .fails(1, "also mounted at");
@@ -219,11 +221,11 @@ fn a_host_that_restarts_in_a_new_namespace_sees_a_later_bind_mount() {
 
 #[test]
 #[ignore = "mounts: run scripts/cluster-tests"]
-fn a_target_is_checked_for_users_if_the_staging_path_has_been_unmounted() {
+fn a_bind_mount_of_a_target_blocks_its_unmount_if_the_staging_path_is_unmounted() {
     in_namespaces(|| {
         let root = Root::new();
-        let _host = sample_host(&root);
-        mount_bind(mount(&root, "--owner a"), new_dir(&root, "copy")).unwrap();
+        let _host = start_host_with_sample_volume(&root);
+        mount_bind(mount(&root, "--owner a"), create_dir(&root, "copy")).unwrap();
         mount(&root, "--owner b");
         unmount_staging(&root);
 
@@ -237,10 +239,10 @@ fn a_target_is_checked_for_users_if_the_staging_path_has_been_unmounted() {
 fn a_former_owners_bind_mount_blocks_the_last_unmount_after_the_staging_path_is_unmounted() {
     in_namespaces(|| {
         let root = Root::new();
-        let _host = sample_host(&root);
-        mount_bind(mount(&root, "--owner a"), new_dir(&root, "copy")).unwrap();
+        let _host = start_host_with_sample_volume(&root);
+        mount_bind(mount(&root, "--owner a"), create_dir(&root, "copy")).unwrap();
         mount(&root, "--owner b");
-        root.run("volume unmount data --owner a").ok();
+        root.run("volume unmount data --owner a").succeeds();
         unmount_staging(&root);
 
         root.run("volume unmount data --owner b")
@@ -249,7 +251,7 @@ fn a_former_owners_bind_mount_blocks_the_last_unmount_after_the_staging_path_is_
 }
 
 fn unmount_staging(root: &Root) {
-    let record: Value = serde_json::from_slice(&fs::read(root.path(RECORD)).unwrap()).unwrap();
+    let record: Value = serde_json::from_slice(&fs::read(root.path(RECORD_PATH)).unwrap()).unwrap();
     unmount(
         record["staging"]["path"].as_str().unwrap(),
         UnmountFlags::empty(),
@@ -262,21 +264,21 @@ fn unmount_staging(root: &Root) {
 fn a_bind_mount_that_is_older_than_the_repaired_mounts_blocks_the_removal_after_a_restart() {
     in_namespaces(|| {
         let root = Root::new();
-        let mut host = sample_host(&root);
-        let (target, copy) = (mount(&root, "--owner a"), new_dir(&root, "copy"));
+        let mut host = start_host_with_sample_volume(&root);
+        let (target, copy) = (mount(&root, "--owner a"), create_dir(&root, "copy"));
         mount_bind(&target, &copy).unwrap();
         unmount(&target, UnmountFlags::empty()).unwrap();
         unmount_staging(&root);
         mount(&root, "--owner a");
-        root.run("volume unmount data --owner a").ok();
+        root.run("volume unmount data --owner a").succeeds();
         host.kill();
-        let _host = root.host("--with-samples");
-        root.run("wait csi.example.com").ok();
+        let _host = root.start_host("--with-samples");
+        root.run("wait csi.example.com").succeeds();
 
         root.run("volume remove data").fails(1, "also mounted at");
 
         unmount(&copy, UnmountFlags::empty()).unwrap();
-        root.run("volume remove data").ok();
+        root.run("volume remove data").succeeds();
     });
 }
 
@@ -285,13 +287,13 @@ fn a_bind_mount_that_is_older_than_the_repaired_mounts_blocks_the_removal_after_
 fn a_bind_mount_blocks_the_removal_after_a_forced_unmount() {
     in_namespaces(|| {
         let root = Root::new();
-        let _host = sample_host(&root);
-        mount_bind(mount(&root, "--owner a"), new_dir(&root, "copy")).unwrap();
-        root.run("volume unmount data --owner a --force").ok();
+        let _host = start_host_with_sample_volume(&root);
+        mount_bind(mount(&root, "--owner a"), create_dir(&root, "copy")).unwrap();
+        root.run("volume unmount data --owner a --force").succeeds();
 
         root.run("volume remove data").fails(1, "also mounted at");
 
-        root.run("volume remove data --force").ok();
+        root.run("volume remove data --force").succeeds();
     });
 }
 
@@ -301,19 +303,19 @@ fn a_container_blocks_the_removal_after_a_forced_unmount() {
     in_namespaces(|| {
         for subdirectory in ["", "a/b"] {
             let root = Root::new();
-            let _host = sample_host(&root);
+            let _host = start_host_with_sample_volume(&root);
             let source = mount(&root, "--owner a").join(subdirectory);
             fs::create_dir_all(&source).unwrap();
-            let inside = new_dir(&root, "inside");
+            let inside = create_dir(&root, "inside");
             let bind = format!("mount --bind {} {}", source.display(), inside.display());
-            let mut container = in_other_namespace(&bind);
-            root.run("volume unmount data --owner a --force").ok();
+            let mut container = spawn_in_mount_namespace(&bind);
+            root.run("volume unmount data --owner a --force").succeeds();
 
             root.run("volume remove data")
                 .fails(1, &format!("process {} has it mounted", container.id()));
 
             container.kill();
-            root.run("volume remove data").ok();
+            root.run("volume remove data").succeeds();
         }
     });
 }
@@ -323,10 +325,10 @@ fn a_container_blocks_the_removal_after_a_forced_unmount() {
 fn a_bind_mount_blocks_the_removal_after_a_refused_unstage_and_an_unmount_by_hand() {
     in_namespaces(|| {
         let root = Root::new();
-        let _host = sample_host(&root);
-        mount_bind(mount(&root, "--owner a"), new_dir(&root, "copy")).unwrap();
+        let _host = start_host_with_sample_volume(&root);
+        mount_bind(mount(&root, "--owner a"), create_dir(&root, "copy")).unwrap();
         mount(&root, "--owner b");
-        root.run("volume unmount data --owner a").ok();
+        root.run("volume unmount data --owner a").succeeds();
         root.run("volume unmount data --owner b")
             .fails(1, "also mounted at");
         unmount_staging(&root);
@@ -340,11 +342,11 @@ fn a_bind_mount_blocks_the_removal_after_a_refused_unstage_and_an_unmount_by_han
 fn the_drivers_source_mount_does_not_block_the_removal_after_an_ordinary_unmount() {
     in_namespaces(|| {
         let root = Root::new();
-        let _host = sample_host(&root);
+        let _host = start_host_with_sample_volume(&root);
         mount_small_disk(&source_dir(&root));
         mount(&root, "--owner a");
 
-        root.run("volume unmount data --owner a").ok();
+        root.run("volume unmount data --owner a").succeeds();
 
         let output = root.run("volume remove data");
         assert!(!output.stderr.contains("still in use"), "{output:?}");

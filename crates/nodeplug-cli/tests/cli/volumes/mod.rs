@@ -1,4 +1,8 @@
 //! Tests of the `volume` commands, with a scripted driver that records every out-of-order call.
+//!
+//! Most tests use one volume, named `data`. An *owner* is the name under which a caller holds a
+//! mount, and a *record* is the file in which the host stores a volume's state. A mount is *lost*
+//! if it is in the record but is missing or broken, for example after a reboot.
 
 mod commands;
 mod crashes;
@@ -19,13 +23,13 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
 use nodeplug_testkit::storage::Storage;
-use nodeplug_testkit::{Fake, Process, Script, eventually, http_post};
+use nodeplug_testkit::{FakePlugin, Process, Script, eventually, http_post};
 use serde_json::Value;
 
 use crate::fixture::{CommandOutput, Root};
 
 const DRIVER: &str = "disk.example.com";
-const RECORD: &str = "volumes/data.json";
+const RECORD_PATH: &str = "volumes/data.json";
 const CREATE: &str = "CreateVolume";
 const ATTACH: &str = "ControllerPublishVolume";
 const STAGE: &str = "NodeStageVolume";
@@ -35,16 +39,17 @@ const UNSTAGE: &str = "NodeUnstageVolume";
 const DETACH: &str = "ControllerUnpublishVolume";
 const DELETE: &str = "DeleteVolume";
 
-/// A host with a driver that implements every optional call.
+/// A host with a driver that implements every optional call. Dropping it asserts that the driver
+/// received no call out of order.
 struct Node {
     host: Process,
-    flags: String,
-    driver: Fake,
+    host_flags: String,
+    driver: FakePlugin,
     root: Root,
 }
 
-fn full_driver(root: &Root) -> Script {
-    Script::csi(DRIVER).storage(Storage::full(root.path("disks")))
+fn full_driver_script(root: &Root) -> Script {
+    Script::csi(DRIVER).storage(Storage::full_featured(root.path("disks")))
 }
 
 impl Node {
@@ -53,13 +58,13 @@ impl Node {
     }
 
     fn in_root(root: Root, flags: &str) -> Self {
-        let host = root.host(flags);
-        let driver = root.serve("disk.sock", full_driver(&root));
-        root.expect(DRIVER, "registered");
+        let host = root.start_host(flags);
+        let driver = root.serve("disk.sock", full_driver_script(&root));
+        root.wait_for_state(DRIVER, "registered");
         let flags = flags.to_owned();
         Self {
             host,
-            flags,
+            host_flags: flags,
             driver,
             root,
         }
@@ -73,20 +78,22 @@ impl Node {
         node
     }
 
-    fn volume(&self, args: &str) -> CommandOutput {
+    fn run_volume_command(&self, args: &str) -> CommandOutput {
         self.root.run(format!("volume {args}").trim_end())
     }
 
     #[track_caller]
     fn create(&self, name: &str, flags: &str) {
-        self.volume(&format!("create {name} --driver {DRIVER} {flags}"))
-            .ok();
+        self.run_volume_command(&format!("create {name} --driver {DRIVER} {flags}"))
+            .succeeds();
     }
 
     /// Mounts `data`, and returns the path.
     #[track_caller]
     fn mount(&self, owner: &str) -> PathBuf {
-        let output = self.volume(&format!("mount data --owner {owner}")).ok();
+        let output = self
+            .run_volume_command(&format!("mount data --owner {owner}"))
+            .succeeds();
         output.stdout.trim_end().into()
     }
 
@@ -94,20 +101,20 @@ impl Node {
         self.driver.script().storage
     }
 
-    /// Returns the volume calls since the last time, and clears the call log.
+    /// Returns the volume calls that the driver has logged, and clears the call log.
     fn take_calls(&self) -> Vec<&'static str> {
-        let calls = self.storage().methods();
+        let calls = self.storage().called_methods();
         self.driver.edit(|script| script.storage.requests.clear());
         calls
     }
 
-    fn hang(&self, method: &'static str) {
+    fn hang_call(&self, method: &'static str) {
         self.driver.edit(|script| {
             script.hanging.insert(method);
         });
     }
 
-    fn fail(&self, method: &'static str, status: tonic::Status) {
+    fn fail_call(&self, method: &'static str, status: tonic::Status) {
         self.driver.edit(|script| {
             script.failing.insert(method, status);
         });
@@ -115,29 +122,32 @@ impl Node {
 
     /// Simulates missing mount propagation: the host sees an empty directory where the driver
     /// publishes.
-    fn stop_propagation(&self) {
+    fn disable_mount_propagation(&self) {
         self.driver
             .edit(|script| script.storage.mounts_do_not_propagate = true);
     }
 
     /// Replaces the driver with a new instance that keeps the same volumes.
     fn upgrade_driver(&mut self, change: impl FnOnce(&mut Script)) {
-        let script = self.driver.script().with(|script| script.notices.clear());
+        let script = self
+            .driver
+            .script()
+            .with(|script| script.notifications.clear());
         self.driver.unlink();
-        self.root.expect_no_plugins();
+        self.root.wait_for_no_plugins();
         self.driver = self.root.serve("disk.sock", script.with(change));
-        self.root.expect(DRIVER, "registered");
+        self.root.wait_for_state(DRIVER, "registered");
     }
 
-    /// Restores an earlier copy of the record of `data` while the host is stopped.
+    /// Kills the host, replaces the record of `data` with `backup`, and starts the host again.
     fn restore_record(&mut self, backup: &[u8]) {
         self.host.kill();
-        self.root.write(RECORD, backup);
+        self.root.write(RECORD_PATH, backup);
         self.restart_host();
     }
 
-    fn record(&self) -> Vec<u8> {
-        std::fs::read(self.root.path(RECORD)).unwrap()
+    fn read_record(&self) -> Vec<u8> {
+        std::fs::read(self.root.path(RECORD_PATH)).unwrap()
     }
 
     /// Lets every call succeed again.
@@ -151,18 +161,18 @@ impl Node {
     #[track_caller]
     fn expect_call(&self, method: &str) {
         eventually(&format!("{method} is called"), || {
-            self.storage().methods().contains(&method)
+            self.storage().called_methods().contains(&method)
         });
     }
 
     fn restart_host(&mut self) {
         self.host.kill();
-        self.host = self.root.host(&self.flags);
+        self.host = self.root.start_host(&self.host_flags);
     }
 
     /// Returns the entry for `data` from `volume list`, or null.
-    fn listed(&self) -> Value {
-        let mut list = self.volume("list -o json").ok().json();
+    fn list_entry(&self) -> Value {
+        let mut list = self.run_volume_command("list -o json").succeeds().json();
         let mut volumes = list["volumes"].as_array_mut().unwrap().drain(..);
         volumes
             .find(|volume| volume["name"] == "data")
@@ -172,16 +182,16 @@ impl Node {
     #[track_caller]
     fn expect_state(&self, state: &str) {
         eventually(&format!("data is {state}"), || {
-            self.listed()["state"] == state
+            self.list_entry()["state"] == state
         });
     }
 
     /// Simulates a reboot: changes the boot ID in the record of `data`, and removes its mounts.
     fn reboot(&mut self) {
         self.host.kill();
-        let mut record: Value = serde_json::from_slice(&self.record()).unwrap();
+        let mut record: Value = serde_json::from_slice(&self.read_record()).unwrap();
         record["bootId"] = "earlier".into();
-        self.root.write(RECORD, record.to_string());
+        self.root.write(RECORD_PATH, record.to_string());
 
         self.driver.edit(|script| {
             for volume in script.storage.volumes.values_mut() {

@@ -10,19 +10,20 @@ use nodeplug_testkit::isolation::{external_program, in_lab};
 use super::*;
 use crate::outside::HOSTPATH;
 
-/// Runs `test` with a host and the hostpath driver, which rejects out-of-order calls.
+/// Runs `test` with a host and the hostpath driver, which rejects out-of-order calls. `test` gets a
+/// function that runs a `volume` subcommand. Afterwards, asserts that the driver has no volumes.
 fn with_hostpath(test: impl FnOnce(&dyn Fn(&str) -> CommandOutput)) {
     in_lab(&["--podman"], || {
         let root = Root::at("/var/lib/nodeplug");
         let socket = "/run/hostpath.sock";
-        let _host = root.host(&format!("--csi-endpoint {socket}"));
+        let _host = root.start_host(&format!("--csi-endpoint {socket}"));
         let _driver = Process::spawn(
             external_program("hostpathplugin")
                 .args(["--nodeid=node-1", "--statedir=/var/lib/hostpath"])
                 .args(["--enable-attach", "--check-volume-lifecycle"])
                 .arg(format!("--endpoint=unix://{socket}")),
         );
-        root.expect(HOSTPATH, "registered");
+        root.wait_for_state(HOSTPATH, "registered");
 
         test(&|args| root.run(&format!("volume {args}")));
 
@@ -38,15 +39,17 @@ fn the_hostpath_driver_works_with_every_command() {
         let created = volume(&format!(
             "create data --driver {HOSTPATH} --size 1Mi -o json"
         ));
-        let handle = created.ok().json()["handle"].take();
-        volume("mount data --owner a --target /run/a").ok();
-        volume("mount data --owner b --target /run/b --read-only").ok();
+        let handle = created.succeeds().json()["handle"].take();
+        volume("mount data --owner a --target /run/a").succeeds();
+        volume("mount data --owner b --target /run/b --read-only").succeeds();
         fs::write("/run/a/note", "hello").unwrap();
         assert!(fs::write("/run/b/note", "").is_err());
 
-        volume("stats data").ok().prints("inodes");
-        volume("expand data --size 2Mi").ok().prints("2.0 MiB");
-        volume("list").ok().prints("/run/b");
+        volume("stats data").succeeds().prints("inodes");
+        volume("expand data --size 2Mi")
+            .succeeds()
+            .prints("2.0 MiB");
+        volume("list").succeeds().prints("/run/b");
         let import = format!(
             "import again --driver {HOSTPATH} --handle {}",
             handle.as_str().unwrap()
@@ -54,22 +57,22 @@ fn the_hostpath_driver_works_with_every_command() {
         volume(&import).fails(1, "the volume data has that handle");
         volume("remove data").fails(1, "unmount it first");
 
-        volume("unmount data --owner a").ok();
+        volume("unmount data --owner a").succeeds();
         assert_eq!(fs::read_to_string("/run/b/note").unwrap(), "hello");
-        volume("unmount data --owner b").ok();
+        volume("unmount data --owner b").succeeds();
 
         // A second host knows only the volume's handle.
         let other = Root::at("/var/lib/other");
-        let _host = other.host("--csi-endpoint /run/hostpath.sock");
-        other.run(&format!("volume {import}")).ok();
+        let _host = other.start_host("--csi-endpoint /run/hostpath.sock");
+        other.run(&format!("volume {import}")).succeeds();
         other
             .run("volume mount again --owner c --target /run/c")
-            .ok();
+            .succeeds();
         assert_eq!(fs::read_to_string("/run/c/note").unwrap(), "hello");
-        other.run("volume unmount again --owner c").ok();
-        other.run("volume remove again").ok();
+        other.run("volume unmount again --owner c").succeeds();
+        other.run("volume remove again").succeeds();
 
-        volume("remove data").ok();
+        volume("remove data").succeeds();
     });
 }
 
@@ -77,16 +80,16 @@ fn the_hostpath_driver_works_with_every_command() {
 #[ignore = "needs the lab and NODEPLUG_TEST_PROGRAMS: see docs/testing.md"]
 fn a_lost_mount_of_the_hostpath_driver_is_repaired() {
     with_hostpath(|volume| {
-        volume(&format!("create data --driver {HOSTPATH} --size 1Mi")).ok();
-        volume("mount data --owner a --target /run/a").ok();
+        volume(&format!("create data --driver {HOSTPATH} --size 1Mi")).succeeds();
+        volume("mount data --owner a --target /run/a").succeeds();
         fs::write("/run/a/note", "hello").unwrap();
-        CommandOutput::run(Command::new("umount").arg("/run/a")).ok();
+        CommandOutput::run(Command::new("umount").arg("/run/a")).succeeds();
 
-        volume("mount data --owner a").ok();
+        volume("mount data --owner a").succeeds();
 
         assert_eq!(fs::read_to_string("/run/a/note").unwrap(), "hello");
-        volume("unmount data --owner a").ok();
-        volume("remove data").ok();
+        volume("unmount data --owner a").succeeds();
+        volume("remove data").succeeds();
     });
 }
 
@@ -97,15 +100,15 @@ fn the_hostpath_driver_provides_a_block_device() {
         volume(&format!(
             "create disk --driver {HOSTPATH} --size 1Mi --block"
         ))
-        .ok();
+        .succeeds();
 
         let mounted = volume("mount disk --owner a");
         let is_device = fs::metadata(mounted.stdout.trim_end())
             .is_ok_and(|file| file.file_type().is_block_device());
 
         // A loop device is global to the machine, so release it before any assertion can fail.
-        volume("unmount disk --owner a").ok();
-        volume("remove disk").ok();
+        volume("unmount disk --owner a").succeeds();
+        volume("remove disk").succeeds();
         assert!(is_device && mounted.stderr.is_empty(), "{mounted:?}");
     });
 }
@@ -127,6 +130,6 @@ fn the_sample_driver_passes_csi_sanity() {
             "--ginkgo.no-color",
         ]));
 
-        output.ok().prints("| 0 Failed |");
+        output.succeeds().prints("| 0 Failed |");
     });
 }

@@ -6,17 +6,18 @@ use nodeplug_testkit::isolation::in_lab;
 use nodeplug_wire::proto::device::{DeviceSpec, Mount};
 
 use super::*;
-use crate::cdi::{VENDOR_SPEC, allocate_gpu, name_a_cdi_device};
+use crate::cdi::{VENDOR_SPEC, add_cdi_device, allocate_gpu};
 
-/// The lab's Podman expects its volume plugin at this socket.
-const FLAGS: &str = "--with-samples --serve-volumes /run/nodeplug/volumes.sock --cdi-dir /run/cdi";
+/// The lab's Podman expects its volume plugin at the socket that `--serve-volumes` names here.
+const HOST_FLAGS: &str =
+    "--with-samples --serve-volumes /run/nodeplug/volumes.sock --cdi-dir /run/cdi";
 
 fn podman(args: &str) -> CommandOutput {
     CommandOutput::run(Command::new("podman").args(args.split(' ')))
 }
 
 /// Runs a script in a container.
-fn run(flags: &str, script: &str) -> CommandOutput {
+fn run_in_container(flags: &str, script: &str) -> CommandOutput {
     let mut command = Command::new("podman");
     command
         .args(["run", "--rm", "--entrypoint=sh"])
@@ -24,14 +25,14 @@ fn run(flags: &str, script: &str) -> CommandOutput {
     CommandOutput::run(command.args(["lab.invalid/busybox:1", "-ec", script]))
 }
 
-fn host(root: &Root) -> Process {
-    let host = root.host(FLAGS);
-    root.expect("csi.example.com", "registered");
+fn start_host(root: &Root) -> Process {
+    let host = root.start_host(HOST_FLAGS);
+    root.wait_for_state("csi.example.com", "registered");
     host
 }
 
-fn state(root: &Root) -> Value {
-    root.run("volume list -o json").ok().json()["volumes"][0]["state"].clone()
+fn volume_state(root: &Root) -> Value {
+    root.run("volume list -o json").succeeds().json()["volumes"][0]["state"].clone()
 }
 
 #[test]
@@ -39,21 +40,24 @@ fn state(root: &Root) -> Value {
 fn one_container_writes_to_a_volume_and_another_reads_it_after_the_host_was_killed() {
     in_lab(&["--podman"], || {
         let root = Root::at("/var/lib/nodeplug");
-        let mut first_host = host(&root);
-        podman("volume create --driver nodeplug -o driver=csi.example.com -o size=1Gi data").ok();
-        run("-v data:/data", "echo hello >/data/note").ok();
-        assert_eq!(state(&root), "ready");
-        podman("run -d --name keeper -v data:/data lab.invalid/busybox:1").ok();
+        let mut first_host = start_host(&root);
+        podman("volume create --driver nodeplug -o driver=csi.example.com -o size=1Gi data")
+            .succeeds();
+        run_in_container("-v data:/data", "echo hello >/data/note").succeeds();
+        assert_eq!(volume_state(&root), "ready");
+        podman("run -d --name keeper -v data:/data lab.invalid/busybox:1").succeeds();
 
         first_host.kill();
-        let _host = host(&root);
+        let _host = start_host(&root);
 
-        run("-v data:/data", "cat /data/note").ok().prints("hello");
-        assert_eq!(state(&root), "mounted");
-        podman("rm --force --time 0 keeper").ok();
-        assert_eq!(state(&root), "ready");
-        podman("volume rm data").ok();
-        assert_eq!(state(&root), Value::Null);
+        run_in_container("-v data:/data", "cat /data/note")
+            .succeeds()
+            .prints("hello");
+        assert_eq!(volume_state(&root), "mounted");
+        podman("rm --force --time 0 keeper").succeeds();
+        assert_eq!(volume_state(&root), "ready");
+        podman("volume rm data").succeeds();
+        assert_eq!(volume_state(&root), Value::Null);
     });
 }
 
@@ -62,33 +66,33 @@ fn one_container_writes_to_a_volume_and_another_reads_it_after_the_host_was_kill
 fn a_prune_deletes_only_the_volumes_that_podman_has_created() {
     in_lab(&["--podman"], || {
         let root = Root::at("/var/lib/nodeplug");
-        let _host = host(&root);
+        let _host = start_host(&root);
         root.run("volume create photos --driver csi.example.com")
-            .ok();
-        podman("volume create --driver nodeplug scratch").ok();
-        podman("volume reload").ok().prints("photos");
+            .succeeds();
+        podman("volume create --driver nodeplug scratch").succeeds();
+        podman("volume reload").succeeds().prints("photos");
 
         podman("volume prune --force");
 
-        let volumes = root.run("volume list").ok().prints("photos").stdout;
+        let volumes = root.run("volume list").succeeds().prints("photos").stdout;
         assert!(!volumes.contains("scratch"), "{volumes}");
     });
 }
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn the_engines_mount_is_not_unmounted_under_a_running_container() {
+fn a_volume_is_not_unmounted_while_a_running_container_uses_it() {
     in_lab(&["--podman"], || {
         let root = Root::at("/var/lib/nodeplug");
-        let _host = host(&root);
-        podman("volume create --driver nodeplug data").ok();
-        podman("run -d --name keeper -v data:/data lab.invalid/busybox:1").ok();
+        let _host = start_host(&root);
+        podman("volume create --driver nodeplug data").succeeds();
+        podman("run -d --name keeper -v data:/data lab.invalid/busybox:1").succeeds();
 
         root.run("volume unmount data --owner container-engines")
             .fails(1, "has it mounted at /data");
 
-        podman("rm --force --time 0 keeper").ok();
-        assert_eq!(state(&root), "ready");
+        podman("rm --force --time 0 keeper").succeeds();
+        assert_eq!(volume_state(&root), "ready");
     });
 }
 
@@ -97,7 +101,7 @@ fn the_engines_mount_is_not_unmounted_under_a_running_container() {
 fn an_allocated_device_survives_a_reboot_and_is_usable_until_released() {
     in_lab(&["--podman"], || {
         let root = Root::at("/var/lib/nodeplug");
-        let mut first_host = host(&root);
+        let mut first_host = start_host(&root);
         let script = Script::device("example.com/zero")
             .devices(1)
             .with(|script| {
@@ -115,18 +119,18 @@ fn an_allocated_device_survives_a_reboot_and_is_usable_until_released() {
         let _plugin = root.serve("zero.sock", script);
         let owner = "--owner ../jöb=1,/";
         let allocate = format!("device allocate example.com/zero {owner} --wait 60s -o json");
-        let name = root.run(&allocate).ok().json()["cdiName"].take();
+        let name = root.run(&allocate).succeeds().json()["cdiName"].take();
         let device = format!("--device {}", name.as_str().unwrap());
         let script = "test -c /dev/nought; echo $IDS $(cat /firmware)";
-        run(&device, script).ok().prints("0 v2");
+        run_in_container(&device, script).succeeds().prints("0 v2");
 
         first_host.kill();
         std::fs::remove_dir_all("/run/cdi").unwrap();
-        let _host = host(&root);
-        run(&device, script).ok().prints("0 v2");
+        let _host = start_host(&root);
+        run_in_container(&device, script).succeeds().prints("0 v2");
 
-        root.run(&format!("device release {owner}")).ok();
-        assert_ne!(run(&device, "true").code, 0);
+        root.run(&format!("device release {owner}")).succeeds();
+        assert_ne!(run_in_container(&device, "true").code, 0);
     });
 }
 
@@ -135,14 +139,14 @@ fn an_allocated_device_survives_a_reboot_and_is_usable_until_released() {
 fn a_container_gets_the_cdi_devices_that_the_plugin_names() {
     in_lab(&["--podman"], || {
         let root = Root::at("/var/lib/nodeplug");
-        let _host = host(&root);
+        let _host = start_host(&root);
         std::fs::write("/run/cdi/vendor.yaml", VENDOR_SPEC).unwrap();
 
-        let name = allocate_gpu(&root, name_a_cdi_device).ok().json()["cdiName"].take();
+        let name = allocate_gpu(&root, add_cdi_device).succeeds().json()["cdiName"].take();
 
         let device = format!("--device {}", name.as_str().unwrap());
-        run(&device, "echo $SHARED $GPU $IDS")
-            .ok()
+        run_in_container(&device, "echo $SHARED $GPU $IDS")
+            .succeeds()
             .prints("yes 0 0");
     });
 }

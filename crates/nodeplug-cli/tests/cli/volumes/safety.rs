@@ -11,7 +11,8 @@ fn a_mounted_volume_is_not_removed() {
     let node = Node::with_volume();
     node.mount("a");
 
-    node.volume("remove data").fails(1, r#"mounted for "a""#);
+    node.run_volume_command("remove data")
+        .fails(1, r#"mounted for "a""#);
 
     assert!(!node.take_calls().contains(&DELETE));
 }
@@ -23,7 +24,7 @@ fn a_target_that_has_files_is_refused_since_a_driver_may_delete_them() {
     node.root.write("mine/thesis", "");
 
     let target = node.root.path("mine");
-    let output = node.volume(&format!(
+    let output = node.run_volume_command(&format!(
         "mount data --owner a --target {}",
         target.display()
     ));
@@ -40,7 +41,7 @@ fn files_that_were_written_while_a_mount_was_lost_are_protected_from_the_driver(
     fs::create_dir(&target).unwrap();
     fs::write(target.join("thesis"), "").unwrap();
 
-    node.volume("unmount data --owner a")
+    node.run_volume_command("unmount data --owner a")
         .fails(1, "move them away");
 
     fs::rename(target.join("thesis"), node.root.path("thesis")).unwrap();
@@ -55,7 +56,7 @@ fn files_that_were_written_to_a_lost_target_are_not_hidden_by_a_repair() {
     fs::create_dir(&target).unwrap();
     fs::write(target.join("thesis"), "").unwrap();
 
-    node.volume("mount data --owner a")
+    node.run_volume_command("mount data --owner a")
         .fails(1, "move them away");
 
     assert!(target.join("thesis").exists());
@@ -67,25 +68,25 @@ fn the_driver_may_delete_the_files_that_it_wrote_to_a_target() {
     node.driver.edit(|script| script.storage.dir = None);
     let target = node.mount("a");
 
-    node.volume("unmount data --owner a").ok();
+    node.run_volume_command("unmount data --owner a").succeeds();
 
     assert!(!target.exists());
 }
 
 #[test]
-fn a_target_around_or_inside_another_is_refused_even_while_that_is_lost() {
+fn a_target_that_overlaps_the_target_of_a_lost_mount_is_refused() {
     let mut node = Node::with_volume();
     let target = node.root.path("outer/middle");
-    node.volume(&format!(
+    node.run_volume_command(&format!(
         "mount data --owner a --target {}",
         target.display()
     ))
-    .ok();
+    .succeeds();
     node.reboot();
 
     for other in ["outer", "outer/middle", "outer/middle/inner"] {
         let other = node.root.path(other);
-        node.volume(&format!(
+        node.run_volume_command(&format!(
             "mount data --owner b --target {}",
             other.display()
         ))
@@ -97,7 +98,7 @@ fn a_target_around_or_inside_another_is_refused_even_while_that_is_lost() {
 fn no_name_or_owner_escapes_the_root() {
     let node = Node::with_volume();
 
-    node.volume(&format!("create ../x --driver {DRIVER}"))
+    node.run_volume_command(&format!("create ../x --driver {DRIVER}"))
         .fails(1, "letters, digits");
     let path = node.mount("../../../x");
 
@@ -109,14 +110,15 @@ fn secrets_are_read_for_each_call() {
     let node = Node::new();
     let file = node.root.write("secrets", "password: first");
     node.create("data", &format!("--secrets-file {file}"));
-    assert!(node.storage().request(CREATE).contains("first"));
+    assert!(node.storage().last_request(CREATE).contains("first"));
 
     node.root.write("secrets", "password: second");
     node.mount("a");
-    assert!(node.storage().request(STAGE).contains("second"));
+    assert!(node.storage().last_request(STAGE).contains("second"));
 
     fs::remove_file(&file).unwrap();
-    node.volume("mount data --owner b").fails(1, &file);
+    node.run_volume_command("mount data --owner b")
+        .fails(1, &file);
 }
 
 #[test]
@@ -127,15 +129,17 @@ fn secrets_and_flags_that_the_driver_quotes_are_redacted_from_all_output() {
         "data",
         &format!("--secrets-file {file} --mount-flag key=sesame"),
     );
-    node.fail(
+    node.fail_call(
         STAGE,
         Status::unavailable("mount -o key=sesame with hunter2 failed"),
     );
 
-    let mount = node.volume("mount data --owner a").fails(1, "[redacted]");
+    let mount = node
+        .run_volume_command("mount data --owner a")
+        .fails(1, "[redacted]");
     node.host.wait_for_log("NodeStageVolume failed");
 
-    let list = node.volume("list -o json").prints("[redacted]");
+    let list = node.run_volume_command("list -o json").prints("[redacted]");
     for text in [mount.stderr, list.stdout, node.host.log()] {
         assert!(
             !text.contains("hunter2") && !text.contains("sesame"),
@@ -147,11 +151,11 @@ fn secrets_and_flags_that_the_driver_quotes_are_redacted_from_all_output() {
 }
 
 #[test]
-fn tokens_are_refused_as_an_attribute_since_they_would_be_recorded() {
+fn service_account_tokens_are_refused_as_an_attribute_since_they_would_be_stored() {
     let node = Node::new();
     let attribute = "--attribute csi.storage.k8s.io/serviceAccount.tokens=x";
 
-    node.volume(&format!(
+    node.run_volume_command(&format!(
         "import data --driver {DRIVER} --handle h {attribute}"
     ))
     .fails(1, "must not be stored on disk");
@@ -163,7 +167,7 @@ fn a_target_in_one_of_the_hosts_own_directories_is_refused() {
 
     for dir in ["volumes/x", "plugins_registry/x", "pod-records"] {
         let target = node.root.path(dir);
-        node.volume(&format!(
+        node.run_volume_command(&format!(
             "mount data --owner a --target {}",
             target.display()
         ))
@@ -177,8 +181,8 @@ fn a_mount_that_somebody_has_unmounted_is_listed_as_lost_and_has_no_stats() {
 
     fs::remove_file(node.mount("a")).unwrap();
 
-    assert_eq!(node.listed()["state"], "lost");
-    node.volume("stats data")
+    assert_eq!(node.list_entry()["state"], "lost");
+    node.run_volume_command("stats data")
         .fails(1, "is lost; mount it again");
 }
 
@@ -186,11 +190,13 @@ fn a_mount_that_somebody_has_unmounted_is_listed_as_lost_and_has_no_stats() {
 fn an_unmount_of_a_lost_mount_is_finished_before_the_next_mount() {
     let node = Node::with_volume();
     fs::remove_file(node.mount("a")).unwrap();
-    node.fail(UNPUBLISH, Status::internal("not now"));
-    node.volume("unmount data --owner a").fails(1, "not now");
+    node.fail_call(UNPUBLISH, Status::internal("not now"));
+    node.run_volume_command("unmount data --owner a")
+        .fails(1, "not now");
     node.take_calls();
 
-    node.volume("mount data --owner a").fails(1, "not now");
+    node.run_volume_command("mount data --owner a")
+        .fails(1, "not now");
 
     assert!(!node.take_calls().contains(&PUBLISH));
 }
@@ -203,7 +209,7 @@ fn creating_an_existing_volume_with_other_settings_names_the_difference() {
         ("--size 2Gi", "size"),
         ("--size 1Gi --fs-type xfs", "file system type"),
     ] {
-        node.volume(&format!("create data --driver {DRIVER} {flags}"))
+        node.run_volume_command(&format!("create data --driver {DRIVER} {flags}"))
             .fails(1, &format!("with a different {setting}"));
     }
 }
@@ -213,8 +219,8 @@ fn an_unmount_for_a_mistyped_owner_names_the_real_one() {
     let node = Node::with_volume();
     node.mount("job-1");
 
-    node.volume("unmount data --owner job1")
-        .ok()
+    node.run_volume_command("unmount data --owner job1")
+        .succeeds()
         .prints("it is mounted for job-1");
 }
 
@@ -225,14 +231,14 @@ fn a_target_is_recognised_through_a_symlinked_parent() {
     fs::create_dir(node.root.path("run")).unwrap();
     std::os::unix::fs::symlink("run", node.root.path("var-run")).unwrap();
     let [real, linked] = ["run/a", "var-run/a"].map(|path| node.root.path(path));
-    node.volume(&format!(
+    node.run_volume_command(&format!(
         "mount data --owner a --target {}",
         linked.display()
     ))
-    .ok();
+    .succeeds();
     node.reboot();
 
-    node.volume(&format!(
+    node.run_volume_command(&format!(
         "mount other --owner b --target {}",
         real.display()
     ))
@@ -240,7 +246,7 @@ fn a_target_is_recognised_through_a_symlinked_parent() {
 }
 
 #[test]
-fn a_password_in_an_unpublish_error_is_hidden_even_after_a_restart() {
+fn a_password_in_an_unpublish_error_is_redacted_even_after_a_restart() {
     let mut node = Node::new();
     let file = node.root.write("secrets", "key: h@nt/r2");
     node.create(
@@ -249,15 +255,15 @@ fn a_password_in_an_unpublish_error_is_hidden_even_after_a_restart() {
     );
     node.mount("a");
     node.restart_host();
-    node.fail(
+    node.fail_call(
         UNPUBLISH,
         Status::internal("nfsvers=4.1 h@nt/r2 h%40nt%2Fr2 h@nt\\/r2"),
     );
 
-    let unmount = node.volume("unmount data --owner a --wait 0s");
+    let unmount = node.run_volume_command("unmount data --owner a --wait 0s");
 
     unmount.fails(1, "nfsvers=4.1 [redacted] [redacted] [redacted]");
     node.host.wait_for_log("NodeUnpublishVolume failed");
-    let list = node.volume("list").prints("[redacted]");
+    let list = node.run_volume_command("list").prints("[redacted]");
     assert!(!(list.stdout + &node.host.log()).contains("h@nt"));
 }

@@ -3,7 +3,7 @@
 use super::*;
 
 #[test]
-fn the_names_that_the_driver_gets_differ_within_24_characters() {
+fn volume_names_sent_to_the_driver_differ_in_their_first_24_characters() {
     let node = Node::new();
 
     node.create("paperless-ngx-homeoffice_data", "");
@@ -14,16 +14,16 @@ fn the_names_that_the_driver_gets_differ_within_24_characters() {
 }
 
 #[test]
-fn a_volume_that_is_smaller_than_requested_is_deleted_again() {
+fn a_new_volume_that_is_smaller_than_requested_is_deleted() {
     let node = Node::new();
     node.driver
         .edit(|script| script.storage.max_capacity = Some(1000));
 
-    node.volume(&format!("create data --driver {DRIVER} --size 1Gi"))
+    node.run_volume_command(&format!("create data --driver {DRIVER} --size 1Gi"))
         .fails(1, "only 1000 bytes");
 
     assert!(node.storage().volumes.is_empty());
-    assert_eq!(node.listed(), Value::Null);
+    assert_eq!(node.list_entry(), Value::Null);
 }
 
 #[test]
@@ -32,22 +32,22 @@ fn an_expansion_below_the_requested_size_fails() {
     node.driver
         .edit(|script| script.storage.max_capacity = Some(1 << 30));
 
-    node.volume("expand data --size 2Gi")
+    node.run_volume_command("expand data --size 2Gi")
         .fails(1, "reports only");
 }
 
 #[test]
-fn a_driver_that_expands_only_offline_is_not_asked_while_the_volume_is_mounted() {
+fn a_mounted_volume_is_not_expanded_if_the_driver_expands_only_offline() {
     let mut node = Node::with_volume();
     node.upgrade_driver(|script| script.storage.expands_only_offline = true);
     node.mount("a");
 
-    node.volume("expand data --size 2Gi")
+    node.run_volume_command("expand data --size 2Gi")
         .fails(1, "unmount it first");
 
-    node.volume("unmount data --owner a").ok();
+    node.run_volume_command("unmount data --owner a").succeeds();
     assert!(!node.take_calls().contains(&"ControllerExpandVolume"));
-    node.volume("expand data --size 2Gi").ok();
+    node.run_volume_command("expand data --size 2Gi").succeeds();
 }
 
 #[test]
@@ -57,8 +57,8 @@ fn the_fstype_parameter_of_a_storage_class_sets_the_file_system_type() {
     node.create("data", "--parameter csi.storage.k8s.io/fstype=xfs");
 
     let storage = node.storage();
-    assert!(storage.request(CREATE).contains(r#"fs_type: "xfs""#));
-    assert!(!storage.request(CREATE).contains("csi.storage.k8s.io"));
+    assert!(storage.last_request(CREATE).contains(r#"fs_type: "xfs""#));
+    assert!(!storage.last_request(CREATE).contains("csi.storage.k8s.io"));
 }
 
 #[test]
@@ -70,7 +70,7 @@ fn a_reserved_parameter_that_would_have_no_effect_is_refused() {
         ("fs-type=xfs", "check its spelling"),
         ("fstype=xfs --fs-type ext4", "specify only one"),
     ] {
-        node.volume(&format!(
+        node.run_volume_command(&format!(
             "create data --driver {DRIVER} --parameter csi.storage.k8s.io/{flags}"
         ))
         .fails(1, advice);

@@ -21,7 +21,7 @@ pub struct Cache<T> {
     objects: HashMap<String, T>,
     /// Cached objects that the current list has not returned yet. Those that remain when the list
     /// ends were deleted between two watch requests.
-    unlisted: HashSet<String>,
+    not_yet_listed: HashSet<String>,
     has_been_listed: bool,
 }
 
@@ -29,7 +29,7 @@ impl<T> Default for Cache<T> {
     fn default() -> Self {
         Self {
             objects: HashMap::new(),
-            unlisted: HashSet::new(),
+            not_yet_listed: HashSet::new(),
             has_been_listed: false,
         }
     }
@@ -51,16 +51,18 @@ impl<T: PartialEq> Cache<T> {
         self.has_been_listed
     }
 
-    /// Applies an event that carries an object's name and the value to keep for it, as
-    /// [`Event::map`] can produce. Returns the names whose value was added, changed or removed.
+    /// Applies an event, and returns the names of the objects that were added, changed or removed.
+    ///
+    /// The event carries an object's name and the value to cache for it. Use [`Event::map`] to
+    /// convert a watch's event to that form.
     pub fn apply(&mut self, event: Event<(String, T)>) -> Vec<String> {
         match event {
             Event::ListStarted => {
-                self.unlisted = self.objects.keys().cloned().collect();
+                self.not_yet_listed = self.objects.keys().cloned().collect();
                 Vec::new()
             }
             Event::Listed((name, value)) | Event::Changed((name, value)) => {
-                self.unlisted.remove(&name);
+                self.not_yet_listed.remove(&name);
                 if self.objects.get(&name) == Some(&value) {
                     return Vec::new();
                 }
@@ -69,7 +71,7 @@ impl<T: PartialEq> Cache<T> {
             }
             Event::ListEnded => {
                 self.has_been_listed = true;
-                let deleted = std::mem::take(&mut self.unlisted);
+                let deleted = std::mem::take(&mut self.not_yet_listed);
                 self.objects.retain(|name, _| !deleted.contains(name));
                 deleted.into_iter().collect()
             }

@@ -1,10 +1,10 @@
 //! A list-and-watch loop that restarts whenever it ends, at a limited rate.
 //!
 //! When etcd is restored from a backup, the cluster returns to an older resource version. The API
-//! server accepts a watch from the newer version, but sends nothing on it, not even an error. A
-//! watch therefore lists again after the server has been unavailable. A load balancer can hide such
-//! an outage, so a watch that failed or received no event also checks the server's current resource
-//! version before it resumes.
+//! server still accepts a watch from a version that was issued before the restore, but sends
+//! nothing on that watch, not even an error. A watch therefore lists again whenever the server has
+//! been unavailable. A load balancer can hide the outage, so a watch that failed or received no
+//! event also checks the server's current resource version before it resumes.
 
 mod cache;
 mod source;
@@ -27,15 +27,15 @@ use super::client::Client;
 use super::connection::{Lines, parse};
 use super::error::Error;
 use super::list::ListMeta;
-use super::paths::resource_of;
+use super::paths::resource_name;
 pub use cache::Cache;
 pub use source::Selection;
 use source::Source;
 
-const FIRST_RETRY: Duration = Duration::from_millis(500);
-const LONGEST_RETRY: Duration = Duration::from_secs(10);
+const FIRST_RETRY_DELAY: Duration = Duration::from_millis(500);
+const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(10);
 /// How long to wait past a watch's `timeoutSeconds` before treating the connection as dead.
-const END_MARGIN: Duration = Duration::from_secs(5);
+const TIMEOUT_MARGIN: Duration = Duration::from_secs(5);
 
 /// An event of a [`Watch`]. A known object that is missing from a new list was deleted between two
 /// watch requests.
@@ -74,9 +74,9 @@ impl<K> Event<K> {
 #[must_use]
 pub struct Watch<K> {
     source: Source,
-    stage: Stage,
+    state: State,
     /// The resource version of the latest list or event, from which the watch resumes.
-    version: String,
+    resource_version: String,
     pending_events: VecDeque<Event<K>>,
     failure: watch::Sender<Option<Error>>,
     backoff: Backoff,
@@ -85,23 +85,24 @@ pub struct Watch<K> {
     backoff_if_forbidden: Backoff,
 }
 
-enum Stage {
-    Unlisted,
+enum State {
+    NeedsList,
     Listing {
         next_page: String,
     },
     /// Our resource version may be ahead of the server's, and must be checked before resuming.
-    Unverified,
-    Listed,
+    NeedsVersionCheck,
+    ReadyToWatch,
     Watching {
         lines: Lines,
+        /// Whether this watch request has received no line yet.
         is_silent: bool,
     },
 }
 
 /// One line of a watch response.
 #[derive(Deserialize)]
-struct Line<T> {
+struct WatchLine<T> {
     #[serde(rename = "type")]
     kind: String,
     object: T,
@@ -121,17 +122,17 @@ impl<K: DeserializeOwned + Send + 'static> Watch<K> {
     pub(super) fn new(client: Client, selection: Selection) -> Self {
         Self {
             source: Source::new(client, selection),
-            stage: Stage::Unlisted,
-            version: String::new(),
+            state: State::NeedsList,
+            resource_version: String::new(),
             pending_events: VecDeque::new(),
             failure: watch::Sender::default(),
-            backoff: Backoff::new(FIRST_RETRY, LONGEST_RETRY),
-            backoff_if_forbidden: Backoff::new(FIRST_RETRY, LONGEST_RETRY),
+            backoff: Backoff::new(FIRST_RETRY_DELAY, LONGEST_RETRY_DELAY),
+            backoff_if_forbidden: Backoff::new(FIRST_RETRY_DELAY, LONGEST_RETRY_DELAY),
         }
     }
 
-    pub(crate) fn longest_retry_if_forbidden(mut self, delay: Duration) -> Self {
-        self.backoff_if_forbidden = Backoff::new(FIRST_RETRY, delay);
+    pub(crate) fn longest_retry_delay_if_forbidden(mut self, delay: Duration) -> Self {
+        self.backoff_if_forbidden = Backoff::new(FIRST_RETRY_DELAY, delay);
         self
     }
 
@@ -155,77 +156,77 @@ impl<K: DeserializeOwned + Send + 'static> Watch<K> {
                 return event;
             }
             if let Err(error) = self.advance().await {
-                let delay = self.on_error(error);
+                let delay = self.handle_error(error);
                 sleep(jitter(delay, &mut fastrand::Rng::new())).await;
             }
         }
     }
 
     async fn advance(&mut self) -> Result<(), Error> {
-        match &mut self.stage {
-            Stage::Unlisted => {
+        match &mut self.state {
+            State::NeedsList => {
                 self.pending_events.push_back(Event::ListStarted);
                 let next_page = String::new();
-                self.stage = Stage::Listing { next_page };
+                self.state = State::Listing { next_page };
             }
-            Stage::Listing { next_page } => {
-                let page = self.source.page(next_page).await?;
-                self.on_page(page.metadata, page.items.unwrap_or_default());
+            State::Listing { next_page } => {
+                let page = self.source.fetch_page(next_page).await?;
+                self.handle_page(page.metadata, page.items.unwrap_or_default());
             }
-            Stage::Unverified => {
-                let current = self.source.current_version().await?;
-                self.stage = if is_older(&current, &self.version) {
+            State::NeedsVersionCheck => {
+                let current = self.source.fetch_current_version().await?;
+                self.state = if is_older(&current, &self.resource_version) {
                     tracing::warn!(
                         collection = self.source.selection.path,
                         "the API server has returned to an older resource version, as happens \
                          when etcd is restored; listing again"
                     );
-                    Stage::Unlisted
+                    State::NeedsList
                 } else {
-                    Stage::Listed
+                    State::ReadyToWatch
                 };
             }
-            Stage::Listed => {
-                let lines = self.source.changes_since(&self.version).await?;
-                self.stage = Stage::Watching {
+            State::ReadyToWatch => {
+                let lines = self.source.open_watch(&self.resource_version).await?;
+                self.state = State::Watching {
                     lines,
                     is_silent: true,
                 };
                 self.failure.send_replace(None);
             }
-            Stage::Watching { lines, is_silent } => {
-                let deadline = self.source.selection.duration + END_MARGIN;
+            State::Watching { lines, is_silent } => {
+                let deadline = self.source.selection.watch_timeout + TIMEOUT_MARGIN;
                 match timeout(deadline, lines.next()).await {
                     Ok(Some(Ok(line))) => {
                         *is_silent = false;
-                        self.on_line(line.as_bytes())?;
+                        self.handle_line(line.as_bytes())?;
                     }
                     Ok(Some(Err(error))) => return Err(error),
-                    Ok(None) if !*is_silent => self.stage = Stage::Listed,
-                    Ok(None) | Err(_) => self.stage = Stage::Unverified,
+                    Ok(None) if !*is_silent => self.state = State::ReadyToWatch,
+                    Ok(None) | Err(_) => self.state = State::NeedsVersionCheck,
                 }
             }
         }
         Ok(())
     }
 
-    fn on_page(&mut self, metadata: ListMeta, items: Vec<K>) {
+    fn handle_page(&mut self, metadata: ListMeta, items: Vec<K>) {
         self.pending_events
             .extend(items.into_iter().map(Event::Listed));
         if metadata.next_page.is_empty() {
             self.pending_events.push_back(Event::ListEnded);
-            self.version = metadata.resource_version;
-            self.stage = Stage::Listed;
+            self.resource_version = metadata.resource_version;
+            self.state = State::ReadyToWatch;
         } else {
             let next_page = metadata.next_page;
-            self.stage = Stage::Listing { next_page };
+            self.state = State::Listing { next_page };
         }
         self.failure.send_replace(None);
         self.reset_backoff();
     }
 
-    fn on_line(&mut self, line: &[u8]) -> Result<(), Error> {
-        let Line { kind, object } = parse::<Line<ObjectHeader>>(line)?;
+    fn handle_line(&mut self, line: &[u8]) -> Result<(), Error> {
+        let WatchLine { kind, object } = parse::<WatchLine<ObjectHeader>>(line)?;
         if kind == "ERROR" {
             return Err(match StatusCode::from_u16(object.code) {
                 Ok(status) => Error::from_status(status, &object.message),
@@ -233,15 +234,15 @@ impl<K: DeserializeOwned + Send + 'static> Watch<K> {
             });
         }
         // Advance the version first, so that an object which cannot be parsed is not fetched again.
-        self.version = object.metadata.resource_version;
+        self.resource_version = object.metadata.resource_version;
 
-        let event = match kind.as_str() {
+        let make_event = match kind.as_str() {
             "ADDED" | "MODIFIED" => Event::Changed,
             "DELETED" => Event::Deleted,
             _ => return Ok(()),
         };
         self.pending_events
-            .push_back(event(parse::<Line<K>>(line)?.object));
+            .push_back(make_event(parse::<WatchLine<K>>(line)?.object));
         self.reset_backoff();
         Ok(())
     }
@@ -251,23 +252,25 @@ impl<K: DeserializeOwned + Send + 'static> Watch<K> {
         self.backoff_if_forbidden.reset();
     }
 
-    /// Chooses the stage to resume from, and returns the delay before the next request.
-    fn on_error(&mut self, error: Error) -> Duration {
+    /// Chooses the state to resume from, and returns the delay before the next request.
+    fn handle_error(&mut self, error: Error) -> Duration {
         let status = error.status();
         // An expired resource version (410 Gone) is routine. It causes a new list and is not
         // reported.
         let has_expired = status == Some(StatusCode::GONE);
         let is_server_error = status.is_some_and(|status| status.is_server_error());
-        self.stage = match (&self.stage, status) {
-            _ if has_expired || is_server_error => Stage::Unlisted,
-            (Stage::Watching { .. }, _) | (Stage::Unverified, Some(_)) => Stage::Unverified,
-            (Stage::Listed, Some(_)) => Stage::Listed,
+        self.state = match (&self.state, status) {
+            _ if has_expired || is_server_error => State::NeedsList,
+            (State::Watching { .. }, _) | (State::NeedsVersionCheck, Some(_)) => {
+                State::NeedsVersionCheck
+            }
+            (State::ReadyToWatch, Some(_)) => State::ReadyToWatch,
             // A list has failed, or the server could not be reached.
-            _ => Stage::Unlisted,
+            _ => State::NeedsList,
         };
 
         if !has_expired {
-            let resource = resource_of(&self.source.selection.path);
+            let resource = resource_name(&self.source.selection.path);
             let failure = error.context(format!("watch {resource}"));
             tracing::debug!("{failure}");
             self.failure.send_replace(Some(failure));
@@ -287,8 +290,8 @@ impl<K> fmt::Debug for Watch<K> {
     }
 }
 
-/// Compares two resource versions. Kubernetes uses decimal numbers. Other servers may use versions
-/// that cannot be compared, in which case this returns `false`.
+/// Returns whether the resource version `version` is older than `other`. Kubernetes uses decimal
+/// numbers. Other servers may use versions that cannot be compared, and then this returns `false`.
 fn is_older(version: &str, other: &str) -> bool {
     match (version.parse::<u128>(), other.parse::<u128>()) {
         (Ok(version), Ok(other)) => version < other,

@@ -4,13 +4,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::error::{Result, TranslateError};
-use super::fields::{Fields, MAX_SHORT_TEXT, StringMap, TOO_LONG};
+use super::fields::{Fields, MAX_STRING_LEN, StringMap, TOO_LONG_REASON};
 use super::suspicious_values;
-use super::topology::{BETA, Expression, GA};
+use super::topology::{BETA_KEYS, Expression, GA_KEYS};
 use super::translated::Translated;
 
 /// The parameter from which the CSI provisioner reads the file system type.
-pub(super) const CSI_FS_TYPE: &str = "csi.storage.k8s.io/fstype";
+pub(super) const CSI_FS_TYPE_PARAMETER: &str = "csi.storage.k8s.io/fstype";
 
 /// One item of `allowedTopologies`.
 #[derive(Debug, Serialize, Deserialize)]
@@ -26,7 +26,7 @@ struct Term {
 
 /// A copy of a StorageClass. The parts that translators change are held in separate fields.
 ///
-/// As in upstream, the methods match parameter keys case-insensitively.
+/// The methods match parameter keys case-insensitively, as upstream (csi-translation-lib) does.
 pub(super) struct Class {
     object: Value,
     pub(super) parameters: StringMap,
@@ -55,10 +55,10 @@ impl Class {
     /// Removes a parameter, however its key is capitalized, and returns its value. If several keys
     /// match, all are removed and the last value is returned.
     pub(super) fn take_parameter(&mut self, key: &str) -> Option<String> {
-        let spellings = self
+        let matching_entries = self
             .parameters
             .extract_if(.., |name, _| name.eq_ignore_ascii_case(key));
-        let (_, value) = spellings.last()?;
+        let (_, value) = matching_entries.last()?;
         Some(value)
     }
 
@@ -66,10 +66,10 @@ impl Class {
         self.parameters.insert(key.into(), value.into());
     }
 
-    /// Renames the parameter `fstype` to [`CSI_FS_TYPE`].
+    /// Renames the parameter `fstype` to [`CSI_FS_TYPE_PARAMETER`].
     pub(super) fn rename_fs_type(&mut self) {
         if let Some(fs_type) = self.take_parameter("fstype") {
-            self.set_parameter(CSI_FS_TYPE, fs_type);
+            self.set_parameter(CSI_FS_TYPE_PARAMETER, fs_type);
         }
     }
 
@@ -80,11 +80,11 @@ impl Class {
             .flat_map(|term| term.expressions.iter_mut().flatten())
     }
 
-    /// Renames Kubernetes' zone keys in the allowed topologies. Upstream does not rename the region
-    /// keys.
+    /// Renames Kubernetes' zone keys in the allowed topologies to `driver_key`. Upstream does not
+    /// rename the region keys.
     pub(super) fn rename_zone_keys(&mut self, driver_key: &str) {
         for expression in self.expressions_mut() {
-            if expression.key == GA.zone || expression.key == BETA.zone {
+            if expression.key == GA_KEYS.zone || expression.key == BETA_KEYS.zone {
                 expression.key = driver_key.into();
             }
         }
@@ -94,10 +94,10 @@ impl Class {
     /// renames the zone keys of the existing topologies.
     pub(super) fn zones_to_csi(&mut self, driver_key: &str) -> Result<()> {
         let is_too_long = |(key, value): (&String, &String)| {
-            key.eq_ignore_ascii_case("zones") && value.len() > MAX_SHORT_TEXT
+            key.eq_ignore_ascii_case("zones") && value.len() > MAX_STRING_LEN
         };
         if self.parameters.iter().any(is_too_long) {
-            return Err(TranslateError::new("parameters.zones", TOO_LONG));
+            return Err(TranslateError::new("parameters.zones", TOO_LONG_REASON));
         }
         let Some(zones) = self.take_zones() else {
             self.rename_zone_keys(driver_key);

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::error::{Result, TranslateError};
 use super::fields::{Fields, StringMap, omit_empty};
 
-pub(super) const NODE_STAGE_SECRET: &str = "nodeStageSecretRef";
+pub(super) const NODE_STAGE_SECRET_FIELD: &str = "nodeStageSecretRef";
 
 /// The fields of `spec.csi` that some translator reads or writes.
 #[derive(Debug, Default)]
@@ -14,7 +14,7 @@ pub(super) struct CsiSource {
     pub(super) fs_type: String,
     pub(super) read_only: bool,
     pub(super) attributes: StringMap,
-    /// The Secret references, each with the name of its field, such as [`NODE_STAGE_SECRET`].
+    /// The Secret references, each with the name of its field, such as [`NODE_STAGE_SECRET_FIELD`].
     secrets: Vec<(&'static str, SecretRef)>,
 }
 
@@ -34,27 +34,27 @@ impl CsiSource {
 
     /// Creates a source with the `fsType` and `readOnly` of `disk`, which is an in-tree or CSI
     /// source.
-    pub(super) fn for_disk(disk: &Fields<'_>, handle: String) -> Result<Self> {
+    pub(super) fn from_disk(disk: &Fields<'_>, handle: String) -> Result<Self> {
         Ok(Self {
-            fs_type: disk.text("fsType")?,
-            read_only: disk.flag("readOnly")?,
+            fs_type: disk.string_or_empty("fsType")?,
+            read_only: disk.bool_or_false("readOnly")?,
             ..Self::new(handle)
         })
     }
 
-    /// Reads `spec.csi`. Only the node-stage Secret is read, since the others have no in-tree
-    /// equivalent.
+    /// Reads `spec.csi`. Of its Secret references, only `nodeStageSecretRef` is read, because the
+    /// others have no in-tree equivalent.
     pub(super) fn read(fields: &Fields<'_>) -> Result<Self> {
-        let secret = fields.child(NODE_STAGE_SECRET)?;
+        let secret = fields.child(NODE_STAGE_SECRET_FIELD)?;
         let secret = SecretRef {
-            name: secret.text("name")?,
-            namespace: secret.text("namespace")?,
+            name: secret.string_or_empty("name")?,
+            namespace: secret.string_or_empty("namespace")?,
         };
         let attributes = fields.string_map("volumeAttributes")?;
-        let mut csi = Self::for_disk(fields, fields.required("volumeHandle")?)?;
+        let mut csi = Self::from_disk(fields, fields.required_string("volumeHandle")?)?;
         csi.attributes = attributes;
         if !secret.name.is_empty() {
-            csi.add_secret(NODE_STAGE_SECRET, secret);
+            csi.add_secret(NODE_STAGE_SECRET_FIELD, secret);
         }
         Ok(csi)
     }
@@ -83,7 +83,8 @@ impl CsiSource {
         self.secrets.push((field, secret));
     }
 
-    /// Returns the in-tree source of a plain disk, with `id` in the field `id_field`.
+    /// Returns an in-tree source that has `id` in the field `id_field`. Its `fsType`, `readOnly`
+    /// and `partition` are omitted if they have their zero values.
     pub(super) fn to_in_tree_disk(
         &self,
         id_field: &str,

@@ -2,8 +2,9 @@
 
 pub(super) type Result<T, E = TranslateError> = std::result::Result<T, E>;
 
-/// An object cannot be translated because of one of its fields. The message names the field and the
-/// reason. Translation does no I/O, so a retry with the same object fails in the same way.
+/// The error for an object that cannot be translated because of one of its fields. The message
+/// names the field and the reason. Translation does no I/O, so a retry with the same object fails
+/// in the same way.
 ///
 /// ```
 /// use nodeplug_kube::migration::{TranslateError, manifest_to_csi};

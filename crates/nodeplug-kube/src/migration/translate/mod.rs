@@ -24,7 +24,7 @@ use class::Class;
 use csi::CsiSource;
 use error::Result;
 pub use error::TranslateError;
-use fields::{Fields, MAX_SHORT_TEXT, TOO_LONG};
+use fields::{Fields, MAX_STRING_LEN, TOO_LONG_REASON};
 use plugins::translator;
 pub use translated::Translated;
 use volume::Volume;
@@ -32,7 +32,7 @@ use volume::Volume;
 use super::plugin::InTreePlugin;
 
 /// The JSON pointers to the pod volumes in Pods, workloads, CronJobs and PodTemplates.
-pub const POD_VOLUMES: [&str; 4] = [
+pub const POD_VOLUME_POINTERS: [&str; 4] = [
     "/spec/volumes",
     "/spec/template/spec/volumes",
     "/spec/jobTemplate/spec/template/spec/volumes",
@@ -52,7 +52,7 @@ pub const POD_VOLUMES: [&str; 4] = [
 /// translated.
 pub fn manifest_to_csi(object: &Value) -> Vec<std::result::Result<Translated, TranslateError>> {
     match object["kind"].as_str() {
-        Some("PersistentVolume") => match plugin_of(&object["spec"]) {
+        Some("PersistentVolume") => match find_migratable_plugin(&object["spec"]) {
             Some(plugin) => vec![volume_to_csi(plugin, object)],
             None => Vec::new(),
         },
@@ -75,7 +75,7 @@ pub fn manifest_to_csi(object: &Value) -> Vec<std::result::Result<Translated, Tr
 ///
 /// Returns an error if a field is missing or has the wrong type, or if the handle is not in the
 /// driver's format. It is also an error if the plugin needs a region and the zones in the node
-/// affinity do not determine exactly one.
+/// affinity do not determine exactly one region.
 pub fn manifest_to_in_tree(
     object: &Value,
 ) -> Option<std::result::Result<Translated, TranslateError>> {
@@ -86,8 +86,8 @@ pub fn manifest_to_in_tree(
     Some(volume_to_in_tree(plugin, object))
 }
 
-/// Fills in the unspecified parts of a translated handle, using the node ID that the driver
-/// reports. Only GCE PD has such handles. Any other handle is returned unchanged.
+/// Fills in the `UNSPECIFIED` parts of a translated volume handle, using the node ID that the
+/// driver reports. Only GCE PD handles have those parts. Any other handle is returned unchanged.
 ///
 /// ```
 /// use nodeplug_kube::migration::{InTreePlugin, TranslateError, repair_volume_handle};
@@ -111,17 +111,18 @@ pub fn repair_volume_handle(
     translator(plugin).repair_handle(handle, node_id)
 }
 
-/// Returns the migratable plugin whose source is set in a PV's spec or in a pod's volume.
-pub(crate) fn plugin_of(sources: &Value) -> Option<InTreePlugin> {
+/// Returns the migratable plugin whose volume source is set in `sources`, which is a PV's spec or a
+/// pod's volume.
+pub(crate) fn find_migratable_plugin(sources: &Value) -> Option<InTreePlugin> {
     InTreePlugin::find(|plugin| !sources[plugin.volume_field()].is_null())
 }
 
 /// Translates a PersistentVolume that has the source of `plugin`.
 pub(crate) fn volume_to_csi(plugin: InTreePlugin, object: &Value) -> Result<Translated> {
     let mut volume = Volume::read(object)?;
-    let source = only_source(plugin, &object["spec"], "spec")?;
+    let source = read_sole_source(plugin, &object["spec"], "spec")?;
     let csi = translator(plugin).to_csi(&source, &mut volume)?;
-    volume.warn_if(suspicious_values::check_handle(plugin, &csi.handle));
+    volume.warn_if_some(suspicious_values::check_handle(plugin, &csi.handle));
     Ok(volume.replace_source(plugin.volume_field(), "csi", csi.into_json(plugin.driver())))
 }
 
@@ -133,12 +134,12 @@ pub(crate) fn inline_to_csi(
     path: &str,
     namespace: &str,
 ) -> Result<Translated> {
-    let source = only_source(plugin, inline, path)?;
-    let name = Fields::new(inline, path)?.text("name")?;
+    let source = read_sole_source(plugin, inline, path)?;
+    let name = Fields::new(inline, path)?.string_or_empty("name")?;
     let namespace = match namespace {
         "" => "default",
-        _ if namespace.len() > MAX_SHORT_TEXT => {
-            return Err(TranslateError::new("metadata.namespace", TOO_LONG));
+        _ if namespace.len() > MAX_STRING_LEN => {
+            return Err(TranslateError::new("metadata.namespace", TOO_LONG_REASON));
         }
         namespace => namespace,
     };
@@ -150,17 +151,17 @@ pub(crate) fn inline_to_csi(
     }))?;
     let translator = translator(plugin);
     let csi = translator.to_csi(&source, &mut volume)?;
-    volume.warn_if(suspicious_values::check_handle(plugin, &csi.handle));
-    let inline = translator.inline_volume(plugin.driver(), &source, csi)?;
+    volume.warn_if_some(suspicious_values::check_handle(plugin, &csi.handle));
+    let inline_pv = translator.inline_volume_pv(plugin.driver(), &source, csi)?;
 
     // As in upstream, the PV has no capacity and no node affinity.
     let object = json!({
         "apiVersion": "v1",
         "kind": "PersistentVolume",
-        "metadata": {"name": inline.name},
+        "metadata": {"name": inline_pv.name},
         "spec": {
-            "csi": inline.csi.into_json(plugin.driver()),
-            "accessModes": [inline.access_mode],
+            "csi": inline_pv.csi.into_json(plugin.driver()),
+            "accessModes": [inline_pv.access_mode],
             "volumeMode": "Filesystem",
         },
     });
@@ -174,13 +175,13 @@ pub(crate) fn inline_to_csi(
 fn pod_volumes_to_csi(object: &Value) -> Vec<Result<Translated>> {
     let namespace = object["metadata"]["namespace"].as_str().unwrap_or_default();
     let mut results = Vec::new();
-    for pointer in POD_VOLUMES {
+    for pointer in POD_VOLUME_POINTERS {
         let Some(Value::Array(volumes)) = object.pointer(pointer) else {
             continue;
         };
         let list_path = pointer.trim_start_matches('/').replace('/', ".");
         for (index, volume) in volumes.iter().enumerate() {
-            if let Some(plugin) = plugin_of(volume) {
+            if let Some(plugin) = find_migratable_plugin(volume) {
                 let path = format!("{list_path}[{index}]");
                 results.push(inline_to_csi(plugin, volume, &path, namespace));
             }
@@ -204,7 +205,11 @@ fn volume_to_in_tree(plugin: InTreePlugin, object: &Value) -> Result<Translated>
 
 /// Returns the source of `plugin` in `sources`, or an error if a CSI source or another migratable
 /// source is also set.
-fn only_source<'a>(plugin: InTreePlugin, sources: &'a Value, path: &str) -> Result<Fields<'a>> {
+fn read_sole_source<'a>(
+    plugin: InTreePlugin,
+    sources: &'a Value,
+    path: &str,
+) -> Result<Fields<'a>> {
     let field = plugin.volume_field();
     let in_tree_fields = InTreePlugin::ALL.iter().map(|other| other.volume_field());
     for other in in_tree_fields.chain(["csi"]) {

@@ -1,4 +1,5 @@
-//! Warns about values that upstream passes through unchanged, although they are clearly mistakes.
+//! Warns about values that are clearly mistakes, but that Kubernetes' csi-translation-lib passes
+//! through unchanged.
 
 use super::plugins::is_azure_disk_id;
 use crate::migration::plugin::InTreePlugin;

@@ -1,7 +1,7 @@
 //! Translates the zones and regions in a PV's labels and node affinity.
 //!
 //! An in-tree volume uses Kubernetes' own topology keys, and a CSI volume uses the keys of its
-//! driver.
+//! driver. *Upstream* is Kubernetes' csi-translation-lib.
 
 use std::collections::BTreeSet;
 
@@ -20,24 +20,25 @@ const MAX_TERMS: usize = 1000;
 
 /// The topology keys for a zone and a region.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Keys {
+pub(super) struct TopologyKeys {
     pub(super) zone: &'static str,
     pub(super) region: &'static str,
 }
 
-pub(super) const GA: Keys = Keys {
+/// The current, generally available (GA) keys.
+pub(super) const GA_KEYS: TopologyKeys = TopologyKeys {
     zone: "topology.kubernetes.io/zone",
     region: "topology.kubernetes.io/region",
 };
 
 /// The deprecated keys, which older volumes still have.
-pub(super) const BETA: Keys = Keys {
+pub(super) const BETA_KEYS: TopologyKeys = TopologyKeys {
     zone: "failure-domain.beta.kubernetes.io/zone",
     region: "failure-domain.beta.kubernetes.io/region",
 };
 
 /// Returns the region of a zone, or `None` if the zone name is not valid for the cloud.
-pub(super) type RegionRule = fn(&str) -> Option<String>;
+pub(super) type ZoneToRegion = fn(&str) -> Option<String>;
 
 /// One condition on a node's labels, in a PV or in a StorageClass.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -86,7 +87,7 @@ impl Term {
     }
 
     /// Adds the expression `key In values`.
-    fn require(&mut self, key: &str, values: Vec<String>) {
+    fn add_in_expression(&mut self, key: &str, values: Vec<String>) {
         let mut expression = Expression::new(key, values);
         expression
             .other_fields
@@ -98,7 +99,7 @@ impl Term {
 /// The labels and node affinity that determine where a PV can be used.
 #[derive(Debug)]
 pub(super) struct Topology {
-    /// The PV's labels, limited to the keys in [`GA`] and [`BETA`].
+    /// The PV's labels, limited to the keys in [`GA_KEYS`] and [`BETA_KEYS`].
     labels: StringMap,
     /// The terms of the required node affinity.
     terms: Vec<Term>,
@@ -116,8 +117,13 @@ impl Topology {
         }
         let all_labels = metadata.child("labels")?;
         let mut labels = StringMap::new();
-        for key in [GA.zone, GA.region, BETA.zone, BETA.region] {
-            if let Some(value) = all_labels.short_text(key)? {
+        for key in [
+            GA_KEYS.zone,
+            GA_KEYS.region,
+            BETA_KEYS.zone,
+            BETA_KEYS.region,
+        ] {
+            if let Some(value) = all_labels.bounded_string(key)? {
                 labels.insert(key.into(), value);
             }
         }
@@ -125,7 +131,7 @@ impl Topology {
     }
 
     /// Writes the topology back into the PV that it was read from.
-    pub(super) fn write(self, volume: &mut Value) {
+    pub(super) fn write_to(self, volume: &mut Value) {
         for (key, value) in self.labels {
             volume["metadata"]["labels"][key] = value.into();
         }
@@ -147,29 +153,29 @@ impl Topology {
 
     /// Returns the set of Kubernetes topology keys that this PV uses.
     ///
-    /// Upstream looks only at the zone key. It prefers the affinity to the labels, and within each
-    /// it prefers GA to beta.
-    pub(super) fn keys_in_use(&self) -> Keys {
-        for keys in [GA, BETA] {
+    /// Upstream looks only at the zone key. It checks the affinity first and then the labels. In
+    /// both places it prefers the GA key to the beta key.
+    pub(super) fn keys_in_use(&self) -> TopologyKeys {
+        for keys in [GA_KEYS, BETA_KEYS] {
             if self.terms.iter().any(|term| term.has_key(keys.zone)) {
                 return keys;
             }
         }
-        for keys in [GA, BETA] {
+        for keys in [GA_KEYS, BETA_KEYS] {
             if self.labels.contains_key(keys.zone) {
                 return keys;
             }
         }
-        GA
+        GA_KEYS
     }
 
     /// Returns the affinity's values for `key`, sorted and deduplicated.
-    pub(super) fn values(&self, key: &str) -> Vec<String> {
+    pub(super) fn affinity_values(&self, key: &str) -> Vec<String> {
         sorted_unique(self.terms.iter().flat_map(|term| term.values(key)))
     }
 
     /// Renames a key throughout the affinity.
-    pub(super) fn rename(&mut self, from: &str, to: &str) {
+    pub(super) fn rename_key(&mut self, from: &str, to: &str) {
         for term in &mut self.terms {
             for expression in term.expressions.iter_mut().flatten() {
                 if expression.key == from {
@@ -187,8 +193,8 @@ impl Topology {
         driver_key: &str,
         split_label: fn(&str) -> Vec<&str>,
     ) {
-        if !self.values(key).is_empty() {
-            self.rename(key, driver_key);
+        if !self.affinity_values(key).is_empty() {
+            self.rename_key(key, driver_key);
             return;
         }
         let parts = split_label(self.label(key)).into_iter().map(str::trim);
@@ -200,7 +206,7 @@ impl Topology {
             self.terms.push(Term::default());
         }
         for term in &mut self.terms {
-            term.require(driver_key, values.clone());
+            term.add_in_expression(driver_key, values.clone());
         }
     }
 
@@ -211,24 +217,24 @@ impl Topology {
             label.split(ZONE_SEPARATOR).collect()
         });
         // Upstream keeps the region in the affinity, and renames a beta key to the GA key.
-        if !self.values(keys.region).is_empty() {
-            self.rename(keys.region, GA.region);
+        if !self.affinity_values(keys.region).is_empty() {
+            self.rename_key(keys.region, GA_KEYS.region);
         }
     }
 
     /// The inverse of [`Self::zones_to_csi`]. It also sets the labels that an in-tree plugin would
-    /// have set. Regions are left unchanged if the plugin has no `region_rule`.
+    /// have set. Regions are left unchanged if `zone_to_region` is `None`.
     pub(super) fn zones_to_in_tree(
         &mut self,
         driver_key: &str,
-        region_rule: Option<RegionRule>,
+        zone_to_region: Option<ZoneToRegion>,
     ) -> Result<()> {
         let keys = self.keys_in_use();
-        self.rename(driver_key, keys.zone);
-        if let Some(rule) = region_rule {
-            self.add_regions(keys, rule)?;
+        self.rename_key(driver_key, keys.zone);
+        if let Some(zone_to_region) = zone_to_region {
+            self.add_regions(keys, zone_to_region)?;
         }
-        let zones = self.values(keys.zone);
+        let zones = self.affinity_values(keys.zone);
         if !zones.is_empty() {
             self.set_label_if_absent(keys.zone, &zones.join(ZONE_SEPARATOR));
         }
@@ -236,15 +242,16 @@ impl Topology {
     }
 
     /// For each term that does not specify a region, adds the region that the term's zones are in.
-    fn add_regions(&mut self, keys: Keys, rule: RegionRule) -> Result<()> {
+    fn add_regions(&mut self, keys: TopologyKeys, zone_to_region: ZoneToRegion) -> Result<()> {
         for term in &mut self.terms {
             if !term.has_key(keys.region) {
-                let region = common_region(term.values(keys.zone), rule, "spec.nodeAffinity")?;
-                term.require(keys.region, vec![region]);
+                let region =
+                    common_region(term.values(keys.zone), zone_to_region, "spec.nodeAffinity")?;
+                term.add_in_expression(keys.region, vec![region]);
             }
         }
         // If the terms are in different regions, upstream sets no label.
-        if let [region] = self.values(keys.region).as_slice() {
+        if let [region] = self.affinity_values(keys.region).as_slice() {
             self.set_label_if_absent(keys.region, region);
         }
         Ok(())
@@ -255,12 +262,12 @@ impl Topology {
 /// errors.
 pub(super) fn common_region<'a>(
     zones: impl Iterator<Item = &'a str>,
-    rule: RegionRule,
+    zone_to_region: ZoneToRegion,
     field: &str,
 ) -> Result<String> {
     let mut regions = BTreeSet::new();
     for zone in zones {
-        let Some(region) = rule(zone) else {
+        let Some(region) = zone_to_region(zone) else {
             let reason = format!("{zone:?} is not the name of a zone");
             return Err(TranslateError::new(field, reason));
         };

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 /// The warning for a source whose `readOnly` Kubernetes does not carry over to CSI.
-pub(super) const READ_ONLY_DROPPED: &str =
+pub(super) const READ_ONLY_DROPPED_WARNING: &str =
     "readOnly is dropped; set it on the pod's volume mount instead";
 
 /// A translated object, with warnings about anything that the translation lost.
@@ -37,13 +37,13 @@ impl Translated {
     }
 
     /// Restores the `readOnly` that Kubernetes drops from a Portworx volume, and removes the
-    /// warning about it. Use this for an object that will be created to replace the old one.
+    /// warning about it. Use this if the translated PV will be created in place of the in-tree PV.
     #[must_use]
     pub fn keep_read_only(mut self) -> Self {
         if let Some(index) = self
             .warnings
             .iter()
-            .position(|warning| warning == READ_ONLY_DROPPED)
+            .position(|warning| warning == READ_ONLY_DROPPED_WARNING)
         {
             self.warnings.remove(index);
             self.object["spec"]["csi"]["readOnly"] = true.into();

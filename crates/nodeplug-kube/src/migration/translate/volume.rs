@@ -61,7 +61,7 @@ impl Volume {
         self.warnings.push(warning.into());
     }
 
-    pub(super) fn warn_if(&mut self, warning: Option<String>) {
+    pub(super) fn warn_if_some(&mut self, warning: Option<String>) {
         self.warnings.extend(warning);
     }
 
@@ -77,7 +77,7 @@ impl Volume {
         new_field: &str,
         source: Value,
     ) -> Translated {
-        self.topology.write(&mut self.object);
+        self.topology.write_to(&mut self.object);
         self.object["spec"][new_field] = source;
         if let Value::Object(spec) = &mut self.object["spec"] {
             spec.remove(old_field);

@@ -12,15 +12,15 @@ use nodeplug_util::backoff::Backoff;
 use tokio::time::{Instant, sleep};
 
 use super::in_use;
-use super::job::Job;
+use super::job::MountJob;
 use crate::objects::{Node, VolumeAttachment};
-use crate::pods::cluster::{Cluster, Object};
+use crate::pods::cluster::{Cluster, ObjectName};
 use crate::pods::error::Error;
 
-const BACKOFF: Backoff = Backoff::new(Duration::from_millis(25), Duration::from_secs(1));
-const ATTACHMENTS: &str = "/apis/storage.k8s.io/v1/volumeattachments";
+const POLL_BACKOFF: Backoff = Backoff::new(Duration::from_millis(25), Duration::from_secs(1));
+const VOLUME_ATTACHMENTS_PATH: &str = "/apis/storage.k8s.io/v1/volumeattachments";
 
-pub(super) struct Attached {
+pub(super) struct AttachmentInfo {
     /// The volume's `devicePath` in the Node's `volumesAttached`.
     pub(super) device: String,
     /// The publish context that a CSI driver's controller returned for the volume.
@@ -30,27 +30,29 @@ pub(super) struct Attached {
 /// Adds the volume to the Node's `volumesInUse`, and waits until it is attached or the attach
 /// deadline expires.
 ///
-/// `unique_name` must already be in the pod's record. For a CSI volume, `attachment` is the name of
-/// its VolumeAttachment.
+/// `unique_name` is the volume's name in the Node's status, and must already be in the pod's
+/// record. For a CSI volume, `attachment_name` is the name of its VolumeAttachment.
 pub(super) async fn mark_in_use_and_wait(
-    job: &Job<'_>,
+    job: &MountJob<'_>,
     unique_name: &str,
-    attachment: Option<&str>,
-) -> Result<Attached, Error> {
+    attachment_name: Option<&str>,
+) -> Result<AttachmentInfo, Error> {
     in_use::add(job.shared, unique_name).await?;
 
     let deadline = job.shared.settings.attach_deadline;
     let cluster = job.cluster()?;
     let started = Instant::now();
     let mut last_check = started;
-    let mut backoff = BACKOFF;
+    let mut backoff = POLL_BACKOFF;
     loop {
         let is_last_try = started.elapsed() >= deadline;
-        let wants_details = is_last_try || cluster.requests.has_spare_budget();
-        let node = cluster.node_after(last_check).await;
+        let wants_details = is_last_try || cluster.client.has_spare_budget();
+        let node = cluster.read_node_after(last_check).await;
         last_check = Instant::now();
         let result = match node {
-            Ok(node) => check(cluster, &node, unique_name, attachment, wants_details).await,
+            Ok(node) => {
+                check_attached(cluster, &node, unique_name, attachment_name, wants_details).await
+            }
             Err(error) => Err(error),
         };
 
@@ -68,29 +70,29 @@ pub(super) async fn mark_in_use_and_wait(
 
 /// Checks once whether the volume is attached.
 ///
-/// Until the Node lists the volume, the VolumeAttachment is useful only to explain the delay. Until
-/// then, it is fetched only if `wants_details` is set.
-async fn check(
+/// While the Node does not list the volume, the VolumeAttachment can only explain the delay, so it
+/// is fetched only if `wants_details` is set.
+async fn check_attached(
     cluster: &Cluster,
     node: &Node,
     unique_name: &str,
-    attachment: Option<&str>,
+    attachment_name: Option<&str>,
     wants_details: bool,
-) -> Result<Attached, Error> {
+) -> Result<AttachmentInfo, Error> {
     // The controller removes a volume from this list before it starts to detach the volume.
     let mut attached = node.status.volumes_attached.iter();
     let listed = attached.find(|volume| volume.name == unique_name);
 
     let mut context = BTreeMap::new();
-    if let Some(name) = attachment
+    if let Some(name) = attachment_name
         && (listed.is_some() || wants_details)
     {
-        context = attachment_context(cluster, name).await?;
+        context = read_publish_context(cluster, name).await?;
     }
     match listed {
         Some(volume) => {
             let device = volume.device_path.clone();
-            Ok(Attached { device, context })
+            Ok(AttachmentInfo { device, context })
         }
         None => Err(Error::not_ready(format!(
             "the controller has not listed {unique_name} in the Node's volumesAttached"
@@ -98,15 +100,15 @@ async fn check(
     }
 }
 
-async fn attachment_context(
+async fn read_publish_context(
     cluster: &Cluster,
     name: &str,
 ) -> Result<BTreeMap<String, String>, Error> {
-    let path = format!("{ATTACHMENTS}/{name}");
-    let name = Object::VolumeAttachment(name);
-    let problem = match cluster.requests.send(Method::GET, &path, None).await {
+    let path = format!("{VOLUME_ATTACHMENTS_PATH}/{name}");
+    let object_name = ObjectName::VolumeAttachment(name);
+    let problem = match cluster.client.send(Method::GET, &path, None).await {
         Ok(Some(json)) => {
-            let VolumeAttachment { metadata, status } = name.parse(json)?;
+            let VolumeAttachment { metadata, status } = object_name.parse(json)?;
             match status.attach_error {
                 _ if metadata.is_being_deleted() => "is being deleted".to_owned(),
                 _ if status.attached => return Ok(status.attachment_metadata),
@@ -117,10 +119,10 @@ async fn attachment_context(
             }
         }
         Err(error) if error.should_retry() => {
-            return Err(Error::from_api(error).context(format!("{name} cannot be read")));
+            return Err(Error::from_api(error).context(format!("{object_name} cannot be read")));
         }
         // With a node's credentials, a request for a missing VolumeAttachment is rejected.
         _ => "does not exist, or this node may not read it; see the pod's events".to_owned(),
     };
-    Err(Error::not_ready(format!("{name} {problem}")))
+    Err(Error::not_ready(format!("{object_name} {problem}")))
 }

@@ -1,6 +1,7 @@
 //! Background tasks that retry failed unmounts, republish volumes and maintain `volumesInUse`.
 //!
-//! A pod that needs none of this has no task, so it causes no wake-ups.
+//! Republishing repeats `NodePublishVolume` periodically, for drivers that set `requiresRepublish`.
+//! A pod that needs no background work has no task, so it causes no wake-ups.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -12,7 +13,7 @@ use nodeplug_util::{Interrupted, run_to_completion};
 
 use super::{in_use, mount, republishing, unmount};
 use crate::objects;
-use crate::pods::cluster::Object;
+use crate::pods::cluster::ObjectName;
 use crate::pods::error::Error;
 use crate::pods::pending::Purpose;
 use crate::pods::pod::Pod;
@@ -21,7 +22,7 @@ use crate::pods::shared::{LockKey, Shared};
 
 /// The initial delay is the same as the kubelet's. The maximum is shorter than the kubelet's,
 /// because a disk cannot be detached until its unmount has succeeded.
-const BACKOFF: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(30));
+const UNMOUNT_BACKOFF: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(30));
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 enum Operation {
@@ -45,8 +46,8 @@ fn pending_operation(record: &Record) -> Option<Operation> {
 
 pub(in crate::pods) async fn run_background_tasks(shared: &Arc<Shared>) -> Infallible {
     let supervisor = Supervisor::default();
-    let job_for = |(uid, operation): (String, Operation)| {
-        record_needing(shared, &uid, operation)?;
+    let create_job = |(uid, operation): (String, Operation)| {
+        record_if_pending(shared, &uid, operation)?;
         Some(PodJob {
             shared,
             uid,
@@ -58,7 +59,7 @@ pub(in crate::pods) async fn run_background_tasks(shared: &Arc<Shared>) -> Infal
     tokio::select! {
         never = in_use::keep_in_sync(shared) => never,
         never = schedule_operations(shared, &supervisor) => never,
-        never = supervisor.run(job_for) => never,
+        never = supervisor.run(create_job) => never,
         never = shared.records.maintain_files() => never,
     }
 }
@@ -94,14 +95,14 @@ impl Job for PodJob<'_> {
     fn backoff(&self) -> Backoff {
         let period = self.shared.settings.republish_period;
         match self.operation {
-            Operation::Unmount => BACKOFF,
+            Operation::Unmount => UNMOUNT_BACKOFF,
             Operation::Republish => Backoff::new(period, period),
         }
     }
 
     async fn attempt(&mut self) -> Result<Outcome, Interrupted> {
         let is_first = std::mem::take(&mut self.is_first_attempt);
-        let attempt = try_once(
+        let attempt = attempt_operation(
             self.shared.clone(),
             self.uid.clone(),
             self.operation,
@@ -115,20 +116,21 @@ impl Job for PodJob<'_> {
         }
         self.last_error = error;
 
-        match record_needing(self.shared, &self.uid, self.operation) {
+        match record_if_pending(self.shared, &self.uid, self.operation) {
             Some(_) => Ok(Outcome::Retry),
             None => Ok(Outcome::Finished),
         }
     }
 }
 
-async fn try_once(
+async fn attempt_operation(
     shared: Arc<Shared>,
     uid: String,
     operation: Operation,
     is_first: bool,
 ) -> Result<(), Error> {
-    // A record can be outdated only when it has just been read from its file.
+    // An outdated record may list volumes that have been unmounted. A record can be outdated only
+    // when it has just been read from its file, so only the first attempt checks for such volumes.
     if is_first && operation == Operation::Republish {
         republishing::stop_for_unmounted_volumes(&shared, &uid).await;
     }
@@ -139,14 +141,15 @@ async fn try_once(
     result.map_err(|error| error.context(context))
 }
 
-fn record_needing(shared: &Shared, uid: &str, operation: Operation) -> Option<Record> {
+/// Returns the pod's record if `operation` is pending for the pod.
+fn record_if_pending(shared: &Shared, uid: &str, operation: Operation) -> Option<Record> {
     let record = shared.records.get(uid)?;
     (pending_operation(&record) == Some(operation)).then_some(record)
 }
 
 async fn retry_unmount(shared: &Shared, uid: &str) -> Result<(), Error> {
     let _guard = shared.lock(LockKey::VolumesOfPod(uid.to_owned())).await;
-    match record_needing(shared, uid, Operation::Unmount) {
+    match record_if_pending(shared, uid, Operation::Unmount) {
         Some(_) => unmount::unmount(shared, uid).await,
         None => Ok(()),
     }
@@ -155,7 +158,7 @@ async fn retry_unmount(shared: &Shared, uid: &str) -> Result<(), Error> {
 async fn republish(shared: &Shared, uid: &str) -> Result<(), Error> {
     let Some(Record {
         namespace, name, ..
-    }) = record_needing(shared, uid, Operation::Republish)
+    }) = record_if_pending(shared, uid, Operation::Republish)
     else {
         return Ok(());
     };
@@ -166,9 +169,9 @@ async fn republish(shared: &Shared, uid: &str) -> Result<(), Error> {
     // for the pod.
     let reading = shared
         .cluster()?
-        .find::<objects::Pod>(Object::Pod(&namespace, &name));
+        .find::<objects::Pod>(ObjectName::Pod(&namespace, &name));
     let pod = match request.cancellation.run_until_cancelled(reading).await {
-        Some(Ok(Some(pod))) if pod.metadata.uid == uid => Pod::of(pod)?,
+        Some(Ok(Some(pod))) if pod.metadata.uid == uid => Pod::from_object(pod)?,
         Some(Err(error)) => return Err(error),
         // The pod has been deleted or is being unmounted.
         _ => return Ok(()),
@@ -179,7 +182,7 @@ async fn republish(shared: &Shared, uid: &str) -> Result<(), Error> {
     }
 
     let _guard = shared.lock(LockKey::VolumesOfPod(uid.to_owned())).await;
-    match record_needing(shared, uid, Operation::Republish) {
+    match record_if_pending(shared, uid, Operation::Republish) {
         Some(record) => mount::republish(shared, &pod, &record, &request).await,
         None => Ok(()),
     }

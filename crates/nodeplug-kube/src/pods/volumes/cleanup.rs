@@ -1,6 +1,7 @@
 //! Removes the directories that a pod's volumes leave behind in the root directory.
 //!
-//! The agent may keep its own files in a pod's directory, so nothing is removed recursively.
+//! The node agent that uses this crate may keep its own files in a pod's directory, so nothing is
+//! removed recursively.
 #![expect(
     clippy::disallowed_methods,
     reason = "these calls run on a blocking thread, or while the node is built"
@@ -31,8 +32,8 @@ pub(super) async fn remove_directories(root: &Path, uid: &str, path: &Path) {
     let top = pod_dir.clone();
     let removing = disk::run_within(DEADLINE, &pod_dir, move || {
         if is_csi {
-            // `vol_data.json` remains if the process is killed after the volume manager deleted its
-            // record.
+            // Also remove `vol_data.json`. It is left behind if the process was killed after the
+            // volume manager had deleted its record of the volume.
             let _ = mount_point::remove_with_vol_data(&path);
         } else {
             remove_if_empty(&path);
@@ -46,10 +47,10 @@ pub(super) async fn remove_directories(root: &Path, uid: &str, path: &Path) {
 /// Removes the empty CSI volume directories that no record refers to any more. This does blocking
 /// I/O, and must finish before the first mount.
 pub(in crate::pods) fn remove_stale_directories(root: &Path) {
-    let entries_of = |dir: &Path| fs::read_dir(dir).into_iter().flatten().flatten();
-    for pod in entries_of(&paths::pods_dir(root)) {
+    let list_dir = |dir: &Path| fs::read_dir(dir).into_iter().flatten().flatten();
+    for pod in list_dir(&paths::pods_dir(root)) {
         let csi_dir = paths::csi_volumes_dir(&pod.path());
-        for volume in entries_of(&csi_dir) {
+        for volume in list_dir(&csi_dir) {
             remove_if_empty(&volume.path());
         }
         // A pod directory without a CSI volumes directory may belong to the agent, so keep it.

@@ -3,8 +3,8 @@
 use nodeplug::volume::{self, NodeMount};
 use nodeplug_util::disk::mount_point;
 
-use super::csi_request::Volume;
-use super::job::{Job, Mounted};
+use super::csi_request::PodCsiVolume;
+use super::job::{MountJob, ReadyVolume};
 use super::ownership::{self, OnUnreadable};
 use super::source::Spec;
 use super::{attachment, cleanup, in_use, paths};
@@ -15,17 +15,19 @@ use crate::pods::shared::Shared;
 
 /// Mounts, repairs or republishes the volume.
 pub(super) async fn mount(
-    job: &Job<'_>,
+    job: &MountJob<'_>,
     spec: &Spec,
     source: &CsiSource,
-) -> Result<Mounted, Error> {
+) -> Result<ReadyVolume, Error> {
     let manager = &job.shared.parts.volumes;
-    let volume = job.cancellable(Volume::read(job, spec, source)).await?;
-    let mut request = volume.request()?;
+    let volume = job
+        .run_until_cancelled(PodCsiVolume::read(job, spec, source))
+        .await?;
+    let mut request = volume.base_request()?;
 
     let unique_name = volume.unique_name();
     let mut reference = CsiReference {
-        volume: paths::managed_name(&unique_name),
+        volume: paths::manager_volume_name(&unique_name),
         name: spec.name.clone(),
         unfinished: volume.requires_republish(),
         republish: false,
@@ -34,7 +36,7 @@ pub(super) async fn mount(
         plugin: Plugin::Csi(reference.clone()),
         in_use_as: volume.requires_attachment().then_some(unique_name),
     };
-    job.record(entry.clone()).await?;
+    job.add_to_record(entry.clone()).await?;
 
     if let Some(unique_name) = &entry.in_use_as {
         let name = volume.attachment_name()?;
@@ -42,45 +44,49 @@ pub(super) async fn mount(
             let attached = attachment::mark_in_use_and_wait(job, unique_name, Some(&name)).await;
             attached.map_err(|error| volume.add_attachment_hint(error))
         };
-        request = request.publish_context(job.cancellable(attaching).await?.context);
+        request = request.publish_context(job.run_until_cancelled(attaching).await?.context);
     }
     // Fetch the service account tokens only after the wait for attachment, so that they are fresh.
-    let request = job.cancellable(volume.add_secrets(request)).await?;
+    let request = job.run_until_cancelled(volume.add_secrets(request)).await?;
 
     job.set_step(format!("waiting for {}", source.driver));
     let mount = manager.mount_on_node(&reference.volume, request).await;
     let mount = mount.map_err(Error::from_volume)?;
 
     let mut warnings = Vec::from_iter(mount.warning().map(String::from));
-    if volume.should_apply_fs_group() && !mount.has_mount_group() {
-        warnings.extend(ownership::apply(job, mount.path(), OnUnreadable::Fail).await?);
+    if volume.should_apply_fs_group() && !mount.driver_applied_mount_group() {
+        warnings.extend(ownership::apply_fs_group(job, mount.path(), OnUnreadable::Fail).await?);
     }
     if mount.is_setup_pending() {
-        let owner = paths::owner(job.pod.uid(), &spec.name);
+        let owner = paths::mount_owner(job.pod.uid(), &spec.name);
         let finished = manager.finish_setup(&reference.volume, &owner).await;
         finished.map_err(Error::from_volume)?;
     }
 
-    // This starts the republishing. Nothing is written for a volume that needs none.
+    // Setting `republish` in the pod's record starts the background task that repeats the mount. If
+    // the volume needs no republishing, the record does not change and nothing is written.
     reference.unfinished = false;
     reference.republish = volume.requires_republish();
-    job.update(Plugin::Csi(reference)).await?;
-    Ok(mounted(&mount, warnings))
+    job.update_record(Plugin::Csi(reference)).await?;
+    Ok(to_ready_volume(&mount, warnings))
 }
 
 /// Returns the volume if it is mounted and its `fsGroup` has been applied.
-pub(super) async fn existing_mount(job: &Job<'_>, reference: &CsiReference) -> Option<Mounted> {
+pub(super) async fn existing_mount(
+    job: &MountJob<'_>,
+    reference: &CsiReference,
+) -> Option<ReadyVolume> {
     let manager = &job.shared.parts.volumes;
-    let owner = paths::owner(job.pod.uid(), &reference.name);
+    let owner = paths::mount_owner(job.pod.uid(), &reference.name);
     let mount = manager.node_mount(&reference.volume, &owner)?;
     let is_ready = !reference.unfinished
         && !mount.is_setup_pending()
         && manager.is_mounted(&reference.volume, &owner).await;
-    is_ready.then(|| mounted(&mount, Vec::new()))
+    is_ready.then(|| to_ready_volume(&mount, Vec::new()))
 }
 
-fn mounted(mount: &NodeMount, warnings: Vec<String>) -> Mounted {
-    Mounted {
+fn to_ready_volume(mount: &NodeMount, warnings: Vec<String>) -> ReadyVolume {
+    ReadyVolume {
         driver: mount.driver().to_owned(),
         path: mount.path().to_owned(),
         is_block: mount.is_block(),
@@ -97,10 +103,10 @@ pub(super) async fn unmount(
     in_use_as: Option<&str>,
 ) -> Result<(), Error> {
     let (root, name) = (&shared.settings.root, &reference.name);
-    let owner = paths::owner(uid, name);
+    let owner = paths::mount_owner(uid, name);
     let targets = match shared.parts.volumes.node_mount(&reference.volume, &owner) {
         Some(mount) => vec![mount.path().to_owned()],
-        // Without the volume's record, the volume mode is unknown.
+        // Without the volume's record, the volume mode is unknown, so use the paths of both modes.
         None => vec![
             paths::csi_target(root, uid, name, false)?,
             paths::csi_target(root, uid, name, true)?,
@@ -114,10 +120,10 @@ pub(super) async fn unmount(
     let mut dirs = targets.clone();
     if let Some(unique_name) = in_use_as
         && let Some((driver, handle)) = paths::parse_csi_unique_name(unique_name)
-        && !in_use::is_held(shared, unique_name)
+        && !in_use::is_used_by_volume_manager(shared, unique_name)
     {
         dirs.push(shared.parts.volumes.staging_path(driver, handle));
-        dirs.push(paths::block_staging(root, name)?);
+        dirs.push(paths::block_staging_dir(root, name)?);
     }
     for dir in dirs {
         if mount_point::inspect(&dir)
@@ -139,7 +145,8 @@ pub(super) async fn unmount(
     Ok(())
 }
 
-/// Has the volume manager undo a mount. It is not an error if the manager does not know the volume.
+/// Asks the volume manager to undo a mount. It is not an error if the manager does not know the
+/// volume.
 pub(super) async fn unmount_in_manager(
     shared: &Shared,
     volume: &str,

@@ -5,20 +5,20 @@ use std::collections::BTreeMap;
 use nodeplug::csi::{self, AccessMode};
 use nodeplug::volume::NodeMountRequest;
 
-use super::job::Job;
+use super::job::MountJob;
 use super::paths;
 use super::source::Spec;
 use crate::objects::{CsiDriver, CsiSource, ObjectReference};
-use crate::pods::cluster::Object;
+use crate::pods::cluster::ObjectName;
 use crate::pods::error::Error;
 
 const KEY_PREFIX: &str = "csi.storage.k8s.io/";
 
-type Map = BTreeMap<String, String>;
+type StringMap = BTreeMap<String, String>;
 
 /// A pod's CSI volume, together with its driver's CSIDriver object.
-pub(super) struct Volume<'a> {
-    job: &'a Job<'a>,
+pub(super) struct PodCsiVolume<'a> {
+    job: &'a MountJob<'a>,
     spec: &'a Spec,
     source: &'a CsiSource,
     driver: &'a str,
@@ -28,19 +28,20 @@ pub(super) struct Volume<'a> {
     csi_driver: CsiDriver,
 }
 
-impl<'a> Volume<'a> {
+impl<'a> PodCsiVolume<'a> {
     /// Reads the CSIDriver, and checks that the driver can mount the volume.
     pub(super) async fn read(
-        job: &'a Job<'a>,
+        job: &'a MountJob<'a>,
         spec: &'a Spec,
         source: &'a CsiSource,
     ) -> Result<Self, Error> {
         let driver = source.driver.as_str();
-        let csi_driver: Option<CsiDriver> = job.cluster()?.find(Object::CsiDriver(driver)).await?;
+        let csi_driver: Option<CsiDriver> =
+            job.cluster()?.find(ObjectName::CsiDriver(driver)).await?;
         let handle = if spec.is_persistent {
             source.volume_handle.clone()
         } else {
-            paths::inline_handle(job.pod.uid(), &spec.name)
+            paths::inline_volume_handle(job.pod.uid(), &spec.name)
         };
 
         let volume = Self {
@@ -54,7 +55,7 @@ impl<'a> Volume<'a> {
         };
         volume.check_registered().await?;
         volume.check_csi_driver_not_deleted()?;
-        volume.check_lifecycle()?;
+        volume.check_lifecycle_mode()?;
         Ok(volume)
     }
 
@@ -81,11 +82,11 @@ impl<'a> Volume<'a> {
     fn check_csi_driver_not_deleted(&self) -> Result<(), Error> {
         let is_republished = || {
             self.job
-                .recorded()
+                .recorded_volume()
                 .is_some_and(|it| it.needs_republishing())
         };
         if !self.has_csi_driver && is_republished() {
-            let name = Object::CsiDriver(self.driver);
+            let name = ObjectName::CsiDriver(self.driver);
             return Err(Error::not_ready(format!(
                 "{name} no longer exists; create it"
             )));
@@ -99,14 +100,14 @@ impl<'a> Volume<'a> {
         if self.has_csi_driver {
             return error;
         }
-        let name = Object::CsiDriver(self.driver);
+        let name = ObjectName::CsiDriver(self.driver);
         error.context(format!(
             "{name} does not exist, so the volume has to be attached (if the driver does not \
              attach volumes, create a CSIDriver with attachRequired: false)"
         ))
     }
 
-    fn lifecycle(&self) -> &'static str {
+    fn lifecycle_mode(&self) -> &'static str {
         if self.spec.is_persistent {
             "Persistent"
         } else {
@@ -114,9 +115,9 @@ impl<'a> Volume<'a> {
         }
     }
 
-    fn check_lifecycle(&self) -> Result<(), Error> {
-        let (name, lifecycle) = (Object::CsiDriver(self.driver), self.lifecycle());
-        if self.csi_driver.allows(lifecycle) {
+    fn check_lifecycle_mode(&self) -> Result<(), Error> {
+        let (name, lifecycle) = (ObjectName::CsiDriver(self.driver), self.lifecycle_mode());
+        if self.csi_driver.allows_lifecycle_mode(lifecycle) {
             return Ok(());
         }
         Err(if !self.has_csi_driver {
@@ -145,7 +146,7 @@ impl<'a> Volume<'a> {
     }
 
     /// Returns the parts of the request that need no further call to the API server.
-    pub(super) fn request(&self) -> Result<NodeMountRequest, Error> {
+    pub(super) fn base_request(&self) -> Result<NodeMountRequest, Error> {
         let (root, uid) = (&self.job.shared.settings.root, self.job.pod.uid());
         let (name, is_block) = (&self.spec.name, self.spec.is_block());
         let vol_data = to_map([
@@ -153,12 +154,12 @@ impl<'a> Volume<'a> {
             ("volumeHandle", &self.handle),
             ("specVolID", name),
             ("nodeName", &self.job.cluster()?.node_name),
-            ("volumeLifecycleMode", self.lifecycle()),
+            ("volumeLifecycleMode", self.lifecycle_mode()),
             ("attachmentID", &self.attachment_name()?),
         ]);
 
         let (owner, target) = (
-            paths::owner(uid, name),
+            paths::mount_owner(uid, name),
             paths::csi_target(root, uid, name, is_block)?,
         );
         let request = NodeMountRequest::new(self.driver, self.csi_volume(), owner, target)
@@ -167,7 +168,7 @@ impl<'a> Volume<'a> {
             .inline(!self.spec.is_persistent)
             .needs_setup(self.should_apply_fs_group());
         if is_block {
-            return Ok(request.staging(paths::block_staging(root, name)?));
+            return Ok(request.staging(paths::block_staging_dir(root, name)?));
         }
         Ok(request)
     }
@@ -183,11 +184,11 @@ impl<'a> Volume<'a> {
         request: NodeMountRequest,
     ) -> Result<NodeMountRequest, Error> {
         let (stage_secrets, mut publish_secrets, tokens) = tokio::try_join!(
-            self.secrets(self.source.node_stage_secret_ref.as_ref()),
-            self.secrets(self.source.node_publish_secret_ref.as_ref()),
-            self.tokens(),
+            self.fetch_secrets(self.source.node_stage_secret_ref.as_ref()),
+            self.fetch_secrets(self.source.node_publish_secret_ref.as_ref()),
+            self.fetch_tokens(),
         )?;
-        let mut attributes = self.pod_information();
+        let mut attributes = self.pod_info_attributes();
         if self.csi_driver.spec.service_account_token_in_secrets {
             publish_secrets.extend(tokens);
         } else {
@@ -204,7 +205,7 @@ impl<'a> Volume<'a> {
         if !self.spec.is_block() {
             access = csi::Access::file_system()
                 .fs_type(&self.source.fs_type)
-                .mount_flags(&self.spec.fields.mount_options);
+                .mount_flags(&self.spec.persistent_spec.mount_options);
             if let Some(group) = self.job.pod.fs_group() {
                 access = access.mount_group(group);
             }
@@ -220,17 +221,21 @@ impl<'a> Volume<'a> {
     }
 
     fn access_modes(&self) -> impl Iterator<Item = AccessMode> {
-        let modes = self.spec.fields.access_modes.iter();
+        let modes = self.spec.persistent_spec.access_modes.iter();
         modes.filter_map(|mode| mode.parse().ok())
     }
 
-    async fn secrets(&self, reference: Option<&ObjectReference>) -> Result<Map, Error> {
+    async fn fetch_secrets(&self, reference: Option<&ObjectReference>) -> Result<StringMap, Error> {
         let Some(reference) = reference else {
-            return Ok(Map::new());
+            return Ok(StringMap::new());
         };
 
-        let secret = self.job.cluster()?.secret(reference, self.job.pod).await?;
-        let mut secrets = Map::new();
+        let secret = self
+            .job
+            .cluster()?
+            .read_secret(reference, self.job.pod)
+            .await?;
+        let mut secrets = StringMap::new();
         for (key, value) in secret.data {
             let Ok(value) = String::from_utf8(value) else {
                 return Err(Error::not_ready(format!(
@@ -243,9 +248,9 @@ impl<'a> Volume<'a> {
         Ok(secrets)
     }
 
-    fn pod_information(&self) -> Map {
+    fn pod_info_attributes(&self) -> StringMap {
         if !self.csi_driver.spec.pod_info_on_mount {
-            return Map::new();
+            return StringMap::new();
         }
         let pod = self.job.pod;
         let is_ephemeral = !self.spec.is_persistent;
@@ -259,17 +264,22 @@ impl<'a> Volume<'a> {
         to_map(information.map(|(key, value)| (format!("{KEY_PREFIX}{key}"), value)))
     }
 
-    /// Returns a map with a single key, whose value is the JSON of each audience's token. As with
-    /// the kubelet, a block volume gets no tokens.
-    async fn tokens(&self) -> Result<Map, Error> {
+    /// Requests the pod's service account tokens. The returned map has a single key, whose value is
+    /// a JSON object that maps each audience to its token. As with the kubelet, a block volume gets
+    /// no tokens.
+    async fn fetch_tokens(&self) -> Result<StringMap, Error> {
         let requests = &self.csi_driver.spec.token_requests;
         if requests.is_empty() || self.spec.is_block() {
-            return Ok(Map::new());
+            return Ok(StringMap::new());
         }
 
         let mut tokens = BTreeMap::new();
         for request in requests {
-            let token = self.job.cluster()?.token(self.job.pod, request).await?;
+            let token = self
+                .job
+                .cluster()?
+                .request_token(self.job.pod, request)
+                .await?;
             tokens.insert(&request.audience, token);
         }
         let json = serde_json::to_string(&tokens).map_err(Error::invalid)?;
@@ -285,7 +295,7 @@ impl<'a> Volume<'a> {
         if self.job.pod.fs_group().is_none() || self.spec.is_read_only || self.spec.is_block() {
             return false;
         }
-        let is_for_one_node = |mode| {
+        let is_single_node_mode = |mode| {
             matches!(
                 mode,
                 AccessMode::ReadWriteOnce | AccessMode::ReadWriteOncePod
@@ -295,11 +305,11 @@ impl<'a> Volume<'a> {
             "None" => false,
             "File" => true,
             _ if self.source.fs_type.is_empty() => false,
-            _ => !self.spec.is_persistent || self.access_modes().any(is_for_one_node),
+            _ => !self.spec.is_persistent || self.access_modes().any(is_single_node_mode),
         }
     }
 }
 
-fn to_map<const N: usize>(pairs: [(impl Into<String>, impl Into<String>); N]) -> Map {
-    Map::from(pairs.map(|(key, value)| (key.into(), value.into())))
+fn to_map<const N: usize>(pairs: [(impl Into<String>, impl Into<String>); N]) -> StringMap {
+    StringMap::from(pairs.map(|(key, value)| (key.into(), value.into())))
 }

@@ -47,7 +47,7 @@ pub(super) async fn mount_device(
     }
 }
 
-pub(super) async fn bind(source: &Path, dir: &Path, is_read_only: bool) -> Result<(), Error> {
+pub(super) async fn bind_mount(source: &Path, dir: &Path, is_read_only: bool) -> Result<(), Error> {
     let (from, to) = (source.to_owned(), dir.to_owned());
     let binding = run_blocking(move || {
         mount::mount_bind(&from, &to)?;

@@ -7,7 +7,7 @@ use nodeplug::flex::{self, Driver, Options, Outcome};
 use nodeplug::volume::is_mount_alive;
 use nodeplug_util::disk::mount_point::{self, Content};
 
-use super::job::{Job, Mounted};
+use super::job::{MountJob, ReadyVolume};
 use super::source::Spec;
 use super::{attachment, fallback, orphans, ownership, paths};
 use crate::objects::FlexSource;
@@ -16,28 +16,32 @@ use crate::pods::record::{FlexMount, Plugin, VolumeRecord};
 use crate::pods::shared::{LockKey, Shared};
 
 pub(super) async fn mount(
-    job: &Job<'_>,
+    job: &MountJob<'_>,
     spec: &Spec,
     source: &FlexSource,
-) -> Result<Mounted, Error> {
-    if spec.is_block() || !spec.fields.mount_options.is_empty() {
+) -> Result<ReadyVolume, Error> {
+    if spec.is_block() || !spec.persistent_spec.mount_options.is_empty() {
         return Err(Error::invalid(
             "a Flexvolume supports neither volumeMode: Block nor mountOptions",
         ));
     }
-    let name = source.driver.as_str();
-    let driver = job.cancellable(driver(job.shared, name)).await?;
-    let options = job.cancellable(options_of(job, spec, source)).await?;
+    let driver_name = source.driver.as_str();
+    let driver = job
+        .run_until_cancelled(find_driver(job.shared, driver_name))
+        .await?;
+    let options = job
+        .run_until_cancelled(build_options(job, spec, source))
+        .await?;
 
     let root = &job.shared.settings.root;
     let (mut device_dir, mut in_use_as) = (None, None);
     if driver.capabilities().attach() {
-        device_dir = Some(paths::flex_device_dir(root, name, &spec.name)?);
-        in_use_as = Some(paths::flex_unique_name(name, &spec.name));
+        device_dir = Some(paths::flex_device_dir(root, driver_name, &spec.name)?);
+        in_use_as = Some(paths::flex_unique_name(driver_name, &spec.name));
     }
     let mut mount = FlexMount {
-        driver: name.to_owned(),
-        path: paths::volume_dir(root, job.pod.uid(), name, &spec.name)?,
+        driver: driver_name.to_owned(),
+        path: paths::volume_dir(root, job.pod.uid(), driver_name, &spec.name)?,
         device_dir,
         ready: false,
     };
@@ -45,25 +49,25 @@ pub(super) async fn mount(
         plugin: Plugin::Flex(mount.clone()),
         in_use_as,
     };
-    job.record(entry.clone()).await?;
+    job.add_to_record(entry.clone()).await?;
 
     if let (Some(dir), Some(unique_name)) = (&mount.device_dir, &entry.in_use_as) {
         let attaching = async {
             let attached = attachment::mark_in_use_and_wait(job, unique_name, None).await?;
-            job.set_step(format!("waiting for {name}"));
+            job.set_step(format!("waiting for {driver_name}"));
             wait_for_device(&driver, attached.device, &options).await
         };
-        let device = job.cancellable(attaching).await?;
+        let device = job.run_until_cancelled(attaching).await?;
         let _guard = job.shared.lock(LockKey::FlexDevice(dir.clone())).await;
         mount_device(&driver, dir, &device, spec, source, &options).await?;
     }
 
-    job.set_step(format!("waiting for {name}"));
+    job.set_step(format!("waiting for {driver_name}"));
     if job.pod.fs_group().is_some() {
         // If this is a repair, the record still says that the volume is ready, so clear that flag
         // before mounting. Otherwise a crash before the `fsGroup` is applied would leave the volume
         // mounted and ready, but with the wrong group.
-        job.update(Plugin::Flex(mount.clone())).await?;
+        job.update_record(Plugin::Flex(mount.clone())).await?;
     }
     mount_for_pod(
         &driver,
@@ -75,22 +79,24 @@ pub(super) async fn mount(
     .await?;
     let mut warnings = Vec::new();
     if driver.capabilities().fs_group() && !spec.is_read_only {
-        warnings.extend(ownership::apply(job, &mount.path, ownership::OnUnreadable::Warn).await?);
+        warnings.extend(
+            ownership::apply_fs_group(job, &mount.path, ownership::OnUnreadable::Warn).await?,
+        );
     }
 
     mount.ready = true;
-    job.update(Plugin::Flex(mount.clone())).await?;
-    Ok(mounted(mount, warnings))
+    job.update_record(Plugin::Flex(mount.clone())).await?;
+    Ok(to_ready_volume(mount, warnings))
 }
 
 /// Returns the volume if it is ready and the kernel has a live mount for it.
-pub(super) async fn existing_mount(mount: FlexMount) -> Option<Mounted> {
+pub(super) async fn existing_mount(mount: FlexMount) -> Option<ReadyVolume> {
     let is_ready = mount.ready && is_mount_alive(&mount.path).await.unwrap_or(false);
-    is_ready.then(|| mounted(mount, Vec::new()))
+    is_ready.then(|| to_ready_volume(mount, Vec::new()))
 }
 
-fn mounted(mount: FlexMount, warnings: Vec<String>) -> Mounted {
-    Mounted {
+fn to_ready_volume(mount: FlexMount, warnings: Vec<String>) -> ReadyVolume {
+    ReadyVolume {
         driver: mount.driver,
         path: mount.path,
         is_block: false,
@@ -98,7 +104,7 @@ fn mounted(mount: FlexMount, warnings: Vec<String>) -> Mounted {
     }
 }
 
-async fn driver(shared: &Shared, name: &str) -> Result<Driver, Error> {
+async fn find_driver(shared: &Shared, name: &str) -> Result<Driver, Error> {
     shared.wait_for_discovery(flex::PLUGIN_TYPE, name).await?;
     if let Some(driver) = shared.parts.flex.get(name).await {
         return Ok(driver);
@@ -115,7 +121,11 @@ async fn driver(shared: &Shared, name: &str) -> Result<Driver, Error> {
     }))
 }
 
-async fn options_of(job: &Job<'_>, spec: &Spec, source: &FlexSource) -> Result<Options, Error> {
+async fn build_options(
+    job: &MountJob<'_>,
+    spec: &Spec,
+    source: &FlexSource,
+) -> Result<Options, Error> {
     let pod = job.pod;
     let mut options = Options::new(&spec.name)
         .fs_type(&source.fs_type)
@@ -130,7 +140,7 @@ async fn options_of(job: &Job<'_>, spec: &Spec, source: &FlexSource) -> Result<O
     }
 
     if let Some(reference) = &source.secret_ref {
-        let secret = job.cluster()?.secret(reference, pod).await?;
+        let secret = job.cluster()?.read_secret(reference, pod).await?;
         // The type check prevents a pod from passing the driver a Secret that is not meant for it.
         if source.driver != secret.kind {
             return Err(Error::not_ready(format!(
@@ -156,7 +166,7 @@ async fn wait_for_device(
         .await
         .map_err(Error::plugin_failed)?;
     match driver.wait_for_attach(&device, options).await {
-        Ok(Outcome::Done(found)) => Ok(found),
+        Ok(Outcome::Done(reported_device)) => Ok(reported_device),
         Ok(_) => Ok(device),
         Err(error) => Err(Error::plugin_failed(error)),
     }
@@ -170,7 +180,7 @@ async fn mount_device(
     source: &FlexSource,
     options: &Options,
 ) -> Result<(), Error> {
-    orphans::check_none("mountdevice", dir).await?;
+    orphans::check_not_running("mountdevice", dir).await?;
     if !prepare_mount_point(dir).await? {
         return Ok(());
     }
@@ -188,7 +198,7 @@ async fn mount_for_pod(
     spec: &Spec,
     options: &Options,
 ) -> Result<(), Error> {
-    orphans::check_none("mount", dir).await?;
+    orphans::check_not_running("mount", dir).await?;
     let is_alive = is_mount_alive(dir).await.map_err(Error::from_volume)?;
     if !is_alive && inspect(dir).await?.is_mounted() {
         finish_unmount(driver.unmount(dir).await, dir).await?;
@@ -198,7 +208,7 @@ async fn mount_for_pod(
     }
     let result = match (driver.mount(dir, options).await, device_dir) {
         (Ok(Outcome::Done(())), _) => Ok(()),
-        (Ok(_), Some(device_dir)) => fallback::bind(device_dir, dir, spec.is_read_only).await,
+        (Ok(_), Some(device_dir)) => fallback::bind_mount(device_dir, dir, spec.is_read_only).await,
         (Ok(_), None) => Err(Error::invalid(format!(
             "{} supports neither mount nor attach, so there is nothing to mount",
             driver.name()
@@ -227,14 +237,14 @@ async fn inspect(dir: &Path) -> Result<Content, Error> {
 /// Unmounts the volume, and also its device if no other pod uses it. The caller must hold the
 /// device's lock if the volume has a device.
 pub(super) async fn unmount(shared: &Shared, volume: &FlexMount) -> Result<(), Error> {
-    orphans::check_none("mount", &volume.path).await?;
+    orphans::check_not_running("mount", &volume.path).await?;
     if inspect(&volume.path).await? != Content::Missing {
-        let driver = driver(shared, &volume.driver).await?;
+        let driver = find_driver(shared, &volume.driver).await?;
         finish_unmount(driver.unmount(&volume.path).await, &volume.path).await?;
     }
     // Like the kubelet, fail if the driver has left files behind. They may be secrets, or data that
     // must not be deleted.
-    if inspect(&volume.path).await? == Content::Files {
+    if inspect(&volume.path).await? == Content::NonEmpty {
         return Err(Error::node(format!(
             "{} still has files after the driver's unmount; move or delete them",
             volume.path.display()
@@ -244,26 +254,28 @@ pub(super) async fn unmount(shared: &Shared, volume: &FlexMount) -> Result<(), E
     let Some(dir) = &volume.device_dir else {
         return Ok(());
     };
-    shared.records.check_all().await?;
-    let is_another_mount = |other: &VolumeRecord| match &other.plugin {
+    shared.records.ensure_all_loaded().await?;
+    let shares_the_device = |other: &VolumeRecord| match &other.plugin {
         Plugin::Flex(other) => other.device_dir == volume.device_dir && other.path != volume.path,
         Plugin::Csi(_) => false,
     };
     if shared
         .records
-        .any(|pod| pod.volumes.values().any(is_another_mount))
+        .any(|record| record.volumes.values().any(shares_the_device))
     {
         return Ok(());
     }
-    orphans::check_none("mountdevice", dir).await?;
+    orphans::check_not_running("mountdevice", dir).await?;
     if inspect(dir).await?.is_mounted() {
-        let driver = driver(shared, &volume.driver).await?;
+        let driver = find_driver(shared, &volume.driver).await?;
         finish_unmount(driver.unmount_device(dir).await, dir).await?;
     }
     mount_point::remove_if_empty(dir).await;
     Ok(())
 }
 
+/// Completes an unmount, given the `result` of the driver's call. Unmounts `dir` directly if the
+/// driver does not support the call, and then removes `dir` if it is empty.
 async fn finish_unmount(result: Result<Outcome<()>, flex::Error>, dir: &Path) -> Result<(), Error> {
     let outcome = result.map_err(Error::plugin_failed)?;
     if outcome == Outcome::NotSupported && inspect(dir).await? == Content::MountPoint {

@@ -2,7 +2,7 @@
 //! attach/detach controller from detaching a mounted disk.
 //!
 //! The pod records determine which entries to add and which to remove. All other entries are left
-//! alone, since the agent may have volumes of its own.
+//! alone, since the node agent that uses this crate may have volumes of its own.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
@@ -26,12 +26,12 @@ const MANAGED_ANNOTATION: &str = "volumes.kubernetes.io/controller-managed-attac
 /// See [`InUseState`].
 const FENCE_ANNOTATION: &str = "nodeplug/volumes-in-use-fence";
 /// The maximum number of attempts when other writers keep changing the Node.
-const MAX_CONFLICTS: usize = 8;
+const MAX_UPDATE_ATTEMPTS: usize = 8;
 /// How often to check the list, in order to restore entries that another writer has removed.
 const RESYNC_PERIOD: Duration = Duration::from_secs(60);
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(30));
 
-type Names = BTreeSet<String>;
+type VolumeNames = BTreeSet<String>;
 
 /// What is known about this node's earlier patches to `volumesInUse`.
 #[derive(Debug, Default)]
@@ -42,9 +42,9 @@ pub(in crate::pods) struct InUseState {
     /// the `resourceVersion` that the patch specifies. Such a patch could overwrite a list that
     /// currently looks correct. So while this is false, the Node is patched even if its list is
     /// correct.
-    is_settled: bool,
+    no_patch_in_flight: bool,
     /// The start time of the last successful write, and the names that it put in the list.
-    last_write: Option<(Instant, Names)>,
+    last_write: Option<(Instant, VolumeNames)>,
 }
 
 /// Adds a volume to the Node's `volumesInUse`. The name must already be in a pod record.
@@ -58,7 +58,7 @@ pub(super) async fn add(shared: &Shared, name: &str) -> Result<(), Error> {
     {
         return Ok(());
     }
-    let result = write(shared, &mut state, &Names::new()).await;
+    let result = update_node(shared, &mut state, &VolumeNames::new()).await;
     result.map_err(|error| error.context(format!("cannot add {name} to the Node's volumesInUse")))
 }
 
@@ -71,23 +71,26 @@ pub(super) async fn keep_in_sync(shared: &Shared) -> Infallible {
     let mut changes = shared.records.subscribe();
     let mut backoff = BACKOFF;
     let mut is_failing = false;
-    let mut random = fastrand::Rng::new();
+    let mut rng = fastrand::Rng::new();
     loop {
         if let Err(error) = resync(shared).await {
             if !is_failing {
                 tracing::warn!("cannot update the Node's volumesInUse: {error}");
             }
             is_failing = true;
-            sleep(jitter(backoff.next_delay(), &mut random)).await;
+            sleep(jitter(backoff.next_delay(), &mut rng)).await;
             continue;
         }
         is_failing = false;
         backoff.reset();
 
         // `changed` cannot fail, because the sender lives as long as `shared`.
-        let due_at = Instant::now() + jitter(RESYNC_PERIOD, &mut random);
-        while !shared.records.any(|pod| !pod.no_longer_in_use.is_empty()) {
-            if wanted(shared).is_empty() {
+        let due_at = Instant::now() + jitter(RESYNC_PERIOD, &mut rng);
+        while !shared
+            .records
+            .any(|record| !record.no_longer_in_use.is_empty())
+        {
+            if desired_names(shared).is_empty() {
                 let _ = changes.changed().await;
             } else if timeout_at(due_at, changes.changed()).await.is_err() {
                 break;
@@ -98,33 +101,34 @@ pub(super) async fn keep_in_sync(shared: &Shared) -> Infallible {
 
 async fn resync(shared: &Shared) -> Result<(), Error> {
     let mut removals = Vec::new();
-    shared.records.for_each(|pod| {
-        if !pod.no_longer_in_use.is_empty() {
-            removals.push((pod.uid.clone(), pod.no_longer_in_use.clone()));
+    shared.records.for_each(|record| {
+        if !record.no_longer_in_use.is_empty() {
+            removals.push((record.uid.clone(), record.no_longer_in_use.clone()));
         }
     });
-    if removals.is_empty() && wanted(shared).is_empty() {
+    if removals.is_empty() && desired_names(shared).is_empty() {
         return Ok(());
     }
 
-    let unwanted = removals.iter().flat_map(|(_, names)| names.clone());
-    let mut unwanted: Names = unwanted.collect();
+    let to_remove = removals.iter().flat_map(|(_, names)| names.clone());
+    let mut to_remove: VolumeNames = to_remove.collect();
     // Another pod whose record is damaged or missing may still use the volume. In that case the
     // volume manager still tracks the volume, and its name must stay in the list.
-    let wanted = wanted(shared);
-    let held = unwanted
+    let desired = desired_names(shared);
+    let still_in_use = to_remove
         .iter()
-        .filter(|name| is_held(shared, name) && !wanted.contains(*name));
-    let held: Names = held.cloned().collect();
-    unwanted.retain(|name| !held.contains(name));
+        .filter(|name| is_used_by_volume_manager(shared, name) && !desired.contains(*name));
+    let still_in_use: VolumeNames = still_in_use.cloned().collect();
+    to_remove.retain(|name| !still_in_use.contains(name));
 
-    write(shared, &mut *shared.in_use.lock().await, &unwanted).await?;
+    update_node(shared, &mut *shared.in_use.lock().await, &to_remove).await?;
     for (uid, mut names) in removals {
-        names.retain(|name| unwanted.contains(name));
-        let forget = |pod: &mut Record| pod.no_longer_in_use.retain(|name| !names.contains(name));
+        names.retain(|name| to_remove.contains(name));
+        let forget =
+            |record: &mut Record| record.no_longer_in_use.retain(|name| !names.contains(name));
         shared.records.edit_for_teardown(&uid, forget).await;
     }
-    match held.first() {
+    match still_in_use.first() {
         Some(name) => Err(Error::node(format!(
             "{name} cannot be removed while it is still mounted"
         ))),
@@ -132,20 +136,25 @@ async fn resync(shared: &Shared) -> Result<(), Error> {
     }
 }
 
-fn wanted(shared: &Shared) -> Names {
-    let mut names = Names::new();
+/// Returns the names that the pod records list as in use.
+fn desired_names(shared: &Shared) -> VolumeNames {
+    let mut names = VolumeNames::new();
     shared
         .records
-        .for_each(|pod| names.extend(pod.in_use().cloned()));
+        .for_each(|record| names.extend(record.volumes_in_use().cloned()));
     names
 }
 
-/// Adds all names that the pod records list, and removes the names in `unwanted` unless another pod
-/// uses them.
-async fn write(shared: &Shared, state: &mut InUseState, unwanted: &Names) -> Result<(), Error> {
+/// Updates the Node's `volumesInUse`. Adds all names that the pod records list as in use, and
+/// removes the names in `to_remove` unless another pod uses them.
+async fn update_node(
+    shared: &Shared,
+    state: &mut InUseState,
+    to_remove: &VolumeNames,
+) -> Result<(), Error> {
     let started = Instant::now();
-    for _ in 0..MAX_CONFLICTS {
-        if let Some(added) = try_write(shared, state, unwanted).await? {
+    for _ in 0..MAX_UPDATE_ATTEMPTS {
+        if let Some(added) = try_update_node(shared, state, to_remove).await? {
             state.last_write = Some((started, added));
             return Ok(());
         }
@@ -153,24 +162,25 @@ async fn write(shared: &Shared, state: &mut InUseState, unwanted: &Names) -> Res
     Err(Error::new(ErrorKind::ApiServer, "the Node keeps changing"))
 }
 
-/// Returns the wanted names that are now in the list, or `None` after a conflict.
-async fn try_write(
+/// Tries once to update `volumesInUse`. Returns the desired names, which are now in the list, or
+/// `None` after a conflict.
+async fn try_update_node(
     shared: &Shared,
     state: &mut InUseState,
-    unwanted: &Names,
-) -> Result<Option<Names>, Error> {
+    to_remove: &VolumeNames,
+) -> Result<Option<VolumeNames>, Error> {
     let cluster = shared.cluster()?;
-    let node = cluster.node_after(Instant::now()).await?;
-    let (listed, wanted) = (&node.status.volumes_in_use, wanted(shared));
-    let names = &(listed - unwanted) | &wanted;
+    let node = cluster.read_node_after(Instant::now()).await?;
+    let (listed, desired) = (&node.status.volumes_in_use, desired_names(shared));
+    let names = &(listed - to_remove) | &desired;
 
     // The patch specifies the `resourceVersion`, so even a delayed patch cannot overwrite a later
     // change.
     let version = &node.metadata.resource_version;
     let mut annotations = BTreeMap::from([(MANAGED_ANNOTATION, "true")]);
     if names == *listed && node.metadata.annotations.contains_key(MANAGED_ANNOTATION) {
-        if state.is_settled {
-            return Ok(Some(wanted));
+        if state.no_patch_in_flight {
+            return Ok(Some(desired));
         }
         // The API server does not bump the version for a no-op patch, so force a change.
         annotations.insert(FENCE_ANNOTATION, version);
@@ -185,13 +195,9 @@ async fn try_write(
         cluster.node_name
     );
     // Clear the flag first, since the future may be dropped during the request.
-    state.is_settled = false;
-    let written = match cluster
-        .requests
-        .send(Method::PATCH, &uri, Some(&patch))
-        .await
-    {
-        Ok(Some(_)) => Some(wanted),
+    state.no_patch_in_flight = false;
+    let written = match cluster.client.send(Method::PATCH, &uri, Some(&patch)).await {
+        Ok(Some(_)) => Some(desired),
         Ok(None) => None,
         Err(error) if error.kind() == ApiErrorKind::Conflict => None,
         Err(error) => return Err(Error::from_api(error)),
@@ -199,13 +205,13 @@ async fn try_write(
     // Whether the patch succeeded or conflicted, the Node's `resourceVersion` is now newer than
     // `version`. No earlier patch specifies a version newer than that, so none can still be
     // applied.
-    state.is_settled = true;
+    state.no_patch_in_flight = true;
     Ok(written)
 }
 
-/// Returns whether the volume manager still uses this volume. A volume that the manager tracks for
-/// pods always counts. Any other volume counts only while it is mounted.
-pub(super) fn is_held(shared: &Shared, unique_name: &str) -> bool {
+/// Returns whether the volume manager still uses this volume. A pod's volume counts as used for as
+/// long as the manager lists it. Any other volume counts as used only while it is mounted.
+pub(super) fn is_used_by_volume_manager(shared: &Shared, unique_name: &str) -> bool {
     shared.parts.volumes.list().iter().any(|volume| {
         let handle = volume.handle().unwrap_or_default();
         let is_in_use = volume.is_for_pods() || !volume.mounts().is_empty();

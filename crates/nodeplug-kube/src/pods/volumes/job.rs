@@ -13,90 +13,94 @@ use crate::pods::pod::Pod;
 use crate::pods::record::{Plugin, Record, VolumeRecord};
 use crate::pods::shared::Shared;
 
-pub(super) struct Job<'a> {
+pub(super) struct MountJob<'a> {
     pub(super) shared: &'a Shared,
     pub(super) pod: &'a Pod,
     /// The volume's name in the pod.
-    pub(super) name: &'a str,
+    pub(super) volume_name: &'a str,
     pub(super) request: &'a PendingRequest,
 }
 
-/// A volume that is ready.
-pub(super) struct Mounted {
+/// A volume that is mounted and ready for the pod to use.
+pub(super) struct ReadyVolume {
     pub(super) driver: String,
     pub(super) path: PathBuf,
     pub(super) is_block: bool,
     pub(super) warnings: Vec<String>,
 }
 
-impl Job<'_> {
+impl MountJob<'_> {
     pub(super) fn cluster(&self) -> Result<&Cluster, Error> {
         self.shared.cluster()
     }
 
     /// Runs `work`, and cancels it if the pod is unmounted in the meantime. `work` must not change
     /// anything on the node.
-    pub(super) async fn cancellable<T>(
+    pub(super) async fn run_until_cancelled<T>(
         &self,
         work: impl Future<Output = Result<T, Error>>,
     ) -> Result<T, Error> {
-        self.request.cancellable(work).await
+        self.request.run_until_cancelled(work).await
     }
 
-    /// Reports the step that the volume is waiting for. It is shown until the next step is set or
-    /// the job ends.
+    /// Reports the step that the volume is waiting for. `Pods::pending_steps` returns it until the
+    /// next step is set or the job ends.
     pub(super) fn set_step(&self, step: impl Display) {
-        lock(&self.shared.steps).insert(self.key(), printable(&step.to_string()));
+        lock(&self.shared.pending_steps).insert(self.step_key(), printable(&step.to_string()));
     }
 
     /// Returns the volume's entry in the pod's record.
-    pub(super) fn recorded(&self) -> Option<VolumeRecord> {
-        let mut pod = self.shared.records.get(self.pod.uid())?;
-        pod.volumes.remove(self.name)
+    pub(super) fn recorded_volume(&self) -> Option<VolumeRecord> {
+        let mut record = self.shared.records.get(self.pod.uid())?;
+        record.volumes.remove(self.volume_name)
     }
 
     /// Adds the volume to the pod's record, so that an unmount finds it. Call this before anything
     /// that has to be undone. An entry that already exists keeps its state.
-    pub(super) async fn record(&self, mut volume: VolumeRecord) -> Result<(), Error> {
-        if let Some(known) = self.recorded() {
-            if !known.is_same_mount(&volume) {
+    pub(super) async fn add_to_record(&self, mut volume: VolumeRecord) -> Result<(), Error> {
+        if let Some(existing) = self.recorded_volume() {
+            if !existing.is_same_mount(&volume) {
                 return Err(Error::node(
                     "its source has changed since it was mounted; unmount the pod first",
                 ));
             }
-            volume.plugin = known.plugin.clone();
+            volume.plugin = existing.plugin.clone();
             // Keep the `volumesInUse` entry even if the driver's settings changed while the disk
             // was attached.
-            volume.in_use_as = volume.in_use_as.or_else(|| known.in_use_as.clone());
+            volume.in_use_as = volume.in_use_as.or_else(|| existing.in_use_as.clone());
             // Skip the write, so that a full disk does not stop a republish.
-            if volume == known {
+            if volume == existing {
                 return Ok(());
             }
         }
-        let insert = |record: &mut Record| drop(record.volumes.insert(self.name.into(), volume));
-        self.shared.records.add(self.pod, insert).await
+        let insert =
+            |record: &mut Record| drop(record.volumes.insert(self.volume_name.into(), volume));
+        self.shared.records.upsert(self.pod, insert).await
     }
 
     /// Changes the volume's entry in the pod's record. Nothing is written if it stays the same.
-    pub(super) async fn update(&self, plugin: Plugin) -> Result<(), Error> {
-        if self.recorded().is_some_and(|known| known.plugin == plugin) {
+    pub(super) async fn update_record(&self, plugin: Plugin) -> Result<(), Error> {
+        if self
+            .recorded_volume()
+            .is_some_and(|known| known.plugin == plugin)
+        {
             return Ok(());
         }
         let replace = |record: &mut Record| {
-            if let Some(volume) = record.volumes.get_mut(self.name) {
+            if let Some(volume) = record.volumes.get_mut(self.volume_name) {
                 volume.plugin = plugin;
             }
         };
         self.shared.records.edit(self.pod.uid(), replace).await
     }
 
-    fn key(&self) -> (String, String) {
-        (self.pod.to_string(), self.name.to_owned())
+    fn step_key(&self) -> (String, String) {
+        (self.pod.to_string(), self.volume_name.to_owned())
     }
 }
 
-impl Drop for Job<'_> {
+impl Drop for MountJob<'_> {
     fn drop(&mut self) {
-        lock(&self.shared.steps).remove(&self.key());
+        lock(&self.shared.pending_steps).remove(&self.step_key());
     }
 }

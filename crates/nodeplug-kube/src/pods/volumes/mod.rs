@@ -1,7 +1,7 @@
 //! Mounts and unmounts a pod's volumes, with the same driver requests and paths as the kubelet.
 //!
-//! A CSI volume is resolved in `source`, and then takes the steps in `csi::mount`: it is marked as
-//! in use, waits for its attachment, is mounted by the volume manager, and gets its `fsGroup`.
+//! A CSI volume is resolved in `source`. Then `csi::mount` marks the volume as in use, waits until
+//! it is attached, mounts it through the volume manager, and applies the pod's `fsGroup`.
 //!
 //! | Module | Purpose |
 //! | --- | --- |
@@ -9,13 +9,14 @@
 //! | `job` | The context for mounting one volume |
 //! | `source` | Resolves a pod's volume to its PersistentVolume and its plugin |
 //! | `csi`, `csi_request` | The steps of a CSI mount, and the request for the volume manager |
-//! | `flex`, `fallback` | The calls of a Flexvolume driver, and mounts for unsupported calls |
+//! | `flex` | Calls a Flexvolume driver |
+//! | `fallback` | Mounts or unmounts directly when a Flexvolume driver does not support a call |
 //! | `orphans` | Finds Flexvolume calls that are still running after the host was killed |
 //! | `in_use`, `attachment` | The Node's `volumesInUse`, and the wait for attachment |
 //! | `ownership` | Applies the pod's `fsGroup` |
 //! | `cleanup` | Removes a pod's empty directories |
 //! | `paths` | The kubelet's directories and names |
-//! | `republishing` | Keeps an outdated record from causing a republish |
+//! | `republishing` | Stops republishing a volume that is unmounted but still in the pod's record |
 //! | `background` | Background tasks, such as republishing and unmount retries |
 
 mod attachment;
@@ -42,4 +43,4 @@ pub(super) use in_use::InUseState;
 pub(super) use mount::mount;
 pub use paths::attachment_name;
 pub use results::{FailedVolume, MountedVolume, Volumes};
-pub(super) use unmount::{uids, unmount};
+pub(super) use unmount::{pod_uids_with_mounts, unmount};

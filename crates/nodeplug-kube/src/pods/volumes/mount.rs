@@ -2,7 +2,7 @@
 
 use futures_util::future::join_all;
 
-use super::job::{Job, Mounted};
+use super::job::{MountJob, ReadyVolume};
 use super::results::{FailedVolume, MountedVolume, Volumes};
 use super::source::{self, Source};
 use super::{csi, flex};
@@ -13,8 +13,8 @@ use crate::pods::pod::Pod;
 use crate::pods::record::{Plugin, Record};
 use crate::pods::shared::Shared;
 
-/// The volumes of one pod that refer to the same claim. They have the same path, so they share a
-/// mount.
+/// The volumes of one pod that refer to the same PersistentVolumeClaim. They have the same path, so
+/// they share a mount. A volume without a claim is in a group of its own.
 type Group<'a> = Vec<&'a Volume>;
 
 pub(in crate::pods) async fn mount(
@@ -22,22 +22,22 @@ pub(in crate::pods) async fn mount(
     pod: &Pod,
     request: &PendingRequest,
 ) -> Result<Volumes, Error> {
-    request.check()?;
+    request.check_not_cancelled()?;
     // Do not mount for a terminated pod. The attach/detach controller detaches its volumes, and the
-    // agent may have unmounted the pod already, so a new mount might never be removed.
+    // agent may have unmounted them already, so a new mount might never be removed.
     if pod.has_terminated() {
         let phase = &pod.status().phase;
         return Err(Error::invalid(format!(
             "{pod} has terminated: its phase is {phase}"
         )));
     }
-    shared.records.check(pod.uid()).await?;
+    shared.records.ensure_loaded(pod.uid()).await?;
     let cancel_unmount = |record: &mut Record| record.unmounting = false;
     shared.records.edit(pod.uid(), cancel_unmount).await?;
 
-    let groups = groups_of(pod);
+    let groups = group_volumes_by_claim(pod);
     let results = join_all(groups.iter().map(async |group| {
-        let job = job_for(shared, pod, group, request);
+        let job = new_job(shared, pod, group, request);
         match existing_mount(&job).await {
             Some(mounted) => Ok(Some(mounted)),
             None => mount_group(&job, group).await,
@@ -51,9 +51,9 @@ pub(in crate::pods) async fn mount(
         others: Vec::new(),
     };
     for volume in &pod.spec().volumes {
-        let mut all = groups.iter().zip(&results);
-        if let Some((_, result)) = all.find(|(group, _)| group.contains(&volume)) {
-            report(&mut volumes, volume, result);
+        let mut groups_and_results = groups.iter().zip(&results);
+        if let Some((_, result)) = groups_and_results.find(|(group, _)| group.contains(&volume)) {
+            add_result(&mut volumes, volume, result);
         }
     }
     Ok(volumes)
@@ -66,13 +66,13 @@ pub(super) async fn republish(
     record: &Record,
     request: &PendingRequest,
 ) -> Result<(), Error> {
-    let groups = groups_of(pod);
+    let groups = group_volumes_by_claim(pod);
     let results = groups.iter().map(async |group| {
-        let job = job_for(shared, pod, group, request);
-        match record.volumes.get(job.name) {
+        let job = new_job(shared, pod, group, request);
+        match record.volumes.get(job.volume_name) {
             Some(volume) if volume.needs_republishing() => {
                 let result = mount_group(&job, group).await.map(drop);
-                result.map_err(|error| error.context(format!("volume {}", job.name)))
+                result.map_err(|error| error.context(format!("volume {}", job.volume_name)))
             }
             _ => Ok(()),
         }
@@ -80,13 +80,14 @@ pub(super) async fn republish(
     Error::join(join_all(results).await)
 }
 
-fn groups_of(pod: &Pod) -> Vec<Group<'_>> {
-    let claim_of = |volume: &Volume| volume.claim_name(pod.name());
+fn group_volumes_by_claim(pod: &Pod) -> Vec<Group<'_>> {
+    let claim_name = |volume: &Volume| volume.claim_name(pod.name());
     let mut groups: Vec<Group<'_>> = Vec::new();
     for volume in &pod.spec().volumes {
-        let claim = claim_of(volume);
-        let has_claim = |group: &&mut Group<'_>| claim.is_some() && claim_of(group[0]) == claim;
-        match groups.iter_mut().find(has_claim) {
+        let claim = claim_name(volume);
+        let has_same_claim =
+            |group: &&mut Group<'_>| claim.is_some() && claim_name(group[0]) == claim;
+        match groups.iter_mut().find(has_same_claim) {
             Some(group) => group.push(volume),
             None => groups.push(vec![volume]),
         }
@@ -94,40 +95,41 @@ fn groups_of(pod: &Pod) -> Vec<Group<'_>> {
     groups
 }
 
-fn job_for<'a>(
+fn new_job<'a>(
     shared: &'a Shared,
     pod: &'a Pod,
     group: &Group<'a>,
     request: &'a PendingRequest,
-) -> Job<'a> {
-    Job {
+) -> MountJob<'a> {
+    MountJob {
         shared,
         pod,
-        name: &group[0].name,
+        volume_name: &group[0].name,
         request,
     }
 }
 
-/// Returns the volume if it is ready, without a call to the API server or the driver.
-async fn existing_mount(job: &Job<'_>) -> Option<Mounted> {
-    match job.recorded()?.plugin {
+/// Returns the volume's mount if it is already ready for use. Calls neither the API server nor the
+/// driver.
+async fn existing_mount(job: &MountJob<'_>) -> Option<ReadyVolume> {
+    match job.recorded_volume()?.plugin {
         Plugin::Csi(reference) => csi::existing_mount(job, &reference).await,
         Plugin::Flex(mount) => flex::existing_mount(mount).await,
     }
 }
 
 /// Mounts one group of volumes. Returns `None` if no plugin handles the volume.
-async fn mount_group(job: &Job<'_>, group: &Group<'_>) -> Result<Option<Mounted>, Error> {
+async fn mount_group(job: &MountJob<'_>, group: &Group<'_>) -> Result<Option<ReadyVolume>, Error> {
     let is_read_only = group.iter().all(|volume| volume.is_read_only());
-    let resolving = source::resolve(job, group[0], is_read_only);
-    match job.cancellable(resolving).await? {
+    let resolve_source = source::resolve(job, group[0], is_read_only);
+    match job.run_until_cancelled(resolve_source).await? {
         Source::Csi(spec, source) => csi::mount(job, &spec, &source).await.map(Some),
         Source::Flex(spec, source) => flex::mount(job, &spec, &source).await.map(Some),
         Source::Other => Ok(None),
     }
 }
 
-fn report(volumes: &mut Volumes, volume: &Volume, result: &Result<Option<Mounted>, Error>) {
+fn add_result(volumes: &mut Volumes, volume: &Volume, result: &Result<Option<ReadyVolume>, Error>) {
     let name = volume.name.clone();
     match result {
         Ok(Some(mounted)) => volumes.mounted.push(MountedVolume {

@@ -11,9 +11,9 @@ use crate::pods::error::Error;
 
 /// Returns an error if a driver process is running `call` on `dir`. The caller holds the volume's
 /// lock, so such a call cannot be from this host process.
-pub(super) async fn check_none(call: &'static str, dir: &Path) -> Result<(), Error> {
-    let owned = dir.to_owned();
-    let found = disk::spawn(move || find(call, &owned)).await;
+pub(super) async fn check_not_running(call: &'static str, dir: &Path) -> Result<(), Error> {
+    let owned_dir = dir.to_owned();
+    let found = disk::spawn(move || find_call_pid(call, &owned_dir)).await;
     match found.map_err(Error::node)? {
         None => Ok(()),
         Some(pid) => Err(Error::node(format!(
@@ -24,18 +24,18 @@ pub(super) async fn check_none(call: &'static str, dir: &Path) -> Result<(), Err
 }
 
 /// Returns the PID of the process that is running `call` on `dir`.
-fn find(call: &str, dir: &Path) -> Option<u32> {
-    let wanted = [OsStr::new(call), dir.as_os_str()];
+fn find_call_pid(call: &str, dir: &Path) -> Option<u32> {
+    let call_args = [OsStr::new(call), dir.as_os_str()];
     let mut calls = Process::all().ok()?.filter(is_driver_call);
-    let found = calls.find(|process| process.args_os().windows(2).any(|pair| pair == wanted));
+    let found = calls.find(|process| process.args_os().windows(2).any(|pair| pair == call_args));
     found?.pid()
 }
 
 /// Returns whether a process was started the way the host starts a driver call.
 ///
-/// Each call is the leader of a process group. A daemon that the call forks to serve the mount has
-/// the same arguments, but it can be told apart: either it is not a group leader, or it is also a
-/// session leader.
+/// Each call is the leader of a process group, but not of a session. A daemon that the call forks
+/// to serve the mount has the same arguments as the call. However, the daemon either is not a group
+/// leader, or is also a session leader.
 fn is_driver_call(process: &Process) -> bool {
     let (Some(pid), Some(stat)) = (process.pid(), process.stat()) else {
         return false;
@@ -65,11 +65,11 @@ mod tests {
         };
 
         let mut daemon = start(&mut Command::new("sh"));
-        assert_eq!(find("mount", dir.path()), None);
+        assert_eq!(find_call_pid("mount", dir.path()), None);
 
         let mut call = start(Command::new("sh").process_group(0));
-        assert_eq!(find("mount", dir.path()), Some(call.id()));
-        assert_eq!(find("unmount", dir.path()), None);
+        assert_eq!(find_call_pid("mount", dir.path()), Some(call.id()));
+        assert_eq!(find_call_pid("unmount", dir.path()), None);
 
         daemon.wait().unwrap();
         call.wait().unwrap();

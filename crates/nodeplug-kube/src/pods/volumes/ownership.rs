@@ -21,14 +21,14 @@ use nodeplug_util::text::printable;
 use rustix::fs::{AtFlags, CWD, Gid, Mode, OFlags, StatxFlags};
 use tokio_util::sync::CancellationToken;
 
-use super::job::Job;
+use super::job::MountJob;
 use crate::pods::error::Error;
 use crate::pods::shared::LockKey;
 
 /// Read and write permission for the owner and the group.
-const FILE_BITS: u32 = 0o660;
+const FILE_MODE_BITS: u32 = 0o660;
 /// Directories also get execute permission, and the setgid bit so that new files inherit the group.
-const DIRECTORY_BITS: u32 = FILE_BITS | 0o110 | 0o2000;
+const DIRECTORY_MODE_BITS: u32 = FILE_MODE_BITS | 0o110 | 0o2000;
 /// The depth is limited because each level uses two file descriptors, and a pod can create
 /// arbitrarily deep trees.
 const MAX_DEPTH: usize = 256;
@@ -47,7 +47,7 @@ struct Walk {
     group: u32,
     on_unreadable: OnUnreadable,
     cancellation: CancellationToken,
-    failures: usize,
+    failure_count: usize,
     first_failure: Option<String>,
 }
 
@@ -55,8 +55,8 @@ struct Walk {
 ///
 /// As with the kubelet, such files do not fail the mount, because a file server with root squashing
 /// rejects every change.
-pub(super) async fn apply(
-    job: &Job<'_>,
+pub(super) async fn apply_fs_group(
+    job: &MountJob<'_>,
     dir: &Path,
     on_unreadable: OnUnreadable,
 ) -> Result<Option<String>, Error> {
@@ -76,39 +76,40 @@ pub(super) async fn apply(
 
     job.set_step(format!("changing the group of its files to {group}"));
     let mut walk = Walk::new(group, on_unreadable, job.request.cancellation.clone());
-    let walking = async {
-        let tree = match lock_key_for(dir).await {
-            Ok(tree) => tree,
+    let lock_and_walk = async {
+        let lock_key = match file_tree_lock_key(dir).await {
+            Ok(key) => key,
             Err(error) if error.kind() == ErrorKind::TimedOut => {
-                return Err(unreadable(dir, &error));
+                return Err(unreadable_error(dir, &error));
             }
             Err(error) => return walk.handle_unreadable(dir, &error).map(|()| walk.warning()),
         };
-        let guard = job.shared.lock(tree).await;
+        let guard = job.shared.lock(lock_key).await;
         let dir = dir.to_owned();
         let thread = disk::spawn(move || {
-            // The thread holds the lock for as long as it is blocked. A hung share therefore ties
-            // up only one thread, no matter how many pods mount it or how often they are recreated.
+            // The thread holds the file tree's lock for as long as the thread is blocked. A hung
+            // network file system therefore ties up only one thread, no matter how many pods mount
+            // it or how often the pods are recreated.
             let _guard = guard;
             walk.run(&dir, only_on_root_mismatch)
         });
         thread.await.map_err(Error::node)?
     };
     // The walk is cancellable, so that a hung mount cannot block its own unmount.
-    let warning = job.cancellable(walking).await?;
+    let warning = job.run_until_cancelled(lock_and_walk).await?;
     // A cancelled walk has skipped files, so it must not count as a success.
-    job.request.check().map(|()| warning)
+    job.request.check_not_cancelled().map(|()| warning)
 }
 
 /// Returns the lock key for the file tree at `dir`, without contacting the file server. All bind
 /// mounts of the tree have the same key.
-async fn lock_key_for(dir: &Path) -> io::Result<LockKey> {
+async fn file_tree_lock_key(dir: &Path) -> io::Result<LockKey> {
     let root = match disk::stat_cached(dir, disk::Symlink::NoFollow) {
         Some(root) => root,
         None => {
-            let owned = dir.to_owned();
+            let owned_dir = dir.to_owned();
             let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::STATX_DONT_SYNC;
-            let stat = move || Ok(rustix::fs::statx(CWD, owned, flags, StatxFlags::INO)?);
+            let stat = move || Ok(rustix::fs::statx(CWD, owned_dir, flags, StatxFlags::INO)?);
             disk::run_within(STAT_DEADLINE, dir, stat).await.flatten()
         }
     }?;
@@ -116,7 +117,7 @@ async fn lock_key_for(dir: &Path) -> io::Result<LockKey> {
     Ok(LockKey::FileTree(device, root.stx_ino))
 }
 
-fn unreadable(path: &Path, error: &io::Error) -> Error {
+fn unreadable_error(path: &Path, error: &io::Error) -> Error {
     let path = path.display();
     Error::node(format!(
         "cannot read {path} to apply the pod's fsGroup: {error}"
@@ -129,7 +130,7 @@ impl Walk {
             group,
             on_unreadable,
             cancellation,
-            failures: 0,
+            failure_count: 0,
             first_failure: None,
         }
     }
@@ -148,12 +149,13 @@ impl Walk {
         self.first_failure.as_ref().map(|first| {
             printable(&format!(
                 "{} of the volume's files could not be changed to group {}, for example {first}",
-                self.failures, self.group
+                self.failure_count, self.group
             ))
         })
     }
 
-    /// Changes one file, or a directory and its contents. `full_path` is used only in messages.
+    /// Sets the group and mode of one file, or of a directory and its contents. `full_path` is used
+    /// only in messages.
     fn visit(
         &mut self,
         parent: impl AsFd,
@@ -161,7 +163,7 @@ impl Walk {
         full_path: &Path,
         depth: usize,
     ) -> Result<(), Error> {
-        let (file, metadata) = match open(parent, name) {
+        let (file, metadata) = match open_no_follow(parent, name) {
             Ok(opened) => opened,
             // Another pod has deleted the file in the meantime.
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
@@ -175,12 +177,13 @@ impl Walk {
             }
             self.visit_entries(&file, full_path, depth)?;
         }
-        // Change a directory after its contents. The root is then changed last, so `OnRootMismatch`
-        // can take a correct root to mean that the walk has completed.
+        // Change a directory after its contents, so that the root is changed last. The
+        // `OnRootMismatch` policy can then assume that an earlier walk has completed if the root
+        // has the correct group and mode.
         if self.cancellation.is_cancelled() || self.has_correct_ownership(&metadata) {
             return Ok(());
         }
-        match self.change(&file, &metadata) {
+        match self.set_group_and_mode(&file, &metadata) {
             Err(error) if error.kind() != ErrorKind::NotFound => {
                 self.record_failure(full_path, error)
             }
@@ -190,7 +193,7 @@ impl Walk {
     }
 
     fn visit_entries(&mut self, dir: &File, full_path: &Path, depth: usize) -> Result<(), Error> {
-        let entries = match fs::read_dir(disk::alias(dir)) {
+        let entries = match fs::read_dir(disk::proc_fd_path(dir)) {
             Ok(entries) => entries,
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
             Err(error) => return self.handle_unreadable(full_path, &error),
@@ -213,47 +216,48 @@ impl Walk {
         Ok(())
     }
 
-    fn change(&self, file: &File, metadata: &Metadata) -> io::Result<()> {
+    fn set_group_and_mode(&self, file: &File, metadata: &Metadata) -> io::Result<()> {
         let group = Some(Gid::from_raw(self.group));
         rustix::fs::chownat(file, "", None, group, AtFlags::EMPTY_PATH)?;
         if metadata.is_symlink() {
             return Ok(());
         }
-        let mode = metadata.mode() | bits_for(metadata);
-        fs::set_permissions(disk::alias(file), Permissions::from_mode(mode))
+        let mode = metadata.mode() | required_mode_bits(metadata);
+        fs::set_permissions(disk::proc_fd_path(file), Permissions::from_mode(mode))
     }
 
     fn handle_unreadable(&mut self, path: &Path, error: &io::Error) -> Result<(), Error> {
         if self.on_unreadable == OnUnreadable::Fail {
-            return Err(unreadable(path, error));
+            return Err(unreadable_error(path, error));
         }
         self.record_failure(path, error);
         Ok(())
     }
 
     fn record_failure(&mut self, path: &Path, reason: impl Display) {
-        self.failures += 1;
+        self.failure_count += 1;
         let failure = || format!("{}: {reason}", path.display());
         self.first_failure.get_or_insert_with(failure);
     }
 
     fn has_correct_ownership(&self, file: &Metadata) -> bool {
-        file.gid() == self.group && file.mode() & bits_for(file) == bits_for(file)
+        file.gid() == self.group
+            && file.mode() & required_mode_bits(file) == required_mode_bits(file)
     }
 }
 
-fn open(parent: impl AsFd, name: &Path) -> io::Result<(File, Metadata)> {
+fn open_no_follow(parent: impl AsFd, name: &Path) -> io::Result<(File, Metadata)> {
     let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     let file = File::from(rustix::fs::openat(parent, name, flags, Mode::empty())?);
     let metadata = file.metadata()?;
     Ok((file, metadata))
 }
 
-fn bits_for(file: &Metadata) -> u32 {
+fn required_mode_bits(file: &Metadata) -> u32 {
     if file.is_dir() {
-        DIRECTORY_BITS
+        DIRECTORY_MODE_BITS
     } else {
-        FILE_BITS
+        FILE_MODE_BITS
     }
 }
 
@@ -266,11 +270,11 @@ mod tests {
 
     use super::*;
 
-    fn mode_of(path: impl AsRef<Path>) -> u32 {
+    fn read_mode(path: impl AsRef<Path>) -> u32 {
         fs::metadata(path).unwrap().mode() & 0o7777
     }
 
-    fn private_file(path: PathBuf) -> PathBuf {
+    fn create_private_file(path: PathBuf) -> PathBuf {
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(&path, "").unwrap();
         fs::set_permissions(&path, Permissions::from_mode(0o500)).unwrap();
@@ -287,44 +291,44 @@ mod tests {
     #[test]
     fn files_and_directories_get_the_same_mode_bits_as_with_the_kubelet() {
         let dir = TempDir::new().unwrap();
-        let file = private_file(dir.path().join("inner/file"));
+        let file = create_private_file(dir.path().join("inner/file"));
         fs::set_permissions(dir.path().join("inner"), Permissions::from_mode(0o700)).unwrap();
 
         assert_eq!(walk(dir.path(), false), None);
 
-        assert_eq!(mode_of(file), 0o760);
-        assert_eq!(mode_of(dir.path().join("inner")), 0o2770);
+        assert_eq!(read_mode(file), 0o760);
+        assert_eq!(read_mode(dir.path().join("inner")), 0o2770);
     }
 
     #[test]
     fn no_symlink_is_followed() {
         let (dir, outside) = (TempDir::new().unwrap(), TempDir::new().unwrap());
-        let file = private_file(outside.path().join("file"));
+        let file = create_private_file(outside.path().join("file"));
         symlink(&file, dir.path().join("to-file")).unwrap();
         symlink(outside.path(), dir.path().join("to-directory")).unwrap();
 
         walk(dir.path(), false);
         walk(&dir.path().join("to-directory"), false);
 
-        assert_eq!(mode_of(file), 0o500);
+        assert_eq!(read_mode(file), 0o500);
     }
 
     #[test]
-    fn on_root_mismatch_skips_the_walk_if_the_root_is_correct() {
+    fn the_on_root_mismatch_policy_skips_the_walk_if_the_root_is_correct() {
         let dir = TempDir::new().unwrap();
-        let first = private_file(dir.path().join("first"));
+        let first = create_private_file(dir.path().join("first"));
         walk(dir.path(), true);
-        let second = private_file(dir.path().join("second"));
+        let second = create_private_file(dir.path().join("second"));
 
         walk(dir.path(), true);
 
-        assert_eq!([mode_of(first), mode_of(second)], [0o760, 0o500]);
+        assert_eq!([read_mode(first), read_mode(second)], [0o760, 0o500]);
     }
 
     #[test]
     fn a_file_that_cannot_be_examined_fails_the_walk() {
         let dir = TempDir::new().unwrap();
-        let below_a_file = private_file(dir.path().join("file")).join("volume");
+        let below_a_file = create_private_file(dir.path().join("file")).join("volume");
 
         let result =
             Walk::new(0, OnUnreadable::Fail, CancellationToken::new()).run(&below_a_file, false);
@@ -335,7 +339,7 @@ mod tests {
     #[test]
     fn a_tree_that_is_too_deep_causes_a_warning() {
         let dir = TempDir::new().unwrap();
-        private_file(dir.path().join("d/".repeat(MAX_DEPTH)).join("file"));
+        create_private_file(dir.path().join("d/".repeat(MAX_DEPTH)).join("file"));
 
         let warning = walk(dir.path(), false).unwrap();
 

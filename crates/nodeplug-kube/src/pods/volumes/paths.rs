@@ -8,8 +8,8 @@ use sha2::{Digest, Sha256};
 use crate::pods::error::Error;
 
 const CSI_PLUGIN: &str = "kubernetes.io/csi";
-/// The start of the name of each pod volume in the volume manager.
-pub(super) const MANAGED_PREFIX: &str = "pod-";
+/// The prefix of the names under which nodeplug's volume manager stores pod volumes.
+pub(super) const MANAGER_VOLUME_PREFIX: &str = "pod-";
 
 /// Escapes a name for use as a single path component.
 pub(super) fn escape(name: &str) -> Result<String, Error> {
@@ -46,7 +46,7 @@ pub(super) fn volume_dir(
     Ok(volumes.join(escape(plugin)?).join(escape(name)?))
 }
 
-/// Returns the target of a pod's CSI volume.
+/// Returns the target path of a pod's CSI volume, at which the driver publishes the volume.
 pub(super) fn csi_target(
     root: &Path,
     uid: &str,
@@ -64,7 +64,7 @@ fn csi_dir(root: &Path) -> PathBuf {
     root.join("plugins").join(CSI_PLUGIN)
 }
 
-pub(super) fn block_staging(root: &Path, name: &str) -> Result<PathBuf, Error> {
+pub(super) fn block_staging_dir(root: &Path, name: &str) -> Result<PathBuf, Error> {
     Ok(csi_dir(root)
         .join("volumeDevices/staging")
         .join(escape(name)?))
@@ -77,8 +77,8 @@ pub(super) fn flex_device_dir(root: &Path, driver: &str, name: &str) -> Result<P
     Ok(dir.join("mounts").join(escape(name)?))
 }
 
-pub(super) fn inline_handle(uid: &str, name: &str) -> String {
-    format!("csi-{}", sha256(&format!("{uid}{name}")))
+pub(super) fn inline_volume_handle(uid: &str, name: &str) -> String {
+    format!("csi-{}", sha256_hex(&format!("{uid}{name}")))
 }
 
 /// Returns the name that the attach/detach controller gives to a volume's VolumeAttachment.
@@ -88,7 +88,7 @@ pub(super) fn inline_handle(uid: &str, name: &str) -> String {
 /// assert!(name.starts_with("csi-"));
 /// ```
 pub fn attachment_name(handle: &str, driver: &str, node: &str) -> String {
-    format!("csi-{}", sha256(&format!("{handle}{driver}{node}")))
+    format!("csi-{}", sha256_hex(&format!("{handle}{driver}{node}")))
 }
 
 /// Returns the name of a CSI volume in the Node's status.
@@ -108,17 +108,17 @@ pub(super) fn flex_unique_name(driver: &str, name: &str) -> String {
 }
 
 /// Returns the name of a CSI volume in nodeplug's volume manager.
-pub(super) fn managed_name(unique_name: &str) -> String {
-    format!("{MANAGED_PREFIX}{}", &sha256(unique_name)[..24])
+pub(super) fn manager_volume_name(unique_name: &str) -> String {
+    format!("{MANAGER_VOLUME_PREFIX}{}", &sha256_hex(unique_name)[..24])
 }
 
-/// Returns the owner of a pod's mount in the volume manager. `name` has the same meaning as in
-/// [`volume_dir`].
-pub(super) fn owner(uid: &str, name: &str) -> String {
+/// Returns the owner name under which the volume manager records a pod's mount. `name` has the same
+/// meaning as in [`volume_dir`].
+pub(super) fn mount_owner(uid: &str, name: &str) -> String {
     format!("{uid}/{name}")
 }
 
 /// Returns the SHA-256 digest in hexadecimal.
-fn sha256(text: &str) -> String {
+fn sha256_hex(text: &str) -> String {
     format!("{:x}", Sha256::digest(text))
 }

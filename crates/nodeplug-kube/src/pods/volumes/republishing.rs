@@ -1,4 +1,6 @@
-//! Keeps an outdated record from causing a republish.
+//! Prevents a volume that has been unmounted from being republished because an outdated pod record
+//! still lists it. Republishing repeats `NodePublishVolume` for drivers that set
+//! `requiresRepublish`.
 
 use nodeplug_util::disk::mount_point::{self, Content};
 
@@ -6,7 +8,7 @@ use super::paths;
 use crate::pods::record::{Plugin, Record};
 use crate::pods::shared::{LockKey, Shared};
 
-/// Stops the republishing of those volumes of a pod that are no longer mounted for it.
+/// Stops republishing each volume that the pod's record lists but that has been unmounted.
 pub(super) async fn stop_for_unmounted_volumes(shared: &Shared, uid: &str) {
     let _guard = shared.lock(LockKey::VolumesOfPod(uid.to_owned())).await;
     let volumes = shared.records.get(uid).map(|record| record.volumes);
@@ -23,9 +25,12 @@ pub(super) async fn stop_for_unmounted_volumes(shared: &Shared, uid: &str) {
     }
 }
 
-/// Returns whether a volume has been unmounted although the records still list it, as happens on a
-/// full disk. Republishing would mount it again. The check is whether the target's parent directory
-/// is missing. An unmount removes that directory, while a lost mount or a reboot does not.
+/// Returns whether a volume has been unmounted although the pod's record still lists it. This
+/// happens if the record cannot be written because the disk is full. Republishing would mount the
+/// volume again.
+///
+/// The volume counts as unmounted if the parent directory of its target path is missing. An unmount
+/// removes that directory, while a lost mount or a reboot does not.
 async fn was_unmounted(shared: &Shared, uid: &str, name: &str) -> bool {
     let Ok(mut dir) = paths::csi_target(&shared.settings.root, uid, name, false) else {
         return true;

@@ -50,7 +50,8 @@ impl Volumes {
         &self.mounted
     }
 
-    /// Returns the volumes that failed to mount. Do not start any container unless this is empty.
+    /// Returns the volumes that failed to mount. Do not start any container unless this list is
+    /// empty.
     pub fn failed(&self) -> &[FailedVolume] {
         &self.failed
     }
@@ -117,7 +118,7 @@ impl FailedVolume {
         &self.name
     }
 
-    /// Returns the error, which also indicates whether to retry.
+    /// Returns the error. Its [`should_retry`](Error::should_retry) method tells whether to retry.
     pub fn error(&self) -> &Error {
         &self.error
     }

@@ -3,16 +3,16 @@
 use serde_json::{Map, Value, json};
 use tokio::time::Instant;
 
-use super::job::Job;
+use super::job::MountJob;
 use crate::migration::{self, InTreePlugin};
 use crate::objects::{
     CsiSource, FlexSource, PersistentVolume, PersistentVolumeClaim, PersistentVolumeSpec, Volume,
 };
-use crate::pods::cluster::Object;
+use crate::pods::cluster::ObjectName;
 use crate::pods::error::Error;
 
 /// The finalizer that keeps a deleted claim from being removed while a scheduled pod refers to it.
-const CLAIM_PROTECTION: &str = "kubernetes.io/pvc-protection";
+const CLAIM_PROTECTION_FINALIZER: &str = "kubernetes.io/pvc-protection";
 
 pub(super) enum Source {
     Csi(Spec, CsiSource),
@@ -26,7 +26,7 @@ pub(super) struct Spec {
     /// The name of the PersistentVolume, or of the pod's volume if there is no PersistentVolume.
     pub(super) name: String,
     /// The PersistentVolume's spec. It has the default values if there is no PersistentVolume.
-    pub(super) fields: PersistentVolumeSpec,
+    pub(super) persistent_spec: PersistentVolumeSpec,
     pub(super) is_persistent: bool,
     pub(super) is_read_only: bool,
     /// The in-tree plugin from which the volume was translated, if any.
@@ -35,49 +35,53 @@ pub(super) struct Spec {
 
 impl Spec {
     pub(super) fn is_block(&self) -> bool {
-        self.fields.is_block()
+        self.persistent_spec.is_block()
     }
 }
 
 /// Resolves `volume`, which is the job's entry in the pod's `spec.volumes`.
 pub(super) async fn resolve(
-    job: &Job<'_>,
+    job: &MountJob<'_>,
     volume: &Volume,
     mut is_read_only: bool,
 ) -> Result<Source, Error> {
-    let mut persistent = None;
+    let mut persistent_volume = None;
     if let Some(claim) = volume.claim_name(job.pod.name()) {
-        persistent = Some(bound_volume(job, &claim, volume).await?);
+        persistent_volume = Some(fetch_bound_volume(job, &claim, volume).await?);
     }
 
-    let sources = persistent
+    let sources = persistent_volume
         .as_ref()
         .map_or(&volume.source, |it| &it.spec.other);
     let migrated_from = migrated_plugin(job, sources).await?;
     if let Some(plugin) = migrated_from {
         // The kubelet does not copy a migrated inline volume's `readOnly` into the CSI call.
-        is_read_only &= persistent.is_some();
-        persistent = Some(translate(job, plugin, volume, persistent)?);
+        is_read_only &= persistent_volume.is_some();
+        persistent_volume = Some(translate(job, plugin, volume, persistent_volume)?);
     }
 
     let mut spec = Spec {
-        name: job.name.to_owned(),
-        fields: PersistentVolumeSpec::default(),
-        is_persistent: persistent.is_some(),
+        name: job.volume_name.to_owned(),
+        persistent_spec: PersistentVolumeSpec::default(),
+        is_persistent: persistent_volume.is_some(),
         is_read_only,
         migrated_from,
     };
-    let (csi, flex) = match persistent {
-        Some(persistent) => {
-            (spec.name, spec.fields) = (persistent.metadata.name, persistent.spec);
+    let (csi, flex) = match persistent_volume {
+        Some(persistent_volume) => {
+            (spec.name, spec.persistent_spec) =
+                (persistent_volume.metadata.name, persistent_volume.spec);
             check_node_affinity(job, &spec).await?;
-            (spec.fields.csi.take(), spec.fields.flex_volume.take())
+            (
+                spec.persistent_spec.csi.take(),
+                spec.persistent_spec.flex_volume.take(),
+            )
         }
         None => {
-            let invalid = |error| Error::invalid(format!("cannot parse its source: {error}"));
+            let parse_error = |error| Error::invalid(format!("cannot parse its source: {error}"));
             (
-                volume.csi().map_err(invalid)?,
-                volume.flex_volume().map_err(invalid)?,
+                volume.csi().map_err(parse_error)?,
+                volume.flex_volume().map_err(parse_error)?,
             )
         }
     };
@@ -88,9 +92,10 @@ pub(super) async fn resolve(
     })
 }
 
-/// Returns the in-tree plugin that one of `sources` belongs to, if that plugin is migrated.
+/// Returns the in-tree plugin that one of `sources` belongs to, if that plugin is migrated to CSI.
+/// `sources` contains the volume's source fields, such as `awsElasticBlockStore`.
 async fn migrated_plugin(
-    job: &Job<'_>,
+    job: &MountJob<'_>,
     sources: &Map<String, Value>,
 ) -> Result<Option<InTreePlugin>, Error> {
     let has_source = |plugin: InTreePlugin| {
@@ -104,16 +109,22 @@ async fn migrated_plugin(
     }
 }
 
-/// Translates an in-tree volume, which is either `persistent` or `inline`, to a CSI volume.
+/// Translates an in-tree volume to a CSI PersistentVolume. The input is `persistent_volume` if
+/// there is one, and `inline_volume` otherwise.
 fn translate(
-    job: &Job<'_>,
+    job: &MountJob<'_>,
     plugin: InTreePlugin,
-    inline: &Volume,
-    persistent: Option<PersistentVolume>,
+    inline_volume: &Volume,
+    persistent_volume: Option<PersistentVolume>,
 ) -> Result<PersistentVolume, Error> {
-    let translated = match persistent {
+    let translated = match persistent_volume {
         Some(object) => migration::volume_to_csi(plugin, &object.to_manifest()),
-        None => migration::inline_to_csi(plugin, &json!(inline), job.name, job.pod.namespace()),
+        None => migration::inline_to_csi(
+            plugin,
+            &json!(inline_volume),
+            job.volume_name,
+            job.pod.namespace(),
+        ),
     };
     let context = || format!("{plugin} is migrated, but the volume cannot be translated");
     let translated = translated.map_err(|error| Error::invalid(error).context(context()))?;
@@ -126,13 +137,13 @@ fn translate(
 /// A pod that sets `nodeName` bypasses the scheduler. Without this check, a node-local volume could
 /// be served from the wrong node's disk. As with the kubelet, a migrated volume is checked after
 /// translation.
-async fn check_node_affinity(job: &Job<'_>, spec: &Spec) -> Result<(), Error> {
-    let Some(selector) = spec.fields.required_affinity() else {
+async fn check_node_affinity(job: &MountJob<'_>, spec: &Spec) -> Result<(), Error> {
+    let Some(selector) = spec.persistent_spec.required_affinity() else {
         return Ok(());
     };
-    let name = Object::PersistentVolume(&spec.name);
+    let name = ObjectName::PersistentVolume(&spec.name);
     let cluster = job.cluster()?;
-    let node = cluster.node_after(Instant::now()).await?;
+    let node = cluster.read_node_after(Instant::now()).await?;
     // A driver's topology labels are added when it registers, so a retry may succeed.
     selector
         .check_labels(&node.metadata.labels)
@@ -140,23 +151,26 @@ async fn check_node_affinity(job: &Job<'_>, spec: &Spec) -> Result<(), Error> {
             Error::not_ready(format!(
                 "the nodeAffinity of {name} does not match the labels of {}: {reason}; run the pod \
                  on a node that matches, or start the driver that sets this label",
-                Object::Node(&cluster.node_name)
+                ObjectName::Node(&cluster.node_name)
             ))
         })
 }
 
 /// Returns the PersistentVolume that a claim is bound to, after running the same checks as the
 /// kubelet.
-async fn bound_volume(
-    job: &Job<'_>,
+async fn fetch_bound_volume(
+    job: &MountJob<'_>,
     claim_name: &str,
     volume: &Volume,
 ) -> Result<PersistentVolume, Error> {
     let cluster = job.cluster()?;
-    let name = Object::Claim(job.pod.namespace(), claim_name);
+    let name = ObjectName::PersistentVolumeClaim(job.pod.namespace(), claim_name);
     let claim: PersistentVolumeClaim = cluster.require(name).await?;
     let (metadata, volume_name) = (&claim.metadata, &claim.spec.volume_name);
-    let is_protected = metadata.finalizers.iter().any(|it| it == CLAIM_PROTECTION);
+    let is_protected = metadata
+        .finalizers
+        .iter()
+        .any(|it| it == CLAIM_PROTECTION_FINALIZER);
     let problem = if volume.is_ephemeral() && !metadata.is_controlled_by(job.pod.uid()) {
         Some("was not created for this pod; delete it, or rename the volume")
     } else if metadata.is_being_deleted() && !is_protected {
@@ -170,19 +184,19 @@ async fn bound_volume(
         return Err(Error::not_ready(format!("{name} {problem}")));
     }
 
-    let persistent_name = Object::PersistentVolume(volume_name);
-    let persistent: PersistentVolume = cluster.require(persistent_name).await?;
-    let bound_claim = persistent.spec.claim_ref.as_ref();
+    let persistent_name = ObjectName::PersistentVolume(volume_name);
+    let persistent_volume: PersistentVolume = cluster.require(persistent_name).await?;
+    let bound_claim = persistent_volume.spec.claim_ref.as_ref();
     if bound_claim.is_none_or(|bound| bound.uid != metadata.uid) {
         return Err(Error::not_ready(format!(
             "{persistent_name} is not bound to {name}"
         )));
     }
-    check_volume_mode(job, persistent.spec.is_block())?;
-    Ok(persistent)
+    check_volume_mode(job, persistent_volume.spec.is_block())?;
+    Ok(persistent_volume)
 }
 
-fn check_volume_mode(job: &Job<'_>, is_block: bool) -> Result<(), Error> {
+fn check_volume_mode(job: &MountJob<'_>, is_block: bool) -> Result<(), Error> {
     let (mode, wrong_field, right_field) = if is_block {
         ("Block", "volumeMounts", "volumeDevices")
     } else {
@@ -190,12 +204,15 @@ fn check_volume_mode(job: &Job<'_>, is_block: bool) -> Result<(), Error> {
     };
     for container in job.pod.spec().all_containers() {
         let is_misused = if is_block {
-            container.volume_mounts.iter().any(|it| it.name == job.name)
+            container
+                .volume_mounts
+                .iter()
+                .any(|it| it.name == job.volume_name)
         } else {
             container
                 .volume_devices
                 .iter()
-                .any(|it| it.name == job.name)
+                .any(|it| it.name == job.volume_name)
         };
         if is_misused {
             return Err(Error::invalid(format!(

@@ -11,7 +11,7 @@ use crate::pods::record::{Plugin, Record, VolumeRecord};
 use crate::pods::shared::{LockKey, Shared};
 
 /// One of a pod's mounts, as recorded by the volume manager.
-struct ManagedMount {
+struct ManagerMount {
     uid: String,
     volume: String,
     owner: String,
@@ -21,7 +21,7 @@ struct ManagedMount {
 }
 
 pub(in crate::pods) async fn unmount(shared: &Shared, uid: &str) -> Result<(), Error> {
-    shared.records.check(uid).await?;
+    shared.records.ensure_loaded(uid).await?;
     let mark_unmounting = |record: &mut Record| {
         record.unmounting = !record.volumes.is_empty();
         for volume in record.volumes.values_mut() {
@@ -42,13 +42,13 @@ pub(in crate::pods) async fn unmount(shared: &Shared, uid: &str) -> Result<(), E
 
     // If the pod's record file was deleted, the volume manager may still have mounts for this pod
     // that the record does not list. Unmount those too.
-    for mount in managed_mounts(shared) {
+    for mount in pod_mounts_in_manager(shared) {
         if mount.uid == uid {
-            // Record the removal from `volumesInUse` before unmounting. If the unmount fails here,
-            // the volume manager may finish it in the background.
+            // Record the removal from `volumesInUse` before unmounting, because an unmount that
+            // fails here may still be finished by the volume manager in the background.
             let mark_unused =
                 |record: &mut Record| record.no_longer_in_use.extend([mount.unique_name]);
-            shared.records.add_for_teardown(uid, mark_unused).await;
+            shared.records.upsert_for_teardown(uid, mark_unused).await;
 
             csi::unmount_in_manager(shared, &mount.volume, &mount.owner).await?;
             cleanup::remove_directories(&shared.settings.root, uid, &mount.path).await;
@@ -79,29 +79,31 @@ async fn unmount_one(
         }
     }
 
-    let forget = |record: &mut Record| {
+    let remove_volume = |record: &mut Record| {
         record.volumes.remove(name);
         record.no_longer_in_use.extend(volume.in_use_as.clone());
         record.unmounting = !record.volumes.is_empty();
     };
-    shared.records.edit_for_teardown(uid, forget).await;
+    shared.records.edit_for_teardown(uid, remove_volume).await;
     Ok(())
 }
 
 /// Returns the UIDs of the pods for which the volume manager has a mount.
-pub(in crate::pods) fn uids(shared: &Shared) -> impl Iterator<Item = String> {
-    managed_mounts(shared).into_iter().map(|mount| mount.uid)
+pub(in crate::pods) fn pod_uids_with_mounts(shared: &Shared) -> impl Iterator<Item = String> {
+    pod_mounts_in_manager(shared)
+        .into_iter()
+        .map(|mount| mount.uid)
 }
 
-fn managed_mounts(shared: &Shared) -> Vec<ManagedMount> {
+fn pod_mounts_in_manager(shared: &Shared) -> Vec<ManagerMount> {
     let mut mounts = Vec::new();
     for volume in shared.parts.volumes.list() {
         for mount in volume.mounts() {
             if let Some((uid, _)) = mount.owner().split_once('/')
                 && volume.is_for_pods()
-                && volume.name().starts_with(paths::MANAGED_PREFIX)
+                && volume.name().starts_with(paths::MANAGER_VOLUME_PREFIX)
             {
-                mounts.push(ManagedMount {
+                mounts.push(ManagerMount {
                     uid: uid.to_owned(),
                     volume: volume.name().to_owned(),
                     owner: mount.owner().to_owned(),

@@ -1,4 +1,4 @@
-//! The publisher's requests about one node.
+//! The requests that the publisher sends to the API server for its node.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use crate::objects::{Lease, ResourceSlice};
 use crate::publish::plan::{ApiError, FIELD_MANAGER, Mode};
 
 /// The longest retry delay for a watch that gets a 403. With a node's own credentials the 403 can
-/// be permanent, and thousands of nodes should not keep retrying quickly.
+/// be permanent, and thousands of nodes that kept retrying quickly would load the API server.
 const LONGEST_RETRY_IF_FORBIDDEN: Duration = Duration::from_secs(600);
 
 #[derive(Debug, Clone)]
@@ -36,7 +36,7 @@ impl Api {
     ) -> Watch<K> {
         self.client
             .watch(selection)
-            .longest_retry_if_forbidden(LONGEST_RETRY_IF_FORBIDDEN)
+            .longest_retry_delay_if_forbidden(LONGEST_RETRY_IF_FORBIDDEN)
     }
 
     pub(in crate::publish) fn client(&self) -> Client {
@@ -58,7 +58,8 @@ impl Api {
     /// Reads the Node, and the CSINode if it exists.
     pub(super) async fn get_objects(&self) -> Result<(Value, Option<Value>), ApiError> {
         let (node, csinode) = tokio::join!(self.get(NODES), self.get(CSINODES));
-        // If either request was throttled, report that, because it determines when to retry.
+        // If either request was throttled, return the throttling error, because it determines when
+        // to retry.
         if let Err(error) = &csinode
             && error.kind() == ErrorKind::Throttled
         {
@@ -90,7 +91,7 @@ impl Api {
     /// Lists the node's ResourceSlices.
     pub(super) async fn list_slices(&self) -> Result<Vec<ResourceSlice>, ApiError> {
         for path in slice_paths(&format!("spec.nodeName={}", self.node_name)) {
-            match self.list_all(&path).await {
+            match self.list_all_pages(&path).await {
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
                 result => return result,
             }
@@ -98,7 +99,7 @@ impl Api {
         Ok(Vec::new())
     }
 
-    async fn list_all(&self, path: &str) -> Result<Vec<ResourceSlice>, ApiError> {
+    async fn list_all_pages(&self, path: &str) -> Result<Vec<ResourceSlice>, ApiError> {
         let mut slices = Vec::new();
         let mut pages = self.client.list::<ResourceSlice>(path);
         while let Some(page) = pages.next().await? {
@@ -152,6 +153,6 @@ impl Api {
 fn slice_paths(selector: &str) -> [String; 3] {
     RESOURCE_API_VERSIONS.map(|version| {
         let collection = format!("/apis/resource.k8s.io/{version}/resourceslices");
-        paths::with_fields(&collection, selector)
+        paths::with_field_selector(&collection, selector)
     })
 }

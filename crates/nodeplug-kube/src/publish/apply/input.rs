@@ -2,17 +2,17 @@
 
 use tokio::sync::{mpsc, oneshot};
 
-use crate::publish::plan::{Answer, DeviceCounts, Entry, ObjectKind};
+use crate::publish::plan::{Answer, DeviceCounts, DriverEntry, ObjectKind};
 
 /// The task drains the channel even while a request is in flight, so senders seldom wait.
-const CAPACITY: usize = 256;
+const CHANNEL_CAPACITY: usize = 256;
 
 /// An input for the plan. The plan has a `handle_` method for each variant.
 #[derive(Debug)]
 pub(in crate::publish) enum Input {
     Proposal {
         name: String,
-        entry: Entry,
+        entry: DriverEntry,
         answer: oneshot::Sender<Answer>,
     },
     Withdrawal {
@@ -31,11 +31,11 @@ pub(in crate::publish) enum Input {
 
 /// The sending half of the channel.
 #[derive(Debug, Clone)]
-pub(in crate::publish) struct Inputs(mpsc::Sender<Input>);
+pub(in crate::publish) struct InputSender(mpsc::Sender<Input>);
 
-impl Inputs {
+impl InputSender {
     pub(in crate::publish) fn new() -> (Self, mpsc::Receiver<Input>) {
-        let (sender, receiver) = mpsc::channel(CAPACITY);
+        let (sender, receiver) = mpsc::channel(CHANNEL_CAPACITY);
         (Self(sender), receiver)
     }
 

@@ -10,20 +10,24 @@ use nodeplug_util::text::with_causes;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::api::Api;
-use super::input::{Input, Inputs};
+use super::input::{Input, InputSender};
 use crate::api::paths::CSIDRIVERS;
 use crate::api::{Cache, Selection};
 use crate::objects::CsiDriver;
 
 /// Keeps a timer running for each CSIDriver that sets an update period.
-pub(super) async fn refresh(api: &Api, inputs: &Inputs, drivers: &csi::Drivers) -> Infallible {
+pub(super) async fn run_refresh_timers(
+    api: &Api,
+    inputs: &InputSender,
+    drivers: &csi::Drivers,
+) -> Infallible {
     let mut watch = api.watch::<CsiDriver>(Selection::all(CSIDRIVERS));
     let mut periods = Cache::default();
     // The task that polls each driver. Removing a timer aborts its task.
     let mut timers = HashMap::new();
     loop {
         // The cache reports only periods that have changed, so other timers are not restarted.
-        for name in periods.apply(watch.next().await.map(period_of)) {
+        for name in periods.apply(watch.next().await.map(name_and_period)) {
             let Some(&Some(period)) = periods.get(&name) else {
                 timers.remove(&name);
                 continue;
@@ -35,7 +39,7 @@ pub(super) async fn refresh(api: &Api, inputs: &Inputs, drivers: &csi::Drivers) 
 }
 
 /// Returns a driver's name and its update period.
-fn period_of(driver: CsiDriver) -> (String, Option<Duration>) {
+fn name_and_period(driver: CsiDriver) -> (String, Option<Duration>) {
     let seconds = driver.spec.node_allocatable_update_period_seconds;
     let period = seconds.map(|seconds| Duration::from_secs(seconds.max(1)));
     (driver.metadata.name, period)
@@ -44,7 +48,7 @@ fn period_of(driver: CsiDriver) -> (String, Option<Duration>) {
 async fn refresh_periodically(
     period: Duration,
     name: String,
-    inputs: Inputs,
+    inputs: InputSender,
     drivers: csi::Drivers,
 ) {
     let mut was_failing = false;

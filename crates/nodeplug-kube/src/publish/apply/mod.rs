@@ -1,5 +1,5 @@
-//! The publisher's I/O. It feeds inputs to the [`plan`](super::plan) and performs the plan's
-//! actions.
+//! The publisher's I/O. It feeds inputs to the [`plan`](super::plan), which is the publisher's
+//! state machine, and performs the plan's actions.
 //!
 //! `task` owns the plan. `watch`, `limits`, `devices` and the CSI handler send it [`Input`]s, and
 //! `api` sends the plan's requests. `slices` runs alongside `task` and deletes the ResourceSlices
@@ -20,7 +20,7 @@ use super::error::Error;
 use super::health::Health;
 use super::plan::Settings;
 pub(super) use api::Api;
-pub(super) use input::{Input, Inputs};
+pub(super) use input::{Input, InputSender};
 use task::Task;
 
 /// The components that the publisher runs with.
@@ -29,7 +29,7 @@ pub(super) struct Parts {
     pub(super) api: Api,
     pub(super) settings: Settings,
     pub(super) health: Health,
-    pub(super) inputs: Inputs,
+    pub(super) inputs: InputSender,
     pub(super) receiver: mpsc::Receiver<Input>,
     pub(super) drivers: csi::Drivers,
     pub(super) devices: Option<device::Manager>,
@@ -50,19 +50,20 @@ pub(super) async fn run(parts: Parts, registry: Registry) -> Error {
     let task = Task::new(settings, api.clone(), registry.clone(), health.clone());
 
     let watch_cluster = async {
-        // Start the watches only after the first successful pass. An API server that is still
-        // starting rejects all requests, which a watch would mistake for missing permissions. This
-        // also avoids watching a node that turns out to belong to a kubelet.
+        // Start the watches only after the plan has brought the Node and the CSINode up to date
+        // once. An API server that is still starting rejects all requests, which a watch would
+        // mistake for missing permissions. Waiting also avoids watching a node that turns out to
+        // belong to a kubelet.
         health.ready().await;
         tokio::select! {
             never = watch::report_changes(&api, &inputs) => never,
-            never = limits::refresh(&api, &inputs, &drivers) => never,
+            never = limits::run_refresh_timers(&api, &inputs, &drivers) => never,
         }
     };
     tokio::select! {
         error = task.run(receiver) => error,
         never = watch_cluster => match never {},
         never = devices::report_counts(devices, &inputs) => match never {},
-        never = slices::clean_up(&api, &health, &registry, orphan_grace) => match never {},
+        never = slices::run_cleanup(&api, &health, &registry, orphan_grace) => match never {},
     }
 }

@@ -1,5 +1,5 @@
-//! The task that drives [`SliceCleanup`]. It reports the state of DRA drivers, and sends the
-//! requests.
+//! The task that drives the [`SliceCleanup`] state machine. The task reports the state of DRA
+//! drivers to it, and sends its requests to list and delete ResourceSlices.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use crate::publish::health::Health;
 use crate::publish::plan::{ApiError, SliceCleanup, SliceRequest};
 use nodeplug_util::clock::{now, sleep_until};
 
-pub(super) async fn clean_up(
+pub(super) async fn run_cleanup(
     api: &Api,
     health: &Health,
     registry: &Registry,
@@ -48,19 +48,19 @@ pub(super) async fn clean_up(
 async fn send(api: &Api, request: SliceRequest, cleanup: &mut SliceCleanup) {
     match request {
         SliceRequest::List => {
-            let result = drivers_with_slices(api).await;
-            cleanup.handle_listed(result, now());
+            let result = list_drivers_with_slices(api).await;
+            cleanup.handle_list_result(result, now());
         }
         SliceRequest::Delete { driver } => {
             let result = api.delete_slices(&driver).await;
-            if let Some(warning) = cleanup.handle_deleted(driver.clone(), result, now()) {
+            if let Some(warning) = cleanup.handle_delete_result(driver.clone(), result, now()) {
                 tracing::warn!(name = driver, "{warning}");
             }
         }
     }
 }
 
-async fn drivers_with_slices(api: &Api) -> Result<Vec<String>, ApiError> {
+async fn list_drivers_with_slices(api: &Api) -> Result<Vec<String>, ApiError> {
     let slices = api.list_slices().await?;
     let mut drivers = Vec::from_iter(slices.into_iter().map(|slice| slice.spec.driver));
     drivers.retain(|name| check_driver_name(name).is_ok());
@@ -72,7 +72,7 @@ fn report_change(cleanup: &mut SliceCleanup, change: &Change) {
         Change::Updated(plugin) => report_instance(cleanup, plugin, Some(plugin.state())),
         Change::Removed(plugin) => report_instance(cleanup, plugin, None),
         Change::Snapshot(snapshot) => {
-            cleanup.handle_reset(now());
+            cleanup.handle_missed_changes(now());
             for plugin in snapshot.plugins() {
                 report_instance(cleanup, plugin, Some(plugin.state()));
             }
@@ -87,6 +87,6 @@ fn report_instance(cleanup: &mut SliceCleanup, plugin: &PluginStatus, state: Opt
     };
     // An invalid name must not be put into a field selector.
     if plugin.kind() == Some(dra::PLUGIN_TYPE) && check_driver_name(name).is_ok() {
-        cleanup.handle_instance(name, plugin.generation(), state, now());
+        cleanup.handle_instance_state(name, plugin.generation(), state, now());
     }
 }

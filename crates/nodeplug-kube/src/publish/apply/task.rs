@@ -1,4 +1,5 @@
-//! The task that drives the plan. It passes inputs in and performs actions, and makes no decisions.
+//! The task that drives the plan (the publisher's state machine). The task passes inputs to the
+//! plan and performs the plan's actions. It makes no decisions.
 
 use std::collections::{BTreeSet, HashMap};
 use std::future::pending;
@@ -23,10 +24,11 @@ pub(super) struct Task {
     registry: Registry,
     health: Health,
     /// The request in flight. If there is none, this future never completes.
-    request: Fuse<BoxFuture<'static, Result<Reply, ApiError>>>,
-    /// The reply channel of each unanswered proposal.
-    answers: HashMap<ProposalId, oneshot::Sender<Answer>>,
-    next_id: ProposalId,
+    request_in_flight: Fuse<BoxFuture<'static, Result<Reply, ApiError>>>,
+    /// The reply channel of each unanswered proposal. A proposal is a driver's request to be
+    /// published.
+    answer_senders: HashMap<ProposalId, oneshot::Sender<Answer>>,
+    next_proposal_id: ProposalId,
 }
 
 impl Task {
@@ -36,9 +38,9 @@ impl Task {
             api,
             registry,
             health,
-            request: Fuse::terminated(),
-            answers: HashMap::new(),
-            next_id: 0,
+            request_in_flight: Fuse::terminated(),
+            answer_senders: HashMap::new(),
+            next_proposal_id: 0,
         }
     }
 
@@ -56,12 +58,12 @@ impl Task {
 
             tokio::select! {
                 Some(input) = inputs.recv() => self.handle_input(input),
-                reply = &mut self.request => self.plan.handle_reply(reply, now()),
+                reply = &mut self.request_in_flight => self.plan.handle_reply(reply, now()),
                 () = self.registry.synced(), if !host_synced => {
                     host_synced = true;
                     self.plan.handle_host_synced();
                 }
-                () = batch_complete(&self.registry, self.plan.batch_size()) => {
+                () = wait_until_batch_is_complete(&self.registry, self.plan.batch_size()) => {
                     self.plan.handle_batch_complete(now());
                 }
                 () = sleep_until(self.plan.next_deadline()) => self.plan.handle_time(now()),
@@ -79,9 +81,9 @@ impl Task {
                 entry,
                 answer,
             } => {
-                let id = self.next_id;
-                self.next_id += 1;
-                self.answers.insert(id, answer);
+                let id = self.next_proposal_id;
+                self.next_proposal_id += 1;
+                self.answer_senders.insert(id, answer);
                 self.plan.handle_proposal(Proposal { id, name, entry }, now);
             }
             Input::Withdrawal { name } => self.plan.handle_withdrawal(&name, now),
@@ -98,10 +100,10 @@ impl Task {
         match action {
             Action::Send(request) => {
                 let reply = send(request, self.api.clone(), self.registry.clone());
-                self.request = reply.boxed().fuse();
+                self.request_in_flight = reply.boxed().fuse();
             }
             Action::Answer(id, answer) => {
-                if let Some(sender) = self.answers.remove(&id) {
+                if let Some(sender) = self.answer_senders.remove(&id) {
                     // The receiver is gone if the host has stopped, or has stopped waiting.
                     let _ = sender.send(answer);
                 }
@@ -151,11 +153,12 @@ fn expected_drivers(registry: &Registry) -> BTreeSet<String> {
     names
 }
 
-/// Waits until every driver whose handshake is in progress has added its proposal to the batch.
+/// Waits until every driver whose handshake is in progress has added its proposal to the batch,
+/// which is the set of proposals that the plan will write together.
 ///
 /// A driver that is waiting for the answer to its proposal is still in its handshake. So once there
 /// are no more handshakes than waiting proposals, no other driver is about to propose.
-async fn batch_complete(registry: &Registry, batch_size: Option<usize>) {
+async fn wait_until_batch_is_complete(registry: &Registry, batch_size: Option<usize>) {
     match batch_size {
         Some(size) => registry.handshakes_at_most(size).await,
         None => pending().await,

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::target::{Entry, Target};
+use super::target::{DriverEntry, Target};
 use crate::migration::MIGRATED_PLUGINS;
 use crate::objects::{CsiNodeDriver, Node};
 
@@ -14,7 +14,7 @@ use crate::objects::{CsiNodeDriver, Node};
 /// feature gate `MutableCSINodeAllocatableCount`. The other fields of an entry are always
 /// immutable.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum VolumeLimits {
+pub(super) enum LimitMutability {
     Mutable,
     Immutable,
 }
@@ -26,7 +26,7 @@ pub(super) fn entries(csinode: Option<&Value>) -> &[Value] {
     }
 }
 
-pub(super) fn name_of(entry: &Value) -> &str {
+pub(super) fn entry_name(entry: &Value) -> &str {
     entry["name"].as_str().unwrap_or_default()
 }
 
@@ -35,16 +35,20 @@ pub(super) fn node_ids(csinode: Option<&Value>) -> BTreeMap<String, String> {
     let mut ids = BTreeMap::new();
     for entry in entries(csinode) {
         if let Some(id) = entry["nodeID"].as_str() {
-            ids.insert(name_of(entry).to_owned(), id.to_owned());
+            ids.insert(entry_name(entry).to_owned(), id.to_owned());
         }
     }
     ids
 }
 
-/// Returns the desired CSINode, or `None` if `present` already equals it.
-pub(super) fn update(node: &Node, present: Option<&Value>, target: &Target) -> Option<Value> {
-    let mut csinode = match present {
-        Some(present) => present.clone(),
+/// Returns the desired CSINode, or `None` if `current` already equals it.
+pub(super) fn compute_update(
+    node: &Node,
+    current: Option<&Value>,
+    target: &Target,
+) -> Option<Value> {
+    let mut csinode = match current {
+        Some(current) => current.clone(),
         None => json!({
             "apiVersion": "storage.k8s.io/v1",
             "kind": "CSINode",
@@ -55,72 +59,72 @@ pub(super) fn update(node: &Node, present: Option<&Value>, target: &Target) -> O
     set_owner(&mut csinode, node);
     set_migrated_plugins(&mut csinode, &target.migrated_plugins);
     // The API server returns an empty list as null, which must not count as a difference.
-    let wanted = wanted_entries(entries(present), target);
-    if wanted != entries(present) {
+    let wanted = wanted_entries(entries(current), target);
+    if wanted != entries(current) {
         csinode["spec"]["drivers"] = wanted.into();
     }
-    if present == Some(&csinode) {
+    if current == Some(&csinode) {
         return None;
     }
     Some(csinode)
 }
 
-/// Returns `present` without the entries that cannot be updated in place to match `update`. Returns
+/// Returns `current` without the entries that cannot be updated in place to match `wanted`. Returns
 /// `None` if there is no such entry.
 pub(super) fn without_changed_entries(
-    present: Option<&Value>,
-    update: &Value,
-    limits: VolumeLimits,
+    current: Option<&Value>,
+    wanted: &Value,
+    mutability: LimitMutability,
 ) -> Option<Value> {
     let mut remaining = Vec::new();
-    for old in entries(present) {
-        let new = entries(Some(update))
+    for old in entries(current) {
+        let new = entries(Some(wanted))
             .iter()
-            .find(|new| name_of(new) == name_of(old));
-        if new.is_none_or(|new| can_change_in_place(old, new, limits)) {
+            .find(|new| entry_name(new) == entry_name(old));
+        if new.is_none_or(|new| can_change_in_place(old, new, mutability)) {
             remaining.push(old.clone());
         }
     }
-    if remaining.len() == entries(present).len() {
+    if remaining.len() == entries(current).len() {
         return None;
     }
-    let mut csinode = present?.clone();
+    let mut csinode = current?.clone();
     csinode["spec"]["drivers"] = remaining.into();
     Some(csinode)
 }
 
-/// Returns `csinode` with the resource version of `present`. If `present` is `None`, the result has
+/// Returns `csinode` with the resource version of `current`. If `current` is `None`, the result has
 /// no resource version, so sending it creates the object.
-pub(super) fn with_version_of(present: Option<&Value>, csinode: &Value) -> Value {
+pub(super) fn with_resource_version(current: Option<&Value>, csinode: &Value) -> Value {
     let mut csinode = csinode.clone();
-    csinode["metadata"]["resourceVersion"] = match present {
-        Some(present) => present["metadata"]["resourceVersion"].clone(),
+    csinode["metadata"]["resourceVersion"] = match current {
+        Some(current) => current["metadata"]["resourceVersion"].clone(),
         None => Value::Null,
     };
     csinode
 }
 
-fn can_change_in_place(old: &Value, new: &Value, limits: VolumeLimits) -> bool {
-    match limits {
-        VolumeLimits::Mutable => {
+fn can_change_in_place(old: &Value, new: &Value, mutability: LimitMutability) -> bool {
+    match mutability {
+        LimitMutability::Mutable => {
             old["nodeID"] == new["nodeID"] && old["topologyKeys"] == new["topologyKeys"]
         }
-        VolumeLimits::Immutable => old == new,
+        LimitMutability::Immutable => old == new,
     }
 }
 
 /// Returns the desired driver entries. An entry that is already correct keeps its position, and
 /// also keeps any fields that nodeplug does not know.
-fn wanted_entries(present: &[Value], target: &Target) -> Vec<Value> {
+fn wanted_entries(current: &[Value], target: &Target) -> Vec<Value> {
     let mut wanted = Vec::new();
     let mut kept = BTreeSet::new();
-    for entry in present {
-        let name = name_of(entry);
-        let stays = match target.drivers.get(name) {
-            Some(driver) => is_entry_of(entry, driver),
+    for entry in current {
+        let name = entry_name(entry);
+        let should_keep = match target.drivers.get(name) {
+            Some(driver) => entry_matches(entry, driver),
             None => target.kept_orphans.contains(name),
         };
-        if stays {
+        if should_keep {
             wanted.push(entry.clone());
             kept.insert(name);
         }
@@ -133,7 +137,7 @@ fn wanted_entries(present: &[Value], target: &Target) -> Vec<Value> {
     wanted
 }
 
-fn is_entry_of(entry: &Value, driver: &Entry) -> bool {
+fn entry_matches(entry: &Value, driver: &DriverEntry) -> bool {
     let Ok(entry) = CsiNodeDriver::deserialize(entry) else {
         return false;
     };
@@ -144,7 +148,7 @@ fn is_entry_of(entry: &Value, driver: &Entry) -> bool {
         && entry.allocatable.and_then(|limit| limit.count) == driver.max_volumes
 }
 
-fn new_entry(name: &str, driver: &Entry) -> Value {
+fn new_entry(name: &str, driver: &DriverEntry) -> Value {
     // For a driver without topology, the kubelet writes null instead of an empty list.
     let mut entry = json!({"name": name, "nodeID": driver.node_id, "topologyKeys": null});
     if !driver.topology.is_empty() {
@@ -156,8 +160,8 @@ fn new_entry(name: &str, driver: &Entry) -> Value {
     entry
 }
 
-/// Makes `node` the CSINode's only Node owner. A CSINode that is still owned by an earlier Node
-/// with the same name would be garbage collected.
+/// Sets the CSINode's owner reference to `node`, and removes references to any other Node. A
+/// CSINode that is still owned by an earlier Node with the same name would be garbage collected.
 fn set_owner(csinode: &mut Value, node: &Node) {
     let name = node.name();
     let uid = &node.metadata.uid;
@@ -171,19 +175,19 @@ fn set_owner(csinode: &mut Value, node: &Node) {
 }
 
 fn set_migrated_plugins(csinode: &mut Value, wanted: &str) {
-    let present = csinode["metadata"]["annotations"][MIGRATED_PLUGINS].as_str();
+    let current = csinode["metadata"]["annotations"][MIGRATED_PLUGINS].as_str();
     if wanted.is_empty() {
-        if present.is_some()
+        if current.is_some()
             && let Some(annotations) = csinode["metadata"]["annotations"].as_object_mut()
         {
             annotations.remove(MIGRATED_PLUGINS);
         }
-    } else if present.map(plugin_set) != Some(plugin_set(wanted)) {
+    } else if current.map(parse_plugin_set) != Some(parse_plugin_set(wanted)) {
         csinode["metadata"]["annotations"][MIGRATED_PLUGINS] = wanted.into();
     }
 }
 
 /// Parses the annotation as a set, because the order of its list is irrelevant.
-fn plugin_set(list: &str) -> BTreeSet<&str> {
+fn parse_plugin_set(list: &str) -> BTreeSet<&str> {
     list.split(',').collect()
 }

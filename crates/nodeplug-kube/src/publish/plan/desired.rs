@@ -1,5 +1,8 @@
 //! The desired state of the Node and the CSINode, and a record of which existing entries and labels
 //! the publisher may remove.
+//!
+//! A *proposal* is a driver's request to be published. A *pass* is one round of reconciliation, and
+//! its *batch* is the set of proposals that it handles.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -7,14 +10,15 @@ use std::time::{Duration, Instant};
 use super::devices::Devices;
 use super::messages::{Proposal, ProposalId};
 use super::objects::Objects;
-use super::target::{DeviceCounts, DriverLabel, Entry, Target};
+use super::target::{DeviceCounts, DriverEntry, DriverLabel, Target};
 
 /// The grace period for *orphans*. An orphan is a driver entry that existed before the publisher
 /// started, and whose driver has not registered again. Without the grace period, a reboot would
 /// erase the node's volume limits.
 #[derive(Debug, Clone, Copy)]
 enum GracePeriod {
-    /// The period starts at the first successful read, so that an outage does not use it up.
+    /// The period starts at the first successful read of the Node and the CSINode, so that an API
+    /// server outage does not use it up.
     NotStarted(Duration),
     Until(Instant),
     Over,
@@ -22,8 +26,8 @@ enum GracePeriod {
 
 /// Everything that a pass needs besides the Node and the CSINode. It is kept between passes.
 #[derive(Debug)]
-pub(super) struct Desired {
-    published: BTreeMap<String, Entry>,
+pub(super) struct DesiredState {
+    published: BTreeMap<String, DriverEntry>,
     /// Proposals that wait for the next pass, oldest first.
     queued: Vec<Proposal>,
     /// The proposals of the current pass.
@@ -35,7 +39,7 @@ pub(super) struct Desired {
 
     /// Drivers whose entries this publisher has published or may have written. They are not
     /// orphans, so their entries are removed as soon as they are no longer wanted.
-    own_drivers: BTreeSet<String>,
+    owned_drivers: BTreeSet<String>,
     /// See [`Target::unconfirmed_labels`].
     unconfirmed_labels: BTreeMap<String, String>,
     /// See [`Target::forbidden_labels`].
@@ -47,7 +51,7 @@ pub(super) struct Desired {
 }
 
 /// Inputs from the host.
-impl Desired {
+impl DesiredState {
     pub(super) fn new(orphan_grace: Duration, migrated_plugins: String) -> Self {
         Self {
             published: BTreeMap::new(),
@@ -56,7 +60,7 @@ impl Desired {
             devices: Devices::default(),
             migrated_plugins,
             changed: false,
-            own_drivers: BTreeSet::new(),
+            owned_drivers: BTreeSet::new(),
             unconfirmed_labels: BTreeMap::new(),
             forbidden_labels: BTreeSet::new(),
             grace: GracePeriod::NotStarted(orphan_grace),
@@ -68,8 +72,8 @@ impl Desired {
     /// earlier proposal exists only if the host stopped waiting for it.
     pub(super) fn propose(&mut self, proposal: Proposal) -> Option<Proposal> {
         let mut replaced = None;
-        let is_earlier = |queued: &Proposal| queued.name == proposal.name;
-        if let Some(index) = self.queued.iter().position(is_earlier) {
+        let is_from_same_driver = |queued: &Proposal| queued.name == proposal.name;
+        if let Some(index) = self.queued.iter().position(is_from_same_driver) {
             replaced = Some(self.queued.remove(index));
         }
         self.queued.push(proposal);
@@ -98,7 +102,7 @@ impl Desired {
     }
 
     pub(super) fn set_device_counts(&mut self, counts: DeviceCounts) {
-        if self.devices.set(counts) {
+        if self.devices.set_counts(counts) {
             self.changed = true;
         }
     }
@@ -109,7 +113,7 @@ impl Desired {
 }
 
 /// Queries that determine when a pass is due.
-impl Desired {
+impl DesiredState {
     pub(super) fn has_changed(&self) -> bool {
         self.changed
     }
@@ -118,7 +122,7 @@ impl Desired {
         &self.devices
     }
 
-    pub(super) fn queued(&self) -> usize {
+    pub(super) fn queued_count(&self) -> usize {
         self.queued.len()
     }
 
@@ -138,7 +142,7 @@ impl Desired {
 }
 
 /// The steps of a pass.
-impl Desired {
+impl DesiredState {
     /// Moves the queued proposals into the batch. Later proposals wait for the next pass, so that a
     /// stream of rejected drivers cannot keep this pass from ending.
     pub(super) fn begin_pass(&mut self) {
@@ -150,15 +154,19 @@ impl Desired {
         &self.batch
     }
 
-    /// Returns the target for freshly read objects, not including the proposals of the batch.
-    pub(super) fn base_target(
+    /// Returns the target for freshly read objects, not including the proposals of the batch. Also
+    /// updates the grace period and the record of owned drivers and forbidden labels.
+    ///
+    /// `expected_drivers` are the drivers that have a socket and may still register. Their entries
+    /// are kept even after the grace period.
+    pub(super) fn compute_base_target(
         &mut self,
         objects: &Objects,
         expected_drivers: &BTreeSet<String>,
         now: Instant,
     ) -> Target {
         let listed = objects.listed_drivers();
-        self.own_drivers
+        self.owned_drivers
             .retain(|name| listed.contains(name) || self.published.contains_key(name));
         self.forbidden_labels.retain(|label| {
             let Some(entry) = self.published.get(&label.driver) else {
@@ -168,13 +176,13 @@ impl Desired {
             is_wanted && !objects.has_label(&label.key)
         });
 
-        let mut kept_orphans = &listed - &self.own_drivers;
+        let mut kept_orphans = &listed - &self.owned_drivers;
         if objects.has_stale_csinode() {
             // The entries belong to an earlier Node. Once this Node becomes the CSINode's owner,
             // other components would mistake them for this Node's drivers.
             kept_orphans.clear();
         }
-        let is_grace_over = self.is_grace_over(now);
+        let is_grace_over = self.advance_grace_period(now);
         if is_grace_over {
             // A driver that has crashed, or is slow to start, still has its volumes on the node.
             kept_orphans.retain(|name| expected_drivers.contains(name));
@@ -183,7 +191,7 @@ impl Desired {
         // stays an orphan until the proposal is published.
         for proposal in &self.batch {
             if !kept_orphans.contains(&proposal.name) {
-                self.own_drivers.insert(proposal.name.clone());
+                self.owned_drivers.insert(proposal.name.clone());
             }
         }
         Target {
@@ -192,11 +200,12 @@ impl Desired {
             unconfirmed_labels: self.unconfirmed_labels.clone(),
             forbidden_labels: self.forbidden_labels.clone(),
             migrated_plugins: self.migrated_plugins.clone(),
-            device_counts: self.devices.wanted(objects, is_grace_over),
+            device_counts: self.devices.compute_wanted_counts(objects, is_grace_over),
         }
     }
 
-    fn is_grace_over(&mut self, now: Instant) -> bool {
+    /// Starts or ends the grace period if it is time to, and returns whether it is over.
+    fn advance_grace_period(&mut self, now: Instant) -> bool {
         if let GracePeriod::NotStarted(length) = self.grace {
             self.grace = GracePeriod::Until(now + length);
         }
@@ -206,7 +215,7 @@ impl Desired {
         matches!(self.grace, GracePeriod::Over)
     }
 
-    /// Records labels that a write has added, so that they can be rolled back.
+    /// Records labels that a write has added, so that they can be rolled back if the pass fails.
     pub(super) fn add_unconfirmed_labels(&mut self, labels: BTreeMap<String, String>) {
         self.unconfirmed_labels.extend(labels);
     }
@@ -229,7 +238,7 @@ impl Desired {
         let mut accepted = Vec::new();
         for proposal in self.batch.drain(..) {
             accepted.push(proposal.id);
-            self.own_drivers.insert(proposal.name.clone());
+            self.owned_drivers.insert(proposal.name.clone());
             self.published.insert(proposal.name, proposal.entry);
         }
         accepted

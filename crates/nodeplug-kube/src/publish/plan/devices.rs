@@ -1,8 +1,8 @@
 //! Computes the device counts for the Node's status, with zero for resources whose plugin is gone.
 //!
 //! An administrator can advertise an extended resource by patching the Node's status, and that
-//! count must be kept. The Node's `managedFields` distinguish such a count from one that nodeplug
-//! or a kubelet wrote for a device plugin.
+//! count must be kept. The Node's `managedFields` show whether a count was written by an
+//! administrator, or by nodeplug or a kubelet on behalf of a device plugin.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -20,7 +20,7 @@ pub(in crate::publish) const FIELD_MANAGER: &str = "nodeplug";
 const KUBELETS_FIELD_MANAGER: &str = "kubelet";
 
 /// The count of a removed resource. Like the kubelet, the publisher keeps its key in the status.
-const NONE: DeviceCount = DeviceCount {
+const ZERO_COUNT: DeviceCount = DeviceCount {
     capacity: 0,
     allocatable: 0,
 };
@@ -41,7 +41,7 @@ impl Devices {
         let mut names = Vec::new();
         for (name, count) in counts {
             let before = self.counts.as_ref().and_then(|counts| counts.get(name));
-            if count.capacity > 0 && before.unwrap_or(&NONE).capacity == 0 {
+            if count.capacity > 0 && before.unwrap_or(&ZERO_COUNT).capacity == 0 {
                 names.push(name.as_str());
             }
         }
@@ -49,7 +49,7 @@ impl Devices {
     }
 
     /// Stores new counts, and returns whether any has changed.
-    pub(super) fn set(&mut self, counts: DeviceCounts) -> bool {
+    pub(super) fn set_counts(&mut self, counts: DeviceCounts) -> bool {
         let before = self.counts.take().unwrap_or_default();
         let has_changed = before != counts;
         self.removed.extend(before.into_keys());
@@ -59,8 +59,12 @@ impl Devices {
     }
 
     /// Returns the counts to write to the Node. Counts from before the publisher started are left
-    /// alone during the grace period, because their plugins may register again.
-    pub(super) fn wanted(&mut self, objects: &Objects, is_grace_over: bool) -> DeviceCounts {
+    /// unchanged during the orphan grace period, because their plugins may register again.
+    pub(super) fn compute_wanted_counts(
+        &mut self,
+        objects: &Objects,
+        is_grace_over: bool,
+    ) -> DeviceCounts {
         let Some(mut wanted) = self.counts.clone() else {
             return DeviceCounts::new();
         };
@@ -68,12 +72,12 @@ impl Devices {
         let node = &objects.node;
         self.removed.retain(|name| is_advertised(node, name));
         for name in &self.removed {
-            wanted.insert(name.clone(), NONE);
+            wanted.insert(name.clone(), ZERO_COUNT);
         }
         if is_grace_over {
-            for name in &objects.plugin_resources {
+            for name in &objects.device_plugin_resources {
                 if is_advertised(node, name) {
-                    wanted.entry(name.clone()).or_insert(NONE);
+                    wanted.entry(name.clone()).or_insert(ZERO_COUNT);
                 }
             }
         }
@@ -113,20 +117,21 @@ struct StatusFields {
 ///
 /// Only the field manager of `capacity` is meaningful, because a kubelet copies every resource into
 /// `allocatable`, no matter who advertised it.
-pub(super) fn written_for_plugins(node: &Value) -> serde_json::Result<Vec<String>> {
+pub(super) fn parse_device_plugin_resources(node: &Value) -> serde_json::Result<Vec<String>> {
     let entries = Option::<Vec<ManagedFields>>::deserialize(&node["metadata"]["managedFields"])?;
-    let mut ours = Vec::new();
-    let mut others = BTreeSet::new();
+    let mut plugin_resources = Vec::new();
+    let mut foreign_resources = BTreeSet::new();
     for entry in entries.iter().flatten() {
         let keys = entry.fields_v1.status.capacity.keys();
         let names = keys.filter_map(|key| key.strip_prefix("f:"));
         if entry.manager == FIELD_MANAGER || entry.manager == KUBELETS_FIELD_MANAGER {
-            ours.extend(names);
+            plugin_resources.extend(names);
         } else {
-            others.extend(names);
+            foreign_resources.extend(names);
         }
     }
     // Skip the kubelet's own resources, such as `cpu`. Their names are invalid for a device plugin.
-    ours.retain(|name| check_resource_name(name).is_ok() && !others.contains(name));
-    Ok(ours.into_iter().map(String::from).collect())
+    plugin_resources
+        .retain(|name| check_resource_name(name).is_ok() && !foreign_resources.contains(name));
+    Ok(plugin_resources.into_iter().map(String::from).collect())
 }

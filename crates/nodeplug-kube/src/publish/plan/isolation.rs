@@ -1,5 +1,7 @@
-//! Uses dry runs to find out why the API server rejected a write that several drivers share, so
-//! that only the drivers at fault are refused.
+//! Fault isolation: uses dry runs to find out why the API server rejected a write that covers
+//! several drivers, so that only the drivers at fault are refused.
+//!
+//! A *proposal* is a driver's request to be published.
 
 use std::collections::VecDeque;
 
@@ -13,7 +15,8 @@ use super::target::{DriverLabel, Target};
 use super::writes::Writes;
 use crate::api::ErrorKind;
 
-/// One test, which takes one or a few dry runs. Probes run in the order of these variants.
+/// One test for a cause of the rejection, which takes one or a few dry runs. Probes run in the
+/// order of these variants.
 #[derive(Debug)]
 enum Probe {
     /// Tests whether the publisher may write at all. If not, no driver is at fault.
@@ -21,10 +24,11 @@ enum Probe {
     /// Tests whether the publisher may restore this label of a published driver. A node's own
     /// credentials may set only certain labels.
     PublishedLabel(DriverLabel),
-    /// Tests whether the published drivers are accepted without any proposal.
-    Base,
-    /// Tests whether these proposals are accepted. A rejected group is bisected, so finding one bad
-    /// driver among a hundred takes about a dozen probes.
+    /// Tests whether the API server accepts a write with only the drivers that are already
+    /// published.
+    PublishedOnly,
+    /// Tests whether the API server accepts a write that adds these proposals. A rejected group is
+    /// bisected, so finding one bad driver among a hundred takes about a dozen probes.
     Group(Vec<Proposal>),
     /// Tests whether the publisher may set this label of a rejected proposal. The result determines
     /// the advice in the driver's error message.
@@ -33,7 +37,7 @@ enum Probe {
 
 /// The labels and proposals that the API server rejects.
 #[derive(Debug, Default)]
-pub(super) struct Findings {
+pub(super) struct RejectionCauses {
     pub(super) forbidden_labels: Vec<DriverLabel>,
     pub(super) rejected_proposals: Vec<RejectedProposal>,
 }
@@ -49,7 +53,7 @@ pub(super) struct RejectedProposal {
 
 impl RejectedProposal {
     /// Returns the error message for the driver.
-    pub(super) fn explain(&self, node_name: &str) -> String {
+    pub(super) fn error_message(&self, node_name: &str) -> String {
         let remedy = match &self.forbidden_label {
             Some(label) => node::forbidden_label_remedy(node_name, label),
             None => "Change what the driver returns from NodeGetInfo".into(),
@@ -63,17 +67,17 @@ impl RejectedProposal {
 
 /// A search in progress for the cause of a rejected write.
 #[derive(Debug)]
-pub(super) struct Isolation {
-    /// The API server's rejection of the shared write.
+pub(super) struct FaultIsolation {
+    /// The error with which the API server rejected the original write.
     rejection: ApiError,
     base: Target,
     /// The remaining probes. `dry_runs` holds the requests of the first probe.
     probes: VecDeque<Probe>,
     dry_runs: Writes,
-    findings: Findings,
+    causes: RejectionCauses,
 }
 
-impl Isolation {
+impl FaultIsolation {
     pub(super) fn new(
         rejection: ApiError,
         base: &Target,
@@ -81,12 +85,12 @@ impl Isolation {
         objects: &Objects,
     ) -> Self {
         let mut probes = VecDeque::from([Probe::Access]);
-        for label in base.labels() {
+        for label in base.writable_labels() {
             if !objects.has_label(&label.key) {
                 probes.push_back(Probe::PublishedLabel(label));
             }
         }
-        probes.push_back(Probe::Base);
+        probes.push_back(Probe::PublishedOnly);
         if !batch.is_empty() {
             probes.push_back(Probe::Group(batch.to_vec()));
         }
@@ -94,13 +98,13 @@ impl Isolation {
             rejection,
             base: base.clone(),
             probes,
-            dry_runs: Writes::try_access(objects),
-            findings: Findings::default(),
+            dry_runs: Writes::access_check(objects),
+            causes: RejectionCauses::default(),
         }
     }
 
     pub(super) fn request(&self, objects: &Objects) -> Option<Request> {
-        self.dry_runs.request(objects)
+        self.dry_runs.next_request(objects)
     }
 
     /// Handles the reply to [`request`](Self::request). An error ends the search.
@@ -130,12 +134,11 @@ impl Isolation {
     }
 
     /// Returns what to omit from the next attempt, or the original rejection if no cause was found.
-    pub(super) fn into_findings(self) -> Result<Findings, ApiError> {
-        if self.findings.forbidden_labels.is_empty() && self.findings.rejected_proposals.is_empty()
-        {
+    pub(super) fn into_causes(self) -> Result<RejectionCauses, ApiError> {
+        if self.causes.forbidden_labels.is_empty() && self.causes.rejected_proposals.is_empty() {
             return Err(self.rejection);
         }
-        Ok(self.findings)
+        Ok(self.causes)
     }
 
     fn handle_rejection(
@@ -146,10 +149,11 @@ impl Isolation {
     ) -> Result<(), ApiError> {
         let reason = error.message().to_owned();
         match probe {
-            Probe::Access | Probe::Base => return Err(error),
+            Probe::Access | Probe::PublishedOnly => return Err(error),
             Probe::PublishedLabel(label) => {
-                self.findings.forbidden_labels.push(label);
-                // Every other probe would include this label, and would be rejected because of it.
+                self.causes.forbidden_labels.push(label);
+                // Keep only the `PublishedLabel` probes. Every other kind of probe would include
+                // this label, and would be rejected because of it.
                 self.probes
                     .retain(|later| matches!(later, Probe::PublishedLabel(_)));
             }
@@ -163,10 +167,10 @@ impl Isolation {
             },
             Probe::ProposalLabel(id, label) => {
                 if let Some(rejected) = self
-                    .findings
+                    .causes
                     .rejected_proposals
                     .iter_mut()
-                    .find(|c| c.id == id)
+                    .find(|it| it.id == id)
                 {
                     rejected.forbidden_label.get_or_insert(label);
                 }
@@ -176,7 +180,7 @@ impl Isolation {
     }
 
     fn add_rejected_proposal(&mut self, proposal: &Proposal, reason: String, objects: &Objects) {
-        self.findings.rejected_proposals.push(RejectedProposal {
+        self.causes.rejected_proposals.push(RejectedProposal {
             id: proposal.id,
             reason,
             forbidden_label: None,
@@ -193,7 +197,7 @@ impl Isolation {
     /// rejected, so it is skipped.
     fn start_next_probe(&mut self, objects: &Objects) {
         while let Some(probe) = self.probes.front() {
-            self.dry_runs = self.dry_runs_for(probe, objects);
+            self.dry_runs = self.plan_dry_runs(probe, objects);
             if !self.dry_runs.is_done() {
                 return;
             }
@@ -201,13 +205,13 @@ impl Isolation {
         }
     }
 
-    fn dry_runs_for(&self, probe: &Probe, objects: &Objects) -> Writes {
+    fn plan_dry_runs(&self, probe: &Probe, objects: &Objects) -> Writes {
         match probe {
-            Probe::Access => Writes::try_access(objects),
+            Probe::Access => Writes::access_check(objects),
             Probe::PublishedLabel(label) | Probe::ProposalLabel(_, label) => {
-                Writes::try_label(label)
+                Writes::label_check(label)
             }
-            Probe::Base => Writes::towards(&self.base, objects, Mode::DryRun),
+            Probe::PublishedOnly => Writes::to_reach(&self.base, objects, Mode::DryRun),
             Probe::Group(group) => {
                 let mut target = self.base.clone();
                 for proposal in group {
@@ -215,7 +219,7 @@ impl Isolation {
                         .drivers
                         .insert(proposal.name.clone(), proposal.entry.clone());
                 }
-                Writes::towards(&target, objects, Mode::DryRun)
+                Writes::to_reach(&target, objects, Mode::DryRun)
             }
         }
     }

@@ -4,17 +4,17 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::target::Entry;
+use super::target::DriverEntry;
 
 /// A unique ID of a proposal, chosen by the caller.
 pub(in crate::publish) type ProposalId = u64;
 
-/// A driver's request to be published with this entry.
+/// A CSI driver's request to be published in the Node and the CSINode, with the data in `entry`.
 #[derive(Debug, Clone)]
 pub(in crate::publish) struct Proposal {
     pub(in crate::publish) id: ProposalId,
     pub(in crate::publish) name: String,
-    pub(in crate::publish) entry: Entry,
+    pub(in crate::publish) entry: DriverEntry,
 }
 
 /// The result of a proposal.
@@ -31,7 +31,8 @@ pub(in crate::publish) enum Answer {
 /// An action for the task that drives the state machine.
 #[derive(Debug)]
 pub(in crate::publish) enum Action {
-    /// Send this request, and pass the [`Reply`] or the [`ApiError`](super::ApiError) to the plan.
+    /// Send this request, and pass the [`Reply`] or the [`ApiError`](super::ApiError) to the state
+    /// machine's `handle_reply`.
     Send(Request),
     /// Tell a driver the result of its proposal.
     Answer(ProposalId, Answer),
@@ -94,7 +95,7 @@ pub(in crate::publish) enum Reply {
 /// The publisher's current status.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(in crate::publish) struct Status {
-    /// Whether a pass has ever succeeded.
+    /// Whether a pass (one round of reconciliation) has ever succeeded.
     pub(in crate::publish) ready: bool,
     /// Why the last pass failed, if it did.
     pub(in crate::publish) outage: Option<String>,

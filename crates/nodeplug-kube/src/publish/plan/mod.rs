@@ -5,6 +5,9 @@
 //! the desired state, and writes the difference, conditional on the resource versions that it read.
 //! Only one request is in flight at a time.
 //!
+//! A *proposal* is a CSI driver's request to be published. An *orphan* is a driver entry from
+//! before the publisher started, whose driver has not registered again.
+//!
 //! ```text
 //!   Idle ──▶ (Pacing) ──▶ (Batching) ──▶ (CheckingLease) ──▶ Reading ──▶ Writing ──▶ Idle
 //!               ▲                               │             ▲   ▲       │   │
@@ -19,13 +22,13 @@
 //! | State | Waits for | Then |
 //! | --- | --- | --- |
 //! | `Idle` | A change on the host or in the cluster, the resync, or the end of the orphan grace period | Starts a pass |
-//! | `Pacing` | The request budget, or the back-off against a competing writer | Starts the pass |
+//! | `Pacing` | The request budget to refill, or the end of the back-off that a competing writer causes | Starts the pass |
 //! | `Batching` | Other handshakes in progress, for at most 50 ms | Starts one pass for all of them |
-//! | `CheckingLease` | The node's Lease | Stops if a kubelet holds it |
-//! | `Reading` | The Node and the CSINode | Computes the writes |
-//! | `Writing` | Each write in order | Accepts the waiting drivers |
+//! | `CheckingLease` | The read of the node's Lease | Stops if a kubelet holds it |
+//! | `Reading` | The reads of the Node and the CSINode | Computes the writes |
+//! | `Writing` | Each write in order | Tells the waiting drivers that they are published |
 //! | `Isolating` | Dry runs that find what the API server rejects | Drops the rejected labels and drivers, and reads again |
-//! | `BackingOff` | A delay of up to 2 s, or a full `Retry-After` | Starts another pass |
+//! | `BackingOff` | A delay of up to 2 s, or the API server's `Retry-After` if that is longer | Starts another pass |
 //!
 //! The Lease is checked only with `yield_to_kubelet`. A pass that is caused by a change on the host
 //! skips the check if the last check was less than 10 s ago.
@@ -38,9 +41,9 @@
 //! | `handle_reply`, `handle_watch_event` | The API server |
 //! | `handle_time` | The clock |
 //!
-//! A new driver starts as a [`Proposal`], and becomes *published* only once it is in both objects.
-//! Every proposal gets exactly one [`Answer`]. If a proposal is refused, whatever was written for
-//! it is rolled back.
+//! A new driver starts as a [`Proposal`], and becomes *published* only once it is in both the Node
+//! and the CSINode. Every proposal gets exactly one [`Answer`]. If a proposal is refused, whatever
+//! was written for it is rolled back.
 //!
 //! This file handles the inputs, and uses `pace` to decide when a pass is due. `pass` contains
 //! `start_pass` and `handle_reply`, which advance a pass by using `writes` and `isolation`.
@@ -71,22 +74,22 @@ use std::time::{Duration, Instant};
 use nodeplug_util::backoff::Backoff;
 
 pub(super) use crate::api::Error as ApiError;
-use desired::Desired;
+use desired::DesiredState;
 pub(super) use devices::FIELD_MANAGER;
-use isolation::Isolation;
+use isolation::FaultIsolation;
 pub(super) use messages::{Action, Answer, Mode, Proposal, ProposalId, Reply, Request, Status};
 pub(super) use objects::ObjectKind;
 use pace::{Pacer, Purpose};
 use pass::Pass;
 pub(super) use slices::{SliceCleanup, SliceRequest};
 use target::Target;
-pub(super) use target::{DeviceCount, DeviceCounts, Entry};
+pub(super) use target::{DeviceCount, DeviceCounts, DriverEntry};
 use writes::Writes;
 
 /// How long a pass may wait for other handshakes to join it.
 const BATCH_WINDOW: Duration = Duration::from_millis(50);
-const FIRST_RETRY: Duration = Duration::from_millis(100);
-const LONGEST_RETRY: Duration = Duration::from_secs(2);
+const FIRST_RETRY_DELAY: Duration = Duration::from_millis(100);
+const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(2);
 
 /// The publisher's settings, which are documented on the builder methods of `Publisher`.
 #[derive(Debug, Clone)]
@@ -101,22 +104,23 @@ pub(super) struct Settings {
 
 #[derive(Debug)]
 enum State {
-    /// Both objects were up to date at the end of the last pass.
+    /// The Node and the CSINode were up to date at the end of the last pass.
     Idle { resync_at: Instant },
     /// A pass is due, but is not allowed to start yet.
     Pacing { until: Instant },
-    /// A proposal is waiting, and other drivers may be about to propose.
+    /// A proposal is waiting, and other drivers may be about to submit theirs.
     Batching { until: Instant },
     /// The request for the Lease is in flight.
     CheckingLease,
-    /// The requests for both objects are in flight. `attempt` counts the reads of this pass.
+    /// The requests to read the Node and the CSINode are in flight. `attempt` counts the reads of
+    /// this pass.
     Reading { attempt: u32 },
     /// The first of `writes` has been sent.
     Writing { pass: Box<Pass>, writes: Writes },
-    /// A write was rejected, and a dry run has been sent.
+    /// A write was rejected, and a dry run has been sent to find the cause.
     Isolating {
         pass: Box<Pass>,
-        isolation: Box<Isolation>,
+        isolation: Box<FaultIsolation>,
     },
     /// The last pass failed.
     BackingOff { until: Instant },
@@ -131,7 +135,7 @@ enum State {
 pub(super) struct Plan {
     settings: Settings,
     state: State,
-    desired: Desired,
+    desired: DesiredState,
     status: Status,
     /// The objects' resource versions at the end of the last pass.
     known_versions: BTreeMap<ObjectKind, Option<String>>,
@@ -139,10 +143,10 @@ pub(super) struct Plan {
     watched_versions: BTreeMap<ObjectKind, Option<String>>,
     /// The target that the last pass reached. It is reset to `None` when a later pass reads the
     /// objects.
-    last_written: Option<Target>,
+    last_reached_target: Option<Target>,
     /// The purpose of the current pass, or of the last pass if none is in progress.
     purpose: Purpose,
-    pace: Pacer,
+    pacer: Pacer,
     lease_checked_at: Option<Instant>,
     has_warned_about_lease: bool,
     backoff: Backoff,
@@ -154,19 +158,19 @@ impl Plan {
     /// Creates the state machine and starts its first pass.
     pub(super) fn new(settings: Settings, rng: fastrand::Rng, now: Instant) -> Self {
         let mut plan = Self {
-            desired: Desired::new(settings.orphan_grace, settings.migrated_plugins.clone()),
+            desired: DesiredState::new(settings.orphan_grace, settings.migrated_plugins.clone()),
             settings,
             // A placeholder, which `start_pass` below replaces.
             state: State::Stopped,
             status: Status::default(),
             known_versions: BTreeMap::new(),
             watched_versions: BTreeMap::new(),
-            last_written: None,
+            last_reached_target: None,
             purpose: Purpose::Urgent,
-            pace: Pacer::new(),
+            pacer: Pacer::new(),
             lease_checked_at: None,
             has_warned_about_lease: false,
-            backoff: Backoff::new(FIRST_RETRY, LONGEST_RETRY),
+            backoff: Backoff::new(FIRST_RETRY_DELAY, LONGEST_RETRY_DELAY),
             rng,
             actions: VecDeque::new(),
         };
@@ -187,41 +191,41 @@ impl Plan {
             self.answer(proposal.id, answer);
             return;
         }
-        self.pace.record_plugin_change(&proposal.name, now);
+        self.pacer.record_plugin_change(&proposal.name, now);
         if let Some(replaced) = self.desired.propose(proposal) {
             self.answer(
                 replaced.id,
                 Answer::Waiting("a newer registration of the driver replaced this one".into()),
             );
         }
-        self.wake(now);
+        self.start_pass_if_due(now);
     }
 
     /// Handles the deregistration of a driver's last instance.
     pub(super) fn handle_withdrawal(&mut self, name: &str, now: Instant) {
-        self.pace.record_plugin_change(name, now);
+        self.pacer.record_plugin_change(name, now);
         for proposal in self.desired.withdraw(name) {
             self.answer(
                 proposal.id,
                 Answer::Waiting("the driver has deregistered".into()),
             );
         }
-        self.wake(now);
+        self.start_pass_if_due(now);
     }
 
     /// Handles a refreshed volume limit of a published driver.
     pub(super) fn handle_volume_limit(&mut self, name: &str, limit: Option<i32>, now: Instant) {
         self.desired.set_volume_limit(name, limit);
-        self.wake(now);
+        self.start_pass_if_due(now);
     }
 
     /// Handles new device counts. `counts` contains all resources, not only the changed ones.
     pub(super) fn handle_device_counts(&mut self, counts: DeviceCounts, now: Instant) {
         for name in self.desired.devices().newly_available(&counts) {
-            self.pace.record_plugin_change(name, now);
+            self.pacer.record_plugin_change(name, now);
         }
         self.desired.set_device_counts(counts);
-        self.wake(now);
+        self.start_pass_if_due(now);
     }
 
     /// Records that the host has attempted to register every plugin that it found at startup.
@@ -238,7 +242,7 @@ impl Plan {
         now: Instant,
     ) {
         self.watched_versions.insert(object, version);
-        self.wake(now);
+        self.start_pass_if_due(now);
     }
 
     /// Starts the pass without waiting for the rest of the batch window. Call this when no more
@@ -257,7 +261,7 @@ impl Plan {
         }
         match self.state {
             State::Batching { .. } => self.start_pass(now),
-            _ => self.start_when_allowed(now),
+            _ => self.start_pass_when_allowed(now),
         }
     }
 
@@ -285,7 +289,7 @@ impl Plan {
     /// can join it. Returns `None` in any other state.
     pub(super) fn batch_size(&self) -> Option<usize> {
         match self.state {
-            State::Batching { .. } => Some(self.desired.queued()),
+            State::Batching { .. } => Some(self.desired.queued_count()),
             _ => None,
         }
     }
@@ -297,7 +301,7 @@ impl Plan {
 
     /// Starts a pass if one is due. Work that arrives during a pass or a back-off waits until the
     /// state is `Idle` again.
-    fn wake(&mut self, now: Instant) {
+    fn start_pass_if_due(&mut self, now: Instant) {
         let is_due = match self.state {
             State::Idle { .. } => self.take_cluster_change() || self.desired.has_changed(),
             // The pass may have become urgent.
@@ -305,16 +309,16 @@ impl Plan {
             _ => false,
         };
         if is_due {
-            self.start_when_allowed(now);
+            self.start_pass_when_allowed(now);
         }
     }
 
-    fn start_when_allowed(&mut self, now: Instant) {
+    fn start_pass_when_allowed(&mut self, now: Instant) {
         self.purpose = self.next_purpose();
-        let allowed_at = self.pace.allowed_at(self.purpose, now);
+        let allowed_at = self.pacer.allowed_at(self.purpose, now);
         if allowed_at > now {
             self.state = State::Pacing { until: allowed_at };
-        } else if self.desired.queued() > 0 {
+        } else if self.desired.queued_count() > 0 {
             self.state = State::Batching {
                 until: now + BATCH_WINDOW,
             };
@@ -326,7 +330,7 @@ impl Plan {
     fn next_purpose(&self) -> Purpose {
         if self.status.outage.is_some() {
             Purpose::Update
-        } else if self.pace.has_urgent_change() {
+        } else if self.pacer.has_urgent_change() {
             Purpose::Urgent
         } else if self.desired.has_changed() {
             Purpose::Update
@@ -335,8 +339,8 @@ impl Plan {
         }
     }
 
-    /// Clears the watched versions, and returns whether any of them differs from the result of the
-    /// last pass.
+    /// Clears the watched versions, and returns whether any of them differs from the object's
+    /// version at the end of the last pass.
     fn take_cluster_change(&mut self) -> bool {
         let watched = std::mem::take(&mut self.watched_versions);
         watched

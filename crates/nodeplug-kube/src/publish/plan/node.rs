@@ -6,15 +6,20 @@ use nodeplug_util::text::escape_like_go;
 use serde_json::{Map, Value, json};
 
 use super::csinode;
-use super::target::{DeviceCounts, DriverLabel, Entry, Target};
+use super::target::{DeviceCounts, DriverEntry, DriverLabel, Target};
 use crate::objects::{Node, Quantity};
 
 /// The annotation that maps each driver's name to its node ID, as JSON.
-pub(super) const NODE_IDS: &str = "csi.volume.kubernetes.io/nodeid";
+pub(super) const NODE_IDS_ANNOTATION: &str = "csi.volume.kubernetes.io/nodeid";
 
-/// Parses the [`NODE_IDS`] annotation. Returns `None` if it is not a JSON object of strings.
+/// Parses [`NODE_IDS_ANNOTATION`]. Returns `None` if it is not a JSON object of strings.
 pub(super) fn node_ids(node: &Node) -> Option<BTreeMap<String, String>> {
-    match node.metadata.annotations.get(NODE_IDS).map(String::as_str) {
+    match node
+        .metadata
+        .annotations
+        .get(NODE_IDS_ANNOTATION)
+        .map(String::as_str)
+    {
         None | Some("") => Some(BTreeMap::new()),
         Some(text) => serde_json::from_str(text).ok(),
     }
@@ -25,14 +30,21 @@ pub(super) fn label<'a>(node: &'a Node, key: &str) -> Option<&'a str> {
 }
 
 /// Returns a merge patch that makes the Node match `target`, or `None` if it already does.
-pub(super) fn patch(node: &Node, csinode: Option<&Value>, target: &Target) -> Option<Value> {
+pub(super) fn compute_patch(
+    node: &Node,
+    csinode: Option<&Value>,
+    target: &Target,
+) -> Option<Value> {
     let mut metadata = Map::new();
     let labels = label_changes(node, target);
     if !labels.is_empty() {
         metadata.insert("labels".into(), labels.into());
     }
     if let Some(annotation) = annotation_change(node, csinode, target) {
-        metadata.insert("annotations".into(), json!({NODE_IDS: annotation}));
+        metadata.insert(
+            "annotations".into(),
+            json!({NODE_IDS_ANNOTATION: annotation}),
+        );
     }
     let status = status_changes(node, &target.device_counts);
     if metadata.is_empty() && status.is_empty() {
@@ -46,14 +58,14 @@ pub(super) fn patch(node: &Node, csinode: Option<&Value>, target: &Target) -> Op
 }
 
 /// Returns whether the patch for `target` changes a label or sets a driver's node ID.
-pub(super) fn gains_driver_data(node: &Node, target: &Target) -> bool {
+pub(super) fn needs_label_or_node_id_write(node: &Node, target: &Target) -> bool {
     let ids = node_ids(node).unwrap_or_default();
     let mut drivers = target.drivers.iter();
     drivers.any(|(name, entry)| ids.get(name) != Some(&entry.node_id))
         || !label_changes(node, target).is_empty()
 }
 
-/// Returns the labels that a [`patch`] sets to a value.
+/// Returns the labels that a patch from [`compute_patch`] sets to a value.
 pub(super) fn labels_set_by(patch: &Value) -> BTreeMap<String, String> {
     let mut labels = BTreeMap::new();
     for (key, value) in patch["metadata"]["labels"]
@@ -76,40 +88,42 @@ pub(super) fn labels_set_by(patch: &Value) -> BTreeMap<String, String> {
 fn label_changes(node: &Node, target: &Target) -> Map<String, Value> {
     let mut changes = Map::new();
     for key in target.unconfirmed_labels.keys() {
-        if is_unconfirmed(node, target, key) {
+        if has_unconfirmed_value(node, target, key) {
             changes.insert(key.clone(), Value::Null);
         }
     }
-    for wanted in target.labels() {
-        let present = label(node, &wanted.key);
-        if present == Some(&wanted.value) {
+    for wanted in target.writable_labels() {
+        let current = label(node, &wanted.key);
+        if current == Some(&wanted.value) {
             changes.remove(&wanted.key);
-        } else if present.is_none() || changes.contains_key(&wanted.key) {
+        } else if current.is_none() || changes.contains_key(&wanted.key) {
             changes.insert(wanted.key, wanted.value.into());
         }
     }
     changes
 }
 
-/// Returns whether the Node's label still has the value that a failed pass wrote.
-fn is_unconfirmed(node: &Node, target: &Target, key: &str) -> bool {
-    let ours = target.unconfirmed_labels.get(key);
-    ours.is_some_and(|value| label(node, key) == Some(value))
+/// Returns whether the Node's label still has the value that was written by a pass (one round of
+/// reconciliation) that then failed.
+fn has_unconfirmed_value(node: &Node, target: &Target, key: &str) -> bool {
+    let written = target.unconfirmed_labels.get(key);
+    written.is_some_and(|value| label(node, key) == Some(value))
 }
 
-/// Returns the new value of the [`NODE_IDS`] annotation, where null removes the annotation. Returns
+/// Returns the new value of [`NODE_IDS_ANNOTATION`], where null removes the annotation. Returns
 /// `None` if the current value is correct.
 fn annotation_change(node: &Node, csinode: Option<&Value>, target: &Target) -> Option<Value> {
-    let present = node_ids(node);
-    let mut wanted = present.clone().unwrap_or_default();
-    // For an orphan, the node ID in the CSINode takes precedence. The annotation may be corrupt, or
-    // may contain the ID from a proposal that was later rejected.
+    let current = node_ids(node);
+    let mut wanted = current.clone().unwrap_or_default();
+    // For an orphan (a driver that has not registered again since startup), the node ID in the
+    // CSINode takes precedence over the annotation. The annotation may be corrupt, or may contain
+    // the ID from a registration that was later rejected.
     wanted.extend(csinode::node_ids(csinode));
     wanted.retain(|name, _| target.kept_orphans.contains(name));
     for (name, entry) in &target.drivers {
         wanted.insert(name.clone(), entry.node_id.clone());
     }
-    if present.as_ref() == Some(&wanted) {
+    if current.as_ref() == Some(&wanted) {
         None
     } else if wanted.is_empty() {
         Some(Value::Null)
@@ -122,12 +136,12 @@ fn annotation_change(node: &Node, csinode: Option<&Value>, target: &Target) -> O
 fn status_changes(node: &Node, counts: &DeviceCounts) -> Map<String, Value> {
     let mut changes = Map::new();
     for (name, count) in counts {
-        for (field, present, count) in [
+        for (field, current, count) in [
             ("capacity", &node.status.capacity, count.capacity),
             ("allocatable", &node.status.allocatable, count.allocatable),
         ] {
-            let wanted = quantity(count);
-            if present.get(name).map(Quantity::as_str) != Some(&wanted) {
+            let wanted = format_quantity(count);
+            if current.get(name).map(Quantity::as_str) != Some(&wanted) {
                 changes.entry(field).or_insert_with(|| json!({}))[name] = wanted.into();
             }
         }
@@ -136,7 +150,7 @@ fn status_changes(node: &Node, counts: &DeviceCounts) -> Map<String, Value> {
 }
 
 /// Formats a count in the API server's canonical form, so that equal counts compare as equal.
-fn quantity(count: usize) -> String {
+fn format_quantity(count: usize) -> String {
     match count {
         1.. if count.is_multiple_of(1_000_000) => format!("{}M", count / 1_000_000),
         1.. if count.is_multiple_of(1000) => format!("{}k", count / 1000),
@@ -146,9 +160,14 @@ fn quantity(count: usize) -> String {
 
 /// Returns an error message if a driver's topology conflicts with another driver in `target`, or
 /// with an existing label of the Node.
-pub(super) fn collision(node: &Node, target: &Target, name: &str, entry: &Entry) -> Option<String> {
+pub(super) fn find_label_collision(
+    node: &Node,
+    target: &Target,
+    name: &str,
+    entry: &DriverEntry,
+) -> Option<String> {
     for (key, wanted) in &entry.topology {
-        let claim = format!("topology label collision: the driver reports {key}={wanted}");
+        let message_start = format!("topology label collision: the driver reports {key}={wanted}");
         let command = label_command(node.name(), key, wanted);
         for (other, other_entry) in &target.drivers {
             if other != name
@@ -156,29 +175,29 @@ pub(super) fn collision(node: &Node, target: &Target, name: &str, entry: &Entry)
                 && value != wanted
             {
                 return Some(format!(
-                    "{claim}, but the driver {other} reports {key}={value}. \
+                    "{message_start}, but the driver {other} reports {key}={value}. \
                      Correct one of them, or remove {other} and run: {command}"
                 ));
             }
         }
-        if let Some(present) = label(node, key)
-            && present != wanted
-            && !is_unconfirmed(node, target, key)
+        if let Some(current) = label(node, key)
+            && current != wanted
+            && !has_unconfirmed_value(node, target, key)
         {
             return Some(format!(
-                "{claim}, but the Node has {key}={present}. If the driver is right, run: {command}"
+                "{message_start}, but the Node has {key}={current}. If the driver is right, run: {command}"
             ));
         }
     }
     None
 }
 
-/// Returns a warning for each wrong or missing label of a published driver that the publisher
-/// cannot fix. Those drivers stay published, because they have volumes to serve.
+/// Returns a warning for each wrong or missing label of a published driver, if the publisher cannot
+/// fix the label. The driver stays published, because it has volumes to serve.
 pub(super) fn label_warnings(node: &Node, target: &Target) -> Vec<String> {
     let mut warnings = Vec::new();
     for (name, entry) in &target.drivers {
-        if let Some(reason) = collision(node, &Target::default(), name, entry) {
+        if let Some(reason) = find_label_collision(node, &Target::default(), name, entry) {
             warnings.push(format!("{name}: {reason}"));
         }
     }
@@ -189,7 +208,7 @@ pub(super) fn label_warnings(node: &Node, target: &Target) -> Vec<String> {
         let DriverLabel { driver, key, .. } = &label;
         let remedy = forbidden_label_remedy(node.name(), &label);
         warnings.push(format!(
-            "{driver}: the host's credentials may not restore the label {key}. {remedy}"
+            "{driver}: the host's credentials are not allowed to restore the label {key}. {remedy}"
         ));
     }
     warnings

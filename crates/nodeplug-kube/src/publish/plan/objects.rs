@@ -20,7 +20,7 @@ pub(in crate::publish) enum ObjectKind {
 pub(super) struct Objects {
     pub(super) node: Node,
     /// The resources whose capacity on the Node was written for a device plugin.
-    pub(super) plugin_resources: Vec<String>,
+    pub(super) device_plugin_resources: Vec<String>,
     /// `None` if the CSINode does not exist. The publisher creates a missing CSINode, but not a
     /// missing Node. The CSINode is kept as raw JSON, because a write replaces the whole object and
     /// must preserve fields that nodeplug does not know.
@@ -31,7 +31,8 @@ impl Objects {
     pub(super) fn parse(node: &Value, csinode: Option<Value>) -> Result<Self, ApiError> {
         Ok(Self {
             node: Node::deserialize(node).map_err(ApiError::malformed)?,
-            plugin_resources: devices::written_for_plugins(node).map_err(ApiError::malformed)?,
+            device_plugin_resources: devices::parse_device_plugin_resources(node)
+                .map_err(ApiError::malformed)?,
             csinode,
         })
     }
@@ -47,7 +48,7 @@ impl Objects {
         let mut names = BTreeSet::new();
         names.extend(node::node_ids(&self.node).unwrap_or_default().into_keys());
         for entry in csinode::entries(self.csinode.as_ref()) {
-            names.insert(csinode::name_of(entry).to_owned());
+            names.insert(csinode::entry_name(entry).to_owned());
         }
         names
     }

@@ -1,24 +1,25 @@
-//! Limits how soon a pass may start, so that no activity on the host or in the cluster can flood
-//! the API server.
+//! Limits how soon a pass (one round of reconciliation) may start, so that no activity on the host
+//! or in the cluster can flood the API server.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use nodeplug_util::backoff::Backoff;
-use nodeplug_util::budget::Budget;
+use nodeplug_util::budget::TokenBucket;
 
 /// The budget for plugins that register or deregister: 50 requests per second, the same as the
 /// kubelet's default limit.
-const URGENT_REQUESTS: Budget = Budget::new(100, Duration::from_millis(20));
+const URGENT_REQUEST_BUDGET: TokenBucket = TokenBucket::new(100, Duration::from_millis(20));
 /// The budget for all other requests: 4 per second. Even with the burst, the average stays under 5
 /// per second.
-const ROUTINE_REQUESTS: Budget = Budget::new(4, Duration::from_millis(250));
+const ROUTINE_REQUEST_BUDGET: TokenBucket = TokenBucket::new(4, Duration::from_millis(250));
 /// Limits how many registrations and deregistrations of one plugin name count as urgent. A plugin
 /// that exceeds this is flapping, or is being refused repeatedly.
-const URGENT_CHANGES: Budget = Budget::new(4, Duration::from_secs(60));
+const URGENT_CHANGE_BUDGET: TokenBucket = TokenBucket::new(4, Duration::from_secs(60));
 
-/// This many repairs, each within [`REPAIR_WINDOW`] of the previous one, indicate a competing
-/// writer that keeps undoing the publisher's changes.
+/// A *repair* is a pass that finds the publisher's previous writes undone. This many repairs, each
+/// within [`REPAIR_WINDOW`] of the previous one, indicate a competing writer that keeps undoing the
+/// publisher's changes.
 const COMPETING_WRITER_THRESHOLD: u32 = 5;
 const COMPETING_WRITER_BACKOFF: Backoff =
     Backoff::new(Duration::from_secs(2), Duration::from_secs(60));
@@ -39,17 +40,17 @@ pub(super) enum Purpose {
 
 #[derive(Debug)]
 pub(super) struct Pacer {
-    urgent_requests: Budget,
-    routine_requests: Budget,
+    urgent_requests: TokenBucket,
+    routine_requests: TokenBucket,
     /// A budget of urgent changes for each plugin name that has changed recently.
-    changes: BTreeMap<String, Budget>,
+    change_budgets: BTreeMap<String, TokenBucket>,
     has_urgent_change: bool,
-    repairs: Option<Repairs>,
+    repairs: Option<RepairSeries>,
 }
 
 /// The latest series of passes that found the previous write undone.
 #[derive(Debug, Clone, Copy)]
-struct Repairs {
+struct RepairSeries {
     count: u32,
     last_at: Instant,
 }
@@ -57,9 +58,9 @@ struct Repairs {
 impl Pacer {
     pub(super) fn new() -> Self {
         Self {
-            urgent_requests: URGENT_REQUESTS,
-            routine_requests: ROUTINE_REQUESTS,
-            changes: BTreeMap::new(),
+            urgent_requests: URGENT_REQUEST_BUDGET,
+            routine_requests: ROUTINE_REQUEST_BUDGET,
+            change_budgets: BTreeMap::new(),
             has_urgent_change: false,
             repairs: None,
         }
@@ -67,7 +68,10 @@ impl Pacer {
 
     /// Records that the plugin with this name has registered or deregistered.
     pub(super) fn record_plugin_change(&mut self, name: &str, now: Instant) {
-        let budget = self.changes.entry(name.into()).or_insert(URGENT_CHANGES);
+        let budget = self
+            .change_budgets
+            .entry(name.into())
+            .or_insert(URGENT_CHANGE_BUDGET);
         if budget.try_spend(now) {
             self.has_urgent_change = true;
         }
@@ -77,10 +81,11 @@ impl Pacer {
         self.has_urgent_change
     }
 
-    /// Records that a pass has started, which covers all changes so far.
+    /// Records that a pass has started. The pass handles every change that has been recorded so
+    /// far.
     pub(super) fn record_pass_started(&mut self, now: Instant) {
         self.has_urgent_change = false;
-        self.changes.retain(|_, budget| !budget.is_full(now));
+        self.change_budgets.retain(|_, budget| !budget.is_full(now));
     }
 
     /// Returns the earliest time at which a pass with this purpose may start.
@@ -105,7 +110,7 @@ impl Pacer {
     }
 
     /// Records whether a pass found that the previous pass's writes had been undone.
-    pub(super) fn record_read(&mut self, needs_repair: bool, now: Instant) {
+    pub(super) fn record_repair_check(&mut self, needs_repair: bool, now: Instant) {
         if self
             .repairs
             .is_some_and(|repairs| now >= repairs.last_at + REPAIR_WINDOW)
@@ -113,9 +118,9 @@ impl Pacer {
             self.repairs = None;
         }
         if needs_repair {
-            let earlier = self.repairs.map_or(0, |repairs| repairs.count);
-            self.repairs = Some(Repairs {
-                count: earlier.saturating_add(1),
+            let earlier_count = self.repairs.map_or(0, |repairs| repairs.count);
+            self.repairs = Some(RepairSeries {
+                count: earlier_count.saturating_add(1),
                 last_at: now,
             });
         }
@@ -128,7 +133,9 @@ impl Pacer {
 
     fn end_of_repair_backoff(&self) -> Option<Instant> {
         let repairs = self.repairs?;
-        let rounds = repairs.count.checked_sub(COMPETING_WRITER_THRESHOLD)?;
-        Some(repairs.last_at + COMPETING_WRITER_BACKOFF.after_failures(rounds))
+        let repairs_over_threshold = repairs.count.checked_sub(COMPETING_WRITER_THRESHOLD)?;
+        Some(
+            repairs.last_at + COMPETING_WRITER_BACKOFF.delay_after_failures(repairs_over_threshold),
+        )
     }
 }

@@ -1,4 +1,5 @@
-//! The steps of one pass. Each step handles a reply and returns the next state.
+//! The steps of one pass (one round of reconciliation). Each step handles a reply from the API
+//! server and returns the next state.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -7,7 +8,7 @@ use nodeplug_util::backoff::jitter;
 use serde_json::Value;
 
 use super::ApiError;
-use super::isolation::Isolation;
+use super::isolation::FaultIsolation;
 use super::messages::{Action, Answer, Mode, Proposal, ProposalId, Reply, Request};
 use super::objects::Objects;
 use super::pace::Purpose;
@@ -29,12 +30,12 @@ pub(super) struct Pass {
     objects: Objects,
     /// The target with only the drivers that are already published.
     base: Target,
-    /// `base` plus the `admitted` proposals.
+    /// `base` plus the `non_colliding` proposals. A proposal is a driver's request to be published.
     target: Target,
     /// The proposals of the batch whose labels have no collision.
-    admitted: Vec<Proposal>,
-    /// The other proposals, each with its error message. They are refused only when the pass
-    /// succeeds, because the proposal that they collide with may itself be rejected.
+    non_colliding: Vec<Proposal>,
+    /// The proposals whose labels collide, each with its error message. They are refused only when
+    /// the pass succeeds, because the proposal that they collide with may itself be rejected.
     collisions: Vec<(ProposalId, String)>,
 }
 
@@ -45,22 +46,23 @@ impl Plan {
         reply: Result<Reply, ApiError>,
         now: Instant,
     ) {
-        // `step` takes ownership of the old state. `Stopped` is only a placeholder until `enter`.
+        // `next_state` takes ownership of the old state. `Stopped` is only a placeholder until
+        // `enter` sets the new state.
         let state = std::mem::replace(&mut self.state, State::Stopped);
-        let next = match self.step(state, reply, now) {
+        let next = match self.next_state(state, reply, now) {
             Ok(next) => next,
             Err(error) => self.fail_pass(&error, now),
         };
         self.enter(next, now);
         // Start any work that arrived during the pass.
-        self.wake(now);
+        self.start_pass_if_due(now);
     }
 
     pub(super) fn start_pass(&mut self, now: Instant) {
         let first = if self.is_lease_check_due(now) {
             State::CheckingLease
         } else {
-            self.first_read(now)
+            self.begin_reading(now)
         };
         self.enter(first, now);
     }
@@ -80,7 +82,7 @@ impl Plan {
         let request = match &state {
             State::CheckingLease => Some(Request::ReadLease),
             State::Reading { .. } => Some(Request::ReadObjects),
-            State::Writing { pass, writes } => writes.request(&pass.objects),
+            State::Writing { pass, writes } => writes.next_request(&pass.objects),
             State::Isolating { pass, isolation } => isolation.request(&pass.objects),
             State::Idle { .. }
             | State::Pacing { .. }
@@ -89,14 +91,15 @@ impl Plan {
             | State::Stopped => None,
         };
         if let Some(request) = request {
-            self.pace.record_requests(self.purpose, request.cost(), now);
+            self.pacer
+                .record_requests(self.purpose, request.cost(), now);
             self.actions.push_back(Action::Send(request));
         }
         self.state = state;
     }
 
     /// Returns the state that follows a reply. An error ends the pass.
-    fn step(
+    fn next_state(
         &mut self,
         state: State,
         reply: Result<Reply, ApiError>,
@@ -104,13 +107,13 @@ impl Plan {
     ) -> Result<State, ApiError> {
         match (state, reply) {
             (State::CheckingLease, Ok(Reply::Lease { seconds_left })) => {
-                Ok(self.after_lease(seconds_left, now))
+                Ok(self.handle_lease(seconds_left, now))
             }
-            // The check is only a safeguard. Publishing needs no permission to read Leases, so a
-            // rejection does not fail the pass.
+            // The Lease check is only a safeguard. Publishing needs no permission to read Leases,
+            // so a rejection does not fail the pass.
             (State::CheckingLease, Err(error)) if error.kind() == ErrorKind::Rejected => {
                 self.warn_lease_unreadable(error.message());
-                Ok(self.after_lease(None, now))
+                Ok(self.handle_lease(None, now))
             }
             (
                 State::Reading { attempt },
@@ -121,19 +124,19 @@ impl Plan {
                 }),
             ) => {
                 let objects = Objects::parse(&node, csinode)?;
-                Ok(self.after_read(attempt, objects, &expected_drivers, now))
+                Ok(self.handle_objects(attempt, objects, &expected_drivers, now))
             }
             (State::Writing { pass, writes }, Ok(Reply::Written(object))) => {
-                self.after_write(pass, writes, Ok(object), now)
+                self.handle_write_reply(pass, writes, Ok(object), now)
             }
             (State::Writing { pass, writes }, Err(error)) => {
-                self.after_write(pass, writes, Err(error), now)
+                self.handle_write_reply(pass, writes, Err(error), now)
             }
             (State::Isolating { pass, isolation }, Ok(Reply::Written(object))) => {
-                self.after_dry_run(pass, isolation, Ok(object))
+                self.handle_dry_run_reply(pass, isolation, Ok(object))
             }
             (State::Isolating { pass, isolation }, Err(error)) => {
-                self.after_dry_run(pass, isolation, Err(error))
+                self.handle_dry_run_reply(pass, isolation, Err(error))
             }
             (_, Err(error)) => Err(error),
             // This would be a bug in the caller. Failing the pass reports it and starts over.
@@ -143,31 +146,33 @@ impl Plan {
         }
     }
 
-    fn after_lease(&mut self, seconds_left: Option<i64>, now: Instant) -> State {
+    fn handle_lease(&mut self, seconds_left: Option<i64>, now: Instant) -> State {
         self.lease_checked_at = Some(now);
         let Some(seconds_left) = seconds_left else {
-            return self.first_read(now);
+            return self.begin_reading(now);
         };
         self.actions
             .push_back(Action::YieldToKubelet { seconds_left });
         State::Stopped
     }
 
-    fn first_read(&mut self, now: Instant) -> State {
-        self.pace.record_pass_started(now);
+    fn begin_reading(&mut self, now: Instant) -> State {
+        self.pacer.record_pass_started(now);
         self.desired.begin_pass();
         State::Reading { attempt: 1 }
     }
 
     /// Sets aside the proposals whose labels collide, and plans the writes for the rest.
-    fn after_read(
+    fn handle_objects(
         &mut self,
         attempt: u32,
         objects: Objects,
         expected_drivers: &BTreeSet<String>,
         now: Instant,
     ) -> State {
-        let base = self.desired.base_target(&objects, expected_drivers, now);
+        let base = self
+            .desired
+            .compute_base_target(&objects, expected_drivers, now);
         self.detect_reverted_writes(&objects, &base, now);
         let mut target = base.clone();
         let mut admitted = Vec::new();
@@ -175,7 +180,7 @@ impl Plan {
         // The batch is ordered oldest first, so if two new drivers collide, the earlier one wins.
         for proposal in self.desired.batch() {
             let Proposal { id, name, entry } = proposal;
-            if let Some(reason) = node::collision(&objects.node, &target, name, entry) {
+            if let Some(reason) = node::find_label_collision(&objects.node, &target, name, entry) {
                 collisions.push((*id, reason));
             } else {
                 target.drivers.insert(name.clone(), entry.clone());
@@ -183,30 +188,32 @@ impl Plan {
             }
         }
 
-        let writes = Writes::towards(&target, &objects, Mode::Write);
+        let writes = Writes::to_reach(&target, &objects, Mode::Write);
         let pass = Box::new(Pass {
             attempt,
             objects,
             base,
             target,
-            admitted,
+            non_colliding: admitted,
             collisions,
         });
         self.write_or_finish(pass, writes, now)
     }
 
-    /// Tells `pace` whether another writer has undone the last pass.
+    /// Tells the pacer whether another writer has undone the writes of the last pass.
     fn detect_reverted_writes(&mut self, objects: &Objects, base: &Target, now: Instant) {
-        let Some(mut last) = self.last_written.take() else {
+        let Some(mut last_target) = self.last_reached_target.take() else {
             return;
         };
         // An entry that is kept as an orphan needs no repair, even if another writer has added it.
-        last.kept_orphans.extend(base.kept_orphans.iter().cloned());
-        let needs_repair = !Writes::towards(&last, objects, Mode::Write).is_done();
-        self.pace.record_read(needs_repair, now);
+        last_target
+            .kept_orphans
+            .extend(base.kept_orphans.iter().cloned());
+        let needs_repair = !Writes::to_reach(&last_target, objects, Mode::Write).is_done();
+        self.pacer.record_repair_check(needs_repair, now);
     }
 
-    fn after_write(
+    fn handle_write_reply(
         &mut self,
         mut pass: Box<Pass>,
         mut writes: Writes,
@@ -227,7 +234,8 @@ impl Plan {
             // One write covers several drivers, so the rejection does not identify the driver at
             // fault.
             Err(error) if error.kind() == ErrorKind::Rejected => {
-                let isolation = Isolation::new(error, &pass.base, &pass.admitted, &pass.objects);
+                let isolation =
+                    FaultIsolation::new(error, &pass.base, &pass.non_colliding, &pass.objects);
                 let isolation = Box::new(isolation);
                 Ok(State::Isolating { pass, isolation })
             }
@@ -235,10 +243,10 @@ impl Plan {
         }
     }
 
-    fn after_dry_run(
+    fn handle_dry_run_reply(
         &mut self,
         mut pass: Box<Pass>,
-        mut isolation: Box<Isolation>,
+        mut isolation: Box<FaultIsolation>,
         reply: Result<Value, ApiError>,
     ) -> Result<State, ApiError> {
         match isolation.handle_reply(reply, &mut pass.objects) {
@@ -249,10 +257,13 @@ impl Plan {
         if !isolation.is_done() {
             return Ok(State::Isolating { pass, isolation });
         }
-        let findings = isolation.into_findings()?;
-        self.desired.add_forbidden_labels(findings.forbidden_labels);
-        for rejected in findings.rejected_proposals {
-            self.refuse(rejected.id, rejected.explain(&self.settings.node_name));
+        let causes = isolation.into_causes()?;
+        self.desired.add_forbidden_labels(causes.forbidden_labels);
+        for rejected in causes.rejected_proposals {
+            self.refuse(
+                rejected.id,
+                rejected.error_message(&self.settings.node_name),
+            );
         }
         pass.read_again()
     }
@@ -271,14 +282,14 @@ impl Plan {
         self.status.ready = true;
         self.status.outage = None;
         self.status.warnings = node::label_warnings(&pass.objects.node, &pass.target);
-        if self.pace.has_competing_writer() {
+        if self.pacer.has_competing_writer() {
             self.status.warnings.push(format!(
                 "another writer keeps undoing what is published for node {}, so repairs are \
                  slowed down; look for a second nodeplug or a kubelet with this node name",
                 self.settings.node_name
             ));
         }
-        self.last_written = Some(pass.target);
+        self.last_reached_target = Some(pass.target);
         self.backoff.reset();
         State::Idle {
             resync_at: now + self.resync_delay(),

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 /// The published information about one CSI driver.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(in crate::publish) struct Entry {
+pub(in crate::publish) struct DriverEntry {
     pub(in crate::publish) node_id: String,
     pub(in crate::publish) max_volumes: Option<i32>,
     /// Each segment becomes a label of the Node, and its key is listed in the CSINode.
@@ -29,7 +29,7 @@ pub(super) struct DriverLabel {
     pub(super) value: String,
 }
 
-impl Entry {
+impl DriverEntry {
     /// Returns the entry's topology as labels of the driver named `driver`.
     pub(super) fn labels(&self, driver: &str) -> impl Iterator<Item = DriverLabel> {
         self.topology.iter().map(move |(key, value)| DriverLabel {
@@ -40,10 +40,10 @@ impl Entry {
     }
 }
 
-/// The state that one pass or one dry run tries to reach.
+/// The state that one pass (one round of reconciliation) or one dry run tries to reach.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Target {
-    pub(super) drivers: BTreeMap<String, Entry>,
+    pub(super) drivers: BTreeMap<String, DriverEntry>,
     /// Drivers from before the publisher started, whose entries are left unchanged. An entry that
     /// is neither here nor in `drivers` is removed.
     pub(super) kept_orphans: BTreeSet<String>,
@@ -65,7 +65,7 @@ impl Target {
     }
 
     /// Returns the reported labels that the publisher is allowed to write.
-    pub(super) fn labels(&self) -> impl Iterator<Item = DriverLabel> {
+    pub(super) fn writable_labels(&self) -> impl Iterator<Item = DriverLabel> {
         self.reported_labels()
             .filter(|label| !self.forbidden_labels.contains(label))
     }

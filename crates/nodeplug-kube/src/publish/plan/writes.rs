@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use serde_json::{Value, json};
 
 use super::ApiError;
-use super::csinode::{self, VolumeLimits};
+use super::csinode::{self, LimitMutability};
 use super::messages::{Mode, Request};
 use super::node;
 use super::objects::Objects;
@@ -36,18 +36,18 @@ pub(super) struct Writes {
 }
 
 impl Writes {
-    /// Plans the writes that reach `target`. There are none if the objects already match it.
-    pub(super) fn towards(target: &Target, objects: &Objects, mode: Mode) -> Self {
+    /// Plans the writes that make `objects` match `target`. There are none if they already match.
+    pub(super) fn to_reach(target: &Target, objects: &Objects, mode: Mode) -> Self {
         Self {
             mode,
-            queue: plan_writes(target, objects, mode, VolumeLimits::Mutable),
+            queue: plan_writes(target, objects, mode, LimitMutability::Mutable),
             target: Some(Box::new(target.clone())),
             added_labels: BTreeMap::new(),
         }
     }
 
     /// Plans dry runs that change nothing, to test whether the publisher may write at all.
-    pub(super) fn try_access(objects: &Objects) -> Self {
+    pub(super) fn access_check(objects: &Objects) -> Self {
         let mut queue = VecDeque::from([Write::Node(json!({}))]);
         if let Some(csinode) = &objects.csinode {
             queue.push_back(Write::CsiNode(csinode.clone()));
@@ -56,7 +56,7 @@ impl Writes {
     }
 
     /// Plans a dry run that tests whether the publisher may set one label.
-    pub(super) fn try_label(label: &DriverLabel) -> Self {
+    pub(super) fn label_check(label: &DriverLabel) -> Self {
         let patch = json!({"metadata": {"labels": {&label.key: label.value}}});
         Self::dry_runs(VecDeque::from([Write::Node(patch)]))
     }
@@ -75,22 +75,23 @@ impl Writes {
     }
 
     /// Returns the request for the next write.
-    pub(super) fn request(&self, objects: &Objects) -> Option<Request> {
+    pub(super) fn next_request(&self, objects: &Objects) -> Option<Request> {
         let request = match self.queue.front()? {
             Write::Node(patch) => Request::PatchNode(patch.clone(), self.mode),
             // An earlier write of this sequence may have changed the resource version.
             Write::CsiNode(csinode) => Request::PutCsiNode(
-                csinode::with_version_of(objects.csinode.as_ref(), csinode),
+                csinode::with_resource_version(objects.csinode.as_ref(), csinode),
                 self.mode,
             ),
             Write::ValidateCsiNode(csinode) => {
-                Request::PutCsiNode(csinode::with_version_of(None, csinode), Mode::DryRun)
+                Request::PutCsiNode(csinode::with_resource_version(None, csinode), Mode::DryRun)
             }
         };
         Some(request)
     }
 
-    /// Handles the reply to [`request`](Self::request), and updates `objects` with the result.
+    /// Handles the reply to [`next_request`](Self::next_request), and updates `objects` with the
+    /// result.
     pub(super) fn handle_reply(
         &mut self,
         reply: Result<Value, ApiError>,
@@ -110,7 +111,7 @@ impl Writes {
                 let Some(target) = self.target.take() else {
                     return Err(error);
                 };
-                self.queue = plan_writes(&target, objects, self.mode, VolumeLimits::Immutable);
+                self.queue = plan_writes(&target, objects, self.mode, LimitMutability::Immutable);
             }
             (_, Err(error)) => return Err(error),
             (_, Ok(_)) if self.mode == Mode::DryRun => {}
@@ -136,11 +137,11 @@ fn plan_writes(
     target: &Target,
     objects: &Objects,
     mode: Mode,
-    limits: VolumeLimits,
+    limits: LimitMutability,
 ) -> VecDeque<Write> {
     let mut queue = plan_csinode_writes(target, objects, mode, limits);
-    if let Some(patch) = node::patch(&objects.node, objects.csinode.as_ref(), target) {
-        if node::gains_driver_data(&objects.node, target) {
+    if let Some(patch) = node::compute_patch(&objects.node, objects.csinode.as_ref(), target) {
+        if node::needs_label_or_node_id_write(&objects.node, target) {
             queue.push_front(Write::Node(patch));
         } else {
             queue.push_back(Write::Node(patch));
@@ -153,22 +154,23 @@ fn plan_csinode_writes(
     target: &Target,
     objects: &Objects,
     mode: Mode,
-    limits: VolumeLimits,
+    limits: LimitMutability,
 ) -> VecDeque<Write> {
-    let present = objects.csinode.as_ref();
-    let Some(wanted) = csinode::update(&objects.node, present, target) else {
+    let current = objects.csinode.as_ref();
+    let Some(desired) = csinode::compute_update(&objects.node, current, target) else {
         return VecDeque::new();
     };
-    let Some(without_changed) = csinode::without_changed_entries(present, &wanted, limits) else {
-        return VecDeque::from([Write::CsiNode(wanted)]);
+    let Some(without_changed_entries) = csinode::without_changed_entries(current, &desired, limits)
+    else {
+        return VecDeque::from([Write::CsiNode(desired)]);
     };
     // An entry is immutable, so it must be removed and then added again. Validate the new entry
     // first, so that the old one is not removed for a replacement that would be rejected. A dry run
     // stops after the validation.
-    let mut queue = VecDeque::from([Write::ValidateCsiNode(wanted.clone())]);
+    let mut queue = VecDeque::from([Write::ValidateCsiNode(desired.clone())]);
     if mode == Mode::Write {
-        queue.push_back(Write::CsiNode(without_changed));
-        queue.push_back(Write::CsiNode(wanted));
+        queue.push_back(Write::CsiNode(without_changed_entries));
+        queue.push_back(Write::CsiNode(desired));
     }
     queue
 }

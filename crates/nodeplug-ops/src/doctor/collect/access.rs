@@ -12,8 +12,8 @@ use crate::doctor::shell::quote;
 
 /// The user's settings for the cluster, and the progress callback.
 pub struct Access {
-    /// The default is `$KUBECONFIG`, then `~/.kube/config`, then the pod's service account. On a
-    /// node, the kubelet's kubeconfig is tried too.
+    /// The kubeconfig file. The default is `$KUBECONFIG`, then `~/.kube/config`, then the pod's
+    /// service account. On a node, the kubelet's kubeconfig is tried too.
     pub kubeconfig: Option<PathBuf>,
     /// The kubeconfig context to use instead of the current context.
     pub context: Option<String>,
@@ -24,7 +24,7 @@ pub struct Access {
 /// A source of credentials for the cluster.
 pub(crate) enum Credentials<'a> {
     /// The credentials that kubectl would use.
-    Users,
+    User,
     /// A kubeconfig on the node. Its own path, and the paths inside it, are resolved in the given
     /// file system.
     InFileSystem(&'a Arc<HostRoot>, PathBuf),
@@ -42,7 +42,7 @@ impl Access {
         credentials: Credentials<'_>,
     ) -> Result<Client, ConnectError> {
         match credentials {
-            Credentials::Users => self.connect().await,
+            Credentials::User => self.connect().await,
             Credentials::InFileSystem(root, file) => {
                 let root = Arc::clone(root);
                 let resolve = move |path: &Path| root.resolve(path);
@@ -65,33 +65,33 @@ impl Access {
     }
 
     /// Returns the credentials to try on a node, in order. If the user named a kubeconfig or a
-    /// context, only that is tried.
-    pub(crate) fn credentials_on<'a>(&self, node: &'a LocalNode) -> Vec<Credentials<'a>> {
+    /// context, the kubelet's kubeconfig is not added to the list.
+    pub(crate) fn credentials_to_try<'a>(&self, node: &'a LocalNode) -> Vec<Credentials<'a>> {
         if let Some(file) = &self.kubeconfig
-            && !node.host.is_ours()
-            && let Ok(on_node) = file.strip_prefix(node.host.path())
+            && !node.host_root.is_our_root()
+            && let Ok(path_on_node) = file.strip_prefix(node.host_root.path())
         {
             return vec![Credentials::InFileSystem(
-                &node.host,
-                Path::new("/").join(on_node),
+                &node.host_root,
+                Path::new("/").join(path_on_node),
             )];
         }
 
-        let of_kubelet = node
+        let kubelet_kubeconfig = node
             .settings()
             .and_then(|settings| settings.kubeconfig.clone());
-        match of_kubelet {
+        match kubelet_kubeconfig {
             Some(file) if self.kubeconfig.is_none() && self.context.is_none() => {
-                let of_kubelet = Credentials::InFileSystem(&node.view, file);
-                if node.host.is_ours() {
-                    vec![Credentials::Users, of_kubelet]
+                let kubelet_credentials = Credentials::InFileSystem(&node.kubelet_view, file);
+                if node.host_root.is_our_root() {
+                    vec![Credentials::User, kubelet_credentials]
                 } else {
                     // The service account of a `kubectl debug` pod has no permissions, so try it
                     // last.
-                    vec![of_kubelet, Credentials::Users]
+                    vec![kubelet_credentials, Credentials::User]
                 }
             }
-            _ => vec![Credentials::Users],
+            _ => vec![Credentials::User],
         }
     }
 }

@@ -6,11 +6,13 @@
 //! 1. The registrar's log.
 //! 2. A flag or an environment variable that sets the driver's name.
 //! 3. `--name`, or a component of the socket's path, if it is the name of a known driver.
-//! 4. A CSIDriver whose first label appears in the DaemonSet's name, as `nfs` in `csi-nfs-node`.
+//! 4. A CSIDriver whose name starts with a DNS label that appears in the DaemonSet's name. For
+//!    example, `nfs.csi.k8s.io` matches `csi-nfs-node`.
 //! 5. The only unmatched CSIDriver, if there is also only one unmatched DaemonSet.
 //!
-//! A device resource or a DRA driver is matched to the workload whose settings or log contain its
-//! name, or else to the workload that is named after its vendor.
+//! A device resource or a DRA driver is matched to the workload whose settings or log contain the
+//! name of that resource or driver. If there is none, it is matched to the workload that is named
+//! after the vendor.
 
 use std::collections::BTreeSet;
 
@@ -18,12 +20,12 @@ use k8s_openapi::jiff::Timestamp;
 use nodeplug_wire::names::check_driver_name;
 
 use super::objects::{DaemonSet, Metadata, Pod};
-use super::{Installed, Kind, Log, NodeFacts, PluginSpec, listed_drivers};
+use super::{InstalledPlugins, Log, NodeFacts, PluginKind, PluginSpec, listed_drivers};
 
 /// One node, together with the plugins that it has or should have. Most rules take this as their
 /// input.
 pub(crate) struct NodeContext<'a> {
-    pub(crate) installed: &'a Installed,
+    pub(crate) installed: &'a InstalledPlugins,
     pub(crate) node: &'a NodeFacts,
     pub(crate) now: Timestamp,
     pub(crate) workloads: Vec<Workload<'a>>,
@@ -42,19 +44,19 @@ pub(crate) struct Workload<'a> {
 }
 
 impl<'a> NodeContext<'a> {
-    /// Matches workloads to CSI drivers. `wanted` lists the drivers that the examined pods need,
-    /// which count as known names.
+    /// Matches workloads to CSI drivers. `needed_drivers` lists the drivers that the examined pods
+    /// need, which count as known names.
     pub(crate) fn new<'w>(
-        installed: &'a Installed,
+        installed: &'a InstalledPlugins,
         node: &'a NodeFacts,
         now: Timestamp,
-        wanted: impl IntoIterator<Item = &'w str>,
+        needed_drivers: impl IntoIterator<Item = &'w str>,
     ) -> Self {
         let mut context = Self {
             installed,
             node,
             now,
-            workloads: workloads(installed, node),
+            workloads: find_workloads(installed, node),
         };
 
         let mut known: BTreeSet<String> = context
@@ -62,26 +64,26 @@ impl<'a> NodeContext<'a> {
             .into_iter()
             .map(String::from)
             .collect();
-        known.extend(wanted.into_iter().map(String::from));
+        known.extend(needed_drivers.into_iter().map(String::from));
         for workload in &mut context.workloads {
             workload.csi_driver = workload.find_csi_driver(&known);
         }
-        context.pair_by_first_word();
-        context.pair_remaining_driver();
+        context.match_by_first_label();
+        context.match_remaining_driver();
         context
     }
 
     /// Returns the names of the CSIDrivers that are not matched to a workload.
-    fn unserved_drivers(&self) -> Vec<&'a str> {
+    fn unmatched_drivers(&self) -> Vec<&'a str> {
         let objects = self.installed.csidrivers.iter().flatten();
         objects
             .map(|object| object.metadata.name.as_str())
-            .filter(|name| self.serving_csi(name).is_empty())
+            .filter(|name| self.csi_driver_workloads(name).is_empty())
             .collect()
     }
 
-    fn pair_by_first_word(&mut self) {
-        let drivers = self.unserved_drivers();
+    fn match_by_first_label(&mut self) {
+        let drivers = self.unmatched_drivers();
         for workload in &mut self.workloads {
             let words = Vec::from_iter(workload.metadata.name.split('-'));
             let mut matching = drivers.iter().filter(|driver| {
@@ -96,8 +98,8 @@ impl<'a> NodeContext<'a> {
         }
     }
 
-    fn pair_remaining_driver(&mut self) {
-        let [driver] = self.unserved_drivers()[..] else {
+    fn match_remaining_driver(&mut self) {
+        let [driver] = self.unmatched_drivers()[..] else {
             return;
         };
         let mut unnamed = self
@@ -138,7 +140,7 @@ impl<'a> NodeContext<'a> {
 
     /// Returns the workloads that run a CSI driver. A driver may have several DaemonSets, such as
     /// one for each operating system.
-    pub(crate) fn serving_csi(&self, driver: &str) -> Vec<&Workload<'a>> {
+    pub(crate) fn csi_driver_workloads(&self, driver: &str) -> Vec<&Workload<'a>> {
         let workloads = self.workloads.iter();
         workloads
             .filter(|workload| workload.csi_driver.as_deref() == Some(driver))
@@ -146,16 +148,18 @@ impl<'a> NodeContext<'a> {
     }
 
     /// Returns the workloads that may provide the device resource or DRA driver `name`.
-    pub(crate) fn serving(&self, name: &str) -> Vec<&Workload<'a>> {
+    pub(crate) fn device_workloads(&self, name: &str) -> Vec<&Workload<'a>> {
         let is_resource = name.contains('/');
         let mut candidates =
             Vec::from_iter(
                 self.workloads
                     .iter()
                     .filter(|workload| match workload.spec.kind() {
-                        Some(Kind::Device) => is_resource || workload.spec.registry().is_some(),
-                        Some(Kind::SelfRegistering | Kind::Unclear) => true,
-                        Some(Kind::Csi) | None => false,
+                        Some(PluginKind::Device) => {
+                            is_resource || workload.spec.registry().is_some()
+                        }
+                        Some(PluginKind::SelfRegistering | PluginKind::MaybePlugin) => true,
+                        Some(PluginKind::Csi) | None => false,
                     }),
             );
         if candidates.iter().any(|workload| workload.mentions(name)) {
@@ -165,31 +169,31 @@ impl<'a> NodeContext<'a> {
 
         // A workload that mentions another of the node's resources or DRA drivers belongs to that
         // other resource or driver.
-        let mut others = Vec::from_iter(
+        let mut other_names = Vec::from_iter(
             self.node
                 .slices
                 .iter()
                 .flatten()
                 .map(|slice| slice.spec.driver.as_str()),
         );
-        others.extend(
+        other_names.extend(
             self.node
-                .object()
+                .known_node()
                 .into_iter()
                 .flat_map(|node| node.extended_resources()),
         );
         candidates.retain(|workload| {
-            let is_of_its_type =
-                is_resource != (workload.spec.kind() == Some(Kind::SelfRegistering));
+            let has_matching_kind =
+                is_resource != (workload.spec.kind() == Some(PluginKind::SelfRegistering));
             let belongs_to_other = workload.csi_driver.is_some()
-                || others.iter().any(|other| workload.mentions(other));
-            is_of_its_type && !belongs_to_other && workload.is_named_after(name)
+                || other_names.iter().any(|other| workload.mentions(other));
+            has_matching_kind && !belongs_to_other && workload.is_named_after(name)
         });
         candidates
     }
 }
 
-fn workloads<'a>(installed: &'a Installed, node: &'a NodeFacts) -> Vec<Workload<'a>> {
+fn find_workloads<'a>(installed: &'a InstalledPlugins, node: &'a NodeFacts) -> Vec<Workload<'a>> {
     let mut pods = Vec::from_iter(node.plugin_pods());
     // During an update a DaemonSet can have two pods on the node. Sort the pods so that the one
     // that will remain comes first.
@@ -239,15 +243,15 @@ impl<'a> Workload<'a> {
         spec: PluginSpec<'a>,
         node: &'a NodeFacts,
     ) -> Self {
-        let log_of = |name: &str| node.log_of(pod?, name)?.as_ref().ok();
+        let container_log = |name: &str| node.container_log(pod?, name)?.as_ref().ok();
         // If the pod has a registrar, only the registrar's log is relevant.
         let logs = match spec.registrar() {
-            Some(registrar) => Vec::from_iter(log_of(&registrar.name)),
+            Some(registrar) => Vec::from_iter(container_log(&registrar.name)),
             None => spec
                 .0
                 .containers
                 .iter()
-                .filter_map(|container| log_of(&container.name))
+                .filter_map(|container| container_log(&container.name))
                 .collect(),
         };
         Self {
@@ -269,42 +273,52 @@ impl<'a> Workload<'a> {
         with_state.or(self.logs.first()).copied()
     }
 
+    /// Whether the workload runs a CSI driver whose name is unknown. A DaemonSet for Windows that
+    /// has no pod on this node does not count.
     pub(crate) fn is_unnamed_csi_driver(&self) -> bool {
-        let system = self.spec.0.node_selector.get("kubernetes.io/os");
-        let is_for_others = self.pod.is_none() && system.is_some_and(|name| name == "windows");
-        self.spec.kind() == Some(Kind::Csi) && self.csi_driver.is_none() && !is_for_others
+        let os = self.spec.0.node_selector.get("kubernetes.io/os");
+        let is_for_windows_nodes = self.pod.is_none() && os.is_some_and(|name| name == "windows");
+        self.spec.kind() == Some(PluginKind::Csi)
+            && self.csi_driver.is_none()
+            && !is_for_windows_nodes
     }
 
     fn find_csi_driver(&self, known: &BTreeSet<String>) -> Option<String> {
-        if self.spec.kind() != Some(Kind::Csi) {
-            // A driver may serve its own registration socket.
-            let is_its_own =
-                |name: &&String| self.spec.registry().is_some() && self.is_set_up_with(name);
-            return known.iter().find(is_its_own).cloned();
+        if self.spec.kind() != Some(PluginKind::Csi) {
+            // A CSI driver may have no registrar, and serve its own registration socket.
+            let is_own_name =
+                |name: &&String| self.spec.registry().is_some() && self.settings_mention(name);
+            return known.iter().find(is_own_name).cloned();
         }
 
         let logged = self.log().and_then(Log::driver_name).map(String::from);
-        let mut stated = logged.into_iter().chain(self.spec.stated_name());
-        let mut possible = self.spec.possible_names().into_iter();
+        let mut stated = logged.into_iter().chain(self.spec.configured_driver_name());
+        let mut possible = self.spec.candidate_driver_names().into_iter();
         stated
             .find(|name| check_driver_name(name).is_ok())
             .or_else(|| possible.find(|name| known.contains(name)))
     }
 
-    fn is_set_up_with(&self, name: &str) -> bool {
+    fn settings_mention(&self, name: &str) -> bool {
         self.spec
             .settings()
             .iter()
-            .any(|setting| has_name(setting, name))
+            .any(|setting| contains_whole_name(setting, name))
     }
 
     fn mentions(&self, name: &str) -> bool {
-        self.is_set_up_with(name) || self.logs.iter().any(|log| has_name(log.text(), name))
+        self.settings_mention(name)
+            || self
+                .logs
+                .iter()
+                .any(|log| contains_whole_name(log.text(), name))
     }
 
-    /// Whether the workload appears to be named after `name`. That is so if its name or an image
-    /// contains the vendor, as `nvidia-device-plugin` does for `nvidia.com/gpu`, or if its name or
-    /// settings contain the part of the resource name after the slash.
+    /// Whether the workload appears to be named after the resource or DRA driver `name`:
+    ///
+    /// - The workload's name or one of its images contains the vendor, as `nvidia-device-plugin`
+    ///   does for `nvidia.com/gpu`.
+    /// - Or the workload's name or settings contain the part of `name` after the slash.
     fn is_named_after(&self, name: &str) -> bool {
         let (domain, resource) = name.split_once('/').unwrap_or((name, ""));
         let vendor = domain.rsplit('.').nth(1).unwrap_or(domain);
@@ -315,31 +329,31 @@ impl<'a> Workload<'a> {
             .containers
             .iter()
             .map(|container| container.image.as_str());
-        let titles = images.chain([self.metadata.name.as_str()]);
-        let mut words = titles.flat_map(|title| title.split(|c: char| !c.is_ascii_alphanumeric()));
+        let names = images.chain([self.metadata.name.as_str()]);
+        let mut words = names.flat_map(|text| text.split(|c: char| !c.is_ascii_alphanumeric()));
         // Also match the vendor and the resource written as one word, such as `amdgpu`.
-        let is_in_title = words.any(|word| {
+        let has_vendor = words.any(|word| {
             word.strip_prefix(vendor)
                 .is_some_and(|rest| rest.is_empty() || rest == resource)
         });
-        let is_in_name =
+        let has_resource =
             !resource.is_empty() && self.metadata.name.split('-').any(|word| word == resource);
-        is_in_title
-            || is_in_name
-            || (!resource.is_empty() && self.is_set_up_with(&format!("name:{resource}")))
+        has_vendor
+            || has_resource
+            || (!resource.is_empty() && self.settings_mention(&format!("name:{resource}")))
     }
 }
 
 /// Whether `text` contains `name` as a whole name, and not just as part of a longer one.
-pub(crate) fn has_name(text: &str, name: &str) -> bool {
-    let is_in_name = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '.';
+pub(crate) fn contains_whole_name(text: &str, name: &str) -> bool {
+    let is_name_char = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '.';
     text.match_indices(name).any(|(start, _)| {
         let after = &text[start + name.len()..];
-        let ends_there = !after.starts_with(is_in_name)
+        let ends_at_boundary = !after.starts_with(is_name_char)
             || ["-reg.sock", ".sock", ". "]
                 .iter()
                 .any(|end| after.starts_with(end));
-        ends_there && !text[..start].ends_with(is_in_name)
+        ends_at_boundary && !text[..start].ends_with(is_name_char)
     })
 }
 
@@ -349,9 +363,9 @@ mod tests {
 
     #[test]
     fn part_of_a_longer_name_does_not_match() {
-        assert!(has_name("--name=a.com", "a.com"));
-        assert!(has_name("/registry/a.com-reg.sock", "a.com"));
-        assert!(!has_name("--name=csi.a.com", "a.com"));
-        assert!(!has_name("--name=a.com.au", "a.com"));
+        assert!(contains_whole_name("--name=a.com", "a.com"));
+        assert!(contains_whole_name("/registry/a.com-reg.sock", "a.com"));
+        assert!(!contains_whole_name("--name=csi.a.com", "a.com"));
+        assert!(!contains_whole_name("--name=a.com.au", "a.com"));
     }
 }

@@ -1,7 +1,7 @@
 //! The facts that are visible only on the node itself.
 //!
-//! The debug pod of `--image` prints them as JSON. All paths are as the kubelet sees them, unless a
-//! field says otherwise.
+//! The debug pod that `doctor --image` starts prints these facts as JSON. All paths are as the
+//! kubelet sees them, unless a field says otherwise.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
@@ -12,22 +12,22 @@ use nodeplug_wire::proto::csi::NodeGetInfoResponse;
 use nodeplug_wire::proto::registration::PluginInfo;
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::Unread;
+use super::UnreadFact;
 
 /// The version of this program. The format of the facts may change with any version.
 pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-/// The directory in a root that the kubelet watches for registration sockets.
-pub(crate) const REGISTRY: &str = "plugins_registry";
-/// The kubelet uses this directory whatever its root.
+/// The registry: the subdirectory of the kubelet's root that it watches for registration sockets.
+pub(crate) const REGISTRY_DIR: &str = "plugins_registry";
+/// The kubelet's device plugin directory. It does not depend on `--root-dir`.
 pub(crate) const KUBELET_DEVICE_PLUGINS: &str = "/var/lib/kubelet/device-plugins";
 /// The root of a kubelet that has no `--root-dir`.
 pub(crate) const DEFAULT_ROOT: &str = "/var/lib/kubelet";
 
 /// The reason that is reported when a fact depends on a process that we may not inspect.
-pub(crate) const INACCESSIBLE_PROCESSES: &str = "some of the node's processes cannot be \
-    inspected; run as root, and in a pod use hostPID and privileged mode, as --profile=sysadmin \
-    does";
+pub(crate) const INACCESSIBLE_PROCESSES_REASON: &str = "some of the node's processes cannot be \
+    inspected; run as root, and in a pod use hostPID and privileged mode, as kubectl debug \
+    --profile=sysadmin does";
 
 /// A node's kubelet, sockets, Flexvolume drivers and inotify usage.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -45,22 +45,23 @@ pub struct HostFacts {
     pub(crate) hosted: Option<Vec<HostedPlugin>>,
     /// The sockets in the directories that the kubelet uses.
     pub(crate) sockets: Vec<SocketFacts>,
-    /// Whether a mount may hide further sockets in those directories.
+    /// Whether a mount may hide further sockets in the directories that the kubelet uses.
     pub(crate) may_hide_sockets: bool,
     pub(crate) unwatched: Vec<UnwatchedSocket>,
     pub(crate) flex_drivers: Vec<FlexDriver>,
     pub(crate) inotify: Vec<InotifyUsage>,
-    pub(crate) hung: Vec<Hung>,
+    pub(crate) hung: Vec<HungPath>,
     pub(crate) mounts_in_registry: Vec<String>,
-    /// What could not be examined. An entry is required if it may hide a plugin or an error.
-    pub(crate) unread: Vec<Unread>,
+    /// What could not be examined. An entry has `is_required` set if it may hide a plugin or an
+    /// error.
+    pub(crate) unread: Vec<UnreadFact>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Directories {
     #[serde(serialize_with = "lossy")]
     pub(crate) root: PathBuf,
-    /// The same directory as `root`, as a hostPath must name it.
+    /// The path of `root` on the node, which is the path that a hostPath volume must use.
     #[serde(serialize_with = "lossy")]
     pub(crate) root_on_host: PathBuf,
     #[serde(serialize_with = "lossy")]
@@ -77,7 +78,7 @@ pub(crate) struct KubeletFacts {
     pub(crate) watches_registry: Option<bool>,
     /// The state of `kubelet.sock` in the device plugin directory.
     pub(crate) device_socket: SocketState,
-    /// `None` if the kubelet's arguments are erased or hidden.
+    /// `None` if the kubelet has erased its command-line arguments, or if we cannot see them.
     pub(crate) config: Option<KubeletConfig>,
 }
 
@@ -98,12 +99,12 @@ pub(crate) enum HostState {
     KubeletStopped,
     /// `nodeplug run` has run in this root, but is not running now.
     NodeplugStopped,
-    /// The root has no sign of a host, or we lack permission to see it.
+    /// The root has no sign of a plugin host, or we lack permission to check.
     #[default]
     Unknown,
 }
 
-/// How a host's socket responds to a connection.
+/// How a plugin host's socket responds to a connection.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum SocketState {
     Responsive,
@@ -137,9 +138,9 @@ pub(crate) struct SocketFacts {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Probe {
     /// The socket is in the registry. The error is that of `GetInfo`.
-    Registration(Result<Box<Handshake>, Failure>),
+    Registration(Result<Box<Handshake>, FailedCall>),
     /// The socket is in the device plugin directory, and was called as a device plugin.
-    DevicePlugin(Result<(), Failure>),
+    DevicePlugin(Result<(), FailedCall>),
 }
 
 /// The kubelet's handshake with a plugin, except for the final `NotifyRegistrationStatus`.
@@ -147,8 +148,9 @@ pub(crate) enum Probe {
 pub(crate) struct Handshake {
     #[serde(with = "PluginInfoFields")]
     pub(crate) info: PluginInfo,
-    /// The error of a second `GetInfo`, which was sent with the kubelet's `:authority` header.
-    pub(crate) failure_as_kubelet: Option<Failure>,
+    /// The error from a second `GetInfo` call, which was sent with the same `:authority` header
+    /// that the kubelet would send.
+    pub(crate) failure_as_kubelet: Option<FailedCall>,
     pub(crate) endpoint: EndpointProbe,
 }
 
@@ -157,10 +159,10 @@ pub(crate) enum EndpointProbe {
     /// The plugin's type is unknown, or its endpoint is not an absolute path.
     #[default]
     NotCalled,
-    Hung(Hung),
+    Hung(HungPath),
     Called {
         /// The result of the kubelet's first call. Only a CSI driver returns a [`NodeInfo`].
-        response: Result<Option<NodeInfo>, Failure>,
+        response: Result<Option<NodeInfo>, FailedCall>,
         /// The name that the CSI driver at the endpoint reports for itself.
         driver_name: Option<String>,
     },
@@ -201,13 +203,13 @@ impl From<NodeInfo> for NodeGetInfoResponse {
 
 /// A failed call to a plugin.
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Failure {
+pub(crate) struct FailedCall {
     #[serde(with = "CallFailureKindVariants")]
     pub(crate) kind: CallFailureKind,
     pub(crate) message: String,
 }
 
-impl From<CallFailure> for Failure {
+impl From<CallFailure> for FailedCall {
     fn from(CallFailure { kind, message }: CallFailure) -> Self {
         Self { kind, message }
     }
@@ -221,11 +223,11 @@ pub(crate) struct UnwatchedSocket {
     pub(crate) path: PathBuf,
     /// Whether the directory exists only inside one container.
     pub(crate) is_in_container: bool,
-    pub(crate) api: Api,
+    pub(crate) api: PluginApi,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum Api {
+pub(crate) enum PluginApi {
     Registration(#[serde(with = "PluginInfoFields")] PluginInfo),
     /// The socket serves only the device plugin API.
     DevicePlugin,
@@ -258,7 +260,8 @@ pub(crate) struct InotifyUsage {
     pub(crate) limit: Option<usize>,
 }
 
-/// What an inotify limit counts. Its name becomes part of a command, so it is not free text.
+/// What an inotify limit counts. This is an enum and not a string, because its name becomes part of
+/// a suggested shell command.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum InotifyResource {
@@ -278,13 +281,13 @@ impl InotifyResource {
 
 /// A path that leads into a hung mount.
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Hung {
+pub(crate) struct HungPath {
     #[serde(serialize_with = "lossy")]
     pub(crate) path: PathBuf,
     pub(crate) error: String,
 }
 
-impl Hung {
+impl HungPath {
     pub(crate) fn new(path: &Path, error: impl Display) -> Self {
         Self {
             path: path.to_owned(),

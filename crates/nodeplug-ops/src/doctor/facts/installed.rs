@@ -2,28 +2,28 @@
 
 use nodeplug_kube::migration::Controller;
 
-use super::Read;
+use super::ReadResult;
 use super::objects::{CsiDriver, DaemonSet};
 
-pub(crate) struct Installed {
+pub(crate) struct InstalledPlugins {
     /// Only the DaemonSets that may run a plugin.
-    pub(crate) daemonsets: Read<Vec<DaemonSet>>,
-    pub(crate) csidrivers: Read<Vec<CsiDriver>>,
+    pub(crate) daemonsets: ReadResult<Vec<DaemonSet>>,
+    pub(crate) csidrivers: ReadResult<Vec<CsiDriver>>,
     /// The API server's minor version.
-    pub(crate) release: Read<u32>,
+    pub(crate) minor_version: ReadResult<u32>,
     /// Which in-tree plugins the control plane has migrated to CSI, or removed.
-    pub(crate) controller: Read<Controller>,
+    pub(crate) controller: ReadResult<Controller>,
 }
 
-impl Installed {
+impl InstalledPlugins {
     /// Returns a cluster of version 1.34 that has no plugins, for tests.
     #[cfg(test)]
     pub(crate) fn empty() -> Self {
         Self {
             daemonsets: Ok(Vec::new()),
             csidrivers: Ok(Vec::new()),
-            release: Ok(34),
-            controller: Ok(Controller::of_release(34)),
+            minor_version: Ok(34),
+            controller: Ok(Controller::for_release(34)),
         }
     }
 

@@ -1,8 +1,9 @@
-//! Interprets the tail of a container's log, especially a registrar's.
+//! Interprets the tail of a container's log, especially the log of a registrar: the sidecar that
+//! registers a CSI driver with the kubelet.
 
 /// The prefixes of a line that reports a crash. The lines after it are a stack trace or a usage
 /// text, which are less useful.
-const FATAL_STARTS: [&str; 4] = [
+const FATAL_PREFIXES: [&str; 4] = [
     "panic: ",
     "fatal error: ",
     "flag provided but not defined",
@@ -25,7 +26,7 @@ pub(crate) enum RegistrationState<'a> {
 
 impl Log {
     pub(crate) fn new(text: String) -> Self {
-        // The kubelet sends this in place of the log of a container that it has removed.
+        // The kubelet returns this message in place of the log of a container that it has removed.
         if text.starts_with("unable to retrieve container logs") {
             return Self::default();
         }
@@ -44,7 +45,7 @@ impl Log {
     pub(crate) fn error_lines(&self) -> Vec<&str> {
         let lines = Vec::from_iter(self.lines());
         let is_fatal = |line: &&str| {
-            FATAL_STARTS.iter().any(|start| line.starts_with(start)) || is_klog_fatal(line)
+            FATAL_PREFIXES.iter().any(|prefix| line.starts_with(prefix)) || is_klog_fatal(line)
         };
         match lines.iter().rposition(is_fatal) {
             Some(index) => vec![lines[index]],
@@ -55,30 +56,30 @@ impl Log {
     /// Returns the latest state of the registration. This recognizes the messages of upstream's
     /// registrar, of our registrar, and of plugins that use our SDK.
     pub(crate) fn registration_state(&self) -> Option<RegistrationState<'_>> {
-        self.lines().rev().find_map(state_in_line)
+        self.lines().rev().find_map(parse_registration_state)
     }
 
     /// Whether the kubelet has ever reported a result. The latest state does not show this, because
     /// a registrar that recreates its socket starts waiting again.
-    pub(crate) fn was_ever_called(&self) -> bool {
-        let mut states = self.lines().filter_map(state_in_line);
+    pub(crate) fn has_any_registration_result(&self) -> bool {
+        let mut states = self.lines().filter_map(parse_registration_state);
         states.any(|registration_state| registration_state != RegistrationState::Waiting)
     }
 
     /// Returns the line in which a registrar logs that it cannot reach its driver. Returns `None`
     /// if the registrar has reached the driver since then.
-    pub(crate) fn waits_for_driver(&self) -> Option<&str> {
-        const WAITS: [&str; 3] = [
+    pub(crate) fn waiting_for_driver_line(&self) -> Option<&str> {
+        const WAITING_PHRASES: [&str; 3] = [
             "waiting for the driver at",
             "Still connecting",
             "rror connecting to CSI driver",
         ];
         for line in self.lines().rev() {
-            if WAITS.iter().any(|phrase| line.contains(phrase)) {
+            if WAITING_PHRASES.iter().any(|phrase| line.contains(phrase)) {
                 return Some(line);
             }
             if line.contains("the driver is back")
-                || state_in_line(line) == Some(RegistrationState::Waiting)
+                || parse_registration_state(line) == Some(RegistrationState::Waiting)
             {
                 break;
             }
@@ -104,7 +105,7 @@ fn is_klog_fatal(line: &str) -> bool {
     date.is_some_and(|date| date.bytes().all(|byte| byte.is_ascii_digit()))
 }
 
-fn state_in_line(line: &str) -> Option<RegistrationState<'_>> {
+fn parse_registration_state(line: &str) -> Option<RegistrationState<'_>> {
     if let Some(start) = line.find("RegisterPlugin error") {
         return Some(RegistrationState::Refused(&line[start..]));
     }
@@ -169,10 +170,10 @@ mod tests {
     }
 
     #[test]
-    fn a_registrar_that_is_waiting_again_still_counts_as_called() {
+    fn a_registrar_that_is_waiting_again_still_has_a_registration_result() {
         let waiting = "INFO waiting for the kubelet";
-        assert!(log(&[waiting, "INFO registered", waiting]).was_ever_called());
-        assert!(!log(&[waiting]).was_ever_called());
+        assert!(log(&[waiting, "INFO registered", waiting]).has_any_registration_result());
+        assert!(!log(&[waiting]).has_any_registration_result());
     }
 
     #[test]
@@ -186,13 +187,16 @@ mod tests {
 
     #[test]
     fn waiting_for_the_driver_ends_when_the_registrar_reconnects() {
-        let waits = "WARN waiting for the driver at -csi-address: refused";
-        assert_eq!(log(&[STARTED, waits]).waits_for_driver(), Some(waits));
+        let waiting = "WARN waiting for the driver at -csi-address: refused";
         assert_eq!(
-            log(&[waits, "INFO the driver is back"]).waits_for_driver(),
+            log(&[STARTED, waiting]).waiting_for_driver_line(),
+            Some(waiting)
+        );
+        assert_eq!(
+            log(&[waiting, "INFO the driver is back"]).waiting_for_driver_line(),
             None
         );
-        assert_eq!(log(&[waits, STARTED]).waits_for_driver(), None);
+        assert_eq!(log(&[waiting, STARTED]).waiting_for_driver_line(), None);
     }
 
     #[test]

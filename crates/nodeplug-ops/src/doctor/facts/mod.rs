@@ -8,8 +8,8 @@
 //! | `host` | What is visible only on the node: its kubelet, its sockets and its limits |
 //! | `pod`, `volume` | A pod, and the claims and volumes that it references |
 //! | `objects` | The fields of Kubernetes' objects that `doctor` uses |
-//! | `plugin_spec`, `log` | Interpret a plugin's pod spec and its log |
-//! | `context` | Determines which DaemonSet and which pod run each plugin |
+//! | `plugin_spec`, `log` | What a plugin's pod spec and its log reveal about the plugin |
+//! | `context` | Which DaemonSet and which pod run each plugin |
 
 mod context;
 pub(super) mod host;
@@ -22,13 +22,13 @@ mod pod;
 mod snapshot;
 mod volume;
 
-pub(crate) use context::{NodeContext, Workload, has_name};
-pub(crate) use installed::Installed;
+pub(crate) use context::{NodeContext, Workload, contains_whole_name};
+pub(crate) use installed::InstalledPlugins;
 pub(crate) use log::{Log, RegistrationState};
 #[cfg(test)]
-pub(crate) use node::csinode_with;
+pub(crate) use node::csinode_with_drivers;
 pub(crate) use node::{NodeFacts, listed_drivers};
-pub(crate) use plugin_spec::{Kind, Location, PluginSpec, REGISTRATION_PATH, Role};
+pub(crate) use plugin_spec::{Location, PluginKind, PluginSpec, REGISTRATION_PATH_FLAG, Role};
 pub(crate) use pod::{DraClaim, PodFacts};
-pub(crate) use snapshot::{Read, ReadFailure, Scope, Snapshot, Unread};
+pub(crate) use snapshot::{ReadFailure, ReadResult, Scope, Snapshot, UnreadFact};
 pub(crate) use volume::{Backend, ClaimFacts, CsiVolume, VolumeFacts};

@@ -4,25 +4,26 @@ use std::collections::HashMap;
 
 use super::host::HostFacts;
 use super::objects::{CsiNode, CsiNodeDriver, Event, Lease, Metadata, Node, Pod, ResourceSlice};
-use super::{Log, PluginSpec, Read, ReadFailure};
+use super::{Log, PluginSpec, ReadFailure, ReadResult};
 use crate::survey::{Source, VolumeUse};
 
 pub(crate) struct NodeFacts {
-    /// Empty if no node matches the pod, or if the node's name is unknown.
+    /// Empty if the examined pod is unscheduled and no node matches it, or if the node's name is
+    /// unknown.
     pub(crate) name: String,
-    pub(crate) node: Read<Option<Node>>,
-    pub(crate) csinode: Read<Option<CsiNode>>,
-    pub(crate) lease: Read<Option<Lease>>,
+    pub(crate) node: ReadResult<Option<Node>>,
+    pub(crate) csinode: ReadResult<Option<CsiNode>>,
+    pub(crate) lease: ReadResult<Option<Lease>>,
     /// The pods on the node, and the unscheduled DaemonSet pods that are meant for it.
-    pub(crate) pods: Read<Vec<Pod>>,
-    pub(crate) uses: Read<Vec<VolumeUse>>,
-    pub(crate) slices: Read<Vec<ResourceSlice>>,
+    pub(crate) pods: ReadResult<Vec<Pod>>,
+    pub(crate) volume_uses: ReadResult<Vec<VolumeUse>>,
+    pub(crate) slices: ReadResult<Vec<ResourceSlice>>,
     /// The facts from the node itself, if `doctor` or its debug pod has run there.
     pub(crate) host: Option<Box<HostFacts>>,
     /// Keyed by the UID of a plugin's pod or DaemonSet.
-    pub(crate) events: HashMap<String, Read<Vec<Event>>>,
+    pub(crate) events: HashMap<String, ReadResult<Vec<Event>>>,
     /// Keyed by the UID of a plugin's pod and the container's name.
-    pub(crate) logs: HashMap<(String, String), Read<Log>>,
+    pub(crate) logs: HashMap<(String, String), ReadResult<Log>>,
 }
 
 impl NodeFacts {
@@ -34,7 +35,7 @@ impl NodeFacts {
             csinode: Ok(None),
             lease: Ok(None),
             pods: Ok(Vec::new()),
-            uses: Ok(Vec::new()),
+            volume_uses: Ok(Vec::new()),
             slices: Ok(Vec::new()),
             host: None,
             events: HashMap::new(),
@@ -49,16 +50,18 @@ impl NodeFacts {
             csinode: self.csinode.clone(),
             lease: self.lease.clone(),
             pods: self.pods.clone(),
-            uses: self.uses.clone(),
+            volume_uses: self.volume_uses.clone(),
             slices: self.slices.clone(),
             ..Self::empty(&self.name)
         }
     }
 
-    pub(crate) fn object(&self) -> Option<&Node> {
+    /// Returns the Node object, if it exists and could be read.
+    pub(crate) fn known_node(&self) -> Option<&Node> {
         self.node.as_ref().ok()?.as_ref()
     }
 
+    /// Returns the CSINode, if it exists and could be read.
     pub(crate) fn known_csinode(&self) -> Option<&CsiNode> {
         self.csinode.as_ref().ok()?.as_ref()
     }
@@ -69,7 +72,7 @@ impl NodeFacts {
 
     /// Returns the CSI drivers that the volumes of the node's pods use.
     pub(crate) fn used_csi_drivers(&self) -> impl Iterator<Item = &str> {
-        self.uses
+        self.volume_uses
             .iter()
             .flatten()
             .filter_map(|used| match &used.source {
@@ -80,12 +83,12 @@ impl NodeFacts {
 
     /// Whether a pod on the node has a volume of this driver, or of the in-tree plugin that the
     /// driver replaces.
-    pub(crate) fn needs(&self, driver: &str) -> bool {
+    pub(crate) fn needs_driver(&self, driver: &str) -> bool {
         let mut in_tree = self
-            .uses
+            .volume_uses
             .iter()
             .flatten()
-            .filter_map(|used| used.source.plugin());
+            .filter_map(|used| used.source.migratable_plugin());
         self.used_csi_drivers().any(|name| name == driver)
             || in_tree.any(|plugin| plugin.driver() == driver)
     }
@@ -96,14 +99,14 @@ impl NodeFacts {
     }
 
     /// Returns an object's events. The list is empty if they were not requested.
-    pub(crate) fn events_of(&self, object: &Metadata) -> Read<&[Event]> {
+    pub(crate) fn object_events(&self, object: &Metadata) -> ReadResult<&[Event]> {
         match self.events.get(&object.uid) {
             Some(events) => events.as_deref().map_err(ReadFailure::clone),
             None => Ok(&[]),
         }
     }
 
-    pub(crate) fn log_of(&self, pod: &Pod, container: &str) -> Option<&Read<Log>> {
+    pub(crate) fn container_log(&self, pod: &Pod, container: &str) -> Option<&ReadResult<Log>> {
         self.logs
             .get(&(pod.metadata.uid.clone(), container.to_owned()))
     }
@@ -129,7 +132,7 @@ pub(crate) fn listed_driver<'a>(
 
 /// Returns a CSINode that lists these drivers, for tests.
 #[cfg(test)]
-pub(crate) fn csinode_with(drivers: &[&str]) -> CsiNode {
+pub(crate) fn csinode_with_drivers(drivers: &[&str]) -> CsiNode {
     let mut csinode = CsiNode::default();
     for &name in drivers {
         let mut entry = CsiNodeDriver::default();

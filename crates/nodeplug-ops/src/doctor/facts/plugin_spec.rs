@@ -2,14 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
-use super::host::REGISTRY;
+use super::host::REGISTRY_DIR;
 use super::objects::{Container, PodSpec};
 
-/// The registrar's flag for the driver's socket on the node.
-pub(crate) const REGISTRATION_PATH: &str = "kubelet-registration-path";
+/// The registrar's flag that gives the path of the driver's socket on the node. The registrar is
+/// the sidecar that registers a CSI driver with the kubelet.
+pub(crate) const REGISTRATION_PATH_FLAG: &str = "kubelet-registration-path";
 const DEVICE_PLUGINS: &str = "device-plugins";
 /// Words in a container's name or image that identify a CSI sidecar.
-const SIDECARS: [&str; 6] = [
+const SIDECAR_KEYWORDS: [&str; 6] = [
     "liveness",
     "provisioner",
     "attacher",
@@ -23,7 +24,7 @@ pub(crate) struct PluginSpec<'a>(pub(crate) &'a PodSpec);
 
 /// The type of plugin that a pod spec suggests.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub(crate) enum PluginKind {
     /// The pod has a registrar container.
     Csi,
     /// The pod mounts the directory of `kubelet.sock`.
@@ -31,7 +32,7 @@ pub(crate) enum Kind {
     /// The pod mounts the registry and has no registrar, as is usual for a DRA driver.
     SelfRegistering,
     /// The pod mounts the kubelet's whole root. Many programs that are not plugins do that too.
-    Unclear,
+    MaybePlugin,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -50,7 +51,7 @@ pub(crate) enum Location {
         volume: String,
         path: PathBuf,
     },
-    /// No hostPath is mounted there.
+    /// The path is not on a hostPath volume, so it exists only in the pod.
     InPod(PathBuf),
 }
 
@@ -65,7 +66,7 @@ impl Location {
 
 impl<'a> PluginSpec<'a> {
     /// Returns the type of plugin, or `None` if the pod is not a plugin.
-    pub(crate) fn kind(self) -> Option<Kind> {
+    pub(crate) fn kind(self) -> Option<PluginKind> {
         // Require a hostPath. Otherwise any user's pod could pose as a driver, and control the fix
         // that `doctor` suggests.
         let mut volumes = self.0.volumes.iter();
@@ -74,21 +75,22 @@ impl<'a> PluginSpec<'a> {
         }
 
         if self.registrar().is_some() {
-            Some(Kind::Csi)
-        } else if self.mounted(DEVICE_PLUGINS).is_some() || self.mounted("device-plugin").is_some()
+            Some(PluginKind::Csi)
+        } else if self.find_mount(DEVICE_PLUGINS).is_some()
+            || self.find_mount("device-plugin").is_some()
         {
-            Some(Kind::Device)
-        } else if self.mounted(REGISTRY).is_some() {
-            Some(Kind::SelfRegistering)
+            Some(PluginKind::Device)
+        } else if self.find_mount(REGISTRY_DIR).is_some() {
+            Some(PluginKind::SelfRegistering)
         } else {
-            self.mounted("kubelet").map(|_| Kind::Unclear)
+            self.find_mount("kubelet").map(|_| PluginKind::MaybePlugin)
         }
     }
 
     pub(crate) fn registrar(self) -> Option<&'a Container> {
         self.0.all_containers().find(|container| {
             let mut args = container.command.iter().chain(&container.args);
-            args.any(|arg| arg.contains(REGISTRATION_PATH))
+            args.any(|arg| arg.contains(REGISTRATION_PATH_FLAG))
         })
     }
 
@@ -96,18 +98,20 @@ impl<'a> PluginSpec<'a> {
         if self.is_registrar(container) {
             return Role::Registrar;
         }
-        if self.0.runs_once(container) {
+        if self.0.is_regular_init_container(container) {
             return Role::Driver;
         }
         if !self.mounts_a_socket(container) {
             return Role::Other;
         }
 
-        // A driver's own name may look like a sidecar's, as hostpath-provisioner does.
-        let has_plain_driver = self.0.containers.iter().any(|other| {
+        // A driver's own name may look like a sidecar's, as hostpath-provisioner does. So a
+        // container with a sidecar's name counts as a sidecar only if another container can be the
+        // driver.
+        let has_non_sidecar_driver = self.0.containers.iter().any(|other| {
             !is_named_as_sidecar(other) && !self.is_registrar(other) && self.mounts_a_socket(other)
         });
-        if has_plain_driver && is_named_as_sidecar(container) {
+        if has_non_sidecar_driver && is_named_as_sidecar(container) {
             Role::Other
         } else {
             Role::Driver
@@ -126,14 +130,14 @@ impl<'a> PluginSpec<'a> {
         };
         sockets.iter().flatten().any(|location| match location {
             Location::OnNode { path, .. } => self
-                .host_paths_of(container)
+                .mounted_host_paths(container)
                 .any(|dir| path.starts_with(dir)),
             Location::InPod(_) => true,
         })
     }
 
     /// Whether mounts that are created in the pod can propagate to the node.
-    pub(crate) fn shares_mounts(self) -> bool {
+    pub(crate) fn propagates_mounts(self) -> bool {
         let containers = self.0.all_containers();
         let mut mounts = containers.flat_map(|container| &container.volume_mounts);
         mounts.any(|mount| mount.mount_propagation == "Bidirectional")
@@ -142,35 +146,38 @@ impl<'a> PluginSpec<'a> {
     /// Returns the socket on which the registrar connects to its driver.
     pub(crate) fn endpoint(self) -> Option<Location> {
         let registrar = self.registrar()?;
-        let address = flag(registrar, "csi-address").unwrap_or_else(|| "/run/csi/socket".into());
+        let address =
+            flag_value(registrar, "csi-address").unwrap_or_else(|| "/run/csi/socket".into());
         self.locate(registrar, address.trim_start_matches("unix://"))
     }
 
     /// Returns the driver's socket path that the registrar reports to the kubelet.
     pub(crate) fn registration_path(self) -> Option<String> {
-        flag(self.registrar()?, REGISTRATION_PATH).filter(|path| !path.contains('$'))
+        flag_value(self.registrar()?, REGISTRATION_PATH_FLAG).filter(|path| !path.contains('$'))
     }
 
     /// Returns the directory that the plugin uses as the kubelet's registry.
     pub(crate) fn registry(self) -> Option<Location> {
         let Some(registrar) = self.registrar() else {
-            return self.mounted(REGISTRY).or_else(|| self.in_root(REGISTRY));
+            return self
+                .find_mount(REGISTRY_DIR)
+                .or_else(|| self.kubelet_root_subdir(REGISTRY_DIR));
         };
-        let dir =
-            flag(registrar, "plugin-registration-path").unwrap_or_else(|| "/registration".into());
+        let dir = flag_value(registrar, "plugin-registration-path")
+            .unwrap_or_else(|| "/registration".into());
         self.locate(registrar, &dir)
     }
 
     /// Returns the directory in which the plugin expects `kubelet.sock`.
     pub(crate) fn device_plugins(self) -> Option<Location> {
         let mounted = self
-            .mounted(DEVICE_PLUGINS)
-            .or_else(|| self.mounted("device-plugin"));
-        mounted.or_else(|| self.in_root(DEVICE_PLUGINS))
+            .find_mount(DEVICE_PLUGINS)
+            .or_else(|| self.find_mount("device-plugin"));
+        mounted.or_else(|| self.kubelet_root_subdir(DEVICE_PLUGINS))
     }
 
     /// Returns the driver's name, if one of the usual flags or environment variables sets it.
-    pub(super) fn stated_name(self) -> Option<String> {
+    pub(super) fn configured_driver_name(self) -> Option<String> {
         self.0.containers.iter().find_map(|container| {
             let mut variables = container
                 .env
@@ -179,17 +186,17 @@ impl<'a> PluginSpec<'a> {
             let variable = variables.find(|variable| variable.name.ends_with("DRIVER_NAME"));
             let flag = ["drivername", "driver-name", "driver_name"]
                 .iter()
-                .find_map(|name| flag(container, name));
+                .find_map(|name| flag_value(container, name));
             flag.or_else(|| Some(variable?.value.clone()))
         })
     }
 
     /// Returns candidates for the driver's name, most likely first. The registration path comes
     /// last, because it is often copied from another driver's manifest.
-    pub(super) fn possible_names(self) -> Vec<String> {
+    pub(super) fn candidate_driver_names(self) -> Vec<String> {
         let mut names = Vec::new();
         for container in &self.0.containers {
-            names.extend(flag(container, "name"));
+            names.extend(flag_value(container, "name"));
         }
         let endpoint = self.endpoint();
         let endpoint = endpoint.as_ref().and_then(Location::on_node);
@@ -205,9 +212,9 @@ impl<'a> PluginSpec<'a> {
     pub(super) fn settings(self) -> Vec<String> {
         let mut settings = Vec::new();
         for container in self.0.all_containers() {
-            settings.extend(words(container));
+            settings.extend(command_words(container));
             settings.extend(container.env.iter().map(|variable| variable.value.clone()));
-            settings.extend(self.host_paths_of(container).map(String::from));
+            settings.extend(self.mounted_host_paths(container).map(String::from));
         }
         settings
     }
@@ -240,7 +247,7 @@ impl<'a> PluginSpec<'a> {
     }
 
     /// Finds a hostPath mount whose last path component is `name`, on the node or in the container.
-    fn mounted(self, name: &str) -> Option<Location> {
+    fn find_mount(self, name: &str) -> Option<Location> {
         for container in &self.0.containers {
             for mount in &container.volume_mounts {
                 if let Some(dir) = self.host_path(&mount.name)
@@ -255,15 +262,15 @@ impl<'a> PluginSpec<'a> {
     }
 
     /// Returns a subdirectory of the kubelet's root, if the pod mounts the whole root.
-    fn in_root(self, name: &str) -> Option<Location> {
-        let Location::OnNode { volume, path } = self.mounted("kubelet")? else {
+    fn kubelet_root_subdir(self, name: &str) -> Option<Location> {
+        let Location::OnNode { volume, path } = self.find_mount("kubelet")? else {
             return None;
         };
         let path = path.join(name);
         Some(Location::OnNode { volume, path })
     }
 
-    fn host_paths_of(self, container: &Container) -> impl Iterator<Item = &'a str> {
+    fn mounted_host_paths(self, container: &Container) -> impl Iterator<Item = &'a str> {
         container
             .volume_mounts
             .iter()
@@ -281,13 +288,13 @@ impl<'a> PluginSpec<'a> {
 }
 
 fn is_named_as_sidecar(container: &Container) -> bool {
-    let has = |word: &&str| container.name.contains(word) || container.image.contains(word);
-    SIDECARS.iter().any(has)
+    let has_keyword = |word: &&str| container.name.contains(word) || container.image.contains(word);
+    SIDECAR_KEYWORDS.iter().any(has_keyword)
 }
 
 /// Returns a container's command line as words, with its variables expanded. An inline shell script
 /// is split into words too.
-fn words(container: &Container) -> Vec<String> {
+fn command_words(container: &Container) -> Vec<String> {
     let mut line = [container.command.join(" "), container.args.join(" ")].join(" ");
     // Expand in reverse order, because a variable may refer to earlier ones.
     for variable in container.env.iter().rev() {
@@ -303,8 +310,8 @@ fn words(container: &Container) -> Vec<String> {
 
 /// Returns a flag's value as Go parses it: the flag has one or two dashes, and the last occurrence
 /// wins.
-fn flag(container: &Container, name: &str) -> Option<String> {
-    let words = words(container);
+fn flag_value(container: &Container, name: &str) -> Option<String> {
+    let words = command_words(container);
     let mut found = None;
     for (index, word) in words.iter().enumerate() {
         let Some(flag) = word.strip_prefix("--").or(word.strip_prefix('-')) else {
@@ -326,8 +333,8 @@ mod tests {
 
     use super::*;
 
-    /// Returns a pod spec in the style of the cloud providers' charts.
-    fn chart() -> PodSpec {
+    /// Returns a pod spec in the style of the cloud providers' Helm charts.
+    fn chart_pod_spec() -> PodSpec {
         let endpoint = json!({"name": "plugin", "mountPath": "/csi/"});
         let spec = json!({
             "containers": [
@@ -352,7 +359,7 @@ mod tests {
 
     #[test]
     fn paths_are_followed_through_variables_and_mounts() {
-        let chart = chart();
+        let chart = chart_pod_spec();
         let spec = PluginSpec(&chart);
         let expected = "/k/plugins/a.b/csi.sock";
 
@@ -369,14 +376,14 @@ mod tests {
 
     #[test]
     fn a_value_from_a_config_map_is_not_known() {
-        let mut chart = chart();
+        let mut chart = chart_pod_spec();
         chart.containers[1].env[2].value.clear();
         assert_eq!(PluginSpec(&chart).registration_path(), None);
     }
 
     #[test]
     fn only_the_container_that_serves_the_socket_is_the_driver() {
-        let chart = chart();
+        let chart = chart_pod_spec();
         let roles = chart
             .containers
             .iter()

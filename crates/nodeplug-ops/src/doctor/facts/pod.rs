@@ -1,11 +1,11 @@
 //! One pod, with the objects that it references.
 
 use super::objects::{DeviceClass, Event, Pod, ResourceClaim};
-use super::{Read, VolumeFacts};
+use super::{ReadResult, VolumeFacts};
 
 pub(crate) struct PodFacts {
     pub(crate) pod: Pod,
-    pub(crate) events: Read<Vec<Event>>,
+    pub(crate) events: ReadResult<Vec<Event>>,
     /// Only the volumes that may need a plugin.
     pub(crate) volumes: Vec<VolumeFacts>,
     pub(crate) claims: Vec<DraClaim>,
@@ -13,19 +13,19 @@ pub(crate) struct PodFacts {
 
 pub(crate) struct DraClaim {
     /// The claim's name in the pod spec.
-    pub(crate) reference: String,
+    pub(crate) name_in_pod: String,
     /// The name of the ResourceClaim. `None` until it has been created from its template.
     pub(crate) name: Option<String>,
-    pub(crate) claim: Read<Option<ResourceClaim>>,
-    /// These are read only for a claim that is not allocated.
-    pub(crate) classes: Read<Vec<DeviceClass>>,
+    pub(crate) claim: ReadResult<Option<ResourceClaim>>,
+    /// The DeviceClasses. They are read only for a claim that is not allocated.
+    pub(crate) classes: ReadResult<Vec<DeviceClass>>,
 }
 
 impl PodFacts {
     pub(crate) fn may_need_plugin(pod: &Pod) -> bool {
         let spec = &pod.spec;
         spec.volumes.iter().any(VolumeFacts::may_need_plugin)
-            || !spec.devices().is_empty()
+            || !spec.peak_device_counts().is_empty()
             || !spec.resource_claims.is_empty()
     }
 

@@ -6,18 +6,18 @@ use std::fmt::Display;
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Installed, NodeFacts, PodFacts};
+use super::{InstalledPlugins, NodeFacts, PodFacts};
 
 /// Everything that one examination has collected.
 pub(crate) struct Snapshot {
     /// The time of the collection, by the API server's clock if it is known. The rules never read
     /// a clock, so the same snapshot always produces the same report.
     pub(crate) now: Timestamp,
-    pub(crate) installed: Installed,
+    pub(crate) installed: InstalledPlugins,
     pub(crate) scope: Scope,
-    /// What the collector could not examine. A fact of type [`Read`] stores its own failure
-    /// instead.
-    pub(crate) unread: Vec<Unread>,
+    /// What the collector could not examine. A fact of type [`ReadResult`] is not listed here,
+    /// because it stores its own failure.
+    pub(crate) unread: Vec<UnreadFact>,
 }
 
 /// What the user asked about, with the facts about it.
@@ -36,13 +36,14 @@ pub(crate) enum Scope {
         nodes: Vec<NodeFacts>,
         /// The UIDs of the DaemonSets whose pods were listed. `nodes` contains no other pods.
         listed_daemonsets: HashSet<String>,
-        /// The time at which each pod that has not started began to wait, by `namespace/name`.
+        /// For each pod that has not started, the time at which it began to wait. Keyed by
+        /// `namespace/name`.
         waiting_since: HashMap<String, Timestamp>,
     },
 }
 
 /// A fact, or the reason why it is unavailable.
-pub(crate) type Read<T> = Result<T, ReadFailure>;
+pub(crate) type ReadResult<T> = Result<T, ReadFailure>;
 
 /// A failure to read something from the API server.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -54,14 +55,14 @@ pub(crate) struct ReadFailure {
 
 /// Something that a collector could not examine. The report lists it as skipped.
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Unread {
+pub(crate) struct UnreadFact {
     pub(crate) what: String,
     pub(crate) reason: String,
-    /// Whether the report is inconclusive without it.
+    /// Whether the report is inconclusive without this fact.
     pub(crate) is_required: bool,
 }
 
-impl Unread {
+impl UnreadFact {
     pub(crate) fn optional(what: impl Display, reason: impl Display) -> Self {
         Self {
             what: what.to_string(),

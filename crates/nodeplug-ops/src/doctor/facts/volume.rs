@@ -5,7 +5,7 @@ use nodeplug_kube::migration::{self, Controller, InTreePlugin, RemovedPlugin, Ro
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Read;
+use super::ReadResult;
 use super::objects::{Claim, CsiNode, Event, NodeSelector, StorageClass, Volume, VolumeAttachment};
 
 pub(crate) struct VolumeFacts {
@@ -15,18 +15,18 @@ pub(crate) struct VolumeFacts {
     pub(crate) claim: Option<ClaimFacts>,
     /// The volume as the pod spec defines it.
     pub(crate) inline: core::Volume,
-    /// `None` until its claim is bound and its node is known.
-    pub(crate) backend: Option<Read<Backend>>,
-    pub(crate) attachment: Read<Option<VolumeAttachment>>,
+    /// `None` until the volume's claim is bound and the pod's node is known.
+    pub(crate) backend: Option<ReadResult<Backend>>,
+    pub(crate) attachment: ReadResult<Option<VolumeAttachment>>,
 }
 
 pub(crate) struct ClaimFacts {
     pub(crate) name: String,
-    pub(crate) claim: Read<Option<Claim>>,
-    pub(crate) volume: Read<Option<PersistentVolume>>,
+    pub(crate) claim: ReadResult<Option<Claim>>,
+    pub(crate) volume: ReadResult<Option<PersistentVolume>>,
     /// The events and the classes are read only for a claim that is not bound.
-    pub(crate) events: Read<Vec<Event>>,
-    pub(crate) classes: Read<Vec<StorageClass>>,
+    pub(crate) events: ReadResult<Vec<Event>>,
+    pub(crate) classes: ReadResult<Vec<StorageClass>>,
 }
 
 /// The driver or plugin that mounts a volume on one node.
@@ -106,14 +106,14 @@ impl VolumeFacts {
         types.any(|name| volume.source.contains_key(name))
     }
 
-    fn persistent(&self) -> Option<&PersistentVolume> {
+    fn persistent_volume(&self) -> Option<&PersistentVolume> {
         self.claim.as_ref()?.volume.as_ref().ok()?.as_ref()
     }
 
     /// Returns the node affinity of the PersistentVolume.
     pub(crate) fn affinity(&self) -> Option<NodeSelector> {
         let required = &self
-            .persistent()?
+            .persistent_volume()?
             .spec
             .as_ref()?
             .node_affinity
@@ -129,14 +129,15 @@ impl VolumeFacts {
         }
     }
 
-    /// Determines the volume's backend on the node that has this CSINode.
-    pub(crate) fn route(
+    /// Determines the volume's backend on the node that has this CSINode, and stores it in
+    /// `backend`.
+    pub(crate) fn resolve_backend(
         &mut self,
         namespace: &str,
-        controller: &Read<Controller>,
+        controller: &ReadResult<Controller>,
         csinode: Option<&CsiNode>,
     ) {
-        let (volume, source, name) = match (&self.claim, self.persistent()) {
+        let (volume, source, name) = match (&self.claim, self.persistent_volume()) {
             (None, _) => (
                 migration::Volume::Inline(&self.inline, namespace),
                 json!(self.inline),
@@ -145,7 +146,7 @@ impl VolumeFacts {
             (Some(_), Some(volume)) => (
                 migration::Volume::Persistent(volume),
                 json!(volume.spec),
-                name_of(volume),
+                volume_name(volume),
             ),
             (Some(_), None) => return,
         };
@@ -164,18 +165,18 @@ impl VolumeFacts {
         } else {
             controller
                 .clone()
-                .map(|controller| in_tree(controller.route(volume, csinode)))
+                .map(|controller| backend_from_route(controller.route(volume, csinode)))
         };
         self.backend = Some(backend);
     }
 }
 
-fn in_tree(route: Route) -> Backend {
+fn backend_from_route(route: Route) -> Backend {
     match route {
         Route::Csi(plugin, volume) | Route::DriverMissing(plugin, volume) => {
             Backend::Csi(CsiVolume {
                 driver: plugin.driver().to_owned(),
-                name: name_of(&volume),
+                name: volume_name(&volume),
                 handle: volume.spec.and_then(|spec| Some(spec.csi?.volume_handle)),
                 migrated_from: Some(plugin),
             })
@@ -190,6 +191,6 @@ fn in_tree(route: Route) -> Backend {
     }
 }
 
-fn name_of(volume: &PersistentVolume) -> String {
+fn volume_name(volume: &PersistentVolume) -> String {
     volume.metadata.name.clone().unwrap_or_default()
 }

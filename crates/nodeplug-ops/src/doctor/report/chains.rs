@@ -1,26 +1,34 @@
-//! The methods that chains use to write a report. Several chains may lead to the same
-//! plugin, so these methods ignore duplicates.
+//! The methods that chains use to write a report. A chain is the sequence of checks for one
+//! dependency of a pod or a node, such as a volume. Several chains may lead to the same plugin, so
+//! these methods ignore duplicates.
 
 use std::fmt::Display;
 
-use super::finding::escaped;
+use super::finding::escape;
 use super::{Finding, Link, LinkState, Report, Severity, Unconfirmed};
 
 impl Report {
-    pub(crate) fn add_link(&mut self, of: &str, name: &str, state: LinkState, text: impl Display) {
+    pub(crate) fn add_link(
+        &mut self,
+        chain_name: &str,
+        name: &str,
+        state: LinkState,
+        text: impl Display,
+    ) {
         self.chain.push(Link {
-            of: escaped(of),
+            of: escape(chain_name),
             name: name.to_owned(),
             state,
-            text: escaped(text),
+            text: escape(text),
         });
     }
 
-    /// Adds a finding, unless an identical one exists. Two volumes of one driver share the code and
-    /// the subject, but each has its own message or event.
+    /// Adds a finding, unless an identical one exists. The message and the evidence are compared
+    /// too, because the findings for two volumes of one driver have the same code and subject, and
+    /// differ only in their message or event.
     ///
-    /// A lost registration is one problem however many volumes show it, so their events are
-    /// collected in one finding.
+    /// `registration-lost` is an exception. It is one problem however many volumes it affects, so
+    /// the events of all those volumes are collected in one finding.
     pub(crate) fn add_once(&mut self, finding: Finding) {
         let is_same = |other: &&mut Finding| {
             other.code == finding.code
@@ -52,7 +60,7 @@ impl Report {
     /// Records a skipped check that the diagnosis depends on, which makes the report inconclusive.
     pub(crate) fn skip_required(&mut self, subject: &str, reason: impl Display) {
         self.skip_once(subject, reason);
-        self.skipped_required = true;
+        self.has_skipped_required_check = true;
     }
 
     pub(crate) fn add_healthy_once(&mut self, plugin_type: &str, name: &str, path: impl Display) {
@@ -81,11 +89,11 @@ impl Report {
         }
     }
 
-    /// Copies the broken and unknown links of `part` into the chain named `of`, together with the
+    /// Copies the broken and unknown links of `part` into the chain `chain_name`. Also copies the
     /// findings and skipped checks of `part`.
-    pub(crate) fn merge_failures(&mut self, of: &str, part: Self) {
+    pub(crate) fn merge_failures(&mut self, chain_name: &str, part: Self) {
         for link in part.chain.iter().filter(|link| link.state != LinkState::Ok) {
-            self.add_link(of, &link.name, link.state, &link.text);
+            self.add_link(chain_name, &link.name, link.state, &link.text);
         }
         for finding in part.findings {
             self.add_once(finding);
@@ -93,16 +101,16 @@ impl Report {
         for skipped in part.skipped {
             self.skip_once(&skipped.subject, skipped.reason);
         }
-        self.skipped_required |= part.skipped_required;
+        self.has_skipped_required_check |= part.has_skipped_required_check;
     }
 
-    pub(crate) fn lower_to_warnings(&mut self) {
+    pub(crate) fn downgrade_to_warnings(&mut self) {
         for finding in &mut self.findings {
             finding.severity = Severity::Warning;
         }
     }
 
-    pub(crate) fn take_first_error(self) -> Option<Finding> {
+    pub(crate) fn into_first_error(self) -> Option<Finding> {
         self.findings.into_iter().find(Finding::is_error)
     }
 
@@ -140,7 +148,7 @@ mod tests {
     use super::*;
 
     /// Returns the evidence of each finding, after three volumes have reported `code`.
-    fn evidence(code: &'static str) -> Vec<String> {
+    fn evidence_per_finding(code: &'static str) -> Vec<String> {
         let mut report = Report::default();
         for event in ["a", "b", "b"] {
             report.add_once(Finding::error(code, "d", "message", "fix").with_evidence([event]));
@@ -151,7 +159,7 @@ mod tests {
 
     #[test]
     fn a_lost_registration_is_reported_once_with_the_events_of_all_volumes() {
-        assert_eq!(evidence("registration-lost"), ["a b"]);
-        assert_eq!(evidence("mount-fails"), ["a", "b"]);
+        assert_eq!(evidence_per_finding("registration-lost"), ["a b"]);
+        assert_eq!(evidence_per_finding("mount-fails"), ["a", "b"]);
     }
 }

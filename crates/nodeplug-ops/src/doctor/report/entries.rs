@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use serde::Serialize;
 
-use super::finding::escaped;
+use super::finding::escape;
 
 /// Something that could not be checked, and the reason.
 #[derive(Debug, Clone, Serialize)]
@@ -36,9 +36,9 @@ pub struct Healthy {
 impl Healthy {
     pub(super) fn new(plugin_type: &str, name: &str, path: impl Display) -> Self {
         Self {
-            plugin_type: escaped(plugin_type),
-            name: escaped(name),
-            path: escaped(path),
+            plugin_type: escape(plugin_type),
+            name: escape(name),
+            path: escape(path),
         }
     }
 }

@@ -42,18 +42,19 @@ pub struct Finding {
     /// The name of the affected driver or resource, if it is known.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub plugin: Option<String>,
-    /// In a cluster report, the nodes that share this cause. The message describes the first one.
+    /// In a cluster report, the nodes that share this cause. The message describes the first node.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub nodes: Vec<String>,
     /// In a cluster report, the code of another finding that explains this one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cause: Option<&'static str>,
-    /// Whether this is a cluster report's finding about a single node, which is then the subject.
+    /// Whether this finding is part of a cluster report and concerns a single node. `subject` is
+    /// then the node's name.
     #[serde(skip)]
     pub is_about_one_node: bool,
     /// Distinguishes different causes that share a code, when nodes are grouped by cause.
     #[serde(skip)]
-    variant: String,
+    group_key: String,
 }
 
 /// The methods that rules use to build a finding. Each method escapes its input.
@@ -68,15 +69,15 @@ impl Finding {
         Self {
             code,
             severity,
-            subject: escaped(subject),
-            message: escaped(message),
+            subject: escape(subject),
+            message: escape(message),
             fix: fix.into(),
             evidence: Vec::new(),
             plugin: None,
             nodes: Vec::new(),
             cause: None,
             is_about_one_node: false,
-            variant: String::new(),
+            group_key: String::new(),
         }
     }
 
@@ -116,26 +117,27 @@ impl Finding {
 
     pub(super) fn add_evidence(&mut self, line: impl AsRef<str>) {
         let line = line.as_ref().trim().replace('\t', " ");
-        let line = printable(&shortened(&line, MAX_QUOTED_CHARS));
+        let line = printable(&truncate_middle(&line, MAX_QUOTED_CHARS));
         // Escaping can make the line too long again.
-        let line = shortened(&line, MAX_QUOTED_CHARS);
+        let line = truncate_middle(&line, MAX_QUOTED_CHARS);
         if !line.is_empty() && self.evidence.len() < MAX_QUOTED_LINES {
             self.evidence.push(line);
         }
     }
 
-    pub(crate) fn variant(mut self, variant: &str) -> Self {
-        variant.clone_into(&mut self.variant);
+    pub(crate) fn with_group_key(mut self, variant: &str) -> Self {
+        variant.clone_into(&mut self.group_key);
         self
     }
 
-    /// Returns a key that is equal for all nodes that have the same problem.
-    pub(crate) fn kind(&self) -> String {
-        format!("{} {}", self.code, self.variant)
+    /// Returns the code followed by the group key. It is equal for all nodes that have the same
+    /// problem.
+    pub(crate) fn full_group_key(&self) -> String {
+        format!("{} {}", self.code, self.group_key)
     }
 
-    pub(crate) fn on_nodes(mut self, nodes: impl IntoIterator<Item = impl Display>) -> Self {
-        self.nodes = nodes.into_iter().map(escaped).collect();
+    pub(crate) fn with_nodes(mut self, nodes: impl IntoIterator<Item = impl Display>) -> Self {
+        self.nodes = nodes.into_iter().map(escape).collect();
         self
     }
 
@@ -155,13 +157,13 @@ impl Finding {
     }
 
     pub(crate) fn with_plugin(mut self, plugin: &str) -> Self {
-        self.plugin = Some(escaped(plugin));
+        self.plugin = Some(escape(plugin));
         self
     }
 }
 
 /// Removes the middle of a long line. The end is kept, because an error chain ends with its cause.
-fn shortened(line: &str, max_chars: usize) -> String {
+fn truncate_middle(line: &str, max_chars: usize) -> String {
     let head_end = line.char_indices().nth(max_chars / 2);
     let tail_start = line.char_indices().nth_back(max_chars / 2 - 1);
     match (head_end, tail_start) {
@@ -172,7 +174,7 @@ fn shortened(line: &str, max_chars: usize) -> String {
     }
 }
 
-pub(super) fn escaped(text: impl Display) -> String {
+pub(super) fn escape(text: impl Display) -> String {
     printable(&text.to_string())
 }
 

@@ -34,16 +34,16 @@ impl Fix {
         let Some(command) = &self.command else {
             return;
         };
-        let steps = command.split(" | ").map(|step| {
+        let stages = command.split(" | ").map(|stage| {
             let program = ["kubectl", "nodeplug doctor"]
                 .into_iter()
-                .find(|program| step.starts_with(program));
+                .find(|program| stage.starts_with(program));
             match program {
-                Some(program) => format!("{program}{flags}{}", &step[program.len()..]),
-                None => step.to_owned(),
+                Some(program) => format!("{program}{flags}{}", &stage[program.len()..]),
+                None => stage.to_owned(),
             }
         });
-        self.set_command(Vec::from_iter(steps).join(" | "));
+        self.set_command(Vec::from_iter(stages).join(" | "));
     }
 }
 

@@ -24,6 +24,6 @@ pub enum LinkState {
     Ok,
     /// The link has a finding, and the links after it were not checked.
     Broken,
-    /// The link could not be read, or is still in progress.
+    /// The link's state could not be read, or the step that it represents is still in progress.
     Unknown,
 }

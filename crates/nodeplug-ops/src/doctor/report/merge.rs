@@ -1,10 +1,10 @@
-//! Merges the report about a node's sockets into the report about its chains. With `--image`, both
-//! may describe the same plugin.
+//! Merges the report about a node's sockets into the report about the chains of dependencies, which
+//! were checked through the API server. With `--image`, both reports may describe the same plugin.
 
 use nodeplug_wire::proto::registration::CSI_PLUGIN;
 
 use super::{Report, UNKNOWN_TYPE, Unconfirmed};
-use crate::doctor::facts::has_name;
+use crate::doctor::facts::contains_whole_name;
 
 impl Report {
     pub(crate) fn merge_from_host(&mut self, mut other: Self) {
@@ -12,30 +12,32 @@ impl Report {
         self.root_on_host = other.root_on_host.take();
         self.missed_sockets |= other.missed_sockets;
         if self.pod.is_some() {
-            other.keep_only(&self.plugin_names());
+            other.retain_relevant_to(&self.plugin_names());
         }
 
         // The result from a plugin's socket replaces what was inferred from its pod.
         let unconfirmed = other.unconfirmed.iter().map(|entry| &entry.plugin);
         let sockets = Vec::from_iter(other.healthy.iter().chain(unconfirmed));
-        let is_seen = |name: &str| sockets.iter().any(|plugin| plugin.name == name);
+        let has_socket = |name: &str| sockets.iter().any(|plugin| plugin.name == name);
         let names = self.plugin_names();
-        let unclaimed = sockets
+        let unmatched_sockets = sockets
             .iter()
             .filter(|plugin| plugin.plugin_type != CSI_PLUGIN || !names.contains(&plugin.name))
             .count();
-        self.healthy.retain(|plugin| !is_seen(&plugin.name));
+        self.healthy.retain(|plugin| !has_socket(&plugin.name));
         self.unconfirmed
-            .retain(|entry| !is_seen(&entry.plugin.name));
-        self.account_for_unnamed(unclaimed);
+            .retain(|entry| !has_socket(&entry.plugin.name));
+        self.match_unnamed_pods_to_sockets(unmatched_sockets);
         self.healthy.extend(other.healthy);
         self.unconfirmed.extend(other.unconfirmed);
 
-        let from_chains = self.findings.len();
+        let chain_finding_count = self.findings.len();
         for finding in other.findings {
             // The chain's finding has the better fix, because it knows the plugin's DaemonSet.
-            let mut known = self.findings[..from_chains].iter_mut();
-            match known.find(|known| known.code == finding.code && known.plugin == finding.plugin) {
+            let mut chain_findings = self.findings[..chain_finding_count].iter_mut();
+            match chain_findings
+                .find(|known| known.code == finding.code && known.plugin == finding.plugin)
+            {
                 Some(known) if known.message == finding.message => {}
                 Some(known) => {
                     known.add_evidence(format!(
@@ -55,7 +57,7 @@ impl Report {
     }
 
     /// Removes the entries that are irrelevant to a pod which depends only on `plugins`.
-    fn keep_only(&mut self, plugins: &[String]) {
+    fn retain_relevant_to(&mut self, plugins: &[String]) {
         self.healthy.retain(|plugin| plugins.contains(&plugin.name));
         self.unconfirmed
             .retain(|entry| plugins.contains(&entry.plugin.name));
@@ -72,19 +74,21 @@ impl Report {
                 ("kubelet-socket-missing", _) => plugins.iter().any(|name| name.contains('/')),
                 (_, Some(plugin)) => plugins.contains(plugin),
                 // An unresponsive socket can only be matched to a plugin by its path.
-                (_, None) => plugins.iter().any(|name| has_name(&finding.subject, name)),
+                (_, None) => plugins
+                    .iter()
+                    .any(|name| contains_whole_name(&finding.subject, name)),
             });
     }
 
-    /// Handles the plugin pods whose driver or resource name is unknown. `sockets` is the number of
-    /// sockets on the node that may belong to them. The pods stay unconfirmed only if they
-    /// outnumber those sockets.
-    fn account_for_unnamed(&mut self, sockets: usize) {
+    /// Handles the plugin pods whose driver or resource name is unknown. `socket_count` is the
+    /// number of sockets on the node that may belong to them. The pods stay unconfirmed only if
+    /// they outnumber those sockets.
+    fn match_unnamed_pods_to_sockets(&mut self, socket_count: usize) {
         let (unnamed, named): (Vec<_>, Vec<_>) = std::mem::take(&mut self.unconfirmed)
             .into_iter()
             .partition(|entry| entry.plugin.plugin_type == UNKNOWN_TYPE);
         self.unconfirmed = named;
-        if unnamed.len() <= sockets {
+        if unnamed.len() <= socket_count {
             return;
         }
         for Unconfirmed { plugin, .. } in unnamed {
@@ -110,8 +114,9 @@ impl Report {
 mod tests {
     use super::*;
 
-    /// Returns the report for a pod that uses the driver `a.com`, merged with that of its node.
-    fn merged(host: Report) -> Report {
+    /// Returns the report for a pod that uses the driver `a.com`, merged with its node's report
+    /// `host`.
+    fn merge_into_pod_report(host: Report) -> Report {
         let mut report = Report::default();
         report.set_pod("n/p");
         report.add_healthy("CSIPlugin", "a.com", "");
@@ -122,13 +127,13 @@ mod tests {
     #[test]
     fn findings_about_other_plugins_are_dropped_from_a_pod_report() {
         let mut host = Report::default();
-        host.error("stale-socket", "/r/a.com-reg.sock", "", "");
-        host.error("stale-socket", "/r/b.com-reg.sock", "", "");
-        host.error("kubelet-socket-missing", "/d/kubelet.sock", "", "");
-        host.error("registry-not-watched", "/r", "", "");
+        host.add_error("stale-socket", "/r/a.com-reg.sock", "", "");
+        host.add_error("stale-socket", "/r/b.com-reg.sock", "", "");
+        host.add_error("kubelet-socket-missing", "/d/kubelet.sock", "", "");
+        host.add_error("registry-not-watched", "/r", "", "");
 
         assert_eq!(
-            merged(host).summary(),
+            merge_into_pod_report(host).finding_summaries(),
             ["stale-socket /r/a.com-reg.sock", "registry-not-watched /r"]
         );
     }
@@ -140,7 +145,10 @@ mod tests {
         host.skip_for_plugin("b.com", "theirs", "");
         host.skip("shared", "");
 
-        let subjects = merged(host).skipped.into_iter().map(|check| check.subject);
+        let subjects = merge_into_pod_report(host)
+            .skipped
+            .into_iter()
+            .map(|check| check.subject);
         assert_eq!(Vec::from_iter(subjects), ["ours", "shared"]);
     }
 

@@ -12,7 +12,7 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use finding::escaped;
+use finding::escape;
 
 pub use entries::{Healthy, Skipped, Unconfirmed};
 pub use finding::{Finding, Severity};
@@ -41,7 +41,9 @@ pub struct Report {
     /// The number of nodes, if a cluster was examined.
     #[serde(rename = "nodes", skip_serializing_if = "Option::is_none")]
     pub node_count: Option<usize>,
-    /// The dependencies of a pod or a node. The links of each chain are adjacent and in order.
+    /// The dependencies of a pod or a node. Each dependency, such as a volume, has a chain of
+    /// links, with one link for each step that was checked. The links of each chain are adjacent
+    /// and in order.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub chain: Vec<Link>,
     /// The plugins that work and that the kubelet has registered, sorted by type and name.
@@ -57,7 +59,7 @@ pub struct Report {
     #[serde(rename = "missedSockets", skip_serializing_if = "std::ops::Not::not")]
     pub missed_sockets: bool,
     #[serde(skip)]
-    skipped_required: bool,
+    has_skipped_required_check: bool,
 }
 
 impl Report {
@@ -67,32 +69,32 @@ impl Report {
     }
 
     /// Whether the diagnosis is incomplete: sockets were not examined, a required object could not
-    /// be read, or a step is still in progress.
+    /// be read, or a step that a pod or a node depends on is still in progress.
     pub fn is_inconclusive(&self) -> bool {
-        self.missed_sockets || self.skipped_required
+        self.missed_sockets || self.has_skipped_required_check
     }
 }
 
 /// The methods that rules use to write a report. Each method escapes its input.
 impl Report {
     pub(super) fn set_pod(&mut self, pod: &str) {
-        self.pod = Some(escaped(pod));
+        self.pod = Some(escape(pod));
     }
 
     pub(super) fn set_node(&mut self, name: &str) {
-        self.node = Some(escaped(name));
+        self.node = Some(escape(name));
     }
 
     pub(super) fn set_root(&mut self, root: &Path, root_on_host: &Path) {
-        self.root = Some(escaped(root.display()));
-        self.root_on_host = (root_on_host != root).then(|| escaped(root_on_host.display()));
+        self.root = Some(escape(root.display()));
+        self.root_on_host = (root_on_host != root).then(|| escape(root_on_host.display()));
     }
 
     pub(super) fn add(&mut self, finding: Finding) {
         self.findings.push(finding);
     }
 
-    pub(super) fn error(
+    pub(super) fn add_error(
         &mut self,
         code: &'static str,
         subject: impl Display,
@@ -102,7 +104,7 @@ impl Report {
         self.add(Finding::error(code, subject, message, fix));
     }
 
-    pub(super) fn warning(
+    pub(super) fn add_warning(
         &mut self,
         code: &'static str,
         subject: impl Display,
@@ -114,8 +116,8 @@ impl Report {
 
     pub(super) fn skip(&mut self, subject: impl Display, reason: impl Display) {
         self.skipped.push(Skipped {
-            subject: escaped(subject),
-            reason: escaped(reason),
+            subject: escape(subject),
+            reason: escape(reason),
             plugin: None,
         });
     }
@@ -123,15 +125,15 @@ impl Report {
     /// Records a skipped check that concerns only this plugin.
     pub(super) fn skip_for_plugin(&mut self, plugin: &str, subject: impl Display, reason: &str) {
         self.skipped.push(Skipped {
-            subject: escaped(subject),
-            reason: escaped(reason),
-            plugin: Some(escaped(plugin)),
+            subject: escape(subject),
+            reason: escape(reason),
+            plugin: Some(escape(plugin)),
         });
     }
 
     /// Records that sockets were skipped, so the node may have plugins that the report does not
     /// list.
-    pub(super) fn miss_sockets(&mut self, subject: impl Display, reason: impl Display) {
+    pub(super) fn record_missed_sockets(&mut self, subject: impl Display, reason: impl Display) {
         self.skip(subject, reason);
         self.missed_sockets = true;
     }
@@ -149,12 +151,12 @@ impl Report {
     ) {
         self.unconfirmed.push(Unconfirmed {
             plugin: Healthy::new(plugin_type, name, path),
-            reason: escaped(reason),
+            reason: escape(reason),
         });
     }
 
     /// Attributes every finding so far to this plugin.
-    pub(super) fn attribute_to(&mut self, plugin: &str) {
+    pub(super) fn attribute_findings_to(&mut self, plugin: &str) {
         for finding in std::mem::take(&mut self.findings) {
             self.add(finding.with_plugin(plugin));
         }
@@ -179,7 +181,7 @@ impl Report {
         self.findings.extend(other.findings);
         self.skipped.extend(other.skipped);
         self.missed_sockets |= other.missed_sockets;
-        self.skipped_required |= other.skipped_required;
+        self.has_skipped_required_check |= other.has_skipped_required_check;
     }
 
     pub(super) fn sort(&mut self) {
@@ -194,7 +196,7 @@ impl Report {
 
     /// Returns each finding as `code subject`.
     #[cfg(test)]
-    pub(super) fn summary(&self) -> Vec<String> {
+    pub(super) fn finding_summaries(&self) -> Vec<String> {
         self.findings
             .iter()
             .map(|finding| format!("{} {}", finding.code, finding.subject))
@@ -209,18 +211,18 @@ mod tests {
     #[test]
     fn findings_are_sorted_by_severity_then_code_then_subject() {
         let mut report = Report::default();
-        report.warning("a", "1", "", "");
-        report.error("c", "1", "", "");
-        report.error("b", "2", "", "");
-        report.error("b", "1", "", "");
+        report.add_warning("a", "1", "", "");
+        report.add_error("c", "1", "", "");
+        report.add_error("b", "2", "", "");
+        report.add_error("b", "1", "", "");
         report.sort();
-        assert_eq!(report.summary(), ["b 1", "b 2", "c 1", "a 1"]);
+        assert_eq!(report.finding_summaries(), ["b 1", "b 2", "c 1", "a 1"]);
     }
 
     #[test]
     fn a_plugins_text_is_escaped() {
         let mut report = Report::default();
-        report.error("a", "\x1b[2J", "two\nlines", "");
+        report.add_error("a", "\x1b[2J", "two\nlines", "");
         assert_eq!(report.findings[0].subject, r"\u{1b}[2J");
         assert_eq!(report.findings[0].message, r"two\nlines");
     }
@@ -228,7 +230,7 @@ mod tests {
     #[test]
     fn missed_sockets_survive_a_merge() {
         let mut part = Report::default();
-        part.miss_sockets("a.sock", "forbidden");
+        part.record_missed_sockets("a.sock", "forbidden");
 
         let mut whole = Report::default();
         whole.merge(part);

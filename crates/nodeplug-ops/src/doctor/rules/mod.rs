@@ -26,7 +26,7 @@ mod volume;
 
 use crate::doctor::facts::{NodeContext, NodeFacts, PodFacts, Scope, Snapshot};
 use crate::doctor::report::Report;
-use cluster::causes::Analysis;
+use cluster::causes::ClusterAnalysis;
 use node::host;
 use pod::stuck;
 
@@ -47,25 +47,26 @@ pub(super) fn run(snapshot: &Snapshot) -> Report {
             if pod.pod.is_scheduled() {
                 report.set_node(&node.name);
             }
-            let context = context_of(snapshot, node, std::slice::from_ref(pod));
+            let context = build_context(snapshot, node, std::slice::from_ref(pod));
             pod::check(&context, pod, &mut report);
-            add_host(&context, &mut report);
+            merge_host_checks(&context, &mut report);
         }
         Scope::Node { node, waiting } => {
             report.set_node(&node.name);
-            let context = context_of(snapshot, node, waiting);
+            let context = build_context(snapshot, node, waiting);
             node::check(&context, waiting, &mut report);
-            add_host(&context, &mut report);
+            merge_host_checks(&context, &mut report);
         }
         Scope::Host { node } => {
-            let context = context_of(snapshot, node, &[]);
+            let context = build_context(snapshot, node, &[]);
             if context.has_node() {
                 report.set_node(&node.name);
             }
             host::check(&context, &mut report);
-            // This comes last, because it ignores the drivers that already have an error.
+            // These checks come last, because they ignore the drivers that already have an error.
             if let Ok(controller) = &snapshot.installed.controller {
-                // A driver that is reported as missing for in-tree volumes is not reported again.
+                // Check in-tree volumes first, so that `check_needed` does not report the same
+                // missing driver again.
                 volume::check_in_tree(node, controller, &mut report);
                 plugin::csinode::check_needed(node, &mut report);
             }
@@ -76,32 +77,32 @@ pub(super) fn run(snapshot: &Snapshot) -> Report {
             waiting_since,
         } => {
             report.node_count = Some(nodes.len());
-            Analysis::new(&snapshot.installed, nodes, snapshot.now)
+            ClusterAnalysis::new(&snapshot.installed, nodes, snapshot.now)
                 .check(listed_daemonsets, &mut report);
-            stuck::check_waiting(nodes, waiting_since, snapshot.now, &mut report);
+            stuck::check_waiting_pods(nodes, waiting_since, snapshot.now, &mut report);
         }
     }
     report.sort();
     report
 }
 
-fn context_of<'a>(
+fn build_context<'a>(
     snapshot: &'a Snapshot,
     node: &'a NodeFacts,
     pods: &[PodFacts],
 ) -> NodeContext<'a> {
-    let mut wanted = Vec::from_iter(pods.iter().flat_map(PodFacts::csi_drivers));
-    wanted.extend(node.used_csi_drivers());
-    NodeContext::new(&snapshot.installed, node, snapshot.now, wanted)
+    let mut needed_drivers = Vec::from_iter(pods.iter().flat_map(PodFacts::csi_drivers));
+    needed_drivers.extend(node.used_csi_drivers());
+    NodeContext::new(&snapshot.installed, node, snapshot.now, needed_drivers)
 }
 
-/// If facts were collected on the node itself, evaluates them and merges the result into the report
-/// of the chains.
-fn add_host(context: &NodeContext<'_>, report: &mut Report) {
+/// If facts were collected on the node itself, evaluates them and merges the result into `report`.
+/// Then removes each plugin that has a finding from the lists of healthy and unconfirmed plugins.
+fn merge_host_checks(context: &NodeContext<'_>, report: &mut Report) {
     if context.node.host.is_some() {
-        let mut part = Report::default();
-        host::check(context, &mut part);
-        report.merge_from_host(part);
+        let mut host_report = Report::default();
+        host::check(context, &mut host_report);
+        report.merge_from_host(host_report);
     }
     report.remove_plugins_with_findings();
 }

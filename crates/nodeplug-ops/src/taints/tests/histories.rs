@@ -1,5 +1,5 @@
-//! A property test over random histories, with two replicas, watches that lag and expire, other
-//! writers, and outages.
+//! A property test over random sequences of cluster events. They involve two replicas, watches that
+//! lag and expire, other writers, and API server outages.
 
 use std::time::Duration;
 
@@ -7,29 +7,29 @@ use nodeplug_kube::api::{Error as ApiError, ErrorKind};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::simulation::{KEYS, Kind, Simulation};
+use super::simulation::{Kind, Simulation, TAINT_KEYS};
 
 const NODES: [&str; 2] = ["m", "n"];
-const DRIVERS: [&[&str]; 4] = [&[], &["a"], &["b"], &["a", "b"]];
+const DRIVER_SETS: [&[&str]; 4] = [&[], &["a"], &["b"], &["a", "b"]];
 
 #[derive(Debug, Clone)]
 enum Step {
     ReplaceNode(&'static str),
     DeleteCsiNode(&'static str),
     ToggleTaint(&'static str, &'static str),
-    Register(&'static str, &'static [&'static str]),
+    RegisterDrivers(&'static str, &'static [&'static str]),
     SetGpus(&'static str, u32),
-    Deliver(usize, Kind),
-    Expire(usize, Kind),
-    Answer(usize),
-    SetDown(bool),
-    Wait(u64),
+    DeliverEvent(usize, Kind),
+    ExpireWatch(usize, Kind),
+    Respond(usize),
+    SetApiServerDown(bool),
+    AdvanceMillis(u64),
 }
 
-fn step() -> impl Strategy<Value = Step> {
+fn any_step() -> impl Strategy<Value = Step> {
     let node = || prop::sample::select(&NODES[..]);
-    let key = prop::sample::select(&KEYS[..]);
-    let drivers = prop::sample::select(&DRIVERS[..]);
+    let key = prop::sample::select(&TAINT_KEYS[..]);
+    let drivers = prop::sample::select(&DRIVER_SETS[..]);
     let watch = || {
         (
             0..2_usize,
@@ -40,13 +40,13 @@ fn step() -> impl Strategy<Value = Step> {
         1 => node().prop_map(Step::ReplaceNode),
         1 => node().prop_map(Step::DeleteCsiNode),
         3 => (node(), key).prop_map(|(node, key)| Step::ToggleTaint(node, key)),
-        2 => (node(), drivers).prop_map(|(node, drivers)| Step::Register(node, drivers)),
+        2 => (node(), drivers).prop_map(|(node, drivers)| Step::RegisterDrivers(node, drivers)),
         2 => (node(), 0..2_u32).prop_map(|(node, count)| Step::SetGpus(node, count)),
-        20 => watch().prop_map(|(replica, kind)| Step::Deliver(replica, kind)),
-        1 => watch().prop_map(|(replica, kind)| Step::Expire(replica, kind)),
-        10 => (0..2_usize).prop_map(Step::Answer),
-        1 => prop::bool::weighted(0.2).prop_map(Step::SetDown),
-        2 => (0..5000_u64).prop_map(Step::Wait),
+        20 => watch().prop_map(|(replica, kind)| Step::DeliverEvent(replica, kind)),
+        1 => watch().prop_map(|(replica, kind)| Step::ExpireWatch(replica, kind)),
+        10 => (0..2_usize).prop_map(Step::Respond),
+        1 => prop::bool::weighted(0.2).prop_map(Step::SetApiServerDown),
+        2 => (0..5000_u64).prop_map(Step::AdvanceMillis),
     ]
 }
 
@@ -54,24 +54,24 @@ fn perform(cluster: &mut Simulation, step: Step) {
     match step {
         Step::ReplaceNode(node) => {
             cluster.delete(Kind::Node, node);
-            cluster.create_node(node, &KEYS);
+            cluster.create_node(node, &TAINT_KEYS);
         }
         Step::DeleteCsiNode(node) => cluster.delete(Kind::CsiNode, node),
         Step::ToggleTaint(node, key) => cluster.toggle_taint(node, key),
-        Step::Register(node, drivers) => cluster.register(node, drivers),
+        Step::RegisterDrivers(node, drivers) => cluster.register_drivers(node, drivers),
         Step::SetGpus(node, count) => cluster.set_gpus(node, count),
-        Step::Deliver(replica, kind) => {
-            cluster.deliver(replica, kind);
+        Step::DeliverEvent(replica, kind) => {
+            cluster.deliver_event(replica, kind);
         }
-        Step::Expire(replica, kind) => cluster.expire(replica, kind),
-        Step::Answer(replica) => {
-            cluster.answer(replica);
+        Step::ExpireWatch(replica, kind) => cluster.expire_watch(replica, kind),
+        Step::Respond(replica) => {
+            cluster.respond(replica);
         }
-        Step::SetDown(true) => {
+        Step::SetApiServerDown(true) => {
             cluster.failure = Some(ApiError::new(ErrorKind::Unavailable, "down"))
         }
-        Step::SetDown(false) => cluster.failure = None,
-        Step::Wait(millis) => cluster.wait(Duration::from_millis(millis)),
+        Step::SetApiServerDown(false) => cluster.failure = None,
+        Step::AdvanceMillis(millis) => cluster.advance_clock(Duration::from_millis(millis)),
     }
 }
 
@@ -83,26 +83,27 @@ proptest! {
         ..ProptestConfig::default()
     })]
 
-    /// The simulation itself checks that no taint is removed early, and no unrelated taint at all.
+    /// The simulation itself checks that no taint is removed early, and that no unrelated taint is
+    /// ever removed.
     #[test]
-    fn exactly_the_due_taints_are_removed(steps in prop::collection::vec(step(), 0..300)) {
+    fn exactly_the_due_taints_are_removed(steps in prop::collection::vec(any_step(), 0..300)) {
         let mut cluster = Simulation::new(2);
         for node in NODES {
-            cluster.create_node(node, &KEYS);
+            cluster.create_node(node, &TAINT_KEYS);
         }
-        cluster.run(Duration::ZERO);
+        cluster.run_for(Duration::ZERO);
         for step in steps {
             perform(&mut cluster, step);
         }
 
         cluster.failure = None;
-        cluster.run(Duration::from_secs(60));
+        cluster.run_for(Duration::from_secs(60));
 
         for node in NODES {
-            prop_assert_eq!(cluster.overdue(node), Vec::<String>::new());
+            prop_assert_eq!(cluster.overdue_taints(node), Vec::<String>::new());
         }
         for replica in &cluster.replicas {
-            prop_assert_eq!(replica.plan.problem(), None);
+            prop_assert_eq!(replica.plan.not_ready_reason(), None);
             prop_assert_eq!(replica.plan.next_deadline(cluster.now), None);
         }
     }

@@ -1,4 +1,4 @@
-//! A simulated cluster with several replicas of the plan, on a simulated clock.
+//! A simulated cluster with several replicas of the [`Plan`] state machine, on a simulated clock.
 //!
 //! Each watch holds its events back until the test delivers them, and the read and the patch of an
 //! attempt are separate steps. The patches are applied as real JSON patches, and each removal is
@@ -19,8 +19,10 @@ use crate::taints::removal::Removal;
 use crate::taints::rules::Rules;
 
 pub(super) const GPU: &str = "example.com/gpu";
-/// Taint keys that wait for the driver `a`, for the driver `b` and for a GPU, and an unrelated key.
-pub(super) const KEYS: [&str; 4] = ["a/agent-not-ready", "b/agent-not-ready", "gpu", "foreign"];
+/// Four taint keys. The first three wait for the driver `a`, the driver `b` and a GPU. The last is
+/// not a startup taint.
+pub(super) const TAINT_KEYS: [&str; 4] =
+    ["a/agent-not-ready", "b/agent-not-ready", "gpu", "foreign"];
 
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Kind {
@@ -37,9 +39,9 @@ pub(super) struct Simulation {
     next_uid: u32,
     /// If set, every request fails with this error.
     pub(super) failure: Option<ApiError>,
-    pub(super) requests: usize,
+    pub(super) request_count: usize,
     pub(super) warnings: Vec<String>,
-    pub(super) notices: Vec<String>,
+    pub(super) info_lines: Vec<String>,
 }
 
 pub(super) struct Replica {
@@ -51,7 +53,7 @@ pub(super) struct Replica {
 
 enum Attempt {
     Started(Node),
-    HasRead(Node, Value),
+    HasReadCsiNode(Node, Value),
 }
 
 fn parse<T: DeserializeOwned>(object: Value) -> T {
@@ -73,9 +75,9 @@ impl Simulation {
             objects: Default::default(),
             next_uid: 0,
             failure: None,
-            requests: 0,
+            request_count: 0,
             warnings: Vec::new(),
-            notices: Vec::new(),
+            info_lines: Vec::new(),
         }
     }
 
@@ -131,7 +133,7 @@ impl Simulation {
     }
 
     /// Writes the CSINode as the kubelet of the current Node would.
-    pub(super) fn register(&mut self, name: &str, drivers: &[&str]) {
+    pub(super) fn register_drivers(&mut self, name: &str, drivers: &[&str]) {
         let uid = self.get(Kind::Node, name)["metadata"]["uid"].take();
         let owner = json!({"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid});
         let drivers: Vec<_> = drivers.iter().map(|name| json!({"name": name})).collect();
@@ -142,20 +144,20 @@ impl Simulation {
         self.store(Kind::CsiNode, name, csinode);
     }
 
-    pub(super) fn keys(&self, name: &str) -> Vec<String> {
-        keys_of(&self.get(Kind::Node, name))
+    pub(super) fn taint_keys(&self, name: &str) -> Vec<String> {
+        taint_keys_in(&self.get(Kind::Node, name))
     }
 
     /// Returns the keys of the taints that should have been removed by now.
-    pub(super) fn overdue(&self, name: &str) -> Vec<String> {
+    pub(super) fn overdue_taints(&self, name: &str) -> Vec<String> {
         let node = self.get(Kind::Node, name);
-        let mut keys = keys_of(&node);
+        let mut keys = taint_keys_in(&node);
         keys.retain(|key| is_removable(key, &node, &self.get(Kind::CsiNode, name)));
         keys
     }
 
-    /// Expires a watch, which drops its undelivered events and lists again.
-    pub(super) fn expire(&mut self, replica: usize, kind: Kind) {
+    /// Expires a watch. The watch drops its undelivered events, and lists the objects again.
+    pub(super) fn expire_watch(&mut self, replica: usize, kind: Kind) {
         let events = &mut self.replicas[replica].undelivered[kind as usize];
         *events = [Event::ListStarted].into();
         let objects = self.objects[kind as usize].values();
@@ -164,7 +166,7 @@ impl Simulation {
     }
 
     /// Delivers one watch event, and returns whether there was one.
-    pub(super) fn deliver(&mut self, replica: usize, kind: Kind) -> bool {
+    pub(super) fn deliver_event(&mut self, replica: usize, kind: Kind) -> bool {
         let Replica {
             plan, undelivered, ..
         } = &mut self.replicas[replica];
@@ -185,30 +187,30 @@ impl Simulation {
             match action {
                 Action::Attempt(node) => replica.attempts.push_back(Attempt::Started(node)),
                 Action::Warn(text) => self.warnings.push(text),
-                Action::Info(text) => self.notices.push(text),
+                Action::Info(text) => self.info_lines.push(text),
             }
         }
     }
 
     /// Responds to one request, and returns whether there was one.
-    pub(super) fn answer(&mut self, replica: usize) -> bool {
+    pub(super) fn respond(&mut self, replica: usize) -> bool {
         let Some(step) = self.replicas[replica].attempts.pop_front() else {
             return false;
         };
-        self.requests += 1;
+        self.request_count += 1;
         let (node, outcome) = match (step, self.failure.clone()) {
-            (Attempt::Started(node) | Attempt::HasRead(node, _), Some(error)) => {
+            (Attempt::Started(node) | Attempt::HasReadCsiNode(node, _), Some(error)) => {
                 (node, Outcome::Failed(error))
             }
             (Attempt::Started(node), None) => {
                 let csinode = self.get(Kind::CsiNode, &node.name);
                 self.replicas[replica]
                     .attempts
-                    .push_back(Attempt::HasRead(node, csinode));
+                    .push_back(Attempt::HasReadCsiNode(node, csinode));
                 return true;
             }
-            (Attempt::HasRead(node, csinode), None) => {
-                let outcome = self.patch(&node, &csinode);
+            (Attempt::HasReadCsiNode(node, csinode), None) => {
+                let outcome = self.apply_patch(&node, &csinode);
                 (node, outcome)
             }
         };
@@ -219,11 +221,11 @@ impl Simulation {
         true
     }
 
-    fn patch(&mut self, node: &Node, csinode: &Value) -> Outcome {
-        let read: Option<CsiNode> = csinode
+    fn apply_patch(&mut self, node: &Node, csinode: &Value) -> Outcome {
+        let parsed_csinode: Option<CsiNode> = csinode
             .as_object()
             .map(|_| CsiNode::from(&parse::<objects::CsiNode>(csinode.clone())));
-        let Some(removal) = Removal::of(node, read.as_ref(), &self.rules) else {
+        let Some(removal) = Removal::new(node, parsed_csinode.as_ref(), &self.rules) else {
             return Outcome::Outdated;
         };
         let before = self.get(Kind::Node, &node.name);
@@ -233,8 +235,8 @@ impl Simulation {
             return Outcome::Failed(ApiError::new(ErrorKind::Rejected, error));
         }
 
-        let kept = keys_of(&after);
-        for key in keys_of(&before) {
+        let kept = taint_keys_in(&after);
+        for key in taint_keys_in(&before) {
             assert!(
                 kept.contains(&key) || is_removable(&key, &before, csinode),
                 "{key} was wrongly removed from {before}"
@@ -242,12 +244,12 @@ impl Simulation {
         }
         self.store(Kind::Node, &node.name, after);
         let taints = removal.taints.len();
-        self.requests += taints;
+        self.request_count += taints;
         Outcome::Removed { taints }
     }
 
     /// Advances the clock without delivering events or responding to requests.
-    pub(super) fn wait(&mut self, time: Duration) {
+    pub(super) fn advance_clock(&mut self, time: Duration) {
         self.now += time;
         for replica in 0..self.replicas.len() {
             self.poll(replica);
@@ -255,7 +257,7 @@ impl Simulation {
     }
 
     /// Advances the clock, delivering every event and responding to every request immediately.
-    pub(super) fn run(&mut self, time: Duration) {
+    pub(super) fn run_for(&mut self, time: Duration) {
         let end = self.now + time;
         loop {
             while (0..self.replicas.len()).any(|replica| self.step(replica)) {}
@@ -266,18 +268,18 @@ impl Simulation {
                 .replicas
                 .iter()
                 .filter_map(|replica| replica.plan.next_deadline(self.now));
-            self.wait(deadlines.fold(end, Instant::min) - self.now);
+            self.advance_clock(deadlines.fold(end, Instant::min) - self.now);
         }
     }
 
     fn step(&mut self, replica: usize) -> bool {
-        self.deliver(replica, Kind::Node)
-            || self.deliver(replica, Kind::CsiNode)
-            || self.answer(replica)
+        self.deliver_event(replica, Kind::Node)
+            || self.deliver_event(replica, Kind::CsiNode)
+            || self.respond(replica)
     }
 }
 
-fn keys_of(node: &Value) -> Vec<String> {
+fn taint_keys_in(node: &Value) -> Vec<String> {
     let taints = node["spec"]["taints"].as_array().unwrap();
     taints
         .iter()
@@ -291,9 +293,10 @@ fn is_removable(key: &str, node: &Value, csinode: &Value) -> bool {
         let gpus = &node["status"]["allocatable"][GPU];
         return gpus.is_string() && gpus != "0";
     }
-    let is_own = csinode["metadata"]["ownerReferences"][0]["uid"] == node["metadata"]["uid"];
+    let is_owned_by_node =
+        csinode["metadata"]["ownerReferences"][0]["uid"] == node["metadata"]["uid"];
     let mut drivers = csinode["spec"]["drivers"].as_array().into_iter().flatten();
-    is_own
+    is_owned_by_node
         && drivers
             .any(|driver| key == format!("{}/agent-not-ready", driver["name"].as_str().unwrap()))
 }

@@ -35,8 +35,8 @@ fn csinode(driver: &str) -> Value {
 }
 
 /// Runs the controller for a minute, and returns the methods of its requests. The listed CSINode
-/// has the driver `a`, and `read` returns the response to a direct read of the CSINode.
-async fn run(read: impl Fn() -> Value + Send + Sync + 'static) -> Vec<Method> {
+/// has the driver `a`, and `read_csinode` returns the response to a direct read of the CSINode.
+async fn run_controller(read_csinode: impl Fn() -> Value + Send + Sync + 'static) -> Vec<Method> {
     let methods = Arc::new(Mutex::new(Vec::new()));
     let recorded = methods.clone();
     let server = move |request: Request<Vec<u8>>| {
@@ -46,17 +46,17 @@ async fn run(read: impl Fn() -> Value + Send + Sync + 'static) -> Vec<Method> {
             "spec": {"taints": [{"key": "a/agent-not-ready"}]},
         });
         let list = |item| json!({"metadata": {"resourceVersion": "1"}, "items": [item]});
-        let answer = match request.uri().path() {
+        let body = match request.uri().path() {
             "/api/v1/nodes" => list(node),
             "/apis/storage.k8s.io/v1/csinodes" => list(csinode("a")),
-            "/apis/storage.k8s.io/v1/csinodes/n" => read(),
+            "/apis/storage.k8s.io/v1/csinodes/n" => read_csinode(),
             _ => node,
         };
         let is_watch = request.uri().to_string().contains("watch=true");
         if is_watch {
             String::new()
         } else {
-            answer.to_string()
+            body.to_string()
         }
     };
 
@@ -67,9 +67,11 @@ async fn run(read: impl Fn() -> Value + Send + Sync + 'static) -> Vec<Method> {
     lock(&methods).clone()
 }
 
-/// Returns whether the Node is patched if a direct read of the CSINode finds the driver `present`.
-async fn is_patched(present: &'static str) -> bool {
-    run(move || csinode(present)).await.contains(&Method::PATCH)
+/// Returns whether the Node is patched if a direct read finds `driver` in the CSINode.
+async fn is_patched(driver: &'static str) -> bool {
+    run_controller(move || csinode(driver))
+        .await
+        .contains(&Method::PATCH)
 }
 
 #[tokio::test(start_paused = true)]
@@ -81,5 +83,5 @@ async fn removal_depends_on_a_direct_read_instead_of_the_watch_cache() {
 #[tokio::test(start_paused = true)]
 #[should_panic(expected = "a bug in an attempt")]
 async fn a_panic_in_an_attempt_stops_the_controller_instead_of_stalling_the_node() {
-    run(|| unreachable!("a bug in an attempt")).await;
+    run_controller(|| unreachable!("a bug in an attempt")).await;
 }

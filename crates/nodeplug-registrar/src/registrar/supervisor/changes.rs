@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use nodeplug_sdk::Status;
 use nodeplug_sdk::proto::csi::NodeGetInfoResponse;
-use nodeplug_util::budget::Budget;
+use nodeplug_util::budget::TokenBucket;
 use nodeplug_util::text::printable;
 use tokio::time::sleep;
 use tracing::{info, warn};
@@ -19,22 +19,24 @@ use crate::registrar::state::SharedState;
 
 /// Prevents a tight loop with a driver that closes the connection after every call.
 const RECONNECT_DELAY: Duration = Duration::from_millis(20);
-/// Limits how often reconnections are logged, so that such a driver cannot fill the log.
-const RECONNECT_LOG_BUDGET: Budget = Budget::new(10, Duration::from_secs(10));
+/// Limits how often reconnections are logged, so that a driver that keeps closing the connection
+/// cannot fill the log.
+const RECONNECT_LOG_BUDGET: TokenBucket = TokenBucket::new(10, Duration::from_secs(10));
 
 /// Tracks the driver across restarts, and returns it when it must be registered again.
-pub(super) async fn next_change(
+pub(super) async fn wait_until_reregistration_needed(
     mut driver: Driver,
     options: &Options,
     state: &SharedState,
 ) -> Driver {
     let name = driver.name.clone();
-    // Assume that the kubelet received the same response as our first call.
+    // The registrar cannot see the kubelet's `NodeGetInfo` call. Assume that it returned the same
+    // response as our own first call.
     let mut registered_info = None;
     let mut reconnect_log_budget = RECONNECT_LOG_BUDGET;
     loop {
         let info = tokio::select! {
-            info = driver.node_info() => Some(info),
+            info = driver.node_info_with_retry() => Some(info),
             () = driver.stopped() => None,
         };
         if let Some(info) = info {
@@ -42,10 +44,12 @@ pub(super) async fn next_change(
             match compare(registered_info, &info) {
                 Difference::None => {}
                 Difference::TopologyValue(change) => warn!(
-                    "the driver's topology has changed: {change}. The kubelet would refuse that, \
-                     so the old registration stays. Correct the Node's label, then restart this pod"
+                    "the driver's topology has changed: {change}. The kubelet would refuse the \
+                     new value, so the old registration stays. Correct the Node's label, then \
+                     restart this pod"
                 ),
-                // The instance that owns the socket will register the driver again.
+                // This registrar is on standby. The registrar that owns the registration socket
+                // will register the driver again.
                 Difference::Other if state.status() == Some(Status::StandingBy) => {
                     *registered_info = info;
                 }
@@ -58,7 +62,7 @@ pub(super) async fn next_change(
         }
 
         sleep(RECONNECT_DELAY).await;
-        driver = Driver::wait_for(&options.driver_socket, options.timeout).await;
+        driver = Driver::connect_with_retry(&options.driver_socket, options.timeout).await;
         if reconnect_log_budget.try_spend(Instant::now()) {
             info!("the driver is back");
         }
@@ -83,8 +87,8 @@ enum Difference {
 }
 
 fn compare(old: &NodeGetInfoResponse, new: &NodeGetInfoResponse) -> Difference {
-    let old_topology = topology(old);
-    let new_topology = topology(new);
+    let old_topology = topology_segments(old);
+    let new_topology = topology_segments(new);
     for (key, old_value) in &old_topology {
         if let Some(new_value) = new_topology.get(key)
             && new_value != old_value
@@ -105,7 +109,7 @@ fn compare(old: &NodeGetInfoResponse, new: &NodeGetInfoResponse) -> Difference {
 }
 
 /// Returns the topology segments. A missing topology is the same as an empty one.
-fn topology(info: &NodeGetInfoResponse) -> BTreeMap<String, String> {
+fn topology_segments(info: &NodeGetInfoResponse) -> BTreeMap<String, String> {
     match &info.accessible_topology {
         Some(topology) => topology.segments.clone(),
         None => BTreeMap::new(),

@@ -17,19 +17,19 @@ use crate::registrar::Options;
 use crate::registrar::state::SharedState;
 
 /// Why a registration has ended.
-enum End {
+enum EndReason {
     Shutdown,
     DriverChanged(Driver),
     PersistentRefusal { reason: String },
 }
 
-/// Runs until `shutdown`. An error ends the program with status 1.
+/// Runs until `shutdown` is cancelled. An error ends the program with status 1.
 pub(crate) async fn run(
     options: &Options,
     state: &SharedState,
     shutdown: &CancellationToken,
 ) -> Result<(), String> {
-    let first_driver = Driver::wait_for(&options.driver_socket, options.timeout);
+    let first_driver = Driver::connect_with_retry(&options.driver_socket, options.timeout);
     let Some(mut driver) = shutdown.run_until_cancelled(first_driver).await else {
         return Ok(());
     };
@@ -40,12 +40,12 @@ pub(crate) async fn run(
             return Err("the driver's GetPluginInfo returned an empty name".into());
         }
 
-        info!("registering {name} in {}", options.registry.display());
-        match register(driver, options, state, shutdown).await? {
-            End::Shutdown => return Ok(()),
-            End::DriverChanged(changed) => driver = changed,
-            End::PersistentRefusal { reason } => {
-                let minutes = statuses::REFUSAL_LIMIT.as_secs() / 60;
+        info!("registering {name} in {}", options.registry_dir.display());
+        match serve_registration(driver, options, state, shutdown).await? {
+            EndReason::Shutdown => return Ok(()),
+            EndReason::DriverChanged(changed) => driver = changed,
+            EndReason::PersistentRefusal { reason } => {
+                let minutes = statuses::MAX_REFUSAL_DURATION.as_secs() / 60;
                 return Err(format!(
                     "the kubelet has refused {name} for {minutes} minutes: {reason}"
                 ));
@@ -56,34 +56,34 @@ pub(crate) async fn run(
 
 /// Serves a registration socket for `driver` until the registration ends, and then removes the
 /// socket.
-async fn register(
+async fn serve_registration(
     driver: Driver,
     options: &Options,
     state: &SharedState,
     shutdown: &CancellationToken,
-) -> Result<End, String> {
+) -> Result<EndReason, String> {
     let name = driver.name.clone();
     let registration = Registration::csi(&name, &options.endpoint);
     let status_stream = registration.status();
-    let called = registration.called();
+    let first_call = registration.called();
 
     // `Registration::run` takes a future with no output, so the reason is passed out through a
     // variable.
-    let mut end = End::Shutdown;
+    let mut end = EndReason::Shutdown;
     let until_end = async {
         end = tokio::select! {
-            () = shutdown.cancelled() => End::Shutdown,
-            changed = changes::next_change(driver, options, state) => End::DriverChanged(changed),
+            () = shutdown.cancelled() => EndReason::Shutdown,
+            changed = changes::wait_until_reregistration_needed(driver, options, state) => EndReason::DriverChanged(changed),
             reason = wait_for_refusal_of_running_driver(status_stream, &name, options, state) => {
-                End::PersistentRefusal { reason }
+                EndReason::PersistentRefusal { reason }
             }
-            never = statuses::warn_if_never_called(called, options, state) => match never {},
+            never = statuses::warn_if_never_called(first_call, options, state) => match never {},
         };
     };
 
-    match registration.run(&options.registry, until_end).await {
+    match registration.run(&options.registry_dir, until_end).await {
         Ok(()) => Ok(end),
-        Err(error) => Err(explain(&error)),
+        Err(error) => Err(describe_with_hint(&error)),
     }
 }
 
@@ -95,26 +95,26 @@ async fn wait_for_refusal_of_running_driver(
     options: &Options,
     state: &SharedState,
 ) -> String {
-    let mut refusal = None;
+    let mut ongoing_refusal = None;
     loop {
-        let following = statuses::watch_until_persistent_refusal(
+        let persistent_refusal = statuses::watch_until_persistent_refusal(
             &mut status_stream,
-            refusal,
+            ongoing_refusal,
             name,
             options,
             state,
         );
-        let reason = following.await;
+        let reason = persistent_refusal.await;
         // If the driver is down, wait for it indefinitely. It is registered again when it is back.
         match Driver::connect(&options.driver_socket, options.timeout).await {
             Ok(_) => return reason,
-            Err(_) => refusal = Some(reason),
+            Err(_) => ongoing_refusal = Some(reason),
         }
     }
 }
 
 /// Formats the SDK's error, with a hint about what the operator should check.
-fn explain(error: &nodeplug_sdk::Error) -> String {
+fn describe_with_hint(error: &nodeplug_sdk::Error) -> String {
     let reason = with_causes(error);
     match error.kind() {
         nodeplug_sdk::ErrorKind::Invalid => format!("the driver's name is invalid: {reason}"),

@@ -12,7 +12,7 @@ use tonic::{Request, Response, Result};
 use super::{Inner, fields};
 use crate::csi::driver::{Capability, Driver};
 use crate::csi::requests::{NewVolume, Volume};
-use crate::csi::responses::signed;
+use crate::csi::responses::saturating_i64;
 use crate::failure::Failure;
 
 const CAPABILITIES: &[(Capability, Type)] = &[
@@ -26,16 +26,16 @@ const CAPABILITIES: &[(Capability, Type)] = &[
     ),
 ];
 
-fn segments_of(topologies: Vec<Topology>) -> Vec<BTreeMap<String, String>> {
+fn into_segment_maps(topologies: Vec<Topology>) -> Vec<BTreeMap<String, String>> {
     topologies
         .into_iter()
         .map(|topology| topology.segments)
         .collect()
 }
 
-/// Rejects a request that sets fields which a [`Driver`] never sees. If they were ignored, the
-/// caller would mistake an empty volume for its restored data, or a default volume for the one that
-/// it configured.
+/// Rejects a request that sets fields which a [`Driver`] never sees. If the fields were ignored,
+/// the caller would receive an empty volume when it asked for restored data, or a volume with
+/// default parameters when it asked for its own, and would not be told.
 fn refuse_unsupported_fields(request: &CreateVolumeRequest) -> Result<()> {
     let reason = if request.volume_content_source.is_some() {
         "volume_content_source is set, but this driver cannot restore a snapshot or clone a \
@@ -56,9 +56,9 @@ impl<D: Driver> Controller for Inner<D> {
         _: Request<ControllerGetCapabilitiesRequest>,
     ) -> Result<Response<ControllerGetCapabilitiesResponse>> {
         let mut capabilities = Vec::new();
-        for name in self.advertised(CAPABILITIES) {
+        for rpc_type in self.advertised_rpc_types(CAPABILITIES) {
             let rpc = Some(Rpc {
-                r#type: name.into(),
+                r#type: rpc_type.into(),
             });
             capabilities.push(ControllerServiceCapability { rpc });
         }
@@ -75,13 +75,13 @@ impl<D: Driver> Controller for Inner<D> {
         refuse_unsupported_fields(&request)?;
         let topology = request.accessibility_requirements.unwrap_or_default();
         let volume = NewVolume {
-            name: fields::required(request.name, "name")?,
-            size: fields::size(request.capacity_range)?,
-            accesses: fields::accesses(request.volume_capabilities)?,
+            name: fields::require_non_empty(request.name, "name")?,
+            size: fields::parse_size(request.capacity_range)?,
+            accesses: fields::parse_accesses(request.volume_capabilities)?,
             parameters: request.parameters,
             secrets: request.secrets,
-            requisite_topology: segments_of(topology.requisite),
-            preferred_topology: segments_of(topology.preferred),
+            requisite_topology: into_segment_maps(topology.requisite),
+            preferred_topology: into_segment_maps(topology.preferred),
         };
 
         let result = self.driver.create(volume).await;
@@ -97,7 +97,7 @@ impl<D: Driver> Controller for Inner<D> {
         let request = request.into_inner();
         let volume = Volume {
             secrets: request.secrets,
-            ..fields::volume(request.volume_id)?
+            ..fields::volume_with_id(request.volume_id)?
         };
 
         let result = self.driver.delete(volume).await;
@@ -113,10 +113,10 @@ impl<D: Driver> Controller for Inner<D> {
         let volume = Volume {
             context: request.volume_context,
             secrets: request.secrets,
-            ..fields::volume(request.volume_id)?
+            ..fields::volume_with_id(request.volume_id)?
         };
 
-        for access in fields::accesses(request.volume_capabilities.clone())? {
+        for access in fields::parse_accesses(request.volume_capabilities.clone())? {
             let volume = Volume {
                 access,
                 ..volume.clone()
@@ -142,12 +142,12 @@ impl<D: Driver> Controller for Inner<D> {
         request: Request<ControllerPublishVolumeRequest>,
     ) -> Result<Response<ControllerPublishVolumeResponse>> {
         let request = request.into_inner();
-        let node_id = fields::required(request.node_id, "node_id")?;
+        let node_id = fields::require_non_empty(request.node_id, "node_id")?;
         let volume = Volume {
             context: request.volume_context,
             secrets: request.secrets,
-            access: fields::access(request.volume_capability)?,
-            ..fields::volume(request.volume_id)?
+            access: fields::parse_access(request.volume_capability)?,
+            ..fields::volume_with_id(request.volume_id)?
         };
 
         let result = self.driver.attach(volume, node_id, request.readonly).await;
@@ -164,7 +164,7 @@ impl<D: Driver> Controller for Inner<D> {
         let node_id = Some(request.node_id).filter(|id| !id.is_empty());
         let volume = Volume {
             secrets: request.secrets,
-            ..fields::volume(request.volume_id)?
+            ..fields::volume_with_id(request.volume_id)?
         };
 
         let result = self.driver.detach(volume, node_id).await;
@@ -178,19 +178,19 @@ impl<D: Driver> Controller for Inner<D> {
     ) -> Result<Response<ControllerExpandVolumeResponse>> {
         let request = request.into_inner();
         if request.capacity_range.is_none() {
-            return Err(fields::missing("capacity_range"));
+            return Err(fields::missing_field_error("capacity_range"));
         }
-        let size = fields::size(request.capacity_range)?;
+        let size = fields::parse_size(request.capacity_range)?;
         let volume = Volume {
             secrets: request.secrets,
-            access: fields::access(request.volume_capability).unwrap_or_default(),
-            ..fields::volume(request.volume_id)?
+            access: fields::parse_access(request.volume_capability).unwrap_or_default(),
+            ..fields::volume_with_id(request.volume_id)?
         };
 
         let result = self.driver.expand(volume, size).await;
         Ok(Response::new(ControllerExpandVolumeResponse {
-            capacity_bytes: signed(result.map_err(Failure::into_status)?),
-            node_expansion_required: self.has(Capability::ExpandOnNode),
+            capacity_bytes: saturating_i64(result.map_err(Failure::into_status)?),
+            node_expansion_required: self.has_capability(Capability::ExpandOnNode),
         }))
     }
 }

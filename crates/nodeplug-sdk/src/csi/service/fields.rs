@@ -9,18 +9,18 @@ use tonic::{Result, Status};
 
 use crate::csi::requests::{Access, AccessMode, Size, Volume};
 
-pub(super) fn missing(field: &str) -> Status {
+pub(super) fn missing_field_error(field: &str) -> Status {
     Status::invalid_argument(format!("{field} is missing"))
 }
 
-pub(super) fn required(text: String, field: &str) -> Result<String> {
+pub(super) fn require_non_empty(text: String, field: &str) -> Result<String> {
     if text.is_empty() {
-        return Err(missing(field));
+        return Err(missing_field_error(field));
     }
     Ok(text)
 }
 
-pub(super) fn absolute(path: String, field: &str) -> Result<PathBuf> {
+pub(super) fn require_absolute_path(path: String, field: &str) -> Result<PathBuf> {
     if !path.starts_with('/') {
         let message = format!("{field} must be an absolute path");
         return Err(Status::invalid_argument(message));
@@ -29,9 +29,9 @@ pub(super) fn absolute(path: String, field: &str) -> Result<PathBuf> {
 }
 
 /// Returns a [`Volume`] with only its ID set.
-pub(super) fn volume(id: String) -> Result<Volume> {
+pub(super) fn volume_with_id(id: String) -> Result<Volume> {
     Ok(Volume {
-        id: required(id, "volume_id")?,
+        id: require_non_empty(id, "volume_id")?,
         context: Default::default(),
         publish_context: Default::default(),
         secrets: Default::default(),
@@ -39,27 +39,27 @@ pub(super) fn volume(id: String) -> Result<Volume> {
     })
 }
 
-pub(super) fn size(range: Option<CapacityRange>) -> Result<Size> {
+pub(super) fn parse_size(range: Option<CapacityRange>) -> Result<Size> {
     let range = range.unwrap_or_default();
-    let bound = |bytes: i64| match u64::try_from(bytes) {
+    let parse_bound = |bytes: i64| match u64::try_from(bytes) {
         Ok(0) => Ok(None),
         Ok(bytes) => Ok(Some(bytes)),
         Err(_) => Err(Status::invalid_argument("capacity_range is negative")),
     };
     Ok(Size {
-        at_least: bound(range.required_bytes)?,
-        at_most: bound(range.limit_bytes)?,
+        at_least: parse_bound(range.required_bytes)?,
+        at_most: parse_bound(range.limit_bytes)?,
     })
 }
 
-pub(super) fn access(capability: Option<VolumeCapability>) -> Result<Access> {
+pub(super) fn parse_access(capability: Option<VolumeCapability>) -> Result<Access> {
     let Some(capability) = capability else {
-        return Err(missing("volume_capability"));
+        return Err(missing_field_error("volume_capability"));
     };
-    let mode = access_mode(capability.access_mode.unwrap_or_default().mode());
+    let mode = parse_access_mode(capability.access_mode.unwrap_or_default().mode());
 
     match capability.access_type {
-        None => Err(missing("the access_type of volume_capability")),
+        None => Err(missing_field_error("the access_type of volume_capability")),
         Some(AccessType::Block(_)) => Ok(Access {
             mode,
             is_block: true,
@@ -75,14 +75,18 @@ pub(super) fn access(capability: Option<VolumeCapability>) -> Result<Access> {
     }
 }
 
-pub(super) fn accesses(capabilities: Vec<VolumeCapability>) -> Result<Vec<Access>> {
+pub(super) fn parse_accesses(capabilities: Vec<VolumeCapability>) -> Result<Vec<Access>> {
     if capabilities.is_empty() {
-        return Err(missing("volume_capabilities"));
+        return Err(missing_field_error("volume_capabilities"));
     }
-    capabilities.into_iter().map(Some).map(access).collect()
+    capabilities
+        .into_iter()
+        .map(Some)
+        .map(parse_access)
+        .collect()
 }
 
-fn access_mode(mode: Mode) -> Option<AccessMode> {
+fn parse_access_mode(mode: Mode) -> Option<AccessMode> {
     match mode {
         Mode::Unknown => None,
         Mode::SingleNodeWriter => Some(AccessMode::SingleNodeWriter),

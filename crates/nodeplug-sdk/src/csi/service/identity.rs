@@ -30,23 +30,26 @@ impl<D: Driver> Identity for Inner<D> {
         &self,
         _: Request<GetPluginCapabilitiesRequest>,
     ) -> Result<Response<GetPluginCapabilitiesResponse>> {
-        let of_service = |name: service::Type| {
+        let service_capability = |service_type: service::Type| {
             Type::Service(Service {
-                r#type: name.into(),
+                r#type: service_type.into(),
             })
         };
 
         let mut types = Vec::new();
-        if self.has(Capability::Create)
-            || self.has(Capability::Attach)
-            || self.has(Capability::Expand)
+        if self.has_capability(Capability::Create)
+            || self.has_capability(Capability::Attach)
+            || self.has_capability(Capability::Expand)
         {
-            types.push(of_service(service::Type::ControllerService));
+            types.push(service_capability(service::Type::ControllerService));
         }
-        if self.has(Capability::Topology) {
-            types.push(of_service(service::Type::VolumeAccessibilityConstraints));
+        if self.has_capability(Capability::Topology) {
+            types.push(service_capability(
+                service::Type::VolumeAccessibilityConstraints,
+            ));
         }
-        if self.has(Capability::Expand) || self.has(Capability::ExpandOnNode) {
+        if self.has_capability(Capability::Expand) || self.has_capability(Capability::ExpandOnNode)
+        {
             types.push(Type::VolumeExpansion(VolumeExpansion {
                 r#type: volume_expansion::Type::Online.into(),
             }));

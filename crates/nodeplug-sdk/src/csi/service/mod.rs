@@ -43,14 +43,17 @@ impl<D: Driver> Service<D> {
 }
 
 impl<D: Driver> Inner<D> {
-    fn has(&self, capability: Capability) -> bool {
+    fn has_capability(&self, capability: Capability) -> bool {
         self.driver.capabilities().contains(&capability)
     }
 
-    /// Returns the protocol values in `names` for the capabilities that the driver has.
-    fn advertised<T: Copy>(&self, names: &[(Capability, T)]) -> Vec<T> {
-        let advertised = names.iter().filter(|(capability, _)| self.has(*capability));
-        advertised.map(|&(_, name)| name).collect()
+    /// `rpc_types` pairs each capability with its value in the protocol. Returns the values for the
+    /// capabilities that the driver has.
+    fn advertised_rpc_types<T: Copy>(&self, rpc_types: &[(Capability, T)]) -> Vec<T> {
+        let supported = rpc_types
+            .iter()
+            .filter(|(capability, _)| self.has_capability(*capability));
+        supported.map(|&(_, rpc_type)| rpc_type).collect()
     }
 }
 

@@ -9,7 +9,7 @@ use tonic::{Request, Response, Result};
 use super::{Inner, fields};
 use crate::csi::driver::{Capability, Driver};
 use crate::csi::requests::{Target, Volume};
-use crate::csi::responses::signed;
+use crate::csi::responses::saturating_i64;
 use crate::failure::Failure;
 
 const CAPABILITIES: &[(Capability, Type)] = &[
@@ -38,9 +38,9 @@ impl<D: Driver> Node for Inner<D> {
         _: Request<NodeGetCapabilitiesRequest>,
     ) -> Result<Response<NodeGetCapabilitiesResponse>> {
         let mut capabilities = Vec::new();
-        for name in self.advertised(CAPABILITIES) {
+        for rpc_type in self.advertised_rpc_types(CAPABILITIES) {
             let rpc = Some(Rpc {
-                r#type: name.into(),
+                r#type: rpc_type.into(),
             });
             capabilities.push(NodeServiceCapability { rpc });
         }
@@ -52,13 +52,14 @@ impl<D: Driver> Node for Inner<D> {
         request: Request<NodeStageVolumeRequest>,
     ) -> Result<Response<NodeStageVolumeResponse>> {
         let request = request.into_inner();
-        let staging = fields::absolute(request.staging_target_path, "staging_target_path")?;
+        let staging =
+            fields::require_absolute_path(request.staging_target_path, "staging_target_path")?;
         let volume = Volume {
             context: request.volume_context,
             publish_context: request.publish_context,
             secrets: request.secrets,
-            access: fields::access(request.volume_capability)?,
-            ..fields::volume(request.volume_id)?
+            access: fields::parse_access(request.volume_capability)?,
+            ..fields::volume_with_id(request.volume_id)?
         };
 
         let result = self.driver.stage(volume, staging).await;
@@ -71,8 +72,9 @@ impl<D: Driver> Node for Inner<D> {
         request: Request<NodeUnstageVolumeRequest>,
     ) -> Result<Response<NodeUnstageVolumeResponse>> {
         let request = request.into_inner();
-        let staging = fields::absolute(request.staging_target_path, "staging_target_path")?;
-        let volume = fields::volume(request.volume_id)?;
+        let staging =
+            fields::require_absolute_path(request.staging_target_path, "staging_target_path")?;
+        let volume = fields::volume_with_id(request.volume_id)?;
 
         let result = self.driver.unstage(volume, staging).await;
         result.map_err(Failure::into_status)?;
@@ -86,10 +88,10 @@ impl<D: Driver> Node for Inner<D> {
         let request = request.into_inner();
         let staging_path = match request.staging_target_path {
             path if path.is_empty() => None,
-            path => Some(fields::absolute(path, "staging_target_path")?),
+            path => Some(fields::require_absolute_path(path, "staging_target_path")?),
         };
         let target = Target {
-            path: fields::absolute(request.target_path, "target_path")?,
+            path: fields::require_absolute_path(request.target_path, "target_path")?,
             staging_path,
             is_read_only: request.readonly,
         };
@@ -97,8 +99,8 @@ impl<D: Driver> Node for Inner<D> {
             context: request.volume_context,
             publish_context: request.publish_context,
             secrets: request.secrets,
-            access: fields::access(request.volume_capability)?,
-            ..fields::volume(request.volume_id)?
+            access: fields::parse_access(request.volume_capability)?,
+            ..fields::volume_with_id(request.volume_id)?
         };
 
         let result = self.driver.publish(volume, target).await;
@@ -111,8 +113,8 @@ impl<D: Driver> Node for Inner<D> {
         request: Request<NodeUnpublishVolumeRequest>,
     ) -> Result<Response<NodeUnpublishVolumeResponse>> {
         let request = request.into_inner();
-        let target = fields::absolute(request.target_path, "target_path")?;
-        let volume = fields::volume(request.volume_id)?;
+        let target = fields::require_absolute_path(request.target_path, "target_path")?;
+        let volume = fields::volume_with_id(request.volume_id)?;
 
         let result = self.driver.unpublish(volume, target).await;
         result.map_err(Failure::into_status)?;
@@ -124,8 +126,8 @@ impl<D: Driver> Node for Inner<D> {
         request: Request<NodeGetVolumeStatsRequest>,
     ) -> Result<Response<NodeGetVolumeStatsResponse>> {
         let request = request.into_inner();
-        let path = fields::required(request.volume_path, "volume_path")?;
-        let volume = fields::volume(request.volume_id)?;
+        let path = fields::require_non_empty(request.volume_path, "volume_path")?;
+        let volume = fields::volume_with_id(request.volume_id)?;
 
         let result = self.driver.stats(volume, path.into()).await;
         Ok(Response::new(result.map_err(Failure::into_status)?.0))
@@ -136,17 +138,17 @@ impl<D: Driver> Node for Inner<D> {
         request: Request<NodeExpandVolumeRequest>,
     ) -> Result<Response<NodeExpandVolumeResponse>> {
         let request = request.into_inner();
-        let path = fields::required(request.volume_path, "volume_path")?;
-        let size = fields::size(request.capacity_range)?;
+        let path = fields::require_non_empty(request.volume_path, "volume_path")?;
+        let size = fields::parse_size(request.capacity_range)?;
         let volume = Volume {
             secrets: request.secrets,
-            access: fields::access(request.volume_capability).unwrap_or_default(),
-            ..fields::volume(request.volume_id)?
+            access: fields::parse_access(request.volume_capability).unwrap_or_default(),
+            ..fields::volume_with_id(request.volume_id)?
         };
 
         let result = self.driver.expand_on_node(volume, path.into(), size).await;
         Ok(Response::new(NodeExpandVolumeResponse {
-            capacity_bytes: signed(result.map_err(Failure::into_status)?),
+            capacity_bytes: saturating_i64(result.map_err(Failure::into_status)?),
         }))
     }
 }

@@ -3,19 +3,19 @@
 //!
 //! A client sends a fixed preface, followed by frames. A header block starts in a HEADERS frame,
 //! may continue in CONTINUATION frames, and ends in the frame that has the END_HEADERS flag. No
-//! other frame may come between them. The rewriter buffers a block until it is complete, then
-//! transcodes it and splits it into new frames.
+//! other frame may come between the frames of a block. The rewriter buffers a block until it is
+//! complete, then transcodes it and splits it into new frames.
 
 use std::vec::Drain;
 
-use super::hpack::{MAX_BLOCK, Transcoder};
-use super::malformed::Malformed;
+use super::hpack::{MAX_BLOCK_BYTES, Transcoder};
+use super::malformed::RewriteError;
 use crate::transport::frame_header::FrameHeader;
 
 /// The length of the connection preface (section 3.4). The server validates its content.
 const PREFACE_LENGTH: usize = 24;
 /// The largest frame payload that every server must accept (section 4.2).
-const MAX_PAYLOAD: usize = 16_384;
+const MAX_PAYLOAD_BYTES: usize = 16_384;
 
 // The frame types that carry a header block (sections 6.2 and 6.10).
 const HEADERS: u8 = 0x01;
@@ -38,16 +38,16 @@ pub(super) struct Rewriter {
     input: Vec<u8>,
     output: Vec<u8>,
     /// The number of upcoming bytes to copy to the output unchanged.
-    bytes_to_pass: usize,
+    bytes_to_pass_through: usize,
     /// The header block whose last frame has not arrived yet.
-    open_block: Option<Block>,
+    incomplete_block: Option<Block>,
     transcoder: Transcoder,
 }
 
 /// A header block, assembled from one or more frames.
 #[derive(Debug)]
 struct Block {
-    stream: u32,
+    stream_id: u32,
     ends_stream: bool,
     fields: Vec<u8>,
 }
@@ -57,14 +57,14 @@ impl Rewriter {
         Self {
             input: Vec::new(),
             output: Vec::new(),
-            bytes_to_pass: PREFACE_LENGTH,
-            open_block: None,
+            bytes_to_pass_through: PREFACE_LENGTH,
+            incomplete_block: None,
             transcoder: Transcoder::new(authority),
         }
     }
 
     /// Processes the client's next bytes. After an error, the connection must be closed.
-    pub(super) fn feed(&mut self, bytes: &[u8]) -> Result<(), Malformed> {
+    pub(super) fn feed(&mut self, bytes: &[u8]) -> Result<(), RewriteError> {
         let mut input = std::mem::take(&mut self.input);
         input.extend_from_slice(bytes);
         let mut position = 0;
@@ -91,8 +91,8 @@ impl Rewriter {
 
     /// Processes at most one frame. Returns the number of bytes consumed, which is 0 if more input
     /// is needed.
-    fn consume(&mut self, input: &[u8]) -> Result<usize, Malformed> {
-        if self.bytes_to_pass > 0 {
+    fn consume(&mut self, input: &[u8]) -> Result<usize, RewriteError> {
+        if self.bytes_to_pass_through > 0 {
             return Ok(self.pass_through(input));
         }
         let Some((header, rest)) = input.split_first_chunk() else {
@@ -100,19 +100,19 @@ impl Rewriter {
         };
         let header = FrameHeader::parse(header);
         let frame_length = FrameHeader::LENGTH + header.payload_length;
-        if header.kind != HEADERS && self.open_block.is_none() {
-            self.bytes_to_pass = frame_length;
+        if header.kind != HEADERS && self.incomplete_block.is_none() {
+            self.bytes_to_pass_through = frame_length;
             return Ok(self.pass_through(input));
         }
 
         // Check the size before waiting for the payload, so that the input buffer cannot grow
         // beyond the limit.
-        let buffered = match &self.open_block {
+        let buffered = match &self.incomplete_block {
             Some(block) => block.fields.len(),
             None => 0,
         };
-        if buffered + header.payload_length > MAX_BLOCK {
-            return Err(Malformed::BlockTooLarge);
+        if buffered + header.payload_length > MAX_BLOCK_BYTES {
+            return Err(RewriteError::BlockTooLarge);
         }
         let Some(payload) = rest.get(..header.payload_length) else {
             return Ok(0);
@@ -121,49 +121,54 @@ impl Rewriter {
         Ok(frame_length)
     }
 
-    /// Copies up to `bytes_to_pass` bytes of `input` to the output, and returns the number copied.
+    /// Copies up to `bytes_to_pass_through` bytes of `input` to the output, and returns the number
+    /// copied.
     fn pass_through(&mut self, input: &[u8]) -> usize {
-        let count = self.bytes_to_pass.min(input.len());
+        let count = self.bytes_to_pass_through.min(input.len());
         self.output.extend_from_slice(&input[..count]);
-        self.bytes_to_pass -= count;
+        self.bytes_to_pass_through -= count;
         count
     }
 
     /// Adds a frame to the header block, and writes the block if it is complete.
-    fn append_to_block(&mut self, header: &FrameHeader, payload: &[u8]) -> Result<(), Malformed> {
-        let block = match self.open_block.take() {
+    fn append_to_block(
+        &mut self,
+        header: &FrameHeader,
+        payload: &[u8],
+    ) -> Result<(), RewriteError> {
+        let block = match self.incomplete_block.take() {
             None => Block {
-                stream: header.stream,
-                ends_stream: header.has(END_STREAM),
+                stream_id: header.stream,
+                ends_stream: header.has_flag(END_STREAM),
                 fields: block_fragment(header, payload)?.to_vec(),
             },
-            Some(mut block) if header.kind == CONTINUATION && header.stream == block.stream => {
+            Some(mut block) if header.kind == CONTINUATION && header.stream == block.stream_id => {
                 block.fields.extend_from_slice(payload);
                 block
             }
-            Some(_) => return Err(Malformed::BlockInterrupted),
+            Some(_) => return Err(RewriteError::BlockInterrupted),
         };
-        if header.has(END_HEADERS) {
+        if header.has_flag(END_HEADERS) {
             self.write_block(&block)?;
         } else {
-            self.open_block = Some(block);
+            self.incomplete_block = Some(block);
         }
         Ok(())
     }
 
     /// Transcodes a block, and writes it in as many frames as the result needs. An empty block is
     /// written as one frame.
-    fn write_block(&mut self, block: &Block) -> Result<(), Malformed> {
+    fn write_block(&mut self, block: &Block) -> Result<(), RewriteError> {
         let fields = self.transcoder.transcode(&block.fields)?;
         let mut unwritten = fields.as_slice();
         let mut kind = HEADERS;
         loop {
-            let (payload, rest) = unwritten.split_at(unwritten.len().min(MAX_PAYLOAD));
+            let (payload, rest) = unwritten.split_at(unwritten.len().min(MAX_PAYLOAD_BYTES));
             let mut header = FrameHeader {
                 payload_length: payload.len(),
                 kind,
                 flags: 0,
-                stream: block.stream,
+                stream: block.stream_id,
             };
             if kind == HEADERS && block.ends_stream {
                 header.flags |= END_STREAM;
@@ -184,19 +189,22 @@ impl Rewriter {
 
 /// Returns the payload of a HEADERS frame without its padding and its priority fields, which
 /// servers ignore.
-fn block_fragment<'a>(header: &FrameHeader, mut payload: &'a [u8]) -> Result<&'a [u8], Malformed> {
+fn block_fragment<'a>(
+    header: &FrameHeader,
+    mut payload: &'a [u8],
+) -> Result<&'a [u8], RewriteError> {
     let mut padding = 0;
-    if header.has(PADDED) {
-        let length = payload.split_off_first().ok_or(Malformed::BadPadding)?;
+    if header.has_flag(PADDED) {
+        let length = payload.split_off_first().ok_or(RewriteError::BadPadding)?;
         padding = usize::from(*length);
     }
-    if header.has(PRIORITY) {
+    if header.has_flag(PRIORITY) {
         payload = payload
             .get(PRIORITY_LENGTH..)
-            .ok_or(Malformed::BadPadding)?;
+            .ok_or(RewriteError::BadPadding)?;
     }
     match payload.len().checked_sub(padding) {
         Some(end) => Ok(&payload[..end]),
-        None => Err(Malformed::BadPadding),
+        None => Err(RewriteError::BadPadding),
     }
 }

@@ -1,10 +1,10 @@
 //! Re-encodes a header block with a different `:authority` (HPACK, RFC 7541).
 //!
 //! A block is a list of fields. Each field is either a *literal*, which contains its text, or an
-//! index into one of two tables. The static table is defined by the RFC. The dynamic table's
-//! indexes come after the static table's, and it contains the literals that the client has asked
-//! the server to store. Both sides evict the oldest entries when the dynamic table is full, so they
-//! must agree on the size of each entry.
+//! index into one of two tables. The static table is defined by the RFC. The dynamic table contains
+//! the literals that the client has asked the server to store, and its indexes come after the
+//! static table's. Both sides evict the oldest entries when the dynamic table is full, so they must
+//! agree on the size of each entry.
 //!
 //! Replacing the authority changes the size of its entry, so the server's table would diverge from
 //! the client's. To avoid that, the transcoder maintains the dynamic table itself, and writes every
@@ -13,11 +13,11 @@
 
 use std::collections::VecDeque;
 
-use super::malformed::Malformed;
+use super::malformed::RewriteError;
 use super::primitives::{read_integer, read_string, write_integer, write_string};
 
 /// The maximum size in bytes of a header block, both before and after it is rewritten.
-pub(super) const MAX_BLOCK: usize = 64 << 10;
+pub(super) const MAX_BLOCK_BYTES: usize = 64 << 10;
 
 /// The capacity of the dynamic table until the client changes it (RFC 9113, section 6.5.2).
 const DEFAULT_TABLE_CAPACITY: usize = 4096;
@@ -28,7 +28,7 @@ const MAX_TABLE_CAPACITY: usize = 64 << 10;
 const ENTRY_OVERHEAD: usize = 32;
 
 /// The name index of a literal whose name follows as a string.
-const NEW_NAME: usize = 0;
+const NEW_NAME_INDEX: usize = 0;
 const AUTHORITY_INDEX: usize = 1;
 const LAST_STATIC_INDEX: usize = STATIC_NAMES.len();
 const FIRST_DYNAMIC_INDEX: usize = LAST_STATIC_INDEX + 1;
@@ -46,7 +46,7 @@ pub(super) struct Transcoder {
 
 impl Transcoder {
     pub(super) fn new(authority: &str) -> Self {
-        let mut field = start_literal(AUTHORITY_INDEX);
+        let mut field = encode_literal_start(AUTHORITY_INDEX);
         write_string(authority, &mut field);
         Self {
             authority: field,
@@ -56,42 +56,42 @@ impl Transcoder {
 
     /// Returns an equivalent block that has the replacement authority and does not use the dynamic
     /// table.
-    pub(super) fn transcode(&mut self, mut block: &[u8]) -> Result<Vec<u8>, Malformed> {
+    pub(super) fn transcode(&mut self, mut block: &[u8]) -> Result<Vec<u8>, RewriteError> {
         let mut output = Vec::with_capacity(256);
         while let Some(&first) = block.first() {
-            let representation = Representation::of(first);
+            let representation = Representation::from_first_byte(first);
             let number = read_integer(&mut block, representation.prefix_bits())?;
             match representation {
                 Representation::Indexed => match number {
                     AUTHORITY_INDEX => output.extend_from_slice(&self.authority),
                     // The server has the same static table, and the index fits in this one byte.
                     2..=LAST_STATIC_INDEX => output.push(first),
-                    index => self.write(self.table.get(index)?, &mut output),
+                    index => self.write_field(self.table.get(index)?, &mut output),
                 },
                 Representation::LiteralWithIndexing => {
                     let field = self.read_literal(number, &mut block)?;
-                    self.write(&field, &mut output);
+                    self.write_field(&field, &mut output);
                     self.table.insert(field);
                 }
                 Representation::Literal => {
                     let field = self.read_literal(number, &mut block)?;
-                    self.write(&field, &mut output);
+                    self.write_field(&field, &mut output);
                 }
                 Representation::TableSizeUpdate => self.table.set_capacity(number)?,
             }
             // Check the size after each field, since one byte of input can expand to a whole table
             // entry.
-            if output.len() > MAX_BLOCK {
-                return Err(Malformed::BlockTooLarge);
+            if output.len() > MAX_BLOCK_BYTES {
+                return Err(RewriteError::BlockTooLarge);
             }
         }
         Ok(output)
     }
 
     /// Reads the rest of a literal, after its name index.
-    fn read_literal(&self, name_index: usize, block: &mut &[u8]) -> Result<Field, Malformed> {
+    fn read_literal(&self, name_index: usize, block: &mut &[u8]) -> Result<Field, RewriteError> {
         let name = match name_index {
-            NEW_NAME => Name::read(block)?,
+            NEW_NAME_INDEX => Name::read(block)?,
             1..=LAST_STATIC_INDEX => Name::from_static_table(name_index),
             _ => self.table.get(name_index)?.name.clone(),
         };
@@ -103,7 +103,7 @@ impl Transcoder {
         })
     }
 
-    fn write(&self, field: &Field, output: &mut Vec<u8>) {
+    fn write_field(&self, field: &Field, output: &mut Vec<u8>) {
         if field.name.is_authority {
             output.extend_from_slice(&self.authority);
         } else {
@@ -131,7 +131,7 @@ enum Representation {
 }
 
 impl Representation {
-    fn of(first_byte: u8) -> Self {
+    fn from_first_byte(first_byte: u8) -> Self {
         match first_byte.leading_zeros() {
             0 => Self::Indexed,
             1 => Self::LiteralWithIndexing,
@@ -153,7 +153,7 @@ impl Representation {
 
 /// Encodes the start of a [`Representation::Literal`], which is the only kind of literal in the
 /// output.
-fn start_literal(name_index: usize) -> Vec<u8> {
+fn encode_literal_start(name_index: usize) -> Vec<u8> {
     let mut start = Vec::new();
     write_integer(
         name_index,
@@ -183,9 +183,9 @@ struct Name {
 
 impl Name {
     /// Reads a name that is sent as a string and not as an index.
-    fn read(block: &mut &[u8]) -> Result<Self, Malformed> {
+    fn read(block: &mut &[u8]) -> Result<Self, RewriteError> {
         let name = read_string(block)?;
-        let mut encoded = start_literal(NEW_NAME);
+        let mut encoded = encode_literal_start(NEW_NAME_INDEX);
         encoded.extend_from_slice(name.bytes);
         Ok(Self {
             encoded,
@@ -194,10 +194,11 @@ impl Name {
         })
     }
 
-    /// `index` must be from 1 to [`LAST_STATIC_INDEX`].
+    /// Returns the name at `index` in the static table. `index` must be from 1 to
+    /// [`LAST_STATIC_INDEX`].
     fn from_static_table(index: usize) -> Self {
         Self {
-            encoded: start_literal(index),
+            encoded: encode_literal_start(index),
             decoded_length: STATIC_NAMES[index - 1].len(),
             is_authority: index == AUTHORITY_INDEX,
         }
@@ -223,11 +224,11 @@ impl DynamicTable {
         }
     }
 
-    fn get(&self, index: usize) -> Result<&Field, Malformed> {
+    fn get(&self, index: usize) -> Result<&Field, RewriteError> {
         let Some(position) = index.checked_sub(FIRST_DYNAMIC_INDEX) else {
-            return Err(Malformed::BadIndex);
+            return Err(RewriteError::BadIndex);
         };
-        self.entries.get(position).ok_or(Malformed::BadIndex)
+        self.entries.get(position).ok_or(RewriteError::BadIndex)
     }
 
     fn insert(&mut self, field: Field) {
@@ -236,9 +237,9 @@ impl DynamicTable {
         self.evict();
     }
 
-    fn set_capacity(&mut self, capacity: usize) -> Result<(), Malformed> {
+    fn set_capacity(&mut self, capacity: usize) -> Result<(), RewriteError> {
         if capacity > MAX_TABLE_CAPACITY {
-            return Err(Malformed::TableTooLarge);
+            return Err(RewriteError::TableTooLarge);
         }
         self.capacity = capacity;
         self.evict();

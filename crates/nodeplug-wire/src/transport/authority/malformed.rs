@@ -2,7 +2,7 @@
 
 /// The client has violated the HTTP/2 protocol or exceeded a size limit. Its connection is closed.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub(super) enum Malformed {
+pub(super) enum RewriteError {
     #[error("malformed HTTP/2: a header block is larger than 64 KiB")]
     BlockTooLarge,
     #[error("malformed HTTP/2: another frame interrupts a header block")]

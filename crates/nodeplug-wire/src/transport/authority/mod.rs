@@ -1,9 +1,9 @@
 //! Lets Go clients call a tonic server.
 //!
 //! gRPC-Go sends a Unix socket's path as the `:authority` header, either raw or percent-encoded.
-//! The h2 crate resets such a call before any service sees it, so this module replaces the header
-//! in the byte stream before h2 reads it. [`frames`] finds the header blocks in the stream, and
-//! [`hpack`] rewrites each block.
+//! The h2 crate considers a path an invalid authority, and resets the call before any service sees
+//! it. This module therefore replaces the header in the byte stream before h2 reads it. [`frames`]
+//! finds the header blocks in the stream, and [`hpack`] rewrites each block.
 
 mod frames;
 mod hpack;
@@ -31,12 +31,12 @@ const READ_SIZE: usize = 4096;
 /// shows how to pass them to a tonic server. A read fails with [`io::ErrorKind::InvalidData`] if
 /// the client's headers are malformed or larger than 64 KiB. Writes are passed through unchanged.
 #[derive(Debug)]
-pub struct Accepted {
+pub struct AcceptedStream {
     stream: UnixStream,
     rewriter: Rewriter,
 }
 
-impl Accepted {
+impl AcceptedStream {
     pub(super) fn new(stream: UnixStream) -> Self {
         Self::with_authority(stream, "localhost")
     }
@@ -50,7 +50,7 @@ impl Accepted {
     }
 }
 
-impl AsyncRead for Accepted {
+impl AsyncRead for AcceptedStream {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -75,7 +75,7 @@ impl AsyncRead for Accepted {
     }
 }
 
-impl AsyncWrite for Accepted {
+impl AsyncWrite for AcceptedStream {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -93,7 +93,7 @@ impl AsyncWrite for Accepted {
     }
 }
 
-impl Connected for Accepted {
+impl Connected for AcceptedStream {
     type ConnectInfo = UdsConnectInfo;
 
     fn connect_info(&self) -> UdsConnectInfo {

@@ -17,7 +17,7 @@ use proptest::test_runner::RngSeed;
 
 use super::frames::Rewriter;
 use super::hpack::Transcoder;
-use super::malformed::Malformed;
+use super::malformed::RewriteError;
 
 const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 
@@ -44,7 +44,7 @@ fn frame(kind: u8, flags: u8, payload: &[u8]) -> Vec<u8> {
 
 /// Returns what a server reads after the preface, when the client's bytes arrive in chunks of
 /// `read_size`.
-fn rewrite(frames: &[u8], read_size: usize) -> Result<Vec<u8>, Malformed> {
+fn rewrite(frames: &[u8], read_size: usize) -> Result<Vec<u8>, RewriteError> {
     let mut rewriter = Rewriter::new("localhost");
     for chunk in [PREFACE, frames].concat().chunks(read_size) {
         rewriter.feed(chunk)?;
@@ -54,7 +54,7 @@ fn rewrite(frames: &[u8], read_size: usize) -> Result<Vec<u8>, Malformed> {
 }
 
 /// Transcodes the first block of a connection.
-fn transcode(block: &[u8]) -> Result<Vec<u8>, Malformed> {
+fn transcode(block: &[u8]) -> Result<Vec<u8>, RewriteError> {
     Transcoder::new("localhost").transcode(block)
 }
 
@@ -104,7 +104,7 @@ fn a_field_from_an_earlier_block_is_written_as_a_literal() {
 }
 
 #[test]
-fn the_name_of_an_authority_may_come_from_an_earlier_block() {
+fn an_authority_is_replaced_if_its_name_is_indexed_in_the_dynamic_table() {
     let output = transcoder_with_two_entries().transcode(b"\x0f\x30\x02/b");
     assert_eq!(output.unwrap(), LOCALHOST);
 }
@@ -114,7 +114,7 @@ fn eviction_counts_decoded_lengths() {
     // Sets the capacity, adds an entry of 10 + 15 + 32 = 57 bytes, and refers to it.
     let block = |capacity: u8| [&[0x3f, capacity - 31, 0x41], HUFFMAN_HOST, b"\xbe"].concat();
     assert_eq!(transcode(&block(57)).unwrap(), LOCALHOST.repeat(2));
-    assert_eq!(transcode(&block(56)), Err(Malformed::BadIndex));
+    assert_eq!(transcode(&block(56)), Err(RewriteError::BadIndex));
 }
 
 #[test]
@@ -136,7 +136,7 @@ fn padding_priority_and_continuation_are_handled_at_any_read_size() {
 }
 
 #[test]
-fn a_block_that_grows_is_split_into_frames() {
+fn a_block_that_exceeds_one_frame_after_rewriting_is_split() {
     let input = frame(HEADERS, END_HEADERS, &[0x81; 2000]);
 
     let fields = LOCALHOST.repeat(2000);
@@ -148,21 +148,21 @@ fn a_block_that_grows_is_split_into_frames() {
 }
 
 #[test]
-fn a_block_that_never_ends_is_refused() {
+fn a_block_that_never_ends_is_rejected() {
     let input = [
         frame(HEADERS, NO_FLAGS, b""),
         frame(CONTINUATION, NO_FLAGS, &[0x83; 16_000]).repeat(5),
     ];
     assert_eq!(
         rewrite(&input.concat(), 4096),
-        Err(Malformed::BlockTooLarge)
+        Err(RewriteError::BlockTooLarge)
     );
 }
 
 #[test]
-fn a_block_that_grows_past_the_limit_is_refused() {
+fn a_block_that_exceeds_the_limit_after_rewriting_is_rejected() {
     let input = frame(HEADERS, END_HEADERS, &[0x81; 16_000]);
-    assert_eq!(rewrite(&input, 4096), Err(Malformed::BlockTooLarge));
+    assert_eq!(rewrite(&input, 4096), Err(RewriteError::BlockTooLarge));
 }
 
 proptest! {

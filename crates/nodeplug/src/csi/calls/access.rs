@@ -8,7 +8,8 @@ use nodeplug_wire::proto::csi::volume_capability::access_mode::Mode;
 use nodeplug_wire::proto::csi::volume_capability::{self, AccessType, BlockVolume, MountVolume};
 use serde::{Deserialize, Serialize};
 
-/// Who may use a volume concurrently, in Kubernetes' terms. See [`Access`] for an example.
+/// Who may use a volume concurrently, in Kubernetes' terms. An *owner* is the user of a mount, such
+/// as a pod. See [`Access`] for an example.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 // Volume records store these names, so a new variant requires a new version of the record format.
 #[non_exhaustive]
@@ -47,8 +48,8 @@ impl FromStr for AccessMode {
 
 /// Whether a volume is a file system or a block device, and who may use it.
 ///
-/// The default is a file system of the driver's choice, on one node. The `Debug` output omits the
-/// mount flags, which may contain secrets.
+/// The default is a file system of the driver's choice, with the mode `ReadWriteOnce`. The `Debug`
+/// output omits the mount flags, which may contain secrets.
 ///
 /// ```
 /// use nodeplug::csi::{Access, AccessMode};
@@ -114,8 +115,8 @@ impl Access {
         self
     }
 
-    /// Converts to the CSI message. `has_single_node_multi_writer` says whether the service has the
-    /// capability SINGLE_NODE_MULTI_WRITER.
+    /// Converts to the CSI message. The arguments say whether the driver's service that receives
+    /// the message has the capabilities SINGLE_NODE_MULTI_WRITER and VOLUME_MOUNT_GROUP.
     pub(super) fn to_capability(
         &self,
         has_single_node_multi_writer: bool,

@@ -14,7 +14,8 @@ pub struct Capabilities {
     pub(crate) node: NodeCapabilities,
 }
 
-/// The default value describes a driver without a controller service.
+/// The capabilities of a driver's controller service. The default value describes a driver without
+/// a controller service.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct ControllerCapabilities {
     pub(crate) creates: bool,
@@ -23,10 +24,10 @@ pub(crate) struct ControllerCapabilities {
     /// Whether a volume must not be in use on any node while the controller expands it.
     pub(crate) expands_only_offline: bool,
     /// Whether `ControllerGetVolume` reports the nodes that a volume is attached to.
-    pub(super) gets_published_nodes: bool,
-    /// Whether `ListVolumes` reports those nodes.
-    pub(super) lists_published_nodes: bool,
-    pub(super) attaches_read_only: bool,
+    pub(super) get_volume_reports_nodes: bool,
+    /// Whether `ListVolumes` reports the nodes that each volume is attached to.
+    pub(super) list_volumes_reports_nodes: bool,
+    pub(super) can_attach_read_only: bool,
     pub(super) has_single_node_multi_writer: bool,
     pub(super) has_topology: bool,
 }
@@ -87,7 +88,7 @@ pub(super) fn has_service(plugin: &GetPluginCapabilitiesResponse, wanted: servic
 }
 
 impl ControllerCapabilities {
-    pub(super) fn of(
+    pub(super) fn from_replies(
         plugin: &GetPluginCapabilitiesResponse,
         reply: &ControllerGetCapabilitiesResponse,
     ) -> Self {
@@ -98,23 +99,23 @@ impl ControllerCapabilities {
                 .filter_map(|capability| capability.rpc);
             calls.any(|call| call.r#type() == wanted)
         };
-        let expands = |wanted| {
+        let supports_expansion = |wanted| {
             let mut types = plugin
                 .capabilities
                 .iter()
                 .filter_map(|capability| capability.r#type);
-            types.any(|kind| matches!(kind, Type::VolumeExpansion(when) if when.r#type() == wanted))
+            types.any(|kind| matches!(kind, Type::VolumeExpansion(expansion) if expansion.r#type() == wanted))
         };
         let reports_nodes = has(ControllerCall::ListVolumesPublishedNodes);
         Self {
-            expands_only_offline: expands(volume_expansion::Type::Offline)
-                && !expands(volume_expansion::Type::Online),
-            gets_published_nodes: reports_nodes && has(ControllerCall::GetVolume),
-            lists_published_nodes: reports_nodes && has(ControllerCall::ListVolumes),
+            expands_only_offline: supports_expansion(volume_expansion::Type::Offline)
+                && !supports_expansion(volume_expansion::Type::Online),
+            get_volume_reports_nodes: reports_nodes && has(ControllerCall::GetVolume),
+            list_volumes_reports_nodes: reports_nodes && has(ControllerCall::ListVolumes),
             creates: has(ControllerCall::CreateDeleteVolume),
             attaches: has(ControllerCall::PublishUnpublishVolume),
             expands: has(ControllerCall::ExpandVolume),
-            attaches_read_only: has(ControllerCall::PublishReadonly),
+            can_attach_read_only: has(ControllerCall::PublishReadonly),
             has_single_node_multi_writer: has(ControllerCall::SingleNodeMultiWriter),
             has_topology: has_service(plugin, service::Type::VolumeAccessibilityConstraints),
         }
@@ -122,7 +123,7 @@ impl ControllerCapabilities {
 }
 
 impl NodeCapabilities {
-    pub(super) fn of(reply: &NodeGetCapabilitiesResponse) -> Self {
+    pub(super) fn from_reply(reply: &NodeGetCapabilitiesResponse) -> Self {
         let has = |wanted| {
             let mut calls = reply
                 .capabilities

@@ -23,9 +23,9 @@ use crate::runtime::lock;
 /// A client for the volume calls of one driver. Get it from
 /// [`Drivers::client`](crate::csi::Drivers::client).
 ///
-/// Each call goes to the instance that is active at that moment, has a deadline of 2 minutes, and
-/// is sent only once. The caller is responsible for ordering the calls, for having at most one in
-/// flight for each volume, and for remembering what it has done.
+/// Each call goes to the driver instance that is active at that moment, has a deadline of 2
+/// minutes, and is sent only once. The caller is responsible for ordering the calls, for having at
+/// most one in flight for each volume, and for recording which calls it has made.
 /// [`volume::Manager`](crate::volume::Manager) does all of that.
 ///
 /// If the future of a call is dropped, the call's result is [uncertain](ErrorKind::Uncertain).
@@ -76,13 +76,13 @@ pub(crate) struct Connections {
     separate_controllers: HashMap<String, Arc<SharedClient>>,
     nodes: HashMap<String, Service<NodeCapabilities>>,
     controllers: HashMap<String, Service<ControllerCapabilities>>,
-    /// The secrets to redact. They outlive a driver instance, because its successor takes over the
-    /// mounts and may quote the same secrets in an error.
+    /// The secrets to redact. They outlive a driver instance, because the next instance takes over
+    /// the mounts and may quote the same secrets in an error.
     sent_secrets: HashMap<String, SentSecrets>,
 }
 
 impl Connections {
-    pub(crate) fn set_controller(&mut self, driver: String, socket: PathBuf) {
+    pub(crate) fn set_controller_socket(&mut self, driver: String, socket: PathBuf) {
         let client = SharedClient::new(socket, None);
         self.separate_controllers.insert(driver, client);
     }
@@ -94,8 +94,9 @@ impl Connections {
     }
 }
 
-/// A connection, and the capabilities of the process that serves it. An upgrade may change the
-/// capabilities, but always requires a new connection.
+/// A connection, and the capabilities of the process that serves it. The capabilities can be cached
+/// with the connection, because they change only in an upgrade, which also requires a new
+/// connection.
 #[derive(Debug, Clone)]
 pub(super) struct Service<C> {
     connection: wire::Client,
@@ -103,8 +104,8 @@ pub(super) struct Service<C> {
 }
 
 impl<C: Clone> Service<C> {
-    fn if_same_connection(&self, connection: &wire::Client) -> Option<Self> {
-        if self.connection.is_closed() || self.connection.file() != connection.file() {
+    fn clone_if_same_connection(&self, connection: &wire::Client) -> Option<Self> {
+        if self.connection.is_closed() || self.connection.file_id() != connection.file_id() {
             return None;
         }
         Some(self.clone())
@@ -119,39 +120,45 @@ impl Client {
     /// Returns the driver's capabilities. They are queried once for each connection.
     pub async fn capabilities(&self) -> Result<Capabilities, Error> {
         Ok(Capabilities {
-            node: self.node().await?.capabilities,
-            controller: self.controller().await?.capabilities,
+            node: self.node_service().await?.capabilities,
+            controller: self.controller_service().await?.capabilities,
         })
     }
 
     /// Returns the node service's capabilities. This works even if the controller is unavailable.
     pub(crate) async fn node_capabilities(&self) -> Result<NodeCapabilities, Error> {
-        Ok(self.node().await?.capabilities)
+        Ok(self.node_service().await?.capabilities)
     }
 
     /// Returns the node information that the active instance has reported.
     pub(crate) fn driver(&self) -> Result<Driver, Error> {
         match lock(&self.shared.table).get(&self.name) {
             Some(entry) => Ok(entry.driver.clone()),
-            None => Err(self.not_registered()),
+            None => Err(self.not_registered_error()),
         }
     }
 
-    pub(super) async fn node(&self) -> Result<Service<NodeCapabilities>, Error> {
-        self.node_on(self.connect_node(Table::get).await?).await
+    pub(super) async fn node_service(&self) -> Result<Service<NodeCapabilities>, Error> {
+        self.node_service_on_connection(self.connect_node(Table::get).await?)
+            .await
     }
 
     /// Returns the node service for an unpublish or an unstage, even if the driver is not active
     /// yet. A driver becomes active only after its registration has been written to the cluster,
     /// and an unmount must not depend on the API server.
-    pub(super) async fn node_for_teardown(&self) -> Result<Service<NodeCapabilities>, Error> {
-        self.node_on(self.connect_node(Table::get_or_pending).await?)
+    pub(super) async fn node_service_for_teardown(
+        &self,
+    ) -> Result<Service<NodeCapabilities>, Error> {
+        self.node_service_on_connection(self.connect_node(Table::get_or_pending).await?)
             .await
     }
 
-    async fn node_on(&self, connection: wire::Client) -> Result<Service<NodeCapabilities>, Error> {
-        if let Some(known) = lock(&self.shared.connections).nodes.get(&self.name)
-            && let Some(service) = known.if_same_connection(&connection)
+    async fn node_service_on_connection(
+        &self,
+        connection: wire::Client,
+    ) -> Result<Service<NodeCapabilities>, Error> {
+        if let Some(cached) = lock(&self.shared.connections).nodes.get(&self.name)
+            && let Some(service) = cached.clone_if_same_connection(&connection)
         {
             return Ok(service);
         }
@@ -159,7 +166,7 @@ impl Client {
         let reply = self
             .query_capabilities(&connection, NodeGetCapabilitiesRequest {})
             .await?;
-        let capabilities = NodeCapabilities::of(&reply);
+        let capabilities = NodeCapabilities::from_reply(&reply);
         let service = Service {
             connection,
             capabilities,
@@ -169,10 +176,12 @@ impl Client {
         Ok(service)
     }
 
-    pub(super) async fn controller(&self) -> Result<Service<ControllerCapabilities>, Error> {
+    pub(super) async fn controller_service(
+        &self,
+    ) -> Result<Service<ControllerCapabilities>, Error> {
         let connection = self.connect_controller().await?;
-        if let Some(known) = lock(&self.shared.connections).controllers.get(&self.name)
-            && let Some(service) = known.if_same_connection(&connection)
+        if let Some(cached) = lock(&self.shared.connections).controllers.get(&self.name)
+            && let Some(service) = cached.clone_if_same_connection(&connection)
         {
             return Ok(service);
         }
@@ -183,7 +192,7 @@ impl Client {
         let mut capabilities = ControllerCapabilities::default();
         if capabilities::has_service(&plugin, service::Type::ControllerService) {
             let request = ControllerGetCapabilitiesRequest {};
-            capabilities = ControllerCapabilities::of(
+            capabilities = ControllerCapabilities::from_replies(
                 &plugin,
                 &self.query_capabilities(&connection, request).await?,
             );
@@ -202,9 +211,9 @@ impl Client {
         find: for<'a> fn(&'a Table, &str) -> Option<&'a Entry>,
     ) -> Result<wire::Client, Error> {
         let entry = find(&lock(&self.shared.table), &self.name).map(|entry| entry.plugin.clone());
-        let plugin = entry.ok_or_else(|| self.not_registered())?;
+        let plugin = entry.ok_or_else(|| self.not_registered_error())?;
         let connected = plugin.connect_endpoint().await;
-        connected.map_err(|error| self.unreachable("the driver", &error))
+        connected.map_err(|error| self.unreachable_error("the driver", &error))
     }
 
     async fn connect_controller(&self) -> Result<wire::Client, Error> {
@@ -212,11 +221,11 @@ impl Client {
             .separate_controllers
             .get(&self.name)
             .cloned();
-        let Some(socket) = separate else {
+        let Some(client) = separate else {
             return self.connect_node(Table::get).await;
         };
-        let connected = socket.connect().await;
-        connected.map_err(|error| self.unreachable("its controller", &error))
+        let connected = client.connect().await;
+        connected.map_err(|error| self.unreachable_error("its controller", &error))
     }
 
     /// Sends a capability request. A process that serves only the node service may still advertise
@@ -226,12 +235,12 @@ impl Client {
         connection: &wire::Client,
         request: R,
     ) -> Result<R::Reply, Error> {
-        match connection.call_for_volume(request).await {
+        match connection.call_csi(request).await {
             Ok(reply) => Ok(reply),
             Err(error) if error.detail() == wire::Detail::Unimplemented => Ok(R::Reply::default()),
             Err(error) => {
-                let error = Error::of_call(&self.name, R::METHOD, &error, str::to_owned);
-                Err(error.before_call())
+                let error = Error::from_client_error(&self.name, R::METHOD, &error, str::to_owned);
+                Err(error.into_not_sent())
             }
         }
     }
@@ -244,14 +253,14 @@ impl Client {
         volume: &Volume,
         secrets: &Secrets,
     ) -> Result<R::Reply, Error> {
-        self.hide_from_errors(secrets);
-        let result = service.connection.call_for_volume(request).await;
+        self.remember_for_redaction(secrets);
+        let result = service.connection.call_csi(request).await;
         let redact = |message: &str| self.redact(message, volume, secrets);
-        result.map_err(|error| Error::of_call(&self.name, R::METHOD, &error, redact))
+        result.map_err(|error| Error::from_client_error(&self.name, R::METHOD, &error, redact))
     }
 
-    /// Redacts these secrets from all later errors of this driver.
-    pub(crate) fn hide_from_errors(&self, secrets: &Secrets) {
+    /// Records `secrets`, so that they are redacted from all later errors of this driver.
+    pub(crate) fn remember_for_redaction(&self, secrets: &Secrets) {
         if !secrets.0.is_empty() {
             let sent = &mut lock(&self.shared.connections).sent_secrets;
             sent.entry(self.name.clone()).or_default().remember(secrets);
@@ -266,23 +275,23 @@ impl Client {
 
     /// Converts a path for a request. CSI paths are strings, and they must be absolute because the
     /// driver has a different working directory.
-    pub(super) fn path(&self, path: &Path) -> Result<String, Error> {
+    pub(super) fn path_to_string(&self, path: &Path) -> Result<String, Error> {
         match path.to_str() {
             Some(text) if path.is_absolute() => Ok(text.to_owned()),
-            _ => Err(self.invalid(format!("{path:?} must be an absolute path in UTF-8"))),
+            _ => Err(self.final_error(format!("{path:?} must be an absolute path in UTF-8"))),
         }
     }
 
-    pub(super) fn invalid(&self, reason: impl std::fmt::Display) -> Error {
+    pub(super) fn final_error(&self, reason: impl std::fmt::Display) -> Error {
         Error::new(ErrorKind::Final, &self.name, reason)
     }
 
-    fn not_registered(&self) -> Error {
+    fn not_registered_error(&self) -> Error {
         let reason = "no driver of this name is registered";
         Error::new(ErrorKind::Absent, &self.name, reason)
     }
 
-    fn unreachable(&self, who: &str, error: &CallError) -> Error {
-        Error::unreachable(&self.name, who, error)
+    fn unreachable_error(&self, peer: &str, error: &CallError) -> Error {
+        Error::unreachable(&self.name, peer, error)
     }
 }

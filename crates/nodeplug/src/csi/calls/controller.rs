@@ -82,7 +82,7 @@ impl Attachment {
 ///
 /// # async fn example(driver: csi::Client, volume: csi::Volume, target: csi::Target)
 /// # -> Result<(), csi::Error> {
-/// if driver.expand(&volume, 2 << 30, &Secrets::none()).await?.needs_node() {
+/// if driver.expand(&volume, 2 << 30, &Secrets::none()).await?.needs_node_expansion() {
 ///     driver.expand_on_node(&volume, &target, 2 << 30, &Secrets::none()).await?;
 /// }
 /// # Ok(())
@@ -91,7 +91,7 @@ impl Attachment {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Expansion {
     pub(crate) capacity: Option<u64>,
-    pub(crate) needs_node: bool,
+    pub(crate) needs_node_expansion: bool,
 }
 
 impl Expansion {
@@ -101,38 +101,39 @@ impl Expansion {
     }
 
     /// Returns whether [`Client::expand_on_node`] has to be called next.
-    pub fn needs_node(&self) -> bool {
-        self.needs_node
+    pub fn needs_node_expansion(&self) -> bool {
+        self.needs_node_expansion
     }
 }
 
 impl Client {
-    /// Calls `CreateVolume`, with this node's topology as the requirement. Repeating the call with
-    /// the same `name` returns the same volume. After an uncertain result, repeating the call is
-    /// the only way to learn the handle.
+    /// Calls `CreateVolume`, with this node's topology as the topology requirement. Repeating the
+    /// call with the same `name` returns the same volume. After an
+    /// [uncertain](ErrorKind::Uncertain) result, repeating the call is the only way to learn the
+    /// volume's handle (its CSI volume ID).
     pub async fn create(
         &self,
         name: &str,
-        new: &NewVolume,
+        settings: &NewVolume,
         secrets: &Secrets,
     ) -> Result<Volume, Error> {
-        let controller = self.controller().await?;
+        let controller = self.controller_service().await?;
         let mut requirements = None;
         if controller.capabilities.has_topology {
             requirements = topology_requirement(self.driver()?.topology());
         }
         let request = CreateVolumeRequest {
             name: name.to_owned(),
-            capacity_range: new.size.map(at_least),
-            volume_capabilities: vec![capability(&new.access, controller.capabilities)],
-            parameters: new.parameters.clone(),
+            capacity_range: settings.size.map(capacity_at_least),
+            volume_capabilities: vec![volume_capability(&settings.access, controller.capabilities)],
+            parameters: settings.parameters.clone(),
             secrets: secrets.0.clone(),
             accessibility_requirements: requirements,
             ..CreateVolumeRequest::default()
         };
 
-        let unnamed = Volume::new("", new.access.clone());
-        let created = match self.send(&controller, request, &unnamed, secrets).await {
+        let placeholder = Volume::new("", settings.access.clone());
+        let created = match self.send(&controller, request, &placeholder, secrets).await {
             Ok(reply) => reply.volume.unwrap_or_default(),
             // For `CreateVolume`, RESOURCE_EXHAUSTED means that there is no capacity left.
             Err(error) if error.is_exhausted() => return Err(error.into_final()),
@@ -146,7 +147,7 @@ impl Client {
         Ok(Volume {
             handle: created.volume_id,
             attributes: created.volume_context,
-            access: new.access.clone(),
+            access: settings.access.clone(),
             capacity: known_size(created.capacity_bytes),
         })
     }
@@ -154,7 +155,7 @@ impl Client {
     /// Calls `DeleteVolume`, which destroys the volume's data. The volume must be detached from
     /// every node.
     pub async fn delete(&self, volume: &Volume, secrets: &Secrets) -> Result<(), Error> {
-        let controller = self.controller().await?;
+        let controller = self.controller_service().await?;
         let request = DeleteVolumeRequest {
             volume_id: volume.handle.clone(),
             secrets: secrets.0.clone(),
@@ -177,13 +178,13 @@ impl Client {
         volume: &Volume,
         secrets: &Secrets,
     ) -> Result<Attachment, Error> {
-        let controller = self.controller().await?;
+        let controller = self.controller_service().await?;
         let is_read_only = volume.access.mode == AccessMode::ReadOnlyMany;
         let request = ControllerPublishVolumeRequest {
             volume_id: volume.handle.clone(),
             node_id: node_id.to_owned(),
-            volume_capability: Some(capability(&volume.access, controller.capabilities)),
-            readonly: is_read_only && controller.capabilities.attaches_read_only,
+            volume_capability: Some(volume_capability(&volume.access, controller.capabilities)),
+            readonly: is_read_only && controller.capabilities.can_attach_read_only,
             secrets: secrets.0.clone(),
             volume_context: volume.attributes.clone(),
         };
@@ -200,10 +201,10 @@ impl Client {
         secrets: &Secrets,
     ) -> Result<(), Error> {
         if node_id.is_empty() {
-            return Err(self.invalid("cannot detach a volume without a node ID"));
+            return Err(self.final_error("cannot detach a volume without a node ID"));
         }
 
-        let controller = self.controller().await?;
+        let controller = self.controller_service().await?;
         let request = ControllerUnpublishVolumeRequest {
             volume_id: volume.handle.clone(),
             node_id: node_id.to_owned(),
@@ -220,26 +221,26 @@ impl Client {
         size: u64,
         secrets: &Secrets,
     ) -> Result<Expansion, Error> {
-        let controller = self.controller().await?;
+        let controller = self.controller_service().await?;
         let request = ControllerExpandVolumeRequest {
             volume_id: volume.handle.clone(),
-            capacity_range: Some(at_least(size)),
+            capacity_range: Some(capacity_at_least(size)),
             secrets: secrets.0.clone(),
-            volume_capability: Some(capability(&volume.access, controller.capabilities)),
+            volume_capability: Some(volume_capability(&volume.access, controller.capabilities)),
         };
         let reply = self.send(&controller, request, volume, secrets).await?;
         Ok(Expansion {
             capacity: known_size(reply.capacity_bytes),
-            needs_node: reply.node_expansion_required,
+            needs_node_expansion: reply.node_expansion_required,
         })
     }
 }
 
-fn capability(access: &Access, controller: ControllerCapabilities) -> VolumeCapability {
+fn volume_capability(access: &Access, controller: ControllerCapabilities) -> VolumeCapability {
     access.to_capability(controller.has_single_node_multi_writer, false)
 }
 
-pub(super) fn at_least(bytes: u64) -> CapacityRange {
+pub(super) fn capacity_at_least(bytes: u64) -> CapacityRange {
     CapacityRange {
         required_bytes: i64::try_from(bytes).unwrap_or(i64::MAX),
         limit_bytes: 0,
@@ -251,9 +252,9 @@ fn topology_requirement(segments: &BTreeMap<String, String>) -> Option<TopologyR
         return None;
     }
     let segments = segments.clone();
-    let here = vec![Topology { segments }];
+    let this_node = vec![Topology { segments }];
     Some(TopologyRequirement {
-        requisite: here.clone(),
-        preferred: here,
+        requisite: this_node.clone(),
+        preferred: this_node,
     })
 }

@@ -18,9 +18,9 @@ use crate::plugin::CallError;
 ///
 /// fn advice(error: &Error) -> &'static str {
 ///     match error.kind() {
-///         ErrorKind::Final => "the driver has stopped; fix the cause, then repeat or undo it",
+///         ErrorKind::Final => "the call has failed; fix the cause, then repeat or undo the call",
 ///         ErrorKind::Absent => "nothing has happened; wait for the driver",
-///         _ => "it may have happened; repeat the call, or make the opposite one",
+///         _ => "the call may have taken effect; repeat it or undo it",
 ///     }
 /// }
 /// ```
@@ -85,7 +85,8 @@ impl Error {
         )
     }
 
-    /// Returns whether the driver responded that it cannot create such a volume.
+    /// Returns whether the driver responded that it cannot create a volume with the requested
+    /// settings.
     pub(crate) fn rules_out_creation(&self) -> bool {
         matches!(
             self.code,
@@ -107,9 +108,10 @@ impl Error {
         }
     }
 
-    /// Converts the error of a failed connection to `who`.
-    pub(super) fn unreachable(driver: &str, who: &str, error: &CallError) -> Self {
-        let reason = format!("{who} is unreachable: {}", with_causes(error));
+    /// Converts the error of a failed connection. `peer` names the driver or its controller in the
+    /// message.
+    pub(super) fn unreachable(driver: &str, peer: &str, error: &CallError) -> Self {
+        let reason = format!("{peer} is unreachable: {}", with_causes(error));
         Self {
             should_retry: error.should_retry(),
             ..Self::new(ErrorKind::Absent, driver, reason)
@@ -118,7 +120,7 @@ impl Error {
 
     /// Converts the error of a call. The result has no `source()`, because the source would contain
     /// the driver's unredacted message.
-    pub(super) fn of_call(
+    pub(super) fn from_client_error(
         driver: &str,
         method: &str,
         error: &client::Error,
@@ -156,7 +158,7 @@ impl Error {
 
     /// Reclassifies the error of a capability query. The volume call that needed the capabilities
     /// was never sent, so its result is not uncertain.
-    pub(super) fn before_call(mut self) -> Self {
+    pub(super) fn into_not_sent(mut self) -> Self {
         if self.kind == ErrorKind::Uncertain {
             self.kind = ErrorKind::Absent;
         }

@@ -9,7 +9,7 @@ use nodeplug_wire::proto::csi::{
 
 use super::capabilities::NodeCapabilities;
 use super::client::Client;
-use super::controller::{Attachment, at_least};
+use super::controller::{Attachment, capacity_at_least};
 use super::error::Error;
 use super::secrets::Secrets;
 use super::stats::Stats;
@@ -67,12 +67,12 @@ impl Client {
         target: &Target,
         secrets: &Secrets,
     ) -> Result<(), Error> {
-        let node = self.node().await?;
+        let node = self.node_service().await?;
         let request = NodeStageVolumeRequest {
             volume_id: volume.handle.clone(),
             publish_context: target.attachment.context.clone(),
             staging_target_path: self.staging_path(target)?,
-            volume_capability: Some(capability(volume, node.capabilities)),
+            volume_capability: Some(volume_capability(volume, node.capabilities)),
             secrets: secrets.0.clone(),
             volume_context: volume.attributes.clone(),
         };
@@ -82,7 +82,7 @@ impl Client {
 
     /// Calls `NodeUnstageVolume`. Every target of the volume must have been unpublished.
     pub async fn unstage(&self, volume: &Volume, target: &Target) -> Result<(), Error> {
-        let node = self.node_for_teardown().await?;
+        let node = self.node_service_for_teardown().await?;
         let request = NodeUnstageVolumeRequest {
             volume_id: volume.handle.clone(),
             staging_target_path: self.staging_path(target)?,
@@ -98,13 +98,13 @@ impl Client {
         target: &Target,
         secrets: &Secrets,
     ) -> Result<(), Error> {
-        let node = self.node().await?;
+        let node = self.node_service().await?;
         let request = NodePublishVolumeRequest {
             volume_id: volume.handle.clone(),
             publish_context: target.attachment.context.clone(),
             staging_target_path: self.staging_path(target)?,
-            target_path: self.path(&target.path)?,
-            volume_capability: Some(capability(volume, node.capabilities)),
+            target_path: self.path_to_string(&target.path)?,
+            volume_capability: Some(volume_capability(volume, node.capabilities)),
             readonly: target.is_read_only,
             secrets: secrets.0.clone(),
             volume_context: volume.attributes.clone(),
@@ -116,10 +116,10 @@ impl Client {
     /// Calls `NodeUnpublishVolume`. The driver removes the target, and some drivers also delete
     /// everything in it.
     pub async fn unpublish(&self, volume: &Volume, target: &Target) -> Result<(), Error> {
-        let node = self.node_for_teardown().await?;
+        let node = self.node_service_for_teardown().await?;
         let request = NodeUnpublishVolumeRequest {
             volume_id: volume.handle.clone(),
-            target_path: self.path(&target.path)?,
+            target_path: self.path_to_string(&target.path)?,
         };
         self.send(&node, request, volume, &Secrets::none()).await?;
         Ok(())
@@ -134,13 +134,13 @@ impl Client {
         size: u64,
         secrets: &Secrets,
     ) -> Result<Option<u64>, Error> {
-        let node = self.node().await?;
+        let node = self.node_service().await?;
         let request = NodeExpandVolumeRequest {
             volume_id: volume.handle.clone(),
-            volume_path: self.path(&target.path)?,
-            capacity_range: Some(at_least(size)),
+            volume_path: self.path_to_string(&target.path)?,
+            capacity_range: Some(capacity_at_least(size)),
             staging_target_path: self.staging_path(target)?,
-            volume_capability: Some(capability(volume, node.capabilities)),
+            volume_capability: Some(volume_capability(volume, node.capabilities)),
             secrets: secrets.0.clone(),
         };
         let reply = self.send(&node, request, volume, secrets).await?;
@@ -149,26 +149,29 @@ impl Client {
 
     /// Calls `NodeGetVolumeStats` on a published target.
     pub async fn stats(&self, volume: &Volume, target: &Target) -> Result<Stats, Error> {
-        let node = self.node().await?;
+        let node = self.node_service().await?;
         let request = NodeGetVolumeStatsRequest {
             volume_id: volume.handle.clone(),
-            volume_path: self.path(&target.path)?,
+            volume_path: self.path_to_string(&target.path)?,
             staging_target_path: self.staging_path(target)?,
         };
         let reply = self.send(&node, request, volume, &Secrets::none()).await?;
         let redact = |message: &str| self.redact(message, volume, &Secrets::none());
-        Ok(Stats::of(reply, redact))
+        Ok(Stats::from_reply(reply, redact))
     }
 
     fn staging_path(&self, target: &Target) -> Result<String, Error> {
         match &target.staging {
-            Some(dir) => self.path(dir),
+            Some(dir) => self.path_to_string(dir),
             None => Ok(String::new()),
         }
     }
 }
 
-fn capability(volume: &Volume, node: NodeCapabilities) -> VolumeCapability {
+fn volume_capability(volume: &Volume, node_capabilities: NodeCapabilities) -> VolumeCapability {
     let access = &volume.access;
-    access.to_capability(node.has_single_node_multi_writer, node.sets_mount_group)
+    access.to_capability(
+        node_capabilities.has_single_node_multi_writer,
+        node_capabilities.sets_mount_group,
+    )
 }

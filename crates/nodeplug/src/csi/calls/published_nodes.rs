@@ -9,23 +9,24 @@ use super::secrets::Secrets;
 use super::volume::Volume;
 
 const PAGE_SIZE: i32 = 500;
-/// A driver that never stops returning page tokens must not keep the volume locked forever.
+/// Limits the pages of `ListVolumes`. Otherwise a driver that never stops returning page tokens
+/// would keep the volume locked forever.
 const MAX_PAGES: usize = 2000;
 
 impl Client {
     /// Returns the IDs of the nodes on which the driver reports the volume as published. The list
     /// is empty if the driver does not report nodes, or does not know the volume.
     pub(crate) async fn published_nodes(&self, volume: &Volume) -> Result<Vec<String>, Error> {
-        let controller = self.controller().await?;
-        let status = if controller.capabilities.gets_published_nodes {
+        let controller = self.controller_service().await?;
+        let status = if controller.capabilities.get_volume_reports_nodes {
             let volume_id = volume.handle.clone();
             let request = ControllerGetVolumeRequest { volume_id };
             let reply = self
                 .send(&controller, request, volume, &Secrets::none())
                 .await;
             reply.map(|reply| reply.status)
-        } else if controller.capabilities.lists_published_nodes {
-            self.find_in_list(&controller, volume).await
+        } else if controller.capabilities.list_volumes_reports_nodes {
+            self.find_status_in_volume_list(&controller, volume).await
         } else {
             Ok(None)
         };
@@ -39,7 +40,7 @@ impl Client {
         Ok(nodes)
     }
 
-    async fn find_in_list(
+    async fn find_status_in_volume_list(
         &self,
         controller: &Service<ControllerCapabilities>,
         volume: &Volume,
@@ -66,6 +67,6 @@ impl Client {
             }
             starting_token = page.next_token;
         }
-        Err(self.invalid(format!("ListVolumes has more than {MAX_PAGES} pages")))
+        Err(self.final_error(format!("ListVolumes has more than {MAX_PAGES} pages")))
     }
 }

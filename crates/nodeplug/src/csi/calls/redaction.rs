@@ -15,7 +15,9 @@ use crate::runtime::Redactor;
 
 /// How many secret values are remembered for one driver.
 const MAX_REMEMBERED: usize = 1024;
-/// A shorter value is redacted only as a whole word, because it would match inside ordinary words.
+/// A value shorter than this would match inside ordinary words. A short mount flag or labelled
+/// secret is therefore redacted only as a whole word, and a short secret from an earlier call is
+/// not redacted.
 const MIN_LENGTH_INSIDE_WORDS: usize = 4;
 /// Mount options that are never secret, and that a reader needs to understand a failed mount.
 const HARMLESS_OPTIONS: &str = "\
@@ -26,7 +28,7 @@ const HARMLESS_OPTIONS: &str = "\
     noserverino nosharesock nosuid nouuid port proto relatime retrans ro rsize rw sec size soft \
     subvol sync tcp timeo uid umask vers wsize";
 /// The key suffixes whose values are redacted even if the host has never seen those values.
-const SECRET_KEYS: [&str; 7] = [
+const SECRET_KEY_SUFFIXES: [&str; 7] = [
     "password",
     "passwd",
     "pass",
@@ -51,8 +53,8 @@ impl SentSecrets {
     /// Remembers the values of `secrets`. Tokens are skipped, because they change so often that
     /// they would evict the passwords.
     pub(super) fn remember(&mut self, secrets: &Secrets) {
-        let lasting = secrets.0.iter().filter(|(key, _)| *key != TOKENS_KEY);
-        for (_, value) in lasting {
+        let long_lived = secrets.0.iter().filter(|(key, _)| *key != TOKENS_KEY);
+        for (_, value) in long_lived {
             self.0.retain(|known| known != value);
             if self.0.len() == MAX_REMEMBERED {
                 self.0.pop_front();
@@ -69,33 +71,34 @@ impl SentSecrets {
         let earlier = earlier.filter(|value| value.len() >= MIN_LENGTH_INSIDE_WORDS);
         let tokens = volume.attributes.get(TOKENS_KEY);
         for secret in secrets.0.values().chain(tokens).chain(earlier) {
-            redactor.hide(secret.as_bytes());
-            redactor.hide_exactly(&STANDARD_NO_PAD.encode(secret));
-            for form in parts_inside_base64(secret) {
-                redactor.hide_exactly(&form);
+            redactor.add_secret(secret.as_bytes());
+            redactor.add_literal(&STANDARD_NO_PAD.encode(secret));
+            for fragment in base64_fragments(secret) {
+                redactor.add_literal(&fragment);
             }
         }
 
-        let flags = sensitive_parts_of(&volume.access.mount_flags);
-        for value in flags.into_iter().chain(labelled_secrets_in(message)) {
+        let flags = sensitive_mount_values(&volume.access.mount_flags);
+        for value in flags.into_iter().chain(find_labelled_secrets(message)) {
             if value.len() >= MIN_LENGTH_INSIDE_WORDS {
-                redactor.hide(value.as_bytes());
+                redactor.add_secret(value.as_bytes());
             } else {
-                redactor.hide_word(value);
+                redactor.add_word(value);
             }
         }
         redactor.redact(message)
     }
 }
 
-/// Returns the forms that a secret can take inside a longer base64 string, such as HTTP's
-/// `user:password`. The encoding depends on the secret's offset. The characters at each end also
-/// depend on the neighbouring bytes, so they are left out.
-fn parts_inside_base64(secret: &str) -> impl Iterator<Item = String> {
+/// Returns the fragments by which a secret can be recognised inside a longer base64 string, such as
+/// HTTP's encoded `user:password`. The encoding depends on the secret's offset modulo 3, so there
+/// are up to three fragments. The characters at each end also depend on the neighbouring bytes, so
+/// they are left out.
+fn base64_fragments(secret: &str) -> impl Iterator<Item = String> {
     let parts = (0..3).map(move |offset: usize| {
         let encoded = STANDARD_NO_PAD.encode(" ".repeat(offset) + secret);
-        let whole = (offset * 8).div_ceil(6)..(offset + secret.len()) * 8 / 6;
-        encoded.get(whole).unwrap_or_default().to_owned()
+        let stable_range = (offset * 8).div_ceil(6)..(offset + secret.len()) * 8 / 6;
+        encoded.get(stable_range).unwrap_or_default().to_owned()
     });
     parts.filter(|part| part.len() > MIN_LENGTH_INSIDE_WORDS)
 }
@@ -103,7 +106,7 @@ fn parts_inside_base64(secret: &str) -> impl Iterator<Item = String> {
 /// Returns the value of every mount option that is not known to be harmless. An unknown option
 /// without a value is included only if it directly follows a sensitive value, because it may be the
 /// rest of a password that contains a comma.
-fn sensitive_parts_of(mount_flags: &[String]) -> Vec<&str> {
+fn sensitive_mount_values(mount_flags: &[String]) -> Vec<&str> {
     let is_harmless = |name: &str| HARMLESS_OPTIONS.split(' ').any(|known| known == name);
     let mut parts = Vec::new();
     let mut follows_secret = false;
@@ -121,7 +124,7 @@ fn sensitive_parts_of(mount_flags: &[String]) -> Vec<&str> {
 /// Returns the values that the message itself labels as secret: `password=VALUE`, `"password":
 /// "VALUE"`, the password in a URL, and JSON Web Tokens. This matters after a restart, when the
 /// host does not know any pod's secrets.
-fn labelled_secrets_in(message: &str) -> Vec<&str> {
+fn find_labelled_secrets(message: &str) -> Vec<&str> {
     let ends_value = |c: char| c.is_whitespace() || ",;&\"'\\".contains(c);
     let word_at = |start: usize| {
         message[start..]
@@ -132,7 +135,7 @@ fn labelled_secrets_in(message: &str) -> Vec<&str> {
     let lowercase = message.to_ascii_lowercase();
 
     let mut found = Vec::new();
-    for key in SECRET_KEYS {
+    for key in SECRET_KEY_SUFFIXES {
         for separator in ["=", "=\"", "='", "\":\"", "\": \"", "\\\":\\\""] {
             let label = format!("{key}{separator}");
             let labels = lowercase.match_indices(&label);
@@ -143,10 +146,10 @@ fn labelled_secrets_in(message: &str) -> Vec<&str> {
         let user_info = word_at(start + scheme_end.len()).rsplit_once('@');
         found.extend(user_info.and_then(|(user_info, _)| Some(user_info.split_once(':')?.1)));
     }
-    let json_words = message
+    let jwt_candidates = message
         .match_indices("eyJ")
         .map(|(start, _)| word_at(start));
-    found.extend(json_words.filter(|word| word.matches('.').count() >= 2));
+    found.extend(jwt_candidates.filter(|word| word.matches('.').count() >= 2));
     found
 }
 
@@ -161,7 +164,7 @@ mod tests {
     }
 
     #[test]
-    fn the_secrets_and_tokens_of_a_call_are_hidden() {
+    fn the_secrets_and_tokens_of_a_call_are_redacted() {
         let secrets = Secrets::from_iter([("password", "hunter2")]);
         let tokens = r#"{"":{"token":"eyJhbGci"}}"#;
         let volume = Volume::new("a", Access::default()).attribute(TOKENS_KEY, tokens);
@@ -173,21 +176,21 @@ mod tests {
     }
 
     #[test]
-    fn a_secret_inside_a_longer_text_in_base64_is_hidden() {
+    fn a_secret_inside_a_longer_base64_string_is_redacted() {
         let secrets = Secrets::from_iter([("key", "correct-horse-battery")]);
         let volume = Volume::new("a", Access::default());
 
         for user in ["a", "ab", "abc"] {
             let header = STANDARD_NO_PAD.encode(format!("{user}:correct-horse-battery"));
-            let left = SentSecrets::default()
+            let unredacted = SentSecrets::default()
                 .redact(&header, &volume, &secrets)
                 .replace("[redacted]", "");
-            assert!(left.len() <= 7, "{left}");
+            assert!(unredacted.len() <= 7, "{unredacted}");
         }
     }
 
     #[test]
-    fn a_secret_of_an_earlier_call_is_hidden() {
+    fn a_secret_from_an_earlier_call_is_redacted() {
         let mut sent = SentSecrets::default();
         sent.remember(&Secrets::from_iter([("key", "hunter2")]));
         let volume = Volume::new("a", Access::default());
@@ -208,7 +211,7 @@ mod tests {
     }
 
     #[test]
-    fn a_labelled_secret_is_hidden_although_the_host_has_never_seen_it() {
+    fn a_labelled_secret_is_redacted_although_the_host_has_never_seen_it() {
         for (message, expected) in [
             (
                 "-o user=a,Password=hunter2,ro",

@@ -28,17 +28,17 @@ pub struct Usage {
 }
 
 impl Stats {
-    pub(super) fn of(
+    pub(super) fn from_reply(
         reply: NodeGetVolumeStatsResponse,
         redact: impl FnOnce(&str) -> String,
     ) -> Self {
-        let count = |number| u64::try_from(number).unwrap_or(0);
+        let non_negative = |number| u64::try_from(number).unwrap_or(0);
         let usage_in = |unit| {
             let usage = reply.usage.iter().find(|usage| usage.unit() == unit)?;
             Some(Usage {
-                total: count(usage.total),
-                used: count(usage.used),
-                available: count(usage.available),
+                total: non_negative(usage.total),
+                used: non_negative(usage.used),
+                available: non_negative(usage.available),
             })
         };
         let problem = match &reply.volume_condition {
@@ -63,8 +63,8 @@ impl Stats {
         self.inodes
     }
 
-    /// Returns the driver's message if it reports an abnormal volume condition. It is safe to
-    /// print.
+    /// Returns the driver's message if the driver reports an abnormal volume condition. The message
+    /// is safe to print.
     pub fn problem(&self) -> Option<&str> {
         self.problem.as_deref()
     }

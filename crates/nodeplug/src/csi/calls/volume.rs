@@ -5,8 +5,8 @@ use std::fmt;
 
 use super::access::Access;
 
-/// The handle, attributes and access of a volume, which the calls need. See
-/// [`Client`](super::Client) for an example.
+/// The description of a volume that CSI calls need: its handle, its attributes and how it is
+/// accessed. See [`Client`](super::Client) for an example.
 #[derive(Clone, PartialEq, Eq)]
 #[must_use]
 pub struct Volume {
@@ -27,8 +27,8 @@ impl Volume {
         }
     }
 
-    /// Adds an attribute. CSI calls the attributes the volume context, and a PersistentVolume calls
-    /// them `volumeAttributes`.
+    /// Adds an attribute. The attributes are named `volume_context` in CSI, and `volumeAttributes`
+    /// in a PersistentVolume.
     pub fn attribute(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         self.attributes.insert(key.into(), value.into());
         self

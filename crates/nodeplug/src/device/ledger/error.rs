@@ -4,7 +4,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use nodeplug_util::records::Unusable;
+use nodeplug_util::records::UnusableError;
 use nodeplug_util::text::printable;
 
 use super::allocation_file::AllocationFile;
@@ -20,8 +20,8 @@ pub(in crate::device) enum SyncError {
     },
 }
 
-impl From<Unusable> for SyncError {
-    fn from(Unusable(message): Unusable) -> Self {
+impl From<UnusableError> for SyncError {
+    fn from(UnusableError(message): UnusableError) -> Self {
         Self::Unusable(message)
     }
 }
@@ -45,19 +45,19 @@ impl AttemptError {
 }
 
 impl<P: Into<SyncError>> From<P> for AttemptError {
-    fn from(problem: P) -> Self {
-        Self::Failed(problem.into())
+    fn from(error: P) -> Self {
+        Self::Failed(error.into())
     }
 }
 
-pub(super) fn keeps_changing(file: &AllocationFile) -> SyncError {
+pub(super) fn keeps_changing_error(file: &AllocationFile) -> SyncError {
     SyncError::Unusable(printable(&format!(
         "{} keeps changing; stop the other program that writes it",
         file.path().display()
     )))
 }
 
-pub(super) fn attempt_error(file: &AllocationFile, error: WriteError) -> AttemptError {
+pub(super) fn to_attempt_error(file: &AllocationFile, error: WriteError) -> AttemptError {
     match error {
         WriteError::Changed => AttemptError::FileChanged,
         WriteError::Io(error) => write_error(file, error).into(),

@@ -15,36 +15,36 @@ use nodeplug_util::text::printable;
 use super::allocation_file::AllocationFile;
 use crate::runtime::may_log;
 
-/// Later copies have higher numbers.
-pub(super) type Number = u128;
+/// The number in a held file's name. Later copies have higher numbers.
+pub(super) type HeldFileNumber = u128;
 
 #[derive(Debug)]
 pub(super) struct HeldFiles {
     /// `FILE.held`, which has the number 0.
-    base: PathBuf,
+    base_path: PathBuf,
     /// The copies that this host has merged or written. Only these are ever removed.
-    known: BTreeSet<Number>,
+    known: BTreeSet<HeldFileNumber>,
 }
 
 impl HeldFiles {
-    pub(super) fn beside(file: &Path) -> Self {
+    pub(super) fn new(allocation_file: &Path) -> Self {
         Self {
-            base: file.with_added_extension("held"),
+            base_path: allocation_file.with_added_extension("held"),
             known: BTreeSet::new(),
         }
     }
 
     /// Returns a shell glob that matches all copies, for use in messages.
-    pub(super) fn pattern(&self) -> String {
-        format!("{}*", self.base.display())
+    pub(super) fn glob_pattern(&self) -> String {
+        format!("{}*", self.base_path.display())
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    pub(super) fn has_no_known_files(&self) -> bool {
         self.known.is_empty()
     }
 
-    pub(super) fn file(&self, number: Number) -> AllocationFile {
-        let mut path = self.base.clone().into_os_string();
+    pub(super) fn file(&self, number: HeldFileNumber) -> AllocationFile {
+        let mut path = self.base_path.clone().into_os_string();
         if number > 0 {
             path.push(format!("-{number}"));
         }
@@ -56,12 +56,12 @@ impl HeldFiles {
         clippy::disallowed_methods,
         reason = "the ledger runs on a blocking thread"
     )]
-    pub(super) fn find_new(&mut self) -> io::Result<Vec<Number>> {
+    pub(super) fn find_unknown(&mut self) -> io::Result<Vec<HeldFileNumber>> {
         let mut present = BTreeSet::new();
         match self.dir().read_dir() {
             Ok(entries) => {
                 for entry in entries {
-                    present.extend(self.number_of(&entry?.file_name().to_string_lossy()));
+                    present.extend(self.parse_number(&entry?.file_name().to_string_lossy()));
                 }
             }
             Err(error) if error.kind() == ErrorKind::NotFound => {}
@@ -72,13 +72,13 @@ impl HeldFiles {
         Ok(present.into_iter().rev().collect())
     }
 
-    pub(super) fn mark_known(&mut self, number: Number) {
+    pub(super) fn mark_known(&mut self, number: HeldFileNumber) {
         self.known.insert(number);
     }
 
-    /// Returns the number for a new copy. It is taken from the clock so that numbers are not
-    /// reused, because a backup may contain copies that were removed long ago.
-    pub(super) fn next_number(&self) -> Number {
+    /// Returns the number for a new copy. A number must never be reused, because a backup may
+    /// contain copies that were removed long ago. The number is therefore taken from the clock.
+    pub(super) fn next_number(&self) -> HeldFileNumber {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let newest = self.known.last().copied().unwrap_or_default();
         now.as_nanos().max(newest.saturating_add(1))
@@ -109,15 +109,15 @@ impl HeldFiles {
         reason = "the ledger runs on a blocking thread"
     )]
     pub(super) fn remove_stale_temporaries(&self) {
-        disk::remove_stale_temporaries(self.dir(), |name| self.number_of(name).is_some());
+        disk::remove_stale_temporaries(self.dir(), |name| self.parse_number(name).is_some());
     }
 
     fn dir(&self) -> &Path {
-        self.base.parent().unwrap_or(Path::new("/"))
+        self.base_path.parent().unwrap_or(Path::new("/"))
     }
 
-    fn number_of(&self, name: &str) -> Option<Number> {
-        let suffix = name.strip_prefix(&*self.base.file_name()?.to_string_lossy())?;
+    fn parse_number(&self, name: &str) -> Option<HeldFileNumber> {
+        let suffix = name.strip_prefix(&*self.base_path.file_name()?.to_string_lossy())?;
         if suffix.is_empty() {
             return Some(0);
         }

@@ -1,31 +1,34 @@
-//! Reads the allocation file and the held files, and merges them into the inventory.
+//! Reads the allocation file and the held files, and merges them into the inventory. A held file is
+//! the host's own copy of its allocations.
 
-use nodeplug_util::records::Unusable;
+use nodeplug_util::records::UnusableError;
 use nodeplug_util::text::printable;
 use tokio::time::Instant;
 
 use super::allocation_file::AllocationFile;
-use super::held_files::Number;
+use super::held_files::HeldFileNumber;
 use super::messages::{list_conflicts, list_owners};
 use super::{FileState, Ledger};
-use crate::device::allocation_table::{Conflict, Merged};
+use crate::device::allocation_table::{Conflict, MergeOutcome};
 use crate::device::file_content::FileContent;
 use crate::runtime::Revision;
 
 impl Ledger {
     /// Merges the held files that have not been merged yet: all of them at startup, and later any
     /// that are repaired or restored from a backup.
-    pub(super) fn read_held_files(&mut self) -> Result<(), Unusable> {
-        let found = self.held_files.find_new();
-        // If the directory cannot be listed, name the allocation file, which the user knows.
-        let found = found.map_err(|error| self.file.unreadable(&error))?;
-        let was_blocking = std::mem::take(&mut self.blocking_held_files);
+    pub(super) fn read_held_files(&mut self) -> Result<(), UnusableError> {
+        let found = self.held_files.find_unknown();
+        // If the directory cannot be listed, the error names the allocation file, because that is
+        // the path that the user knows.
+        let found = found.map_err(|error| self.file.unreadable_error(&error))?;
+        let previously_blocking = std::mem::take(&mut self.blocking_held_files);
         for number in found {
             // The files are ordered newest first.
-            let is_newest_at_start = self.revision.is_none() && self.held_files.is_empty();
+            let is_newest_at_start =
+                self.revision.is_none() && self.held_files.has_no_known_files();
             let result = if is_newest_at_start {
                 self.merge_newest_held_file(number)
-            } else if was_blocking.contains_key(&number) {
+            } else if previously_blocking.contains_key(&number) {
                 self.merge_blocking_held_file(number)
             } else {
                 self.merge_restored_held_file(number);
@@ -42,22 +45,22 @@ impl Ledger {
     }
 
     /// Loads the last state that the host saved before it restarted.
-    fn merge_newest_held_file(&mut self, number: Number) -> Result<(), Unusable> {
+    fn merge_newest_held_file(&mut self, number: HeldFileNumber) -> Result<(), UnusableError> {
         let held = self.held_files.file(number).read()?;
-        self.merge(&held);
+        self.merge_into_inventory(&held);
         self.held_files.mark_known(number);
         Ok(())
     }
 
     /// Tries again to merge a held file that blocks allocations. The file may be newer than the
     /// allocations in memory, so a conflict with it cannot be ignored.
-    fn merge_blocking_held_file(&mut self, number: Number) -> Result<(), Unusable> {
+    fn merge_blocking_held_file(&mut self, number: HeldFileNumber) -> Result<(), UnusableError> {
         let file = self.held_files.file(number);
         let released = Vec::from_iter(self.released_while_blocked.iter().map(String::as_str));
         let held = file.read()?.without_owners(&released);
         let conflicts = self.merge_late_held_file(&file, held);
         if !conflicts.is_empty() {
-            return Err(file.unusable(format!(
+            return Err(file.unusable_error(format!(
                 "conflicts with this host's allocations: {}. Release the owner that no longer runs",
                 list_conflicts(&conflicts)
             )));
@@ -68,7 +71,7 @@ impl Ledger {
 
     /// Merges a held file that is older than the allocations in memory. A conflict with it does not
     /// block allocations, because the device has been reassigned since the file was written.
-    fn merge_restored_held_file(&mut self, number: Number) {
+    fn merge_restored_held_file(&mut self, number: HeldFileNumber) {
         let file = self.held_files.file(number);
         // The file may be only partly copied, and the host does not depend on it.
         let Ok(held) = file.read() else {
@@ -88,7 +91,10 @@ impl Ledger {
     /// Merges a held file after other allocations have already been loaded, and returns the
     /// conflicts.
     fn merge_late_held_file(&mut self, file: &AllocationFile, held: FileContent) -> Vec<Conflict> {
-        let Merged { added, conflicts } = self.merge(&self.without_unsaved_releases(held));
+        let MergeOutcome {
+            added_owners: added,
+            conflicts,
+        } = self.merge_into_inventory(&self.without_unsaved_releases(held));
         self.is_held_file_stale = true;
         if !added.is_empty() {
             if matches!(self.state, FileState::InSync) {
@@ -104,27 +110,33 @@ impl Ledger {
         conflicts
     }
 
-    pub(super) fn read_file(&mut self) -> Result<(), Unusable> {
+    pub(super) fn read_allocation_file(&mut self) -> Result<(), UnusableError> {
         // Get the revision first, so that a file that changes during the read is read again later.
         let revision = self.file.revision();
-        let revision = revision.map_err(|error| self.file.unreadable(&error))?;
+        let revision = revision.map_err(|error| self.file.unreadable_error(&error))?;
         // A read error can be transient, so an unusable file is read again even if unchanged.
         if self.revision == Some(revision) && !matches!(self.state, FileState::Unusable(_)) {
             return Ok(());
         }
 
         let is_first_read = self.revision.replace(revision).is_none();
-        let is_expected = is_first_read && self.held_files.is_empty();
+        let expects_differences = is_first_read && self.held_files.has_no_known_files();
         match self.file.read() {
-            Ok(theirs) => self.merge_file(theirs, is_expected),
+            Ok(theirs) => self.merge_allocation_file(theirs, expects_differences),
             Err(unusable) => self.state = FileState::Unusable(self.with_advice(unusable)),
         }
         Ok(())
     }
 
-    pub(super) fn merge_file(&mut self, theirs: FileContent, is_expected: bool) {
+    /// Merges the content of the allocation file into the inventory, and updates `state`. Unless
+    /// `expects_differences` is set, a difference that is not a conflict is logged as an external
+    /// change.
+    pub(super) fn merge_allocation_file(&mut self, theirs: FileContent, expects_differences: bool) {
         let theirs = self.without_unsaved_releases(theirs);
-        let Merged { added, conflicts } = self.merge(&theirs);
+        let MergeOutcome {
+            added_owners: added,
+            conflicts,
+        } = self.merge_into_inventory(&theirs);
         self.is_held_file_stale |= !added.is_empty();
         if !conflicts.is_empty() {
             let message = self.describe_conflicts(&conflicts);
@@ -132,14 +144,15 @@ impl Ledger {
             return;
         }
 
-        let missing = self.inventory.lock().allocations.count() - theirs.allocations.len();
-        self.state = match missing {
+        let missing_count =
+            self.inventory.lock().allocations.allocation_count() - theirs.allocations.len();
+        self.state = match missing_count {
             0 if self.unsaved_releases.is_empty() => FileState::InSync,
             _ => FileState::Stale,
         };
-        self.resources_on_file = theirs.resources;
+        self.resources_in_file = theirs.resources;
 
-        if is_expected || (added.is_empty() && missing == 0) {
+        if expects_differences || (added.is_empty() && missing_count == 0) {
             return;
         }
         let path = printable(&self.file.path().to_string_lossy());
@@ -161,30 +174,32 @@ impl Ledger {
         content.without_owners(&Vec::from_iter(owners))
     }
 
-    /// If the host has allocations, extends the message to say that moving the file away does not
-    /// lose them.
-    fn with_advice(&self, Unusable(message): Unusable) -> Unusable {
-        if self.inventory.lock().allocations.count() == 0 || self.is_blocked() {
-            return Unusable(message);
+    /// If the host has allocations and no held file is blocking, extends the message to say that
+    /// moving the allocation file away does not lose them.
+    fn with_advice(&self, UnusableError(message): UnusableError) -> UnusableError {
+        if self.inventory.lock().allocations.allocation_count() == 0 || self.is_blocked() {
+            return UnusableError(message);
         }
-        let held = printable(&self.held_files.pattern());
-        Unusable(format!(
-            "{message}. This host's allocations are saved in {held}, so moving the file keeps them"
+        let held = printable(&self.held_files.glob_pattern());
+        UnusableError(format!(
+            "{message}. This host's allocations are saved in {held}, so they are kept if you \
+             move the file away"
         ))
     }
 
-    fn merge(&self, theirs: &FileContent) -> Merged {
+    fn merge_into_inventory(&self, theirs: &FileContent) -> MergeOutcome {
         self.inventory
             .edit(|inventory| inventory.merge(theirs, Instant::now()))
     }
 
     fn describe_conflicts(&self, conflicts: &[Conflict]) -> String {
-        // No held file is written while another one blocks allocations.
+        // While a held file blocks allocations, no new held file is written, so the message must
+        // not promise one.
         let kept = if self.is_blocked() {
             String::new()
         } else {
-            let held = self.held_files.pattern();
-            format!(" Both versions are kept, the host's in {held}.")
+            let held = self.held_files.glob_pattern();
+            format!(" Both versions are kept, and the host's version is in {held}.")
         };
         printable(&format!(
             "{} conflicts with this host's allocations: {}.{kept} Release the owner that no longer \

@@ -14,12 +14,12 @@
 //!
 //! In the last two cases the file is left alone, and our allocations are written to a *held file*
 //! next to it. The next start reads the held file first, and so restores the same state. A host
-//! that stops also writes a held file, so that the same merge happens if a backup is restored
-//! before its next start.
+//! also writes a held file when it stops. If a backup is restored while the host is stopped, the
+//! next start then merges the backup with our allocations.
 //!
 //! If the newest held file is unusable at startup, it may list devices that the allocation file
-//! does not. Such a held file *blocks* allocations until it is repaired or moved away. The
-//! allocation file is still loaded, and its owners can be released.
+//! does not. That held file *blocks* allocations until it is repaired or moved away. The allocation
+//! file is still loaded, and the owners that it lists can be released.
 //!
 //! On a full disk a release takes effect in memory, and the files still list its owner until a
 //! later write succeeds. That is safe, because the devices cannot be allocated again before that
@@ -37,13 +37,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use nodeplug_util::records::Unusable;
+use nodeplug_util::records::UnusableError;
 
 use self::allocation_file::AllocationFile;
-pub(super) use self::change::{Applied, Change};
+pub(super) use self::change::{Change, Outcome};
 pub(super) use self::error::SyncError;
-use self::error::{AttemptError, keeps_changing};
-use self::held_files::{HeldFiles, Number};
+use self::error::{AttemptError, keeps_changing_error};
+use self::held_files::{HeldFileNumber, HeldFiles};
 use self::messages::list_owners;
 use super::file_content::FileContent;
 use super::inventory::SharedInventory;
@@ -64,7 +64,7 @@ enum FileState {
         theirs: FileContent,
         message: String,
     },
-    Unusable(Unusable),
+    Unusable(UnusableError),
 }
 
 #[derive(Debug)]
@@ -75,19 +75,20 @@ pub(super) struct Ledger {
     revision: Option<Revision>,
     state: FileState,
     /// The names of the resources in the file.
-    resources_on_file: BTreeSet<String>,
+    resources_in_file: BTreeSet<String>,
     /// The owners that have been released in memory, but that a file may still list. They are
     /// filtered out of every file that is read.
     unsaved_releases: BTreeSet<String>,
     held_files: HeldFiles,
     /// The held files that block allocations, each with the reason.
-    blocking_held_files: BTreeMap<Number, Unusable>,
+    blocking_held_files: BTreeMap<HeldFileNumber, UnusableError>,
     /// The owners that have been released while a held file blocks allocations. They are filtered
     /// out of that file once it is repaired.
     released_while_blocked: BTreeSet<String>,
-    /// The allocations have changed since the held file was written.
+    /// Whether the allocations have changed since the held file was written.
     is_held_file_stale: bool,
-    /// The held file is a [checkpoint](Self::checkpoint), and is kept until the next change.
+    /// Whether the held file is a [checkpoint](Self::checkpoint), which is kept until the next
+    /// change.
     has_checkpoint: bool,
 }
 
@@ -96,7 +97,7 @@ impl Ledger {
         Self {
             inventory,
             unsaved_releases: BTreeSet::new(),
-            held_files: HeldFiles::beside(&path),
+            held_files: HeldFiles::new(&path),
             blocking_held_files: BTreeMap::new(),
             released_while_blocked: BTreeSet::new(),
             is_held_file_stale: false,
@@ -104,7 +105,7 @@ impl Ledger {
             file: AllocationFile::new(path),
             revision: None,
             state: FileState::InSync,
-            resources_on_file: BTreeSet::new(),
+            resources_in_file: BTreeSet::new(),
         }
     }
 
@@ -118,16 +119,16 @@ impl Ledger {
 
     /// Returns the reason why allocations are refused although releases are allowed: either the
     /// file conflicts with the inventory, or a held file blocks allocations.
-    pub(super) fn refusal(&self) -> Option<&str> {
+    pub(super) fn refusal_reason(&self) -> Option<&str> {
         if let FileState::Conflicting { message, .. } = &self.state {
             return Some(message);
         }
-        let (_, Unusable(message)) = self.blocking_held_files.last_key_value()?;
+        let (_, UnusableError(message)) = self.blocking_held_files.last_key_value()?;
         Some(message)
     }
 
     /// Returns a message about the releases that are not on disk yet, if there are any.
-    pub(super) fn unsaved_releases(&self) -> Option<String> {
+    pub(super) fn describe_unsaved_releases(&self) -> Option<String> {
         if self.unsaved_releases.is_empty() {
             return None;
         }
@@ -138,9 +139,9 @@ impl Ledger {
     }
 
     /// Loads the held files and the allocation file into the inventory, without writing anything.
-    pub(super) fn read(&mut self) -> Result<(), SyncError> {
+    pub(super) fn load(&mut self) -> Result<(), SyncError> {
         self.read_held_files()?;
-        self.read_file()?;
+        self.read_allocation_file()?;
         match &self.state {
             FileState::Unusable(unusable) => Err(unusable.clone().into()),
             _ => Ok(()),
@@ -149,36 +150,37 @@ impl Ledger {
 
     /// Merges the file if it has changed, and then applies all `changes` in one write.
     ///
-    /// Releases succeed on a full disk, unless `changes` also contains an allocation. The next call
-    /// writes any [`unsaved_releases`](Self::unsaved_releases).
-    pub(super) fn sync(&mut self, changes: &[Change]) -> Result<Vec<Applied>, SyncError> {
+    /// Releases succeed on a full disk, unless `changes` also contains an allocation. Their owners
+    /// are added to `unsaved_releases`, and the next call retries the write.
+    pub(super) fn sync(&mut self, changes: &[Change]) -> Result<Vec<Outcome>, SyncError> {
         for _ in 0..MAX_ATTEMPTS {
-            match self.attempt(changes) {
-                Ok(applied) => {
+            match self.attempt_sync(changes) {
+                Ok(outcomes) => {
                     self.remember_releases_while_blocked(changes);
-                    return Ok(applied);
+                    return Ok(outcomes);
                 }
-                Err(AttemptError::Failed(problem)) => return Err(problem),
+                Err(AttemptError::Failed(error)) => return Err(error),
                 Err(AttemptError::FileChanged) => {}
             }
         }
-        Err(keeps_changing(&self.file))
+        Err(keeps_changing_error(&self.file))
     }
 
     /// Copies the allocations to a held file, for the next start.
     pub(super) fn checkpoint(&mut self) -> Result<(), SyncError> {
-        let ours = self.ours();
+        let ours = self.our_content();
         if ours.allocations.is_empty() {
             return Ok(());
         }
         match self.write_held_file(&ours) {
             Ok(()) => self.has_checkpoint = true,
-            Err(AttemptError::Failed(problem)) => return Err(problem),
-            Err(AttemptError::FileChanged) => return Err(keeps_changing(&self.file)),
+            Err(AttemptError::Failed(error)) => return Err(error),
+            Err(AttemptError::FileChanged) => return Err(keeps_changing_error(&self.file)),
         }
         Ok(())
     }
 
+    /// Whether a held file blocks allocations.
     fn is_blocked(&self) -> bool {
         !self.blocking_held_files.is_empty()
     }
@@ -193,14 +195,14 @@ impl Ledger {
         }
     }
 
-    fn attempt(&mut self, changes: &[Change]) -> Result<Vec<Applied>, AttemptError> {
+    fn attempt_sync(&mut self, changes: &[Change]) -> Result<Vec<Outcome>, AttemptError> {
         self.read_held_files()?;
-        self.read_file()?;
+        self.read_allocation_file()?;
         match &self.state {
             FileState::InSync | FileState::Stale => self.apply(changes),
             FileState::Conflicting { theirs, .. } => {
                 let theirs = theirs.clone();
-                self.apply_in_conflict(theirs, changes)
+                self.apply_during_conflict(theirs, changes)
             }
             FileState::Unusable(unusable) => {
                 let unusable = unusable.clone();

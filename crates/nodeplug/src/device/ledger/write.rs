@@ -1,35 +1,38 @@
-//! Applies changes by writing the allocation file, and saves the allocations in held files.
+//! Applies changes by writing the allocation file, and saves the allocations in held files, which
+//! are the host's own copies.
 
 use tokio::time::Instant;
 
-use super::change::{Applied, Change};
-use super::error::{AttemptError, attempt_error};
+use super::change::{Change, Outcome};
+use super::error::{AttemptError, to_attempt_error};
 use super::{FileState, Ledger};
 use crate::device::file_content::FileContent;
 use crate::runtime::Revision;
 
 impl Ledger {
-    pub(super) fn apply(&mut self, changes: &[Change]) -> Result<Vec<Applied>, AttemptError> {
+    pub(super) fn apply(&mut self, changes: &[Change]) -> Result<Vec<Outcome>, AttemptError> {
         let mut additions = Vec::new();
         let mut released_owners = Vec::new();
-        let mut applied = Vec::new();
+        let mut outcomes = Vec::new();
         let inventory = self.inventory.lock();
         for change in changes {
-            applied.push(match change {
-                Change::Add(_) if self.is_blocked() => self.refused(),
+            outcomes.push(match change {
+                Change::Add(_) if self.is_blocked() => self.refused_outcome(),
                 Change::Add(stored)
-                    if inventory.allocations.is_reserved_for(&stored.allocation) =>
+                    if inventory
+                        .allocations
+                        .is_reservation_valid(&stored.allocation) =>
                 {
                     additions.push(stored.clone());
-                    Applied::Added
+                    Outcome::Added
                 }
-                Change::Add(_) => Applied::Superseded,
+                Change::Add(_) => Outcome::Superseded,
                 Change::Release { owner } => {
-                    let owned = inventory.allocations.of_owner(owner);
+                    let owned = inventory.allocations.owned_by(owner);
                     if !owned.is_empty() {
                         released_owners.push(owner.as_str());
                     }
-                    Applied::Released(owned)
+                    Outcome::Released(owned)
                 }
             });
         }
@@ -39,23 +42,23 @@ impl Ledger {
         let needs_write = matches!(self.state, FileState::Stale)
             || !additions.is_empty()
             || !released_owners.is_empty()
-            || !resources.is_subset(&self.resources_on_file);
+            || !resources.is_subset(&self.resources_in_file);
         if needs_write {
-            let mut content = self.ours().without_owners(&released_owners);
+            let mut content = self.our_content().without_owners(&released_owners);
             content.allocations.extend(additions.iter().cloned());
-            match self.write_file(&content) {
-                Err(error) if error.is_disk_full() && are_releases(changes) => {
+            match self.write_allocation_file(&content) {
+                Err(error) if error.is_disk_full() && has_only_releases(changes) => {
                     if !released_owners.is_empty() {
                         self.state = FileState::Stale;
                         self.release_in_memory(&released_owners);
                     }
-                    return Ok(applied);
+                    return Ok(outcomes);
                 }
                 result => result?,
             }
             self.state = FileState::InSync;
             self.unsaved_releases.clear();
-            self.resources_on_file = content.resources;
+            self.resources_in_file = content.resources;
             self.inventory.edit(|inventory| {
                 for owner in released_owners {
                     inventory.allocations.remove_owner(owner);
@@ -70,11 +73,11 @@ impl Ledger {
         if !self.has_checkpoint {
             self.held_files.remove_known();
         }
-        Ok(applied)
+        Ok(outcomes)
     }
 
-    fn refused(&self) -> Applied {
-        Applied::Refused(self.refusal().unwrap_or_default().into())
+    fn refused_outcome(&self) -> Outcome {
+        Outcome::Refused(self.refusal_reason().unwrap_or_default().into())
     }
 
     fn release_in_memory(&mut self, owners: &[&str]) {
@@ -86,20 +89,22 @@ impl Ledger {
         }
     }
 
-    pub(super) fn apply_in_conflict(
+    /// Applies changes while the allocation file (`theirs`) conflicts with the inventory.
+    /// Allocations are refused. A release removes the owner from both the file and the inventory.
+    pub(super) fn apply_during_conflict(
         &mut self,
         theirs: FileContent,
         changes: &[Change],
-    ) -> Result<Vec<Applied>, AttemptError> {
+    ) -> Result<Vec<Outcome>, AttemptError> {
         let mut released_owners = Vec::new();
-        let mut applied = Vec::new();
+        let mut outcomes = Vec::new();
         for change in changes {
             let Change::Release { owner } = change else {
-                applied.push(self.refused());
+                outcomes.push(self.refused_outcome());
                 continue;
             };
-            let mut owned = self.inventory.lock().allocations.of_owner(owner);
-            for allocation in theirs.allocations_of(owner) {
+            let mut owned = self.inventory.lock().allocations.owned_by(owner);
+            for allocation in theirs.allocations_owned_by(owner) {
                 if !owned.contains(allocation) {
                     owned.push(allocation.clone());
                 }
@@ -107,54 +112,55 @@ impl Ledger {
             if !owned.is_empty() {
                 released_owners.push(owner.as_str());
             }
-            applied.push(Applied::Released(owned));
+            outcomes.push(Outcome::Released(owned));
         }
         if released_owners.is_empty() {
-            match self.save_both_sides(&theirs) {
-                Err(error) if error.is_disk_full() && are_releases(changes) => {}
+            match self.save_ours_and_theirs(&theirs) {
+                Err(error) if error.is_disk_full() && has_only_releases(changes) => {}
                 result => result?,
             }
-            return Ok(applied);
+            return Ok(outcomes);
         }
 
-        // Nothing can fail after this write. The next sync updates the held file.
+        // No step after this write can fail. The held file is not written here: the next sync
+        // updates it.
         let theirs = theirs.without_owners(&released_owners);
-        match self.write_file(&theirs) {
+        match self.write_allocation_file(&theirs) {
             Err(error) if error.is_disk_full() => {}
             result => result?,
         }
         self.release_in_memory(&released_owners);
-        self.merge_file(theirs, true);
-        Ok(applied)
+        self.merge_allocation_file(theirs, true);
+        Ok(outcomes)
     }
 
-    fn save_both_sides(&mut self, theirs: &FileContent) -> Result<(), AttemptError> {
+    fn save_ours_and_theirs(&mut self, theirs: &FileContent) -> Result<(), AttemptError> {
         self.ensure_held_file()?;
         if !self.unsaved_releases.is_empty() {
-            self.write_file(theirs)?;
+            self.write_allocation_file(theirs)?;
             self.unsaved_releases.clear();
         }
         Ok(())
     }
 
-    pub(super) fn ours(&self) -> FileContent {
+    pub(super) fn our_content(&self) -> FileContent {
         self.inventory.lock().file_content(Instant::now())
     }
 
-    fn write_file(&mut self, content: &FileContent) -> Result<(), AttemptError> {
+    fn write_allocation_file(&mut self, content: &FileContent) -> Result<(), AttemptError> {
         let expected = self.revision.unwrap_or(Revision::Missing);
         let result = self.file.replace(expected, content);
-        self.revision = Some(result.map_err(|error| attempt_error(&self.file, error))?);
+        self.revision = Some(result.map_err(|error| to_attempt_error(&self.file, error))?);
         Ok(())
     }
 
     /// Saves our allocations in a held file while the allocation file cannot be written, so that a
     /// restart loses none of them.
     pub(super) fn ensure_held_file(&mut self) -> Result<(), AttemptError> {
-        let ours = self.ours();
+        let ours = self.our_content();
         if ours.allocations.is_empty() {
             self.held_files.remove_known();
-        } else if self.held_files.is_empty() || self.is_held_file_stale {
+        } else if self.held_files.has_no_known_files() || self.is_held_file_stale {
             self.write_held_file(&ours)?;
         }
         Ok(())
@@ -162,8 +168,9 @@ impl Ledger {
 
     /// Writes a new held file, and then removes the earlier ones.
     pub(super) fn write_held_file(&mut self, content: &FileContent) -> Result<(), AttemptError> {
-        // The next start would ignore a blocking file if it found a newer one, and could then
-        // allocate the devices that the blocking file lists.
+        // Write nothing while a held file blocks allocations. The next start would ignore the
+        // blocking file if it found a newer one, and could then allocate the devices that the
+        // blocking file lists.
         if self.is_blocked() {
             return Ok(());
         }
@@ -175,7 +182,7 @@ impl Ledger {
             .replace(Revision::Missing, content);
         // The error names the allocation file and not the copy, so that each retry has the same
         // message.
-        result.map_err(|error| attempt_error(&self.file, error))?;
+        result.map_err(|error| to_attempt_error(&self.file, error))?;
         self.held_files.remove_known();
         self.held_files.mark_known(number);
         self.is_held_file_stale = false;
@@ -183,6 +190,6 @@ impl Ledger {
     }
 }
 
-fn are_releases(changes: &[Change]) -> bool {
+fn has_only_releases(changes: &[Change]) -> bool {
     !changes.is_empty() && changes.iter().all(Change::is_release)
 }

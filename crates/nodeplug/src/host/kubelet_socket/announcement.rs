@@ -1,4 +1,4 @@
-//! A device plugin's `Register` call that is waiting for the lifecycle's result.
+//! A device plugin's `Register` call that is waiting for the host to accept or refuse the plugin.
 
 use tokio::sync::oneshot;
 
@@ -10,27 +10,27 @@ use crate::model::{Info, RegistrationStatus};
 #[derive(Debug)]
 pub(in crate::host) struct Announcement {
     info: Info,
-    /// The endpoint's file at the time of the call.
+    /// The identity and change time of the endpoint's socket file when the call was made.
     stamp: FileStamp,
     /// `None` once the call has received its reply.
-    caller: Option<oneshot::Sender<RegistrationStatus>>,
+    reply_sender: Option<oneshot::Sender<RegistrationStatus>>,
 }
 
 impl Announcement {
     pub(super) fn new(
         info: Info,
         stamp: FileStamp,
-        caller: oneshot::Sender<RegistrationStatus>,
+        reply_sender: oneshot::Sender<RegistrationStatus>,
     ) -> Self {
         Self {
             info,
             stamp,
-            caller: Some(caller),
+            reply_sender: Some(reply_sender),
         }
     }
 
-    /// Returns the information that the plugin sent. Its endpoint is treated as its registration
-    /// socket.
+    /// Returns the information that the plugin sent. The host treats the plugin's endpoint as its
+    /// registration socket too.
     pub(in crate::host) fn info(&self) -> &Info {
         &self.info
     }
@@ -41,10 +41,10 @@ impl Announcement {
 
     /// Replies to the `Register` call. Only the first status is sent, because the protocol has no
     /// way to deliver another.
-    pub(in crate::host) fn answer(&mut self, status: RegistrationStatus) {
-        if let Some(caller) = self.caller.take() {
+    pub(in crate::host) fn reply(&mut self, status: RegistrationStatus) {
+        if let Some(reply_sender) = self.reply_sender.take() {
             // This fails if the plugin has disconnected or its call has timed out.
-            let _ = caller.send(status);
+            let _ = reply_sender.send(status);
         }
     }
 }

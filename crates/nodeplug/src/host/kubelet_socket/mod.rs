@@ -1,8 +1,9 @@
 //! Serves `kubelet.sock`, through which most device plugins register.
 //!
-//! Such a plugin does not serve the registration API. It calls `Register` with the information that
-//! `GetInfo` would return, and receives its registration status as the reply. While the call is
-//! pending, the plugin's endpoint goes through the same lifecycle as a socket found by discovery.
+//! A plugin that uses this socket does not serve the registration API. It calls `Register` with the
+//! information that `GetInfo` would return, and receives its registration status as the reply. The
+//! code refers to this call as an announcement. While the call is pending, the plugin's endpoint
+//! goes through the same lifecycle as a socket found by discovery.
 
 mod announcement;
 mod server;
@@ -29,7 +30,7 @@ use crate::registry::Registry;
 const MAX_WATCHES: usize = 16;
 
 /// A change to the device plugins that register through `kubelet.sock`.
-pub(super) enum DeviceChange {
+pub(super) enum DevicePluginChange {
     /// A plugin has called `Register`.
     Announced(Announcement),
     /// This endpoint has been removed or replaced.
@@ -43,16 +44,16 @@ pub(super) struct KubeletSocket {
     announcements: mpsc::Receiver<Announcement>,
     reports: Fuse<BoxStream<'static, Report>>,
     /// The endpoints that have been announced. No other socket in the directory is a plugin.
-    endpoints: HashMap<PathBuf, FileId>,
+    announced_endpoints: HashMap<PathBuf, FileId>,
     /// The sockets that discovery last saw in the directory.
-    reported: HashMap<PathBuf, FileId>,
+    discovered_sockets: HashMap<PathBuf, FileId>,
     /// The endpoint checks that are running. A check returns its endpoint if the endpoint was
     /// removed or replaced.
     checks: JoinSet<Option<RemovedEndpoint>>,
     _server: AbortOnDropHandle<Infallible>,
 }
 
-/// An endpoint's file that is no longer at its path.
+/// An endpoint whose socket file has been removed or replaced.
 struct RemovedEndpoint {
     path: PathBuf,
     file: FileId,
@@ -73,23 +74,23 @@ impl KubeletSocket {
         Self {
             announcements,
             reports: reports.fuse(),
-            endpoints: HashMap::new(),
-            reported: HashMap::new(),
+            announced_endpoints: HashMap::new(),
+            discovered_sockets: HashMap::new(),
             checks: JoinSet::new(),
             _server: AbortOnDropHandle::new(server),
         }
     }
 
     /// Waits for the next change. This is cancel safe: dropping the future loses no change.
-    pub(super) async fn next_change(&mut self) -> DeviceChange {
+    pub(super) async fn next_change(&mut self) -> DevicePluginChange {
         loop {
             let change = tokio::select! {
                 Some(announcement) = self.announcements.recv() => {
-                    Some(self.on_announced(announcement))
+                    Some(self.handle_announcement(announcement))
                 }
-                Some(report) = self.reports.next() => self.on_report(report),
+                Some(report) = self.reports.next() => self.handle_report(report),
                 Some(checked) = self.checks.join_next() => match checked {
-                    Ok(Some(removed)) => self.on_removed(removed),
+                    Ok(Some(removed)) => self.handle_removed_endpoint(removed),
                     _ => None,
                 },
                 // The first two branches end only when the runtime is shutting down.
@@ -101,48 +102,48 @@ impl KubeletSocket {
         }
     }
 
-    fn on_announced(&mut self, announcement: Announcement) -> DeviceChange {
+    fn handle_announcement(&mut self, announcement: Announcement) -> DevicePluginChange {
         let path = announcement.info().endpoint.clone();
-        let file = announcement.stamp().file;
-        self.endpoints.insert(path.clone(), file);
+        let file = announcement.stamp().file_id;
+        self.announced_endpoints.insert(path.clone(), file);
         // Check the endpoint, because discovery may already have reported its removal.
-        self.checks.spawn(check_endpoint(path, file));
-        DeviceChange::Announced(announcement)
+        self.checks.spawn(detect_removal(path, file));
+        DevicePluginChange::Announced(announcement)
     }
 
-    /// Handles a discovery report. The report may be older than an announcement, so a mismatch only
-    /// triggers a check of the endpoint.
-    fn on_report(&mut self, report: Report) -> Option<DeviceChange> {
+    /// Handles a discovery report. The report may be older than an announcement. So if it disagrees
+    /// with an announced endpoint, this only starts a check of that endpoint.
+    fn handle_report(&mut self, report: Report) -> Option<DevicePluginChange> {
         for change in report.changes {
             match change {
-                Change::Found(path, stamp) => self.reported.insert(path, stamp.file),
-                Change::Lost(path) => self.reported.remove(&path),
+                Change::Found(path, stamp) => self.discovered_sockets.insert(path, stamp.file_id),
+                Change::Lost(path) => self.discovered_sockets.remove(&path),
             };
         }
-        for (path, file) in &self.endpoints {
-            if self.reported.get(path) != Some(file) {
-                self.checks.spawn(check_endpoint(path.clone(), *file));
+        for (path, file) in &self.announced_endpoints {
+            if self.discovered_sockets.get(path) != Some(file) {
+                self.checks.spawn(detect_removal(path.clone(), *file));
             }
         }
-        Some(DeviceChange::Warnings(report.scan?.warnings))
+        Some(DevicePluginChange::Warnings(report.scan?.warnings))
     }
 
-    fn on_removed(&mut self, removed: RemovedEndpoint) -> Option<DeviceChange> {
+    fn handle_removed_endpoint(&mut self, removed: RemovedEndpoint) -> Option<DevicePluginChange> {
         // A new socket at the same path may have been announced during the check.
-        if self.endpoints.get(&removed.path) != Some(&removed.file) {
+        if self.announced_endpoints.get(&removed.path) != Some(&removed.file) {
             return None;
         }
-        self.endpoints.remove(&removed.path);
-        Some(DeviceChange::Lost(removed.path))
+        self.announced_endpoints.remove(&removed.path);
+        Some(DevicePluginChange::Lost(removed.path))
     }
 }
 
 /// Returns the endpoint if it is known to be removed or replaced. Returns `None` if the `stat`
 /// hangs, or fails with an error that does not prove that the file is missing.
-async fn check_endpoint(path: PathBuf, file: FileId) -> Option<RemovedEndpoint> {
+async fn detect_removal(path: PathBuf, file: FileId) -> Option<RemovedEndpoint> {
     let is_removed = match disk::metadata(&path).await {
-        Ok(metadata) => FileId::of(&metadata) != file,
-        Err(error) => disk::means_absent(&error),
+        Ok(metadata) => FileId::from_metadata(&metadata) != file,
+        Err(error) => disk::proves_file_is_missing(&error),
     };
     is_removed.then_some(RemovedEndpoint { path, file })
 }
@@ -155,12 +156,13 @@ mod tests {
     async fn only_an_error_that_proves_absence_counts_as_a_removal() {
         let dir = tempfile::tempdir().unwrap();
         let file = FileId::at(dir.path()).unwrap();
-        // A name over 255 bytes fails even for the root user, unlike a missing permission.
+        // A `stat` of a name over 255 bytes fails even for the root user, who bypasses permission
+        // checks.
         let unreadable = dir.path().join("x".repeat(256));
 
-        assert!(check_endpoint(unreadable, file).await.is_none());
+        assert!(detect_removal(unreadable, file).await.is_none());
         assert!(
-            check_endpoint(dir.path().join("missing"), file)
+            detect_removal(dir.path().join("missing"), file)
                 .await
                 .is_some()
         );

@@ -9,7 +9,7 @@ use std::{fs, io};
 
 use nodeplug_util::disk;
 use nodeplug_util::text::with_causes;
-use nodeplug_wire::client::limits::MAX_MESSAGE;
+use nodeplug_wire::client::limits::MAX_MESSAGE_BYTES;
 use nodeplug_wire::proto::device::KUBELET_SOCKET;
 use nodeplug_wire::proto::device::registration_server::RegistrationServer;
 use nodeplug_wire::{Listener, SocketFile, is_listening};
@@ -22,21 +22,21 @@ const REBIND_DELAY: Duration = Duration::from_secs(1);
 
 /// Serves the socket, and binds it again whenever it is removed.
 pub(super) async fn serve(dir: PathBuf, service: Service) -> Infallible {
-    let server = RegistrationServer::new(service).max_decoding_message_size(MAX_MESSAGE);
+    let server = RegistrationServer::new(service).max_decoding_message_size(MAX_MESSAGE_BYTES);
     // Log only the first of several consecutive failures.
     let mut has_warned = false;
     loop {
-        let owned = dir.clone();
-        let taken_over = match disk::run(&dir, move || take_over(&owned)).await {
+        let owned_dir = dir.clone();
+        let bind_result = match disk::run(&dir, move || clear_and_bind(&owned_dir)).await {
             Ok(result) => result,
             Err(error) => Err(format!("{}: {error}", dir.display())),
         };
-        match taken_over {
+        match bind_result {
             Ok(listener) => {
                 has_warned = false;
                 let file = RemoveOnDrop(listener.file());
                 tokio::select! {
-                    never = listener.serve_bounded(server.clone()) => return never,
+                    never = listener.serve_with_eviction(server.clone()) => return never,
                     () = file.0.displaced() => {}
                 }
             }
@@ -53,7 +53,7 @@ pub(super) async fn serve(dir: PathBuf, service: Service) -> Infallible {
 
 /// Deletes the directory's sockets and binds `kubelet.sock`. The error is a message for the log.
 #[expect(clippy::disallowed_methods, reason = "it runs on a disk thread")]
-fn take_over(dir: &Path) -> Result<Listener, String> {
+fn clear_and_bind(dir: &Path) -> Result<Listener, String> {
     let socket = dir.join(KUBELET_SOCKET);
     if is_listening(&socket) {
         return Err(format!(
@@ -93,6 +93,6 @@ struct RemoveOnDrop(SocketFile);
 impl Drop for RemoveOnDrop {
     fn drop(&mut self) {
         // If this fails, the next host removes the file at startup.
-        self.0.remove_on_drop();
+        self.0.remove_best_effort();
     }
 }

@@ -20,8 +20,8 @@ use crate::model::{Info, State};
 use crate::registry::Registry;
 use crate::runtime::may_log;
 
-/// How long a call waits for its registration status. The kubelet waits equally long for the
-/// endpoint.
+/// How long a `Register` call waits for its registration status. The kubelet waits the same time
+/// for the plugin's endpoint.
 const DEADLINE: Duration = Duration::from_secs(10);
 /// How often a call checks whether its endpoint has appeared.
 const ENDPOINT_POLL_PERIOD: Duration = Duration::from_millis(10);
@@ -33,19 +33,19 @@ pub(super) struct Service {
     dir: PathBuf,
     announcements: mpsc::Sender<Announcement>,
     registry: Registry,
-    calls: Semaphore,
+    call_permits: Semaphore,
 }
 
 #[tonic::async_trait]
 impl Registration for Service {
     async fn register(&self, request: Request<RegisterRequest>) -> tonic::Result<Response<Empty>> {
-        let Ok(_call) = self.calls.try_acquire() else {
+        let Ok(_permit) = self.call_permits.try_acquire() else {
             return Err(Status::unavailable(
                 "too many plugins are registering; try again",
             ));
         };
         let request = request.into_inner();
-        let endpoint = rules::device_endpoint(&self.dir, &request.endpoint);
+        let endpoint = rules::resolve_device_endpoint(&self.dir, &request.endpoint);
         let exists = match self.check_endpoint(&request.endpoint, &endpoint).await {
             Ok(exists) => exists,
             Err(problem) => return Err(refuse_endpoint(&request, &problem)),
@@ -58,9 +58,9 @@ impl Registration for Service {
         };
 
         // Normally the handler refuses an invalid request, so that the failure shows in the
-        // registry. Refuse it here instead in two cases: if its socket does not exist, so that the
-        // registry cannot list it, or if it would displace a plugin that is registered at that
-        // socket.
+        // registry. Refuse it here instead in two cases. If its socket does not exist, the registry
+        // cannot list the failure. If a plugin is already registered at that socket, the invalid
+        // request would displace that plugin.
         let must_check_here = !exists || self.is_registered(&endpoint);
         if must_check_here
             && let Err(reason) = rules::check_device_plugin(&info.name, &info.versions)
@@ -86,27 +86,31 @@ impl Service {
             dir,
             announcements,
             registry,
-            calls: Semaphore::new(MAX_CALLS),
+            call_permits: Semaphore::new(MAX_CALLS),
         }
     }
 
     /// Returns whether the endpoint exists. The error explains why the path is not a valid
     /// endpoint.
-    async fn check_endpoint(&self, sent: &str, endpoint: &Path) -> Result<bool, String> {
+    async fn check_endpoint(
+        &self,
+        requested_endpoint: &str,
+        endpoint: &Path,
+    ) -> Result<bool, String> {
         // Unlike the kubelet, we follow neither `..` nor a symlink out of the directory.
-        let outside = format!("is not a plugin socket inside {}", self.dir.display());
+        let outside_error = format!("is not a plugin socket inside {}", self.dir.display());
         let is_inside = endpoint.starts_with(&self.dir) && endpoint != self.dir;
         if !is_inside || endpoint == self.dir.join(KUBELET_SOCKET) {
-            return Err(outside);
+            return Err(outside_error);
         }
 
         let (dir, path) = (self.dir.clone(), endpoint.to_owned());
         match disk::run(endpoint, move || resolves_inside(&dir, &path)).await {
             Ok(Some(true)) => Ok(true),
-            Ok(Some(false)) => Err(outside),
+            Ok(Some(false)) => Err(outside_error),
             // The plugin sent a full path instead of a file name. The kubelet would append that
             // path to the directory, wait 10 s for a socket there, and not explain the mistake.
-            Ok(None) if Path::new(sent).starts_with(&self.dir) => Err(format!(
+            Ok(None) if Path::new(requested_endpoint).starts_with(&self.dir) => Err(format!(
                 "is appended to the plugin directory, as in the kubelet, and so becomes {}",
                 endpoint.display()
             )),
@@ -126,16 +130,18 @@ impl Service {
         // A plugin may call `Register` while it is still starting its server.
         let stamp = loop {
             match disk::metadata(&info.endpoint).await {
-                Ok(metadata) if metadata.file_type().is_socket() => break FileStamp::of(&metadata),
+                Ok(metadata) if metadata.file_type().is_socket() => {
+                    break FileStamp::from_metadata(&metadata);
+                }
                 _ => sleep(ENDPOINT_POLL_PERIOD).await,
             }
         };
 
-        let (caller, status) = oneshot::channel();
-        let announcement = Announcement::new(info, stamp, caller);
+        let (reply_sender, reply_receiver) = oneshot::channel();
+        let announcement = Announcement::new(info, stamp, reply_sender);
         // If the host has stopped, the announcement is dropped, which ends the wait below.
         let _ = self.announcements.send(announcement).await;
-        match status.await {
+        match reply_receiver.await {
             Ok(Ok(())) => Ok(()),
             Ok(Err(reason)) => Err(Status::invalid_argument(reason)),
             Err(_dropped) => Err(Status::aborted(

@@ -1,12 +1,12 @@
 //! The calls to the driver's controller service.
 
-use super::{Calls, Failed, ignore_not_found, target_of};
+use super::{CallContext, FailedCall, build_target, ignore_not_found};
 use crate::csi;
 use crate::volume::error::{Error, ErrorKind};
 use crate::volume::machine::{Failure, Origin, Progress, Reply};
 
-impl Calls<'_> {
-    pub(super) async fn create(&self) -> Result<Reply, Failed> {
+impl CallContext<'_> {
+    pub(super) async fn create(&self) -> Result<Reply, FailedCall> {
         let Origin::Created {
             request_name,
             size,
@@ -15,21 +15,21 @@ impl Calls<'_> {
         else {
             return Ok(Reply::Created(self.volume.csi.clone()));
         };
-        let new = csi::NewVolume {
+        let settings = csi::NewVolume {
             size,
             parameters,
             access: self.volume.csi.access.clone(),
         };
-        let secrets = self.secrets().await?;
-        let error = match self.driver.create(&request_name, &new, &secrets).await {
+        let secrets = self.read_secrets().await?;
+        let error = match self.driver.create(&request_name, &settings, &secrets).await {
             Ok(created) => return Ok(Reply::Created(created)),
             Err(error) => error,
         };
 
         let is_impossible = error.rules_out_creation();
-        let mut failed = Failed::from(error);
+        let mut failed = FailedCall::from(error);
         if is_impossible {
-            failed.failure = Failure::Impossible;
+            failed.failure = Failure::CannotCreate;
         } else if failed.error.kind() == ErrorKind::Refused && self.volume.removal.is_some() {
             failed.error = failed.error.with_hint(format!(
                 "an earlier attempt may have created a volume named {request_name}, and only this \
@@ -39,33 +39,33 @@ impl Calls<'_> {
         Err(failed)
     }
 
-    pub(super) async fn delete(&self) -> Result<Reply, Failed> {
-        let secrets = self.secrets().await?;
+    pub(super) async fn delete(&self) -> Result<Reply, FailedCall> {
+        let secrets = self.read_secrets().await?;
         ignore_not_found(self.driver.delete(&self.volume.csi, &secrets).await)?;
         Ok(Reply::Deleted)
     }
 
-    pub(super) async fn attach(&self) -> Result<Reply, Failed> {
-        let attachment = target_of(self.volume, None).attachment;
-        // An upgraded driver may no longer attach volumes, while the attachment stays in the record
-        // because another owner's mount still works.
+    pub(super) async fn attach(&self) -> Result<Reply, FailedCall> {
+        let attachment = build_target(self.volume, None).attachment;
+        // An upgraded driver may no longer support attaching. The record still has the attachment
+        // if another owner's mount still works, so report success without a call.
         if !self.driver.capabilities().await?.attaches() {
             return Ok(Reply::Attached(attachment));
         }
         let node_id = attachment.node_id;
-        let secrets = self.secrets().await?;
+        let secrets = self.read_secrets().await?;
         let attaching = self.driver.attach_to(&node_id, &self.volume.csi, &secrets);
         Ok(Reply::Attached(attaching.await?))
     }
 
-    pub(super) async fn detach(&self) -> Result<Reply, Failed> {
-        let node_id = target_of(self.volume, None).attachment.node_id;
-        let secrets = self.secrets().await?;
+    pub(super) async fn detach(&self) -> Result<Reply, FailedCall> {
+        let node_id = build_target(self.volume, None).attachment.node_id;
+        let secrets = self.read_secrets().await?;
         let detaching = self.driver.detach(&self.volume.csi, &node_id, &secrets);
         let Err(error) = detaching.await else {
             return Ok(Reply::Detached);
         };
-        // An upgraded driver may have stopped attaching.
+        // An upgraded driver may no longer support attaching, so there is nothing to detach.
         if error.is_unimplemented() && !self.driver.capabilities().await?.attaches() {
             return Ok(Reply::Detached);
         }
@@ -82,7 +82,7 @@ impl Calls<'_> {
         if self.is_forced || (was_rejected && error.is_rejection()) {
             return Ok(Reply::Detached);
         }
-        let mut failed = Failed::from(error);
+        let mut failed = FailedCall::from(error);
         failed.error = failed.error.with_hint(format!(
             "the volume may still be attached to the node {node_id:?}. If the storage system shows \
              that it is not, unmount it with --force"
@@ -90,8 +90,8 @@ impl Calls<'_> {
         Err(failed)
     }
 
-    pub(super) async fn expand(&self) -> Result<Reply, Failed> {
-        let secrets = self.secrets().await?;
+    pub(super) async fn expand(&self) -> Result<Reply, FailedCall> {
+        let secrets = self.read_secrets().await?;
         let capabilities = self.driver.capabilities().await?;
         if capabilities.controller.expands_only_offline && self.volume.is_on_node() {
             let reason = format!(
@@ -101,7 +101,7 @@ impl Calls<'_> {
             return Err(Error::conflict(reason).into());
         }
 
-        let size = self.new_size();
+        let size = self.requested_size();
         let mut expansion = self.driver.expand(&self.volume.csi, size, &secrets).await?;
         if let Some(capacity) = expansion.capacity.filter(|&capacity| capacity < size) {
             let reason = format!(
@@ -109,12 +109,12 @@ impl Calls<'_> {
                  request a size that the driver supports",
                 self.volume.driver
             );
-            return Err(Failed {
+            return Err(FailedCall {
                 failure: Failure::Final,
                 error: Error::new(ErrorKind::Refused, reason),
             });
         }
-        expansion.needs_node &= capabilities.expands_on_node();
+        expansion.needs_node_expansion &= capabilities.expands_on_node();
         Ok(Reply::Expanded(expansion))
     }
 }

@@ -13,20 +13,21 @@ use super::secrets_file;
 use super::shared::Shared;
 use crate::csi::{self, Secrets};
 
-pub(super) struct Failed {
+/// A failed call: its classification for the state machine, and its error for the caller.
+pub(super) struct FailedCall {
     pub(super) failure: Failure,
     pub(super) error: Error,
 }
 
 /// Converts an error of the host itself, which occurred before the call was sent.
-impl From<Error> for Failed {
+impl From<Error> for FailedCall {
     fn from(error: Error) -> Self {
         let failure = Failure::NotSent;
         Self { failure, error }
     }
 }
 
-impl From<csi::Error> for Failed {
+impl From<csi::Error> for FailedCall {
     fn from(error: csi::Error) -> Self {
         let failure = match error.kind() {
             csi::ErrorKind::Final if error.is_rejection() => Failure::Rejected,
@@ -34,31 +35,31 @@ impl From<csi::Error> for Failed {
             csi::ErrorKind::Uncertain => Failure::Uncertain,
             csi::ErrorKind::Absent => Failure::NotSent,
         };
-        let error = Error::call(error);
+        let error = Error::from_csi_error(error);
         Self { failure, error }
     }
 }
 
 /// The context that every call for one volume needs.
-struct Calls<'a> {
+struct CallContext<'a> {
     shared: &'a Shared,
     driver: csi::Client,
     volume: &'a Volume,
     node_request: Option<&'a NodeMountRequest>,
     is_forced: bool,
     /// Whether this request has already verified that the mount to unpublish is the driver's.
-    is_checked: bool,
+    has_verified_target: bool,
 }
 
-pub(super) async fn send(guard: &VolumeGuard, call: &Call) -> Result<Reply, Failed> {
+pub(super) async fn send(guard: &VolumeGuard, call: &Call) -> Result<Reply, FailedCall> {
     let (shared, volume) = (guard.shared(), guard.volume());
-    let calls = Calls {
+    let calls = CallContext {
         shared,
         driver: shared.client(&volume.driver).await,
         volume,
         node_request: guard.node_request.as_ref(),
         is_forced: guard.is_forced,
-        is_checked: guard.has_identified_target,
+        has_verified_target: guard.has_verified_mount_identity,
     };
     match call {
         Call::Create => calls.create().await,
@@ -76,7 +77,7 @@ pub(super) async fn send(guard: &VolumeGuard, call: &Call) -> Result<Reply, Fail
 
 /// Builds the `csi::Target` for an owner's mount. Without an owner, only the attachment and the
 /// staging directory are filled in.
-pub(super) fn target_of(volume: &Volume, owner: Option<&str>) -> csi::Target {
+pub(super) fn build_target(volume: &Volume, owner: Option<&str>) -> csi::Target {
     let mut target = csi::Target::at("");
     if let Some(step) = &volume.attachment {
         target.attachment = step.attachment.clone();
@@ -91,30 +92,31 @@ pub(super) fn target_of(volume: &Volume, owner: Option<&str>) -> csi::Target {
     target
 }
 
-impl Calls<'_> {
-    async fn secrets(&self) -> Result<Secrets, Error> {
+impl CallContext<'_> {
+    async fn read_secrets(&self) -> Result<Secrets, Error> {
         match &self.volume.secrets_file {
             Some(file) => secrets_file::read(file).await,
             None => Ok(Secrets::none()),
         }
     }
 
-    /// Registers the volume's secrets for redaction before a call that takes no secrets. The error
-    /// of such a call may still quote them, and a host that has restarted since the mount has not
-    /// read them yet.
+    /// Registers the volume's secrets for redaction. Call this before a CSI call that takes no
+    /// secrets, because the driver's error may still quote secrets from an earlier call. If the
+    /// host has restarted since the mount, it has not registered them yet.
     async fn hide_secrets_from_errors(&self) {
-        if let Ok(secrets) = self.secrets().await {
-            self.driver.hide_from_errors(&secrets);
+        if let Ok(secrets) = self.read_secrets().await {
+            self.driver.remember_for_redaction(&secrets);
         }
     }
 
-    fn new_size(&self) -> u64 {
+    fn requested_size(&self) -> u64 {
         self.volume.expansion.map_or(0, |expansion| expansion.size)
     }
 }
 
 /// Treats NOT_FOUND as success, because a driver that does not know a volume has nothing to delete
-/// or unmount. This does not apply to a detach.
+/// or unmount. Do not use this for a detach, where NOT_FOUND means that the volume may still be
+/// attached.
 fn ignore_not_found(result: Result<(), csi::Error>) -> Result<(), csi::Error> {
     match result {
         Err(error) if error.is_not_found() => Ok(()),

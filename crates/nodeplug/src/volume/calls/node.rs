@@ -6,29 +6,30 @@ use std::path::{Path, PathBuf};
 use rustix::io::Errno;
 
 use super::published::{
-    check_not_empty_staging, check_published, check_writable, ensure_read_only, mount_kind_at,
+    check_not_bound_to_empty_staging, check_published, check_writable, ensure_read_only,
+    inspect_mount_kind,
 };
-use super::{Calls, Failed, ignore_not_found, target_of};
+use super::{CallContext, FailedCall, build_target, ignore_not_found};
 use crate::csi;
 use crate::volume::error::{Error, ErrorKind};
-use crate::volume::health::{Checker, Health};
+use crate::volume::health::{Health, MountChecker};
 use crate::volume::machine::{Failure, Mount, MountKind, Origin, Phase, Progress, Reply};
 use crate::volume::paths::{self, Content};
 use crate::volume::reconcile;
 
-impl Calls<'_> {
-    pub(super) async fn stage(&self) -> Result<Reply, Failed> {
-        // An upgraded driver may no longer stage volumes, while the staging stays in the record
-        // because another owner's mount still works.
+impl CallContext<'_> {
+    pub(super) async fn stage(&self) -> Result<Reply, FailedCall> {
+        // An upgraded driver may no longer support staging. The record still has the staging step
+        // if another owner's mount still works, so report success without a call.
         if !self.driver.node_capabilities().await?.stages {
             let is_mount_point = false;
             return Ok(Reply::Staged { is_mount_point });
         }
-        let mut target = target_of(self.volume, None);
+        let mut target = build_target(self.volume, None);
         let dir = target.staging.clone().unwrap_or_default();
         let (volume, secrets) = match self.node_request {
             Some(request) => (&request.volume, request.stage_secrets.clone()),
-            None => (&self.volume.csi, self.secrets().await?),
+            None => (&self.volume.csi, self.read_secrets().await?),
         };
         paths::create_dir(&dir).await?;
         if let Some(request) = self.node_request {
@@ -40,8 +41,8 @@ impl Calls<'_> {
         }
 
         let result = self.driver.stage(volume, &target, &secrets).await;
-        let outcome = mount_kind_after(result, &dir).await;
-        if self.is_staging(Progress::Planned) && was_not_sent(&outcome) {
+        let outcome = mount_kind_after_call(result, &dir).await;
+        if self.has_staging_progress(Progress::Planned) && was_not_sent(&outcome) {
             self.clean_up_staging(&dir).await;
         }
         Ok(Reply::Staged {
@@ -49,17 +50,17 @@ impl Calls<'_> {
         })
     }
 
-    pub(super) async fn unstage(&self) -> Result<Reply, Failed> {
-        let target = target_of(self.volume, None);
+    pub(super) async fn unstage(&self) -> Result<Reply, FailedCall> {
+        let target = build_target(self.volume, None);
         let dir = target.staging.clone().unwrap_or_default();
         self.hide_secrets_from_errors().await;
         match self.driver.unstage(&self.volume.csi, &target).await {
-            // An upgraded driver may have stopped staging.
+            // An upgraded driver may no longer support staging.
             Err(error) if error.is_unimplemented() => {}
             // Some drivers refuse to unstage a volume that they refused to stage.
             Err(error)
-                if is_refusal(&error) && (self.is_forced || self.is_staging(Progress::Refused)) => {
-            }
+                if is_final_error(&error)
+                    && (self.is_forced || self.has_staging_progress(Progress::Refused)) => {}
             result => ignore_not_found(result)?,
         }
 
@@ -68,15 +69,15 @@ impl Calls<'_> {
         Ok(Reply::Unstaged)
     }
 
-    pub(super) async fn publish(&self, owner: &str) -> Result<Reply, Failed> {
-        let mut target = target_of(self.volume, Some(owner));
+    pub(super) async fn publish(&self, owner: &str) -> Result<Reply, FailedCall> {
+        let mut target = build_target(self.volume, Some(owner));
         let (mut volume, secrets) = match self.node_request {
             Some(request) => (request.volume.clone(), request.publish_secrets.clone()),
-            None => (self.volume.csi.clone(), self.secrets().await?),
+            None => (self.volume.csi.clone(), self.read_secrets().await?),
         };
-        self.check_no_stray_files(owner).await?;
-        paths::create_dir(paths::parent_of(&target.path)).await?;
-        if let Some(link) = self.link_to(&target.path, owner) {
+        self.protect_stray_files(owner).await?;
+        paths::create_dir(paths::parent_or_self(&target.path)).await?;
+        if let Some(link) = self.target_link_path(&target.path, owner) {
             reconcile::create_link(&link, &target.path).await?;
         }
         if let Some(request) = self.node_request {
@@ -88,23 +89,24 @@ impl Calls<'_> {
         }
 
         let result = self.driver.publish(&volume, &target, &secrets).await;
-        let outcome = mount_kind_after(result, &target.path).await;
+        let outcome = mount_kind_after_call(result, &target.path).await;
         let mount = self.volume.mounts.get(owner);
         if mount.is_some_and(|mount| !mount.needs_unpublishing()) && was_not_sent(&outcome) {
             self.clean_up_target(&target.path, owner).await;
         }
-        let checking = self.check_target(&target, mount, outcome?);
-        let kind = checking.await.map_err(|error| Failed {
-            failure: Failure::Partial,
+        let checking = self.verify_published_target(&target, mount, outcome?);
+        let kind = checking.await.map_err(|error| FailedCall {
+            failure: Failure::PartialEffect,
             error,
         })?;
 
-        // A node-only mount gets no identity. The identity only serves to detect a foreign mount,
-        // and nobody else mounts in a pod's directory. A false alarm would also block the unmount,
-        // because a pod has no `--force`.
+        // Do not record the identity of a node-only mount. The identity only serves to detect a
+        // foreign mount (one that another program has put at the target), and no other program
+        // mounts in a pod's directory. A false alarm would also block the unmount, because a pod
+        // has no `--force`.
         let mut identity = None;
         if kind == MountKind::MountPoint && !self.volume.is_node_only() {
-            identity = Checker::default().identify(&target.path).await;
+            identity = MountChecker::default().identify(&target.path).await;
         }
         Ok(Reply::Published {
             owner: owner.to_owned(),
@@ -113,17 +115,18 @@ impl Calls<'_> {
         })
     }
 
-    async fn check_target(
+    async fn verify_published_target(
         &self,
         target: &csi::Target,
         mount: Option<&Mount>,
         kind: MountKind,
     ) -> Result<MountKind, Error> {
         let volume = self.volume;
-        let is_fresh = volume.mounts.len() == 1 && mount.is_some_and(|mount| !mount.was_published);
-        let kind = check_published(&target.path, kind, is_fresh).await?;
+        let is_first_mount =
+            volume.mounts.len() == 1 && mount.is_some_and(|mount| !mount.was_published);
+        let kind = check_published(&target.path, kind, is_first_mount).await?;
         if let Some(staging) = &target.staging {
-            check_not_empty_staging(&target.path, staging).await?;
+            check_not_bound_to_empty_staging(&target.path, staging).await?;
         }
         // Under a kubelet, the container runtime enforces the read-only flag.
         let is_like_kubelet = self.node_request.is_some_and(|it| it.is_like_kubelet());
@@ -132,20 +135,20 @@ impl Calls<'_> {
         }
         // The new mount is a bind mount of the same file system as the other owners' mounts, so it
         // is read-only if theirs have become read-only.
-        let mut others = volume.mounts.values();
+        let mut mounts = volume.mounts.values();
         if let Some(other) =
-            others.find(|other| other.phase == Phase::Published && !other.is_read_only)
+            mounts.find(|other| other.phase == Phase::Published && !other.is_read_only)
             && !target.is_read_only
-            && Checker::default().has_become_read_only(other).await
+            && MountChecker::default().has_become_read_only(other).await
         {
             return Err(Error::from_health(
                 Health::Failing(Errno::ROFS),
                 &other.target,
             ));
         }
-        // If all other owners' mounts are read-only anyway, the check above cannot detect that the
+        // If every other owner requested a read-only mount, the check above cannot detect that the
         // file system has become read-only. So check the new mount directly.
-        if !is_fresh
+        if !is_first_mount
             && !target.is_read_only
             && !is_like_kubelet
             && volume.csi.access.allows_writes()
@@ -155,19 +158,19 @@ impl Calls<'_> {
         Ok(kind)
     }
 
-    pub(super) async fn unpublish(&self, owner: &str) -> Result<Reply, Failed> {
-        let target = target_of(self.volume, Some(owner));
+    pub(super) async fn unpublish(&self, owner: &str) -> Result<Reply, FailedCall> {
+        let target = build_target(self.volume, Some(owner));
         if let Some(mount) = self.volume.mounts.get(owner)
             && !self.is_forced
-            && !self.is_checked
-            && Checker::default().is_foreign(mount).await
+            && !self.has_verified_target
+            && MountChecker::default().is_foreign(mount).await
         {
             return Err(Error::from_health(Health::Foreign, &mount.target).into());
         }
-        self.check_no_stray_files(owner).await?;
+        self.protect_stray_files(owner).await?;
         self.hide_secrets_from_errors().await;
         match self.driver.unpublish(&self.volume.csi, &target).await {
-            Err(error) if is_refusal(&error) && self.has_nothing_to_unpublish(owner).await => {}
+            Err(error) if is_final_error(&error) && self.has_nothing_to_unpublish(owner).await => {}
             result => ignore_not_found(result)?,
         }
 
@@ -191,20 +194,21 @@ impl Calls<'_> {
                 .is_ok_and(|content| !content.is_mounted())
     }
 
-    fn is_staging(&self, progress: Progress) -> bool {
+    fn has_staging_progress(&self, progress: Progress) -> bool {
         let staging = self.volume.staging.as_ref();
         staging.is_some_and(|step| step.progress == progress)
     }
 
-    /// Protects files that a program wrote to the target while the volume was not mounted there.
-    /// Some drivers delete everything in a target when they unpublish it.
-    async fn check_no_stray_files(&self, owner: &str) -> Result<(), Error> {
+    /// Protects files that a program wrote to the target while the volume was not mounted there, by
+    /// returning an error or by moving the directory aside. Some drivers delete everything in a
+    /// target when they unpublish it.
+    async fn protect_stray_files(&self, owner: &str) -> Result<(), Error> {
         let Some(mount) = self.volume.mounts.get(owner) else {
             return Ok(());
         };
         // A target that cannot be read, as on a dead disk, must not block a teardown.
         let content = paths::inspect(&mount.target).await.ok();
-        if mount.kind == MountKind::Files || content != Some(Content::Files) {
+        if mount.kind == MountKind::Files || content != Some(Content::NonEmpty) {
             return Ok(());
         }
         if mount.was_published || mount.kind == MountKind::MountPoint {
@@ -218,7 +222,7 @@ impl Calls<'_> {
         // The owner has never been given this target, so the files come from an interrupted
         // publish. However, an owner that chose the path itself may have written some of them, so
         // in that case move the directory aside.
-        if self.link_to(&mount.target, owner).is_some() {
+        if self.target_link_path(&mount.target, owner).is_some() {
             let aside = paths::set_aside(&mount.target).await?;
             tracing::warn!(
                 volume = self.volume.name,
@@ -229,8 +233,11 @@ impl Calls<'_> {
         Ok(())
     }
 
-    fn link_to(&self, target: &Path, owner: &str) -> Option<PathBuf> {
-        let link = self.shared.layout.link_to(target, &self.volume.name, owner);
+    fn target_link_path(&self, target: &Path, owner: &str) -> Option<PathBuf> {
+        let link = self
+            .shared
+            .layout
+            .link_path(target, &self.volume.name, owner);
         link.filter(|_| !self.volume.is_node_only())
     }
 
@@ -242,16 +249,16 @@ impl Calls<'_> {
 
     async fn clean_up_staging(&self, dir: &Path) {
         let volume = self.volume;
-        let is_default = || {
+        let is_default_path = || {
             dir == self
                 .shared
                 .layout
-                .staging(&volume.driver, &volume.csi.handle)
+                .staging_dir(&volume.driver, &volume.csi.handle)
         };
         match volume.origin {
             // In the kubelet's layout, the staging directories of all block volumes share one
             // parent, so keep the parent.
-            Origin::NodeOnly if volume.csi.access.is_block && !is_default() => {
+            Origin::NodeOnly if volume.csi.access.is_block && !is_default_path() => {
                 paths::remove_if_empty(dir).await
             }
             Origin::NodeOnly => paths::remove_with_vol_data(dir).await,
@@ -259,58 +266,58 @@ impl Calls<'_> {
         }
     }
 
-    /// Removes the directories that the host created for a target. The directories around a target
-    /// that the caller chose belong to the caller, and are left alone.
+    /// Removes the directories that the host created for a target. If the caller chose the target,
+    /// its parent directories belong to the caller, and are left alone.
     async fn clean_up_target(&self, target: &Path, owner: &str) {
-        if let Some(link) = self.link_to(target, owner) {
+        if let Some(link) = self.target_link_path(target, owner) {
             reconcile::remove_link(&link).await;
         }
-        let grandparent = paths::parent_of(paths::parent_of(target));
+        let grandparent = paths::parent_or_self(paths::parent_or_self(target));
         if self.volume.is_node_only() {
             paths::remove_with_vol_data(target).await;
-        } else if grandparent == self.shared.layout.default_targets() {
+        } else if grandparent == self.shared.layout.default_targets_dir() {
             paths::remove_with_parent(target).await;
         }
     }
 
-    pub(super) async fn expand_on_node(&self, owner: &str) -> Result<Reply, Failed> {
-        let target = target_of(self.volume, Some(owner));
-        let secrets = self.secrets().await?;
+    pub(super) async fn expand_on_node(&self, owner: &str) -> Result<Reply, FailedCall> {
+        let target = build_target(self.volume, Some(owner));
+        let secrets = self.read_secrets().await?;
         let capacity = self
             .driver
-            .expand_on_node(&self.volume.csi, &target, self.new_size(), &secrets)
+            .expand_on_node(&self.volume.csi, &target, self.requested_size(), &secrets)
             .await?;
         Ok(Reply::Expanded(csi::Expansion {
             capacity,
-            needs_node: false,
+            needs_node_expansion: false,
         }))
     }
 }
 
-fn is_refusal(error: &csi::Error) -> bool {
+fn is_final_error(error: &csi::Error) -> bool {
     error.kind() == csi::ErrorKind::Final
 }
 
-/// Returns whether the call never reached the driver. After any other failure the reverse call is
-/// sent, and that call removes the directories.
-fn was_not_sent<T>(outcome: &Result<T, Failed>) -> bool {
+/// Returns whether the call never reached the driver. After any other failure, the host sends the
+/// reverse call (unstage or unpublish), and removes the directories then.
+fn was_not_sent<T>(outcome: &Result<T, FailedCall>) -> bool {
     matches!(outcome, Err(failed) if failed.failure == Failure::NotSent)
 }
 
 /// Returns the kind of mount that a successful call has left at `path`, or the call's failure.
-async fn mount_kind_after(
+async fn mount_kind_after_call(
     result: Result<(), csi::Error>,
     path: &Path,
-) -> Result<MountKind, Failed> {
-    let kind = mount_kind_at(path).await;
+) -> Result<MountKind, FailedCall> {
+    let kind = inspect_mount_kind(path).await;
     let Err(error) = result else {
         return Ok(kind);
     };
 
     // A driver that fails halfway may leave its mount behind, whatever status code it returns.
-    let mut failed = Failed::from(error);
+    let mut failed = FailedCall::from(error);
     if kind == MountKind::MountPoint && failed.error.kind() == ErrorKind::Refused {
-        failed.failure = Failure::Partial;
+        failed.failure = Failure::PartialEffect;
     }
     Err(failed)
 }

@@ -7,20 +7,20 @@ use nodeplug_util::disk::mount_point;
 use tokio::time::{Instant, sleep};
 
 use crate::volume::error::{Error, ErrorKind};
-use crate::volume::health::{self, Checker, Health};
+use crate::volume::health::{self, Health, MountChecker};
 use crate::volume::in_use;
 use crate::volume::machine::MountKind;
 use crate::volume::paths::{self, Content};
 
-/// Some FUSE drivers return success shortly before their mount appears.
+/// How long to wait for a mount to appear. Some FUSE drivers return success shortly before it does.
 const LATE_MOUNT_WAIT: Duration = Duration::from_secs(1);
 const LATE_MOUNT_POLL: Duration = Duration::from_millis(50);
 
-pub(super) async fn mount_kind_at(path: &Path) -> MountKind {
+pub(super) async fn inspect_mount_kind(path: &Path) -> MountKind {
     match paths::inspect(path).await {
         Ok(content) if content.is_mounted() => MountKind::MountPoint,
-        Ok(Content::Files) => MountKind::Files,
-        _ => MountKind::Unseen,
+        Ok(Content::NonEmpty) => MountKind::Files,
+        _ => MountKind::NotVisible,
     }
 }
 
@@ -29,16 +29,16 @@ pub(super) async fn mount_kind_at(path: &Path) -> MountKind {
 pub(super) async fn check_published(
     target: &Path,
     mut kind: MountKind,
-    is_fresh: bool,
+    is_first_mount: bool,
 ) -> Result<MountKind, Error> {
     let started = Instant::now();
-    while kind == MountKind::Unseen && started.elapsed() < LATE_MOUNT_WAIT {
+    while kind == MountKind::NotVisible && started.elapsed() < LATE_MOUNT_WAIT {
         sleep(LATE_MOUNT_POLL).await;
-        kind = mount_kind_at(target).await;
+        kind = inspect_mount_kind(target).await;
     }
 
     let problem = match kind {
-        MountKind::MountPoint => match dead_mount_error(target, is_fresh).await {
+        MountKind::MountPoint => match probe_mount_error(target, is_first_mount).await {
             Some(error) => format!(
                 "the mount at {target:?} is dead: {error}. Check the volume's disk or server, and \
                  stop whatever still uses an earlier mount of it"
@@ -48,9 +48,10 @@ pub(super) async fn check_published(
         MountKind::Files if in_use::find_unpropagated_mount(target).await.is_none() => {
             return Ok(kind);
         }
-        MountKind::Files | MountKind::Unseen => format!(
-            "the host sees no mount at {target:?}. If the driver runs in a container, give it that \
-             path and the root with shared mount propagation (rshared, or Bidirectional)"
+        MountKind::Files | MountKind::NotVisible => format!(
+            "the host sees no mount at {target:?}. If the driver runs in a container, mount that \
+             path and the host's root directory into the container with shared mount propagation \
+             (rshared, or Bidirectional)"
         ),
     };
     let message = format!("NodePublishVolume succeeded, but {problem}");
@@ -58,15 +59,15 @@ pub(super) async fn check_published(
 }
 
 /// Returns the error with which the mount at `target` fails, if any. A local file system that has
-/// just been mounted for the first time (`is_fresh`) is not probed.
-async fn dead_mount_error(target: &Path, is_fresh: bool) -> Option<rustix::io::Errno> {
-    if is_fresh
+/// just been mounted for the first time (`is_first_mount`) is not probed.
+async fn probe_mount_error(target: &Path, is_first_mount: bool) -> Option<rustix::io::Errno> {
+    if is_first_mount
         && let Ok(file) = paths::stat_without_server(target).await
         && !health::may_have_server(target, &file).await
     {
         return None;
     }
-    match Checker::default().check_path(target).await {
+    match MountChecker::default().check_path(target).await {
         Ok(Health::Dead(error) | Health::Failing(error)) => Some(error),
         _ => None,
     }
@@ -77,7 +78,10 @@ async fn dead_mount_error(target: &Path, is_fresh: bool) -> Option<rustix::io::E
 /// `NodeStageVolume` can succeed although its mount disappears immediately, for example when a FUSE
 /// daemon forks and then fails. The driver then publishes the empty staging directory, which is on
 /// the node's own disk.
-pub(super) async fn check_not_empty_staging(target: &Path, staging: &Path) -> Result<(), Error> {
+pub(super) async fn check_not_bound_to_empty_staging(
+    target: &Path,
+    staging: &Path,
+) -> Result<(), Error> {
     let inode_at = async |path| {
         let file = paths::stat_without_server(path).await.ok()?;
         Some((file.stx_dev_major, file.stx_dev_minor, file.stx_ino))
@@ -97,7 +101,7 @@ pub(super) async fn check_not_empty_staging(target: &Path, staging: &Path) -> Re
 
 /// Returns an error if the target is on a local file system that is read-only as a whole.
 pub(super) async fn check_writable(target: &Path) -> Result<(), Error> {
-    if !Checker::default().is_on_read_only_disk(target).await {
+    if !MountChecker::default().is_on_read_only_disk(target).await {
         return Ok(());
     }
     let message = format!(
@@ -117,5 +121,5 @@ pub(super) async fn ensure_read_only(target: &Path) -> Result<(), Error> {
         return Ok(());
     }
     let verb = "set the read-only flag, which the driver has ignored, on";
-    paths::on_disk(verb, target, mount_point::remount_read_only).await
+    paths::run_blocking(verb, target, mount_point::remount_read_only).await
 }

@@ -12,8 +12,9 @@ use super::state::{Mount, Volume};
 use super::steps::{Call, Goal, Step};
 use crate::volume::error::Error;
 
-/// All I/O of a request for one volume. The locked volume implements it, and so does the
-/// simulation. An implementation only performs the I/O, and the state machine makes every decision.
+/// All the I/O that a request for one volume needs. `VolumeGuard` implements this trait, and so
+/// does the simulation. An implementation only performs the I/O, and the state machine makes every
+/// decision.
 pub(crate) trait Effects {
     fn volume(&self) -> &Volume;
     fn volume_mut(&mut self) -> &mut Volume;
@@ -27,7 +28,8 @@ pub(crate) trait Effects {
 
     /// Writes the record, if it has unsaved changes.
     async fn save(&mut self) -> Result<(), Error>;
-    /// Like `save`, but first claims the handle and the targets, which no other volume may have.
+    /// Like `save`, but first reserves the volume's handle and targets. Fails if another volume
+    /// already has one of them.
     async fn claim_and_save(&mut self) -> Result<(), Error>;
 
     async fn inspect(&self, path: &Path) -> Result<Content, Error>;
@@ -40,13 +42,13 @@ pub(crate) trait Effects {
     async fn find_lost_mounts(&self) -> Result<Vec<String>, Error>;
 
     /// Makes the volume's state visible to other tasks, with the error if there is one.
-    fn report(&mut self, error: Option<&Error>);
+    fn update_status(&mut self, error: Option<&Error>);
     /// Reports that a teardown continues although its record could not be saved.
     fn report_deferred_save(&mut self, error: Error);
 }
 
 /// Changes the desired state and saves it. If either step fails, the change is rolled back.
-pub(crate) async fn begin(
+pub(crate) async fn change_desired_state(
     host: &mut impl Effects,
     change: impl FnOnce(&mut Volume) -> Result<(), Error>,
 ) -> Result<(), Error> {
@@ -57,7 +59,7 @@ pub(crate) async fn begin(
     }
     if result.is_err() {
         *host.volume_mut() = before;
-        host.report(None);
+        host.update_status(None);
     }
     result
 }
@@ -69,7 +71,7 @@ pub(crate) async fn drive(host: &mut impl Effects, goal: &Goal) -> Result<(), Er
         // If this save fails too, the background retries save the record.
         let _ = host.save().await;
     }
-    host.report(result.as_ref().err());
+    host.update_status(result.as_ref().err());
     result
 }
 
@@ -106,7 +108,7 @@ async fn refresh_required_steps(host: &mut impl Effects) -> Result<(), Error> {
     if host.volume().outdated_steps(&required).is_some() {
         mark_lost_mounts(host).await?;
     }
-    host.volume_mut().require(&required);
+    host.volume_mut().apply_required_steps(&required);
     Ok(())
 }
 
@@ -118,8 +120,8 @@ pub(super) async fn mark_lost_mounts(host: &mut impl Effects) -> Result<(), Erro
 }
 
 /// Adds a note to the error if the host keeps retrying in the background.
-pub(crate) fn note_background_retry(error: Error, volume: &Volume) -> Error {
-    if error.is_unimplemented || volume.unfinished().is_empty() {
+pub(crate) fn with_background_retry_hint(error: Error, volume: &Volume) -> Error {
+    if error.is_unimplemented || volume.unfinished_goals().is_empty() {
         return error;
     }
     error.with_hint("the host keeps trying, and the request is safe to repeat")

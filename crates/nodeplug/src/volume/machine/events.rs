@@ -2,7 +2,10 @@
 
 use std::path::PathBuf;
 
-use super::state::{Attached, Mount, Origin, Phase, Progress, Reset, Staged, Unsaved, Volume};
+use super::state::{
+    AttachmentState, Mount, Origin, Phase, Progress, ResetLevel, StagingState, UnsavedChanges,
+    Volume,
+};
 use crate::csi;
 
 /// The steps that a driver requires before `NodePublishVolume`.
@@ -15,7 +18,7 @@ pub(crate) struct RequiredSteps {
 }
 
 impl RequiredSteps {
-    fn keeps(&self, step: &Attached) -> bool {
+    fn matches_attachment(&self, step: &AttachmentState) -> bool {
         self.node_id.as_ref() == Some(&step.attachment.node_id)
     }
 }
@@ -27,27 +30,32 @@ impl Volume {
     ///
     /// A step that no longer matches is undone first, unless another owner's mount works. In that
     /// case the step has served its purpose and is kept.
-    pub(crate) fn require(&mut self, required: &RequiredSteps) {
-        self.attachment
-            .take_if(|step| step.progress == Progress::Planned && !required.keeps(step));
+    pub(crate) fn apply_required_steps(&mut self, required: &RequiredSteps) {
+        self.attachment.take_if(|step| {
+            step.progress == Progress::Planned && !required.matches_attachment(step)
+        });
         self.staging
             .take_if(|step| step.progress == Progress::Planned && required.staging.is_none());
 
         if let Some(reset) = self.outdated_steps(required) {
             self.begin_reset(reset);
         }
-        if self.next_to_reset().is_none() {
+        if self.next_reset_call().is_none() {
             self.reset = None;
             self.plan_missing_steps(required);
         }
     }
 
     /// Returns the shared steps that no longer match the driver's requirements.
-    pub(super) fn outdated_steps(&self, required: &RequiredSteps) -> Option<Reset> {
-        if self.attachment.iter().any(|step| !required.keeps(step)) {
-            Some(Reset::Attachment)
+    pub(super) fn outdated_steps(&self, required: &RequiredSteps) -> Option<ResetLevel> {
+        if self
+            .attachment
+            .iter()
+            .any(|step| !required.matches_attachment(step))
+        {
+            Some(ResetLevel::Attachment)
         } else if self.staging.is_some() && required.staging.is_none() {
-            Some(Reset::Staging)
+            Some(ResetLevel::Staging)
         } else {
             None
         }
@@ -55,35 +63,35 @@ impl Volume {
 
     fn plan_missing_steps(&mut self, required: &RequiredSteps) {
         if let (None, Some(node_id)) = (&self.attachment, &required.node_id) {
-            self.attachment = Some(Attached {
+            self.attachment = Some(AttachmentState {
                 progress: Progress::Planned,
                 attachment: csi::Attachment::new(node_id, Default::default()),
             });
-            self.mark_unsaved(Unsaved::Intent);
+            self.mark_unsaved(UnsavedChanges::Intent);
         }
         if let (None, Some(path)) = (&self.staging, &required.staging) {
-            self.staging = Some(Staged {
+            self.staging = Some(StagingState {
                 progress: Progress::Planned,
                 path: path.clone(),
                 is_mount_point: false,
             });
-            self.mark_unsaved(Unsaved::Intent);
+            self.mark_unsaved(UnsavedChanges::Intent);
         }
     }
 
     /// Records that every system call on the staged mount fails. A driver that finds the dead mount
-    /// would not stage again, so the volume is unstaged first. Report the owners' dead mounts
-    /// before calling this.
+    /// would not stage again, so the volume is unstaged first. Call `on_mount_lost` for the owners'
+    /// dead mounts before calling this.
     pub(crate) fn on_staging_dead(&mut self) {
         self.mark_shared_steps_uncertain();
-        self.begin_reset(Reset::Staging);
+        self.begin_reset(ResetLevel::Staging);
     }
 
-    fn begin_reset(&mut self, reset: Reset) {
-        if self.any_published().is_none() && self.reset < Some(reset) {
+    fn begin_reset(&mut self, reset: ResetLevel) {
+        if self.any_published_owner().is_none() && self.reset < Some(reset) {
             self.reset = Some(reset);
             self.mark_shared_steps_uncertain();
-            self.mark_unsaved(Unsaved::Intent);
+            self.mark_unsaved(UnsavedChanges::Intent);
         }
     }
 
@@ -97,11 +105,11 @@ impl Volume {
                 mount.phase = Phase::Lost { is_cleared: false };
             }
             // Anything that is mounted at the target now was not mounted by a call from the
-            // previous boot.
+            // previous boot. Without an identity, it would count as the driver's mount.
             if self.origin != Origin::NodeOnly {
                 mount
                     .identity
-                    .get_or_insert_with(|| Mount::NO_IDENTITY.to_owned());
+                    .get_or_insert_with(|| Mount::LOST_IDENTITY.to_owned());
             }
             if let Some(users) = &mut mount.users {
                 users.clear();
@@ -109,9 +117,10 @@ impl Volume {
         }
     }
 
-    /// Remembers the identities of the published mounts. Call this when a bind mount of the volume
-    /// may escape the search at unmount, which needs the mount that the bind mount was created from.
-    pub(crate) fn remember_identities(&mut self) {
+    /// Remembers the identities of the published mounts, so that the host searches for bind mounts
+    /// of them before it deletes the volume. Call this when the search at unmount may miss a bind
+    /// mount. That search works only while the original mount exists.
+    pub(crate) fn remember_unchecked_identities(&mut self) {
         let mounts = self.mounts.values();
         let published = mounts.filter(|mount| mount.phase == Phase::Published);
         let identities = published.filter_map(|mount| mount.identity.clone());
@@ -121,20 +130,20 @@ impl Volume {
 
     /// Records that the volume is no longer available at the owner's target.
     pub(crate) fn on_mount_lost(&mut self, owner: &str) {
-        self.remember_identities();
+        self.remember_unchecked_identities();
         if let Some(mount) = self.mounts.get_mut(owner)
             && mount.phase == Phase::Published
         {
             mount.phase = Phase::Lost { is_cleared: false };
-            self.mark_unsaved(Unsaved::Intent);
+            self.mark_unsaved(UnsavedChanges::Intent);
         }
     }
 
-    /// Call this after the record has been loaded and its lost mounts have been reported. A
+    /// Call this after the record has been loaded and its lost mounts have been marked. A
     /// teardown that could not be saved may have undone the shared steps. They are therefore marked
     /// as uncertain, unless a published mount proves that they are still in effect.
     pub(crate) fn on_record_checked(&mut self) {
-        if self.any_published().is_none() {
+        if self.any_published_owner().is_none() {
             self.mark_shared_steps_uncertain();
         }
     }
@@ -142,7 +151,7 @@ impl Volume {
     /// Adds mounts or an attachment that exist on the node but are missing from the record, for
     /// example after an older record was restored. All the `required` steps may have been
     /// performed, and the volume must not be deleted.
-    pub(crate) fn on_found_on_node(
+    pub(crate) fn adopt_unrecorded_state(
         &mut self,
         mounts: impl IntoIterator<Item = (String, Mount)>,
         required: &RequiredSteps,
@@ -150,16 +159,16 @@ impl Volume {
         self.removal = None;
         self.mounts.extend(mounts);
         self.plan_missing_steps(required);
-        self.set_shared_steps(Progress::Planned, Progress::Uncertain);
-        self.mark_unsaved(Unsaved::Intent);
+        self.replace_shared_step_progress(Progress::Planned, Progress::Uncertain);
+        self.mark_unsaved(UnsavedChanges::Intent);
     }
 
     /// Makes the next publish repeat the attach and the stage first.
     pub(crate) fn mark_shared_steps_uncertain(&mut self) {
-        self.set_shared_steps(Progress::Done, Progress::Uncertain);
+        self.replace_shared_step_progress(Progress::Done, Progress::Uncertain);
     }
 
-    fn set_shared_steps(&mut self, from: Progress, to: Progress) {
+    fn replace_shared_step_progress(&mut self, from: Progress, to: Progress) {
         let attachment = self.attachment.as_mut().map(|step| &mut step.progress);
         let staging = self.staging.as_mut().map(|step| &mut step.progress);
         for progress in [attachment, staging].into_iter().flatten() {

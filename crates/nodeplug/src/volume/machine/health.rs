@@ -23,7 +23,7 @@ pub(crate) enum Health {
 
 impl Health {
     /// Returns whether the mount exists, and either works or may recover on its own.
-    pub(crate) fn is_present(self) -> bool {
+    pub(crate) fn is_alive(self) -> bool {
         matches!(self, Self::Working | Self::Unresponsive | Self::Failing(_))
     }
 

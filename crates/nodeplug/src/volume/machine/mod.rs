@@ -42,13 +42,14 @@ mod steps;
 #[cfg(test)]
 mod tests;
 
-pub(super) use effects::{Effects, begin, drive, note_background_retry};
+pub(super) use effects::{Effects, change_desired_state, drive, with_background_retry_hint};
 pub(super) use events::RequiredSteps;
 pub(super) use health::Health;
-pub(super) use mounting::{Wanted, mount, resume, unmount};
-pub(super) use requests::Refusal;
+pub(super) use mounting::{DesiredMount, mount, resume, unmount};
+pub(super) use requests::StateError;
 pub(super) use results::{Failure, Reply};
 pub(super) use state::{
-    Attached, Expanding, Mount, MountKind, Origin, Phase, Progress, Side, Staged, Unsaved, Volume,
+    AttachmentState, ExpansionState, Mount, MountKind, Origin, Phase, Progress, Side, StagingState,
+    UnsavedChanges, Volume,
 };
 pub(super) use steps::{Call, Goal};

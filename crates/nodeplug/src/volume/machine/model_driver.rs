@@ -18,7 +18,8 @@ pub(super) struct Driver {
     /// Whether somebody else creates and attaches the volume.
     pub(super) is_node_only: bool,
     /// The numeric suffix of the node ID.
-    pub(super) node: u32,
+    pub(super) node_number: u32,
+    /// Whether the node ID or a capability has ever changed.
     pub(super) has_changed: bool,
 
     /// The names of the volumes that have been created and not deleted.
@@ -42,7 +43,7 @@ impl Driver {
     }
 
     fn node_id(&self) -> String {
-        format!("node-{}", self.node)
+        format!("node-{}", self.node_number)
     }
 
     pub(super) fn is_working(&self, owner: &str) -> bool {
@@ -69,12 +70,12 @@ impl Driver {
         self.targets.is_empty() && !self.is_staged && self.attached_to.is_empty()
     }
 
-    pub(super) fn change(&mut self, change: Change) {
+    pub(super) fn apply_change(&mut self, change: Change) {
         self.has_changed = true;
         match change {
-            Change::NodeId => self.node += 1,
-            Change::Attaching => self.attaches = !self.attaches && !self.is_node_only,
-            Change::Staging => self.stages = !self.stages,
+            Change::NodeId => self.node_number += 1,
+            Change::AttachCapability => self.attaches = !self.attaches && !self.is_node_only,
+            Change::StageCapability => self.stages = !self.stages,
         }
     }
 
@@ -101,7 +102,8 @@ impl Driver {
     pub(super) fn serve(&mut self, call: &Call, volume: &Volume) -> Result<Reply, Failure> {
         let handle = &volume.csi.handle;
         let attachment = volume.attachment.as_ref().map(|step| &step.attachment);
-        let has_context = !self.attaches || attachment.is_some_and(|it| !it.context.is_empty());
+        let has_publish_context =
+            !self.attaches || attachment.is_some_and(|it| !it.context.is_empty());
         // A record that could not be saved, or that was restored, can outlive its volume.
         let needs_volume = !matches!(
             call,
@@ -132,14 +134,14 @@ impl Driver {
                 Reply::Attached(csi::Attachment::new(node_id, context))
             }
             Call::Stage(_) => {
-                assert!(self.is_reachable() && has_context);
+                assert!(self.is_reachable() && has_publish_context);
                 self.is_staged = true;
                 Reply::Staged {
                     is_mount_point: true,
                 }
             }
             Call::Publish(owner) => {
-                assert!(self.is_reachable() && has_context);
+                assert!(self.is_reachable() && has_publish_context);
                 // A republish of a working mount uses no staging directory.
                 let is_republish = self.is_node_only && self.is_working(owner);
                 assert!(!self.stages || self.is_staged || is_republish);
@@ -148,7 +150,7 @@ impl Driver {
                 }
                 // The host checks the mount after the call.
                 if !self.is_working(owner) {
-                    return Err(Failure::Partial);
+                    return Err(Failure::PartialEffect);
                 }
                 Reply::Published {
                     owner: owner.clone(),
@@ -176,13 +178,13 @@ impl Driver {
             }
             Call::ExpandController => Reply::Expanded(csi::Expansion {
                 capacity: None,
-                needs_node: true,
+                needs_node_expansion: true,
             }),
             Call::ExpandNode(owner) => {
                 assert!(self.targets.contains(owner));
                 Reply::Expanded(csi::Expansion {
                     capacity: None,
-                    needs_node: false,
+                    needs_node_expansion: false,
                 })
             }
             Call::Delete => {

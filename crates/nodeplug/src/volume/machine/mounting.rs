@@ -4,14 +4,16 @@
 use nodeplug_util::disk::mount_point::Content;
 use rustix::io::Errno;
 
-use super::effects::{Effects, begin, drive, mark_lost_mounts, note_background_retry};
+use super::effects::{
+    Effects, change_desired_state, drive, mark_lost_mounts, with_background_retry_hint,
+};
 use super::health::Health;
-use super::state::{Mount, MountKind, Phase, Unsaved, Volume};
+use super::state::{Mount, MountKind, Phase, UnsavedChanges, Volume};
 use super::steps::Goal;
 use crate::volume::error::{Error, ErrorKind};
 
 /// The mount that a request asks for.
-pub(crate) struct Wanted {
+pub(crate) struct DesiredMount {
     pub(crate) mount: Mount,
     /// Whether the request takes over whatever is at the target, such as a kubelet's mount.
     pub(crate) adopts_target: bool,
@@ -30,9 +32,9 @@ enum Plan {
     /// An unmount has to be finished first. A driver that has the target in its own records would
     /// not mount it again.
     Recreate,
-    /// The remains of the mount have to be unpublished first. See [`Goal::Clear`].
+    /// The remains of the mount have to be unpublished first. See [`Goal::ClearLostMount`].
     ClearAndRepair,
-    /// Every call is repeated, and nothing is removed.
+    /// Every call of the mount is repeated, and nothing is unpublished first.
     Repair,
 }
 
@@ -40,35 +42,35 @@ enum Plan {
 pub(crate) async fn mount(
     host: &mut impl Effects,
     owner: &str,
-    mut wanted: Wanted,
+    mut desired: DesiredMount,
 ) -> Result<(), Error> {
-    let health = health_of(host, owner).await?;
-    match plan(host.volume(), owner, &wanted, health)? {
+    let health = check_existing_mount(host, owner).await?;
+    match plan(host.volume(), owner, &desired, health)? {
         Plan::Keep => return host.save().await,
         Plan::Republish => {
             // The call comes first, so that a full disk does not let the secrets expire.
             host.republish(owner).await?;
             return host.save().await;
         }
-        Plan::Create => check_target(host, &mut wanted).await?,
+        Plan::Create => check_target(host, &mut desired).await?,
         Plan::Recreate => {
             drive(host, &Goal::Unmount(owner.to_owned())).await?;
-            check_target(host, &mut wanted).await?;
+            check_target(host, &mut desired).await?;
         }
-        Plan::ClearAndRepair => clear(host, owner).await?,
+        Plan::ClearAndRepair => clear_lost_mount(host, owner).await?,
         Plan::Repair => {}
     }
-    check_staging(host, matches!(health, Health::Dead(_))).await?;
-    publish(host, owner, wanted.mount).await?;
+    schedule_restage_if_lost(host, matches!(health, Health::Dead(_))).await?;
+    publish(host, owner, desired.mount).await?;
     restore_other_mounts(host).await;
     Ok(())
 }
 
-/// Unpublishes the volume for `owner`, and undoes the shared steps after the last owner.
+/// Unpublishes the volume for `owner`. If that was the last owner, also unstages and detaches it.
 pub(crate) async fn unmount(host: &mut impl Effects, owner: &str) -> Result<(), Error> {
     host.volume_mut().begin_unmount(owner);
     let result = drive(host, &Goal::Unmount(owner.to_owned())).await;
-    result.map_err(|error| note_background_retry(error, host.volume()))
+    result.map_err(|error| with_background_retry_hint(error, host.volume()))
 }
 
 /// Continues towards a goal that an earlier request has started, possibly before the host
@@ -83,14 +85,14 @@ pub(crate) async fn resume(host: &mut impl Effects, goal: &Goal) -> Result<(), E
         let volume = host.volume_mut();
         let mount = volume.mounts.get_mut(owner);
         if mount.and_then(|mount| mount.identity.take()).is_some() {
-            volume.mark_unsaved(Unsaved::Intent);
+            volume.mark_unsaved(UnsavedChanges::Intent);
         }
-        check_staging(host, false).await?;
+        schedule_restage_if_lost(host, false).await?;
     }
     drive(host, goal).await
 }
 
-async fn health_of(host: &impl Effects, owner: &str) -> Result<Health, Error> {
+async fn check_existing_mount(host: &impl Effects, owner: &str) -> Result<Health, Error> {
     let volume = host.volume();
     let Some(mount) = volume.mounts.get(owner) else {
         return Ok(Health::NotMounted);
@@ -104,22 +106,27 @@ async fn health_of(host: &impl Effects, owner: &str) -> Result<Health, Error> {
     host.check_mount(mount).await
 }
 
-fn plan(volume: &Volume, owner: &str, wanted: &Wanted, health: Health) -> Result<Plan, Error> {
+fn plan(
+    volume: &Volume,
+    owner: &str,
+    desired: &DesiredMount,
+    health: Health,
+) -> Result<Plan, Error> {
     let Some(mount) = volume.mounts.get(owner) else {
         return Ok(Plan::Create);
     };
-    let is_wanted = mount.resolved_target == wanted.mount.resolved_target
-        && mount.is_read_only == wanted.mount.is_read_only;
+    let matches_request = mount.resolved_target == desired.mount.resolved_target
+        && mount.is_read_only == desired.mount.is_read_only;
 
     // A server that hangs or fails may only be waiting for new secrets. A disk that has become
     // read-only does not recover.
-    let needs_secrets = is_wanted
+    let needs_secrets = matches_request
         && volume.is_node_only()
         && matches!(health, Health::Unresponsive | Health::Failing(_))
         && health != Health::Failing(Errno::ROFS);
 
     match (mount.phase, health) {
-        (Phase::Published, Health::Working) if is_wanted && volume.is_node_only() => {
+        (Phase::Published, Health::Working) if matches_request && volume.is_node_only() => {
             Ok(Plan::Republish)
         }
         (Phase::Published, _) if needs_secrets => Ok(Plan::Republish),
@@ -129,24 +136,24 @@ fn plan(volume: &Volume, owner: &str, wanted: &Wanted, health: Health) -> Result
         (_, Health::Foreign | Health::Unresponsive | Health::Failing(_)) => {
             Err(Error::from_health(health, &mount.target))
         }
-        (Phase::Published, Health::Working) if is_wanted => Ok(Plan::Keep),
-        (Phase::Unpublishing, Health::Working) if is_wanted => Ok(Plan::Repair),
+        (Phase::Published, Health::Working) if matches_request => Ok(Plan::Keep),
+        (Phase::Unpublishing, Health::Working) if matches_request => Ok(Plan::Repair),
         (Phase::Unpublishing, _) => Ok(Plan::Recreate),
-        _ if !is_wanted => Err(mounted_differently(owner, mount)),
+        _ if !matches_request => Err(mounted_differently_error(owner, mount)),
         _ => Ok(match mount.kind {
             // Files that the driver has written are still there, and the owner may be reading them.
             MountKind::Files => Plan::Repair,
             // The mount may have been adopted, and may be in use.
-            MountKind::Unseen if wanted.adopts_target => Plan::Repair,
+            MountKind::NotVisible if desired.adopts_target => Plan::Repair,
             // An unpublish would delete an inline volume, so such a volume is unpublished only if
             // its mount is dead.
-            _ if wanted.is_inline && health == Health::NotMounted => Plan::Repair,
+            _ if desired.is_inline && health == Health::NotMounted => Plan::Repair,
             _ => Plan::ClearAndRepair,
         }),
     }
 }
 
-fn mounted_differently(owner: &str, mount: &Mount) -> Error {
+fn mounted_differently_error(owner: &str, mount: &Mount) -> Error {
     let mode = if mount.is_read_only {
         "read-only"
     } else {
@@ -159,12 +166,13 @@ fn mounted_differently(owner: &str, mount: &Mount) -> Error {
     ))
 }
 
-/// Returns an error unless a new mount can use the target.
-async fn check_target(host: &impl Effects, wanted: &mut Wanted) -> Result<(), Error> {
-    let content = host.inspect(&wanted.mount.target).await?;
-    if wanted.adopts_target {
+/// Returns an error unless a new mount can use the target. If the request adopts an existing mount
+/// at the target, this marks the desired mount as having been published.
+async fn check_target(host: &impl Effects, desired: &mut DesiredMount) -> Result<(), Error> {
+    let content = host.inspect(&desired.mount.target).await?;
+    if desired.adopts_target {
         // A mount that another host created may be in use, so a failed call must not undo it.
-        wanted.mount.was_published = content.is_mounted();
+        desired.mount.was_published = content.is_mounted();
         return Ok(());
     }
     let reason = match content {
@@ -172,19 +180,19 @@ async fn check_target(host: &impl Effects, wanted: &mut Wanted) -> Result<(), Er
             "exists, and a block volume needs a new path"
         }
         Content::Missing | Content::Empty => return Ok(()),
-        Content::Files => "is not empty, and the driver might delete its contents",
+        Content::NonEmpty => "is not empty, and the driver might delete its contents",
         Content::MountPoint => "is already a mount point",
         Content::Symlink => "is a symlink",
     };
-    let target = wanted.mount.target.display();
+    let target = desired.mount.target.display();
     Err(Error::conflict(format!(
         "{target} {reason}; choose another target"
     )))
 }
 
-async fn clear(host: &mut impl Effects, owner: &str) -> Result<(), Error> {
+async fn clear_lost_mount(host: &mut impl Effects, owner: &str) -> Result<(), Error> {
     host.volume_mut().on_mount_lost(owner);
-    match drive(host, &Goal::Clear(owner.to_owned())).await {
+    match drive(host, &Goal::ClearLostMount(owner.to_owned())).await {
         // The driver may have removed the dead mount before it failed. Continuing is safe, because
         // the result of the publish is verified.
         Err(error) if error.kind() == ErrorKind::Refused => Ok(()),
@@ -194,7 +202,10 @@ async fn clear(host: &mut impl Effects, owner: &str) -> Result<(), Error> {
 
 /// Schedules a new stage if the staged mount is missing or dead. A publish from an empty staging
 /// directory would give the owner a directory on the node's own disk.
-async fn check_staging(host: &mut impl Effects, has_dead_target: bool) -> Result<(), Error> {
+async fn schedule_restage_if_lost(
+    host: &mut impl Effects,
+    has_dead_target: bool,
+) -> Result<(), Error> {
     let Some(staging) = &host.volume().staging else {
         return Ok(());
     };
@@ -205,7 +216,7 @@ async fn check_staging(host: &mut impl Effects, has_dead_target: bool) -> Result
         Health::NotMounted if has_dead_target && !staging.is_mount_point => {}
         Health::NotMounted => {
             if staging.is_mount_point || host.inspect(&staging.path).await? == Content::Missing {
-                host.volume_mut().remember_identities();
+                host.volume_mut().remember_unchecked_identities();
                 host.volume_mut().mark_shared_steps_uncertain();
             }
             return Ok(());
@@ -222,20 +233,20 @@ async fn publish(host: &mut impl Effects, owner: &str, mount: Mount) -> Result<(
     let begin_mount = |volume: &mut Volume| {
         volume
             .begin_mount(owner, mount, &required)
-            .map_err(Error::refusal)
+            .map_err(Error::from_state_error)
     };
-    begin(host, begin_mount).await?;
+    change_desired_state(host, begin_mount).await?;
 
     let Err(error) = drive(host, &Goal::Mount(owner.to_owned())).await else {
         return Ok(());
     };
     // If the state machine has abandoned the mount because of the failure, undo the calls that were
-    // sent. If that fails too, it is retried in the background.
+    // sent. If the undo fails too, it is retried in the background.
     let _ = drive(host, &Goal::Unmount(owner.to_owned())).await;
     if host.volume().is_node_only() {
         return Err(error);
     }
-    Err(note_background_retry(error, host.volume()))
+    Err(with_background_retry_hint(error, host.volume()))
 }
 
 /// Publishes the other owners' mounts again if this repair, or an earlier attempt, had to unpublish

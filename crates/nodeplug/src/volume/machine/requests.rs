@@ -1,12 +1,12 @@
 //! The requests that change the desired state of a volume.
 
 use super::events::RequiredSteps;
-use super::state::{Expanding, Mount, Origin, Phase, Progress, Side, Unsaved, Volume};
+use super::state::{ExpansionState, Mount, Origin, Phase, Progress, Side, UnsavedChanges, Volume};
 use crate::csi::AccessMode;
 
 /// The reason why a request is not allowed in the volume's current state.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum Refusal {
+pub(crate) enum StateError {
     #[error("it is being removed")]
     BeingRemoved,
     #[error("it is still being created")]
@@ -18,7 +18,7 @@ pub(crate) enum Refusal {
     #[error("its access mode allows one owner, and it is mounted for {0:?}")]
     OneOwnerOnly(String),
     #[error("its size is {0} bytes, and a volume cannot shrink")]
-    Larger(u64),
+    CannotShrink(u64),
 }
 
 fn quoted(owners: &[String]) -> String {
@@ -31,9 +31,9 @@ impl Volume {
     pub(crate) fn begin_mount(
         &mut self,
         owner: &str,
-        new: Mount,
+        new_mount: Mount,
         required: &RequiredSteps,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), StateError> {
         if self.is_node_only() {
             // A node-only volume exists for as long as it has a mount.
             self.removal = None;
@@ -42,16 +42,16 @@ impl Volume {
         if self.csi.access.mode == AccessMode::ReadWriteOncePod
             && let Some(other) = self.mounts.keys().find(|other| *other != owner)
         {
-            return Err(Refusal::OneOwnerOnly(other.clone()));
+            return Err(StateError::OneOwnerOnly(other.clone()));
         }
 
         if let Some(mount) = self.mounts.get_mut(owner) {
             mount.identity = None;
             mount.was_refused = false;
-            mount.is_setup_pending = new.is_setup_pending;
+            mount.is_setup_pending = new_mount.is_setup_pending;
             if mount.phase == Phase::Unpublishing {
                 mount.was_published = false;
-                mount.users = new.users;
+                mount.users = new_mount.users;
             }
             if !mount.is_publishing() {
                 mount.phase = Phase::Publishing {
@@ -61,11 +61,11 @@ impl Volume {
                 self.mark_shared_steps_uncertain();
             }
         } else {
-            self.mounts.insert(owner.to_owned(), new);
+            self.mounts.insert(owner.to_owned(), new_mount);
         }
 
-        self.require(required);
-        self.mark_unsaved(Unsaved::Intent);
+        self.apply_required_steps(required);
+        self.mark_unsaved(UnsavedChanges::Intent);
         Ok(())
     }
 
@@ -76,7 +76,7 @@ impl Volume {
         {
             mount.is_setup_pending = false;
             // If this change is lost, the owner only repeats the setup.
-            self.mark_unsaved(Unsaved::Results);
+            self.mark_unsaved(UnsavedChanges::Results);
         }
     }
 
@@ -96,22 +96,22 @@ impl Volume {
                     self.teardown_identity.clone_from(&mount.identity);
                 }
                 mount.phase = Phase::Unpublishing;
-                self.mark_unsaved(Unsaved::Intent);
+                self.mark_unsaved(UnsavedChanges::Intent);
             }
         }
     }
 
-    /// Adds a user to the owner's mount. If `counts_each` is set, the user has to unmount as many
-    /// times as it has mounted.
-    pub(crate) fn add_user(&mut self, owner: &str, user: &str, counts_each: bool) {
+    /// Adds a user to the owner's mount. If `counts_each_mount` is set, the user has to unmount as
+    /// many times as it has mounted.
+    pub(crate) fn add_user(&mut self, owner: &str, user: &str, counts_each_mount: bool) {
         let Some(mount) = self.mounts.get_mut(owner) else {
             return;
         };
         let users = mount.users.get_or_insert_default();
         let count = users.entry(user.to_owned()).or_default();
-        if counts_each || *count == 0 {
+        if counts_each_mount || *count == 0 {
             *count = count.saturating_add(1);
-            self.mark_unsaved(Unsaved::Intent);
+            self.mark_unsaved(UnsavedChanges::Intent);
         }
     }
 
@@ -132,7 +132,7 @@ impl Volume {
         if users.is_empty() {
             self.begin_unmount(owner);
         }
-        self.mark_unsaved(Unsaved::Intent);
+        self.mark_unsaved(UnsavedChanges::Intent);
     }
 
     /// Starts to unmount the shared mounts that have no user. That happens if the mount request
@@ -146,7 +146,7 @@ impl Volume {
     }
 
     /// Starts an expansion. `side` is the driver's service that expands the volume first.
-    pub(crate) fn begin_expand(&mut self, size: u64, side: Side) -> Result<(), Refusal> {
+    pub(crate) fn begin_expand(&mut self, size: u64, side: Side) -> Result<(), StateError> {
         self.check_usable()?;
         if self.expansion.is_some_and(|step| step.size == size) {
             return Ok(());
@@ -162,7 +162,7 @@ impl Volume {
             && size <= capacity
         {
             if size < requested_size.unwrap_or(capacity) {
-                return Err(Refusal::Larger(capacity));
+                return Err(StateError::CannotShrink(capacity));
             }
             return Ok(());
         }
@@ -172,31 +172,31 @@ impl Volume {
             Some(earlier) => earlier.earlier_size,
             None => None,
         };
-        self.expansion = Some(Expanding {
+        self.expansion = Some(ExpansionState {
             size,
             side,
             progress: Progress::Planned,
             earlier_size,
         });
-        self.mark_unsaved(Unsaved::Intent);
+        self.mark_unsaved(UnsavedChanges::Intent);
         Ok(())
     }
 
-    pub(crate) fn begin_remove(&mut self) -> Result<(), Refusal> {
-        let mut wanted = self.mounts.clone();
-        wanted.retain(|_, mount| mount.phase != Phase::Unpublishing);
-        if !wanted.is_empty() {
-            return Err(Refusal::Mounted(wanted.into_keys().collect()));
+    pub(crate) fn begin_remove(&mut self) -> Result<(), StateError> {
+        let mut active_mounts = self.mounts.clone();
+        active_mounts.retain(|_, mount| mount.phase != Phase::Unpublishing);
+        if !active_mounts.is_empty() {
+            return Err(StateError::Mounted(active_mounts.into_keys().collect()));
         }
         if self.is_on_node() {
-            return Err(Refusal::BeingUnmounted);
+            return Err(StateError::BeingUnmounted);
         }
 
         match self.origin {
             Origin::Imported | Origin::NodeOnly => self.removal = Some(Progress::Done),
             Origin::Created { .. } => drop(self.removal.get_or_insert(Progress::Planned)),
         }
-        self.mark_unsaved(Unsaved::Intent);
+        self.mark_unsaved(UnsavedChanges::Intent);
         Ok(())
     }
 
@@ -215,26 +215,27 @@ impl Volume {
                 .take_if(|step| step.progress == Progress::Planned);
             self.staging
                 .take_if(|step| step.progress == Progress::Planned);
-            // Unstage and detach are the next calls.
+            // Unstage and detach are the next calls, so a pending reset is unnecessary, and neither
+            // step counts as done any longer.
             self.reset = None;
             self.mark_shared_steps_uncertain();
         }
-        self.remove_if_unused();
-        self.mark_unsaved(Unsaved::Intent);
+        self.remove_if_node_only_and_unused();
+        self.mark_unsaved(UnsavedChanges::Intent);
     }
 
-    pub(super) fn remove_if_unused(&mut self) {
+    pub(super) fn remove_if_node_only_and_unused(&mut self) {
         if self.origin == Origin::NodeOnly && self.mounts.is_empty() && self.staging.is_none() {
             self.removal = Some(Progress::Done);
         }
     }
 
-    fn check_usable(&self) -> Result<(), Refusal> {
+    fn check_usable(&self) -> Result<(), StateError> {
         if self.removal.is_some() {
-            return Err(Refusal::BeingRemoved);
+            return Err(StateError::BeingRemoved);
         }
         if self.creation != Progress::Done {
-            return Err(Refusal::NotCreated);
+            return Err(StateError::NotCreated);
         }
         Ok(())
     }

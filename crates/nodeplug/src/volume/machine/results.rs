@@ -1,6 +1,6 @@
 //! Updates a volume's state with the result of a step: a save, a reply or a failed call.
 
-use super::state::{Expanding, MountKind, Phase, Progress, Side, Unsaved, Volume};
+use super::state::{ExpansionState, MountKind, Phase, Progress, Side, UnsavedChanges, Volume};
 use super::steps::Call;
 use crate::csi;
 
@@ -32,10 +32,11 @@ pub(crate) enum Failure {
     Final,
     /// The driver rejected the request itself, for example a mistyped handle or wrong credentials.
     Rejected,
-    /// The driver cannot create such a volume, so no earlier attempt can have created one.
-    Impossible,
+    /// The driver cannot create a volume with these settings, so no earlier attempt can have
+    /// created one.
+    CannotCreate,
     /// The call failed with a final error, and is known to have had an effect.
-    Partial,
+    PartialEffect,
     Uncertain,
     /// The call never reached the driver.
     NotSent,
@@ -52,7 +53,7 @@ impl Progress {
 
 impl Volume {
     pub(crate) fn on_saved(&mut self) {
-        self.unsaved = Unsaved::Nothing;
+        self.unsaved = UnsavedChanges::Nothing;
     }
 
     pub(crate) fn on_save_failed(&mut self) {
@@ -71,7 +72,7 @@ impl Volume {
                 }
                 // Save the handle now. Repeating `CreateVolume` after the volume has been deleted
                 // would create a second volume.
-                self.mark_unsaved(Unsaved::Intent);
+                self.mark_unsaved(UnsavedChanges::Intent);
             }
             Reply::Attached(attachment) => {
                 if let Some(step) = &mut self.attachment {
@@ -100,17 +101,17 @@ impl Volume {
             Reply::Unpublished { owner } => self.on_unpublished(&owner),
             Reply::Unstaged => {
                 self.staging = None;
-                self.remove_if_unused();
-                self.mark_unsaved(Unsaved::Intent);
+                self.remove_if_node_only_and_unused();
+                self.mark_unsaved(UnsavedChanges::Intent);
             }
             Reply::Detached => {
                 self.attachment = None;
-                self.mark_unsaved(Unsaved::Intent);
+                self.mark_unsaved(UnsavedChanges::Intent);
             }
             Reply::Expanded(reply) => self.on_expanded(reply),
             Reply::Deleted => self.mark_removed(),
         }
-        self.mark_unsaved(Unsaved::Results);
+        self.mark_unsaved(UnsavedChanges::Results);
     }
 
     fn on_unpublished(&mut self, owner: &str) {
@@ -132,9 +133,9 @@ impl Volume {
             .or(self.csi.capacity.max(Some(expansion.size)));
         self.expanded_to = Some(expansion.size);
 
-        let needs_node_expansion = reply.needs_node || expansion.earlier_size.is_some();
+        let needs_node_expansion = reply.needs_node_expansion || expansion.earlier_size.is_some();
         if expansion.side == Side::Controller && needs_node_expansion {
-            self.expansion = Some(Expanding::pending_on_node(expansion.size));
+            self.expansion = Some(ExpansionState::pending_on_node(expansion.size));
         }
     }
 
@@ -152,7 +153,7 @@ impl Volume {
             }
             Call::Delete if self.removal == Some(Progress::Planned) => {
                 self.removal = None;
-                self.mark_unsaved(Unsaved::Intent);
+                self.mark_unsaved(UnsavedChanges::Intent);
             }
             Call::Delete => {}
         }
@@ -163,12 +164,12 @@ impl Volume {
             Failure::Uncertain => self.creation = Progress::Uncertain,
             Failure::NotSent if self.creation == Progress::Planned => self.mark_removed(),
             Failure::NotSent => {}
-            Failure::Impossible if self.removal.is_some() => self.mark_removed(),
+            Failure::CannotCreate if self.removal.is_some() => self.mark_removed(),
             // The volume may exist, and its record is the only place that stores the name under
             // which it was requested.
             _ if self.creation != Progress::Refused => {
                 self.creation = Progress::Refused;
-                self.mark_unsaved(Unsaved::Results);
+                self.mark_unsaved(UnsavedChanges::Results);
             }
             _ => {}
         }
@@ -208,7 +209,7 @@ impl Volume {
             // A failed republish removes nothing, because the owner may be using the target.
             _ if mount.was_published => {
                 mount.phase = Phase::Lost { is_cleared: false };
-                self.mark_unsaved(Unsaved::Results);
+                self.mark_unsaved(UnsavedChanges::Results);
             }
             _ => self.begin_unmount(owner),
         }
@@ -224,14 +225,14 @@ impl Volume {
             // The controller has already expanded the volume, so the node expansion stays pending.
             _ if expansion.side == Side::Node => expansion.progress = Progress::Planned,
             _ => {
-                self.expansion = expansion.earlier_size.map(Expanding::pending_on_node);
-                self.mark_unsaved(Unsaved::Intent);
+                self.expansion = expansion.earlier_size.map(ExpansionState::pending_on_node);
+                self.mark_unsaved(UnsavedChanges::Intent);
             }
         }
     }
 
     pub(super) fn mark_removed(&mut self) {
         self.removal = Some(Progress::Done);
-        self.mark_unsaved(Unsaved::Intent);
+        self.mark_unsaved(UnsavedChanges::Intent);
     }
 }

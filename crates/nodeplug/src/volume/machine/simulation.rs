@@ -34,8 +34,8 @@ pub(super) enum Outcome {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Change {
     NodeId,
-    Attaching,
-    Staging,
+    AttachCapability,
+    StageCapability,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -74,17 +74,17 @@ pub(super) struct Simulation {
     /// Whether every check of an owner's mount times out.
     /// If set, every check of a mount has this result.
     pub(super) mount_health: Option<Health>,
-    boots: u32,
-    creations: u32,
+    boot_count: u32,
+    creation_count: u32,
     /// The owners that have received a mount and have not requested an unmount.
-    pub(super) promised: BTreeSet<&'static str>,
+    pub(super) owners_expecting_mount: BTreeSet<&'static str>,
 
     /// The outcomes of the upcoming calls, in reverse order. Once the list is empty, calls succeed.
     pub(super) outcomes: Vec<Outcome>,
     /// The number of points so far at which the host could have crashed.
-    pub(super) crash_points: usize,
+    pub(super) crash_point_count: usize,
     pub(super) crash_at: BTreeSet<usize>,
-    pub(super) saves: usize,
+    pub(super) save_count: usize,
 }
 
 impl Simulation {
@@ -96,13 +96,14 @@ impl Simulation {
     }
 
     pub(super) fn handle(&mut self, request: Request) {
-        // Only a crash makes the future wait, and nothing after the crash point runs.
+        // The future is pending only if the host has crashed, and nothing after the crash point
+        // runs.
         if self.execute(request).now_or_never().is_none() {
             self.restart();
         }
         self.volume
-            .take_if(|volume| volume.is_removed() && volume.unsaved == Unsaved::Nothing);
-        for owner in &self.promised {
+            .take_if(|volume| volume.is_removed() && volume.unsaved == UnsavedChanges::Nothing);
+        for owner in &self.owners_expecting_mount {
             assert!(self.driver.is_working(owner), "{owner} has lost its mount");
         }
     }
@@ -110,10 +111,10 @@ impl Simulation {
     async fn execute(&mut self, request: Request) {
         match (request, &mut self.volume) {
             (Request::Reboot, _) => self.reboot(),
-            (Request::ChangeDriver(change), _) => self.driver.change(change),
+            (Request::ChangeDriver(change), _) => self.driver.apply_change(change),
             (Request::KillDisk, _) => {
                 self.driver.kill_disk();
-                self.promised.clear();
+                self.owners_expecting_mount.clear();
             }
             (Request::SetDiskFull(is_full), _) => self.is_disk_full = is_full,
             (Request::Mount(owner), None) if self.driver.is_node_only => {
@@ -133,17 +134,17 @@ impl Simulation {
             (Request::Create, Some(_)) => drop(drive(self, &Goal::Create).await),
             (Request::Mount(owner), Some(_)) => self.mount(owner).await,
             (Request::Repair(owner), Some(volume)) => {
-                self.promised.remove(owner);
+                self.owners_expecting_mount.remove(owner);
                 volume.on_mount_lost(owner);
                 self.mount(owner).await;
             }
             (Request::Unmount(owner), Some(_)) => {
-                self.promised.remove(owner);
-                let is_certain = self.outcomes.is_empty();
+                self.owners_expecting_mount.remove(owner);
+                let calls_will_succeed = self.outcomes.is_empty();
                 let is_done = unmount(self, owner).await.is_ok();
                 assert!(
-                    is_done || !is_certain,
-                    "only the driver can fail an unmount"
+                    is_done || !calls_will_succeed,
+                    "the unmount failed although no driver call was set to fail"
                 );
                 assert!(!is_done || !self.driver.targets.contains(owner));
             }
@@ -159,7 +160,7 @@ impl Simulation {
                 }
             }
             (Request::Retry, Some(volume)) => {
-                for goal in volume.unfinished() {
+                for goal in volume.unfinished_goals() {
                     let _ = resume(self, &goal).await;
                 }
             }
@@ -174,9 +175,9 @@ impl Simulation {
 
     fn new_volume(&mut self) -> Volume {
         let mut csi = csi::Volume::new("", csi::Access::default());
-        self.creations += 1;
+        self.creation_count += 1;
         let mut origin = Origin::Created {
-            request_name: format!("v{}", self.creations),
+            request_name: format!("v{}", self.creation_count),
             size: None,
             parameters: BTreeMap::new(),
         };
@@ -189,18 +190,18 @@ impl Simulation {
     }
 
     async fn mount(&mut self, owner: &'static str) {
-        let wanted = Wanted {
-            mount: mount_of(owner),
+        let desired = DesiredMount {
+            mount: new_mount(owner),
             adopts_target: self.driver.is_node_only,
             is_inline: false,
         };
         // A mount that the record lists as published and that works must survive the request.
-        let known = self.volume().mounts.get(owner);
-        if known.is_none_or(|mount| mount.phase != Phase::Published) {
-            self.promised.remove(owner);
+        let recorded_mount = self.volume().mounts.get(owner);
+        if recorded_mount.is_none_or(|mount| mount.phase != Phase::Published) {
+            self.owners_expecting_mount.remove(owner);
         }
-        if mount(self, owner, wanted).await.is_ok() {
-            self.promised.insert(owner);
+        if mount(self, owner, desired).await.is_ok() {
+            self.owners_expecting_mount.insert(owner);
         }
     }
 
@@ -215,12 +216,12 @@ impl Simulation {
             Outcome::Succeeds => self.driver.serve(call, volume),
             Outcome::SucceedsThen(change) => {
                 let result = self.driver.serve(call, volume);
-                self.driver.change(change);
+                self.driver.apply_change(change);
                 result
             }
             Outcome::RefusedAfterEffect => self.driver.serve(call, volume).and(Err(Failure::Final)),
             Outcome::Refused if *call == Call::Create && self.driver.volumes.is_empty() => {
-                Err(Failure::Impossible)
+                Err(Failure::CannotCreate)
             }
             Outcome::Refused => Err(Failure::Final),
             Outcome::DriverAbsent => Err(Failure::NotSent),
@@ -233,16 +234,16 @@ impl Simulation {
 
     /// Never returns if the host is killed at this point.
     async fn crash_point(&mut self) {
-        self.crash_points += 1;
-        if self.crash_at.contains(&self.crash_points) {
+        self.crash_point_count += 1;
+        if self.crash_at.contains(&self.crash_point_count) {
             pending::<()>().await;
         }
     }
 
     /// Simulates a new host, which reads the record and compares it with the kernel's mounts.
     fn restart(&mut self) {
-        let boot_id = self.boots.to_string();
-        let read = |bytes: &Vec<u8>| record::read(bytes, &boot_id).unwrap();
+        let boot_id = self.boot_count.to_string();
+        let read = |bytes: &Vec<u8>| record::decode(bytes, &boot_id).unwrap();
         self.volume = self.record.as_ref().map(read);
         if self.volume.is_none() {
             return;
@@ -258,7 +259,7 @@ impl Simulation {
         let mut found = Vec::new();
         for owner in &self.driver.targets {
             if !volume.mounts.contains_key(owner) {
-                found.push((owner.clone(), mount_of(owner).found_published(None)));
+                found.push((owner.clone(), new_mount(owner).into_published(None)));
             }
         }
         if !found.is_empty() || (self.driver.is_staged && volume.staging.is_none()) {
@@ -266,40 +267,41 @@ impl Simulation {
             if self.driver.is_staged {
                 required.staging = Some("/staging".into());
             }
-            volume.on_found_on_node(found, &required);
+            volume.adopt_unrecorded_state(found, &required);
         }
     }
 
-    /// Restores the backup, if the host could recover from that. The kernel shows mounts, but
-    /// nothing shows an attachment. So a restored record can be corrected only if every attachment
-    /// has a mount that proves it, and uses the node's current ID.
+    /// Restores the backup, unless the host could not recover from the restore. The host can see
+    /// mounts in the kernel, but it cannot see an attachment. So a restored record can be corrected
+    /// only if every attachment has a mount that proves it, and uses the node's current ID.
     fn restore(&mut self) {
         let driver = &self.driver;
         let is_mounted = driver.is_staged || !driver.targets.is_empty();
-        let is_visible = driver.attached_to.is_empty() || (is_mounted && !driver.has_changed);
-        if self.backup.is_some() && is_visible && !self.is_disk_full {
+        let is_attachment_detectable =
+            driver.attached_to.is_empty() || (is_mounted && !driver.has_changed);
+        if self.backup.is_some() && is_attachment_detectable && !self.is_disk_full {
             // If the backup has an unmount in progress, the host finishes that unmount.
             let backup = self
                 .backup
                 .as_ref()
                 .map(|bytes| String::from_utf8_lossy(bytes));
             if backup.is_some_and(|text| text.contains("publishing") || text.contains("lost")) {
-                self.promised.clear();
+                self.owners_expecting_mount.clear();
             }
             self.record.clone_from(&self.backup);
             self.restart();
-            let (volume, boot_id) = (self.volume.as_ref().unwrap(), self.boots.to_string());
-            self.record = Some(record::write(volume, &boot_id).unwrap());
+            let (volume, boot_id) = (self.volume.as_ref().unwrap(), self.boot_count.to_string());
+            self.record = Some(record::encode(volume, &boot_id).unwrap());
             self.synced_record.clone_from(&self.record);
         }
     }
 
     /// Simulates a power failure. Disks stay attached.
     fn reboot(&mut self) {
-        self.boots += 1;
+        self.boot_count += 1;
         self.record = self.synced_record.clone();
         self.driver.reboot();
-        self.promised.clear();
+        self.owners_expecting_mount.clear();
         self.restart();
     }
 }
@@ -325,22 +327,22 @@ impl Effects for Simulation {
             }
             Err(failure) => {
                 self.volume_mut().on_failure(call, failure);
-                Err(error_of(failure))
+                Err(failure_to_error(failure))
             }
         }
     }
 
     async fn republish(&mut self, owner: &str) -> Result<(), Error> {
         let result = self.send(&Call::Publish(owner.to_owned())).await;
-        result.map(drop).map_err(error_of)
+        result.map(drop).map_err(failure_to_error)
     }
 
     async fn save(&mut self) -> Result<(), Error> {
         self.crash_point().await;
-        let boot_id = self.boots.to_string();
+        let boot_id = self.boot_count.to_string();
         let volume = self.volume.as_mut().unwrap();
         let unsaved = volume.unsaved;
-        if unsaved == Unsaved::Nothing {
+        if unsaved == UnsavedChanges::Nothing {
             return Ok(());
         }
         // Deleting a record needs no free space.
@@ -349,9 +351,9 @@ impl Effects for Simulation {
         }
         volume.on_saved();
 
-        self.saves += 1;
-        self.record = (!volume.is_removed()).then(|| record::write(volume, &boot_id).unwrap());
-        if unsaved == Unsaved::Intent {
+        self.save_count += 1;
+        self.record = (!volume.is_removed()).then(|| record::encode(volume, &boot_id).unwrap());
+        if unsaved == UnsavedChanges::Intent {
             self.synced_record = self.record.clone();
         }
         self.crash_point().await;
@@ -387,12 +389,12 @@ impl Effects for Simulation {
         Ok(lost.cloned().collect())
     }
 
-    fn report(&mut self, _: Option<&Error>) {}
+    fn update_status(&mut self, _: Option<&Error>) {}
 
     fn report_deferred_save(&mut self, _: Error) {}
 }
 
-fn error_of(failure: Failure) -> Error {
+fn failure_to_error(failure: Failure) -> Error {
     let kind = match failure {
         Failure::Uncertain => ErrorKind::Uncertain,
         Failure::NotSent => ErrorKind::DriverAbsent,
@@ -401,6 +403,6 @@ fn error_of(failure: Failure) -> Error {
     Error::new(kind, "the call failed")
 }
 
-fn mount_of(owner: &str) -> Mount {
+fn new_mount(owner: &str) -> Mount {
     Mount::new(PathBuf::from("/").join(owner), false)
 }

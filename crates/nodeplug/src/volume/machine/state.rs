@@ -30,8 +30,8 @@ pub(crate) struct Volume {
     pub(crate) creator: Option<String>,
 
     pub(crate) creation: Progress,
-    pub(crate) attachment: Option<Attached>,
-    pub(crate) staging: Option<Staged>,
+    pub(crate) attachment: Option<AttachmentState>,
+    pub(crate) staging: Option<StagingState>,
     /// The mounts, keyed by owner.
     pub(crate) mounts: BTreeMap<String, Mount>,
     /// The identities of mounts that were lost, or unmounted by force, in this boot. The host could
@@ -41,24 +41,24 @@ pub(crate) struct Volume {
     /// else uses the volume's files. If that search never passes, the host searches for this
     /// identity too before it deletes the volume.
     pub(crate) teardown_identity: Option<String>,
-    pub(crate) expansion: Option<Expanding>,
+    pub(crate) expansion: Option<ExpansionState>,
     /// The size that the last expansion requested. The driver may have rounded it up.
     pub(crate) expanded_to: Option<u64>,
     /// Once the removal is done, only the record is left to delete.
     pub(crate) removal: Option<Progress>,
 
-    /// The shared steps that have to be undone before the next publish. This is not recorded,
-    /// because a restarted host detects the cause again.
-    pub(crate) reset: Option<Reset>,
+    /// The shared steps (attach and stage) that have to be undone before the next publish. This is
+    /// not saved in the record, because a restarted host detects the cause again.
+    pub(crate) reset: Option<ResetLevel>,
 
-    pub(crate) unsaved: Unsaved,
+    pub(crate) unsaved: UnsavedChanges,
     /// Whether a save has failed since the last change. A teardown continues without saving.
     pub(crate) is_save_deferred: bool,
 }
 
 /// How far a volume has to be torn down before it is set up again.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Reset {
+pub(crate) enum ResetLevel {
     /// The staged mount is dead, or the driver no longer stages.
     Staging,
     /// The node has a new ID, or the driver no longer attaches. The volume is unstaged first.
@@ -76,19 +76,19 @@ pub(crate) enum Origin {
     /// The volume was created elsewhere, and the host never deletes it.
     Imported,
     /// Somebody else, such as a cluster, creates and attaches the volume, and each mount request
-    /// brings its settings and secrets. The host tracks it only while it is staged or published on
-    /// this node.
+    /// provides its settings and secrets. The host tracks it only while it is staged or published
+    /// on this node.
     NodeOnly,
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Attached {
+pub(crate) struct AttachmentState {
     pub(crate) progress: Progress,
     pub(crate) attachment: csi::Attachment,
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Staged {
+pub(crate) struct StagingState {
     pub(crate) progress: Progress,
     pub(crate) path: PathBuf,
     /// Whether the driver has mounted something at `path`. Not every driver does.
@@ -107,15 +107,15 @@ pub(crate) struct Mount {
     /// Whether the owner has ever received this mount. If so, only the owner's request removes it.
     pub(crate) was_published: bool,
     /// Whether only one `NodePublishVolume` has been sent so far, and the driver has refused it.
-    /// This is not recorded.
+    /// This is not saved in the record.
     pub(crate) was_refused: bool,
     /// What the host found at the target immediately after the last publish.
     pub(crate) kind: MountKind,
     /// Distinguishes the driver's mount from any other mount at the target. It is `None` while a
     /// publish may be in progress, and any mount at the target then counts as the driver's.
     pub(crate) identity: Option<String>,
-    /// The reference count of each user, if the owner shares the mount among users. The volume is
-    /// unmounted when the last user is removed.
+    /// The reference count of each user, such as a container, if the owner shares the mount among
+    /// users. The volume is unmounted when the last user is removed.
     pub(crate) users: Option<BTreeMap<String, u32>>,
     /// Whether the owner still has to prepare the files, for example by applying an `fsGroup`.
     pub(crate) is_setup_pending: bool,
@@ -125,7 +125,7 @@ pub(crate) struct Mount {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum MountKind {
     /// Nothing yet, or a mount that does not propagate to the host's mount namespace.
-    Unseen,
+    NotVisible,
     MountPoint,
     /// A plain directory into which the driver has written files.
     Files,
@@ -151,7 +151,7 @@ pub(crate) enum Phase {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Expanding {
+pub(crate) struct ExpansionState {
     pub(crate) size: u64,
     pub(crate) side: Side,
     pub(crate) progress: Progress,
@@ -168,7 +168,7 @@ pub(crate) enum Side {
 
 /// The kind of change that has not been written to the record yet.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Unsaved {
+pub(crate) enum UnsavedChanges {
     Nothing,
     /// The results of calls. If they are lost, some calls are repeated.
     Results,
@@ -200,7 +200,7 @@ impl Volume {
             expanded_to: None,
             removal: None,
             reset: None,
-            unsaved: Unsaved::Intent,
+            unsaved: UnsavedChanges::Intent,
             is_save_deferred: false,
         }
     }
@@ -210,7 +210,7 @@ impl Volume {
     pub(crate) fn node_only(name: String, driver: String, csi: csi::Volume) -> Self {
         Self {
             removal: Some(Progress::Done),
-            unsaved: Unsaved::Nothing,
+            unsaved: UnsavedChanges::Nothing,
             ..Self::new(name, driver, Origin::NodeOnly, csi)
         }
     }
@@ -237,19 +237,19 @@ impl Volume {
     }
 
     /// Returns an owner for which the volume is published, if there is one.
-    pub(crate) fn any_published(&self) -> Option<&str> {
+    pub(crate) fn any_published_owner(&self) -> Option<&str> {
         let mut mounts = self.mounts.iter();
         let (owner, _) = mounts.find(|(_, mount)| mount.phase == Phase::Published)?;
         Some(owner)
     }
 
-    pub(crate) fn mark_unsaved(&mut self, change: Unsaved) {
+    pub(crate) fn mark_unsaved(&mut self, change: UnsavedChanges) {
         self.is_save_deferred = false;
         self.unsaved = self.unsaved.max(change);
     }
 }
 
-impl Expanding {
+impl ExpansionState {
     /// Returns the node expansion that follows a completed controller expansion.
     pub(super) fn pending_on_node(size: u64) -> Self {
         Self {
@@ -263,7 +263,7 @@ impl Expanding {
 
 impl Mount {
     /// The identity of a mount that is known to have disappeared. It matches no real mount.
-    pub(crate) const NO_IDENTITY: &str = "none";
+    pub(crate) const LOST_IDENTITY: &str = "none";
 
     pub(crate) fn new(target: PathBuf, is_read_only: bool) -> Self {
         Self {
@@ -276,16 +276,16 @@ impl Mount {
             },
             was_published: false,
             was_refused: false,
-            kind: MountKind::Unseen,
+            kind: MountKind::NotVisible,
             identity: None,
             users: None,
             is_setup_pending: false,
         }
     }
 
-    /// Marks the mount as published. This is for a mount that exists in the kernel but is missing
-    /// from the record.
-    pub(crate) fn found_published(self, identity: Option<String>) -> Self {
+    /// Returns this mount in the published phase. Use it for a mount that exists in the kernel but
+    /// is missing from the record.
+    pub(crate) fn into_published(self, identity: Option<String>) -> Self {
         Self {
             phase: Phase::Published,
             was_published: true,

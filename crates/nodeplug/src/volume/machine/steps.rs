@@ -1,6 +1,6 @@
 //! Chooses the next step towards a goal.
 
-use super::state::{Expanding, Phase, Progress, Reset, Side, Unsaved, Volume};
+use super::state::{ExpansionState, Phase, Progress, ResetLevel, Side, UnsavedChanges, Volume};
 
 /// The state that one request wants to reach. A goal never waits for another owner's goal.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -11,7 +11,7 @@ pub(crate) enum Goal {
     /// Unpublish this owner's lost mount before it is repaired. A driver that finds a dead mount at
     /// the target, or finds the target in its own records, would report a successful publish
     /// without mounting anything.
-    Clear(String),
+    ClearLostMount(String),
     /// Unpublish the volume for this owner, and then continue as for `Release`.
     Unmount(String),
     /// Unstage and detach, if no mount is left.
@@ -74,13 +74,13 @@ impl Volume {
     pub(crate) fn next_step(&self, goal: &Goal) -> Option<Step> {
         match (self.unsaved, self.next_call(goal)) {
             (_, call) if self.is_save_deferred && goal.is_teardown() => call.map(Step::Call),
-            (Unsaved::Intent, _) | (Unsaved::Results, None) => Some(Step::Save),
+            (UnsavedChanges::Intent, _) | (UnsavedChanges::Results, None) => Some(Step::Save),
             (_, call) => call.map(Step::Call),
         }
     }
 
     /// Returns the goals that have been started and not reached, teardowns first.
-    pub(crate) fn unfinished(&self) -> Vec<Goal> {
+    pub(crate) fn unfinished_goals(&self) -> Vec<Goal> {
         let owners = || self.mounts.keys().cloned();
         let mut goals = vec![Goal::Remove, Goal::Release];
         // A creation that the driver has refused is retried only when it is requested again.
@@ -101,7 +101,7 @@ impl Volume {
         }
 
         goals.retain(|goal| self.next_call(goal).is_some());
-        if goals.is_empty() && self.unsaved != Unsaved::Nothing {
+        if goals.is_empty() && self.unsaved != UnsavedChanges::Nothing {
             goals.push(Goal::Save);
         }
         goals
@@ -115,8 +115,8 @@ impl Volume {
         match goal {
             Goal::Create if is_created || self.removal.is_some() => None,
             Goal::Create => Some(Call::Create),
-            Goal::Mount(owner) => self.next_to_mount(owner),
-            Goal::Clear(owner) => match self.mounts.get(owner)?.phase {
+            Goal::Mount(owner) => self.next_mount_call(owner),
+            Goal::ClearLostMount(owner) => match self.mounts.get(owner)?.phase {
                 Phase::Lost { is_cleared: false } => Some(Call::Unpublish(owner.clone())),
                 _ => None,
             },
@@ -124,10 +124,10 @@ impl Volume {
                 Some(mount) if mount.phase == Phase::Unpublishing => {
                     Some(Call::Unpublish(owner.clone()))
                 }
-                _ => self.next_to_release(),
+                _ => self.next_release_call(),
             },
-            Goal::Release => self.next_to_release(),
-            Goal::Expand => self.next_to_expand(self.expansion?),
+            Goal::Release => self.next_release_call(),
+            Goal::Expand => self.next_expand_call(self.expansion?),
             Goal::Remove if self.removal.is_none() => None,
             // The volume may have been created, and only repeating `CreateVolume` returns its
             // handle.
@@ -137,11 +137,11 @@ impl Volume {
         }
     }
 
-    fn next_to_mount(&self, owner: &str) -> Option<Call> {
+    fn next_mount_call(&self, owner: &str) -> Option<Call> {
         if !self.mounts.get(owner)?.is_publishing() {
             return None;
         }
-        if let Some(call) = self.next_to_reset() {
+        if let Some(call) = self.next_reset_call() {
             return Some(call);
         }
 
@@ -159,23 +159,24 @@ impl Volume {
         Some(Call::Publish(owner))
     }
 
-    /// Returns the next call of a reset. CSI forbids an unstage while any target is published, so
-    /// every owner's target is unpublished first.
-    pub(super) fn next_to_reset(&self) -> Option<Call> {
+    /// Returns the next call of a reset, which undoes the stage or the attach so that it can be
+    /// repeated. CSI forbids an unstage while any target is published, so every owner's target is
+    /// unpublished first.
+    pub(super) fn next_reset_call(&self) -> Option<Call> {
         let reset = self.reset?;
         let mut mounts = self.mounts.iter();
         if let Some((owner, _)) = mounts.find(|(_, mount)| mount.needs_unpublishing()) {
             Some(Call::Unpublish(owner.clone()))
         } else if self.staging.is_some() {
             Some(Call::Unstage)
-        } else if reset == Reset::Attachment && self.attachment.is_some() {
+        } else if reset == ResetLevel::Attachment && self.attachment.is_some() {
             Some(Call::Detach)
         } else {
             None
         }
     }
 
-    fn next_to_release(&self) -> Option<Call> {
+    fn next_release_call(&self) -> Option<Call> {
         if !self.mounts.is_empty() {
             None
         } else if self.staging.is_some() {
@@ -187,11 +188,11 @@ impl Volume {
         }
     }
 
-    fn next_to_expand(&self, expansion: Expanding) -> Option<Call> {
+    fn next_expand_call(&self, expansion: ExpansionState) -> Option<Call> {
         match expansion.side {
             _ if self.removal.is_some() => None,
             Side::Controller => Some(Call::ExpandController),
-            Side::Node => Some(Call::ExpandNode(self.any_published()?.to_owned())),
+            Side::Node => Some(Call::ExpandNode(self.any_published_owner()?.to_owned())),
         }
     }
 }

@@ -11,7 +11,11 @@ use super::simulation::{Change, Outcome, Request, Simulation};
 use super::*;
 
 const OWNERS: [&str; 2] = ["a", "b"];
-const CHANGES: [Change; 3] = [Change::NodeId, Change::Attaching, Change::Staging];
+const CHANGES: [Change; 3] = [
+    Change::NodeId,
+    Change::AttachCapability,
+    Change::StageCapability,
+];
 const ATTACH: &str = "ControllerPublishVolume";
 const DETACH: &str = "ControllerUnpublishVolume";
 const STAGE: &str = "NodeStageVolume";
@@ -19,8 +23,8 @@ const UNSTAGE: &str = "NodeUnstageVolume";
 const PUBLISH: &str = "NodePublishVolume";
 const UNPUBLISH: &str = "NodeUnpublishVolume";
 
-/// Returns a simulation with a volume that a driver has created. The driver attaches and stages.
-fn created() -> Simulation {
+/// Returns a simulation with one created volume, whose driver attaches and stages volumes.
+fn host_with_volume() -> Simulation {
     let mut simulation = Simulation::new(Driver {
         attaches: true,
         stages: true,
@@ -31,82 +35,94 @@ fn created() -> Simulation {
 }
 
 impl Simulation {
-    /// Handles a request and returns the calls that it causes. The first calls have these outcomes.
-    fn calls_of(&mut self, request: Request, outcomes: &[Outcome]) -> Vec<&'static str> {
+    /// Handles a request and returns the calls that it causes. `outcomes` sets the results of the
+    /// first calls, and later calls succeed.
+    fn handle_and_list_calls(
+        &mut self,
+        request: Request,
+        outcomes: &[Outcome],
+    ) -> Vec<&'static str> {
         self.driver.calls.clear();
         self.outcomes = outcomes.iter().rev().copied().collect();
         self.handle(request);
         self.driver.calls.clone()
     }
 
-    fn machine(&mut self) -> &mut Volume {
+    fn volume_state(&mut self) -> &mut Volume {
         self.volume.as_mut().unwrap()
     }
 }
 
 #[test]
 fn a_volume_is_attached_and_staged_once_and_released_after_its_last_owner() {
-    let mut host = created();
+    let mut host = host_with_volume();
 
     assert_eq!(
-        host.calls_of(Request::Mount("a"), &[]),
+        host.handle_and_list_calls(Request::Mount("a"), &[]),
         [ATTACH, STAGE, PUBLISH]
     );
-    assert_eq!(host.calls_of(Request::Mount("b"), &[]), [PUBLISH]);
-    assert_eq!(host.calls_of(Request::Unmount("a"), &[]), [UNPUBLISH]);
     assert_eq!(
-        host.calls_of(Request::Unmount("b"), &[]),
+        host.handle_and_list_calls(Request::Mount("b"), &[]),
+        [PUBLISH]
+    );
+    assert_eq!(
+        host.handle_and_list_calls(Request::Unmount("a"), &[]),
+        [UNPUBLISH]
+    );
+    assert_eq!(
+        host.handle_and_list_calls(Request::Unmount("b"), &[]),
         [UNPUBLISH, UNSTAGE, DETACH]
     );
 }
 
 #[test]
 fn a_mount_is_saved_once_before_its_calls_and_once_after() {
-    let mut host = created();
-    host.saves = 0;
+    let mut host = host_with_volume();
+    host.save_count = 0;
 
     host.handle(Request::Mount("a"));
 
-    assert_eq!(host.saves, 2);
+    assert_eq!(host.save_count, 2);
 }
 
 #[test]
 fn a_refused_mount_undoes_only_the_calls_that_were_sent() {
-    let calls = created().calls_of(Request::Mount("a"), &[Outcome::Succeeds, Outcome::Refused]);
+    let calls = host_with_volume()
+        .handle_and_list_calls(Request::Mount("a"), &[Outcome::Succeeds, Outcome::Refused]);
 
     assert_eq!(calls, [ATTACH, STAGE, UNSTAGE, DETACH]);
 }
 
 #[test]
 fn a_dead_staged_mount_is_unstaged_and_set_up_again() {
-    let mut host = created();
+    let mut host = host_with_volume();
     host.handle(Request::Mount("a"));
     host.handle(Request::Mount("b"));
     host.handle(Request::KillDisk);
 
-    let calls = host.calls_of(Request::Mount("a"), &[]);
+    let calls = host.handle_and_list_calls(Request::Mount("a"), &[]);
 
     assert_eq!(calls[..3], [UNPUBLISH; 3]);
     assert_eq!(calls[3..7], [UNSTAGE, ATTACH, STAGE, PUBLISH]);
-    assert!(host.promised.contains("a"));
+    assert!(host.owners_expecting_mount.contains("a"));
     assert!(host.driver.is_working("b"));
 }
 
 #[test]
 fn a_dead_mount_of_another_owner_does_not_keep_an_outdated_attachment() {
-    let mut host = created();
+    let mut host = host_with_volume();
     host.driver.stages = false;
     host.handle(Request::Mount("a"));
     host.handle(Request::KillDisk);
     host.handle(Request::ChangeDriver(Change::NodeId));
 
-    let calls = host.calls_of(Request::Mount("b"), &[]);
+    let calls = host.handle_and_list_calls(Request::Mount("b"), &[]);
 
     assert_eq!(calls[..4], [UNPUBLISH, DETACH, ATTACH, PUBLISH]);
 }
 
 /// Returns a simulation with a node-only volume that is mounted for both owners.
-fn mounted_on_node() -> Simulation {
+fn host_with_node_only_mounts() -> Simulation {
     let mut simulation = Simulation::new(Driver {
         stages: true,
         is_imported: true,
@@ -121,53 +137,53 @@ fn mounted_on_node() -> Simulation {
 
 #[test]
 fn a_refused_republish_undoes_nothing() {
-    let mut host = mounted_on_node();
+    let mut host = host_with_node_only_mounts();
 
-    let calls = host.calls_of(Request::Mount("a"), &[Outcome::Refused]);
+    let calls = host.handle_and_list_calls(Request::Mount("a"), &[Outcome::Refused]);
 
     assert_eq!(calls, [PUBLISH]);
-    assert_eq!(host.machine().mounts["a"].phase, Phase::Published);
+    assert_eq!(host.volume_state().mounts["a"].phase, Phase::Published);
 }
 
 #[test]
 fn a_hung_node_only_mount_whose_publish_timed_out_is_published_again() {
-    let mut host = mounted_on_node();
+    let mut host = host_with_node_only_mounts();
     host.handle(Request::Unmount("a"));
-    host.calls_of(Request::Mount("a"), &[Outcome::ReplyLost]);
+    host.handle_and_list_calls(Request::Mount("a"), &[Outcome::ReplyLost]);
     host.mount_health = Some(Health::Unresponsive);
 
-    let calls = host.calls_of(Request::Mount("a"), &[]);
+    let calls = host.handle_and_list_calls(Request::Mount("a"), &[]);
 
     assert_eq!(calls, [PUBLISH]);
 }
 
 #[test]
 fn a_node_only_mount_whose_server_fails_is_republished_with_new_secrets() {
-    let mut host = mounted_on_node();
+    let mut host = host_with_node_only_mounts();
     host.mount_health = Some(Health::Failing(Errno::IO));
 
-    let calls = host.calls_of(Request::Mount("a"), &[]);
+    let calls = host.handle_and_list_calls(Request::Mount("a"), &[]);
 
     assert_eq!(calls, [PUBLISH]);
 }
 
 #[test]
 fn a_hung_node_only_mount_finishes_its_unmount_before_it_is_mounted_again() {
-    let mut host = mounted_on_node();
-    host.calls_of(Request::Unmount("a"), &[Outcome::ReplyLost]);
+    let mut host = host_with_node_only_mounts();
+    host.handle_and_list_calls(Request::Unmount("a"), &[Outcome::ReplyLost]);
     host.mount_health = Some(Health::Unresponsive);
 
-    let calls = host.calls_of(Request::Mount("a"), &[]);
+    let calls = host.handle_and_list_calls(Request::Mount("a"), &[]);
 
     assert_eq!(calls, [UNPUBLISH, PUBLISH]);
 }
 
 #[test]
 fn a_repair_of_a_node_only_mount_does_not_publish_for_another_owner() {
-    let mut host = mounted_on_node();
+    let mut host = host_with_node_only_mounts();
     host.handle(Request::KillDisk);
 
-    let calls = host.calls_of(Request::Mount("a"), &[]);
+    let calls = host.handle_and_list_calls(Request::Mount("a"), &[]);
 
     assert_eq!(calls[..3], [UNPUBLISH; 3]);
     assert_eq!(calls[3..], [UNSTAGE, STAGE, PUBLISH]);
@@ -175,12 +191,12 @@ fn a_repair_of_a_node_only_mount_does_not_publish_for_another_owner() {
 
 #[test]
 fn a_driver_that_starts_to_stage_during_a_mount_receives_the_stage_call() {
-    let mut host = created();
+    let mut host = host_with_volume();
     host.driver.stages = false;
 
-    let calls = host.calls_of(
+    let calls = host.handle_and_list_calls(
         Request::Mount("a"),
-        &[Outcome::SucceedsThen(Change::Staging)],
+        &[Outcome::SucceedsThen(Change::StageCapability)],
     );
 
     assert_eq!(calls, [ATTACH, STAGE, PUBLISH]);
@@ -188,7 +204,7 @@ fn a_driver_that_starts_to_stage_during_a_mount_receives_the_stage_call() {
 
 #[test]
 fn a_teardown_that_could_not_be_saved_is_saved_once_there_is_space() {
-    let mut host = created();
+    let mut host = host_with_volume();
     host.handle(Request::Mount("a"));
     host.handle(Request::SetDiskFull(true));
     host.handle(Request::Unmount("a"));
@@ -198,94 +214,97 @@ fn a_teardown_that_could_not_be_saved_is_saved_once_there_is_space() {
     host.handle(Request::Retry);
 
     host.handle(Request::Reboot);
-    assert!(!host.machine().is_on_node());
+    assert!(!host.volume_state().is_on_node());
 }
 
 #[test]
-fn an_uncertain_call_is_repeated_and_waits_for_its_driver() {
-    let mut host = created();
-    host.calls_of(
+fn an_uncertain_call_is_retried_until_the_driver_is_available() {
+    let mut host = host_with_volume();
+    host.handle_and_list_calls(
         Request::Mount("a"),
         &[Outcome::Succeeds, Outcome::ReplyLost],
     );
 
     assert_eq!(
-        host.calls_of(Request::Retry, &[Outcome::DriverAbsent]),
+        host.handle_and_list_calls(Request::Retry, &[Outcome::DriverAbsent]),
         [STAGE]
     );
-    assert_eq!(host.calls_of(Request::Retry, &[]), [STAGE, PUBLISH]);
+    assert_eq!(
+        host.handle_and_list_calls(Request::Retry, &[]),
+        [STAGE, PUBLISH]
+    );
 }
 
 #[test]
 fn a_repair_that_fails_removes_nothing() {
-    let mut host = created();
+    let mut host = host_with_volume();
     host.handle(Request::Mount("a"));
 
     assert_eq!(
-        host.calls_of(Request::Repair("a"), &[Outcome::Succeeds, Outcome::Refused]),
+        host.handle_and_list_calls(Request::Repair("a"), &[Outcome::Succeeds, Outcome::Refused]),
         [UNPUBLISH, ATTACH]
     );
-    assert_eq!(host.calls_of(Request::Retry, &[]), [""; 0]);
+    assert_eq!(host.handle_and_list_calls(Request::Retry, &[]), [""; 0]);
 }
 
 #[test]
 fn after_a_reboot_the_volume_is_staged_again_for_a_new_owner() {
-    let mut host = created();
+    let mut host = host_with_volume();
     host.handle(Request::Mount("a"));
     host.handle(Request::Reboot);
 
     assert_eq!(
-        host.calls_of(Request::Mount("b"), &[]),
+        host.handle_and_list_calls(Request::Mount("b"), &[]),
         [ATTACH, STAGE, PUBLISH]
     );
 }
 
 #[test]
 fn a_volume_whose_deletion_is_refused_can_be_used_again() {
-    let mut host = created();
-    host.calls_of(Request::Remove, &[Outcome::Refused]);
+    let mut host = host_with_volume();
+    host.handle_and_list_calls(Request::Remove, &[Outcome::Refused]);
 
     host.handle(Request::Mount("a"));
 
-    assert!(host.promised.contains("a"));
+    assert!(host.owners_expecting_mount.contains("a"));
 }
 
 #[test]
 fn a_refused_expansion_keeps_the_pending_node_expansion() {
-    let mut host = created();
+    let mut host = host_with_volume();
     host.handle(Request::Expand);
 
-    host.calls_of(Request::Expand, &[Outcome::Refused]);
+    host.handle_and_list_calls(Request::Expand, &[Outcome::Refused]);
 
     assert_eq!(
-        host.machine().expansion,
-        Some(Expanding::pending_on_node(1))
+        host.volume_state().expansion,
+        Some(ExpansionState::pending_on_node(1))
     );
 }
 
 #[test]
 fn a_size_that_the_driver_has_rounded_up_can_be_requested_again() {
-    let mut host = created();
-    let volume = host.machine();
+    let mut host = host_with_volume();
+    let volume = host.volume_state();
     volume.begin_expand(1500, Side::Controller).unwrap();
     volume.on_reply(Reply::Expanded(crate::csi::Expansion {
         capacity: Some(2000),
-        needs_node: false,
+        needs_node_expansion: false,
     }));
 
     assert_eq!(volume.begin_expand(1500, Side::Controller), Ok(()));
     assert_eq!(volume.expansion, None);
     assert_eq!(
         volume.begin_expand(1499, Side::Controller),
-        Err(Refusal::Larger(2000))
+        Err(StateError::CannotShrink(2000))
     );
 }
 
 #[test]
 fn a_shared_mount_is_unmounted_when_its_last_reference_is_removed() {
-    let mut host = created();
+    let mut host = host_with_volume();
     host.handle(Request::Mount("a"));
-    let volume = host.machine();
+    let volume = host.volume_state();
     for (user, counts_each) in [
         ("each", true),
         ("each", true),
@@ -306,15 +325,15 @@ fn a_shared_mount_is_unmounted_when_its_last_reference_is_removed() {
 
 #[test]
 fn a_reboot_removes_every_user() {
-    let mut host = created();
+    let mut host = host_with_volume();
     host.handle(Request::Mount("a"));
-    let volume = host.machine();
+    let volume = host.volume_state();
     volume.add_user("a", "container", true);
 
     volume.on_reboot();
     volume.drop_unused_mounts();
 
-    assert_eq!(volume.unfinished(), [Goal::Unmount("a".into())]);
+    assert_eq!(volume.unfinished_goals(), [Goal::Unmount("a".into())]);
 }
 
 #[derive(Debug, Clone)]
@@ -375,8 +394,9 @@ fn histories() -> impl Strategy<Value = History> {
     )
 }
 
-/// Plays a history, and returns the number of points at which the host could have crashed.
-fn play(history: &History, crash_at: Option<usize>) -> usize {
+/// Runs a history, removes the volume, and asserts that nothing has leaked. Returns the number of
+/// points at which the host could have crashed.
+fn run_and_assert_invariants(history: &History, crash_at: Option<usize>) -> usize {
     let mut host = Simulation::new(Driver {
         attaches: history.attaches,
         stages: history.stages,
@@ -396,7 +416,7 @@ fn play(history: &History, crash_at: Option<usize>) -> usize {
     for &request in &history.requests {
         host.handle(request);
     }
-    let crash_points = host.crash_points;
+    let crash_points = host.crash_point_count;
 
     // From here on nothing fails, and the host only runs its own retries.
     host.outcomes.clear();
@@ -406,7 +426,7 @@ fn play(history: &History, crash_at: Option<usize>) -> usize {
     host.handle(Request::Retry);
     host.handle(Request::Retry);
     if let Some(volume) = &host.volume {
-        assert_eq!(volume.unfinished(), []);
+        assert_eq!(volume.unfinished_goals(), []);
         assert!(
             host.driver
                 .targets
@@ -437,8 +457,8 @@ proptest! {
 
     #[test]
     fn a_crash_at_any_step_leaks_nothing_and_puts_no_call_out_of_order(history in histories()) {
-        for point in 1..=play(&history, None) {
-            play(&history, Some(point));
+        for point in 1..=run_and_assert_invariants(&history, None) {
+            run_and_assert_invariants(&history, Some(point));
         }
     }
 }

@@ -6,30 +6,32 @@ use std::os::fd::OwnedFd;
 
 use futures_util::future::join_all;
 use nodeplug::device::{Availability, Error, Manager, Resource};
-use nodeplug_testkit::{Fake, eventually_async};
+use nodeplug_testkit::{FakePlugin, eventually_async};
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
-use super::fixture::{Counts, GPU, SOCKET, expect_counts, gpus, node_with};
+use super::fixture::{DeviceCounts, GPU, SOCKET, gpus, node_with_plugin, wait_for_counts};
 use crate::fixture::Node;
 
 const FILE: &str = "allocations";
-/// Owner `a` has one device of [`GPU`], and a second resource is known.
+/// A version 1 file in which the owner `a` has one device of [`GPU`]. The file also lists a second
+/// resource.
 const VERSION_1: &str = include_str!("../allocations-v1.json");
 
 /// Returns a stopped node whose manager has opened a file with this content.
-fn node_with_file(content: &str) -> Node {
+fn stopped_node_with_file(content: &str) -> Node {
     let mut node = Node::stopped();
     fs::write(node.path(FILE), content).unwrap();
     node.devices = Manager::open(node.path(FILE));
     node
 }
 
-/// Starts a node with this file, and waits until a plugin's only device is listed.
-async fn running_with_file(content: &str) -> (Node, Fake) {
-    let node = node_with_file(content);
+/// Starts a node whose allocation file has this content, and a plugin with one device. Waits until
+/// the device is listed.
+async fn running_node_with_file(content: &str) -> (Node, FakePlugin) {
+    let node = stopped_node_with_file(content);
     let fake = gpus(1).serve(node.path(SOCKET));
     let node = node.start(|builder| builder).await;
-    expect_counts(&node, Counts::all_free(1)).await;
+    wait_for_counts(&node, DeviceCounts::all_free(1)).await;
     (node, fake)
 }
 
@@ -55,21 +57,21 @@ fn unusable_files() -> [UnusableFile; 4] {
     })
 }
 
-fn allocations_on_disk(node: &Node) -> usize {
+fn count_allocations_on_disk(node: &Node) -> usize {
     Manager::open(node.path(FILE)).allocations().len()
 }
 
 #[tokio::test]
 async fn a_version_1_file_is_read_without_loss() {
-    let node = node_with_file(VERSION_1);
+    let node = stopped_node_with_file(VERSION_1);
     let allocation = node.devices.allocate(GPU, "a", 1).await.unwrap();
     let stored: serde_json::Value = serde_json::from_str(VERSION_1).unwrap();
     assert_eq!(serde_json::json!(allocation), stored["allocations"][0]);
 }
 
 #[tokio::test]
-async fn the_resources_in_the_file_are_awaited() {
-    let node = node_with_file(VERSION_1);
+async fn the_resources_in_the_file_are_awaited_until_their_plugins_list_devices() {
+    let node = stopped_node_with_file(VERSION_1);
     let resources = node.devices.resources();
     let availabilities: Vec<_> = resources.iter().map(Resource::availability).collect();
     assert_eq!(availabilities, [Availability::Awaited; 2]);
@@ -80,7 +82,7 @@ async fn the_resources_in_the_file_are_awaited() {
 
 #[tokio::test]
 async fn a_version_1_file_is_rewritten_with_only_its_version_changed() {
-    let node = node_with_file(VERSION_1);
+    let node = stopped_node_with_file(VERSION_1);
     fs::remove_file(node.path(FILE)).unwrap();
     node.devices.allocate(GPU, "a", 1).await.unwrap();
     assert_eq!(
@@ -92,9 +94,9 @@ async fn a_version_1_file_is_rewritten_with_only_its_version_changed() {
 }
 
 #[tokio::test]
-async fn an_unusable_file_refuses_requests_and_is_left_as_it_is() {
+async fn an_unusable_file_makes_requests_fail_and_is_left_unchanged() {
     for file in unusable_files() {
-        let (node, _fake) = running_with_file(&file.content).await;
+        let (node, _fake) = running_node_with_file(&file.content).await;
         let path = node.path(FILE);
 
         let allocate = node.devices.allocate(GPU, "a", 1).await.unwrap_err();
@@ -111,19 +113,19 @@ async fn an_unusable_file_refuses_requests_and_is_left_as_it_is() {
 #[tokio::test]
 async fn allocating_resumes_once_an_unusable_file_is_moved_away() {
     for file in unusable_files() {
-        let (node, _fake) = running_with_file(&file.content).await;
+        let (node, _fake) = running_node_with_file(&file.content).await;
         assert!(node.devices.warning().unwrap().contains(file.cause));
 
         node.rename(FILE, "away");
         eventually_async("the warning is gone", || node.devices.warning().is_none()).await;
         node.devices.allocate(GPU, "a", 1).await.unwrap();
-        assert_eq!(allocations_on_disk(&node), 1);
+        assert_eq!(count_allocations_on_disk(&node), 1);
     }
 }
 
 #[tokio::test]
 async fn the_warning_does_not_wait_for_the_file_to_be_read_again() {
-    let node = node_with_file("{");
+    let node = stopped_node_with_file("{");
     node.rename(FILE, "away");
 
     assert!(node.devices.warning().is_some());
@@ -132,13 +134,13 @@ async fn the_warning_does_not_wait_for_the_file_to_be_read_again() {
 }
 
 #[tokio::test]
-async fn a_repeated_request_writes_a_lost_file_again() {
-    let (node, _fake) = node_with(gpus(1)).await;
+async fn a_repeated_request_recreates_a_missing_file() {
+    let (node, _fake) = node_with_plugin(gpus(1)).await;
     node.devices.allocate(GPU, "a", 1).await.unwrap();
     node.rename(FILE, "away");
 
     node.devices.allocate(GPU, "a", 1).await.unwrap();
-    assert_eq!(allocations_on_disk(&node), 1);
+    assert_eq!(count_allocations_on_disk(&node), 1);
 }
 
 /// Starts an inotify watch on the node's directory.
@@ -148,7 +150,7 @@ fn watch_files(node: &Node, events: WatchFlags) -> OwnedFd {
     watch
 }
 
-fn events_of_the_file(watch: OwnedFd) -> usize {
+fn count_allocation_file_events(watch: OwnedFd) -> usize {
     let mut buffer = [MaybeUninit::uninit(); 4096];
     let mut events = inotify::Reader::new(watch, &mut buffer);
     let mut count = 0;
@@ -165,7 +167,7 @@ fn events_of_the_file(watch: OwnedFd) -> usize {
 
 #[tokio::test]
 async fn no_request_reads_a_file_that_has_not_changed() {
-    let (node, _fake) = node_with(gpus(2)).await;
+    let (node, _fake) = node_with_plugin(gpus(2)).await;
     node.devices.allocate(GPU, "a", 1).await.unwrap();
     let reads = watch_files(&node, WatchFlags::ACCESS);
 
@@ -173,12 +175,12 @@ async fn no_request_reads_a_file_that_has_not_changed() {
     node.devices.allocate(GPU, "b", 1).await.unwrap();
     node.devices.release("a").await.unwrap();
 
-    assert_eq!(events_of_the_file(reads), 0);
+    assert_eq!(count_allocation_file_events(reads), 0);
 }
 
 #[tokio::test]
 async fn concurrent_requests_share_a_write() {
-    let (node, fake) = node_with(gpus(50).hanging("Allocate")).await;
+    let (node, fake) = node_with_plugin(gpus(50).hanging("Allocate")).await;
     // Watch both halves of each rename. Consecutive events then differ, so inotify merges none.
     let renames = watch_files(&node, WatchFlags::MOVE);
     let owners: Vec<_> = (0..50).map(|owner| owner.to_string()).collect();
@@ -186,13 +188,16 @@ async fn concurrent_requests_share_a_write() {
         .iter()
         .map(|owner| node.devices.allocate(GPU, owner, 1));
     let answer_all_at_once = async {
-        eventually_async("all have called", || fake.calls("Allocate") == 50).await;
+        eventually_async("every request has called Allocate", || {
+            fake.call_count("Allocate") == 50
+        })
+        .await;
         fake.edit(|script| script.hanging.clear());
     };
 
     tokio::join!(join_all(requests), answer_all_at_once);
 
-    assert_eq!(allocations_on_disk(&node), 50);
-    let writes = events_of_the_file(renames);
+    assert_eq!(count_allocations_on_disk(&node), 50);
+    let writes = count_allocation_file_events(renames);
     assert!((1..50).contains(&writes), "{writes}");
 }

@@ -1,34 +1,38 @@
-//! The allocation file is changed externally. No device may get a second owner.
+//! Tests external changes to the allocation file. No device may get a second owner.
+//!
+//! A *held file* is a separate copy of the host's own allocations. The host writes one at a
+//! checkpoint, and when the allocation file is damaged or conflicts with those allocations.
 
 use std::fs;
 use std::path::PathBuf;
 
 use nodeplug::device::{Error, Manager};
-use nodeplug_testkit::{Fake, eventually_async};
+use nodeplug_testkit::{FakePlugin, eventually_async};
 
-use super::fixture::{Counts, GPU, SOCKET, expect_counts, gpus, node_with};
+use super::fixture::{DeviceCounts, GPU, SOCKET, gpus, node_with_plugin, wait_for_counts};
 use crate::fixture::Node;
 
 const FILE: &str = "allocations";
 /// The start of the name of each held file.
 const HELD_FILE: &str = "allocations.held";
 
+/// Allocates one device to `owner`, and returns the device's ID.
 async fn allocate(node: &Node, owner: &str) -> String {
     let allocation = node.devices.allocate(GPU, owner, 1).await.unwrap();
     allocation.device_ids().concat()
 }
 
-/// Returns the file of a host that has allocated devices `0`, `1` and so on to these owners.
-async fn backup_of(owners: &[&str]) -> Vec<u8> {
-    let (node, _fake) = node_with(gpus(4)).await;
+/// Returns the content of an allocation file that assigns devices `0`, `1` and so on to `owners`.
+async fn backup_with_owners(owners: &[&str]) -> Vec<u8> {
+    let (node, _fake) = node_with_plugin(gpus(4)).await;
     for owner in owners {
         allocate(&node, owner).await;
     }
     fs::read(node.path(FILE)).unwrap()
 }
 
-/// Each allocation as `owner=device`.
-fn owner_devices(manager: &Manager) -> Vec<String> {
+/// Formats each allocation as `owner=device`.
+fn format_allocations(manager: &Manager) -> Vec<String> {
     let allocations = manager.allocations();
     allocations
         .iter()
@@ -42,12 +46,12 @@ fn owner_devices(manager: &Manager) -> Vec<String> {
         .collect()
 }
 
-fn after_a_restart(node: &Node) -> Manager {
+fn reopen_manager(node: &Node) -> Manager {
     Manager::open(node.path(FILE))
 }
 
-/// The path and content of each file whose name starts with `prefix`.
-fn files_named(node: &Node, prefix: &str) -> Vec<(PathBuf, Vec<u8>)> {
+/// Returns the path and content of each file whose name starts with `prefix`.
+fn read_files_with_prefix(node: &Node, prefix: &str) -> Vec<(PathBuf, Vec<u8>)> {
     let entries = fs::read_dir(node.path("")).unwrap().flatten();
     entries
         .filter(|entry| entry.file_name().to_string_lossy().starts_with(prefix))
@@ -55,10 +59,11 @@ fn files_named(node: &Node, prefix: &str) -> Vec<(PathBuf, Vec<u8>)> {
         .collect()
 }
 
-/// A backup of all files of a host that has stopped.
-async fn stop_and_back_up(node: &Node) -> Vec<(PathBuf, Vec<u8>)> {
+/// Writes a checkpoint, as a host does when it stops, and returns a backup of the allocation file
+/// and the held files.
+async fn checkpoint_and_back_up(node: &Node) -> Vec<(PathBuf, Vec<u8>)> {
     node.devices.checkpoint().await.unwrap();
-    files_named(node, FILE)
+    read_files_with_prefix(node, FILE)
 }
 
 fn restore(backup: Vec<(PathBuf, Vec<u8>)>) {
@@ -69,51 +74,51 @@ fn restore(backup: Vec<(PathBuf, Vec<u8>)>) {
 
 #[tokio::test]
 async fn a_restore_of_all_files_does_not_replace_the_last_checkpoint() {
-    let (node, _fake) = node_with(gpus(4)).await;
+    let (node, _fake) = node_with_plugin(gpus(4)).await;
     allocate(&node, "a").await;
-    let backup = stop_and_back_up(&node).await;
+    let backup = checkpoint_and_back_up(&node).await;
     allocate(&node, "b").await;
     node.devices.checkpoint().await.unwrap();
 
     restore(backup);
 
-    assert_eq!(owner_devices(&after_a_restart(&node)), ["a=0", "b=1"]);
+    assert_eq!(format_allocations(&reopen_manager(&node)), ["a=0", "b=1"]);
 }
 
 #[tokio::test]
 async fn a_restored_checkpoint_does_not_take_a_device_from_its_new_owner() {
-    let (node, _fake) = node_with(gpus(4)).await;
+    let (node, _fake) = node_with_plugin(gpus(4)).await;
     allocate(&node, "a").await;
-    let backup = stop_and_back_up(&node).await;
+    let backup = checkpoint_and_back_up(&node).await;
     node.devices.release("a").await.unwrap();
     allocate(&node, "b").await;
     node.devices.checkpoint().await.unwrap();
 
     restore(backup);
 
-    let restarted = after_a_restart(&node);
-    assert_eq!(owner_devices(&restarted), ["b=0"]);
+    let restarted = reopen_manager(&node);
+    assert_eq!(format_allocations(&restarted), ["b=0"]);
     assert!(restarted.warning().unwrap().contains("conflicts"));
 }
 
 #[tokio::test]
-async fn a_held_file_that_is_restored_under_a_running_host_does_not_undo_a_release() {
-    let (node, _fake) = node_with(gpus(4)).await;
+async fn a_held_file_that_is_restored_while_the_host_runs_does_not_undo_a_release() {
+    let (node, _fake) = node_with_plugin(gpus(4)).await;
     allocate(&node, "a").await;
     fs::copy(node.path(FILE), node.path(HELD_FILE)).unwrap();
 
     node.devices.release("a").await.unwrap();
 
-    assert_eq!(owner_devices(&after_a_restart(&node)), [""; 0]);
+    assert_eq!(format_allocations(&reopen_manager(&node)), [""; 0]);
 }
 
 #[tokio::test]
-async fn the_held_file_of_an_earlier_release_is_read() {
+async fn a_held_file_from_an_earlier_nodeplug_version_is_read() {
     let dir = tempfile::tempdir().unwrap();
-    fs::write(dir.path().join(HELD_FILE), backup_of(&["a"]).await).unwrap();
+    fs::write(dir.path().join(HELD_FILE), backup_with_owners(&["a"]).await).unwrap();
 
     assert_eq!(
-        owner_devices(&Manager::open(dir.path().join(FILE))),
+        format_allocations(&Manager::open(dir.path().join(FILE))),
         ["a=0"]
     );
 }
@@ -124,7 +129,7 @@ async fn a_damaged_held_file_blocks_no_release_if_a_newer_one_can_be_read() {
     fs::write(dir.path().join(format!("{HELD_FILE}-5")), "{").unwrap();
     fs::write(
         dir.path().join(format!("{HELD_FILE}-6")),
-        backup_of(&["a"]).await,
+        backup_with_owners(&["a"]).await,
     )
     .unwrap();
 
@@ -138,29 +143,29 @@ async fn a_damaged_held_file_blocks_no_release_if_a_newer_one_can_be_read() {
 async fn start_with_a_damaged_held_file() -> (Node, PathBuf) {
     let mut node = Node::stopped();
     let held = node.path(format!("{HELD_FILE}-5"));
-    fs::write(node.path(FILE), backup_of(&["a", "b"]).await).unwrap();
+    fs::write(node.path(FILE), backup_with_owners(&["a", "b"]).await).unwrap();
     fs::write(&held, "{").unwrap();
-    node.devices = after_a_restart(&node);
+    node.devices = reopen_manager(&node);
     (node, held)
 }
 
 #[tokio::test]
 async fn a_damaged_held_file_hides_no_allocation_and_blocks_no_release() {
     let (node, held) = start_with_a_damaged_held_file().await;
-    assert_eq!(owner_devices(&node.devices), ["a=0", "b=1"]);
+    assert_eq!(format_allocations(&node.devices), ["a=0", "b=1"]);
 
     assert_eq!(node.devices.release("a").await.unwrap().len(), 1);
 
-    assert_eq!(owner_devices(&after_a_restart(&node)), ["b=1"]);
+    assert_eq!(format_allocations(&reopen_manager(&node)), ["b=1"]);
     assert_eq!(fs::read_to_string(held).unwrap(), "{");
 }
 
 #[tokio::test]
-async fn a_damaged_held_file_refuses_allocations_until_it_is_moved_away() {
+async fn a_damaged_held_file_blocks_allocations_until_it_is_moved_away() {
     let (node, held) = start_with_a_damaged_held_file().await;
     let _fake = gpus(4).serve(node.path(SOCKET));
     let node = node.start(|builder| builder).await;
-    expect_counts(&node, Counts::with_owned(4, 2)).await;
+    wait_for_counts(&node, DeviceCounts::with_owned(4, 2)).await;
 
     let error = node.devices.allocate(GPU, "c", 1).await.unwrap_err();
 
@@ -177,15 +182,15 @@ async fn a_damaged_held_file_is_not_superseded_by_a_new_one() {
     node.devices.sync().await.unwrap_err();
     fs::remove_file(node.path(FILE)).unwrap();
 
-    let warning = after_a_restart(&node).warning().unwrap();
+    let warning = reopen_manager(&node).warning().unwrap();
 
     assert!(warning.contains("held-5 is damaged"), "{warning}");
 }
 
 #[tokio::test]
-async fn a_conflict_promises_no_held_file_while_a_damaged_one_blocks_allocations() {
+async fn a_conflict_error_does_not_say_both_versions_are_kept_if_the_held_file_is_damaged() {
     let (node, _) = start_with_a_damaged_held_file().await;
-    fs::write(node.path(FILE), backup_of(&["x"]).await).unwrap();
+    fs::write(node.path(FILE), backup_with_owners(&["x"]).await).unwrap();
 
     let error = node.devices.sync().await.unwrap_err().to_string();
 
@@ -198,62 +203,64 @@ async fn a_repaired_held_file_adds_its_allocations_and_undoes_no_release() {
     let (node, held) = start_with_a_damaged_held_file().await;
     node.devices.release("a").await.unwrap();
 
-    fs::write(held, backup_of(&["a", "b", "c"]).await).unwrap();
+    fs::write(held, backup_with_owners(&["a", "b", "c"]).await).unwrap();
     node.devices.sync().await.unwrap();
 
-    assert_eq!(owner_devices(&after_a_restart(&node)), ["b=1", "c=2"]);
+    assert_eq!(format_allocations(&reopen_manager(&node)), ["b=1", "c=2"]);
 }
 
 #[tokio::test]
-async fn a_repaired_held_file_that_conflicts_refuses_allocations_until_an_owner_is_released() {
+async fn a_repaired_held_file_that_conflicts_blocks_allocations_until_an_owner_is_released() {
     for (released, expected) in [("a", ["b=1", "x=0"]), ("x", ["a=0", "b=1"])] {
         let (node, held) = start_with_a_damaged_held_file().await;
-        fs::write(held, backup_of(&["x"]).await).unwrap();
+        fs::write(held, backup_with_owners(&["x"]).await).unwrap();
         let error = node.devices.sync().await.unwrap_err();
         assert!(error.to_string().contains("held-5 conflicts"), "{error}");
 
         node.devices.release(released).await.unwrap();
         node.devices.sync().await.unwrap();
 
-        assert_eq!(owner_devices(&after_a_restart(&node)), expected);
+        assert_eq!(format_allocations(&reopen_manager(&node)), expected);
     }
 }
 
 #[tokio::test]
 async fn missing_allocations_are_added_to_a_restored_file_automatically() {
-    let (node, _fake) = node_with(gpus(4)).await;
+    let (node, _fake) = node_with_plugin(gpus(4)).await;
     allocate(&node, "a").await;
     allocate(&node, "b").await;
 
-    fs::write(node.path(FILE), backup_of(&["a"]).await).unwrap();
+    fs::write(node.path(FILE), backup_with_owners(&["a"]).await).unwrap();
 
-    eventually_async("the file has both", || {
-        owner_devices(&after_a_restart(&node)) == ["a=0", "b=1"]
+    eventually_async("the file has both allocations", || {
+        format_allocations(&reopen_manager(&node)) == ["a=0", "b=1"]
     })
     .await;
 }
 
 #[tokio::test]
 async fn a_backup_restored_after_startup_is_merged_before_the_next_allocation() {
-    let backup = backup_of(&["a"]).await;
-    let (node, _fake) = node_with(gpus(4)).await;
-    // A new resource's name is written in the background, which could replace the backup.
+    let backup = backup_with_owners(&["a"]).await;
+    let (node, _fake) = node_with_plugin(gpus(4)).await;
+    // The manager writes a new resource's name to the file in the background. Wait for that write,
+    // because it could overwrite the restored backup.
     node.devices.sync().await.unwrap();
 
     fs::write(node.path(FILE), backup).unwrap();
 
     assert_eq!(allocate(&node, "c").await, "1");
-    assert_eq!(owner_devices(&after_a_restart(&node)), ["a=0", "c=1"]);
+    assert_eq!(format_allocations(&reopen_manager(&node)), ["a=0", "c=1"]);
 }
 
 #[tokio::test]
 async fn a_backup_restored_during_an_allocation_keeps_its_device() {
-    let backup = backup_of(&["a"]).await;
-    let (node, fake) = node_with(gpus(4).hanging("Allocate")).await;
-    // A new resource's name is written in the background, which could replace the backup.
+    let backup = backup_with_owners(&["a"]).await;
+    let (node, fake) = node_with_plugin(gpus(4).hanging("Allocate")).await;
+    // The manager writes a new resource's name to the file in the background. Wait for that write,
+    // because it could overwrite the restored backup.
     node.devices.sync().await.unwrap();
     let restore = async {
-        fake.until(|script| script.calls.contains(&"Allocate"))
+        fake.wait_until(|script| script.calls.contains(&"Allocate"))
             .await;
         fs::write(node.path(FILE), backup).unwrap();
         fake.edit(|script| script.hanging.clear());
@@ -262,46 +269,46 @@ async fn a_backup_restored_during_an_allocation_keeps_its_device() {
     let (device, ()) = tokio::join!(allocate(&node, "c"), restore);
 
     assert_eq!(device, "1");
-    assert_eq!(owner_devices(&after_a_restart(&node)), ["a=0", "c=1"]);
+    assert_eq!(format_allocations(&reopen_manager(&node)), ["a=0", "c=1"]);
 }
 
 #[tokio::test]
 async fn a_deleted_file_is_recreated_automatically() {
-    let (node, _fake) = node_with(gpus(4)).await;
+    let (node, _fake) = node_with_plugin(gpus(4)).await;
     allocate(&node, "a").await;
 
     fs::remove_file(node.path(FILE)).unwrap();
 
     eventually_async("the file is recreated", || {
-        owner_devices(&after_a_restart(&node)) == ["a=0"]
+        format_allocations(&reopen_manager(&node)) == ["a=0"]
     })
     .await;
 }
 
 #[tokio::test]
 async fn allocations_survive_a_restart_while_the_file_is_damaged() {
-    let (node, _fake) = node_with(gpus(4)).await;
+    let (node, _fake) = node_with_plugin(gpus(4)).await;
     allocate(&node, "a").await;
 
     fs::write(node.path(FILE), "{").unwrap();
     node.devices.sync().await.unwrap_err();
 
-    assert_eq!(owner_devices(&after_a_restart(&node)), ["a=0"]);
+    assert_eq!(format_allocations(&reopen_manager(&node)), ["a=0"]);
     assert_eq!(fs::read_to_string(node.path(FILE)).unwrap(), "{");
 }
 
 /// Sets up a conflict: the host has allocated device `0` to `ours`, but the file assigns it to
-/// `theirs`, and device `1` to `other`.
-async fn node_in_conflict() -> (Node, Fake, Vec<u8>) {
-    let backup = backup_of(&["theirs", "other"]).await;
-    let (node, fake) = node_with(gpus(4)).await;
+/// `theirs`. The file also assigns device `1` to `other`, which is no conflict.
+async fn node_in_conflict() -> (Node, FakePlugin, Vec<u8>) {
+    let backup = backup_with_owners(&["theirs", "other"]).await;
+    let (node, fake) = node_with_plugin(gpus(4)).await;
     allocate(&node, "ours").await;
     fs::write(node.path(FILE), &backup).unwrap();
     (node, fake, backup)
 }
 
 #[tokio::test]
-async fn a_conflict_refuses_allocations_and_names_both_owners() {
+async fn a_conflict_blocks_allocations_and_its_error_names_both_owners() {
     let (node, _fake, _) = node_in_conflict().await;
 
     let error = node.devices.allocate(GPU, "c", 1).await.unwrap_err();
@@ -317,10 +324,10 @@ async fn both_sides_of_a_conflict_survive_a_restart() {
     let (node, _fake, backup) = node_in_conflict().await;
     node.devices.sync().await.unwrap_err();
 
-    let restarted = after_a_restart(&node);
+    let restarted = reopen_manager(&node);
 
     assert_eq!(fs::read(node.path(FILE)).unwrap(), backup);
-    assert_eq!(owner_devices(&restarted), ["other=1", "ours=0"]);
+    assert_eq!(format_allocations(&restarted), ["other=1", "ours=0"]);
     assert_eq!(restarted.warning(), node.devices.warning());
 }
 
@@ -335,8 +342,8 @@ async fn releasing_either_owner_ends_a_conflict() {
         assert_eq!(node.devices.release(released).await.unwrap().len(), 1);
 
         allocate(&node, "c").await;
-        assert_eq!(owner_devices(&after_a_restart(&node)), expected);
-        assert_eq!(files_named(&node, HELD_FILE), []);
+        assert_eq!(format_allocations(&reopen_manager(&node)), expected);
+        assert_eq!(read_files_with_prefix(&node, HELD_FILE), []);
     }
 }
 
@@ -349,7 +356,7 @@ async fn moving_a_conflicting_file_away_keeps_what_did_not_conflict() {
 
     allocate(&node, "c").await;
     let expected = ["c=2", "other=1", "ours=0"];
-    assert_eq!(owner_devices(&after_a_restart(&node)), expected);
+    assert_eq!(format_allocations(&reopen_manager(&node)), expected);
 }
 
 #[tokio::test(start_paused = true)]

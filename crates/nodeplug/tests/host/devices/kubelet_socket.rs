@@ -4,22 +4,25 @@ use std::fs;
 use std::os::unix::net::UnixListener;
 
 use nodeplug::{Host, State};
-use nodeplug_testkit::{Fake, eventually_async};
+use nodeplug_testkit::{FakePlugin, eventually_async};
 use nodeplug_util::text::with_causes;
 use nodeplug_wire::client::{self, Client};
 use nodeplug_wire::proto::device::RegisterRequest;
 use tonic::Code;
 
-use super::fixture::{Counts, GPU, expect_counts, gpus};
+use super::fixture::{DeviceCounts, GPU, gpus, wait_for_counts};
 use crate::fixture::Node;
 
 const DIR: &str = "device-plugins";
 const KUBELET_SOCKET: &str = "device-plugins/kubelet.sock";
 
-async fn listen(node: Node) -> Node {
+async fn start_with_kubelet_socket(node: Node) -> Node {
     let dir = node.mkdir(DIR);
     let node = node.start(|builder| builder.device_plugin_dir(&dir)).await;
-    eventually_async("it listens", || node.path(KUBELET_SOCKET).exists()).await;
+    eventually_async("the host listens on kubelet.sock", || {
+        node.path(KUBELET_SOCKET).exists()
+    })
+    .await;
     node
 }
 
@@ -39,12 +42,12 @@ async fn register(
     client.register(request).await
 }
 
-/// A host, and a plugin with two devices that has registered `gpu.sock`.
-async fn node_with_a_registered_plugin() -> (Node, Fake) {
-    let node = listen(Node::stopped()).await;
+/// Starts a host and a plugin with two devices, and registers the plugin's socket, `gpu.sock`.
+async fn node_with_a_registered_plugin() -> (Node, FakePlugin) {
+    let node = start_with_kubelet_socket(Node::stopped()).await;
     let fake = gpus(2).serve(node.path(DIR).join("gpu.sock"));
     register(&node, "v1beta1", "gpu.sock", GPU).await.unwrap();
-    node.expect(&[GPU]).await;
+    node.wait_for_plugins(&[GPU]).await;
     (node, fake)
 }
 
@@ -56,7 +59,7 @@ async fn startup_removes_old_sockets_and_no_other_files() {
     let checkpoint = dir.join("kubelet_internal_checkpoint");
     fs::write(&checkpoint, "").unwrap();
 
-    let _node = listen(node).await;
+    let _node = start_with_kubelet_socket(node).await;
     assert!(!old.path().exists());
     assert!(checkpoint.exists());
 }
@@ -64,13 +67,13 @@ async fn startup_removes_old_sockets_and_no_other_files() {
 #[tokio::test]
 async fn register_lists_the_devices_without_calling_get_info() {
     let (node, fake) = node_with_a_registered_plugin().await;
-    expect_counts(&node, Counts::all_free(2)).await;
-    assert_eq!(fake.calls("GetInfo"), 0);
+    wait_for_counts(&node, DeviceCounts::all_free(2)).await;
+    assert_eq!(fake.call_count("GetInfo"), 0);
 }
 
 #[tokio::test]
 async fn an_invalid_request_is_refused_with_the_reason() {
-    let node = listen(Node::stopped()).await;
+    let node = start_with_kubelet_socket(Node::stopped()).await;
     let dir = node.path(DIR);
     let _fake = gpus(2).serve(dir.join("gpu.sock"));
     std::os::unix::fs::symlink(node.path("registry"), dir.join("link")).unwrap();
@@ -110,38 +113,38 @@ async fn an_endpoint_is_joined_to_the_directory_as_the_kubelet_does_it() {
         "missing/../gpu.sock",
         "../device-plugins/gpu.sock",
     ] {
-        let node = listen(Node::stopped()).await;
+        let node = start_with_kubelet_socket(Node::stopped()).await;
         let _fake = gpus(2).serve(node.path(DIR).join("gpu.sock"));
 
         register(&node, "v1beta1", endpoint, GPU).await.unwrap();
 
-        node.expect_state("device-plugins/gpu.sock", State::Registered)
+        node.wait_for_state("device-plugins/gpu.sock", State::Registered)
             .await;
     }
 }
 
 #[tokio::test]
 async fn a_plugin_can_register_after_it_was_refused() {
-    let node = listen(Node::stopped()).await;
+    let node = start_with_kubelet_socket(Node::stopped()).await;
     let _fake = gpus(2).serve(node.path(DIR).join("gpu.sock"));
     register(&node, "v1", "gpu.sock", GPU).await.unwrap_err();
 
     register(&node, "v1beta1", "gpu.sock", GPU).await.unwrap();
-    node.expect(&[GPU]).await;
+    node.wait_for_plugins(&[GPU]).await;
 }
 
 #[tokio::test]
 async fn an_invalid_request_leaves_a_registered_plugin_alone() {
     let (node, _fake) = node_with_a_registered_plugin().await;
     register(&node, "v1", "gpu.sock", GPU).await.unwrap_err();
-    node.expect(&[GPU]).await;
+    node.wait_for_plugins(&[GPU]).await;
 }
 
 #[tokio::test]
 async fn removing_the_socket_deregisters_the_plugin() {
     let (node, fake) = node_with_a_registered_plugin().await;
     fake.unlink();
-    node.expect(&[]).await;
+    node.wait_for_plugins(&[]).await;
 }
 
 #[test]

@@ -7,14 +7,15 @@ use nodeplug_testkit::Script;
 use nodeplug_wire::proto::device::{NumaNode, TopologyInfo};
 use tonic::Status;
 
-use super::fixture::{Counts, GPU, expect_counts, gpus, node_with};
+use super::fixture::{DeviceCounts, GPU, gpus, node_with_plugin, wait_for_counts};
 use crate::fixture::Node;
 
-/// Every later release must be able to read all of this file. Never edit it.
+/// A version 2 allocation file. Never edit it, because every later release of nodeplug must be able
+/// to read all of it.
 const VERSION_2: &str = include_str!("../allocations-v2.json");
 
 /// Devices 0 and 1 are on NUMA node 0, and 2 and 3 on node 1.
-fn gpus_on_two_nodes() -> Script {
+fn gpus_on_two_numa_nodes() -> Script {
     gpus(4).with(|script| {
         for (device, id) in script.devices.iter_mut().zip([0, 0, 1, 1]) {
             let nodes = vec![NumaNode { id }];
@@ -23,48 +24,48 @@ fn gpus_on_two_nodes() -> Script {
     })
 }
 
-async fn ids(node: &Node, request: Request) -> String {
+async fn allocate_ids(node: &Node, request: Request) -> String {
     let allocation = node.devices.allocate_with(request).await.unwrap();
     allocation.device_ids().join(",")
 }
 
 #[tokio::test]
 async fn devices_on_the_preferred_numa_node_come_first() {
-    let (node, _fake) = node_with(gpus_on_two_nodes()).await;
+    let (node, _fake) = node_with_plugin(gpus_on_two_numa_nodes()).await;
 
     assert_eq!(
-        ids(&node, Request::new(GPU, "a", 1).numa_nodes([1])).await,
+        allocate_ids(&node, Request::new(GPU, "a", 1).numa_nodes([1])).await,
         "2"
     );
     assert_eq!(
-        ids(&node, Request::new(GPU, "b", 2).numa_nodes([1])).await,
+        allocate_ids(&node, Request::new(GPU, "b", 2).numa_nodes([1])).await,
         "3,0"
     );
 }
 
 #[tokio::test]
 async fn the_plugin_is_offered_numa_local_devices_and_must_include_reused_ones() {
-    let mut script = gpus_on_two_nodes();
+    let mut script = gpus_on_two_numa_nodes();
     script.options.get_preferred_allocation_available = true;
-    script.preferred = ["0", "1", "3"].map(String::from).into();
-    let (node, fake) = node_with(script).await;
-    assert_eq!(ids(&node, Request::new(GPU, "init", 1)).await, "0");
+    script.preferred_ids = ["0", "1", "3"].map(String::from).into();
+    let (node, fake) = node_with_plugin(script).await;
+    assert_eq!(allocate_ids(&node, Request::new(GPU, "init", 1)).await, "0");
 
     let request = Request::new(GPU, "main", 2).reuse("init").numa_nodes([1]);
 
-    assert_eq!(ids(&node, request).await, "0,3");
-    let asked = fake.script().preference_requests.pop().unwrap();
-    assert_eq!(asked.available_device_ids, ["0", "2", "3"]);
-    assert_eq!(asked.must_include_device_ids, ["0"]);
-    assert_eq!(asked.allocation_size, 2);
+    assert_eq!(allocate_ids(&node, request).await, "0,3");
+    let preference_request = fake.script().preference_requests.pop().unwrap();
+    assert_eq!(preference_request.available_device_ids, ["0", "2", "3"]);
+    assert_eq!(preference_request.must_include_device_ids, ["0"]);
+    assert_eq!(preference_request.allocation_size, 2);
 }
 
 #[tokio::test]
-async fn only_restricts_the_request_to_the_listed_devices() {
-    let (node, _fake) = node_with(gpus(4)).await;
+async fn a_request_can_be_restricted_to_the_listed_devices() {
+    let (node, _fake) = node_with_plugin(gpus(4)).await;
 
     assert_eq!(
-        ids(&node, Request::new(GPU, "a", 1).only(["2", "3"])).await,
+        allocate_ids(&node, Request::new(GPU, "a", 1).only(["2", "3"])).await,
         "2"
     );
     let result = node
@@ -87,11 +88,12 @@ async fn only_restricts_the_request_to_the_listed_devices() {
 
 #[tokio::test]
 async fn only_one_of_two_concurrent_requests_reuses_a_device() {
-    let (node, _fake) = node_with(gpus(2)).await;
-    ids(&node, Request::new(GPU, "init", 1)).await;
+    let (node, _fake) = node_with_plugin(gpus(2)).await;
+    allocate_ids(&node, Request::new(GPU, "init", 1)).await;
 
-    let reusing = |owner| ids(&node, Request::new(GPU, owner, 1).reuse("init"));
-    let (a, b) = tokio::join!(reusing("a"), reusing("b"));
+    let allocate_reusing_init =
+        |owner| allocate_ids(&node, Request::new(GPU, owner, 1).reuse("init"));
+    let (a, b) = tokio::join!(allocate_reusing_init("a"), allocate_reusing_init("b"));
 
     assert_ne!(a, b);
 }
@@ -99,9 +101,9 @@ async fn only_one_of_two_concurrent_requests_reuses_a_device() {
 #[tokio::test]
 async fn a_reused_device_is_free_once_both_owners_are_released() {
     for order in [["init", "main"], ["main", "init"]] {
-        let (node, _fake) = node_with(gpus(1)).await;
-        ids(&node, Request::new(GPU, "init", 1)).await;
-        ids(&node, Request::new(GPU, "main", 1).reuse("init")).await;
+        let (node, _fake) = node_with_plugin(gpus(1)).await;
+        allocate_ids(&node, Request::new(GPU, "init", 1)).await;
+        allocate_ids(&node, Request::new(GPU, "main", 1).reuse("init")).await;
 
         node.devices.release(order[0]).await.unwrap();
         assert_eq!(
@@ -109,14 +111,14 @@ async fn a_reused_device_is_free_once_both_owners_are_released() {
             Some(order[1])
         );
         node.devices.release(order[1]).await.unwrap();
-        expect_counts(&node, Counts::all_free(1)).await;
+        wait_for_counts(&node, DeviceCounts::all_free(1)).await;
     }
 }
 
 #[tokio::test]
 async fn a_failed_reuse_leaves_the_device_with_its_owner() {
-    let (node, fake) = node_with(gpus(1)).await;
-    ids(&node, Request::new(GPU, "init", 1)).await;
+    let (node, fake) = node_with_plugin(gpus(1)).await;
+    allocate_ids(&node, Request::new(GPU, "init", 1)).await;
     fake.edit(|script| drop(script.failing.insert("Allocate", Status::internal("no"))));
 
     let request = Request::new(GPU, "main", 1).reuse("init");
@@ -127,12 +129,12 @@ async fn a_failed_reuse_leaves_the_device_with_its_owner() {
 
 #[tokio::test]
 async fn the_file_lists_the_owners_whose_devices_are_reused() {
-    let (node, _fake) = node_with(gpus(1)).await;
-    let file = || fs::read_to_string(node.path("allocations")).unwrap();
-    ids(&node, Request::new(GPU, "init", 1)).await;
+    let (node, _fake) = node_with_plugin(gpus(1)).await;
+    let read_file = || fs::read_to_string(node.path("allocations")).unwrap();
+    allocate_ids(&node, Request::new(GPU, "init", 1)).await;
 
-    ids(&node, Request::new(GPU, "main", 1).reuse("init")).await;
-    assert_eq!(file(), VERSION_2.trim_end());
+    allocate_ids(&node, Request::new(GPU, "main", 1).reuse("init")).await;
+    assert_eq!(read_file(), VERSION_2.trim_end());
 }
 
 #[tokio::test]
@@ -150,11 +152,11 @@ async fn a_version_2_file_is_read_without_loss() {
 async fn the_owner_keeps_its_devices_after_a_failed_pre_start() {
     let mut script = gpus(1).failing("PreStartContainer", Status::internal("reset failed"));
     script.options.pre_start_required = true;
-    let (node, _fake) = node_with(script).await;
-    ids(&node, Request::new(GPU, "a", 1).defer_pre_start()).await;
+    let (node, _fake) = node_with_plugin(script).await;
+    allocate_ids(&node, Request::new(GPU, "a", 1).defer_pre_start()).await;
 
     let result = node.devices.pre_start("a").await;
 
     assert!(matches!(result, Err(Error::PreStart { .. })), "{result:?}");
-    expect_counts(&node, Counts::with_owned(1, 1)).await;
+    wait_for_counts(&node, DeviceCounts::with_owned(1, 1)).await;
 }

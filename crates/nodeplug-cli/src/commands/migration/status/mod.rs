@@ -10,8 +10,8 @@ use nodeplug_ops::migration::{Report, Upgrade};
 use nodeplug_ops::survey::{self, Survey};
 
 use super::controller::ControllerArgs;
-use crate::flags::cluster::{Access, inconclusive, minor_version};
-use crate::terminal::exit::Inconclusive;
+use crate::flags::cluster::{ClusterArgs, minor_version, to_inconclusive};
+use crate::terminal::exit::InconclusiveError;
 use crate::terminal::output::Output;
 use crate::terminal::spinner;
 
@@ -23,17 +23,17 @@ pub(crate) struct Args {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    access: Access,
+    access: ClusterArgs,
     #[command(flatten)]
     controller: ControllerArgs,
 }
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let client = args.access.client().await?;
+    let client = args.access.connect().await?;
     let survey = async {
-        let progress = spinner::objects_read();
-        let survey = Survey::take(&client, &progress).await;
-        survey.map_err(inconclusive)
+        let progress = spinner::start_object_counter();
+        let survey = Survey::collect(&client, &progress).await;
+        survey.map_err(to_inconclusive)
     };
     let (controller, survey) = tokio::try_join!(args.controller.resolve(&client), survey)?;
 
@@ -42,11 +42,13 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         let current = controller.release();
         ensure!(
             target >= current,
-            Inconclusive(format!(
+            InconclusiveError(format!(
                 "the cluster is at 1.{current}, so 1.{target} is not an upgrade"
             ))
         );
-        let classes = survey::provisioners(&client).await.map_err(inconclusive)?;
+        let classes = survey::list_provisioners(&client)
+            .await
+            .map_err(to_inconclusive)?;
         report.upgrade = Some(Upgrade::new(target, &survey, &classes));
     }
     args.output.print(&report, render::report)?;

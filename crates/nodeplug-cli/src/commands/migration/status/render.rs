@@ -1,21 +1,21 @@
 //! Renders the report of `migration status` as text.
 
-use nodeplug_ops::migration::{Break, PluginReport, Report, Risk, Upgrade};
+use nodeplug_ops::migration::{Breakage, PluginReport, Report, Risk, Upgrade};
 
-use crate::terminal::output::{self, BAD, GOOD, WARN, counted, paint, paragraph};
+use crate::terminal::output::{self, ERROR, SUCCESS, WARN, format_count, paint, paragraph};
 
 /// The maximum number of pods or nodes in one list of the text output. JSON output has no limit.
 const MAX_ROWS: usize = 20;
 
 pub(super) fn report(report: &Report<'_>) -> String {
     let mut sections = Vec::new();
-    let used: Vec<_> = report
+    let used_plugins: Vec<_> = report
         .plugins
         .iter()
         .filter(|plugin| plugin.is_used)
         .collect();
-    if !used.is_empty() {
-        sections.push(counts(&used));
+    if !used_plugins.is_empty() {
+        sections.push(render_counts(&used_plugins));
     } else if report.removed_plugins.is_empty() {
         sections.push("No volume uses a migratable or removed in-tree plugin.\n".into());
     }
@@ -28,36 +28,38 @@ pub(super) fn report(report: &Report<'_>) -> String {
         let driver = plugin.driver;
         let text =
             format!("These pods need {driver}. Run `nodeplug migration route` for the cause:");
-        sections.push(labelled(BAD, "At risk.", &text) + &pods(&plugin.pods_at_risk));
+        sections.push(
+            labelled_paragraph(ERROR, "At risk.", &text) + &render_pods(&plugin.pods_at_risk),
+        );
     }
     for plugin in &report.removed_plugins {
         let (name, release, advice) = (plugin.plugin, &plugin.removed_in, &plugin.advice);
-        let volumes = counted(plugin.volumes, "PV");
+        let volumes = format_count(plugin.volumes, "PV");
         let text = format!("{name} has {volumes} here, and is removed in {release}; {advice}.");
         sections.push(match &plugin.pods_at_risk[..] {
-            [] => labelled(WARN, "Warning.", &text),
-            risks => labelled(BAD, "At risk.", &text) + &pods(risks),
+            [] => labelled_paragraph(WARN, "Warning.", &text),
+            risks => labelled_paragraph(ERROR, "At risk.", &text) + &render_pods(risks),
         });
     }
-    sections.extend(undrained(report));
+    sections.extend(render_undrained_volumes(report));
 
     if !report.has_risks() {
-        let remark = if used.is_empty() {
+        let remark = if used_plugins.is_empty() {
             ""
         } else {
             "The columns count nodes. A driver may be missing where no pod needs it."
         };
-        sections.push(labelled(GOOD, "No pod is at risk.", remark));
+        sections.push(labelled_paragraph(SUCCESS, "No pod is at risk.", remark));
     }
-    sections.extend(report.upgrade.iter().flat_map(upgrade));
+    sections.extend(report.upgrade.iter().flat_map(render_upgrade));
     sections.join("\n")
 }
 
-fn labelled(style: anstyle::Style, label: &str, text: &str) -> String {
+fn labelled_paragraph(style: anstyle::Style, label: &str, text: &str) -> String {
     paragraph("", format!("{} {text}", paint(style, label)).trim_end())
 }
 
-fn counts(plugins: &[&PluginReport<'_>]) -> String {
+fn render_counts(plugins: &[&PluginReport<'_>]) -> String {
     let header = [
         "PLUGIN",
         "CONTROLLER",
@@ -81,7 +83,7 @@ fn counts(plugins: &[&PluginReport<'_>]) -> String {
     output::table(header, rows)
 }
 
-fn pods(risks: &[Risk<'_>]) -> String {
+fn render_pods(risks: &[Risk<'_>]) -> String {
     let row = |risk: &Risk<'_>| [risk.pod, risk.node, risk.volume, risk.route].map(String::from);
     let rows = risks.iter().take(MAX_ROWS).map(row);
     output::table(["POD", "NODE", "VOLUME", "ROUTE"], rows) + &truncation_note(risks.len())
@@ -94,7 +96,7 @@ fn truncation_note(count: usize) -> String {
     }
 }
 
-fn undrained(report: &Report<'_>) -> Option<String> {
+fn render_undrained_volumes(report: &Report<'_>) -> Option<String> {
     if report.undrained.is_empty() {
         return None;
     }
@@ -108,53 +110,60 @@ fn undrained(report: &Report<'_>) -> Option<String> {
         ]
     });
     let table = output::table(["NODE", "VOLUME"], rows);
-    Some(labelled(WARN, "Warning.", text) + &table + &truncation_note(report.undrained.len()))
+    Some(
+        labelled_paragraph(WARN, "Warning.", text)
+            + &table
+            + &truncation_note(report.undrained.len()),
+    )
 }
 
-fn upgrade(upgrade: &Upgrade<'_>) -> Vec<String> {
+fn render_upgrade(upgrade: &Upgrade<'_>) -> Vec<String> {
     let release = &upgrade.to;
     let mut sections: Vec<_> = upgrade
         .breaks
         .iter()
-        .map(|entry| breakage(release, entry))
+        .map(|entry| render_breakage(release, entry))
         .collect();
 
     for (driver, nodes) in &upgrade.nodes_without_driver {
-        let (count, first) = (counted(nodes.len(), "node"), nodes.first().unwrap_or(&""));
+        let (count, first) = (
+            format_count(nodes.len(), "node"),
+            nodes.first().unwrap_or(&""),
+        );
         let text = format!(
             "{driver} is missing on {count}, such as {first}. Install it on every node to which a \
              drain may move the pods that need it."
         );
-        sections.push(labelled(WARN, "Warning.", &text));
+        sections.push(labelled_paragraph(WARN, "Warning.", &text));
     }
     if !upgrade.breaks_anything() {
         let verdict = format!("An upgrade to {release} breaks no in-tree volume that was checked.");
         let remark = "The check covers all PVs, all StorageClasses, and the inline volumes of \
                       scheduled pods.";
-        sections.push(labelled(GOOD, &verdict, remark));
+        sections.push(labelled_paragraph(SUCCESS, &verdict, remark));
     }
     sections
 }
 
-fn breakage(release: &str, entry: &Break<'_>) -> String {
+fn render_breakage(release: &str, entry: &Breakage<'_>) -> String {
     let heading = format!("{}: {}.", entry.plugin, entry.advice);
-    let mut text = labelled(BAD, &format!("Breaks in {release}."), &heading);
+    let mut text = labelled_paragraph(ERROR, &format!("Breaks in {release}."), &heading);
 
     if entry.volumes > 0 {
         text += &format!(
-            "{} could not be mounted on any node.\n",
-            counted(entry.volumes, "PV")
+            "{} would not be mountable on any node.\n",
+            format_count(entry.volumes, "PV")
         );
     }
     if !entry.storage_classes.is_empty() {
         let names = entry.storage_classes.join(", ");
         text += &paragraph(
             "",
-            &format!("These StorageClasses could not provision volumes: {names}"),
+            &format!("These StorageClasses would fail to provision volumes: {names}"),
         );
     }
     if !entry.pods.is_empty() {
-        text += &pods(&entry.pods);
+        text += &render_pods(&entry.pods);
     }
     text
 }

@@ -34,15 +34,15 @@ pub(super) struct Flags {
     /// The claim name and size for an inline volume, such as data=web-data:10Gi; can be repeated
     #[arg(long, value_name = "VOLUME=CLAIM:SIZE", requires = "for_apply")]
     claim: Vec<ClaimFlag>,
-    /// The project of GCE disks, which an in-tree volume does not record
-    #[arg(long, value_name = "PROJECT", requires = "for_apply", value_parser = gce_name)]
+    /// The project that GCE disks belong to. An in-tree volume does not record it
+    #[arg(long, value_name = "PROJECT", requires = "for_apply", value_parser = parse_gce_name)]
     gce_project: Option<String>,
     /// The zone of GCE disks whose volume does not record one
-    #[arg(long, value_name = "ZONE", requires = "for_apply", value_parser = gce_zone)]
+    #[arg(long, value_name = "ZONE", requires = "for_apply", value_parser = parse_gce_zone)]
     gce_zone: Option<String>,
 }
 
-fn gce_name(text: &str) -> Result<String, &'static str> {
+fn parse_gce_name(text: &str) -> Result<String, &'static str> {
     let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-.:".contains(c);
     if text.is_empty() || !text.chars().all(is_allowed) {
         return Err("expected a plain lower-case name, such as my-project or us-east1-b");
@@ -50,11 +50,11 @@ fn gce_name(text: &str) -> Result<String, &'static str> {
     Ok(text.into())
 }
 
-fn gce_zone(text: &str) -> Result<String, &'static str> {
+fn parse_gce_zone(text: &str) -> Result<String, &'static str> {
     if text.split('-').filter(|part| !part.is_empty()).count() < 3 {
         return Err("expected a zone such as us-east1-b, not a region such as us-east1");
     }
-    gce_name(text)
+    parse_gce_name(text)
 }
 
 /// The value of one `--claim` flag.
@@ -69,9 +69,9 @@ impl FromStr for ClaimFlag {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let form = "expected VOLUME=CLAIM:SIZE, such as data=web-data:10Gi";
-        let (volume, rest) = text.split_once('=').ok_or(form)?;
-        let (claim, size) = rest.split_once(':').ok_or(form)?;
+        let syntax_error = "expected VOLUME=CLAIM:SIZE, such as data=web-data:10Gi";
+        let (volume, rest) = text.split_once('=').ok_or(syntax_error)?;
+        let (claim, size) = rest.split_once(':').ok_or(syntax_error)?;
         if !is_object_name(claim) {
             return Err("the claim name may contain only lower-case letters, digits, - and .");
         }
@@ -82,18 +82,18 @@ impl FromStr for ClaimFlag {
         Ok(Self {
             volume: volume.into(),
             claim: claim.into(),
-            size: quantity(bytes),
+            size: format_quantity(bytes),
         })
     }
 }
 
-/// Claim and volume names follow the same rule as node names.
+/// Returns whether `name` is valid for a claim or a volume. Both follow the rule for node names.
 fn is_object_name(name: &str) -> bool {
     check_node_name(name).is_ok()
 }
 
 /// Formats a number of bytes as a Kubernetes quantity.
-fn quantity(bytes: u64) -> String {
+fn format_quantity(bytes: u64) -> String {
     for (suffix, shift) in [("Ti", 40), ("Gi", 30), ("Mi", 20)] {
         if bytes.trailing_zeros() >= shift {
             return format!("{}{suffix}", bytes >> shift);
@@ -102,13 +102,13 @@ fn quantity(bytes: u64) -> String {
     bytes.to_string()
 }
 
-pub(super) struct ForApply {
+pub(super) struct ApplyConverter {
     flags: Flags,
     /// The names of the inline volumes that have been converted to a claim.
     converted: BTreeSet<String>,
 }
 
-impl ForApply {
+impl ApplyConverter {
     pub(super) fn new(flags: &Flags) -> Self {
         Self {
             flags: flags.clone(),
@@ -122,7 +122,7 @@ impl ForApply {
         volumes.filter(|volume| !self.converted.contains(*volume))
     }
 
-    pub(super) fn objects_for(
+    pub(super) fn convert(
         &mut self,
         translated: Translated,
         original: &Value,
@@ -141,7 +141,7 @@ impl ForApply {
         let mut object = translated.into_object();
         self.complete_gce_handle(&mut object)?;
         if let Some(name) = inline_name {
-            return self.volume_and_claim(object, &name, original);
+            return self.convert_inline_volume(object, &name, original);
         }
 
         let name = object["metadata"]["name"].as_str().unwrap_or_default();
@@ -153,7 +153,7 @@ impl ForApply {
         if object["kind"] == "StorageClass" {
             deduplicate_topologies(&mut object);
         } else {
-            keep_binding_and_data(&mut object)?;
+            preserve_binding_and_data(&mut object)?;
         }
         Ok(vec![object])
     }
@@ -167,7 +167,7 @@ impl ForApply {
         if volume["spec"]["csi"]["driver"] != GCE_DRIVER {
             return Ok(());
         }
-        let affinity = ZoneAffinity::of(volume);
+        let affinity = ZoneAffinity::from_volume(volume);
         let Some(Value::String(handle)) = volume.pointer_mut("/spec/csi/volumeHandle") else {
             return Ok(());
         };
@@ -196,11 +196,11 @@ impl ForApply {
         Ok(())
     }
 
-    fn volume_and_claim(
+    fn convert_inline_volume(
         &mut self,
         mut volume: Value,
         name: &str,
-        owner: &Value,
+        workload: &Value,
     ) -> anyhow::Result<Vec<Value>> {
         let Some(flag) = self.flags.claim.iter().find(|flag| flag.volume == name) else {
             bail!("the volume {name} needs a claim and a capacity; add --claim {name}=CLAIM:SIZE");
@@ -215,7 +215,9 @@ impl ForApply {
             "the claim {} is specified for two volumes; use a separate claim for each",
             flag.claim
         );
-        let namespace = owner["metadata"]["namespace"].as_str().unwrap_or_default();
+        let namespace = workload["metadata"]["namespace"]
+            .as_str()
+            .unwrap_or_default();
         ensure!(
             !namespace.is_empty(),
             "metadata.namespace: it is missing, so the disk could be bound to a claim in the \
@@ -255,7 +257,7 @@ impl ForApply {
     }
 }
 
-fn fields_at<'a>(object: &'a mut Value, pointer: &str) -> Option<&'a mut Map<String, Value>> {
+fn object_at_mut<'a>(object: &'a mut Value, pointer: &str) -> Option<&'a mut Map<String, Value>> {
     object.pointer_mut(pointer)?.as_object_mut()
 }
 
@@ -263,27 +265,27 @@ fn strip_server_fields(object: &mut Value) {
     if let Some(fields) = object.as_object_mut() {
         fields.remove("status");
     }
-    if let Some(metadata) = fields_at(object, "/metadata") {
+    if let Some(metadata) = object_at_mut(object, "/metadata") {
         metadata.retain(|key, _| KEPT_METADATA.contains(&key.as_str()));
     }
-    if let Some(annotations) = fields_at(object, "/metadata/annotations") {
+    if let Some(annotations) = object_at_mut(object, "/metadata/annotations") {
         annotations.retain(|key, _| !STALE_ANNOTATIONS.contains(&key.as_str()));
     }
 }
 
-fn keep_binding_and_data(volume: &mut Value) -> anyhow::Result<()> {
+fn preserve_binding_and_data(volume: &mut Value) -> anyhow::Result<()> {
     ensure!(
         !volume["spec"]["capacity"]["storage"].is_null(),
         "spec.capacity.storage: it is missing"
     );
 
     // Keep the claim's UID, so that no other claim with the same name can bind the volume.
-    if let Some(claim) = fields_at(volume, "/spec/claimRef") {
+    if let Some(claim) = object_at_mut(volume, "/spec/claimRef") {
         claim.remove("resourceVersion");
     }
     let driver = volume["spec"]["csi"]["driver"].clone();
     if let Some(provisioner) =
-        fields_at(volume, "/metadata/annotations").and_then(|all| all.get_mut(PROVISIONED_BY))
+        object_at_mut(volume, "/metadata/annotations").and_then(|all| all.get_mut(PROVISIONED_BY))
     {
         *provisioner = driver;
     }
@@ -304,19 +306,22 @@ fn keep_binding_and_data(volume: &mut Value) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn items_at<'a>(object: &'a mut Value, key: &str) -> Option<&'a mut Vec<Value>> {
+fn array_at_mut<'a>(object: &'a mut Value, key: &str) -> Option<&'a mut Vec<Value>> {
     object.get_mut(key)?.as_array_mut()
 }
 
 /// Returns `object` with the spaces removed from a StorageClass's list of zones. The in-tree
-/// plugins trimmed those spaces, but upstream's translation keeps them, and no node would match
-/// such a zone.
+/// plugins trimmed those spaces, but upstream's translation keeps them, and no node would match a
+/// zone name that contains a space.
 pub(super) fn with_trimmed_zones(object: &Value) -> Cow<'_, Value> {
     if object["kind"] != "StorageClass" {
         return Cow::Borrowed(object);
     }
     let mut class = object.clone();
-    for (key, value) in fields_at(&mut class, "/parameters").into_iter().flatten() {
+    for (key, value) in object_at_mut(&mut class, "/parameters")
+        .into_iter()
+        .flatten()
+    {
         if let Value::String(zones) = value
             && ["zone", "zones"].contains(&key.to_ascii_lowercase().as_str())
         {
@@ -329,13 +334,16 @@ pub(super) fn with_trimmed_zones(object: &Value) -> Cow<'_, Value> {
 /// Removes duplicate values and expressions, which the API server rejects. Upstream's translation
 /// keeps the duplicates, because Kubernetes never sends its result to the API server.
 fn deduplicate_topologies(class: &mut Value) {
-    for term in items_at(class, "allowedTopologies").into_iter().flatten() {
-        let Some(expressions) = items_at(term, "matchLabelExpressions") else {
+    for term in array_at_mut(class, "allowedTopologies")
+        .into_iter()
+        .flatten()
+    {
+        let Some(expressions) = array_at_mut(term, "matchLabelExpressions") else {
             continue;
         };
         for values in expressions
             .iter_mut()
-            .filter_map(|requirement| items_at(requirement, "values"))
+            .filter_map(|requirement| array_at_mut(requirement, "values"))
         {
             remove_duplicates(values);
         }

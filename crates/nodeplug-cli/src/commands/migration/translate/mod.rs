@@ -16,12 +16,12 @@ use nodeplug_util::text::printable;
 use serde_json::Value;
 
 use crate::input::{self, manifests};
-use crate::terminal::exit::{self, Inconclusive};
+use crate::terminal::exit::{self, InconclusiveError};
 use crate::terminal::output::{self, Output};
-use for_apply::ForApply;
+use for_apply::ApplyConverter;
 use printer::Printer;
 
-const PROCEDURE: &str = "\"Converting a volume\" in docs/migration.md";
+const CONVERSION_GUIDE: &str = "\"Converting a volume\" in docs/migration.md";
 
 #[derive(Debug, clap::Args)]
 #[command(mut_arg("format", |arg| arg.default_value("yaml")))]
@@ -50,58 +50,60 @@ enum Direction {
 pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     ensure!(
         !args.for_apply || args.to == Direction::Csi,
-        Inconclusive("--for-apply requires --to csi".into())
+        InconclusiveError("--for-apply requires --to csi".into())
     );
-    let mut job = Job {
+    let mut translator = Translator {
         direction: args.to,
-        for_apply: args.for_apply.then(|| ForApply::new(&args.for_apply_flags)),
+        for_apply: args
+            .for_apply
+            .then(|| ApplyConverter::new(&args.for_apply_flags)),
         printer: Printer::new(args.output.format),
-        skipped: 0,
+        skipped_count: 0,
         exit_status: 0,
     };
     for argument in &args.files {
         for entry in input::manifest_files(argument) {
             match entry {
-                Ok(file) => job.add_file(&file)?,
-                Err(error) => job.report(error, &input::name_of(argument)),
+                Ok(file) => translator.translate_file(&file)?,
+                Err(error) => translator.report_error(error, &input::display_name(argument)),
             }
         }
     }
-    job.finish()
+    translator.finish()
 }
 
 /// The state of one run. Objects, warnings and errors are printed as they occur, so the methods
 /// return an error only if printing fails.
-struct Job {
+struct Translator {
     direction: Direction,
-    for_apply: Option<ForApply>,
+    for_apply: Option<ApplyConverter>,
     printer: Printer,
     /// How many objects had no in-tree volume.
-    skipped: usize,
+    skipped_count: usize,
     /// The highest exit status of any error so far.
     exit_status: u8,
 }
 
-impl Job {
-    fn add_file(&mut self, path: &Path) -> anyhow::Result<()> {
-        let file = input::name_of(path);
+impl Translator {
+    fn translate_file(&mut self, path: &Path) -> anyhow::Result<()> {
+        let file = input::display_name(path);
         let text = match input::read_text(path) {
             Ok(text) => text,
             Err(error) => {
-                self.report(error, &file);
+                self.report_error(error, &file);
                 return Ok(());
             }
         };
-        manifests::for_each(&text, &mut |object| match object {
-            Ok(object) => self.add_object(&object, &file),
+        manifests::for_each_object(&text, &mut |object| match object {
+            Ok(object) => self.translate_object(&object, &file),
             Err(error) => {
-                self.report(error, &file);
+                self.report_error(error, &file);
                 Ok(())
             }
         })
     }
 
-    fn add_object(&mut self, object: &Value, file: &str) -> anyhow::Result<()> {
+    fn translate_object(&mut self, object: &Value, file: &str) -> anyhow::Result<()> {
         let (translations, untranslated) = match self.direction {
             Direction::Csi if self.for_apply.is_some() => {
                 let object = for_apply::with_trimmed_zones(object);
@@ -111,63 +113,63 @@ impl Job {
             Direction::InTree => (Vec::from_iter(manifest_to_in_tree(object)), Vec::new()),
         };
         if translations.is_empty() && untranslated.is_empty() {
-            self.skipped += 1;
+            self.skipped_count += 1;
             return Ok(());
         }
 
-        let subject = format!("{file}: {}", name_of(object));
+        let subject = format!("{file}: {}", kind_and_name(object));
         if self.for_apply.is_some() {
-            // After `--for-apply`, the user deletes the original object (see `PROCEDURE`). So an
-            // untranslated volume is an error here, and not only a warning.
+            // After `--for-apply`, the user deletes the original object (see `CONVERSION_GUIDE`).
+            // So an untranslated volume is an error here, and not only a warning.
             for reason in untranslated {
-                self.report(anyhow!(reason), &subject);
+                self.report_error(anyhow!(reason), &subject);
             }
         } else {
-            warn(&subject, untranslated);
+            print_warnings(&subject, untranslated);
         }
         for translation in translations {
             let result = translation.map_err(anyhow::Error::from);
-            match result.and_then(|translated| self.objects_for(translated, object, &subject)) {
+            match result.and_then(|translated| self.prepare_output(translated, object, &subject)) {
                 Ok(objects) => objects
                     .into_iter()
                     .try_for_each(|object| self.printer.add(object))?,
-                Err(error) => self.report(error, &subject),
+                Err(error) => self.report_error(error, &subject),
             }
         }
         Ok(())
     }
 
     /// Returns the objects to print for one translation of `original`.
-    fn objects_for(
+    fn prepare_output(
         &mut self,
         translated: Translated,
         original: &Value,
         subject: &str,
     ) -> anyhow::Result<Vec<Value>> {
         if let Some(for_apply) = &mut self.for_apply {
-            return for_apply.objects_for(translated, original);
+            return for_apply.convert(translated, original);
         }
-        warn(subject, translated.warnings());
+        print_warnings(subject, translated.warnings());
         Ok(vec![translated.into_object()])
     }
 
-    fn report(&mut self, error: anyhow::Error, subject: &str) {
-        let status = exit::report(&error.context(subject.to_owned()));
+    fn report_error(&mut self, error: anyhow::Error, subject: &str) {
+        let status = exit::report_error(&error.context(subject.to_owned()));
         self.exit_status = self.exit_status.max(status);
     }
 
     fn finish(mut self) -> anyhow::Result<ExitCode> {
         let for_apply = self.for_apply.take();
-        for volume in for_apply.iter().flat_map(ForApply::unused_claims) {
+        for volume in for_apply.iter().flat_map(ApplyConverter::unused_claims) {
             let error = anyhow!("no inline volume of an in-tree plugin is named {volume}");
-            self.report(error, "--claim");
+            self.report_error(error, "--claim");
         }
         if for_apply.is_some() && self.printer.is_empty() && self.exit_status == 0 {
             let error = anyhow!(
                 "the input has nothing to convert, so do not delete anything; it may already be \
                  converted"
             );
-            self.report(error, "--for-apply");
+            self.report_error(error, "--for-apply");
         }
         // If there were only errors, do not print an empty list, which would look like a valid
         // result.
@@ -175,15 +177,15 @@ impl Job {
             self.printer.finish()?;
         }
 
-        if self.skipped > 0 {
-            let objects = output::counted(self.skipped, "object");
-            output::note(&format!("skipped {objects} with nothing to translate"));
+        if self.skipped_count > 0 {
+            let objects = output::format_count(self.skipped_count, "object");
+            output::print_to_stderr(&format!("skipped {objects} with nothing to translate"));
         }
         if for_apply.is_none() && !self.printer.is_empty() {
-            output::note(&format!(
+            output::print_to_stderr(&format!(
                 "this output shows how Kubernetes sees the volumes, and cannot be applied over the \
                  existing objects. Do not force it: `kubectl replace --force` can delete a disk. \
-                 Follow {PROCEDURE}"
+                 Follow {CONVERSION_GUIDE}"
             ));
         }
         Ok(self.exit_status.into())
@@ -191,7 +193,7 @@ impl Job {
 }
 
 /// Returns an object's kind and name for messages, such as `PersistentVolume disk`.
-fn name_of(object: &Value) -> String {
+fn kind_and_name(object: &Value) -> String {
     let kind = object["kind"].as_str().unwrap_or_default();
     let name = object["metadata"]["name"]
         .as_str()
@@ -200,7 +202,7 @@ fn name_of(object: &Value) -> String {
     format!("{kind:.63} {name:.253}")
 }
 
-fn warn(subject: &str, warnings: impl IntoIterator<Item = impl std::fmt::Display>) {
+fn print_warnings(subject: &str, warnings: impl IntoIterator<Item = impl std::fmt::Display>) {
     for warning in warnings {
         output::warn(&printable(&format!("{subject}: {warning}")));
     }

@@ -52,9 +52,9 @@ impl Printer {
     pub(super) fn finish(&self) -> anyhow::Result<()> {
         match &self.state {
             State::Empty => {
-                self.print_whole(&json!({"apiVersion": "v1", "kind": "List", "items": []}))
+                self.print_document(&json!({"apiVersion": "v1", "kind": "List", "items": []}))
             }
-            State::First(object) => self.print_whole(object),
+            State::First(object) => self.print_document(object),
             State::InList if self.is_json => print_data("\n  ]\n}\n"),
             State::InList => Ok(()),
         }
@@ -66,13 +66,13 @@ impl Printer {
             return print_data(&format!("{json_separator}{item}"));
         }
         // Concatenated one-item YAML sequences form a single sequence.
-        print_data(&output::yaml(&[object])?)
+        print_data(&output::to_yaml(&[object])?)
     }
 
-    fn print_whole(&self, value: &Value) -> anyhow::Result<()> {
+    fn print_document(&self, value: &Value) -> anyhow::Result<()> {
         if self.is_json {
             return print_data(&format!("{value:#}\n"));
         }
-        print_data(&output::yaml(value)?)
+        print_data(&output::to_yaml(value)?)
     }
 }

@@ -4,7 +4,7 @@
 use serde_json::Value;
 
 /// The fields of each volume source, except for `readOnly`, which all sources have.
-const SOURCES: [(&str, &[&str]); 7] = [
+const KNOWN_FIELDS: [(&str, &[&str]); 7] = [
     ("awsElasticBlockStore", &["volumeID", "fsType", "partition"]),
     (
         "azureDisk",
@@ -31,7 +31,7 @@ pub(super) fn first_unknown(spec: &Value) -> Option<String> {
         return items.iter().find_map(first_unknown);
     }
     spec.as_object()?.iter().find_map(|(key, value)| {
-        let Some((_, known)) = SOURCES.iter().find(|(source, _)| source == key) else {
+        let Some((_, known)) = KNOWN_FIELDS.iter().find(|(source, _)| source == key) else {
             return first_unknown(value);
         };
         let is_unknown = |field: &&String| *field != "readOnly" && !known.contains(&field.as_str());

@@ -1,9 +1,9 @@
 //! Finds the in-tree volumes, at any depth of an object, that are not translated.
 
-use nodeplug_kube::migration::{InTreePlugin, POD_VOLUMES, RemovedPlugin};
+use nodeplug_kube::migration::{InTreePlugin, POD_VOLUME_POINTERS, RemovedPlugin};
 use serde_json::Value;
 
-use super::name_of;
+use super::kind_and_name;
 
 /// The maximum number of warnings for one object. No real object has more volumes than this. The
 /// limit bounds memory, since each warning contains the full path of its volume.
@@ -12,7 +12,7 @@ const MAX_WARNINGS: usize = 1000;
 /// Returns a warning for each untranslated volume, with its location and the reason.
 pub(super) fn find(object: &Value) -> Vec<String> {
     let mut search = Search {
-        top: object,
+        root: object,
         path: Vec::new(),
         warnings: Vec::new(),
     };
@@ -21,14 +21,14 @@ pub(super) fn find(object: &Value) -> Vec<String> {
 }
 
 struct Search<'a> {
-    top: &'a Value,
+    root: &'a Value,
     /// The path from the top-level object to the value that is being visited.
-    path: Vec<Step<'a>>,
+    path: Vec<PathSegment<'a>>,
     warnings: Vec<String>,
 }
 
 #[derive(PartialEq)]
-enum Step<'a> {
+enum PathSegment<'a> {
     Key(&'a str),
     Index(usize),
 }
@@ -45,7 +45,7 @@ impl<'a> Search<'a> {
         match value {
             Value::Array(items) => {
                 for (index, item) in items.iter().enumerate() {
-                    self.descend(Step::Index(index), item, enclosing);
+                    self.descend(PathSegment::Index(index), item, enclosing);
                 }
             }
             Value::Object(fields) => {
@@ -55,41 +55,47 @@ impl<'a> Search<'a> {
                 {
                     enclosing = Some(value);
                 }
-                if let Some(plugin) = self.plugin_in(value) {
+                if let Some(plugin) = self.detect_plugin(value) {
                     self.add_warning(&plugin, enclosing);
                 }
                 for (key, field) in fields {
-                    self.descend(Step::Key(key), field, enclosing);
+                    self.descend(PathSegment::Key(key), field, enclosing);
                 }
             }
             _ => {}
         }
     }
 
-    fn descend(&mut self, step: Step<'a>, value: &'a Value, enclosing: Option<&'a Value>) {
-        self.path.push(step);
+    fn descend(
+        &mut self,
+        segment: PathSegment<'a>,
+        value: &'a Value,
+        enclosing: Option<&'a Value>,
+    ) {
+        self.path.push(segment);
         self.visit(value, enclosing);
         self.path.pop();
     }
 
     /// Returns the in-tree plugin of `value`, if it is a StorageClass, the spec of a
     /// PersistentVolume, or a pod's volume.
-    fn plugin_in(&self, value: &Value) -> Option<Plugin> {
-        let is_volume = value["name"].is_string() || self.path.last() == Some(&Step::Key("spec"));
+    fn detect_plugin(&self, value: &Value) -> Option<Plugin> {
+        let is_volume =
+            value["name"].is_string() || self.path.last() == Some(&PathSegment::Key("spec"));
         let is_class = value["kind"] == "StorageClass";
-        let selects = |name: &str, field: &str| {
+        let uses_plugin = |name: &str, field: &str| {
             (is_volume && value[field].is_object()) || (is_class && value["provisioner"] == name)
         };
 
         if InTreePlugin::ALL
             .iter()
-            .any(|plugin| selects(plugin.name(), plugin.volume_field()))
+            .any(|plugin| uses_plugin(plugin.name(), plugin.volume_field()))
         {
             return Some(Plugin::Migratable);
         }
         let mut removed = RemovedPlugin::ALL.iter().copied();
         removed
-            .find(|plugin| selects(plugin.name(), plugin.volume_field()))
+            .find(|plugin| uses_plugin(plugin.name(), plugin.volume_field()))
             .map(Plugin::Removed)
     }
 
@@ -100,9 +106,10 @@ impl<'a> Search<'a> {
                 plugin.removed_in(),
                 plugin.advice()
             ),
-            Plugin::Migratable if self.is_translated_here() => return,
+            Plugin::Migratable if self.is_current_path_translated() => return,
             Plugin::Migratable if enclosing.is_some() => {
-                "it is inside another object; render that object first, or pass this one separately"
+                "it is inside another object; render the outer object first, or pass the inner \
+                 object separately"
                     .into()
             }
             Plugin::Migratable => {
@@ -119,30 +126,33 @@ impl<'a> Search<'a> {
 
         let mut location = self.path_text();
         if let Some(object) = enclosing {
-            location = format!("{} at {location}", name_of(object));
+            location = format!("{} at {location}", kind_and_name(object));
         }
         let location = if location.is_empty() { "it" } else { &location };
         self.warnings
             .push(format!("{location} is not translated: {reason}"));
     }
 
-    fn is_translated_here(&self) -> bool {
-        match (self.top["kind"].as_str(), &self.path[..]) {
+    fn is_current_path_translated(&self) -> bool {
+        match (self.root["kind"].as_str(), &self.path[..]) {
             (Some("StorageClass"), path) => path.is_empty(),
-            (Some("PersistentVolume"), path) => path == [Step::Key("spec")],
-            (_, [list @ .., Step::Index(_)]) => POD_VOLUMES.iter().any(|pointer| {
-                let steps: Vec<_> = pointer.split('/').skip(1).map(Step::Key).collect();
-                steps == list
+            (Some("PersistentVolume"), path) => path == [PathSegment::Key("spec")],
+            (_, [list @ .., PathSegment::Index(_)]) => POD_VOLUME_POINTERS.iter().any(|pointer| {
+                let segments: Vec<_> = pointer.split('/').skip(1).map(PathSegment::Key).collect();
+                segments == list
             }),
             _ => false,
         }
     }
 
     fn path_text(&self) -> String {
-        let steps = self.path.iter().map(|step| match step {
-            Step::Key(key) => format!(".{key:.253}"),
-            Step::Index(index) => format!("[{index}]"),
+        let segments = self.path.iter().map(|segment| match segment {
+            PathSegment::Key(key) => format!(".{key:.253}"),
+            PathSegment::Index(index) => format!("[{index}]"),
         });
-        steps.collect::<String>().trim_start_matches('.').to_owned()
+        segments
+            .collect::<String>()
+            .trim_start_matches('.')
+            .to_owned()
     }
 }

@@ -16,12 +16,13 @@ const ZONE_KEYS: [&str; 3] = [
 pub(super) struct ZoneAffinity(Vec<Vec<Value>>);
 
 impl ZoneAffinity {
-    pub(super) fn of(volume: &Value) -> Self {
+    pub(super) fn from_volume(volume: &Value) -> Self {
         let terms = &volume["spec"]["nodeAffinity"]["required"]["nodeSelectorTerms"];
-        let is_on_zones = |one: &&Value| ZONE_KEYS.iter().any(|&key| one["key"] == key);
+        let is_zone_expression =
+            |expression: &&Value| ZONE_KEYS.iter().any(|&key| expression["key"] == key);
         let terms = items(terms).map(|term| {
             let expressions = items(&term["matchExpressions"]);
-            expressions.filter(is_on_zones).cloned().collect()
+            expressions.filter(is_zone_expression).cloned().collect()
         });
         Self(terms.collect())
     }
@@ -42,10 +43,10 @@ impl ZoneAffinity {
     pub(super) fn only_zone(&self) -> Option<&str> {
         let mut zones = BTreeSet::new();
         for term in &self.0 {
-            let list = term
+            let in_expression = term
                 .iter()
                 .find(|requirement| requirement["operator"] == "In")?;
-            zones.extend(items(&list["values"]).filter_map(Value::as_str));
+            zones.extend(items(&in_expression["values"]).filter_map(Value::as_str));
         }
         zones.retain(|zone| self.allows(zone));
         zones.pop_first().filter(|_| zones.is_empty())

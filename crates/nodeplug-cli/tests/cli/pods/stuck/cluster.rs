@@ -3,11 +3,11 @@
 use nodeplug_testkit::lab::{self, NODE};
 use serde_json::json;
 
-use super::diagnosis::findings;
+use super::diagnosis::wait_for_findings;
 use super::manifests::Driver;
 use crate::pods::{BUSYBOX, with_images};
 
-fn create_ready_node(name: &str, taint: &str) {
+fn create_ready_node_with_taint(name: &str, taint: &str) {
     lab::create(&json!({
         "apiVersion": "v1",
         "kind": "Node",
@@ -23,15 +23,15 @@ fn nodes_are_grouped_by_their_cause() {
     with_images(|| {
         Driver::new("disk")
             .with(|driver| {
-                driver.pod["containers"][0]["image"] = BUSYBOX.into();
-                driver.pod["containers"][0]["command"] =
+                driver.pod_spec["containers"][0]["image"] = BUSYBOX.into();
+                driver.pod_spec["containers"][0]["command"] =
                     json!(["sh", "-c", "echo no zone; exit 1"]);
             })
-            .install_with_pod();
+            .install_with_workload();
         // The node controller marks these nodes as unreachable after almost a minute, which is long
         // enough for the test.
         for name in ["new-1", "new-2"] {
-            create_ready_node(name, "disk.example.com/agent-not-ready");
+            create_ready_node_with_taint(name, "disk.example.com/agent-not-ready");
         }
 
         let expected = [
@@ -40,9 +40,9 @@ fn nodes_are_grouped_by_their_cause() {
             "missing-from-csinode",
             "startup-taint-remains",
         ];
-        let report = findings("--cluster", &expected)
-            .says("no zone")
-            .says("2 nodes: new-1, new-2")
+        let report = wait_for_findings("--cluster", &expected)
+            .assert_contains("no zone")
+            .assert_contains("2 nodes: new-1, new-2")
             .report;
 
         let finding = |code: &str| {

@@ -3,8 +3,8 @@
 use nodeplug_testkit::lab;
 use serde_json::json;
 
-use super::diagnosis::{all_clear, cause_of};
-use super::manifests::{IMAGE, Pod, create_daemonset, host_path};
+use super::diagnosis::{wait_for_clean_report, wait_for_only_finding};
+use super::manifests::{IMAGE, Pod, create_daemonset, host_path_volume};
 use super::wait_until_running;
 use crate::pods::{wait_until, with_images};
 
@@ -12,7 +12,7 @@ const DEVICE_PLUGINS: &str = "/var/lib/kubelet/device-plugins";
 
 /// Installs a plugin for `example.com/NAME` that mounts `dir` as the kubelet's device plugin
 /// directory.
-fn install(name: &str, dir: &str, flag: &str) {
+fn install_plugin(name: &str, dir: &str, flag: &str) {
     let container = json!({
         "name": "plugin",
         "image": IMAGE,
@@ -22,7 +22,7 @@ fn install(name: &str, dir: &str, flag: &str) {
         ],
         "volumeMounts": [{"name": "sockets", "mountPath": DEVICE_PLUGINS}],
     });
-    let volumes = [host_path("sockets", dir)];
+    let volumes = [host_path_volume("sockets", dir)];
     create_daemonset(name, json!({"containers": [container], "volumes": volumes}));
 }
 
@@ -35,12 +35,12 @@ fn create_pod(name: &str, resource: &str, count: u32) {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn a_resource_with_nothing_allocatable_is_followed_to_its_plugin() {
+fn a_resource_with_nothing_allocatable_is_traced_to_its_plugin() {
     with_images(|| {
-        install("widget", DEVICE_PLUGINS, "--count=2");
-        install("sick", DEVICE_PLUGINS, "--unhealthy=4");
-        install("crash", DEVICE_PLUGINS, "--no-such-flag");
-        install("moved", "/var/lib/k0s/kubelet/device-plugins", "--count=1");
+        install_plugin("widget", DEVICE_PLUGINS, "--count=2");
+        install_plugin("sick", DEVICE_PLUGINS, "--unhealthy=4");
+        install_plugin("crash", DEVICE_PLUGINS, "--no-such-flag");
+        install_plugin("moved", "/var/lib/k0s/kubelet/device-plugins", "--count=1");
         for name in ["widget", "sick", "crash", "moved"] {
             create_pod(name, name, 1);
         }
@@ -51,12 +51,14 @@ fn a_resource_with_nothing_allocatable_is_followed_to_its_plugin() {
             lab::node()["status"]["capacity"]["example.com/sick"] == "4"
         });
 
-        all_clear("--pod widget");
-        cause_of("sick", "no-allocatable-devices").says("all 4 devices are unhealthy");
-        cause_of("crash", "driver-crashes").says("--no-such-flag");
-        cause_of("typo", "no-allocatable-devices").says("Did you mean example.com/widget?");
-        cause_of("greedy", "not-enough-devices").says("other pods use 1");
-        cause_of("moved", "unwatched-directory").paste();
+        wait_for_clean_report("--pod widget");
+        wait_for_only_finding("sick", "no-allocatable-devices")
+            .assert_contains("all 4 devices are unhealthy");
+        wait_for_only_finding("crash", "driver-crashes").assert_contains("--no-such-flag");
+        wait_for_only_finding("typo", "no-allocatable-devices")
+            .assert_contains("Did you mean example.com/widget?");
+        wait_for_only_finding("greedy", "not-enough-devices").assert_contains("other pods use 1");
+        wait_for_only_finding("moved", "unwatched-directory").run_suggested_command();
         wait_until_running("moved");
     });
 }

@@ -6,8 +6,8 @@ use std::process::Command;
 use nodeplug_testkit::settles_within;
 use serde_json::Value;
 
-use super::doctor;
-use crate::doctor::assert_in_manual;
+use super::doctor_command;
+use crate::doctor::assert_code_is_documented;
 use crate::fixture::CommandOutput;
 use crate::pods::POD_DEADLINE;
 
@@ -21,29 +21,29 @@ pub(super) struct Diagnosis {
 
 /// Waits until `code` is the only finding for a pod.
 #[track_caller]
-pub(super) fn cause_of(pod: &str, code: &str) -> Diagnosis {
-    findings(&format!("--pod default/{pod}"), &[code])
+pub(super) fn wait_for_only_finding(pod: &str, code: &str) -> Diagnosis {
+    wait_for_findings(&format!("--pod default/{pod}"), &[code])
 }
 
 /// Waits until `doctor` reports no findings, no skipped checks and no unconfirmed plugins.
 #[track_caller]
-pub(super) fn all_clear(flags: &str) -> Diagnosis {
-    let diagnosis = settled_report(flags, |output| {
+pub(super) fn wait_for_clean_report(flags: &str) -> Diagnosis {
+    let diagnosis = wait_for_report(flags, |output| {
         let report = output.json();
         let is_empty = |list: &str| report[list].as_array().unwrap().is_empty();
         output.code == 0 && ["findings", "skipped", "unconfirmed"].map(is_empty) == [true; 3]
     });
-    diagnosis.says("No problem found")
+    diagnosis.assert_contains("No problem found")
 }
 
 /// Waits until the findings have exactly the `expected` codes, which must be sorted.
 #[track_caller]
-pub(super) fn findings(flags: &str, expected: &[&str]) -> Diagnosis {
-    settled_report(flags, |output| codes(&output.json()) == expected)
+pub(super) fn wait_for_findings(flags: &str, expected: &[&str]) -> Diagnosis {
+    wait_for_report(flags, |output| finding_codes(&output.json()) == expected)
 }
 
 /// Returns the codes of a report's findings, sorted.
-pub(super) fn codes(report: &Value) -> Vec<&str> {
+pub(super) fn finding_codes(report: &Value) -> Vec<&str> {
     let findings = report["findings"].as_array().unwrap().iter();
     let mut codes = Vec::from_iter(findings.map(|finding| finding["code"].as_str().unwrap()));
     codes.sort_unstable();
@@ -53,12 +53,12 @@ pub(super) fn codes(report: &Value) -> Vec<&str> {
 /// Waits until the cluster has converged on the expected report. Then runs `doctor` again, and
 /// asserts that the report is still the expected one in both formats.
 #[track_caller]
-fn settled_report(flags: &str, is_expected: impl Fn(&CommandOutput) -> bool) -> Diagnosis {
-    let as_json = || CommandOutput::run(doctor(flags).args(["-o", "json"]));
+fn wait_for_report(flags: &str, is_expected: impl Fn(&CommandOutput) -> bool) -> Diagnosis {
+    let as_json = || CommandOutput::run(doctor_command(flags).args(["-o", "json"]));
     let has_settled = settles_within(POD_DEADLINE, || is_expected(&as_json()));
 
     let output = as_json();
-    let text = CommandOutput::run(&mut doctor(flags)).stdout;
+    let text = CommandOutput::run(&mut doctor_command(flags)).stdout;
     // The harness shows the report if this test fails, here or later.
     eprintln!("{text}");
     assert!(
@@ -74,7 +74,7 @@ fn settled_report(flags: &str, is_expected: impl Fn(&CommandOutput) -> bool) -> 
     let report = output.json();
     for finding in report["findings"].as_array().unwrap() {
         let code = finding["code"].as_str().unwrap();
-        assert_in_manual(code);
+        assert_code_is_documented(code);
         // The text omits a finding that is only a consequence of another.
         assert!(
             finding["cause"].is_string() || text.contains(code),
@@ -91,7 +91,7 @@ fn settled_report(flags: &str, is_expected: impl Fn(&CommandOutput) -> bool) -> 
 impl Diagnosis {
     /// Asserts that the text contains `expected`, ignoring line wrapping.
     #[track_caller]
-    pub(super) fn says(self, expected: &str) -> Self {
+    pub(super) fn assert_contains(self, expected: &str) -> Self {
         let on_one_line = Vec::from_iter(self.text.split_whitespace()).join(" ");
         assert!(on_one_line.contains(expected), "wanted {expected:?}");
         self
@@ -99,7 +99,7 @@ impl Diagnosis {
 
     /// Runs the first finding's command in a shell, exactly as it is wrapped on the screen.
     #[track_caller]
-    pub(super) fn paste(&self) {
+    pub(super) fn run_suggested_command(&self) {
         let command = self.report["findings"][0]["command"].as_str().unwrap();
         let start = Vec::from_iter(command.split(' ').take(2)).join(" ");
         let lines = self
@@ -110,6 +110,6 @@ impl Diagnosis {
 
         let script = Vec::from_iter(lines).join("\n");
         assert_ne!(script, "", "{command} is not on the screen");
-        CommandOutput::run(Command::new("bash").args(["-o", "pipefail", "-c", &script])).ok();
+        CommandOutput::run(Command::new("bash").args(["-o", "pipefail", "-c", &script])).succeeds();
     }
 }

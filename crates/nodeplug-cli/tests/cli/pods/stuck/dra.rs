@@ -3,14 +3,14 @@
 use nodeplug_testkit::lab::{KUBELET_ROOT, NODE};
 use serde_json::json;
 
-use super::diagnosis::cause_of;
-use super::manifests::{IMAGE, Pod, create, create_daemonset, driver_name, host_path};
+use super::diagnosis::wait_for_only_finding;
+use super::manifests::{IMAGE, Pod, create, create_daemonset, driver_name, host_path_volume};
 use crate::pods::with_images;
 
 const API: &str = "resource.k8s.io/v1";
 
-/// Installs a driver with one device, and a class of the same short name.
-fn install(name: &str, root: &str, image: &str) {
+/// Installs a driver with one device, and a DeviceClass called `name` that selects the device.
+fn install_driver(name: &str, root: &str, image: &str) {
     let driver = driver_name(name);
     let container = json!({
         "name": "driver",
@@ -22,8 +22,8 @@ fn install(name: &str, root: &str, image: &str) {
         ],
     });
     let volumes = [
-        host_path("registry", &format!("{root}/plugins_registry")),
-        host_path("plugins", &format!("{root}/plugins")),
+        host_path_volume("registry", &format!("{root}/plugins_registry")),
+        host_path_volume("plugins", &format!("{root}/plugins")),
     ];
     create_daemonset(name, json!({"containers": [container], "volumes": volumes}));
 
@@ -51,19 +51,21 @@ fn create_pod(name: &str, class: &str) {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn a_claim_is_followed_to_its_class_and_its_driver() {
+fn a_claim_is_traced_to_its_class_and_its_driver() {
     with_images(|| {
-        install("image", KUBELET_ROOT, "lab.invalid/none:1");
-        install("moved", "/var/lib/k0s/kubelet", IMAGE);
+        install_driver("image", KUBELET_ROOT, "lab.invalid/none:1");
+        install_driver("moved", "/var/lib/k0s/kubelet", IMAGE);
         create_pod("image", "image");
         create_pod("moved", "moved");
         create_pod("typo", "mvoed");
 
-        cause_of("image", "driver-image-missing");
-        cause_of("moved", "unwatched-directory").says("/var/lib/k0s/kubelet");
-        cause_of("typo", "claim-not-allocated").says("Did you mean moved?");
+        wait_for_only_finding("image", "driver-image-missing");
+        wait_for_only_finding("moved", "unwatched-directory")
+            .assert_contains("/var/lib/k0s/kubelet");
+        wait_for_only_finding("typo", "claim-not-allocated").assert_contains("Did you mean moved?");
 
         create_pod("second", "image");
-        cause_of("second", "claim-not-allocated").says("no node has free devices");
+        wait_for_only_finding("second", "claim-not-allocated")
+            .assert_contains("no node has free devices");
     });
 }

@@ -11,7 +11,7 @@ pub(super) fn driver_name(short: &str) -> String {
     format!("{short}.example.com")
 }
 
-pub(super) fn host_path(name: &str, path: &str) -> Value {
+pub(super) fn host_path_volume(name: &str, path: &str) -> Value {
     json!({"name": name, "hostPath": {"path": path, "type": "DirectoryOrCreate"}})
 }
 
@@ -44,11 +44,11 @@ pub(super) fn create_daemonset(name: &str, mut spec: Value) {
     }));
 }
 
-/// The sample CSI driver with a registrar, as a chart would install it.
+/// The sample CSI driver with a registrar, as a Helm chart would install it.
 pub(super) struct Driver {
     short_name: String,
     /// The pod spec. The driver is the first container, and the registrar is the second.
-    pub(super) pod: Value,
+    pub(super) pod_spec: Value,
     /// The spec of the CSIDriver, or null to create none.
     pub(super) csidriver: Value,
 }
@@ -85,14 +85,14 @@ impl Driver {
             "volumeMounts": [endpoint, {"name": "registry", "mountPath": "/registration"}],
         });
         let volumes = [
-            host_path("endpoint", &format!("{root}/plugins/{name}")),
-            host_path("registry", &format!("{root}/plugins_registry")),
-            host_path("root", root),
+            host_path_volume("endpoint", &format!("{root}/plugins/{name}")),
+            host_path_volume("registry", &format!("{root}/plugins_registry")),
+            host_path_volume("root", root),
         ];
 
         Self {
             short_name: short_name.into(),
-            pod: json!({"containers": [driver, registrar], "volumes": volumes}),
+            pod_spec: json!({"containers": [driver, registrar], "volumes": volumes}),
             csidriver: json!({"attachRequired": false}),
         }
     }
@@ -103,7 +103,7 @@ impl Driver {
     }
 
     pub(super) fn with_flag(mut self, flag: &str) -> Self {
-        push(&mut self.pod["containers"][0]["args"], flag.into());
+        push(&mut self.pod_spec["containers"][0]["args"], flag.into());
         self
     }
 
@@ -112,14 +112,15 @@ impl Driver {
             let name = driver_name(&self.short_name);
             create("storage.k8s.io/v1", "CSIDriver", &name, &self.csidriver);
         }
-        create_daemonset(&self.short_name, self.pod);
+        create_daemonset(&self.short_name, self.pod_spec);
     }
 
-    /// Also creates a pod of the same short name, with a volume of this driver.
-    pub(super) fn install_with_pod(self) {
+    /// Installs the driver, and creates a pod that uses one of its volumes. The pod is named after
+    /// the driver's short name.
+    pub(super) fn install_with_workload(self) {
         let name = self.short_name.clone();
         self.install();
-        Pod::with_claim(&name, &name).on_node().create();
+        Pod::with_claim(&name, &name).bound_to_node().create();
     }
 }
 
@@ -172,7 +173,7 @@ impl Pod {
     }
 
     /// Sets `nodeName`, which bypasses the scheduler.
-    pub(super) fn on_node(mut self) -> Self {
+    pub(super) fn bound_to_node(mut self) -> Self {
         self.spec["nodeName"] = NODE.into();
         self
     }

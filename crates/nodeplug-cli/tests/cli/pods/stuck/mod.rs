@@ -26,7 +26,7 @@ use super::wait_until;
 use crate::fixture::NODEPLUG;
 
 /// Returns the command `nodeplug doctor` with these flags, as a user would run it on a laptop.
-fn doctor(flags: &str) -> Command {
+fn doctor_command(flags: &str) -> Command {
     let mut command = Command::new(NODEPLUG);
     command.arg("doctor").args(flags.split_whitespace());
     command

@@ -4,11 +4,11 @@ use std::fs;
 
 use nodeplug_testkit::lab::{self, NODE};
 
-use super::diagnosis::{all_clear, cause_of, findings};
+use super::diagnosis::{wait_for_clean_report, wait_for_findings, wait_for_only_finding};
 use super::manifests::Pod;
-use super::{doctor, wait_until_registered};
+use super::{doctor_command, wait_until_registered};
 use crate::fixture::CommandOutput;
-use crate::pods::{deploy, log_after_success, wait_for_rollout, with_images};
+use crate::pods::{deploy, wait_for_rollout, wait_for_success_and_read_log, with_images};
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
@@ -18,33 +18,35 @@ fn the_sample_manifests_have_no_findings_until_the_kubelet_stops() {
         wait_for_rollout("daemonset/csi-example");
         wait_until_registered("csi");
         deploy("csi-workload.yaml");
-        log_after_success("csi-example");
-        all_clear("--pod csi-example");
-        all_clear(&format!("--node {NODE}"));
-        all_clear("--cluster");
+        wait_for_success_and_read_log("csi-example");
+        wait_for_clean_report("--pod csi-example");
+        wait_for_clean_report(&format!("--node {NODE}"));
+        wait_for_clean_report("--cluster");
 
-        lab::control("stop-kubelet");
+        lab::run_command("stop-kubelet");
 
         // The Node stays Ready for almost another minute.
-        CommandOutput::run(&mut doctor(&format!("--node {NODE}")))
+        CommandOutput::run(&mut doctor_command(&format!("--node {NODE}")))
             .fails(1, "")
             .prints("error: kubelet-down");
-        findings("--cluster", &["kubelet-down"]);
+        wait_for_findings("--cluster", &["kubelet-down"]);
     });
 }
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn an_unrelated_failure_is_pod_stuck_and_a_not_ready_node_is_reported() {
+fn an_unrelated_failure_is_reported_as_pod_stuck_and_a_not_ready_node_is_reported() {
     with_images(|| {
         let mut pod = Pod::new("own-fault");
         pod.spec["containers"][0]["image"] = "lab.invalid/none:1".into();
         pod.create();
-        cause_of("own-fault", "pod-stuck").says("no plugin problem was found");
+        wait_for_only_finding("own-fault", "pod-stuck")
+            .assert_contains("no plugin problem was found");
 
-        fs::remove_file(lab::path("cni/lab.conflist")).unwrap();
-        findings(&format!("--node {NODE}"), &["node-not-ready"]).says("NetworkPluginNotReady");
+        fs::remove_file(lab::file_path("cni/lab.conflist")).unwrap();
+        wait_for_findings(&format!("--node {NODE}"), &["node-not-ready"])
+            .assert_contains("NetworkPluginNotReady");
         Pod::with_claim("waits", "any").create();
-        cause_of("waits", "node-not-ready");
+        wait_for_only_finding("waits", "node-not-ready");
     });
 }

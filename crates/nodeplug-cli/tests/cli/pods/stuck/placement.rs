@@ -4,7 +4,7 @@
 use nodeplug_testkit::lab::{self, NODE};
 use serde_json::json;
 
-use super::diagnosis::{all_clear, cause_of, findings};
+use super::diagnosis::{wait_for_clean_report, wait_for_findings, wait_for_only_finding};
 use super::manifests::{Driver, Pod};
 use super::{wait_until_registered, wait_until_running};
 use crate::pods::with_images;
@@ -14,25 +14,29 @@ use crate::pods::with_images;
 fn the_selector_affinity_or_taint_that_excludes_a_driver_is_reported() {
     with_images(|| {
         lab::kubectl(&format!("taint node {NODE} team=data:NoSchedule"));
-        let tolerant = |name| {
+        let driver_with_toleration = |name| {
             Driver::new(name)
-                .with(|driver| driver.pod["tolerations"] = json!([{"operator": "Exists"}]))
+                .with(|driver| driver.pod_spec["tolerations"] = json!([{"operator": "Exists"}]))
         };
-        tolerant("selector")
-            .with(|driver| driver.pod["nodeSelector"] = json!({"disk": "ssd"}))
-            .install_with_pod();
+        driver_with_toleration("selector")
+            .with(|driver| driver.pod_spec["nodeSelector"] = json!({"disk": "ssd"}))
+            .install_with_workload();
         let requirement = json!({"key": "zone", "operator": "In", "values": ["east"]});
         let required = json!({"nodeSelectorTerms": [{"matchExpressions": [requirement]}]});
         let affinity = json!({"requiredDuringSchedulingIgnoredDuringExecution": required});
-        tolerant("affinity")
-            .with(|driver| driver.pod["affinity"] = json!({"nodeAffinity": affinity}))
-            .install_with_pod();
-        Driver::new("taint").install_with_pod();
+        driver_with_toleration("affinity")
+            .with(|driver| driver.pod_spec["affinity"] = json!({"nodeAffinity": affinity}))
+            .install_with_workload();
+        Driver::new("taint").install_with_workload();
 
         let code = "driver-not-on-node";
-        cause_of("affinity", code).says("its node affinity requires zone");
-        cause_of("selector", code).says("disk=ssd").paste();
-        cause_of("taint", code).says("team=data:NoSchedule").paste();
+        wait_for_only_finding("affinity", code).assert_contains("its node affinity requires zone");
+        wait_for_only_finding("selector", code)
+            .assert_contains("disk=ssd")
+            .run_suggested_command();
+        wait_for_only_finding("taint", code)
+            .assert_contains("team=data:NoSchedule")
+            .run_suggested_command();
 
         wait_until_registered("selector");
         wait_until_registered("taint");
@@ -48,15 +52,15 @@ fn a_start_up_taint_that_was_never_removed_is_reported() {
         Driver::new("late").install();
         Pod::new("plain").create();
 
-        // At first, the taint that waits for the driver also keeps the driver's own pod off the
-        // node.
+        // At first, the startup taint, which should be removed once the driver registers, also
+        // keeps the driver's own pod off the node.
         let both = ["driver-not-on-node", "startup-taint-remains"];
-        findings("--pod plain", &both).paste();
-        cause_of("plain", "startup-taint-remains")
-            .says("late.example.com is registered, but nothing has removed the taint")
-            .paste();
+        wait_for_findings("--pod plain", &both).run_suggested_command();
+        wait_for_only_finding("plain", "startup-taint-remains")
+            .assert_contains("late.example.com is registered, but nothing has removed the taint")
+            .run_suggested_command();
 
         wait_until_running("plain");
-        all_clear("--pod plain");
+        wait_for_clean_report("--pod plain");
     });
 }

@@ -1,20 +1,20 @@
-//! Tests in which the driver is running, and the problem is in the objects between the driver and
-//! the pod.
+//! Tests in which the problem is in an object that connects the pod to its driver, such as the
+//! claim, the CSIDriver or the VolumeAttachment.
 
 use nodeplug_testkit::lab;
 use serde_json::{Value, json};
 
-use super::diagnosis::{all_clear, cause_of};
+use super::diagnosis::{wait_for_clean_report, wait_for_only_finding};
 use super::manifests::{Driver, Pod, driver_name};
-use super::{doctor, wait_until_registered, wait_until_running};
+use super::{doctor_command, wait_until_registered, wait_until_running};
 use crate::fixture::CommandOutput;
 use crate::pods::with_images;
 
-fn create_inline_pod(name: &str, driver: &str) {
+fn create_pod_with_inline_volume(name: &str, driver: &str) {
     Pod::with_volume(name, json!({"csi": {"driver": driver_name(driver)}})).create();
 }
 
-fn without_object(name: &str) -> Driver {
+fn driver_without_csidriver(name: &str) -> Driver {
     Driver::new(name).with(|driver| driver.csidriver = Value::Null)
 }
 
@@ -23,23 +23,27 @@ fn without_object(name: &str) -> Driver {
 fn a_missing_driver_or_a_disallowed_volume_mode_is_reported() {
     with_images(|| {
         Driver::new("storage").install();
-        without_object("bare").install();
+        driver_without_csidriver("bare").install();
         Pod::with_claim("typo", "stroage").create();
         Pod::with_claim("absent", "not-anywhere-at-all").create();
-        create_inline_pod("inline", "storage");
-        create_inline_pod("no-object", "bare");
+        create_pod_with_inline_volume("inline", "storage");
+        create_pod_with_inline_volume("no-object", "bare");
         let in_tree = json!({"awsElasticBlockStore": {"volumeID": "vol-1"}});
-        Pod::with_volume("migrated", in_tree).on_node().create();
+        Pod::with_volume("migrated", in_tree)
+            .bound_to_node()
+            .create();
 
-        cause_of("typo", "driver-not-installed").says("Did you mean storage.example.com?");
-        let absent = cause_of("absent", "driver-not-installed");
+        wait_for_only_finding("typo", "driver-not-installed")
+            .assert_contains("Did you mean storage.example.com?");
+        let absent = wait_for_only_finding("absent", "driver-not-installed");
         assert!(!absent.text.contains("Did you mean"));
-        cause_of("migrated", "migrated-without-driver").says("ebs.csi.aws.com");
-        CommandOutput::run(&mut doctor(""))
+        wait_for_only_finding("migrated", "migrated-without-driver")
+            .assert_contains("ebs.csi.aws.com");
+        CommandOutput::run(&mut doctor_command(""))
             .fails(1, "")
             .prints("the node is missing stroage.example.com");
-        cause_of("inline", "volume-mode-not-allowed").paste();
-        cause_of("no-object", "csidriver-missing").paste();
+        wait_for_only_finding("inline", "volume-mode-not-allowed").run_suggested_command();
+        wait_for_only_finding("no-object", "csidriver-missing").run_suggested_command();
 
         for driver in ["storage", "bare"] {
             let object = lab::get(&format!("csidriver/{}", driver_name(driver)));
@@ -55,11 +59,11 @@ fn an_unbound_claim_an_unserved_attachment_and_a_full_node_are_explained() {
     with_images(|| {
         Driver::new("attach")
             .with(|driver| driver.csidriver["attachRequired"] = true.into())
-            .install_with_pod();
-        without_object("bare").install_with_pod();
+            .install_with_workload();
+        driver_without_csidriver("bare").install_with_workload();
         Driver::new("full")
             .with_flag("--max-volumes=1")
-            .install_with_pod();
+            .install_with_workload();
         lab::create(&json!({
             "apiVersion": "storage.k8s.io/v1",
             "kind": "StorageClass",
@@ -73,13 +77,17 @@ fn an_unbound_claim_an_unserved_attachment_and_a_full_node_are_explained() {
         wait_until_registered("full");
         Pod::with_claim("one-more", "full").create();
 
-        cause_of("no-claim", "claim-not-bound").says("the PersistentVolumeClaim does not exist");
-        cause_of("no-class", "claim-not-bound").says("Did you mean fast?");
-        cause_of("no-provisioner", "claim-not-bound").says("csi-provisioner");
-        cause_of("attach", "attachment-not-served").says("csi-attacher");
-        cause_of("one-more", "volume-limit-reached").says("volume limit on lab-node is 1.");
-        cause_of("bare", "csidriver-missing").says("a VolumeAttachment that no attacher handles");
+        wait_for_only_finding("no-claim", "claim-not-bound")
+            .assert_contains("the PersistentVolumeClaim does not exist");
+        wait_for_only_finding("no-class", "claim-not-bound").assert_contains("Did you mean fast?");
+        wait_for_only_finding("no-provisioner", "claim-not-bound")
+            .assert_contains("csi-provisioner");
+        wait_for_only_finding("attach", "attachment-not-served").assert_contains("csi-attacher");
+        wait_for_only_finding("one-more", "volume-limit-reached")
+            .assert_contains("volume limit on lab-node is 1.");
+        wait_for_only_finding("bare", "csidriver-missing")
+            .assert_contains("a VolumeAttachment that no attacher handles");
         wait_until_running("full");
-        all_clear("--pod full");
+        wait_for_clean_report("--pod full");
     });
 }

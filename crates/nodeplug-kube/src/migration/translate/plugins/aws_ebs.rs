@@ -1,4 +1,4 @@
-//! AWS Elastic Block Store.
+//! AWS Elastic Block Store. *Upstream* is Kubernetes' csi-translation-lib.
 
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
@@ -11,14 +11,14 @@ pub(super) struct AwsEbs;
 
 impl Translator for AwsEbs {
     fn to_csi(&self, source: &Fields<'_>, volume: &mut Volume) -> Result<CsiSource> {
-        let id = source.required("volumeID")?;
-        let Some(handle) = handle_of(&id) else {
+        let id = source.required_string("volumeID")?;
+        let Some(handle) = volume_id_to_handle(&id) else {
             let reason = format!("{id:?} is not of the form aws://ZONE/vol-ID");
             return Err(source.error("volumeID", reason));
         };
         volume.topology.zones_to_csi(ZONE_KEY);
         let partition: i32 = source.optional("partition")?.unwrap_or(0);
-        let mut csi = CsiSource::for_disk(source, handle)?;
+        let mut csi = CsiSource::from_disk(source, handle)?;
         // For a whole disk, upstream writes the partition "0" for AWS EBS, but an empty value for
         // GCE PD.
         csi.set_attribute("partition", partition.to_string());
@@ -28,7 +28,7 @@ impl Translator for AwsEbs {
     fn to_in_tree(&self, csi: &CsiSource, volume: &mut Volume) -> Result<Value> {
         volume
             .topology
-            .zones_to_in_tree(ZONE_KEY, Some(region_of))?;
+            .zones_to_in_tree(ZONE_KEY, Some(zone_to_region))?;
         // Upstream rejects an empty partition here, although it accepts one for GCE PD.
         csi.to_in_tree_disk("volumeID", &csi.handle, csi.attribute("partition"))
     }
@@ -45,7 +45,7 @@ impl Translator for AwsEbs {
 }
 
 /// Extracts `vol-ID` from `aws://ZONE/vol-ID`, where the zone may be empty.
-fn handle_of(id: &str) -> Option<String> {
+fn volume_id_to_handle(id: &str) -> Option<String> {
     let Some(url) = id.strip_prefix("aws://") else {
         // Upstream accepts any other ID without checking it.
         return Some(id.into());
@@ -81,7 +81,7 @@ fn url_path(url: &str) -> Option<String> {
 
 /// Returns the region of a zone. Upstream distinguishes the types of zone by the number of parts in
 /// the name.
-fn region_of(zone: &str) -> Option<String> {
+fn zone_to_region(zone: &str) -> Option<String> {
     let parts: Vec<_> = zone.split('-').collect();
     match parts.len() {
         // For `us-east-1a` and `us-gov-west-1b`, drop the final letter.

@@ -1,8 +1,9 @@
-//! Azure Disk. Upstream translates the topology of a StorageClass, but not that of a PV.
+//! Azure Disk. Upstream (csi-translation-lib) translates the topology of a StorageClass, but not
+//! that of a PV.
 
 use serde_json::{Value, json};
 
-use super::{Class, CsiSource, Fields, InlineVolume, Result, Translator, Volume};
+use super::{Class, CsiSource, Fields, InlineVolumePv, Result, Translator, Volume};
 use crate::migration::translate::error::TranslateError;
 use crate::migration::translate::volume::READ_WRITE_ONCE;
 
@@ -25,7 +26,7 @@ impl Translator for AzureDisk {
                 format!("the driver does not support {kind:?} disks; convert it to a managed disk");
             return Err(source.error("kind", reason));
         }
-        let mut csi = CsiSource::for_disk(source, source.required("diskURI")?)?;
+        let mut csi = CsiSource::from_disk(source, source.required_string("diskURI")?)?;
         csi.set_attribute("kind", MANAGED);
         // Upstream copies `cachingMode` and `fsType` whenever they are set, even to an empty value.
         if let Some(mode) = source.optional::<String>("cachingMode")? {
@@ -37,13 +38,18 @@ impl Translator for AzureDisk {
         Ok(csi)
     }
 
-    fn inline_volume(&self, _: &str, _: &Fields<'_>, mut csi: CsiSource) -> Result<InlineVolume> {
+    fn inline_volume_pv(
+        &self,
+        _: &str,
+        _: &Fields<'_>,
+        mut csi: CsiSource,
+    ) -> Result<InlineVolumePv> {
         // Upstream omits an empty caching mode for an inline volume, although it keeps one for a
         // PV.
         if csi.attribute(CACHING_MODE_ATTRIBUTE) == Some("") {
             csi.attributes.remove(CACHING_MODE_ATTRIBUTE);
         }
-        Ok(InlineVolume {
+        Ok(InlineVolumePv {
             // Upstream uses the disk's URI as the name, including its slashes.
             name: csi.handle.clone(),
             access_mode: READ_WRITE_ONCE,
@@ -52,7 +58,7 @@ impl Translator for AzureDisk {
     }
 
     fn to_in_tree(&self, csi: &CsiSource, _: &mut Volume) -> Result<Value> {
-        let Some(name) = disk_name(&csi.handle) else {
+        let Some(name) = parse_disk_name(&csi.handle) else {
             return Err(TranslateError::bad_handle(&csi.handle, HANDLE_FORM));
         };
         let fs_type = non_empty_attribute(csi, FS_TYPE_ATTRIBUTE).unwrap_or(&csi.fs_type);
@@ -71,7 +77,7 @@ impl Translator for AzureDisk {
         Ok(source)
     }
 
-    /// Unlike for the other disks, upstream does not rename the parameter `fstype`.
+    /// Upstream does not rename the parameter `fstype` here, although it does for AWS and GCE.
     fn class_to_csi(&self, class: &mut Class) -> Result<()> {
         class.zones_to_csi(ZONE_KEY)?;
         for expression in class.expressions_mut() {
@@ -79,8 +85,8 @@ impl Translator for AzureDisk {
                 continue;
             }
             for zone in expression.values.iter_mut().flatten() {
-                // A number is a fault domain. The driver treats a node in a fault domain as having
-                // no zone.
+                // A numeric value is an Azure fault domain, not a zone. The driver treats a node in
+                // a fault domain as having no zone.
                 if zone.bytes().all(|byte| byte.is_ascii_digit()) {
                     zone.clear();
                 }
@@ -96,14 +102,14 @@ fn non_empty_attribute<'a>(csi: &'a CsiSource, key: &str) -> Option<&'a str> {
 }
 
 pub(in crate::migration::translate) fn is_azure_disk_id(uri: &str) -> bool {
-    disk_name(uri).is_some()
+    parse_disk_name(uri).is_some()
 }
 
 /// Returns the disk name at the end of the URI of a blob or a managed disk.
 ///
-/// As in upstream, the match is greedy. Unlike upstream, it is case-insensitive, as Azure's IDs
-/// are.
-fn disk_name(uri: &str) -> Option<&str> {
+/// The match is greedy, as it is upstream. It differs from upstream in ignoring case, because
+/// Azure's IDs are case-insensitive.
+fn parse_disk_name(uri: &str) -> Option<&str> {
     let lower = uri.to_ascii_lowercase();
     let name = if lower.len() > 4 && lower.starts_with("http") {
         let (_, rest) = lower.split_once("://")?;

@@ -1,4 +1,4 @@
-//! OpenStack Cinder.
+//! OpenStack Cinder. *Upstream* is Kubernetes' csi-translation-lib.
 
 use serde_json::Value;
 
@@ -14,7 +14,7 @@ impl Translator for Cinder {
         if source.optional::<Value>("secretRef")?.is_some() {
             volume.warn("secretRef is dropped; the driver uses its own credentials");
         }
-        CsiSource::for_disk(source, source.required("volumeID")?)
+        CsiSource::from_disk(source, source.required_string("volumeID")?)
     }
 
     fn to_in_tree(&self, csi: &CsiSource, volume: &mut Volume) -> Result<Value> {
@@ -23,7 +23,7 @@ impl Translator for Cinder {
         csi.to_in_tree_disk("volumeID", &csi.handle, None)
     }
 
-    /// Unlike for AWS and GCE, upstream leaves a `zone` parameter unchanged.
+    /// Upstream leaves a `zone` parameter unchanged here, although it converts one for AWS and GCE.
     fn class_to_csi(&self, class: &mut Class) -> Result<()> {
         class.rename_fs_type();
         class.rename_zone_keys(ZONE_KEY);

@@ -1,14 +1,18 @@
 //! GCE Persistent Disk.
 //!
 //! A handle contains the disk's project and its zone or region. An in-tree volume does not record
-//! the project, and may not record the zone. So upstream writes `UNSPECIFIED`, and repairs the
-//! handle once the volume's node is known.
+//! the project, and may not record the zone. So upstream (csi-translation-lib) writes
+//! `UNSPECIFIED` for the unknown parts, and repairs the handle once the volume's node is known.
 
 use serde_json::Value;
 
-use super::{Class, CsiSource, Fields, InlineVolume, Result, Translator, Volume, disk_access_mode};
+use super::{
+    Class, CsiSource, Fields, InlineVolumePv, Result, Translator, Volume, disk_access_mode,
+};
 use crate::migration::translate::error::TranslateError;
-use crate::migration::translate::topology::{BETA, GA, Topology, ZONE_SEPARATOR, common_region};
+use crate::migration::translate::topology::{
+    BETA_KEYS, GA_KEYS, Topology, ZONE_SEPARATOR, common_region,
+};
 use crate::migration::translate::volume::{READ_ONLY_MANY, READ_WRITE_MANY, READ_WRITE_ONCE};
 
 const ZONE_KEY: &str = "topology.gke.io/zone";
@@ -20,8 +24,8 @@ pub(super) struct GcePd;
 
 impl Translator for GcePd {
     fn to_csi(&self, source: &Fields<'_>, volume: &mut Volume) -> Result<CsiSource> {
-        let location = location_of(&volume.topology)?;
-        let name = source.required("pdName")?;
+        let location = disk_location(&volume.topology)?;
+        let name = source.required_string("pdName")?;
         let handle = format!("projects/{UNSPECIFIED}/{location}/disks/{name}");
         volume.topology.zones_to_csi(ZONE_KEY);
         reduce_access_modes(volume)?;
@@ -30,29 +34,29 @@ impl Translator for GcePd {
             None | Some(0) => String::new(),
             Some(number) => number.to_string(),
         };
-        let mut csi = CsiSource::for_disk(source, handle)?;
+        let mut csi = CsiSource::from_disk(source, handle)?;
         csi.set_attribute("partition", partition);
         Ok(csi)
     }
 
-    fn inline_volume(
+    fn inline_volume_pv(
         &self,
         driver: &str,
         source: &Fields<'_>,
         csi: CsiSource,
-    ) -> Result<InlineVolume> {
-        Ok(InlineVolume {
-            name: format!("{driver}-{}", source.text("pdName")?),
-            access_mode: disk_access_mode(source.flag("readOnly")?),
+    ) -> Result<InlineVolumePv> {
+        Ok(InlineVolumePv {
+            name: format!("{driver}-{}", source.string_or_empty("pdName")?),
+            access_mode: disk_access_mode(source.bool_or_false("readOnly")?),
             csi,
         })
     }
 
     fn to_in_tree(&self, csi: &CsiSource, volume: &mut Volume) -> Result<Value> {
-        let disk = ResourceId::parse(&csi.handle).ok_or_else(|| bad_handle(&csi.handle))?;
+        let disk = ResourceId::parse(&csi.handle).ok_or_else(|| bad_handle_error(&csi.handle))?;
         volume
             .topology
-            .zones_to_in_tree(ZONE_KEY, Some(region_of))?;
+            .zones_to_in_tree(ZONE_KEY, Some(zone_to_region))?;
         let partition = csi.attribute("partition").filter(|text| !text.is_empty());
         csi.to_in_tree_disk("pdName", disk.name, partition)
     }
@@ -63,19 +67,20 @@ impl Translator for GcePd {
     }
 
     fn repair_handle(&self, handle: &str, node_id: &str) -> Result<String> {
-        let disk = ResourceId::parse(handle).ok_or_else(|| bad_handle(handle))?;
-        // Upstream checks only the project, even if the zone is still unspecified.
+        let disk = ResourceId::parse(handle).ok_or_else(|| bad_handle_error(handle))?;
+        // If the project is set, upstream leaves the handle unchanged, even if the zone is still
+        // unspecified.
         if disk.project != UNSPECIFIED {
             return Ok(handle.into());
         }
-        let node = ResourceId::parse(node_id).ok_or_else(|| bad_node_id(node_id))?;
+        let node = ResourceId::parse(node_id).ok_or_else(|| bad_node_id_error(node_id))?;
         let location = match (disk.scope, disk.location) {
             ("zones", UNSPECIFIED) => node.location.into(),
             ("regions", UNSPECIFIED) => {
-                region_of(node.location).ok_or_else(|| bad_node_id(node_id))?
+                zone_to_region(node.location).ok_or_else(|| bad_node_id_error(node_id))?
             }
             ("zones" | "regions", location) => location.into(),
-            _ => return Err(bad_handle(handle)),
+            _ => return Err(bad_handle_error(handle)),
         };
         Ok(format!(
             "projects/{}/{}/{location}/disks/{}",
@@ -110,12 +115,12 @@ impl<'a> ResourceId<'a> {
 }
 
 /// Returns the `zones/ZONE` part of a handle, or `regions/REGION` for a disk in several zones.
-fn location_of(topology: &Topology) -> Result<String> {
+fn disk_location(topology: &Topology) -> Result<String> {
     // Here upstream ignores the affinity, and prefers the beta label to the GA one.
-    let key = if topology.label(BETA.zone).is_empty() {
-        GA.zone
+    let key = if topology.label(BETA_KEYS.zone).is_empty() {
+        GA_KEYS.zone
     } else {
-        BETA.zone
+        BETA_KEYS.zone
     };
     let zones = topology.label(key);
     if zones.is_empty() {
@@ -125,7 +130,7 @@ fn location_of(topology: &Topology) -> Result<String> {
         return Ok(format!("zones/{zones}"));
     }
     let field = format!("metadata.labels.{key}");
-    let region = common_region(zones.split(ZONE_SEPARATOR), region_of, &field)?;
+    let region = common_region(zones.split(ZONE_SEPARATOR), zone_to_region, &field)?;
     Ok(format!("regions/{region}"))
 }
 
@@ -149,7 +154,7 @@ fn reduce_access_modes(volume: &mut Volume) -> Result<()> {
 
 /// Returns the region of a zone. A zone has exactly three parts, as in `us-east1-b`, and the first
 /// two are its region.
-fn region_of(zone: &str) -> Option<String> {
+fn zone_to_region(zone: &str) -> Option<String> {
     let parts: Vec<_> = zone.split('-').collect();
     let [area, place, _] = parts[..] else {
         return None;
@@ -157,11 +162,11 @@ fn region_of(zone: &str) -> Option<String> {
     Some(format!("{area}-{place}"))
 }
 
-fn bad_handle(handle: &str) -> TranslateError {
+fn bad_handle_error(handle: &str) -> TranslateError {
     TranslateError::bad_handle(handle, HANDLE_FORM)
 }
 
-fn bad_node_id(node_id: &str) -> TranslateError {
+fn bad_node_id_error(node_id: &str) -> TranslateError {
     let reason = format!("{node_id:?} is not of the form {NODE_ID_FORM}");
     TranslateError::new("nodeID", reason)
 }

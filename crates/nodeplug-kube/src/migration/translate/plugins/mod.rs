@@ -1,4 +1,5 @@
-//! The translation rules of each in-tree plugin. Each file corresponds to one of upstream's files.
+//! The translation rules of each in-tree plugin. Each file corresponds to one file of Kubernetes'
+//! csi-translation-lib, which the comments call *upstream*.
 
 mod aws_ebs;
 mod azure_disk;
@@ -26,14 +27,15 @@ pub(super) trait Translator {
 
     /// Builds the PV that represents an inline `source`, from the result of [`Self::to_csi`].
     ///
-    /// Unless a plugin overrides this, upstream uses `ReadWriteOnce` even for a read-only volume.
-    fn inline_volume(
+    /// The default implementation uses `ReadWriteOnce` even for a read-only volume, as upstream
+    /// does.
+    fn inline_volume_pv(
         &self,
         driver: &str,
         _source: &Fields<'_>,
         csi: CsiSource,
-    ) -> Result<InlineVolume> {
-        Ok(InlineVolume {
+    ) -> Result<InlineVolumePv> {
+        Ok(InlineVolumePv {
             name: format!("{driver}-{}", csi.handle),
             access_mode: READ_WRITE_ONCE,
             csi,
@@ -53,7 +55,7 @@ pub(super) trait Translator {
 }
 
 /// The parts of the PV that represents an inline volume.
-pub(super) struct InlineVolume {
+pub(super) struct InlineVolumePv {
     pub(super) name: String,
     pub(super) access_mode: &'static str,
     pub(super) csi: CsiSource,

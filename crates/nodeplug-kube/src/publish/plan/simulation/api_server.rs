@@ -10,13 +10,13 @@ use crate::publish::plan::{ApiError, Mode, ObjectKind};
 
 pub(in crate::publish::plan) const NODE_NAME: &str = "node-1";
 /// An admission policy rejects a CSINode that has this node ID.
-pub(in crate::publish::plan) const BANNED_ID: &str = "banned";
+pub(in crate::publish::plan) const BANNED_NODE_ID: &str = "banned";
 /// The publisher's credentials are not allowed to change this label.
 pub(in crate::publish::plan) const RESTRICTED_LABEL: &str = "topology.kubernetes.io/rack";
 
 /// How the server treats the publisher's requests.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(in crate::publish::plan) enum Condition {
+pub(in crate::publish::plan) enum ServerState {
     Healthy,
     /// No request reaches the server.
     Down,
@@ -30,9 +30,9 @@ pub(in crate::publish::plan) enum Condition {
 
 #[derive(Debug)]
 pub(in crate::publish::plan) struct ApiServer {
-    pub(in crate::publish::plan) condition: Condition,
+    pub(in crate::publish::plan) state: ServerState,
     /// The feature gate `MutableCSINodeAllocatableCount`.
-    pub(in crate::publish::plan) mutable_limits: bool,
+    pub(in crate::publish::plan) has_mutable_limits: bool,
     pub(in crate::publish::plan) lease_seconds_left: Option<i64>,
     node: Option<Value>,
     csinode: Option<Value>,
@@ -41,13 +41,13 @@ pub(in crate::publish::plan) struct ApiServer {
     events: Vec<(ObjectKind, Option<String>)>,
 }
 
-/// Unrestricted access, which tests use to act as other writers.
+/// Unrestricted access, which tests use to act as writers other than the publisher.
 impl ApiServer {
     /// Creates a healthy server on which the Node exists.
     pub(super) fn new() -> Self {
         let mut server = Self {
-            condition: Condition::Healthy,
-            mutable_limits: true,
+            state: ServerState::Healthy,
+            has_mutable_limits: true,
             lease_seconds_left: None,
             node: None,
             csinode: None,
@@ -114,13 +114,13 @@ impl ApiServer {
 /// The publisher's requests.
 impl ApiServer {
     pub(super) fn read_lease(&self) -> Result<Option<i64>, ApiError> {
-        self.authorize()?;
+        self.check_available_and_authorized()?;
         Ok(self.lease_seconds_left)
     }
 
     pub(super) fn read_objects(&self) -> Result<(Value, Option<Value>), ApiError> {
-        if self.condition != Condition::Forbidding {
-            self.authorize()?;
+        if self.state != ServerState::Forbidding {
+            self.check_available_and_authorized()?;
         }
         let Some(node) = self.node.clone() else {
             return Err(ApiError::new(
@@ -132,13 +132,13 @@ impl ApiServer {
     }
 
     pub(super) fn patch_node(&mut self, patch: &Value, mode: Mode) -> Result<Value, ApiError> {
-        self.authorize()?;
-        let old = self.node.as_ref().ok_or_else(conflict)?;
+        self.check_available_and_authorized()?;
+        let old = self.node.as_ref().ok_or_else(conflict_error)?;
         let mut new = old.clone();
         merge(&mut new, patch);
         // A patch without a resource version applies unconditionally.
         if new["metadata"]["resourceVersion"] != old["metadata"]["resourceVersion"] {
-            return Err(conflict());
+            return Err(conflict_error());
         }
         if new["metadata"]["labels"][RESTRICTED_LABEL]
             != old["metadata"]["labels"][RESTRICTED_LABEL]
@@ -152,21 +152,21 @@ impl ApiServer {
     }
 
     pub(super) fn put_csinode(&mut self, new: &Value, mode: Mode) -> Result<Value, ApiError> {
-        self.authorize()?;
+        self.check_available_and_authorized()?;
         let version = &new["metadata"]["resourceVersion"];
         let old = self.get(ObjectKind::CsiNode);
         if version.is_null() {
             // The API server validates a create before it notices that the object exists.
-            admit(new)?;
+            check_admission_policy(new)?;
             if !old.is_null() {
-                return Err(conflict());
+                return Err(conflict_error());
             }
         } else {
             if *version != old["metadata"]["resourceVersion"] {
-                return Err(conflict());
+                return Err(conflict_error());
             }
             self.check_immutable(old, new)?;
-            admit(new)?;
+            check_admission_policy(new)?;
         }
         let mut new = new.clone();
         if entries(&new).is_empty() {
@@ -175,18 +175,18 @@ impl ApiServer {
         self.finish_write(ObjectKind::CsiNode, new, mode)
     }
 
-    fn authorize(&self) -> Result<(), ApiError> {
-        match self.condition {
-            Condition::Down => Err(ApiError::new(ErrorKind::Unavailable, "connection refused")),
-            Condition::Forbidding => Err(ApiError::new(ErrorKind::Rejected, "forbidden")),
-            Condition::Throttling(delay) => Err(ApiError::throttled(delay)),
-            Condition::Healthy | Condition::LosingReplies => Ok(()),
+    fn check_available_and_authorized(&self) -> Result<(), ApiError> {
+        match self.state {
+            ServerState::Down => Err(ApiError::new(ErrorKind::Unavailable, "connection refused")),
+            ServerState::Forbidding => Err(ApiError::new(ErrorKind::Rejected, "forbidden")),
+            ServerState::Throttling(delay) => Err(ApiError::throttled(delay)),
+            ServerState::Healthy | ServerState::LosingReplies => Ok(()),
         }
     }
 
     fn check_immutable(&self, old: &Value, new: &Value) -> Result<(), ApiError> {
         let mut fields = vec!["nodeID", "topologyKeys"];
-        if !self.mutable_limits {
+        if !self.has_mutable_limits {
             fields.push("allocatable");
         }
         for old in entries(old) {
@@ -213,17 +213,17 @@ impl ApiServer {
                 self.get(kind).clone()
             }
         };
-        if self.condition == Condition::LosingReplies {
+        if self.state == ServerState::LosingReplies {
             return Err(ApiError::new(ErrorKind::Unavailable, "no answer"));
         }
         Ok(reply)
     }
 }
 
-fn admit(csinode: &Value) -> Result<(), ApiError> {
+fn check_admission_policy(csinode: &Value) -> Result<(), ApiError> {
     if entries(csinode)
         .iter()
-        .any(|entry| entry["nodeID"] == BANNED_ID)
+        .any(|entry| entry["nodeID"] == BANNED_NODE_ID)
     {
         return Err(ApiError::new(ErrorKind::Rejected, "denied by a policy"));
     }
@@ -236,6 +236,6 @@ pub(super) fn entries(csinode: &Value) -> &[Value] {
         .map_or(&[], Vec::as_slice)
 }
 
-fn conflict() -> ApiError {
+fn conflict_error() -> ApiError {
     ApiError::new(ErrorKind::Conflict, "the object has been modified")
 }

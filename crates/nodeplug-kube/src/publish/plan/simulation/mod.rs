@@ -1,9 +1,14 @@
-//! Runs the plan between a model host and a model API server, on a simulated clock.
+//! Runs the plan (the publisher's state machine) between a model host and a model API server, on a
+//! simulated clock.
 //!
 //! A request takes two steps, so that a test can interleave other events. First the server executes
-//! it, and then the reply arrives. In every test the simulation also checks that no proposal is
-//! answered twice, that a driver which is told "published" really is in both objects, and that no
-//! write removes anything that the publisher does not own.
+//! it, and then the reply arrives.
+//!
+//! In every test, the simulation also checks that:
+//!
+//! - no proposal (a driver's request to be published) is answered twice
+//! - a driver that is told "published" really is in both the Node and the CSINode
+//! - no write removes anything that the publisher does not own
 
 mod api_server;
 mod referee;
@@ -13,17 +18,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use super::{
-    Action, Answer, ApiError, DeviceCount, DeviceCounts, Entry, Mode, ObjectKind, Plan, Proposal,
-    ProposalId, Reply, Request, Settings,
+    Action, Answer, ApiError, DeviceCount, DeviceCounts, DriverEntry, Mode, ObjectKind, Plan,
+    Proposal, ProposalId, Reply, Request, Settings,
 };
-pub(super) use api_server::{ApiServer, BANNED_ID, Condition, NODE_NAME, RESTRICTED_LABEL};
+pub(super) use api_server::{ApiServer, BANNED_NODE_ID, NODE_NAME, RESTRICTED_LABEL, ServerState};
 use referee::OwnershipChecker;
-pub(super) use view::{NODE_IDS, RESOURCE, View};
+pub(super) use view::{NODE_IDS_ANNOTATION, RESOURCE, View};
 
 pub(super) const RESYNC_PERIOD: Duration = Duration::from_secs(60);
 pub(super) const ORPHAN_GRACE: Duration = Duration::from_secs(120);
-/// How soon the model host proposes again for a driver that waits or was refused.
-const HOST_RETRY: Duration = Duration::from_secs(10);
+/// How long the model host waits before it repeats a proposal whose answer was `Waiting` or
+/// `Refused`.
+const HOST_RETRY_DELAY: Duration = Duration::from_secs(10);
 /// More steps than this without the clock advancing are treated as an infinite loop.
 const MAX_STEPS: usize = 10_000;
 
@@ -31,12 +37,12 @@ const MAX_STEPS: usize = 10_000;
 #[derive(Debug)]
 pub(super) struct Driver {
     /// The entry that its newest instance reports.
-    pub(super) wanted: Entry,
+    pub(super) reported: DriverEntry,
     /// The entry that it was last told is published.
-    pub(super) published: Option<Entry>,
+    pub(super) published: Option<DriverEntry>,
     /// The answer to its newest proposal, or `None` while it is waiting for the answer.
     pub(super) answer: Option<Answer>,
-    proposal: ProposalId,
+    newest_proposal_id: ProposalId,
     retry_at: Option<Instant>,
 }
 
@@ -51,27 +57,27 @@ pub(super) struct Simulation {
     pub(super) server: ApiServer,
     pub(super) drivers: BTreeMap<String, Driver>,
     /// Drivers that have a socket but do not respond.
-    pub(super) unreachable: BTreeSet<String>,
-    /// Whether the publisher is allowed to watch.
-    pub(super) watching: bool,
+    pub(super) unreachable_drivers: BTreeSet<String>,
+    /// Whether the publisher is allowed to watch the Node and the CSINode.
+    pub(super) can_watch: bool,
     /// Every request that was sent.
     pub(super) requests: Vec<Request>,
     /// The warnings that the plan has logged.
     pub(super) warnings: Vec<String>,
     /// The seconds left on a kubelet's Lease, once the plan has stopped because of it.
-    pub(super) yielded: Option<i64>,
+    pub(super) lease_seconds_left_at_yield: Option<i64>,
     /// The unanswered proposals.
-    pub(super) open: BTreeMap<ProposalId, Proposal>,
-    pub(super) devices: Option<DeviceCount>,
+    pub(super) unanswered: BTreeMap<ProposalId, Proposal>,
+    pub(super) device_count: Option<DeviceCount>,
 
     now: Instant,
     next_id: ProposalId,
     in_flight: Option<InFlight>,
     /// The objects as the plan has seen them in replies.
-    seen: View,
-    first_read: Option<Instant>,
+    seen_by_plan: View,
+    first_read_at: Option<Instant>,
     host_synced: bool,
-    referee: OwnershipChecker,
+    ownership_checker: OwnershipChecker,
 }
 
 fn new_plan(now: Instant) -> Plan {
@@ -97,22 +103,22 @@ impl Simulation {
             plan: new_plan(now),
             server: ApiServer::new(),
             drivers: BTreeMap::new(),
-            unreachable: BTreeSet::new(),
-            watching: true,
+            unreachable_drivers: BTreeSet::new(),
+            can_watch: true,
             requests: Vec::new(),
             warnings: Vec::new(),
-            yielded: None,
-            open: BTreeMap::new(),
-            devices: None,
+            lease_seconds_left_at_yield: None,
+            unanswered: BTreeMap::new(),
+            device_count: None,
             now,
             next_id: 0,
             in_flight: None,
-            seen: View::default(),
-            first_read: None,
+            seen_by_plan: View::default(),
+            first_read_at: None,
             host_synced: false,
-            referee: OwnershipChecker::default(),
+            ownership_checker: OwnershipChecker::default(),
         };
-        simulation.take_actions();
+        simulation.perform_actions();
         simulation
     }
 
@@ -120,30 +126,30 @@ impl Simulation {
     pub(super) fn restart(&mut self) {
         let old = std::mem::replace(self, Self::started_at(self.now));
         self.server = old.server;
-        self.unreachable = old.unreachable;
-        self.watching = old.watching;
-        self.referee = OwnershipChecker::new(&self.view());
+        self.unreachable_drivers = old.unreachable_drivers;
+        self.can_watch = old.can_watch;
+        self.ownership_checker = OwnershipChecker::new(&self.view());
     }
 
-    pub(super) fn sync_host(&mut self) {
+    pub(super) fn report_host_synced(&mut self) {
         self.host_synced = true;
         self.plan.handle_host_synced();
     }
 
     /// Simulates installing a driver, or upgrading it to report this entry.
-    pub(super) fn propose(&mut self, name: &str, entry: Entry) {
+    pub(super) fn propose(&mut self, name: &str, entry: DriverEntry) {
         self.next_id += 1;
         let published = self.drivers.remove(name).and_then(|old| old.published);
         let driver = Driver {
-            wanted: entry.clone(),
+            reported: entry.clone(),
             published,
             answer: None,
-            proposal: self.next_id,
+            newest_proposal_id: self.next_id,
             retry_at: None,
         };
         self.drivers.insert(name.into(), driver);
-        if entry.node_id != BANNED_ID {
-            self.referee.record_valid_proposal(name);
+        if entry.node_id != BANNED_NODE_ID {
+            self.ownership_checker.record_valid_proposal(name);
         }
 
         let proposal = Proposal {
@@ -151,15 +157,15 @@ impl Simulation {
             name: name.into(),
             entry,
         };
-        self.open.insert(proposal.id, proposal.clone());
+        self.unanswered.insert(proposal.id, proposal.clone());
         self.plan.handle_proposal(proposal, self.now);
-        self.take_actions();
+        self.perform_actions();
     }
 
     pub(super) fn withdraw(&mut self, name: &str) {
         self.drivers.remove(name);
         self.plan.handle_withdrawal(name, self.now);
-        self.take_actions();
+        self.perform_actions();
     }
 
     pub(super) fn change_limit(&mut self, name: &str, limit: Option<i32>) {
@@ -169,22 +175,22 @@ impl Simulation {
             published.max_volumes = limit;
         }
         self.plan.handle_volume_limit(name, limit, self.now);
-        self.take_actions();
+        self.perform_actions();
     }
 
-    pub(super) fn count_devices(&mut self, count: DeviceCount) {
-        self.devices = Some(count);
+    pub(super) fn report_device_count(&mut self, count: DeviceCount) {
+        self.device_count = Some(count);
         self.set_device_counts([(RESOURCE.into(), count)].into());
     }
 
     pub(super) fn set_device_counts(&mut self, counts: DeviceCounts) {
         self.plan.handle_device_counts(counts, self.now);
-        self.take_actions();
+        self.perform_actions();
     }
 
     pub(super) fn complete_batch(&mut self) {
         self.plan.handle_batch_complete(self.now);
-        self.take_actions();
+        self.perform_actions();
     }
 }
 
@@ -198,14 +204,14 @@ impl Simulation {
     }
 
     /// Returns the number of write requests, not counting dry runs.
-    pub(super) fn writes(&self) -> usize {
+    pub(super) fn write_count(&self) -> usize {
         self.requests
             .iter()
-            .filter(|request| written_kind(request).is_some())
+            .filter(|request| modified_object(request).is_some())
             .count()
     }
 
-    pub(super) fn http_requests(&self) -> u32 {
+    pub(super) fn http_request_count(&self) -> u32 {
         self.requests.iter().map(Request::cost).sum()
     }
 
@@ -220,10 +226,12 @@ impl Simulation {
     pub(super) fn run_for(&mut self, duration: Duration) {
         let end = self.now + duration;
         loop {
-            self.settle();
+            self.run_until_idle();
             let retries = self.drivers.values().filter_map(|driver| driver.retry_at);
             match retries.chain(self.plan.next_deadline()).min() {
-                Some(next) if next <= end => self.delay(next.saturating_duration_since(self.now)),
+                Some(next) if next <= end => {
+                    self.advance_clock(next.saturating_duration_since(self.now))
+                }
                 _ => break,
             }
         }
@@ -231,15 +239,15 @@ impl Simulation {
     }
 
     /// Advances the clock while no request makes progress.
-    pub(super) fn delay(&mut self, duration: Duration) {
+    pub(super) fn advance_clock(&mut self, duration: Duration) {
         self.now += duration;
         self.plan.handle_time(self.now);
-        self.take_actions();
+        self.perform_actions();
 
         let mut due = Vec::new();
         for (name, driver) in &self.drivers {
             if driver.retry_at.is_some_and(|at| at <= self.now) {
-                due.push((name.clone(), driver.wanted.clone()));
+                due.push((name.clone(), driver.reported.clone()));
             }
         }
         for (name, entry) in due {
@@ -248,7 +256,7 @@ impl Simulation {
     }
 
     /// Runs until nothing more can happen without advancing the clock.
-    pub(super) fn settle(&mut self) {
+    pub(super) fn run_until_idle(&mut self) {
         for _ in 0..MAX_STEPS {
             self.deliver_watch_events();
             if self.in_flight.is_none() {
@@ -264,11 +272,11 @@ impl Simulation {
 
     pub(super) fn deliver_watch_events(&mut self) {
         let events = self.server.take_events();
-        if self.watching {
+        if self.can_watch {
             for (object, version) in events {
                 self.plan.handle_watch_event(object, version, self.now);
             }
-            self.take_actions();
+            self.perform_actions();
         }
     }
 
@@ -279,8 +287,8 @@ impl Simulation {
             Some(InFlight::Request(request)) => {
                 let before = self.view();
                 let reply = self.serve(&request);
-                if written_kind(&request).is_some() {
-                    self.referee.check_write(&before, &self.view());
+                if modified_object(&request).is_some() {
+                    self.ownership_checker.check_write(&before, &self.view());
                 }
                 self.in_flight = Some(InFlight::Reply(request, reply));
             }
@@ -289,7 +297,7 @@ impl Simulation {
                     self.record_reply(&request, reply);
                 }
                 self.plan.handle_reply(reply, self.now);
-                self.take_actions();
+                self.perform_actions();
             }
         }
     }
@@ -304,7 +312,7 @@ impl Simulation {
                 Reply::Objects {
                     node,
                     csinode,
-                    expected_drivers: self.unreachable.clone(),
+                    expected_drivers: self.unreachable_drivers.clone(),
                 }
             }
             Request::PatchNode(patch, mode) => {
@@ -318,7 +326,7 @@ impl Simulation {
     }
 
     fn record_reply(&mut self, request: &Request, reply: &Reply) {
-        match (reply, written_kind(request)) {
+        match (reply, modified_object(request)) {
             (
                 Reply::Objects {
                     node,
@@ -327,44 +335,44 @@ impl Simulation {
                 },
                 _,
             ) => {
-                self.seen.node = node.clone();
-                self.seen.csinode = csinode.clone().unwrap_or_default();
+                self.seen_by_plan.node = node.clone();
+                self.seen_by_plan.csinode = csinode.clone().unwrap_or_default();
                 self.record_read(expected_drivers);
             }
-            (Reply::Written(node), Some(ObjectKind::Node)) => self.seen.node = node.clone(),
+            (Reply::Written(node), Some(ObjectKind::Node)) => self.seen_by_plan.node = node.clone(),
             (Reply::Written(csinode), Some(ObjectKind::CsiNode)) => {
-                self.seen.csinode = csinode.clone()
+                self.seen_by_plan.csinode = csinode.clone()
             }
             _ => {}
         }
     }
 
     fn record_read(&mut self, expected_drivers: &BTreeSet<String>) {
-        let first_read = *self.first_read.get_or_insert(self.now);
-        let is_in_grace = !self.host_synced || self.now < first_read + ORPHAN_GRACE;
+        let first_read_at = *self.first_read_at.get_or_insert(self.now);
+        let is_in_grace = !self.host_synced || self.now < first_read_at + ORPHAN_GRACE;
 
-        let mut settled = BTreeMap::new();
+        let mut stable_drivers = BTreeMap::new();
         for (name, driver) in &self.drivers {
             if let Some(published) = &driver.published {
-                settled.insert(name.clone(), published.clone());
+                stable_drivers.insert(name.clone(), published.clone());
             }
         }
-        // To change an entry, the publisher has to remove it first, so the checker allows that
-        // removal. The exception is a change that will be rejected, which must leave the old entry
-        // in place.
-        for proposal in self.open.values() {
-            if proposal.entry.node_id != BANNED_ID
-                && settled.get(&proposal.name) != Some(&proposal.entry)
+        // To change an entry, the publisher has to remove it first, so the ownership checker allows
+        // that removal. The exception is a change that will be rejected, which must leave the old
+        // entry in place.
+        for proposal in self.unanswered.values() {
+            if proposal.entry.node_id != BANNED_NODE_ID
+                && stable_drivers.get(&proposal.name) != Some(&proposal.entry)
             {
-                settled.remove(&proposal.name);
+                stable_drivers.remove(&proposal.name);
             }
         }
         let is_orphan_kept = |name: &str| is_in_grace || expected_drivers.contains(name);
-        self.referee
-            .record_read(&self.seen, &settled, is_orphan_kept);
+        self.ownership_checker
+            .record_read(&self.seen_by_plan, &stable_drivers, is_orphan_kept);
     }
 
-    fn take_actions(&mut self) {
+    fn perform_actions(&mut self) {
         while let Some(action) = self.plan.poll_action() {
             match action {
                 Action::Send(request) => {
@@ -372,35 +380,39 @@ impl Simulation {
                     self.requests.push(request.clone());
                     self.in_flight = Some(InFlight::Request(request));
                 }
-                Action::Answer(id, answer) => self.take_answer(id, answer),
+                Action::Answer(id, answer) => self.handle_answer(id, answer),
                 Action::Warn(text) => self.warnings.push(text),
-                Action::YieldToKubelet { seconds_left } => self.yielded = Some(seconds_left),
+                Action::YieldToKubelet { seconds_left } => {
+                    self.lease_seconds_left_at_yield = Some(seconds_left)
+                }
             }
         }
     }
 
-    fn take_answer(&mut self, id: ProposalId, answer: Answer) {
-        let Proposal { name, entry, .. } =
-            self.open.remove(&id).expect("one answer for each proposal");
+    fn handle_answer(&mut self, id: ProposalId, answer: Answer) {
+        let Proposal { name, entry, .. } = self
+            .unanswered
+            .remove(&id)
+            .expect("one answer for each proposal");
         // During an outage, "published" repeats an earlier answer and is not based on a new reply.
         if answer == Answer::Published && self.plan.status().outage.is_none() {
             assert!(
-                self.seen.shows(&name, &entry),
+                self.seen_by_plan.has_driver(&name, &entry),
                 "{name} is not in {:#?}",
-                self.seen
+                self.seen_by_plan
             );
-            self.referee.record_published(&entry);
+            self.ownership_checker.record_published(&entry);
         }
         let Some(driver) = self.drivers.get_mut(&name) else {
-            assert_ne!(answer, Answer::Published, "{name} has left");
+            assert_ne!(answer, Answer::Published, "{name} has been withdrawn");
             return;
         };
         if answer == Answer::Published {
             driver.published = Some(entry);
         }
-        if driver.proposal == id {
+        if driver.newest_proposal_id == id {
             if answer != Answer::Published {
-                driver.retry_at = Some(self.now + HOST_RETRY);
+                driver.retry_at = Some(self.now + HOST_RETRY_DELAY);
             }
             driver.answer = Some(answer);
         }
@@ -408,7 +420,7 @@ impl Simulation {
 }
 
 /// Returns the object that a request modifies, if any.
-fn written_kind(request: &Request) -> Option<ObjectKind> {
+fn modified_object(request: &Request) -> Option<ObjectKind> {
     match request {
         Request::PatchNode(_, Mode::Write) => Some(ObjectKind::Node),
         Request::PutCsiNode(_, Mode::Write) => Some(ObjectKind::CsiNode),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::view::View;
-use crate::publish::plan::Entry;
+use crate::publish::plan::DriverEntry;
 
 /// Tracks what one run of the publisher may remove. A restart creates a new checker.
 #[derive(Debug, Default)]
@@ -19,7 +19,7 @@ pub(super) struct OwnershipChecker {
 impl OwnershipChecker {
     pub(super) fn new(at_start: &View) -> Self {
         Self {
-            orphans: at_start.all_names(),
+            orphans: at_start.all_driver_names(),
             ..Self::default()
         }
     }
@@ -28,35 +28,40 @@ impl OwnershipChecker {
         self.orphans.remove(name);
     }
 
-    pub(super) fn record_published(&mut self, entry: &Entry) {
+    pub(super) fn record_published(&mut self, entry: &DriverEntry) {
         self.provisional_labels
             .retain(|(key, value)| entry.topology.get(key) != Some(value));
     }
 
-    /// Records a read. `settled` contains the published drivers that have no pending change.
+    /// Records that the publisher has read the Node and the CSINode. `stable_drivers` contains the
+    /// published drivers that have no pending change.
     pub(super) fn record_read(
         &mut self,
         read: &View,
-        settled: &BTreeMap<String, Entry>,
+        stable_drivers: &BTreeMap<String, DriverEntry>,
         is_orphan_kept: impl Fn(&str) -> bool,
     ) {
-        self.orphans = &self.orphans & &read.all_names();
+        self.orphans = &self.orphans & &read.all_driver_names();
         if read.has_csinode_of_earlier_node() {
             self.orphans.clear();
         }
         self.protected = self.orphans.clone();
         self.protected.retain(|name| is_orphan_kept(name));
-        for (name, entry) in settled {
-            if read.shows(name, entry) {
+        for (name, entry) in stable_drivers {
+            if read.has_driver(name, entry) {
                 self.protected.insert(name.clone());
             }
         }
     }
 
     pub(super) fn check_write(&mut self, before: &View, after: &View) {
-        let fields = after.foreign_fields();
+        let fields_after = after.foreign_fields();
         for (path, value) in before.foreign_fields() {
-            assert_eq!(fields.get(&path), Some(&value), "{path} is not ours");
+            assert_eq!(
+                fields_after.get(&path),
+                Some(&value),
+                "the publisher changed {path}, which it does not own"
+            );
         }
         self.check_labels(before, after);
         for name in &self.protected {
@@ -81,7 +86,7 @@ impl OwnershipChecker {
         for removed in before.difference(&after) {
             assert!(
                 self.provisional_labels.contains(removed),
-                "{removed:?} is not ours"
+                "the publisher removed the label {removed:?}, which it does not own"
             );
         }
         self.provisional_labels

@@ -1,5 +1,5 @@
-//! Reads the Node and the CSINode as the scheduler would. It shares no code with the plan, so that
-//! it can check the plan independently.
+//! Reads the Node and the CSINode as the scheduler would. This module shares no code with the plan
+//! (the publisher's state machine), so that it can check the plan independently.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 
 use super::api_server::entries;
 use crate::migration::MIGRATED_PLUGINS;
-use crate::publish::plan::Entry;
+use crate::publish::plan::DriverEntry;
 
-pub(in crate::publish::plan) const NODE_IDS: &str = "csi.volume.kubernetes.io/nodeid";
+pub(in crate::publish::plan) const NODE_IDS_ANNOTATION: &str = "csi.volume.kubernetes.io/nodeid";
 /// The one device resource of the simulated host.
 pub(in crate::publish::plan) const RESOURCE: &str = "example.com/gpu";
 
@@ -36,7 +36,7 @@ impl View {
 
     /// Returns the node IDs in the Node's annotation.
     pub(in crate::publish::plan) fn node_ids(&self) -> BTreeMap<String, String> {
-        let text = self.node["metadata"]["annotations"][NODE_IDS].as_str();
+        let text = self.node["metadata"]["annotations"][NODE_IDS_ANNOTATION].as_str();
         serde_json::from_str(text.unwrap_or_default()).unwrap_or_default()
     }
 
@@ -51,14 +51,14 @@ impl View {
     }
 
     /// Returns the driver names in either object.
-    pub(super) fn all_names(&self) -> BTreeSet<String> {
+    pub(super) fn all_driver_names(&self) -> BTreeSet<String> {
         let mut names: BTreeSet<_> = self.node_ids().into_keys().collect();
         names.extend(self.drivers().into_iter().map(String::from));
         names
     }
 
     /// Returns whether the CSINode has this entry and the Node has its node ID.
-    pub(in crate::publish::plan) fn shows(&self, name: &str, entry: &Entry) -> bool {
+    pub(in crate::publish::plan) fn has_driver(&self, name: &str, entry: &DriverEntry) -> bool {
         let Some(stored) = entries(&self.csinode)
             .iter()
             .find(|stored| stored["name"] == name)
@@ -79,8 +79,8 @@ impl View {
         let mut fields = BTreeMap::new();
         flatten("node".into(), &self.node, &mut fields);
         flatten("csinode".into(), &self.csinode, &mut fields);
-        let ours = [
-            NODE_IDS,
+        let publisher_keys = [
+            NODE_IDS_ANNOTATION,
             MIGRATED_PLUGINS,
             RESOURCE,
             "resourceVersion",
@@ -88,7 +88,8 @@ impl View {
             "ownerReferences",
         ];
         fields.retain(|path, _| {
-            !path.starts_with("node.metadata.labels") && !ours.iter().any(|key| path.ends_with(key))
+            !path.starts_with("node.metadata.labels")
+                && !publisher_keys.iter().any(|key| path.ends_with(key))
         });
 
         for owner in self.csinode["metadata"]["ownerReferences"]

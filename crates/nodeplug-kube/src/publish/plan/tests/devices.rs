@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::{SECOND, ready};
+use super::{SECOND, ready_publisher};
 use crate::publish::plan::simulation::{ORPHAN_GRACE, RESOURCE, Simulation};
 use crate::publish::plan::{DeviceCount, ObjectKind};
 
-/// Returns a host without device plugins, on a Node where `manager` has advertised 4 of `resource`.
-fn with_counts_from(manager: &str, resource: &str) -> Simulation {
+/// Returns a simulation without device plugins, on a Node where the field manager `manager` has
+/// advertised 4 of `resource`.
+fn with_counts_written_by(manager: &str, resource: &str) -> Simulation {
     let mut sim = Simulation::new();
     let fields = json!({"f:status": {"f:capacity": {format!("f:{resource}"): {}}}});
     let patch = json!({
@@ -17,7 +18,7 @@ fn with_counts_from(manager: &str, resource: &str) -> Simulation {
         "status": {"capacity": {resource: "4"}, "allocatable": {resource: "4"}},
     });
     sim.server.edit(ObjectKind::Node, &patch);
-    sim.sync_host();
+    sim.report_host_synced();
     sim
 }
 
@@ -32,7 +33,7 @@ fn counts(sim: &Simulation, resource: &str) -> [Value; 2] {
 #[test]
 fn stale_counts_from_nodeplug_or_a_kubelet_are_zeroed_after_the_grace_period() {
     for manager in ["nodeplug", "kubelet"] {
-        let mut sim = with_counts_from(manager, RESOURCE);
+        let mut sim = with_counts_written_by(manager, RESOURCE);
         report_no_devices(&mut sim);
 
         sim.run_for(ORPHAN_GRACE - SECOND);
@@ -46,7 +47,7 @@ fn stale_counts_from_nodeplug_or_a_kubelet_are_zeroed_after_the_grace_period() {
 #[test]
 fn manually_advertised_and_built_in_resources_are_kept() {
     for (manager, resource) in [("kubectl-patch", RESOURCE), ("kubelet", "pods")] {
-        let mut sim = with_counts_from(manager, resource);
+        let mut sim = with_counts_written_by(manager, resource);
         report_no_devices(&mut sim);
 
         sim.run_for(2 * ORPHAN_GRACE);
@@ -57,7 +58,7 @@ fn manually_advertised_and_built_in_resources_are_kept() {
 
 #[test]
 fn a_publisher_without_a_device_manager_changes_no_count() {
-    let mut sim = with_counts_from("kubelet", RESOURCE);
+    let mut sim = with_counts_written_by("kubelet", RESOURCE);
 
     sim.run_for(2 * ORPHAN_GRACE);
 
@@ -66,8 +67,8 @@ fn a_publisher_without_a_device_manager_changes_no_count() {
 
 #[test]
 fn a_resource_that_the_host_has_removed_is_zeroed() {
-    let mut sim = ready();
-    sim.count_devices(DeviceCount {
+    let mut sim = ready_publisher();
+    sim.report_device_count(DeviceCount {
         capacity: 4,
         allocatable: 0,
     });

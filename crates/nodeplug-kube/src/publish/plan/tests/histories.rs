@@ -14,57 +14,58 @@ use serde_json::json;
 
 use super::set_label;
 use crate::publish::plan::simulation::{
-    BANNED_ID, Condition, NODE_IDS, ORPHAN_GRACE, RESOURCE, RESTRICTED_LABEL, RESYNC_PERIOD,
-    Simulation,
+    BANNED_NODE_ID, NODE_IDS_ANNOTATION, ORPHAN_GRACE, RESOURCE, RESTRICTED_LABEL, RESYNC_PERIOD,
+    ServerState, Simulation,
 };
-use crate::publish::plan::{Answer, DeviceCount, Entry, ObjectKind};
+use crate::publish::plan::{Answer, DeviceCount, DriverEntry, ObjectKind};
 
 // The sets are small, so that drivers and other writers often conflict.
-const NAMES: &[&str] = &["a", "b", "c", "d"];
-const NODE_ID_CHOICES: &[&str] = &["1", "1", "1", "2", BANNED_ID];
+const DRIVER_NAMES: &[&str] = &["a", "b", "c", "d"];
+const NODE_ID_CHOICES: &[&str] = &["1", "1", "1", "2", BANNED_NODE_ID];
 const LABEL_KEYS: &[&str] = &["zone", "region", RESTRICTED_LABEL];
 const LABEL_VALUES: &[&str] = &["east", "east", "west"];
 const KINDS: &[ObjectKind] = &[ObjectKind::Node, ObjectKind::CsiNode];
-const CONDITIONS: &[Condition] = &[
-    Condition::Healthy,
-    Condition::Healthy,
-    Condition::Healthy,
-    Condition::Down,
-    Condition::LosingReplies,
-    Condition::Forbidding,
-    Condition::Throttling(Duration::from_secs(20)),
+const SERVER_STATES: &[ServerState] = &[
+    ServerState::Healthy,
+    ServerState::Healthy,
+    ServerState::Healthy,
+    ServerState::Down,
+    ServerState::LosingReplies,
+    ServerState::Forbidding,
+    ServerState::Throttling(Duration::from_secs(20)),
 ];
 
 #[derive(Debug, Clone)]
 enum Event {
     // Events on the host.
-    Propose(&'static str, Entry),
+    Propose(&'static str, DriverEntry),
     Withdraw(&'static str),
     ChangeLimit(&'static str, Option<i32>),
-    CountDevices(usize),
-    Unreachable(&'static str),
-    SyncHost,
+    ReportDeviceCount(usize),
+    MarkUnreachable(&'static str),
+    ReportHostSynced,
     CompleteBatch,
     Restart,
     // Changes by other writers.
     SetLabel(&'static str, Option<&'static str>),
-    /// Sets a new driver's labels just after the objects have been read for its proposal.
-    RaceForLabels(&'static str, Entry),
-    AddFields(ObjectKind, u8),
+    /// Proposes a driver, and then sets the driver's label keys on the Node as another writer, just
+    /// after the publisher has read the objects.
+    RaceForLabels(&'static str, DriverEntry),
+    AddForeignFields(ObjectKind, u8),
     AddOwner,
-    DamageAnnotation,
+    CorruptAnnotation,
     ClearEntries,
     Delete(ObjectKind),
     CreateNode,
     // The connection to the API server, and the clock.
-    SetCondition(Condition),
+    SetServerState(ServerState),
     Steps(usize),
     DeliverWatchEvents,
-    Delay(Duration),
+    AdvanceClock(Duration),
     Run(Duration),
 }
 
-fn any_entry() -> impl Strategy<Value = Entry> {
+fn any_entry() -> impl Strategy<Value = DriverEntry> {
     let key = select(LABEL_KEYS).prop_map(String::from);
     let value = select(LABEL_VALUES).prop_map(String::from);
     let parts = (
@@ -72,7 +73,7 @@ fn any_entry() -> impl Strategy<Value = Entry> {
         option::of(1..3),
         btree_map(key, value, 0..3),
     );
-    parts.prop_map(|(node_id, max_volumes, topology)| Entry {
+    parts.prop_map(|(node_id, max_volumes, topology)| DriverEntry {
         node_id: node_id.into(),
         max_volumes,
         topology,
@@ -80,30 +81,30 @@ fn any_entry() -> impl Strategy<Value = Entry> {
 }
 
 fn any_event() -> impl Strategy<Value = Event> {
-    let name = || select(NAMES);
+    let name = || select(DRIVER_NAMES);
     let duration = || select(&[50, 3000, 130_000][..]).prop_map(Duration::from_millis);
     let label = (select(LABEL_KEYS), option::of(select(LABEL_VALUES)));
     prop_oneof![
         10 => (name(), any_entry()).prop_map(|(name, entry)| Event::Propose(name, entry)),
         3 => name().prop_map(Event::Withdraw),
         2 => (name(), option::of(1..3)).prop_map(|(name, limit)| Event::ChangeLimit(name, limit)),
-        1 => (1..4_usize).prop_map(Event::CountDevices),
-        1 => name().prop_map(Event::Unreachable),
-        2 => Just(Event::SyncHost),
+        1 => (1..4_usize).prop_map(Event::ReportDeviceCount),
+        1 => name().prop_map(Event::MarkUnreachable),
+        2 => Just(Event::ReportHostSynced),
         5 => Just(Event::CompleteBatch),
         1 => Just(Event::Restart),
         4 => label.prop_map(|(key, value)| Event::SetLabel(key, value)),
         2 => (name(), any_entry()).prop_map(|(name, entry)| Event::RaceForLabels(name, entry)),
-        4 => (select(KINDS), any::<u8>()).prop_map(|(kind, n)| Event::AddFields(kind, n)),
+        4 => (select(KINDS), any::<u8>()).prop_map(|(kind, n)| Event::AddForeignFields(kind, n)),
         1 => Just(Event::AddOwner),
-        1 => Just(Event::DamageAnnotation),
+        1 => Just(Event::CorruptAnnotation),
         1 => Just(Event::ClearEntries),
         1 => select(KINDS).prop_map(Event::Delete),
         3 => Just(Event::CreateNode),
-        3 => select(CONDITIONS).prop_map(Event::SetCondition),
+        3 => select(SERVER_STATES).prop_map(Event::SetServerState),
         20 => (1..6_usize).prop_map(Event::Steps),
         4 => Just(Event::DeliverWatchEvents),
-        4 => duration().prop_map(Event::Delay),
+        4 => duration().prop_map(Event::AdvanceClock),
         2 => duration().prop_map(Event::Run),
     ]
 }
@@ -113,21 +114,21 @@ fn apply(sim: &mut Simulation, event: Event) {
         Event::Propose(name, entry) => sim.propose(name, entry),
         Event::Withdraw(name) => sim.withdraw(name),
         Event::ChangeLimit(name, limit) => sim.change_limit(name, limit),
-        Event::CountDevices(capacity) => {
-            sim.count_devices(DeviceCount {
+        Event::ReportDeviceCount(capacity) => {
+            sim.report_device_count(DeviceCount {
                 capacity,
                 allocatable: capacity - 1,
             });
         }
-        Event::Unreachable(name) => {
-            sim.unreachable.insert(name.into());
+        Event::MarkUnreachable(name) => {
+            sim.unreachable_drivers.insert(name.into());
         }
-        Event::SyncHost => sim.sync_host(),
+        Event::ReportHostSynced => sim.report_host_synced(),
         Event::CompleteBatch => sim.complete_batch(),
         Event::Restart => sim.restart(),
         Event::SetLabel(key, value) => set_label(sim, key, value),
         Event::RaceForLabels(name, entry) => {
-            sim.settle();
+            sim.run_until_idle();
             sim.propose(name, entry.clone());
             sim.complete_batch();
             sim.step();
@@ -135,7 +136,7 @@ fn apply(sim: &mut Simulation, event: Event) {
                 set_label(sim, key, Some("west"));
             }
         }
-        Event::AddFields(kind, n) => {
+        Event::AddForeignFields(kind, n) => {
             let annotations = json!({"theirs": n.to_string()});
             let patch = json!({"metadata": {"annotations": annotations}, "spec": {"unknown": n}});
             sim.server.edit(kind, &patch);
@@ -144,8 +145,8 @@ fn apply(sim: &mut Simulation, event: Event) {
             let patch = json!({"metadata": {"ownerReferences": [{"kind": "Machine", "uid": "m"}]}});
             sim.server.edit(ObjectKind::CsiNode, &patch);
         }
-        Event::DamageAnnotation => {
-            let patch = json!({"metadata": {"annotations": {NODE_IDS: "junk"}}});
+        Event::CorruptAnnotation => {
+            let patch = json!({"metadata": {"annotations": {NODE_IDS_ANNOTATION: "junk"}}});
             sim.server.edit(ObjectKind::Node, &patch);
         }
         Event::ClearEntries => sim
@@ -153,39 +154,39 @@ fn apply(sim: &mut Simulation, event: Event) {
             .edit(ObjectKind::CsiNode, &json!({"spec": {"drivers": null}})),
         Event::Delete(kind) => sim.server.delete(kind),
         Event::CreateNode => sim.server.create_node(),
-        Event::SetCondition(condition) => sim.server.condition = condition,
+        Event::SetServerState(state) => sim.server.state = state,
         Event::Steps(count) => {
             for _ in 0..count {
                 sim.step();
             }
         }
         Event::DeliverWatchEvents => sim.deliver_watch_events(),
-        Event::Delay(duration) => sim.delay(duration),
+        Event::AdvanceClock(duration) => sim.advance_clock(duration),
         Event::Run(duration) => sim.run_for(duration),
     }
 }
 
 /// Ends every outage, and waits until the orphan grace period is over.
-fn heal(sim: &mut Simulation) {
-    sim.server.condition = Condition::Healthy;
+fn end_outages_and_converge(sim: &mut Simulation) {
+    sim.server.state = ServerState::Healthy;
     sim.server.create_node();
-    sim.unreachable.clear();
-    sim.sync_host();
+    sim.unreachable_drivers.clear();
+    sim.report_host_synced();
     sim.run_for(ORPHAN_GRACE + 2 * RESYNC_PERIOD);
     // A refused driver may have proposed again at the last moment.
     sim.complete_batch();
-    sim.settle();
+    sim.run_until_idle();
 }
 
 /// Returns whether the driver's own entry is the reason that it cannot be published.
-fn is_at_fault(sim: &Simulation, name: &str, entry: &Entry) -> bool {
-    if entry.node_id == BANNED_ID {
+fn is_at_fault(sim: &Simulation, name: &str, entry: &DriverEntry) -> bool {
+    if entry.node_id == BANNED_NODE_ID {
         return true;
     }
     let labels = sim.view().labels();
     for (key, value) in &entry.topology {
         match labels.get(key) {
-            Some(present) if present != value => return true,
+            Some(current) if current != value => return true,
             None if key == RESTRICTED_LABEL => return true,
             _ => {}
         }
@@ -205,13 +206,17 @@ fn is_at_fault(sim: &Simulation, name: &str, entry: &Entry) -> bool {
 }
 
 fn assert_each_driver_has_the_right_answer(sim: &Simulation) {
-    assert!(sim.open.is_empty(), "never answered: {:?}", sim.open);
+    assert!(
+        sim.unanswered.is_empty(),
+        "never answered: {:?}",
+        sim.unanswered
+    );
     for (name, driver) in &sim.drivers {
         match &driver.answer {
             Some(Answer::Published) => {}
             Some(Answer::Refused(reason)) => {
                 assert!(
-                    is_at_fault(sim, name, &driver.wanted),
+                    is_at_fault(sim, name, &driver.reported),
                     "{name} was refused but is not at fault: {reason}"
                 );
             }
@@ -228,7 +233,7 @@ fn assert_the_cluster_matches_the_host(sim: &Simulation) {
             continue;
         };
         published.push(name.as_str());
-        assert!(view.shows(name, entry), "{name} is not in {view:#?}");
+        assert!(view.has_driver(name, entry), "{name} is not in {view:#?}");
         for (key, value) in &entry.topology {
             let is_about_driver = |warning: &String| warning.starts_with(&format!("{name}: "));
             let is_set = view.labels().get(key) == Some(value);
@@ -248,7 +253,7 @@ fn assert_the_cluster_matches_the_host(sim: &Simulation) {
     let uids: Vec<_> = nodes.map(|owner| &owner["uid"]).collect();
     assert_eq!(uids, [&view.node["metadata"]["uid"]]);
 
-    if let Some(count) = sim.devices {
+    if let Some(count) = sim.device_count {
         assert_eq!(
             view.node["status"]["capacity"][RESOURCE],
             count.capacity.to_string()
@@ -272,10 +277,10 @@ fn assert_the_writes_stop(sim: &mut Simulation) {
     for name in refused {
         sim.withdraw(&name);
     }
-    sim.settle();
+    sim.run_until_idle();
     sim.requests.clear();
     sim.run_for(2 * RESYNC_PERIOD);
-    assert_eq!(sim.writes(), 0);
+    assert_eq!(sim.write_count(), 0);
 }
 
 proptest! {
@@ -290,13 +295,13 @@ proptest! {
         events in vec(any_event(), 0..120),
     ) {
         let mut sim = Simulation::new();
-        sim.watching = watching;
-        sim.server.mutable_limits = mutable_limits;
+        sim.can_watch = watching;
+        sim.server.has_mutable_limits = mutable_limits;
         for event in events {
             apply(&mut sim, event);
         }
 
-        heal(&mut sim);
+        end_outages_and_converge(&mut sim);
         prop_assert_eq!(&sim.plan.status().outage, &None);
         assert_each_driver_has_the_right_answer(&sim);
         assert_the_cluster_matches_the_host(&sim);

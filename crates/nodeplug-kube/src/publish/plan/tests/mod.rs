@@ -1,4 +1,4 @@
-//! Tests of the plan, which run in the simulation.
+//! Tests of the publisher's state machine, `Plan`. Most of them run it in a [`Simulation`].
 
 mod budget;
 mod devices;
@@ -14,13 +14,13 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::simulation::Simulation;
-use super::{Answer, Entry, ObjectKind};
+use super::{Answer, DriverEntry, ObjectKind};
 
 /// Longer than the batch window, and shorter than any other delay of a healthy run.
 const SECOND: Duration = Duration::from_secs(1);
 
-fn entry(node_id: &str, topology: &[(&str, &str)]) -> Entry {
-    Entry {
+fn entry(node_id: &str, topology: &[(&str, &str)]) -> DriverEntry {
+    DriverEntry {
         node_id: node_id.into(),
         max_volumes: None,
         topology: topology
@@ -31,9 +31,9 @@ fn entry(node_id: &str, topology: &[(&str, &str)]) -> Entry {
 }
 
 /// Returns a publisher that has completed its first pass.
-fn ready() -> Simulation {
+fn ready_publisher() -> Simulation {
     let mut sim = Simulation::new();
-    sim.sync_host();
+    sim.report_host_synced();
     sim.run_for(SECOND);
     assert!(sim.plan.status().ready);
     sim.requests.clear();
@@ -42,8 +42,8 @@ fn ready() -> Simulation {
 
 /// Returns a publisher that has published the driver `a`, with the node ID `id` and the label
 /// `zone=east`.
-fn with_a_driver() -> Simulation {
-    let mut sim = ready();
+fn publisher_with_driver() -> Simulation {
+    let mut sim = ready_publisher();
     sim.propose("a", entry("id", &[("zone", "east")]));
     sim.run_for(SECOND);
     assert_eq!(sim.answer("a"), Some(&Answer::Published));
@@ -60,7 +60,7 @@ fn set_label(sim: &mut Simulation, key: &str, value: Option<&str>) {
 }
 
 #[track_caller]
-fn refusal<'a>(sim: &'a Simulation, name: &str) -> &'a str {
+fn expect_refusal<'a>(sim: &'a Simulation, name: &str) -> &'a str {
     match sim.answer(name) {
         Some(Answer::Refused(reason)) => reason,
         other => panic!("{name} was not refused: {other:?}"),

@@ -1,13 +1,13 @@
 //! Tests with an API server that is down or denies access, and with a kubelet that runs the node.
 
-use super::{SECOND, entry, ready, set_label, with_a_driver};
-use crate::publish::plan::simulation::{Condition, RESYNC_PERIOD, Simulation};
+use super::{SECOND, entry, publisher_with_driver, ready_publisher, set_label};
+use crate::publish::plan::simulation::{RESYNC_PERIOD, ServerState, Simulation};
 use crate::publish::plan::{Answer, Request};
 
 #[test]
 fn a_driver_waits_through_an_outage() {
-    let mut sim = ready();
-    sim.server.condition = Condition::Down;
+    let mut sim = ready_publisher();
+    sim.server.state = ServerState::Down;
     sim.propose("a", entry("id", &[]));
     sim.run_for(SECOND);
     assert_eq!(
@@ -17,31 +17,31 @@ fn a_driver_waits_through_an_outage() {
         ))
     );
 
-    sim.server.condition = Condition::Healthy;
+    sim.server.state = ServerState::Healthy;
     sim.run_for(15 * SECOND);
     assert_eq!(sim.answer("a"), Some(&Answer::Published));
     assert_eq!(sim.plan.status().outage, None);
 }
 
 #[test]
-fn drivers_that_retry_add_no_requests_to_an_outage() {
-    let requests_with = |drivers| {
+fn the_request_count_during_an_outage_does_not_depend_on_the_number_of_drivers() {
+    let count_requests = |driver_count| {
         let mut sim = Simulation::new();
-        sim.server.condition = Condition::Down;
-        sim.settle();
-        for n in 0..drivers {
+        sim.server.state = ServerState::Down;
+        sim.run_until_idle();
+        for n in 0..driver_count {
             sim.propose(&format!("d{n}"), entry("id", &[]));
         }
         sim.run_for(60 * SECOND);
         sim.requests.len()
     };
-    assert_eq!(requests_with(50), requests_with(0));
+    assert_eq!(count_requests(50), count_requests(0));
 }
 
 #[test]
 fn a_driver_that_restarts_unchanged_needs_no_api_server() {
-    let mut sim = with_a_driver();
-    sim.server.condition = Condition::Down;
+    let mut sim = publisher_with_driver();
+    sim.server.state = ServerState::Down;
     sim.run_for(2 * RESYNC_PERIOD);
     sim.propose("a", entry("id", &[("zone", "east")]));
     assert_eq!(sim.answer("a"), Some(&Answer::Published));
@@ -49,8 +49,8 @@ fn a_driver_that_restarts_unchanged_needs_no_api_server() {
 
 #[test]
 fn missing_permissions_make_a_driver_wait_instead_of_refusing_it() {
-    let mut sim = ready();
-    sim.server.condition = Condition::Forbidding;
+    let mut sim = ready_publisher();
+    sim.server.state = ServerState::Forbidding;
     sim.propose("a", entry("id", &[]));
     sim.run_for(SECOND);
     let reason = "the API server refused: forbidden";
@@ -58,8 +58,8 @@ fn missing_permissions_make_a_driver_wait_instead_of_refusing_it() {
 }
 
 #[test]
-fn endless_conflicts_end_the_pass() {
-    let mut sim = ready();
+fn repeated_conflicts_make_a_driver_wait() {
+    let mut sim = ready_publisher();
     sim.propose("a", entry("id", &[]));
     sim.complete_batch();
     for n in 0..100 {
@@ -76,22 +76,22 @@ fn nothing_is_written_on_a_kubelets_node() {
     sim.server.lease_seconds_left = Some(30);
     sim.propose("a", entry("id", &[]));
     sim.run_for(2 * RESYNC_PERIOD);
-    assert_eq!(sim.yielded, Some(30));
+    assert_eq!(sim.lease_seconds_left_at_yield, Some(30));
     assert!(matches!(sim.requests[..], [Request::ReadLease]));
 }
 
 #[test]
 fn a_kubelet_that_starts_later_is_detected_at_the_resync() {
-    let mut sim = with_a_driver();
+    let mut sim = publisher_with_driver();
     sim.server.lease_seconds_left = Some(30);
     sim.run_for(2 * RESYNC_PERIOD);
-    assert_eq!(sim.yielded, Some(30));
+    assert_eq!(sim.lease_seconds_left_at_yield, Some(30));
 }
 
 #[test]
 fn an_unreadable_lease_causes_one_warning() {
-    let mut sim = with_a_driver();
-    sim.server.condition = Condition::Forbidding;
+    let mut sim = publisher_with_driver();
+    sim.server.state = ServerState::Forbidding;
     sim.run_for(5 * RESYNC_PERIOD);
     assert_eq!(
         sim.warnings,

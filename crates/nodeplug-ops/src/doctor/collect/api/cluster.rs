@@ -1,8 +1,8 @@
 //! Collects the snapshot of a whole cluster.
 //!
 //! A few list requests show which nodes are missing a driver, and for a healthy cluster they are
-//! the only requests. Pods are listed only for a DaemonSet that shows signs of a problem, and logs
-//! and events are read on only a few nodes that have each problem.
+//! the only requests. Pods are listed only for a DaemonSet that shows signs of a problem, and for
+//! each problem, logs and events are read on only a few of the affected nodes.
 
 use std::collections::{HashMap, HashSet};
 
@@ -14,29 +14,30 @@ use nodeplug_kube::migration::Controller;
 use super::reader::Reader;
 use super::{label_selector, node_facts, read_installed};
 use crate::doctor::collect::access::Access;
-use crate::doctor::error::Step;
+use crate::doctor::error::FailedStep;
 use crate::doctor::facts::objects::{DaemonSet, Lease, Node, Pod};
-use crate::doctor::facts::{NodeFacts, Read, Scope, Snapshot, Unread};
-use crate::doctor::rules::cluster::causes::Analysis;
+use crate::doctor::facts::{NodeFacts, ReadResult, Scope, Snapshot, UnreadFact};
+use crate::doctor::rules::cluster::causes::ClusterAnalysis;
 use crate::survey::{self, VolumeUse};
 
 /// The result of the cluster-wide list requests.
-struct Cluster {
+struct ClusterLists {
     controller: Controller,
     /// Every node with its CSINode and the volumes of its pods.
     nodes: Vec<NodeFacts>,
     waiting_pods: HashMap<String, Timestamp>,
 }
 
-pub(crate) async fn collect(access: &Access) -> Result<Snapshot, Step> {
-    let client = access.connect().await.map_err(Step::ReadCluster)?;
+pub(crate) async fn collect(access: &Access) -> Result<Snapshot, FailedStep> {
+    let client = access.connect().await.map_err(FailedStep::ReadCluster)?;
     let reader = Reader::new(client, &access.progress);
-    let (cluster, (mut installed, leases)) = tokio::try_join!(read_nodes(&reader), async {
-        Ok(tokio::join!(
-            read_installed(&reader),
-            read_stale_leases(&reader)
-        ))
-    })?;
+    let (cluster, (mut installed, leases)) =
+        tokio::try_join!(read_cluster_lists(&reader), async {
+            Ok(tokio::join!(
+                read_installed(&reader),
+                read_stale_leases(&reader)
+            ))
+        })?;
     installed.controller = Ok(cluster.controller);
     let mut nodes = cluster.nodes;
 
@@ -47,23 +48,35 @@ pub(crate) async fn collect(access: &Access) -> Result<Snapshot, Step> {
                 node.lease = Ok(leases.remove(&node.name));
             }
         }
-        Err(failure) => unread.push(Unread::optional(failure.what, failure.reason)),
+        Err(failure) => unread.push(UnreadFact::optional(failure.what, failure.reason)),
     }
 
-    let troubled = Analysis::new(&installed, &nodes, reader.now()).troubled_daemonsets();
-    let troubled = installed
+    let unhealthy_uids =
+        ClusterAnalysis::new(&installed, &nodes, reader.now()).suspect_daemonsets();
+    let unhealthy_daemonsets = installed
         .daemonsets
         .iter()
         .flatten()
-        .filter(|daemonset| troubled.contains(&daemonset.metadata.uid));
-    let listed_daemonsets = add_pods(&reader, troubled.collect(), &mut nodes, &mut unread).await;
+        .filter(|daemonset| unhealthy_uids.contains(&daemonset.metadata.uid));
+    let listed_daemonsets = add_daemonset_pods(
+        &reader,
+        unhealthy_daemonsets.collect(),
+        &mut nodes,
+        &mut unread,
+    )
+    .await;
 
-    let samples = Analysis::new(&installed, &nodes, reader.now()).samples(&listed_daemonsets);
-    let sampled = nodes
+    let sample_indices =
+        ClusterAnalysis::new(&installed, &nodes, reader.now()).sampled_nodes(&listed_daemonsets);
+    let sampled_nodes = nodes
         .iter_mut()
         .enumerate()
-        .filter(|(index, _)| samples.contains(index));
-    join_all(sampled.map(|(_, facts)| node_facts::read_details(&reader, &installed, facts))).await;
+        .filter(|(index, _)| sample_indices.contains(index));
+    join_all(
+        sampled_nodes
+            .map(|(_, facts)| node_facts::read_events_and_logs(&reader, &installed, facts)),
+    )
+    .await;
 
     Ok(Snapshot {
         now: reader.now(),
@@ -77,43 +90,46 @@ pub(crate) async fn collect(access: &Access) -> Result<Snapshot, Step> {
     })
 }
 
-/// Lists the pods of these DaemonSets, and adds them to their nodes' facts. Returns the UIDs of the
+/// Lists the pods of `daemonsets`, and adds them to their nodes' facts. Returns the UIDs of the
 /// DaemonSets whose pods could be listed.
-async fn add_pods(
+async fn add_daemonset_pods(
     reader: &Reader<'_>,
     daemonsets: Vec<&DaemonSet>,
     nodes: &mut [NodeFacts],
-    unread: &mut Vec<Unread>,
+    unread: &mut Vec<UnreadFact>,
 ) -> HashSet<String> {
     let lists = daemonsets
         .iter()
-        .map(|daemonset| read_pods_of(reader, daemonset));
+        .map(|daemonset| read_daemonset_pods(reader, daemonset));
     let lists = join_all(lists).await;
     let names = nodes.iter().map(|node| node.name.clone());
-    let indices: HashMap<String, usize> = names.zip(0..).collect();
+    let index_by_name: HashMap<String, usize> = names.zip(0..).collect();
 
-    let mut listed = HashSet::new();
+    let mut listed_uids = HashSet::new();
     for (daemonset, list) in daemonsets.into_iter().zip(lists) {
         let pods = match list {
             Ok(pods) => pods,
             Err(failure) => {
-                unread.push(Unread::optional(failure.what, failure.reason));
+                unread.push(UnreadFact::optional(failure.what, failure.reason));
                 continue;
             }
         };
-        listed.insert(daemonset.metadata.uid.clone());
+        listed_uids.insert(daemonset.metadata.uid.clone());
         for pod in pods {
-            if let Some(&index) = pod.node().and_then(|name| indices.get(name))
-                && let Ok(on_node) = &mut nodes[index].pods
+            if let Some(&index) = pod.node().and_then(|name| index_by_name.get(name))
+                && let Ok(node_pods) = &mut nodes[index].pods
             {
-                on_node.push(pod);
+                node_pods.push(pod);
             }
         }
     }
-    listed
+    listed_uids
 }
 
-pub(super) async fn read_pods_of(reader: &Reader<'_>, daemonset: &DaemonSet) -> Read<Vec<Pod>> {
+pub(super) async fn read_daemonset_pods(
+    reader: &Reader<'_>,
+    daemonset: &DaemonSet,
+) -> ReadResult<Vec<Pod>> {
     let selector = label_selector(daemonset.template_labels());
     let pods = paths::in_namespace(&daemonset.metadata.namespace, "pods");
     let path = format!("{pods}?labelSelector={selector}");
@@ -128,8 +144,9 @@ pub(super) async fn read_pods_of(reader: &Reader<'_>, daemonset: &DaemonSet) -> 
 }
 
 /// Returns the Leases that their kubelets have stopped renewing, by node name.
-async fn read_stale_leases(reader: &Reader<'_>) -> Read<HashMap<String, Lease>> {
-    // All pages are a snapshot from the time of the first page, however long the list takes.
+async fn read_stale_leases(reader: &Reader<'_>) -> ReadResult<HashMap<String, Lease>> {
+    // All pages are a snapshot from the time of the first page, however long the list takes. So
+    // compute the age of every Lease as of that time.
     let mut listed_at = None;
     let keep_stale = |lease: Lease| {
         let now = *listed_at.get_or_insert_with(|| reader.now());
@@ -145,7 +162,7 @@ async fn read_stale_leases(reader: &Reader<'_>) -> Read<HashMap<String, Lease>> 
     Ok(by_name.collect())
 }
 
-async fn read_nodes(reader: &Reader<'_>) -> Result<Cluster, Step> {
+async fn read_cluster_lists(reader: &Reader<'_>) -> Result<ClusterLists, FailedStep> {
     let (client, progress) = (&reader.client(), reader.progress);
     let (nodes, (release, mut csinodes, volumes)) = tokio::try_join!(
         async {
@@ -156,34 +173,34 @@ async fn read_nodes(reader: &Reader<'_>) -> Result<Cluster, Step> {
                     Some(node)
                 })
                 .await
-                .map_err(Step::ReadObject)
+                .map_err(FailedStep::ReadObject)
         },
         async {
             let lists = tokio::try_join!(
-                client.server_release(),
-                survey::csinodes(client, progress),
-                survey::volumes(client, progress)
+                client.server_minor_version(),
+                survey::list_csinodes(client, progress),
+                survey::list_volumes(client, progress)
             );
-            lists.map_err(Step::Request)
+            lists.map_err(FailedStep::Request)
         },
     )?;
 
     let mut uses_by_node = HashMap::<String, Vec<VolumeUse>>::new();
-    for used in volumes.uses {
+    for volume_use in volumes.uses {
         uses_by_node
-            .entry(used.node.clone())
+            .entry(volume_use.node.clone())
             .or_default()
-            .push(used);
+            .push(volume_use);
     }
     let nodes = nodes.into_iter().map(|node| {
         let mut facts = NodeFacts::empty(node.name());
         facts.csinode = Ok(csinodes.remove(node.name()));
-        facts.uses = Ok(uses_by_node.remove(node.name()).unwrap_or_default());
+        facts.volume_uses = Ok(uses_by_node.remove(node.name()).unwrap_or_default());
         facts.node = Ok(Some(node));
         facts
     });
-    Ok(Cluster {
-        controller: Controller::of_release(release),
+    Ok(ClusterLists {
+        controller: Controller::for_release(release),
         nodes: nodes.collect(),
         waiting_pods: volumes.waiting_pods,
     })

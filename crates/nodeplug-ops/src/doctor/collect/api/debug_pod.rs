@@ -1,4 +1,4 @@
-//! Collects the facts on a node in a debug pod on that node. This pod is the only object that
+//! Collects facts about a node by running a debug pod on it. This pod is the only object that
 //! `doctor` ever creates.
 
 use std::time::Duration;
@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
 use crate::command_client;
-use crate::doctor::error::Step;
+use crate::doctor::error::FailedStep;
 use crate::doctor::facts::NodeFacts;
 use crate::doctor::facts::host::{HostFacts, VERSION};
 use crate::doctor::facts::objects::{Node, Pod};
@@ -18,12 +18,13 @@ use crate::doctor::report::{Finding, Report};
 use crate::doctor::shell::quote;
 
 /// The default namespace of the debug pod. Pod security admission allows privileged pods there,
-/// because the drivers themselves are privileged.
+/// because the drivers that run there are privileged too.
 pub(crate) const DEFAULT_NAMESPACE: &str = "kube-system";
-const SUBJECT: &str = "the checks on the node";
+const REPORT_SUBJECT: &str = "the checks on the node";
 
 const REQUEST_DEADLINE: Duration = Duration::from_secs(10);
-/// The time allowed to pull the image and run. It is also the pod's `activeDeadlineSeconds`.
+/// The time allowed to pull the image and run the checks. It is also the pod's
+/// `activeDeadlineSeconds`.
 const POD_DEADLINE: Duration = Duration::from_secs(120);
 const POLL_PERIOD: Duration = Duration::from_millis(500);
 const MAX_LOG_BYTES: i64 = 8 << 20;
@@ -40,7 +41,7 @@ pub(crate) struct DebugPodConfig {
 struct DebugPod {
     client: api::Client,
     /// The path of the namespace's pods.
-    collection: String,
+    collection_path: String,
     /// The pod's name. We choose it instead of using `generateName`, so that the pod can be deleted
     /// even if the create request gets no response.
     name: String,
@@ -56,12 +57,12 @@ impl DebugPodConfig {
         node: &NodeFacts,
         interrupt: impl Future<Output = ()>,
         report: &mut Report,
-    ) -> Result<Option<HostFacts>, Step> {
+    ) -> Result<Option<HostFacts>, FailedStep> {
         if node.name.is_empty()
             || matches!(node.node, Ok(None))
-            || node.object().is_some_and(Node::is_known_not_ready)
+            || node.known_node().is_some_and(Node::is_known_not_ready)
         {
-            report.skip(SUBJECT, "there is no Ready node to run them on");
+            report.skip(REPORT_SUBJECT, "there is no Ready node to run them on");
             return Ok(None);
         }
 
@@ -72,7 +73,7 @@ impl DebugPodConfig {
             client: command_client(client.clone())
                 .deadline(REQUEST_DEADLINE)
                 .throttle_deadline(REQUEST_DEADLINE),
-            collection: paths::in_namespace(&self.namespace, "pods"),
+            collection_path: paths::in_namespace(&self.namespace, "pods"),
             name: format!("nodeplug-doctor-{suffix}"),
             may_exist: true,
         };
@@ -83,32 +84,32 @@ impl DebugPodConfig {
             Ok(()) => tokio::select! {
                 biased;
                 () = interrupt => None,
-                result = pod.facts() => Some(result),
+                result = pod.wait_for_facts() => Some(result),
             },
             Err(reason) => Some(Err(reason)),
         };
-        let left_behind = pod.delete().await.err();
+        let delete_error = pod.delete().await.err();
 
-        let delete = format!("delete -n {} pod/{}", quote(&self.namespace), pod.name);
-        match (&outcome, left_behind) {
-            (None, None) => return Err(Step::Interrupted),
+        let delete_args = format!("delete -n {} pod/{}", quote(&self.namespace), pod.name);
+        match (&outcome, delete_error) {
+            (None, None) => return Err(FailedStep::Interrupted),
             (None, Some(reason)) => {
-                let command = format!("kubectl{} {delete}", self.kubectl_flags);
-                return Err(Step::PodLeftBehind { reason, command });
+                let command = format!("kubectl{} {delete_args}", self.kubectl_flags);
+                return Err(FailedStep::PodLeftBehind { reason, command });
             }
             (Some(_), Some(reason)) => {
                 let message =
                     format!("the debug pod that ran the checks could not be deleted: {reason}");
                 report.add(
                     Finding::warning("pod-left-behind", &pod.name, message, "Delete it:")
-                        .with_command(format!("kubectl {delete}")),
+                        .with_command(format!("kubectl {delete_args}")),
                 );
             }
             (Some(_), None) => {}
         }
         Ok(outcome.and_then(|result| {
             result
-                .map_err(|reason| report.skip_required(SUBJECT, reason))
+                .map_err(|reason| report.skip_required(REPORT_SUBJECT, reason))
                 .ok()
         }))
     }
@@ -144,13 +145,13 @@ impl DebugPodConfig {
 /// The errors of these methods are messages that go into the report unchanged.
 impl DebugPod {
     fn path(&self) -> String {
-        paths::object(&self.collection, &self.name)
+        paths::object(&self.collection_path, &self.name)
     }
 
     async fn create(&mut self, manifest: Value) -> Result<(), String> {
         let request = self
             .client
-            .send(Method::POST, &self.collection, Some(&manifest));
+            .send(Method::POST, &self.collection_path, Some(&manifest));
         let refusal = match request.await {
             Ok(Some(_)) => return Ok(()),
             Ok(None) => "its namespace does not exist".to_owned(),
@@ -170,8 +171,8 @@ impl DebugPod {
         ))
     }
 
-    async fn facts(&self) -> Result<HostFacts, String> {
-        let Ok(ended) = timeout(POD_DEADLINE, self.end()).await else {
+    async fn wait_for_facts(&self) -> Result<HostFacts, String> {
+        let Ok(ended) = timeout(POD_DEADLINE, self.wait_for_exit()).await else {
             return Err(format!(
                 "the debug pod did not finish within {POD_DEADLINE:?}"
             ));
@@ -179,7 +180,7 @@ impl DebugPod {
         ended?;
 
         let path = format!("{}/log?limitBytes={MAX_LOG_BYTES}", self.path());
-        let log = require(
+        let log = require_found(
             "read the debug pod's log",
             self.client.get_bytes(&path).await,
         )?;
@@ -187,10 +188,11 @@ impl DebugPod {
     }
 
     /// Waits until the pod's container has terminated.
-    async fn end(&self) -> Result<(), String> {
+    async fn wait_for_exit(&self) -> Result<(), String> {
         loop {
             sleep(POLL_PERIOD).await;
-            let pod: Pod = require("read the debug pod", self.client.get(&self.path()).await)?;
+            let pod: Pod =
+                require_found("read the debug pod", self.client.get(&self.path()).await)?;
 
             match pod
                 .container_status("doctor")
@@ -224,25 +226,25 @@ impl DebugPod {
         if !self.may_exist {
             return Ok(());
         }
-        let result = delete(&self.client, &self.path()).await;
+        let result = delete_pod(&self.client, &self.path()).await;
         self.may_exist = false;
         result
     }
 }
 
 impl Drop for DebugPod {
-    /// Deletes the pod in the background if the caller drops the examination's future.
+    /// Deletes the pod in the background if the future of [`DebugPodConfig::run`] is dropped.
     fn drop(&mut self) {
         if self.may_exist
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
             let (client, path) = (self.client.clone(), self.path());
-            runtime.spawn(async move { delete(&client, &path).await });
+            runtime.spawn(async move { delete_pod(&client, &path).await });
         }
     }
 }
 
-/// Extracts the facts from the debug pod's log, which also contains its standard error.
+/// Extracts the facts from the debug pod's log. The log also contains the pod's standard error.
 fn parse_facts(log: &str) -> Result<HostFacts, String> {
     let json = log.find('{').map_or("", |start| &log[start..]);
     let mut values = serde_json::Deserializer::from_str(json).into_iter::<Value>();
@@ -250,7 +252,7 @@ fn parse_facts(log: &str) -> Result<HostFacts, String> {
 
     let has_other_version = match facts["version"].as_str() {
         Some(version) => version != VERSION,
-        // An older program rejects the flag, and names it in the error.
+        // An older nodeplug rejects `--host-facts`, and names the flag in its error message.
         None => log.contains("--host-facts"),
     };
     if has_other_version {
@@ -262,7 +264,7 @@ fn parse_facts(log: &str) -> Result<HostFacts, String> {
         .map_err(|_| format!("the debug pod printed no facts. Its log is: {}", log.trim()))
 }
 
-async fn delete(client: &api::Client, path: &str) -> Result<(), String> {
+async fn delete_pod(client: &api::Client, path: &str) -> Result<(), String> {
     // With a grace period, the pod would stay Terminating for as long as the kubelet is down.
     let options = json!({"gracePeriodSeconds": 0});
     match client.send(Method::DELETE, path, Some(&options)).await {
@@ -272,7 +274,7 @@ async fn delete(client: &api::Client, path: &str) -> Result<(), String> {
 }
 
 /// Returns the result of a read that needs the pod to exist. Errors read "cannot `action`".
-fn require<T>(action: &str, result: Result<Option<T>, api::Error>) -> Result<T, String> {
+fn require_found<T>(action: &str, result: Result<Option<T>, api::Error>) -> Result<T, String> {
     match result {
         Ok(Some(found)) => Ok(found),
         Ok(None) => Err(format!("cannot {action}: the pod has been deleted")),
@@ -284,7 +286,7 @@ fn require<T>(action: &str, result: Result<Option<T>, api::Error>) -> Result<T, 
 mod tests {
     use super::*;
 
-    fn log_of(version: &str) -> String {
+    fn log_with_version(version: &str) -> String {
         let facts = HostFacts {
             version: version.into(),
             ..HostFacts::default()
@@ -293,14 +295,14 @@ mod tests {
     }
 
     #[test]
-    fn the_image_is_blamed_only_if_it_has_another_version() {
-        let blames_image = |log: &str| parse_facts(log).unwrap_err().contains("same version");
+    fn a_version_mismatch_is_reported_only_if_the_image_has_another_version() {
+        let reports_mismatch = |log: &str| parse_facts(log).unwrap_err().contains("same version");
 
-        assert!(parse_facts(&log_of(VERSION)).is_ok());
-        assert!(blames_image(&log_of("0.0.0")));
-        assert!(blames_image(
+        assert!(parse_facts(&log_with_version(VERSION)).is_ok());
+        assert!(reports_mismatch(&log_with_version("0.0.0")));
+        assert!(reports_mismatch(
             "error: unexpected argument '--host-facts' found"
         ));
-        assert!(!blames_image("error: cannot read the registry"));
+        assert!(!reports_mismatch("error: cannot read the registry"));
     }
 }

@@ -16,11 +16,11 @@ use nodeplug_kube::api::paths;
 use nodeplug_kube::migration::Controller;
 
 use crate::doctor::facts::objects::{DaemonSet, Event, Metadata};
-use crate::doctor::facts::{Installed, PluginSpec, Read};
+use crate::doctor::facts::{InstalledPlugins, PluginSpec, ReadResult};
 use node_objects::read_release;
 use reader::{Reader, encode};
 
-async fn read_installed(reader: &Reader<'_>) -> Installed {
+async fn read_installed(reader: &Reader<'_>) -> InstalledPlugins {
     let keep_plugins = |daemonset: DaemonSet| {
         let is_plugin = PluginSpec(daemonset.template()).kind().is_some();
         is_plugin.then_some(daemonset)
@@ -30,17 +30,17 @@ async fn read_installed(reader: &Reader<'_>) -> Installed {
         reader.list("the CSIDrivers", paths::CSIDRIVERS),
         read_release(reader),
     );
-    Installed {
+    InstalledPlugins {
         daemonsets,
         csidrivers,
-        controller: release.clone().map(Controller::of_release),
-        release,
+        controller: release.clone().map(Controller::for_release),
+        minor_version: release,
     }
 }
 
 /// Returns the path of the DRA API: `v1beta1` if the server is older than 1.34, and otherwise `v1`.
-fn dra_api(installed: &Installed) -> &'static str {
-    match installed.release {
+fn dra_api_path(installed: &InstalledPlugins) -> &'static str {
+    match installed.minor_version {
         Ok(..=33) => "/apis/resource.k8s.io/v1beta1",
         _ => "/apis/resource.k8s.io/v1",
     }
@@ -52,9 +52,9 @@ fn label_selector(labels: &BTreeMap<String, String>) -> String {
     encode(&Vec::from_iter(pairs).join(","))
 }
 
-async fn read_events(reader: &Reader<'_>, object: &Metadata) -> Read<Vec<Event>> {
+async fn read_events(reader: &Reader<'_>, object: &Metadata) -> ReadResult<Vec<Event>> {
     let events = paths::in_namespace(&object.namespace, "events");
-    let path = paths::with_fields(&events, &format!("involvedObject.uid={}", object.uid));
+    let path = paths::with_field_selector(&events, &format!("involvedObject.uid={}", object.uid));
     reader
         .list(&format!("the events of {}", object.namespace), &path)
         .await

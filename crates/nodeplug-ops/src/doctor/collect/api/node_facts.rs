@@ -6,24 +6,30 @@ use futures_util::future::join_all;
 use nodeplug_kube::api::paths;
 use tokio::time::timeout;
 
-use super::node_objects::{read_csinode, read_node, read_uses};
+use super::node_objects::{read_csinode, read_node, read_volume_uses};
 use super::reader::{Reader, encode};
-use super::{dra_api, read_events};
+use super::{dra_api_path, read_events};
 use crate::doctor::facts::objects::{Container, Node, Pod, ResourceSlice};
-use crate::doctor::facts::{Installed, Log, NodeFacts, PluginSpec, Read, ReadFailure, Role};
+use crate::doctor::facts::{
+    InstalledPlugins, Log, NodeFacts, PluginSpec, ReadFailure, ReadResult, Role,
+};
 
-/// The API server fetches logs from the kubelet, and waits a long time if the kubelet is
-/// unreachable.
+/// The deadline for reading one log. It is short, because the API server fetches logs from the
+/// kubelet, and waits a long time if the kubelet is unreachable.
 const LOG_DEADLINE: Duration = Duration::from_secs(2);
-const LOG_LINES: usize = 300;
-const LOG_BYTES: usize = 512 << 10;
+const MAX_LOG_LINES: usize = 300;
+const MAX_LOG_BYTES: usize = 512 << 10;
 
-pub(super) async fn read(reader: &Reader<'_>, installed: &Installed, name: &str) -> NodeFacts {
-    let lease = paths::object(paths::NODE_LEASES, name);
+pub(super) async fn read(
+    reader: &Reader<'_>,
+    installed: &InstalledPlugins,
+    name: &str,
+) -> NodeFacts {
+    let lease_path = paths::object(paths::NODE_LEASES, name);
     let (node, csinode, lease, pods, slices) = tokio::join!(
         read_node(reader, name),
         read_csinode(reader, name),
-        reader.get("the node's Lease", &lease),
+        reader.get("the node's Lease", &lease_path),
         read_pods(reader, name),
         read_slices(reader, installed, name),
     );
@@ -36,48 +42,48 @@ pub(super) async fn read(reader: &Reader<'_>, installed: &Installed, name: &str)
         ..NodeFacts::empty(name)
     };
     let ((), uses) = tokio::join!(
-        read_details(reader, installed, &mut facts),
-        read_uses(reader, name)
+        read_events_and_logs(reader, installed, &mut facts),
+        read_volume_uses(reader, name)
     );
-    facts.uses = uses;
+    facts.volume_uses = uses;
     facts
 }
 
 /// Reads the events and the logs of the plugins.
-pub(super) async fn read_details(
+pub(super) async fn read_events_and_logs(
     reader: &Reader<'_>,
-    installed: &Installed,
+    installed: &InstalledPlugins,
     facts: &mut NodeFacts,
 ) {
-    if facts.object().is_some_and(Node::is_known_not_ready) {
+    if facts.known_node().is_some_and(Node::is_known_not_ready) {
         return;
     }
 
-    let mut wanted_events = Vec::new();
-    let mut wanted_logs = Vec::new();
+    let mut event_objects = Vec::new();
+    let mut log_containers = Vec::new();
     for pod in facts.plugin_pods() {
         if pod.is_pending() || pod.has_no_running_container() {
-            wanted_events.push(&pod.metadata);
+            event_objects.push(&pod.metadata);
         }
         let containers = pod
             .spec
             .all_containers()
             .filter(|container| has_useful_log(pod, container));
-        wanted_logs.extend(containers.map(|container| (pod, container)));
+        log_containers.extend(containers.map(|container| (pod, container)));
     }
     for daemonset in installed.daemonsets.iter().flatten() {
         if !facts
             .plugin_pods()
             .any(|pod| pod.is_owned_by(&daemonset.metadata))
         {
-            wanted_events.push(&daemonset.metadata);
+            event_objects.push(&daemonset.metadata);
         }
     }
 
-    let events = wanted_events
+    let events = event_objects
         .into_iter()
         .map(|object| async { (object.uid.clone(), read_events(reader, object).await) });
-    let logs = wanted_logs.into_iter().map(|(pod, container)| async {
+    let logs = log_containers.into_iter().map(|(pod, container)| async {
         let key = (pod.metadata.uid.clone(), container.name.clone());
         (key, read_log(reader, pod, container).await)
     });
@@ -86,20 +92,21 @@ pub(super) async fn read_details(
     facts.logs.extend(logs);
 }
 
-async fn read_pods(reader: &Reader<'_>, node: &str) -> Read<Vec<Pod>> {
+async fn read_pods(reader: &Reader<'_>, node: &str) -> ReadResult<Vec<Pod>> {
     // With `resourceVersion=0` the server responds from its cache, which is indexed by node.
-    let path = |fields: &str| paths::with_fields(paths::PODS, fields) + "&resourceVersion=0";
-    let on_node = path(&format!("spec.nodeName={node}"));
+    let path =
+        |fields: &str| paths::with_field_selector(paths::PODS, fields) + "&resourceVersion=0";
+    let on_node_path = path(&format!("spec.nodeName={node}"));
     // Every DaemonSet's pod has this label.
-    let unscheduled = path("spec.nodeName=") + "&labelSelector=pod-template-generation";
+    let unscheduled_path = path("spec.nodeName=") + "&labelSelector=pod-template-generation";
 
     let what = "the node's pods";
     let (on_node, unscheduled) = tokio::join!(
-        reader.list::<Pod>(what, &on_node),
-        reader.list(what, &unscheduled)
+        reader.list::<Pod>(what, &on_node_path),
+        reader.list(what, &unscheduled_path)
     );
     let mut pods = on_node?;
-    // A kubelet's credentials may list only the pods on its node, so ignore an error here.
+    // With a kubelet's credentials, listing unscheduled pods is forbidden, so ignore an error here.
     pods.extend(unscheduled.unwrap_or_default());
     pods.retain(|pod| pod.node() == Some(node));
     Ok(pods)
@@ -107,13 +114,13 @@ async fn read_pods(reader: &Reader<'_>, node: &str) -> Read<Vec<Pod>> {
 
 async fn read_slices(
     reader: &Reader<'_>,
-    installed: &Installed,
+    installed: &InstalledPlugins,
     node: &str,
-) -> Read<Vec<ResourceSlice>> {
+) -> ReadResult<Vec<ResourceSlice>> {
     let selector = encode(&format!("spec.nodeName={node}"));
     let path = format!(
         "{}/resourceslices?fieldSelector={selector}",
-        dra_api(installed)
+        dra_api_path(installed)
     );
     reader.list("the node's ResourceSlices", &path).await
 }
@@ -122,33 +129,34 @@ fn has_useful_log(pod: &Pod, container: &Container) -> bool {
     let Some(status) = pod.container_status(&container.name) else {
         return false;
     };
-    let has_run = status.running_since().is_some() || status.last_exit().is_some();
-    let is_done = pod.spec.runs_once(container) && status.ready;
+    let has_run = status.running_since().is_some() || status.last_termination().is_some();
+    let is_done = pod.spec.is_regular_init_container(container) && status.ready;
     has_run && !is_done && PluginSpec(&pod.spec).role(container) != Role::Other
 }
 
-async fn read_log(reader: &Reader<'_>, pod: &Pod, container: &Container) -> Read<Log> {
+async fn read_log(reader: &Reader<'_>, pod: &Pod, container: &Container) -> ReadResult<Log> {
     // If the driver has been restarted, its error is in the log of the previous run.
     let status = pod.container_status(&container.name);
     let previous = PluginSpec(&pod.spec).role(container) == Role::Driver
         && status.is_some_and(|status| status.is_crash_looping(reader.now()));
     let path = format!(
-        "/api/v1/namespaces/{}/pods/{}/log?container={}&previous={previous}&tailLines={LOG_LINES}&limitBytes={LOG_BYTES}",
+        "/api/v1/namespaces/{}/pods/{}/log?container={}&previous={previous}&tailLines={MAX_LOG_LINES}&limitBytes={MAX_LOG_BYTES}",
         encode(&pod.metadata.namespace),
         encode(&pod.metadata.name),
         encode(&container.name),
     );
 
     let what = format!("the log of {}", pod.metadata.full_name());
-    // A pause after a 429 must leave the kubelet time to respond, or the kubelet would be blamed.
+    // A pause after a 429 must leave the kubelet time to respond. Otherwise the report would blame
+    // the kubelet for the timeout.
     let client = reader.client().throttle_deadline(LOG_DEADLINE * 3 / 4);
-    let request = reader.with_deadline(&what, client.get_bytes(&path));
-    let Ok(answer) = timeout(LOG_DEADLINE, request).await else {
+    let request = reader.run_request(&what, client.get_bytes(&path));
+    let Ok(response) = timeout(LOG_DEADLINE, request).await else {
         let reason = format!("the node's kubelet did not respond within {LOG_DEADLINE:?}");
         return Err(ReadFailure { what, reason });
     };
-    let bytes = answer?.unwrap_or_default();
-    if bytes.len() >= LOG_BYTES {
+    let bytes = response?.unwrap_or_default();
+    if bytes.len() >= MAX_LOG_BYTES {
         // The byte limit cuts off the end of the log, which is the part that matters.
         let reason = "its lines are too long".to_owned();
         return Err(ReadFailure { what, reason });

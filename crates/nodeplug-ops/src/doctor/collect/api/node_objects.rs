@@ -9,17 +9,17 @@ use super::reader::Reader;
 use crate::doctor::collect::access::Access;
 use crate::doctor::collect::host::locate::LocalNode;
 use crate::doctor::facts::objects::CsiNode;
-use crate::doctor::facts::{Read, ReadFailure, objects};
+use crate::doctor::facts::{ReadFailure, ReadResult, objects};
 use crate::survey::{self, VolumeUse};
 
-/// The objects to which a node's plugins are published.
+/// The API objects in which the kubelet publishes a node's plugins.
 #[derive(Debug)]
 pub(crate) struct NodeObjects {
     pub(crate) node: objects::Node,
     pub(crate) csinode: Option<CsiNode>,
 }
 
-/// The volumes that a node's pods use, and the settings that decide which are migrated.
+/// The volumes that a node's pods use, and the settings that decide which are migrated to CSI.
 pub(crate) struct NodeVolumes {
     pub(crate) controller: Controller,
     pub(crate) uses: Vec<VolumeUse>,
@@ -36,7 +36,7 @@ pub(crate) enum ReadError {
         "the Node {0} is another machine, or has not reported its status since this machine \
          booted; check the context and --node-name"
     )]
-    AnotherMachine(String),
+    BootIdMismatch(String),
     #[error(transparent)]
     Connect(#[from] ConnectError),
     #[error(transparent)]
@@ -52,17 +52,17 @@ impl ReadError {
 /// Reads the objects of the node that `doctor` runs on, trying each source of credentials in turn.
 /// The volumes have a result of their own, because reading them takes more permissions and more
 /// time, and the other checks do not need them.
-pub(crate) async fn read_for(
+pub(crate) async fn read_local_node(
     node: &LocalNode,
     access: &Access,
     deadline: Instant,
-) -> Result<(NodeObjects, Read<NodeVolumes>), ReadError> {
+) -> Result<(NodeObjects, ReadResult<NodeVolumes>), ReadError> {
     let mut first_error = None;
-    for credentials in access.credentials_on(node) {
+    for credentials in access.credentials_to_try(node) {
         let read = async {
             let reader = Reader::new(access.connect_with(credentials).await?, &access.progress);
-            let reader = reader.within(deadline.saturating_duration_since(Instant::now()));
-            read_with(&reader, node.name.as_deref().ok_or(ReadError::NoNodeName)?).await
+            let reader = reader.with_timeout(deadline.saturating_duration_since(Instant::now()));
+            read_by_name(&reader, node.name.as_deref().ok_or(ReadError::NoNodeName)?).await
         };
         let error = match read.await {
             Ok(read) => return Ok(read),
@@ -80,15 +80,15 @@ pub(crate) async fn read_for(
     Err(first_error.unwrap_or(ReadError::NoNodeName))
 }
 
-async fn read_with(
+async fn read_by_name(
     reader: &Reader<'_>,
     name: &str,
-) -> Result<(NodeObjects, Read<NodeVolumes>), ReadError> {
-    let (node, csinode, controller, uses) = tokio::join!(
+) -> Result<(NodeObjects, ReadResult<NodeVolumes>), ReadError> {
+    let (node, csinode, release, uses) = tokio::join!(
         read_node(reader, name),
         read_csinode(reader, name),
         read_release(reader),
-        read_uses(reader, name),
+        read_volume_uses(reader, name),
     );
     let Some(node) = node? else {
         return Err(ReadError::NoSuchNode(name.into()));
@@ -97,17 +97,15 @@ async fn read_with(
     let local_boot = nodeplug_util::procfs::boot_id();
     let node_boot = node.status.node_info.boot_id.as_str();
     if !local_boot.is_empty() && !node_boot.is_empty() && node_boot != local_boot {
-        return Err(ReadError::AnotherMachine(name.into()));
+        return Err(ReadError::BootIdMismatch(name.into()));
     }
 
-    let volumes = controller
-        .map(Controller::of_release)
-        .and_then(|controller| {
-            Ok(NodeVolumes {
-                controller,
-                uses: uses?,
-            })
-        });
+    let volumes = release.map(Controller::for_release).and_then(|controller| {
+        Ok(NodeVolumes {
+            controller,
+            uses: uses?,
+        })
+    });
     Ok((
         NodeObjects {
             node,
@@ -117,32 +115,39 @@ async fn read_with(
     ))
 }
 
-pub(crate) async fn read_node(reader: &Reader<'_>, name: &str) -> Read<Option<objects::Node>> {
+pub(crate) async fn read_node(
+    reader: &Reader<'_>,
+    name: &str,
+) -> ReadResult<Option<objects::Node>> {
     reader
         .get("the Node", &paths::object(paths::NODES, name))
         .await
 }
 
-pub(crate) async fn read_csinode(reader: &Reader<'_>, name: &str) -> Read<Option<CsiNode>> {
+pub(crate) async fn read_csinode(reader: &Reader<'_>, name: &str) -> ReadResult<Option<CsiNode>> {
     let path = paths::object(paths::CSINODES, name);
     reader.get("the CSINode", &path).await
 }
 
 /// Returns the API server's minor version: 34 for 1.34.
-pub(crate) async fn read_release(reader: &Reader<'_>) -> Read<u32> {
+pub(crate) async fn read_release(reader: &Reader<'_>) -> ReadResult<u32> {
     let client = reader.client();
-    let release = client.server_release();
-    reader.with_deadline("the server's version", release).await
+    let release = client.server_minor_version();
+    reader.run_request("the server's version", release).await
 }
 
-pub(crate) async fn read_uses(reader: &Reader<'_>, node: &str) -> Read<Vec<VolumeUse>> {
-    /// Each claim takes two consecutive requests. Within the usual limit, a full node behind a slow
-    /// link would use up the deadline, and would delay all other reads.
+pub(crate) async fn read_volume_uses(
+    reader: &Reader<'_>,
+    node: &str,
+) -> ReadResult<Vec<VolumeUse>> {
+    /// Each claim takes two consecutive requests. With the client's default limit on requests in
+    /// flight, reading the claims of a full node over a slow link would use up the deadline, and
+    /// would delay all other reads.
     const MAX_IN_FLIGHT: u16 = 128;
 
     let client = reader.client().max_in_flight(MAX_IN_FLIGHT);
-    let uses = survey::uses_on(&client, node, reader.progress);
+    let uses = survey::list_volume_uses_on_node(&client, node, reader.progress);
     reader
-        .with_deadline("the volumes of the node's pods", uses)
+        .run_request("the volumes of the node's pods", uses)
         .await
 }

@@ -4,15 +4,15 @@ use futures_util::future::join_all;
 use nodeplug_kube::api::paths;
 
 use super::reader::{Reader, encode};
-use super::{dra_api, read_events};
+use super::{dra_api_path, read_events};
 use crate::doctor::facts::objects::{Pod, ResourceClaim, Volume};
 use crate::doctor::facts::{
-    ClaimFacts, CsiVolume, DraClaim, Installed, NodeFacts, PodFacts, Read, VolumeFacts,
+    ClaimFacts, CsiVolume, DraClaim, InstalledPlugins, NodeFacts, PodFacts, ReadResult, VolumeFacts,
 };
 
-/// Reads the facts that do not depend on the pod's node. [`place_on`] reads the
+/// Reads the facts that do not depend on the pod's node. [`add_node_dependent_facts`] reads the
 /// rest.
-pub(super) async fn read(reader: &Reader<'_>, installed: &Installed, pod: Pod) -> PodFacts {
+pub(super) async fn read(reader: &Reader<'_>, installed: &InstalledPlugins, pod: Pod) -> PodFacts {
     let volumes = pod
         .spec
         .volumes
@@ -42,14 +42,14 @@ pub(super) async fn read(reader: &Reader<'_>, installed: &Installed, pod: Pod) -
 }
 
 /// Determines the backend of each volume on `node`, and reads its VolumeAttachment.
-pub(super) async fn place_on(
+pub(super) async fn add_node_dependent_facts(
     facts: &mut PodFacts,
     reader: &Reader<'_>,
-    installed: &Installed,
+    installed: &InstalledPlugins,
     node: &NodeFacts,
 ) {
     for volume in &mut facts.volumes {
-        volume.route(
+        volume.resolve_backend(
             &facts.pod.metadata.namespace,
             &installed.controller,
             node.known_csinode(),
@@ -84,11 +84,11 @@ async fn read_claim(reader: &Reader<'_>, namespace: &str, name: String) -> Claim
         return facts;
     };
 
-    let volume = &claim.spec.volume_name;
-    if !volume.is_empty() {
-        let path = paths::object(paths::PERSISTENT_VOLUMES, volume);
+    let volume_name = &claim.spec.volume_name;
+    if !volume_name.is_empty() {
+        let path = paths::object(paths::PERSISTENT_VOLUMES, volume_name);
         facts.volume = reader
-            .get(&format!("the PersistentVolume {volume}"), &path)
+            .get(&format!("the PersistentVolume {volume_name}"), &path)
             .await;
     }
     if claim.status.phase != "Bound" {
@@ -117,13 +117,13 @@ async fn read_attachment(reader: &Reader<'_>, volume: &mut VolumeFacts, node: &s
 
 async fn read_dra_claim(
     reader: &Reader<'_>,
-    installed: &Installed,
+    installed: &InstalledPlugins,
     pod: &Pod,
     reference: String,
     name: Option<String>,
 ) -> DraClaim {
-    let api = dra_api(installed);
-    let mut claim: Read<Option<ResourceClaim>> = Ok(None);
+    let api = dra_api_path(installed);
+    let mut claim: ReadResult<Option<ResourceClaim>> = Ok(None);
     if let Some(name) = &name {
         let path = format!(
             "{api}/namespaces/{}/resourceclaims/{}",
@@ -142,7 +142,7 @@ async fn read_dra_claim(
             .await;
     }
     DraClaim {
-        reference,
+        name_in_pod: reference,
         name,
         claim,
         classes,

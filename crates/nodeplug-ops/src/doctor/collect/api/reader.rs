@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout_at};
 
 use crate::command_client;
-use crate::doctor::facts::{Read, ReadFailure};
+use crate::doctor::facts::{ReadFailure, ReadResult};
 use crate::survey::{self, Progress};
 
 pub(crate) struct Reader<'a> {
@@ -29,8 +29,8 @@ impl<'a> Reader<'a> {
     }
 
     /// Sets one overall deadline for all later reads.
-    pub(crate) fn within(mut self, time: Duration) -> Self {
-        self.deadline = Some(Instant::now() + time);
+    pub(crate) fn with_timeout(mut self, timeout: Duration) -> Self {
+        self.deadline = Some(Instant::now() + timeout);
         self
     }
 
@@ -50,23 +50,31 @@ impl<'a> Reader<'a> {
     }
 
     /// Reads an object, or returns `None` if it does not exist. `what` describes it in messages.
-    pub(crate) async fn get<T: DeserializeOwned>(&self, what: &str, path: &str) -> Read<Option<T>> {
-        self.with_deadline(what, self.client().get(path)).await
+    pub(crate) async fn get<T: DeserializeOwned>(
+        &self,
+        what: &str,
+        path: &str,
+    ) -> ReadResult<Option<T>> {
+        self.run_request(what, self.client().get(path)).await
     }
 
     /// Reads all pages of a list. `path` may include a query.
-    pub(crate) async fn list<T: DeserializeOwned>(&self, what: &str, path: &str) -> Read<Vec<T>> {
+    pub(crate) async fn list<T: DeserializeOwned>(
+        &self,
+        what: &str,
+        path: &str,
+    ) -> ReadResult<Vec<T>> {
         self.list_filtered(what, path, Some).await
     }
 
-    /// Like [`list`](Self::list), but keeps only what `keep` returns, so that the other objects are
-    /// never all in memory.
+    /// Like [`list`](Self::list), but keeps only the objects that `keep` returns, so that the whole
+    /// list is never in memory at once.
     pub(crate) async fn list_filtered<T: DeserializeOwned>(
         &self,
         what: &str,
         path: &str,
         keep: impl FnMut(T) -> Option<T>,
-    ) -> Read<Vec<T>> {
+    ) -> ReadResult<Vec<T>> {
         self.list_first(usize::MAX, what, path, keep).await
     }
 
@@ -78,33 +86,33 @@ impl<'a> Reader<'a> {
         what: &str,
         path: &str,
         mut keep: impl FnMut(T) -> Option<T>,
-    ) -> Read<Vec<T>> {
+    ) -> ReadResult<Vec<T>> {
         let client = self.client();
         let mut objects = Vec::new();
         let visit = |object| objects.extend(keep(object));
-        let listing = survey::for_first(count, &client, path, self.progress, visit);
-        self.with_deadline(what, listing).await?;
+        let listing = survey::list_each_up_to(count, &client, path, self.progress, visit);
+        self.run_request(what, listing).await?;
         Ok(objects)
     }
 
     /// Runs `request`, which reads `what`, under the reader's overall deadline if it has one.
-    pub(crate) async fn with_deadline<T>(
+    pub(crate) async fn run_request<T>(
         &self,
         what: &str,
         request: impl Future<Output = Result<T, api::Error>>,
-    ) -> Read<T> {
+    ) -> ReadResult<T> {
         let result = match self.deadline {
             Some(deadline) => timeout_at(deadline, request).await,
             None => Ok(request.await),
         };
         match result {
-            Ok(result) => result.map_err(|error| unread(what, error.message())),
-            Err(_) => Err(unread(what, "the API server did not respond in time")),
+            Ok(result) => result.map_err(|error| read_failure(what, error.message())),
+            Err(_) => Err(read_failure(what, "the API server did not respond in time")),
         }
     }
 }
 
-fn unread(what: &str, reason: &str) -> ReadFailure {
+fn read_failure(what: &str, reason: &str) -> ReadFailure {
     ReadFailure {
         what: what.to_owned(),
         reason: reason.to_owned(),

@@ -11,30 +11,30 @@ use super::debug_pod::DebugPodConfig;
 use super::reader::Reader;
 use super::{label_selector, node_facts, pod_facts, read_installed};
 use crate::doctor::collect::access::Access;
-use crate::doctor::error::Step;
+use crate::doctor::error::FailedStep;
 use crate::doctor::facts::objects::{Node, Pod};
-use crate::doctor::facts::{Installed, NodeFacts, PodFacts, Scope, Snapshot, Unread};
+use crate::doctor::facts::{InstalledPlugins, NodeFacts, PodFacts, Scope, Snapshot, UnreadFact};
 use crate::doctor::report::Report;
 use crate::doctor::rules::pod::candidate;
 
 /// The deadline for all reads together, so that the report is ready within 5 s.
-const DEADLINE: Duration = Duration::from_millis(4500);
+const READ_DEADLINE: Duration = Duration::from_millis(4500);
 /// The maximum number of a node's pending pods that are examined.
 const MAX_WAITING_PODS: usize = 20;
 /// The maximum number of nodes that are compared to find the best match for an unscheduled pod.
-const MAX_CANDIDATES: usize = 1000;
+const MAX_CANDIDATE_NODES: usize = 1000;
 
 /// The object to examine.
 #[derive(Debug, Clone, Copy)]
 pub enum Target<'a> {
     /// A pod, and everything that it depends on.
     Pod {
-        /// The default is the namespace of the kubeconfig context.
+        /// The pod's namespace. The default is the namespace of the kubeconfig context.
         namespace: Option<&'a str>,
         /// The pod's name.
         name: &'a str,
     },
-    /// The node of this name, and every plugin that it has or should have.
+    /// The node with this name, and every plugin that it has or should have.
     Node(&'a str),
 }
 
@@ -46,11 +46,11 @@ pub(crate) async fn collect(
     debug_pod: Option<&DebugPodConfig>,
     interrupt: impl Future<Output = ()>,
     run_report: &mut Report,
-) -> Result<Snapshot, Step> {
+) -> Result<Snapshot, FailedStep> {
     let mut interrupt = pin!(interrupt);
     let (client, mut snapshot) = tokio::select! {
         biased;
-        () = &mut interrupt => return Err(Step::Interrupted),
+        () = &mut interrupt => return Err(FailedStep::Interrupted),
         read = connect_and_read(access, target) => read?,
     };
 
@@ -63,9 +63,12 @@ pub(crate) async fn collect(
     Ok(snapshot)
 }
 
-async fn connect_and_read(access: &Access, target: Target<'_>) -> Result<(Client, Snapshot), Step> {
-    let client = access.connect().await.map_err(Step::ReadCluster)?;
-    let reader = Reader::new(client.clone(), &access.progress).within(DEADLINE);
+async fn connect_and_read(
+    access: &Access,
+    target: Target<'_>,
+) -> Result<(Client, Snapshot), FailedStep> {
+    let client = access.connect().await.map_err(FailedStep::ReadCluster)?;
+    let reader = Reader::new(client.clone(), &access.progress).with_timeout(READ_DEADLINE);
     let snapshot = match target {
         Target::Pod { namespace, name } => {
             let namespace = namespace.unwrap_or(client.default_namespace());
@@ -76,12 +79,16 @@ async fn connect_and_read(access: &Access, target: Target<'_>) -> Result<(Client
     Ok((client, snapshot))
 }
 
-async fn collect_pod(reader: &Reader<'_>, namespace: &str, name: &str) -> Result<Snapshot, Step> {
+async fn collect_pod(
+    reader: &Reader<'_>,
+    namespace: &str,
+    name: &str,
+) -> Result<Snapshot, FailedStep> {
     let what = format!("the pod {namespace}/{name}");
     let path = paths::object(&paths::in_namespace(namespace, "pods"), name);
     let (pod, installed) = tokio::join!(reader.get::<Pod>(&what, &path), read_installed(reader));
-    let Some(pod) = pod.map_err(Step::ReadObject)? else {
-        return Err(Step::NoSuchPod {
+    let Some(pod) = pod.map_err(FailedStep::ReadObject)? else {
+        return Err(FailedStep::NoSuchPod {
             namespace: namespace.into(),
             name: name.into(),
         });
@@ -95,11 +102,11 @@ async fn collect_pod(reader: &Reader<'_>, namespace: &str, name: &str) -> Result
         ),
         None => {
             let pod = pod_facts::read(reader, &installed, pod).await;
-            let node = read_candidate(reader, &installed, &pod, &mut unread).await;
+            let node = read_candidate_node(reader, &installed, &pod, &mut unread).await;
             (pod, node)
         }
     };
-    pod_facts::place_on(&mut pod, reader, &installed, &node).await;
+    pod_facts::add_node_dependent_facts(&mut pod, reader, &installed, &node).await;
 
     let pod = Box::new(pod);
     Ok(Snapshot {
@@ -111,44 +118,44 @@ async fn collect_pod(reader: &Reader<'_>, namespace: &str, name: &str) -> Result
 }
 
 /// Reads the node that best matches an unscheduled pod.
-async fn read_candidate(
+async fn read_candidate_node(
     reader: &Reader<'_>,
-    installed: &Installed,
+    installed: &InstalledPlugins,
     pod: &PodFacts,
-    unread: &mut Vec<Unread>,
+    unread: &mut Vec<UnreadFact>,
 ) -> NodeFacts {
     let selector = label_selector(&pod.pod.spec.node_selector);
     let path = format!("{}?labelSelector={selector}", paths::NODES);
     let nodes = match reader
-        .list_first::<Node>(MAX_CANDIDATES, "the Nodes", &path, Some)
+        .list_first::<Node>(MAX_CANDIDATE_NODES, "the Nodes", &path, Some)
         .await
     {
         Ok(nodes) => nodes,
         Err(failure) => {
-            unread.push(Unread::required(failure.what, failure.reason));
+            unread.push(UnreadFact::required(failure.what, failure.reason));
             Vec::new()
         }
     };
-    if nodes.len() >= MAX_CANDIDATES {
+    if nodes.len() >= MAX_CANDIDATE_NODES {
         let reason = format!(
-            "only the first {MAX_CANDIDATES} nodes were compared; --cluster examines all of them"
+            "only the first {MAX_CANDIDATE_NODES} nodes were compared; --cluster examines all of them"
         );
-        unread.push(Unread::optional("the other nodes", reason));
+        unread.push(UnreadFact::optional("the other nodes", reason));
     }
 
-    match candidate::nearest(pod, installed, &nodes) {
+    match candidate::best_match(pod, installed, &nodes) {
         Some(node) => node_facts::read(reader, installed, node.name()).await,
         None => NodeFacts::empty(""),
     }
 }
 
-async fn collect_node(reader: &Reader<'_>, name: &str) -> Result<Snapshot, Step> {
+async fn collect_node(reader: &Reader<'_>, name: &str) -> Result<Snapshot, FailedStep> {
     let installed = read_installed(reader).await;
     let node = node_facts::read(reader, &installed, name).await;
     match &node.node {
         Ok(Some(_)) => {}
-        Ok(None) => return Err(Step::NoSuchNode(name.into())),
-        Err(unread) => return Err(Step::ReadObject(unread.clone())),
+        Ok(None) => return Err(FailedStep::NoSuchNode(name.into())),
+        Err(failure) => return Err(FailedStep::ReadObject(failure.clone())),
     }
 
     let mut unread = Vec::new();
@@ -161,7 +168,7 @@ async fn collect_node(reader: &Reader<'_>, name: &str) -> Result<Snapshot, Step>
             "{} more pods that have not started",
             waiting.len() - MAX_WAITING_PODS
         );
-        unread.push(Unread::optional(
+        unread.push(UnreadFact::optional(
             subject,
             "use --pod to examine any one of them",
         ));
@@ -169,7 +176,7 @@ async fn collect_node(reader: &Reader<'_>, name: &str) -> Result<Snapshot, Step>
     }
     let waiting = join_all(waiting.into_iter().map(async |pod| {
         let mut facts = pod_facts::read(reader, &installed, pod.clone()).await;
-        pod_facts::place_on(&mut facts, reader, &installed, &node).await;
+        pod_facts::add_node_dependent_facts(&mut facts, reader, &installed, &node).await;
         facts
     }))
     .await;

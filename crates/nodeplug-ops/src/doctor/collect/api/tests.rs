@@ -10,16 +10,16 @@ use hyper::body::Bytes;
 use nodeplug_kube::ApiClient;
 use serde_json::{Value, json};
 
-use super::cluster::read_pods_of;
-use super::node_objects::{read_node, read_uses};
+use super::cluster::read_daemonset_pods;
+use super::node_objects::{read_node, read_volume_uses};
 use super::reader::Reader;
 
 const ROUND_TRIP: Duration = Duration::from_millis(250);
 
 /// A server behind a slow link, which computes each response from the request's path.
-struct Server<F>(F);
+struct SlowServer<F>(F);
 
-impl<F: Fn(&str) -> (u16, Value) + Send + Sync + 'static> ApiClient for Server<F> {
+impl<F: Fn(&str) -> (u16, Value) + Send + Sync + 'static> ApiClient for SlowServer<F> {
     type Body = Full<Bytes>;
 
     async fn send(
@@ -33,15 +33,17 @@ impl<F: Fn(&str) -> (u16, Value) + Send + Sync + 'static> ApiClient for Server<F
     }
 }
 
-fn reader(respond: impl Fn(&str) -> (u16, Value) + Send + Sync + 'static) -> Reader<'static> {
-    Reader::new(Server(respond), &|_| {}).within(5 * ROUND_TRIP)
+fn reader_with_responses(
+    respond: impl Fn(&str) -> (u16, Value) + Send + Sync + 'static,
+) -> Reader<'static> {
+    Reader::new(SlowServer(respond), &|_| {}).with_timeout(5 * ROUND_TRIP)
 }
 
 #[tokio::test(start_paused = true)]
 async fn the_claims_of_a_full_node_are_read_concurrently_and_once_each() {
     let requests = Arc::new(AtomicUsize::new(0));
     let counter = Arc::clone(&requests);
-    let reader = reader(move |path| {
+    let reader = reader_with_responses(move |path| {
         counter.fetch_add(1, Ordering::Relaxed);
         let body = if path.ends_with("/pods") {
             let volumes = (0..110)
@@ -55,13 +57,13 @@ async fn the_claims_of_a_full_node_are_read_concurrently_and_once_each() {
         (200, body)
     });
 
-    assert_eq!(read_uses(&reader, "n").await.unwrap().len(), 220);
+    assert_eq!(read_volume_uses(&reader, "n").await.unwrap().len(), 220);
     assert_eq!(requests.load(Ordering::Relaxed), 1 + 2 * 110);
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_pause_that_outlasts_the_deadline_is_reported_as_a_429() {
-    let failure = read_node(&reader(|_| (429, Value::Null)), "n")
+async fn a_retry_after_that_outlasts_the_deadline_is_reported_as_a_429() {
+    let failure = read_node(&reader_with_responses(|_| (429, Value::Null)), "n")
         .await
         .unwrap_err();
 
@@ -70,7 +72,7 @@ async fn a_pause_that_outlasts_the_deadline_is_reported_as_a_429() {
 
 #[tokio::test(start_paused = true)]
 async fn a_daemonsets_pods_are_kept_without_their_annotations() {
-    let reader = reader(|_| {
+    let reader = reader_with_responses(|_| {
         let owned = json!({"annotations": {"a": "b"}, "ownerReferences": [{"uid": "set"}]});
         (
             200,
@@ -79,7 +81,7 @@ async fn a_daemonsets_pods_are_kept_without_their_annotations() {
     });
     let daemonset = json!({"metadata": {"uid": "set"}, "spec": {"template": {"spec": {}}}});
 
-    let pods = read_pods_of(&reader, &serde_json::from_value(daemonset).unwrap())
+    let pods = read_daemonset_pods(&reader, &serde_json::from_value(daemonset).unwrap())
         .await
         .unwrap();
 

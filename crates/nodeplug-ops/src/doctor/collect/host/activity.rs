@@ -21,10 +21,10 @@ use super::locate::LocalNode;
 use super::nodeplug_host;
 use crate::doctor::facts::host::{HostState, HostedPlugin, SocketState};
 
-const CALLER: Caller<'_> = Caller::within(Duration::from_secs(2));
-/// `nodeplug run` leaves this file in its root.
+const CALLER: Caller<'_> = Caller::with_deadline(Duration::from_secs(2));
+/// `nodeplug run` creates this file in its root directory, and the file remains after it exits.
 const LOCK_FILE: &str = "nodeplug.lock";
-const CHECKPOINT: &str = "kubelet_internal_checkpoint";
+const CHECKPOINT_FILE: &str = "kubelet_internal_checkpoint";
 
 #[derive(Debug, Default)]
 pub(crate) struct Activity {
@@ -32,35 +32,36 @@ pub(crate) struct Activity {
     /// The state of `kubelet.sock` in the device plugin directory.
     pub(crate) device_socket: SocketState,
     /// The inodes that the kubelet watches with inotify. `None` if we lack permission to see them.
-    pub(crate) watched: Option<HashSet<u64>>,
+    pub(crate) watched_inodes: Option<HashSet<u64>>,
     pub(crate) registry_inode: Option<u64>,
     /// The kubelet's socket connections. `None` if we cannot see them.
     pub(crate) connections: Option<Connections>,
     /// The healthy devices of each resource, according to the kubelet's checkpoint file.
-    pub(crate) devices: BTreeMap<String, BTreeSet<String>>,
+    pub(crate) healthy_devices: BTreeMap<String, BTreeSet<String>>,
     /// The plugins that `nodeplug run` reports, if it is the host.
-    pub(crate) hosted: Option<Vec<HostedPlugin>>,
+    pub(crate) hosted_plugins: Option<Vec<HostedPlugin>>,
 }
 
 impl Activity {
-    pub(crate) async fn of(node: &LocalNode) -> Self {
-        let (own_socket, device_socket, hosted, devices, registry_inode, seen) = tokio::join!(
-            call(
+    pub(crate) async fn collect(node: &LocalNode) -> Self {
+        let (pod_resources_socket, device_socket, hosted, devices, registry_inode, process_info) = tokio::join!(
+            probe_socket(
                 node,
                 node.dirs.root.join(POD_RESOURCES).join(KUBELET_SOCKET)
             ),
-            call(node, node.dirs.device_plugins.join(KUBELET_SOCKET)),
-            nodeplug_host::plugins(node),
+            probe_socket(node, node.dirs.device_plugins.join(KUBELET_SOCKET)),
+            nodeplug_host::fetch_plugins(node),
             read_checkpoint(node),
-            inode(node, node.registry()),
+            read_inode(node, node.registry()),
             inspect_process(node.kubelet_process().cloned()),
         );
 
-        // A response on `kubelet.sock` counts only if the socket is inside this root. The default
-        // device plugin directory may belong to a kubelet that has a different root.
+        // A response on the device plugins' `kubelet.sock` shows that the host is running only if
+        // the socket is inside the root directory. The default device plugin directory may belong
+        // to a kubelet that has a different root.
         let serves_devices = device_socket == SocketState::Responsive
             && node.dirs.device_plugins.starts_with(&node.dirs.root);
-        let host_state = match own_socket {
+        let host_state = match pod_resources_socket {
             SocketState::Responsive => HostState::Running,
             SocketState::Unresponsive => HostState::Hangs,
             _ if node.kubelet_process().is_some() || hosted.is_some() || serves_devices => {
@@ -72,29 +73,33 @@ impl Activity {
         Self {
             host_state,
             device_socket,
-            watched: seen.watched,
+            watched_inodes: process_info.watched_inodes,
             registry_inode,
-            connections: seen.connections,
-            devices,
-            hosted,
+            connections: process_info.connections,
+            healthy_devices: devices,
+            hosted_plugins: hosted,
         }
     }
 
     /// Whether the kubelet is connected to the socket file with this inode. `None` if we cannot see
     /// its connections.
     pub(crate) fn is_connected_to(&self, inode: u64) -> Option<bool> {
-        Some(self.connections.as_ref()?.include(inode))
+        Some(self.connections.as_ref()?.contains(inode))
     }
 
     /// Whether the kubelet watches the directory with this inode. `None` if we cannot see its
     /// watches.
     pub(crate) fn watches(&self, inode: u64) -> Option<bool> {
-        Some(self.watched.as_ref()?.contains(&inode))
+        Some(self.watched_inodes.as_ref()?.contains(&inode))
     }
 }
 
-async fn call(node: &LocalNode, socket: impl AsRef<Path>) -> SocketState {
-    let Ok(socket) = node.view.reach(socket.as_ref()).await else {
+async fn probe_socket(node: &LocalNode, socket: impl AsRef<Path>) -> SocketState {
+    let Ok(socket) = node
+        .kubelet_view
+        .resolve_with_deadline(socket.as_ref())
+        .await
+    else {
         return SocketState::Unknown;
     };
     match CALLER
@@ -111,20 +116,27 @@ async fn call(node: &LocalNode, socket: impl AsRef<Path>) -> SocketState {
 }
 
 /// Returns the inode of a path in the kubelet's file system, if the path exists.
-async fn inode(node: &LocalNode, path: impl AsRef<Path>) -> Option<u64> {
-    let path = node.view.reach(path.as_ref()).await.ok()?;
+async fn read_inode(node: &LocalNode, path: impl AsRef<Path>) -> Option<u64> {
+    let path = node
+        .kubelet_view
+        .resolve_with_deadline(path.as_ref())
+        .await
+        .ok()?;
     Some(disk::metadata(&path).await.ok()?.ino())
 }
 
-/// Infers the state from the files that are left in a root where no host responds.
+/// Infers the host's state from the files that are left in the root directory. This is used when no
+/// host responds.
 async fn state_from_files(node: &LocalNode) -> HostState {
-    if inode(node, node.dirs.root.join(POD_RESOURCES))
+    if read_inode(node, node.dirs.root.join(POD_RESOURCES))
         .await
         .is_some()
     {
         return HostState::KubeletStopped;
     }
-    if inode(node, node.dirs.root.join(LOCK_FILE)).await.is_some()
+    if read_inode(node, node.dirs.root.join(LOCK_FILE))
+        .await
+        .is_some()
         && nodeplug_host::is_absent(node).await
     {
         return HostState::NodeplugStopped;
@@ -135,21 +147,26 @@ async fn state_from_files(node: &LocalNode) -> HostState {
 /// The watches and connections that the kubelet's file descriptors reveal.
 #[derive(Default)]
 struct ProcessInfo {
-    watched: Option<HashSet<u64>>,
+    watched_inodes: Option<HashSet<u64>>,
     connections: Option<Connections>,
 }
 
 async fn inspect_process(kubelet: Option<Process>) -> ProcessInfo {
-    let look = move || {
+    let inspect = move || {
         let kubelet = kubelet?;
         let descriptors = kubelet.descriptors().ok()?;
         let sockets = UnixSockets::list().ok();
         Some(ProcessInfo {
-            watched: Some(kubelet.watched_inodes(&descriptors).into_iter().collect()),
-            connections: sockets.and_then(|all| all.connections_of(&descriptors.sockets)),
+            watched_inodes: Some(kubelet.watched_inodes(&descriptors).into_iter().collect()),
+            connections: sockets
+                .and_then(|all| all.process_connections(&descriptors.socket_inodes)),
         })
     };
-    disk::spawn(look).await.ok().flatten().unwrap_or_default()
+    disk::spawn(inspect)
+        .await
+        .ok()
+        .flatten()
+        .unwrap_or_default()
 }
 
 #[expect(clippy::disallowed_methods, reason = "this runs on a blocking thread")]
@@ -167,8 +184,8 @@ async fn read_checkpoint(node: &LocalNode) -> BTreeMap<String, BTreeSet<String>>
 
     let read = async {
         let file = node
-            .view
-            .reach(&node.dirs.device_plugins.join(CHECKPOINT))
+            .kubelet_view
+            .resolve_with_deadline(&node.dirs.device_plugins.join(CHECKPOINT_FILE))
             .await
             .ok()?;
         let text = disk::run(&file.clone(), move || std::fs::read(file))
@@ -192,7 +209,7 @@ mod tests {
         let mut activity = Activity::default();
         assert_eq!(activity.is_connected_to(7), None);
 
-        activity.connections = Some(Connections::to(&[7]));
+        activity.connections = Some(Connections::from_inodes(&[7]));
         assert_eq!(activity.is_connected_to(7), Some(true));
         assert_eq!(activity.is_connected_to(8), Some(false));
     }

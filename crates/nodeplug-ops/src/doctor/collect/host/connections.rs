@@ -20,9 +20,9 @@ pub(crate) struct UnixSockets(Vec<UnixSocket>);
 
 struct UnixSocket {
     inode: u32,
-    peer: Option<u32>,
+    peer_inode: Option<u32>,
     /// The inode of the socket's file. An accepted connection has the same file as its listener.
-    file: Option<u32>,
+    file_inode: Option<u32>,
 }
 
 /// The socket files that one process has a connection to.
@@ -30,13 +30,13 @@ struct UnixSocket {
 pub(crate) struct Connections(HashSet<u32>);
 
 impl Connections {
-    pub(crate) fn include(&self, file_inode: u64) -> bool {
+    pub(crate) fn contains(&self, file_inode: u64) -> bool {
         // The kernel reports only the low 32 bits of the inode.
         self.0.contains(&(file_inode as u32))
     }
 
     #[cfg(test)]
-    pub(crate) fn to(file_inodes: &[u32]) -> Self {
+    pub(crate) fn from_inodes(file_inodes: &[u32]) -> Self {
         Self(file_inodes.iter().copied().collect())
     }
 }
@@ -49,7 +49,7 @@ impl UnixSockets {
             SocketFlags::CLOEXEC,
             Some(netlink::SOCK_DIAG),
         )?;
-        net::send(&socket, &request(), SendFlags::empty())?;
+        net::send(&socket, &dump_request(), SendFlags::empty())?;
 
         let mut sockets = Vec::new();
         let mut buffer = vec![0; BUFFER_SIZE];
@@ -60,7 +60,7 @@ impl UnixSockets {
                 let message = NetlinkMessage::deserialize(messages).map_err(io::Error::other)?;
                 match message.payload {
                     NetlinkPayload::InnerMessage(SockDiagMessage::UnixResponse(response)) => {
-                        sockets.push(UnixSocket::of(&response));
+                        sockets.push(UnixSocket::from_response(&response));
                     }
                     NetlinkPayload::Done(done) if done.code == 0 => return Ok(Self(sockets)),
                     _ => return Err(io::Error::other("this kernel does not list Unix sockets")),
@@ -72,13 +72,16 @@ impl UnixSockets {
         }
     }
 
-    /// Returns the connections of the process that owns the sockets `own`. Returns `None` if the
-    /// process is in another network namespace.
-    pub(crate) fn connections_of(&self, own: &HashSet<u64>) -> Option<Connections> {
+    /// Returns the connections of the process whose socket inodes are `process_sockets`. Returns
+    /// `None` if the process is in another network namespace.
+    pub(crate) fn process_connections(
+        &self,
+        process_sockets: &HashSet<u64>,
+    ) -> Option<Connections> {
         if !self
             .0
             .iter()
-            .any(|socket| own.contains(&socket.inode.into()))
+            .any(|socket| process_sockets.contains(&socket.inode.into()))
         {
             return None;
         }
@@ -86,8 +89,8 @@ impl UnixSockets {
         // Both ends of a connection are in the network namespace of the process that connected.
         let mut files = HashSet::new();
         for socket in &self.0 {
-            if let (Some(peer), Some(file)) = (socket.peer, socket.file)
-                && own.contains(&peer.into())
+            if let (Some(peer), Some(file)) = (socket.peer_inode, socket.file_inode)
+                && process_sockets.contains(&peer.into())
             {
                 files.insert(file);
             }
@@ -97,11 +100,11 @@ impl UnixSockets {
 }
 
 impl UnixSocket {
-    fn of(response: &UnixResponse) -> Self {
+    fn from_response(response: &UnixResponse) -> Self {
         Self {
             inode: response.header.inode,
-            peer: response.peer(),
-            file: response.nlas.iter().find_map(file_inode),
+            peer_inode: response.peer(),
+            file_inode: response.nlas.iter().find_map(file_inode),
         }
     }
 }
@@ -117,7 +120,7 @@ fn file_inode(attribute: &Nla) -> Option<u32> {
 }
 
 /// Builds a request for the file and the peer of every Unix socket.
-fn request() -> Vec<u8> {
+fn dump_request() -> Vec<u8> {
     let mut message = NetlinkMessage::from(SockDiagMessage::UnixRequest(UnixRequest {
         // `StateFlags::all()` leaves out sockets that are neither listening nor connected.
         state_flags: StateFlags::from_bits_retain(u32::MAX),
@@ -145,21 +148,31 @@ mod tests {
     #[test]
     fn only_connected_sockets_count_as_connections() {
         let dir = tempfile::tempdir().unwrap();
-        let [called, idle] = ["called", "idle"].map(|name| dir.path().join(name));
-        let listeners = [&called, &idle].map(|path| UnixListener::bind(path).unwrap());
-        let _client = UnixStream::connect(&called).unwrap();
+        let [connected, idle] = ["called", "idle"].map(|name| dir.path().join(name));
+        let listeners = [&connected, &idle].map(|path| UnixListener::bind(path).unwrap());
+        let _client = UnixStream::connect(&connected).unwrap();
         let _accepted = listeners[0].accept().unwrap();
 
-        let own = Process::at("/proc/self").descriptors().unwrap().sockets;
-        let connections = UnixSockets::list().unwrap().connections_of(&own).unwrap();
+        let own = Process::from_dir("/proc/self")
+            .descriptors()
+            .unwrap()
+            .socket_inodes;
+        let connections = UnixSockets::list()
+            .unwrap()
+            .process_connections(&own)
+            .unwrap();
 
-        assert!(connections.include(called.metadata().unwrap().ino()));
-        assert!(!connections.include(idle.metadata().unwrap().ino()));
+        assert!(connections.contains(connected.metadata().unwrap().ino()));
+        assert!(!connections.contains(idle.metadata().unwrap().ino()));
     }
 
     #[test]
     fn connections_are_unknown_for_a_process_whose_sockets_are_not_listed() {
         let sockets = UnixSockets::list().unwrap();
-        assert!(sockets.connections_of(&HashSet::from([u64::MAX])).is_none());
+        assert!(
+            sockets
+                .process_connections(&HashSet::from([u64::MAX]))
+                .is_none()
+        );
     }
 }

@@ -15,15 +15,15 @@ use rustix::io::Errno;
 use super::activity::Activity;
 use super::calls;
 use super::locate::LocalNode;
-use crate::doctor::facts::Unread;
-use crate::doctor::facts::host::{FlexDriver, FlexState, HostFacts, Hung};
+use crate::doctor::facts::UnreadFact;
+use crate::doctor::facts::host::{FlexDriver, FlexState, HostFacts, HungPath};
 
-/// Short enough for the examination of a node to end within 5 s.
+/// The deadline for `init`. It is short enough for the examination of a node to end within 5 s.
 const INIT_DEADLINE: Duration = Duration::from_secs(3);
 
 /// What is wrong with a driver.
 #[derive(Debug, thiserror::Error)]
-enum Defect {
+enum DriverError {
     #[error(transparent)]
     CannotRun(#[from] nodeplug::flex::Error),
     #[error("{error}")]
@@ -38,13 +38,13 @@ enum Defect {
 #[derive(Default)]
 pub(super) struct Drivers {
     /// The name of each driver, and the result of testing it.
-    tested: Vec<(String, Result<Tested, Defect>)>,
-    hung: Option<Hung>,
-    unread: Vec<Unread>,
+    results: Vec<(String, Result<TestOutcome, DriverError>)>,
+    hung: Option<HungPath>,
+    unread: Vec<UnreadFact>,
 }
 
-enum Tested {
-    NotRun,
+enum TestOutcome {
+    InitNotRun,
     Initialized { dir_inode: Option<u64> },
 }
 
@@ -52,7 +52,7 @@ enum Tested {
 pub(super) async fn collect(node: &LocalNode, run_init: bool) -> Drivers {
     // In a debug container, `init` would see the container's file system instead of the node's, so
     // its result would prove nothing.
-    let run_init = run_init && node.host.is_ours();
+    let run_init = run_init && node.host_root.is_our_root();
     try_collect(node, run_init)
         .await
         .unwrap_or_else(|hung| Drivers {
@@ -61,19 +61,21 @@ pub(super) async fn collect(node: &LocalNode, run_init: bool) -> Drivers {
         })
 }
 
-async fn try_collect(node: &LocalNode, run_init: bool) -> Result<Drivers, Hung> {
-    let on_node = &node.dirs.volume_plugins;
-    let dir = calls::reach(&node.view, on_node).await?;
-    let (subject, listed) = (on_node.clone(), dir.clone());
-    let listing = disk::run(&dir, move || driver_names(&subject, listed));
-    let (names, unread) = listing.await.map_err(|error| Hung::new(on_node, error))?;
+async fn try_collect(node: &LocalNode, run_init: bool) -> Result<Drivers, HungPath> {
+    let dir_on_node = &node.dirs.volume_plugins;
+    let dir = calls::resolve_path(&node.kubelet_view, dir_on_node).await?;
+    let (subject, dir_to_list) = (dir_on_node.clone(), dir.clone());
+    let listing = disk::run(&dir, move || list_drivers(&subject, dir_to_list));
+    let (names, unread) = listing
+        .await
+        .map_err(|error| HungPath::new(dir_on_node, error))?;
 
     let results = names
         .iter()
-        .map(|name| try_driver(node, &dir, name, run_init));
+        .map(|name| test_driver(node, &dir, name, run_init));
     let results = join_all(results).await;
     Ok(Drivers {
-        tested: names.into_iter().zip(results).collect(),
+        results: names.into_iter().zip(results).collect(),
         hung: None,
         unread,
     })
@@ -83,17 +85,17 @@ impl Drivers {
     pub(super) fn add_to(self, facts: &mut HostFacts, activity: &Activity) {
         facts.hung.extend(self.hung);
         facts.unread.extend(self.unread);
-        for (name, result) in self.tested {
+        for (name, result) in self.results {
             let state = match result {
-                Ok(Tested::NotRun) => FlexState::NotRun,
-                Ok(Tested::Initialized { dir_inode }) => FlexState::Initialized {
+                Ok(TestOutcome::InitNotRun) => FlexState::NotRun,
+                Ok(TestOutcome::Initialized { dir_inode }) => FlexState::Initialized {
                     is_watched: dir_inode.and_then(|inode| activity.watches(inode)),
                 },
-                Err(Defect::Hangs { path, error }) => {
-                    facts.hung.push(Hung::new(&path, error));
+                Err(DriverError::Hangs { path, error }) => {
+                    facts.hung.push(HungPath::new(&path, error));
                     continue;
                 }
-                Err(defect) => FlexState::Broken(with_causes(&defect)),
+                Err(error) => FlexState::Broken(with_causes(&error)),
             };
             facts.flex_drivers.push(FlexDriver { name, state });
         }
@@ -103,8 +105,8 @@ impl Drivers {
 /// Lists the drivers. Each subdirectory is one driver, and the directory `vendor~driver` contains
 /// the driver `vendor/driver`.
 #[expect(clippy::disallowed_methods, reason = "this runs on a blocking thread")]
-fn driver_names(on_node: &Path, dir: PathBuf) -> (Vec<String>, Vec<Unread>) {
-    let subject = on_node.display();
+fn list_drivers(dir_on_node: &Path, dir: PathBuf) -> (Vec<String>, Vec<UnreadFact>) {
+    let subject = dir_on_node.display();
     let top_level = Walk {
         max_depth: 0,
         ..Walk::default()
@@ -117,12 +119,18 @@ fn driver_names(on_node: &Path, dir: PathBuf) -> (Vec<String>, Vec<Unread>) {
             let dir_name = path.file_name().unwrap_or_default().to_string_lossy();
             names.push(dir_name.replace('~', "/"));
         }
-        // Most nodes have no such directory, so report this only if another kind of file is there.
+        // Most nodes have no Flexvolume directory. Report a missing directory only if another kind
+        // of file exists at its path.
         WalkEvent::Gap(Gap::MissingRoot(path)) if path.exists() => {
-            unread.push(Unread::optional(&subject, io::Error::from(Errno::NOTDIR)));
+            unread.push(UnreadFact::optional(
+                &subject,
+                io::Error::from(Errno::NOTDIR),
+            ));
         }
-        WalkEvent::Gap(Gap::Unreadable(_, error)) => unread.push(Unread::optional(&subject, error)),
-        WalkEvent::Gap(Gap::TooManyEntries(_)) => unread.push(Unread::optional(
+        WalkEvent::Gap(Gap::Unreadable(_, error)) => {
+            unread.push(UnreadFact::optional(&subject, error))
+        }
+        WalkEvent::Gap(Gap::TooManyEntries(_)) => unread.push(UnreadFact::optional(
             &subject,
             "the directory has too many entries",
         )),
@@ -132,33 +140,33 @@ fn driver_names(on_node: &Path, dir: PathBuf) -> (Vec<String>, Vec<Unread>) {
 }
 
 #[expect(clippy::disallowed_methods, reason = "this runs on a blocking thread")]
-async fn try_driver(
+async fn test_driver(
     node: &LocalNode,
     dir: &Path,
     name: &str,
     run_init: bool,
-) -> Result<Tested, Defect> {
+) -> Result<TestOutcome, DriverError> {
     let driver = Executable::new(dir, name)?.deadline(INIT_DEADLINE);
-    let (checked, view) = (driver.clone(), node.view.clone());
-    match disk::run(driver.path(), move || checked.check(view.path())).await {
+    let (driver_to_check, view) = (driver.clone(), node.kubelet_view.clone());
+    match disk::run(driver.path(), move || driver_to_check.check(view.path())).await {
         Ok(result) => result?,
         Err(error) => {
             let path = node.dirs.volume_plugins.join(name.replace('/', "~"));
-            return Err(Defect::Hangs { path, error });
+            return Err(DriverError::Hangs { path, error });
         }
     }
     if !run_init {
-        return Ok(Tested::NotRun);
+        return Ok(TestOutcome::InitNotRun);
     }
 
     let reply = driver.call("init", &[]).await?;
     if !reply.is_supported() {
-        return Err(Defect::InitNotSupported);
+        return Err(DriverError::InitNotSupported);
     }
     if reply.noise().is_some() {
-        return Err(Defect::InitWritesToStderr);
+        return Err(DriverError::InitWritesToStderr);
     }
     let driver_dir = disk::metadata(&dir.join(name.replace('/', "~"))).await;
     let dir_inode = driver_dir.ok().map(|metadata| metadata.ino());
-    Ok(Tested::Initialized { dir_inode })
+    Ok(TestOutcome::Initialized { dir_inode })
 }

@@ -37,10 +37,10 @@ impl HostRoot {
     pub(crate) fn as_seen_by(self: &Arc<Self>, process: &Process) -> Arc<Self> {
         match (
             process.namespace("mnt"),
-            self.own_process().namespace("mnt"),
+            self.process_in_node_namespaces().namespace("mnt"),
         ) {
-            (Some(of_process), Some(of_node)) if of_process != of_node => Arc::new(Self {
-                dir: process.file("root"),
+            (Some(process_ns), Some(node_ns)) if process_ns != node_ns => Arc::new(Self {
+                dir: process.file_path("root"),
                 process: Some(process.clone()),
             }),
             _ => Arc::clone(self),
@@ -51,15 +51,18 @@ impl HostRoot {
         &self.dir
     }
 
-    /// Whether we run on the node itself.
-    pub(crate) fn is_ours(&self) -> bool {
+    /// Whether this is our own `/`, which means that we run on the node itself.
+    pub(crate) fn is_our_root(&self) -> bool {
         self.dir == Path::new("/")
     }
 
     /// Like [`resolve`](Self::resolve), but fails if the path leads into a hung mount.
-    pub(crate) async fn reach(self: &Arc<Self>, path: &Path) -> io::Result<PathBuf> {
+    pub(crate) async fn resolve_with_deadline(
+        self: &Arc<Self>,
+        path: &Path,
+    ) -> io::Result<PathBuf> {
         let (root, owned) = (Arc::clone(self), path.to_owned());
-        disk::run(&self.below_root(path), move || {
+        disk::run(&self.join_to_root(path), move || {
             let resolved = root.resolve(owned);
             // `resolve` does not access a mount at the very end of the path, so `stat` it here.
             let _ = resolved.metadata();
@@ -68,7 +71,7 @@ impl HostRoot {
         .await
     }
 
-    fn below_root(&self, path: &Path) -> PathBuf {
+    fn join_to_root(&self, path: &Path) -> PathBuf {
         self.dir.join(path.strip_prefix("/").unwrap_or(path))
     }
 
@@ -84,12 +87,15 @@ impl HostRoot {
     pub(crate) fn mount_points(&self) -> Vec<PathBuf> {
         match &self.process {
             Some(process) => {
-                let table = MountTable::of(process);
-                table.points().map(|point| self.below_root(point)).collect()
+                let table = MountTable::read(process);
+                table
+                    .mount_points()
+                    .map(|point| self.join_to_root(point))
+                    .collect()
             }
             None => {
-                let table = MountTable::of(&Process::at(OUR_PROCESS));
-                table.points().map(PathBuf::from).collect()
+                let table = MountTable::read(&Process::from_dir(OUR_PROCESS));
+                table.mount_points().map(PathBuf::from).collect()
             }
         }
     }
@@ -131,16 +137,16 @@ impl HostRoot {
 
     /// Returns the node's processes, as far as they are visible to us.
     pub(crate) fn processes(&self) -> Vec<Process> {
-        let processes = Process::all_in(&self.proc());
+        let processes = Process::all_in(&self.proc_dir());
         processes.into_iter().flatten().collect()
     }
 
     /// Returns a process that is in the node's own mount and network namespaces.
-    pub(crate) fn own_process(&self) -> Process {
-        if self.is_ours() {
-            Process::at(OUR_PROCESS)
+    pub(crate) fn process_in_node_namespaces(&self) -> Process {
+        if self.is_our_root() {
+            Process::from_dir(OUR_PROCESS)
         } else {
-            Process::at(self.proc().join("1"))
+            Process::from_dir(self.proc_dir().join("1"))
         }
     }
 
@@ -149,7 +155,7 @@ impl HostRoot {
         self.dir.join("proc/1").exists()
     }
 
-    fn proc(&self) -> PathBuf {
+    fn proc_dir(&self) -> PathBuf {
         if self.has_proc() {
             self.dir.join("proc")
         } else {
@@ -170,14 +176,16 @@ pub(crate) mod fake {
 
     use super::HostRoot;
 
-    /// All methods take absolute paths as the node sees them.
+    /// A node's file system in a temporary directory. All methods take absolute paths as the node
+    /// sees them.
     pub(crate) struct FakeHost(TempDir);
 
     impl FakeHost {
         pub(crate) fn new() -> Self {
             let host = Self(TempDir::new().unwrap());
-            // Without this, the processes of the machine that runs the test would count.
-            host.dir("/proc/1");
+            // Without this directory, `processes` would list the processes of the machine that runs
+            // the test.
+            host.create_dir("/proc/1");
             host
         }
 
@@ -192,21 +200,21 @@ pub(crate) mod fake {
             path
         }
 
-        pub(crate) fn dir(&self, path: &str) {
+        pub(crate) fn create_dir(&self, path: &str) {
             fs::create_dir_all(self.path(path)).unwrap();
         }
 
-        pub(crate) fn file(&self, path: &str, content: &str) {
+        pub(crate) fn write_file(&self, path: &str, content: &str) {
             fs::write(self.path(path), content).unwrap();
         }
 
-        pub(crate) fn link(&self, path: &str, target: &str) {
+        pub(crate) fn create_symlink(&self, path: &str, target: &str) {
             symlink(target, self.path(path)).unwrap();
         }
 
-        /// Adds a process with this command line, which is split at spaces.
-        pub(crate) fn process(&self, command: &str) {
-            self.file("/proc/7/cmdline", &command.replace(' ', "\0"));
+        /// Adds a process with PID 7 and this command line, which is split at spaces.
+        pub(crate) fn add_process(&self, command: &str) {
+            self.write_file("/proc/7/cmdline", &command.replace(' ', "\0"));
         }
     }
 }
@@ -218,14 +226,14 @@ mod tests {
     #[test]
     fn an_absolute_symlink_stays_inside_the_host_root() {
         let host = FakeHost::new();
-        host.link("/var/kubelet", "/data");
+        host.create_symlink("/var/kubelet", "/data");
         assert_eq!(host.root().resolve("/var/kubelet/a"), host.path("/data/a"));
     }
 
     #[test]
     fn a_relative_symlink_starts_at_its_own_directory() {
         let host = FakeHost::new();
-        host.link("/var/lib/kubelet", "../data");
+        host.create_symlink("/var/lib/kubelet", "../data");
         assert_eq!(
             host.root().resolve("/var/lib/kubelet"),
             host.path("/var/data")
@@ -241,7 +249,7 @@ mod tests {
     #[test]
     fn resolving_a_symlink_loop_terminates() {
         let host = FakeHost::new();
-        host.link("/a", "/a");
+        host.create_symlink("/a", "/a");
         assert_eq!(host.root().resolve("/a"), host.path("/a"));
     }
 }

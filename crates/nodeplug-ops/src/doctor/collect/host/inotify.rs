@@ -18,7 +18,7 @@ pub(crate) struct Usage {
 impl Usage {
     /// Counts by reading every file descriptor of the user's processes, because the kernel exposes
     /// no total. This blocks, and can take a long time on a busy node.
-    pub(crate) fn of_user(host: &HostRoot, uid: u32) -> Self {
+    pub(crate) fn count_for_user(host: &HostRoot, uid: u32) -> Self {
         let mut usage = Self::default();
         for process in host.processes() {
             if process.uid() == Some(uid) {
@@ -31,7 +31,7 @@ impl Usage {
     fn add_process(&mut self, process: &Process) {
         match process.descriptors() {
             Ok(descriptors) => {
-                self.instances += descriptors.inotify.len();
+                self.instances += descriptors.inotify_fds.len();
                 self.watches += process.watched_inodes(&descriptors).len();
             }
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
@@ -44,10 +44,13 @@ impl Usage {
 }
 
 /// Returns the per-user limit on `resource`, which is `watches` or `instances`.
-pub(crate) fn limit(resource: &str) -> Option<usize> {
-    let of_system = read_number(&format!("/proc/sys/fs/inotify/max_user_{resource}"));
-    let of_user_namespace = read_number(&format!("/proc/sys/user/max_inotify_{resource}"));
-    [of_system, of_user_namespace].into_iter().flatten().min()
+pub(crate) fn read_limit(resource: &str) -> Option<usize> {
+    let system_limit = read_number(&format!("/proc/sys/fs/inotify/max_user_{resource}"));
+    let user_namespace_limit = read_number(&format!("/proc/sys/user/max_inotify_{resource}"));
+    [system_limit, user_namespace_limit]
+        .into_iter()
+        .flatten()
+        .min()
 }
 
 fn read_number(file: &str) -> Option<usize> {
@@ -62,12 +65,12 @@ mod tests {
     #[test]
     fn only_inotify_descriptors_and_their_watches_are_counted() {
         let host = FakeHost::new();
-        host.link("/proc/7/fd/3", "anon_inode:inotify");
-        host.file("/proc/7/fdinfo/3", "pos: 0\ninotify ino:a\ninotify ino:b\n");
-        host.link("/proc/7/fd/4", "anon_inode:[eventpoll]");
-        host.file("/proc/7/fdinfo/4", "pos: 0\n");
+        host.create_symlink("/proc/7/fd/3", "anon_inode:inotify");
+        host.write_file("/proc/7/fdinfo/3", "pos: 0\ninotify ino:a\ninotify ino:b\n");
+        host.create_symlink("/proc/7/fd/4", "anon_inode:[eventpoll]");
+        host.write_file("/proc/7/fdinfo/4", "pos: 0\n");
 
-        let usage = Usage::of_user(&host.root(), rustix::process::geteuid().as_raw());
+        let usage = Usage::count_for_user(&host.root(), rustix::process::geteuid().as_raw());
         assert_eq!(usage.instances, 1);
         assert_eq!(usage.watches, 2);
     }

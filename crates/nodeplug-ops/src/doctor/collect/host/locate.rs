@@ -12,14 +12,14 @@ use nodeplug_wire::proto::device::KUBELET_SOCKET;
 use super::host_root::HostRoot;
 use super::kubelet::{Kubelet, POD_RESOURCES, Settings};
 use super::mounts::MountTable;
-use crate::doctor::error::Step;
-use crate::doctor::facts::host::{DEFAULT_ROOT, Directories, KUBELET_DEVICE_PLUGINS, REGISTRY};
+use crate::doctor::error::FailedStep;
+use crate::doctor::facts::host::{DEFAULT_ROOT, Directories, KUBELET_DEVICE_PLUGINS, REGISTRY_DIR};
 use nodeplug_util::procfs::Process;
 
-/// The kubelet's root directory in common distributions, most common first. These are used when no
-/// process reveals the path: when the kubelet is down, or when we may not inspect the plugins'
-/// processes.
-pub(crate) const USUAL_ROOTS: [&str; 7] = [
+/// The kubelet's root directory in common distributions, most common first. `doctor` checks these
+/// directories when no process reveals a path: when the kubelet is down, or when we may not inspect
+/// the plugins' processes.
+pub(crate) const WELL_KNOWN_ROOTS: [&str; 7] = [
     DEFAULT_ROOT,
     "/var/lib/k0s/kubelet",
     "/var/snap/microk8s/common/var/lib/kubelet",
@@ -29,7 +29,7 @@ pub(crate) const USUAL_ROOTS: [&str; 7] = [
     "/var/data/kubelet",
 ];
 
-/// The socket in a root on which `nodeplug run` serves its control API.
+/// The name of the socket, in its root directory, on which `nodeplug run` serves its control API.
 pub(crate) const CONTROL_SOCKET: &str = "nodeplug.sock";
 
 const DEFAULT_VOLUME_PLUGINS: &str = "/usr/libexec/kubernetes/kubelet-plugins/volume/exec";
@@ -52,57 +52,59 @@ pub struct Overrides {
 
 /// The node that `doctor` runs on.
 ///
-/// Its paths are as the kubelet sees them. Resolve a path through `view` before opening it.
+/// Its paths are as the kubelet sees them. Resolve a path through `kubelet_view` before opening it.
 #[derive(Debug)]
 pub(crate) struct LocalNode {
     /// The node's own file system, against which hostPath volumes are resolved.
-    pub(crate) host: Arc<HostRoot>,
-    /// The kubelet's file system. It is `host`, unless the kubelet runs in a container.
-    pub(crate) view: Arc<HostRoot>,
+    pub(crate) host_root: Arc<HostRoot>,
+    /// The kubelet's file system. It is `host_root`, unless the kubelet runs in a container.
+    pub(crate) kubelet_view: Arc<HostRoot>,
     pub(crate) dirs: Directories,
     pub(crate) name: Option<String>,
-    /// The kubelet that runs in `root`.
+    /// The kubelet whose root directory is `dirs.root`.
     pub(crate) kubelet: Option<Kubelet>,
-    sees_nodes_proc: bool,
+    has_node_proc: bool,
 }
 
 impl LocalNode {
-    /// Finds the kubelet and its directories. Fails unless the node has a readable registry. This
-    /// does blocking I/O.
-    pub(crate) fn locate(overrides: Overrides) -> Result<Self, Step> {
+    /// Finds the kubelet and its directories. Fails unless the node has a readable
+    /// `plugins_registry`. This does blocking I/O.
+    pub(crate) fn locate(overrides: Overrides) -> Result<Self, FailedStep> {
         let path = overrides.host_root.unwrap_or_else(|| "/".into());
-        let host = HostRoot::open(&path).map_err(|source| Step::OpenHostRoot { path, source })?;
+        let host =
+            HostRoot::open(&path).map_err(|source| FailedStep::OpenHostRoot { path, source })?;
         let host = Arc::new(host);
 
         let given_root = overrides.root.map(absolute).transpose()?;
         let kubelet = find_kubelet(&host, given_root.as_deref());
         let (view, root) = match (&kubelet, &given_root) {
-            // Prefer the kubelet's path of the root to the user's. The kubelet dials sockets by its
-            // own path, which may be longer and so exceed the limit on a socket path.
+            // If the user and the kubelet have different paths for the root, use the kubelet's. The
+            // kubelet connects to sockets by its own path, which may be longer and so exceed the
+            // length limit for socket paths.
             (Some(kubelet), _) => (Arc::clone(&kubelet.view), kubelet.root.clone()),
             (None, Some(given)) => (Arc::clone(&host), given.clone()),
             (None, None) => (
                 Arc::clone(&host),
-                find_usual_root(&host).ok_or(Step::FindRoot)?,
+                find_well_known_root(&host).ok_or(FailedStep::FindRoot)?,
             ),
         };
 
-        let path = root.join(REGISTRY);
+        let path = root.join(REGISTRY_DIR);
         if let Err(source) = fs::read_dir(view.resolve(&path)) {
-            return Err(Step::ReadRegistry { path, source });
+            return Err(FailedStep::ReadRegistry { path, source });
         }
 
-        let found = match &kubelet {
-            Some(kubelet) => PluginDirs::of_kubelet(kubelet),
-            None if given_root.is_some() => PluginDirs::inside(&root, &host),
+        let detected = match &kubelet {
+            Some(kubelet) => PluginDirs::from_kubelet(kubelet),
+            None if given_root.is_some() => PluginDirs::find_in_root(&root, &host),
             None => PluginDirs::default(),
         };
-        let device_plugins = absolute(overrides.device_plugins.unwrap_or(found.device_plugins))?;
+        let device_plugins = absolute(overrides.device_plugins.unwrap_or(detected.device_plugins))?;
         let dirs = Directories {
-            root_on_host: on_host(&root, kubelet.as_ref(), &host),
-            device_plugins_on_host: on_host(&device_plugins, kubelet.as_ref(), &host),
+            root_on_host: translate_to_node(&root, kubelet.as_ref(), &host),
+            device_plugins_on_host: translate_to_node(&device_plugins, kubelet.as_ref(), &host),
             device_plugins,
-            volume_plugins: absolute(overrides.volume_plugins.unwrap_or(found.volume_plugins))?,
+            volume_plugins: absolute(overrides.volume_plugins.unwrap_or(detected.volume_plugins))?,
             root,
         };
         Ok(Self {
@@ -110,9 +112,9 @@ impl LocalNode {
             name: overrides
                 .name
                 .or_else(|| kubelet.as_ref().map(Kubelet::node_name)),
-            sees_nodes_proc: host.has_proc(),
-            host,
-            view,
+            has_node_proc: host.has_proc(),
+            host_root: host,
+            kubelet_view: view,
             kubelet,
         })
     }
@@ -126,15 +128,15 @@ impl LocalNode {
     }
 
     /// Whether the processes that we see are the node's, and not just those of our container.
-    pub(crate) fn shows_all_processes(&self) -> bool {
+    pub(crate) fn are_all_processes_visible(&self) -> bool {
         match &self.kubelet {
             Some(kubelet) => kubelet.process.is_some(),
-            None => self.sees_nodes_proc,
+            None => self.has_node_proc,
         }
     }
 
     pub(crate) fn registry(&self) -> PathBuf {
-        self.dirs.root.join(REGISTRY)
+        self.dirs.root.join(REGISTRY_DIR)
     }
 }
 
@@ -154,7 +156,7 @@ impl Default for PluginDirs {
 }
 
 impl PluginDirs {
-    fn of_kubelet(kubelet: &Kubelet) -> Self {
+    fn from_kubelet(kubelet: &Kubelet) -> Self {
         let mut dirs = Self::default();
         if let Some(settings) = &kubelet.settings
             && let Some(dir) = &settings.volume_plugin_dir
@@ -166,7 +168,7 @@ impl PluginDirs {
 
     /// Returns the directories for a root in which no kubelet runs. It may be the root of
     /// `nodeplug run`, which keeps both directories inside its root.
-    fn inside(root: &Path, host: &HostRoot) -> Self {
+    fn find_in_root(root: &Path, host: &HostRoot) -> Self {
         let mut dirs = Self::default();
 
         // List the root and do not `stat` the two directories, because either may be a hung mount.
@@ -184,15 +186,16 @@ impl PluginDirs {
     }
 }
 
-fn absolute(path: PathBuf) -> Result<PathBuf, Step> {
-    std::path::absolute(path).map_err(Step::System)
+fn absolute(path: PathBuf) -> Result<PathBuf, FailedStep> {
+    std::path::absolute(path).map_err(FailedStep::System)
 }
 
-/// Returns the first kubelet whose root has a registry. If `wanted_root` is given, the root must
-/// also match it.
+/// Returns the first kubelet whose root contains a `plugins_registry`. If `wanted_root` is given,
+/// the kubelet's root must also be that directory.
 fn find_kubelet(host: &Arc<HostRoot>, wanted_root: Option<&Path>) -> Option<Kubelet> {
     for kubelet in Kubelet::find_all(host) {
-        let Ok(registry) = FileId::at(&kubelet.view.resolve(kubelet.root.join(REGISTRY))) else {
+        let Ok(registry) = FileId::at(&kubelet.view.resolve(kubelet.root.join(REGISTRY_DIR)))
+        else {
             continue;
         };
         let Some(wanted) = wanted_root else {
@@ -200,8 +203,8 @@ fn find_kubelet(host: &Arc<HostRoot>, wanted_root: Option<&Path>) -> Option<Kube
         };
 
         // The user may specify the root as the node sees it, or as the kubelet does.
-        let is_wanted = match FileId::at(&host.resolve(wanted.join(REGISTRY))) {
-            Ok(on_host) => on_host == registry,
+        let is_wanted = match FileId::at(&host.resolve(wanted.join(REGISTRY_DIR))) {
+            Ok(wanted_registry) => wanted_registry == registry,
             Err(_) => wanted == kubelet.root,
         };
         if is_wanted {
@@ -212,7 +215,7 @@ fn find_kubelet(host: &Arc<HostRoot>, wanted_root: Option<&Path>) -> Option<Kube
 }
 
 /// Translates one of the kubelet's directories to its path on the node.
-fn on_host(dir: &Path, kubelet: Option<&Kubelet>, host: &Arc<HostRoot>) -> PathBuf {
+fn translate_to_node(dir: &Path, kubelet: Option<&Kubelet>, host: &Arc<HostRoot>) -> PathBuf {
     if let Some(Kubelet {
         process: Some(process),
         view,
@@ -220,22 +223,22 @@ fn on_host(dir: &Path, kubelet: Option<&Kubelet>, host: &Arc<HostRoot>) -> PathB
     }) = kubelet
         && !Arc::ptr_eq(view, host)
     {
-        let node_mounts = MountTable::of(&host.own_process());
-        let translated = MountTable::of(process).translate(&view.real_path(dir), &node_mounts);
+        let node_mounts = MountTable::read(&host.process_in_node_namespaces());
+        let translated = MountTable::read(process).translate(&view.real_path(dir), &node_mounts);
         return translated.unwrap_or_else(|| dir.to_owned());
     }
     dir.to_owned()
 }
 
-/// Chooses among the usual roots that have a registry. A registry alone proves little, because a
-/// plugin whose Helm chart sets the wrong root creates a registry there too. So this prefers a root
-/// in which a kubelet is listening, then one in which a kubelet has run, then the first in the
+/// Chooses among the well-known roots that have a registry. A registry alone proves little, because
+/// a plugin whose Helm chart sets the wrong root creates a registry there too. So this prefers a
+/// root in which a kubelet is listening, then one in which a kubelet has run, then the first in the
 /// list.
-fn find_usual_root(host: &HostRoot) -> Option<PathBuf> {
-    let mut roots = Vec::from(USUAL_ROOTS.map(PathBuf::from));
+fn find_well_known_root(host: &HostRoot) -> Option<PathBuf> {
+    let mut roots = Vec::from(WELL_KNOWN_ROOTS.map(PathBuf::from));
     // A root that we may not read counts as existing, so that the user is told to run as root.
     roots.retain(|root| {
-        host.resolve(root.join(REGISTRY))
+        host.resolve(root.join(REGISTRY_DIR))
             .try_exists()
             .unwrap_or(true)
     });
@@ -265,9 +268,9 @@ mod tests {
     #[test]
     fn the_root_and_node_name_come_from_the_running_kubelet() {
         let host = FakeHost::new();
-        host.dir("/var/lib/kubelet/plugins_registry");
-        host.dir("/data/plugins_registry");
-        host.process("kubelet --root-dir=/data --hostname-override=a");
+        host.create_dir("/var/lib/kubelet/plugins_registry");
+        host.create_dir("/data/plugins_registry");
+        host.add_process("kubelet --root-dir=/data --hostname-override=a");
 
         let node = locate(&host, None);
         assert_eq!(node.dirs.root, Path::new("/data"));
@@ -277,9 +280,9 @@ mod tests {
     #[test]
     fn a_kubelets_device_plugins_do_not_move_with_its_root() {
         let host = FakeHost::new();
-        host.dir("/data/plugins_registry");
-        host.dir("/data/device-plugins");
-        host.process("kubelet --root-dir=/data");
+        host.create_dir("/data/plugins_registry");
+        host.create_dir("/data/device-plugins");
+        host.add_process("kubelet --root-dir=/data");
 
         let node = locate(&host, Some("/data"));
         assert_eq!(node.dirs.device_plugins, Path::new(KUBELET_DEVICE_PLUGINS));
@@ -288,10 +291,10 @@ mod tests {
     #[test]
     fn a_root_without_a_kubelet_uses_its_own_device_plugin_directory() {
         let host = FakeHost::new();
-        host.dir("/var/lib/kubelet/plugins_registry");
-        host.process("kubelet");
-        host.dir("/data/plugins_registry");
-        host.dir("/data/device-plugins");
+        host.create_dir("/var/lib/kubelet/plugins_registry");
+        host.add_process("kubelet");
+        host.create_dir("/data/plugins_registry");
+        host.create_dir("/data/device-plugins");
 
         let node = locate(&host, Some("/data"));
         assert!(node.kubelet.is_none());
@@ -299,10 +302,10 @@ mod tests {
     }
 
     #[test]
-    fn a_usual_root_with_a_listening_kubelet_is_preferred() {
+    fn a_well_known_root_with_a_listening_kubelet_is_preferred() {
         let host = FakeHost::new();
-        host.dir("/var/lib/kubelet/plugins_registry");
-        host.dir("/var/data/kubelet/plugins_registry");
+        host.create_dir("/var/lib/kubelet/plugins_registry");
+        host.create_dir("/var/data/kubelet/plugins_registry");
         assert_eq!(locate(&host, None).dirs.root, Path::new("/var/lib/kubelet"));
 
         let socket = host.path("/var/data/kubelet/pod-resources/kubelet.sock");

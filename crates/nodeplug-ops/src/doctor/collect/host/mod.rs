@@ -29,22 +29,25 @@ use tokio::time::{Instant, timeout_at};
 
 use super::access::Access;
 use super::api::node_objects::{self, NodeObjects, NodeVolumes};
-use crate::doctor::error::Step;
+use crate::doctor::error::FailedStep;
 use crate::doctor::facts::host::{
-    HostFacts, INACCESSIBLE_PROCESSES, InotifyResource, InotifyUsage, KubeletConfig, KubeletFacts,
-    VERSION,
+    HostFacts, INACCESSIBLE_PROCESSES_REASON, InotifyResource, InotifyUsage, KubeletConfig,
+    KubeletFacts, VERSION,
 };
-use crate::doctor::facts::{Installed, NodeFacts, Read, ReadFailure, Scope, Snapshot, Unread};
+use crate::doctor::facts::{
+    InstalledPlugins, NodeFacts, ReadFailure, ReadResult, Scope, Snapshot, UnreadFact,
+};
 use activity::Activity;
 use kubelet::Settings;
 use locate::{LocalNode, Overrides};
 
-/// Long enough to find the kubelet, to list the sockets, and for two consecutive calls that each
-/// use their whole deadline.
+/// The deadline for the whole collection. It leaves time to find the kubelet, to list the sockets,
+/// and to make two consecutive calls that each use their whole deadline.
 const DEADLINE: Duration = Duration::from_millis(4500);
-const INOTIFY: &str = "inotify limits";
+const INOTIFY_SUBJECT: &str = "inotify limits";
 
-/// One collection on this node. Its deadline starts before the search for the kubelet.
+/// Collects the facts on this node, once. The time spent finding the kubelet counts towards its
+/// deadline.
 pub(crate) struct Collector {
     node: Arc<LocalNode>,
     deadline: Instant,
@@ -52,28 +55,30 @@ pub(crate) struct Collector {
 
 impl Collector {
     /// Finds the kubelet and its directories.
-    pub(crate) async fn start(overrides: Overrides) -> Result<Self, Step> {
+    pub(crate) async fn start(overrides: Overrides) -> Result<Self, FailedStep> {
         let deadline = Instant::now() + DEADLINE;
         let root = overrides.root.clone();
         let locating = disk::spawn(move || LocalNode::locate(overrides));
         let Ok(located) = timeout_at(deadline, locating).await else {
-            return Err(Step::RootHangs { root });
+            return Err(FailedStep::RootHangs { root });
         };
-        let node = Arc::new(located.map_err(Step::System)??);
+        let node = Arc::new(located.map_err(FailedStep::System)??);
         Ok(Self { node, deadline })
     }
 
     /// Whether `doctor` runs in a container that has the node's file system in a subdirectory.
     pub(crate) fn is_in_container(&self) -> bool {
-        !self.node.host.is_ours()
+        !self.node.host_root.is_our_root()
     }
 
     /// Collects the facts on the node, and the node's objects in the cluster.
-    pub(crate) async fn snapshot(&self, access: &Access, run_flex_init: bool) -> Snapshot {
-        let (host, objects) =
-            tokio::join!(self.host_facts(run_flex_init), self.read_cluster(access));
+    pub(crate) async fn collect_snapshot(&self, access: &Access, run_flex_init: bool) -> Snapshot {
+        let (host, objects) = tokio::join!(
+            self.collect_host_facts(run_flex_init),
+            self.read_cluster(access)
+        );
 
-        fn not_read<T>(what: &str) -> Read<T> {
+        fn not_read<T>(what: &str) -> ReadResult<T> {
             Err(ReadFailure {
                 what: what.into(),
                 reason: "doctor reads this only with --pod, --node or --cluster".into(),
@@ -94,13 +99,13 @@ impl Collector {
                 node.csinode = Ok(objects.csinode);
                 if let Err(failure) = &volumes {
                     let what = "the volumes of this node's pods";
-                    unread.push(Unread::optional(what, &failure.reason));
+                    unread.push(UnreadFact::optional(what, &failure.reason));
                 }
                 volumes
             }
             Err(reason) => {
                 let what = "the cluster".to_owned();
-                unread.push(Unread::optional(&what, &reason));
+                unread.push(UnreadFact::optional(&what, &reason));
                 let failure = ReadFailure { what, reason };
                 node.node = Err(failure.clone());
                 node.csinode = Err(failure.clone());
@@ -111,14 +116,14 @@ impl Collector {
             Ok(volumes) => (Ok(volumes.controller), Ok(volumes.uses)),
             Err(failure) => (Err(failure.clone()), Err(failure)),
         };
-        node.uses = uses;
+        node.volume_uses = uses;
 
         Snapshot {
             now: Timestamp::now(),
-            installed: Installed {
+            installed: InstalledPlugins {
                 daemonsets: not_read("the DaemonSets"),
                 csidrivers: not_read("the CSIDrivers"),
-                release: not_read("the server's version"),
+                minor_version: not_read("the server's version"),
                 controller,
             },
             scope: Scope::Host { node },
@@ -131,11 +136,11 @@ impl Collector {
     async fn read_cluster(
         &self,
         access: &Access,
-    ) -> Result<(NodeObjects, Read<NodeVolumes>), String> {
+    ) -> Result<(NodeObjects, ReadResult<NodeVolumes>), String> {
         // Give the requests an earlier deadline than the whole read. Otherwise one slow response
         // would discard the results of the other requests.
-        let requests_end = self.deadline - Duration::from_millis(100);
-        let reading = node_objects::read_for(&self.node, access, requests_end);
+        let request_deadline = self.deadline - Duration::from_millis(100);
+        let reading = node_objects::read_local_node(&self.node, access, request_deadline);
         match timeout_at(self.deadline, reading).await {
             Ok(read) => read.map_err(|error| with_causes(&error)),
             Err(_) => Err("the API server did not respond in time".into()),
@@ -143,7 +148,7 @@ impl Collector {
     }
 
     /// Collects the facts that need no cluster.
-    pub(crate) async fn host_facts(&self, run_flex_init: bool) -> HostFacts {
+    pub(crate) async fn collect_host_facts(&self, run_flex_init: bool) -> HostFacts {
         let (node, deadline) = (&self.node, self.deadline);
         let mut facts = HostFacts {
             version: VERSION.into(),
@@ -151,16 +156,19 @@ impl Collector {
             ..HostFacts::default()
         };
 
-        let counted = Arc::clone(node);
+        let node_for_inotify = Arc::clone(node);
         let (endpoints, flex, activity, inotify) = tokio::join!(
-            probes::run(node, deadline, &mut facts),
+            probes::probe_all(node, deadline, &mut facts),
             timeout_at(deadline, flex::collect(node, run_flex_init)),
-            timeout_at(deadline, Activity::of(node)),
-            timeout_at(deadline, disk::spawn(move || count_inotify(&counted))),
+            timeout_at(deadline, Activity::collect(node)),
+            timeout_at(
+                deadline,
+                disk::spawn(move || count_inotify(&node_for_inotify))
+            ),
         );
 
         let activity = activity.unwrap_or_else(|_| {
-            let unread = Unread::required("the kubelet's state", "examining it took too long");
+            let unread = UnreadFact::required("the kubelet's state", "examining it took too long");
             facts.unread.push(unread);
             Activity::default()
         });
@@ -173,7 +181,7 @@ impl Collector {
                 let what = "the Flexvolume drivers";
                 facts
                     .unread
-                    .push(Unread::required(what, "examining them took too long"));
+                    .push(UnreadFact::required(what, "examining them took too long"));
             }
         }
         match inotify {
@@ -181,9 +189,10 @@ impl Collector {
                 facts.inotify = usage;
                 facts.unread.extend(unread);
             }
-            _ => facts
-                .unread
-                .push(Unread::optional(INOTIFY, "counting took too long")),
+            _ => facts.unread.push(UnreadFact::optional(
+                INOTIFY_SUBJECT,
+                "counting took too long",
+            )),
         }
 
         facts.kubelet = node.kubelet.as_ref().map(|kubelet| KubeletFacts {
@@ -191,16 +200,16 @@ impl Collector {
                 .registry_inode
                 .and_then(|inode| activity.watches(inode)),
             device_socket: activity.device_socket,
-            config: kubelet.settings.as_ref().map(config_of),
+            config: kubelet.settings.as_ref().map(config_from_settings),
         });
         facts.state = activity.host_state;
-        facts.devices = activity.devices;
-        facts.hosted = activity.hosted;
+        facts.devices = activity.healthy_devices;
+        facts.hosted = activity.hosted_plugins;
         facts
     }
 }
 
-fn config_of(settings: &Settings) -> KubeletConfig {
+fn config_from_settings(settings: &Settings) -> KubeletConfig {
     let unread = settings.unread.iter();
     KubeletConfig {
         feature_gates: settings.feature_gates.clone(),
@@ -212,21 +221,24 @@ fn config_of(settings: &Settings) -> KubeletConfig {
 
 /// Counts the inotify usage of the kubelet's user. Also returns the reason if the count is missing
 /// or incomplete. This blocks.
-fn count_inotify(node: &LocalNode) -> (Vec<InotifyUsage>, Option<Unread>) {
+fn count_inotify(node: &LocalNode) -> (Vec<InotifyUsage>, Option<UnreadFact>) {
     let our_uid = rustix::process::geteuid();
     let kubelet_uid = node.kubelet_process().and_then(Process::uid);
     let kubelet_uid = kubelet_uid.unwrap_or(our_uid.as_raw());
     if !our_uid.is_root() && our_uid.as_raw() != kubelet_uid {
         let reason = "only root can count the kubelet's watches";
-        return (Vec::new(), Some(Unread::optional(INOTIFY, reason)));
+        return (
+            Vec::new(),
+            Some(UnreadFact::optional(INOTIFY_SUBJECT, reason)),
+        );
     }
 
-    let usage = inotify::Usage::of_user(&node.host, kubelet_uid);
+    let usage = inotify::Usage::count_for_user(&node.host_root, kubelet_uid);
     // A partial count is still returned, because even that may exceed a limit.
-    let is_partial = usage.inaccessible_processes > 0 || !node.shows_all_processes();
+    let is_partial = usage.inaccessible_processes > 0 || !node.are_all_processes_visible();
     let unread = is_partial.then(|| {
-        let reason = format!("the count is too low, because {INACCESSIBLE_PROCESSES}");
-        Unread::optional(INOTIFY, reason)
+        let reason = format!("the count is incomplete, because {INACCESSIBLE_PROCESSES_REASON}");
+        UnreadFact::optional(INOTIFY_SUBJECT, reason)
     });
     let counts = [
         (InotifyResource::Watches, usage.watches),
@@ -235,7 +247,7 @@ fn count_inotify(node: &LocalNode) -> (Vec<InotifyUsage>, Option<Unread>) {
     let counts = counts.map(|(resource, used)| InotifyUsage {
         resource,
         used,
-        limit: inotify::limit(resource.name()),
+        limit: inotify::read_limit(resource.name()),
     });
     (counts.into(), unread)
 }
@@ -259,7 +271,7 @@ mod tests {
         let mut collector = Collector::start(overrides).await.unwrap();
         collector.deadline = Instant::now();
 
-        let facts = collector.host_facts(false).await;
+        let facts = collector.collect_host_facts(false).await;
 
         assert!(facts.sockets.is_empty());
         assert!(facts.unread.iter().any(|unread| unread.is_required));
@@ -268,7 +280,7 @@ mod tests {
     #[tokio::test]
     async fn a_kubelet_that_could_not_be_examined_in_time_makes_the_facts_inconclusive() {
         let host = FakeHost::new();
-        host.file("/d/plugins_registry/.keep", "");
+        host.write_file("/d/plugins_registry/.keep", "");
         let _silent = UnixListener::bind(host.path("/d/kubelet.sock")).unwrap();
         let overrides = Overrides {
             host_root: Some(host.root().path().into()),
@@ -279,7 +291,7 @@ mod tests {
         let mut collector = Collector::start(overrides).await.unwrap();
         collector.deadline = Instant::now() - DEADLINE;
 
-        let facts = collector.host_facts(false).await;
+        let facts = collector.collect_host_facts(false).await;
 
         let mut required = facts.unread.iter().filter(|unread| unread.is_required);
         assert!(required.any(|unread| unread.what == "the kubelet's state"));

@@ -1,5 +1,5 @@
-//! Queries the control API of `nodeplug run` for its plugins, when it is the host in the root
-//! directory.
+//! Queries the control API of `nodeplug run` for its plugins, if `nodeplug run` is the plugin host
+//! in the examined root directory.
 
 use std::io;
 use std::time::Duration;
@@ -25,9 +25,9 @@ struct Status {
     plugins: Vec<HostedPlugin>,
 }
 
-/// Returns the host's plugins, or `None` if there is no such host or it does not respond.
-pub(super) async fn plugins(node: &LocalNode) -> Option<Vec<HostedPlugin>> {
-    let status = timeout(DEADLINE, status(node)).await.ok()??;
+/// Returns the plugins of `nodeplug run`, or `None` if it is not running or does not respond.
+pub(super) async fn fetch_plugins(node: &LocalNode) -> Option<Vec<HostedPlugin>> {
+    let status = timeout(DEADLINE, fetch_status(node)).await.ok()??;
     Some(status.plugins)
 }
 
@@ -40,13 +40,13 @@ pub(super) async fn is_absent(node: &LocalNode) -> bool {
 
 async fn connect(node: &LocalNode) -> io::Result<UnixStream> {
     let socket = node
-        .view
-        .reach(&node.dirs.root.join(CONTROL_SOCKET))
+        .kubelet_view
+        .resolve_with_deadline(&node.dirs.root.join(CONTROL_SOCKET))
         .await?;
     nodeplug_wire::connect(&socket).await
 }
 
-async fn status(node: &LocalNode) -> Option<Status> {
+async fn fetch_status(node: &LocalNode) -> Option<Status> {
     let stream = connect(node).await.ok()?;
     let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await.ok()?;
     let _connection = AbortOnDropHandle::new(tokio::spawn(connection));

@@ -9,26 +9,26 @@ use nodeplug_util::{FileId, disk};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
 
-use super::calls::{self, Probed};
+use super::calls::{self, ProbeOutcome};
 use super::locate::LocalNode;
-use super::sockets::{Listing, MOUNT_NOT_ENTERED, Socket};
+use super::sockets::{Listing, SKIPPED_MOUNT_REASON, Socket};
 use super::strays::Strays;
-use crate::doctor::facts::Unread;
-use crate::doctor::facts::host::{HostFacts, INACCESSIBLE_PROCESSES};
+use crate::doctor::facts::UnreadFact;
+use crate::doctor::facts::host::{HostFacts, INACCESSIBLE_PROCESSES_REASON};
 
 /// The deadline for the search through all processes. It leaves time for one call afterwards.
 const SEARCH_DEADLINE: Duration = Duration::from_secs(2);
-const STRAYS: &str = "plugins in other directories";
+const STRAYS_SUBJECT: &str = "plugins in other directories";
 
-/// Adds the sockets and their responses to `facts`. Returns the file metadata of the plugin's
-/// endpoint for each entry of `facts.sockets`, in the same order.
-pub(super) async fn run(
+/// Adds the sockets and their responses to `facts`. Returns one item for each entry of
+/// `facts.sockets`, in the same order: the file metadata of that plugin's endpoint.
+pub(super) async fn probe_all(
     node: &Arc<LocalNode>,
     deadline: Instant,
     facts: &mut HostFacts,
 ) -> Vec<Option<fs::Metadata>> {
-    let Ok(Ok(listing)) = timeout_at(deadline, Listing::of(node)).await else {
-        facts.unread.push(Unread::required(
+    let Ok(Ok(listing)) = timeout_at(deadline, Listing::collect(node)).await else {
+        facts.unread.push(UnreadFact::required(
             "the sockets",
             "listing them took too long",
         ));
@@ -39,11 +39,11 @@ pub(super) async fn run(
     for mount in listing.mounts_in_registry {
         facts
             .unread
-            .push(Unread::optional(mount.display(), MOUNT_NOT_ENTERED));
+            .push(UnreadFact::optional(mount.display(), SKIPPED_MOUNT_REASON));
         facts.mounts_in_registry.push(mount.display().to_string());
     }
     for unlisted in listing.unlisted {
-        facts.unread.push(Unread {
+        facts.unread.push(UnreadFact {
             what: unlisted.dir.display().to_string(),
             reason: unlisted.reason,
             is_required: unlisted.may_hide_plugins,
@@ -54,7 +54,7 @@ pub(super) async fn run(
     for socket in listing.sockets {
         probes.spawn(calls::probe(socket));
     }
-    for socket in find_strays(node, listing.walked, deadline, facts).await {
+    for socket in find_strays(node, listing.walked_dirs, deadline, facts).await {
         probes.spawn(calls::probe(socket));
     }
 
@@ -62,30 +62,35 @@ pub(super) async fn run(
     let mut unwatched = Vec::new();
     while let Ok(Some(joined)) = timeout_at(deadline, probes.join_next()).await {
         match joined {
-            Ok(Ok(Probed::Watched(socket, endpoint))) => {
+            Ok(Ok(ProbeOutcome::Watched(socket, endpoint))) => {
                 facts.sockets.push(socket);
                 endpoints.push(endpoint);
             }
-            Ok(Ok(Probed::Unwatched(socket, file))) => unwatched.push((socket, file)),
-            Ok(Ok(Probed::Inaccessible(unread))) => facts.unread.push(unread),
+            Ok(Ok(ProbeOutcome::Unwatched(socket, file))) => unwatched.push((socket, file)),
+            Ok(Ok(ProbeOutcome::Inaccessible(unread))) => facts.unread.push(unread),
             Ok(Err(hung)) => {
                 facts.hung.push(hung);
                 facts.may_hide_sockets = true;
             }
             // A task fails only if it panics, or if the runtime is shutting down.
-            Ok(Ok(Probed::Unrelated)) | Err(_) => {}
+            Ok(Ok(ProbeOutcome::Unrelated)) | Err(_) => {}
         }
     }
     if !probes.is_empty() {
         let what = format!("{} sockets", probes.len());
-        facts.unread.push(Unread::required(
+        facts.unread.push(UnreadFact::required(
             what,
             "the deadline expired before they were checked",
         ));
     }
 
-    // A device plugin that has a socket in the registry may have its endpoint anywhere.
-    let endpoint_ids: HashSet<FileId> = endpoints.iter().flatten().map(FileId::of).collect();
+    // A device plugin that has a socket in the registry may have its endpoint anywhere, so do not
+    // report that endpoint as being in the wrong directory.
+    let endpoint_ids: HashSet<FileId> = endpoints
+        .iter()
+        .flatten()
+        .map(FileId::from_metadata)
+        .collect();
     for (socket, file) in unwatched {
         if !file.is_some_and(|file| endpoint_ids.contains(&file)) {
             facts.unwatched.push(socket);
@@ -94,6 +99,7 @@ pub(super) async fn run(
     endpoints
 }
 
+/// Searches the node's processes for strays: plugin sockets outside all known directories.
 async fn find_strays(
     node: &Arc<LocalNode>,
     walked: HashSet<FileId>,
@@ -106,20 +112,21 @@ async fn find_strays(
         return Vec::new();
     }
 
-    let searched = Arc::clone(node);
-    let search = disk::spawn(move || Strays::of(&searched, &walked));
+    let node_to_search = Arc::clone(node);
+    let search = disk::spawn(move || Strays::find(&node_to_search, &walked));
     let Ok(Ok(strays)) = timeout_at(deadline.min(Instant::now() + SEARCH_DEADLINE), search).await
     else {
-        facts.unread.push(Unread::optional(
-            STRAYS,
+        facts.unread.push(UnreadFact::optional(
+            STRAYS_SUBJECT,
             "the search through the node's processes took too long",
         ));
         return Vec::new();
     };
-    if strays.inaccessible_processes > 0 || !node.shows_all_processes() {
-        facts
-            .unread
-            .push(Unread::optional(STRAYS, INACCESSIBLE_PROCESSES));
+    if strays.inaccessible_processes > 0 || !node.are_all_processes_visible() {
+        facts.unread.push(UnreadFact::optional(
+            STRAYS_SUBJECT,
+            INACCESSIBLE_PROCESSES_REASON,
+        ));
     }
     strays.sockets
 }

@@ -15,20 +15,20 @@ use nodeplug_wire::proto::device::KUBELET_SOCKET;
 use rustix::io::Errno;
 
 use super::host_root::HostRoot;
-use super::locate::{LocalNode, USUAL_ROOTS};
-use crate::doctor::facts::host::{Hung, REGISTRY};
+use super::locate::{LocalNode, WELL_KNOWN_ROOTS};
+use crate::doctor::facts::host::{HungPath, REGISTRY_DIR};
 
 /// The reason that is reported when a mount is skipped.
-pub(super) const MOUNT_NOT_ENTERED: &str = "doctor does not search inside mounts";
+pub(super) const SKIPPED_MOUNT_REASON: &str = "doctor does not search inside mounts";
 
 /// The kind of directory that a socket is in.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Place {
+pub(crate) enum DirKind {
     /// The registry that the kubelet watches.
     Registry,
     /// The directory of `kubelet.sock`.
     DevicePlugins,
-    /// Any other directory of the node.
+    /// Any other directory of the node. The kubelet does not watch it.
     Unwatched,
     /// A directory that exists only inside one container.
     InContainer,
@@ -39,15 +39,16 @@ pub(crate) struct Socket {
     /// The file system that `path` is in.
     pub(crate) view: Arc<HostRoot>,
     pub(crate) path: PathBuf,
-    pub(crate) place: Place,
-    /// The kubelet treats a symlink to a socket like the socket itself. The walk does not follow
-    /// symlinks, because they may lead into a hung mount.
+    pub(crate) dir_kind: DirKind,
+    /// Whether `path` is a symlink, whose target may be a socket. The kubelet treats a symlink to a
+    /// socket like the socket itself. The walk does not follow symlinks, because they may lead into
+    /// a hung mount.
     pub(crate) is_symlink: bool,
 }
 
-/// A directory that was not listed, or only partly.
+/// A directory that was not listed, or was only partly listed.
 #[derive(Debug)]
-pub(crate) struct Unlisted {
+pub(crate) struct UnlistedDir {
     pub(crate) dir: PathBuf,
     pub(crate) reason: String,
     /// Whether the kubelet may use sockets in it that we have not seen.
@@ -58,29 +59,30 @@ pub(crate) struct Unlisted {
 #[derive(Debug, Default)]
 pub(crate) struct Listing {
     pub(crate) sockets: Vec<Socket>,
-    pub(crate) unlisted: Vec<Unlisted>,
-    pub(crate) hung: Vec<Hung>,
+    pub(crate) unlisted: Vec<UnlistedDir>,
+    pub(crate) hung: Vec<HungPath>,
     pub(crate) mounts_in_registry: Vec<PathBuf>,
-    /// Whether a mount, or a directory that looks like one, may hide sockets in the registry.
+    /// Whether the walk skipped a mount or another file system boundary in the registry, which may
+    /// hide sockets.
     pub(crate) registry_is_partly_hidden: bool,
-    pub(crate) walked: HashSet<FileId>,
+    pub(crate) walked_dirs: HashSet<FileId>,
 }
 
 impl Listing {
     /// Walks every directory in which a plugin may have put its socket.
-    pub(crate) async fn of(node: &LocalNode) -> io::Result<Self> {
+    pub(crate) async fn collect(node: &LocalNode) -> io::Result<Self> {
         let mut listing = Self::default();
         let mut dirs = Vec::new();
-        let reaching = directories(node)
+        let resolving = directories_to_walk(node)
             .into_iter()
-            .map(|(view, path, place)| Directory::reach(view, path, place));
-        for reached in join_all(reaching).await {
-            match reached {
+            .map(|(view, path, place)| Directory::resolve(view, path, place));
+        for resolved in join_all(resolving).await {
+            match resolved {
                 Ok(dir) => dirs.push(dir),
                 Err(hung) => listing.hung.push(hung),
             }
         }
-        // The kubelet's root may also be in `USUAL_ROOTS`, so a hung path can appear twice.
+        // The kubelet's root may also be in `WELL_KNOWN_ROOTS`, so a hung path can appear twice.
         listing.hung.sort_by(|a, b| a.path.cmp(&b.path));
         listing.hung.dedup_by(|a, b| a.path == b.path);
 
@@ -89,20 +91,20 @@ impl Listing {
 
     #[expect(clippy::disallowed_methods, reason = "this runs on a blocking thread")]
     fn walk_all(mut self, dirs: &[Directory]) -> Self {
-        for registry in dirs.iter().filter(|dir| dir.place == Place::Registry) {
+        for registry in dirs.iter().filter(|dir| dir.kind == DirKind::Registry) {
             for mount in registry.mounts_below() {
-                self.mounts_in_registry.push(registry.on_node(&mount));
+                self.mounts_in_registry.push(registry.to_node_path(&mount));
                 self.registry_is_partly_hidden = true;
             }
         }
 
         // Distributions link their roots with symlinks and bind mounts, so one directory may have
-        // several paths. The first path determines its `Place`.
+        // several paths. The first path determines its `DirKind`.
         for dir in dirs {
             let Ok(id) = FileId::at(&dir.resolved) else {
                 continue;
             };
-            if self.walked.insert(id) {
+            if self.walked_dirs.insert(id) {
                 self.walk(dir);
             }
         }
@@ -130,8 +132,8 @@ impl Listing {
     }
 
     fn add_entry(&mut self, dir: &Directory, entry: &Path, file_type: FileType) {
-        let path = dir.on_node(entry);
-        if dir.place != Place::Registry && path.ends_with(KUBELET_SOCKET) {
+        let path = dir.to_node_path(entry);
+        if dir.kind != DirKind::Registry && path.ends_with(KUBELET_SOCKET) {
             return;
         }
 
@@ -139,15 +141,16 @@ impl Listing {
             self.sockets.push(Socket {
                 view: Arc::clone(&dir.view),
                 path,
-                place: dir.place,
+                dir_kind: dir.kind,
                 is_symlink: file_type.is_symlink(),
             });
         }
     }
 
     fn add_gap(&mut self, dir: &Directory, gap: Gap, walk: &Walk) {
-        let is_used = matches!(dir.place, Place::Registry | Place::DevicePlugins);
-        let may_hide_plugins = is_used && !matches!(gap, Gap::MissingRoot(_) | Gap::Mount(_));
+        let is_used_by_kubelet = matches!(dir.kind, DirKind::Registry | DirKind::DevicePlugins);
+        let may_hide_plugins =
+            is_used_by_kubelet && !matches!(gap, Gap::MissingRoot(_) | Gap::Mount(_));
 
         let (path, reason) = match gap {
             // The path existed just before the walk, so it must be something other than a
@@ -156,8 +159,8 @@ impl Listing {
             // The walk reached a file system boundary that the mount table does not list. It may be
             // a Btrfs subvolume, for example.
             Gap::Mount(path) => {
-                self.registry_is_partly_hidden |= dir.place == Place::Registry;
-                (path, MOUNT_NOT_ENTERED.to_owned())
+                self.registry_is_partly_hidden |= dir.kind == DirKind::Registry;
+                (path, SKIPPED_MOUNT_REASON.to_owned())
             }
             Gap::TooDeep(path) => (path, "the directory is nested too deeply".to_owned()),
             Gap::Unreadable(path, error) => (path, error.to_string()),
@@ -166,8 +169,8 @@ impl Listing {
                 (path, reason)
             }
         };
-        let dir = dir.on_node(&path);
-        self.unlisted.push(Unlisted {
+        let dir = dir.to_node_path(&path);
+        self.unlisted.push(UnlistedDir {
             dir,
             reason,
             may_hide_plugins,
@@ -182,19 +185,23 @@ struct Directory {
     path: PathBuf,
     /// The path by which we open the directory.
     resolved: PathBuf,
-    place: Place,
+    kind: DirKind,
 }
 
 impl Directory {
-    async fn reach(view: &Arc<HostRoot>, path: PathBuf, place: Place) -> Result<Self, Hung> {
-        match view.reach(&path).await {
+    async fn resolve(
+        view: &Arc<HostRoot>,
+        path: PathBuf,
+        place: DirKind,
+    ) -> Result<Self, HungPath> {
+        match view.resolve_with_deadline(&path).await {
             Ok(resolved) => Ok(Self {
                 view: Arc::clone(view),
                 path,
                 resolved,
-                place,
+                kind: place,
             }),
-            Err(error) => Err(Hung::new(&path, error)),
+            Err(error) => Err(HungPath::new(&path, error)),
         }
     }
 
@@ -207,31 +214,32 @@ impl Directory {
         points
     }
 
-    /// Converts our path to an entry of this directory into the path that the node sees.
-    fn on_node(&self, ours: &Path) -> PathBuf {
+    /// Converts the path by which we open an entry of this directory into the path that the node
+    /// sees.
+    fn to_node_path(&self, our_path: &Path) -> PathBuf {
         let mut path = self.path.clone();
-        path.extend(ours.strip_prefix(&self.resolved).unwrap_or(ours));
+        path.extend(our_path.strip_prefix(&self.resolved).unwrap_or(our_path));
         path
     }
 }
 
 /// Returns the two directories that the kubelet uses, followed by those that a plugin may use by
 /// mistake.
-fn directories(node: &LocalNode) -> Vec<(&Arc<HostRoot>, PathBuf, Place)> {
+fn directories_to_walk(node: &LocalNode) -> Vec<(&Arc<HostRoot>, PathBuf, DirKind)> {
     let mut dirs = vec![
-        (&node.view, node.registry(), Place::Registry),
+        (&node.kubelet_view, node.registry(), DirKind::Registry),
         (
-            &node.view,
+            &node.kubelet_view,
             node.dirs.device_plugins.clone(),
-            Place::DevicePlugins,
+            DirKind::DevicePlugins,
         ),
     ];
 
-    let usual_roots = USUAL_ROOTS.into_iter().map(Path::new);
+    let usual_roots = WELL_KNOWN_ROOTS.into_iter().map(Path::new);
     for root in usual_roots.chain([node.dirs.root_on_host.as_path()]) {
         // Kubelets before 1.17 watched `plugins`.
-        for name in [REGISTRY, "plugins", "device-plugins"] {
-            dirs.push((&node.host, root.join(name), Place::Unwatched));
+        for name in [REGISTRY_DIR, "plugins", "device-plugins"] {
+            dirs.push((&node.host_root, root.join(name), DirKind::Unwatched));
         }
     }
     dirs
@@ -246,9 +254,9 @@ mod tests {
     use crate::doctor::collect::host::locate::Overrides;
 
     /// A host whose kubelet's root is `/k`, with sockets at these paths.
-    fn host_with(sockets: &[&str]) -> FakeHost {
+    fn host_with_sockets(sockets: &[&str]) -> FakeHost {
         let host = FakeHost::new();
-        host.dir("/k/plugins_registry");
+        host.create_dir("/k/plugins_registry");
         for socket in sockets {
             UnixListener::bind(host.path(socket)).unwrap();
         }
@@ -265,17 +273,17 @@ mod tests {
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build();
-        runtime.unwrap().block_on(Listing::of(&node)).unwrap()
+        runtime.unwrap().block_on(Listing::collect(&node)).unwrap()
     }
 
-    fn sockets(host: &FakeHost) -> Vec<String> {
-        let describe = |socket: &Socket| format!("{:?} {}", socket.place, socket.path.display());
+    fn describe_sockets(host: &FakeHost) -> Vec<String> {
+        let describe = |socket: &Socket| format!("{:?} {}", socket.dir_kind, socket.path.display());
         list(host).sockets.iter().map(describe).collect()
     }
 
     #[test]
     fn each_socket_is_classified_by_its_directory() {
-        let host = host_with(&[
+        let host = host_with_sockets(&[
             "/k/plugins_registry/a",
             "/k/device-plugins/b",
             "/var/lib/kubelet/device-plugins/c",
@@ -287,37 +295,37 @@ mod tests {
             "Unwatched /var/lib/kubelet/device-plugins/c",
             "Unwatched /k/plugins/driver/d",
         ];
-        assert_eq!(sockets(&host), expected);
+        assert_eq!(describe_sockets(&host), expected);
     }
 
     #[test]
     fn a_directory_with_two_paths_is_listed_once() {
-        let host = host_with(&["/k/plugins_registry/a"]);
-        host.link("/var/lib/kubelet", "/k");
-        assert_eq!(sockets(&host), ["Registry /k/plugins_registry/a"]);
+        let host = host_with_sockets(&["/k/plugins_registry/a"]);
+        host.create_symlink("/var/lib/kubelet", "/k");
+        assert_eq!(describe_sockets(&host), ["Registry /k/plugins_registry/a"]);
     }
 
     #[test]
-    fn a_symlink_to_a_socket_counts_as_one() {
-        let host = host_with(&["/run/a"]);
-        host.link("/k/plugins_registry/a", "/run/a");
-        assert_eq!(sockets(&host), ["Registry /k/plugins_registry/a"]);
+    fn a_symlink_to_a_socket_counts_as_a_socket() {
+        let host = host_with_sockets(&["/run/a"]);
+        host.create_symlink("/k/plugins_registry/a", "/run/a");
+        assert_eq!(describe_sockets(&host), ["Registry /k/plugins_registry/a"]);
     }
 
     #[test]
     fn the_kubelets_socket_and_staged_volumes_are_left_out() {
-        let host = host_with(&[
+        let host = host_with_sockets(&[
             "/k/device-plugins/kubelet.sock",
             "/k/plugins/kubernetes.io/a",
         ]);
-        assert_eq!(sockets(&host), [""; 0]);
+        assert_eq!(describe_sockets(&host), [""; 0]);
     }
 
     #[test]
     fn a_directory_nested_too_deeply_is_reported_as_unlisted() {
-        let host = host_with(&[]);
+        let host = host_with_sockets(&[]);
         let deep = "/k/plugins_registry/1/2/3/4/5/6/7/8/9";
-        host.dir(deep);
+        host.create_dir(deep);
 
         let unlisted = list(&host).unlisted;
         assert_eq!(unlisted.len(), 1);

@@ -42,11 +42,12 @@ impl DaemonSet {
     }
 
     /// Whether an update starts a node's new pod before it stops the old one.
-    pub(crate) fn surges(&self) -> bool {
+    pub(crate) fn has_max_surge(&self) -> bool {
         let surge = &self.spec.update_strategy["rollingUpdate"]["maxSurge"];
         !surge.is_null() && surge != 0 && surge != "0%"
     }
 
+    /// Whether the DaemonSet targets several nodes, and has a ready pod on at least one.
     pub(crate) fn may_work_on_other_nodes(&self) -> bool {
         self.status.desired_number_scheduled > 1 && self.status.number_ready > 0
     }

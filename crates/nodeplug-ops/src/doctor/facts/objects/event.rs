@@ -26,19 +26,20 @@ impl Event {
         self.last_timestamp.or(self.metadata.creation_timestamp)
     }
 
-    /// Whether the kubelet has moved on to the pod's sandbox or images since this event. It does so
-    /// only once the volumes and resource claims are ready, so the event is then obsolete.
-    pub(crate) fn is_before_sandbox(&self, events: &[Self]) -> bool {
+    /// Whether the kubelet has started to create the pod's sandbox or to pull its images since this
+    /// event. The kubelet does so only once the volumes and resource claims are ready, so the event
+    /// is then obsolete.
+    pub(crate) fn is_superseded_by_later_startup_step(&self, events: &[Self]) -> bool {
         const LATER_STEPS: [&str; 3] = ["FailedCreatePodSandBox", "Pulling", "Pulled"];
         let later = Self::latest(events, |event| LATER_STEPS.contains(&event.reason.as_str()));
         later.is_some_and(|later| later.time() > self.time())
     }
 
-    /// Returns the latest of the `events` that match `wanted`.
-    pub(crate) fn latest(events: &[Self], wanted: impl Fn(&Self) -> bool) -> Option<&Self> {
+    /// Returns the latest of the `events` that match `predicate`.
+    pub(crate) fn latest(events: &[Self], predicate: impl Fn(&Self) -> bool) -> Option<&Self> {
         events
             .iter()
-            .filter(|event| wanted(event))
+            .filter(|event| predicate(event))
             .max_by_key(|event| event.time())
     }
 }

@@ -1,7 +1,8 @@
 //! The Kubernetes objects that `doctor` reads.
 //!
 //! Most are the shared types of [`nodeplug_kube::objects`]. The kinds that only `doctor` reads are
-//! defined here in the same way, together with the conclusions that `doctor` draws from them.
+//! defined here. Like the shared types, they have only the fields that are used. Their methods
+//! derive what `doctor` needs from those fields.
 
 mod daemonset;
 mod device_class;
@@ -17,11 +18,11 @@ pub(crate) use nodeplug_kube::objects::{
     StorageClass, Taint, Terminated, Volume, VolumeAttachment,
 };
 
-/// A busy node always has some pod that is starting. A pod counts as stuck only after this many
-/// seconds.
+/// The number of seconds after which a pod that has not started counts as stuck. This grace period
+/// is needed because a busy node always has some pod that is starting.
 pub(crate) const POD_START_SECONDS: i64 = 60;
 
 /// Returns the number of seconds from `start` to `end`.
-pub(crate) fn seconds(start: Timestamp, end: Timestamp) -> i64 {
+pub(crate) fn seconds_between(start: Timestamp, end: Timestamp) -> i64 {
     end.duration_since(start).as_secs()
 }

@@ -1,20 +1,21 @@
 //! Groups a cluster's nodes by their problem, using the same checks as `--node`.
 //!
-//! The pods, logs and events of all nodes would be too much to read. So the collector first asks
-//! for the [troubled DaemonSets](Analysis::troubled_daemonsets) and lists their pods, and then asks
-//! for a few [samples](Analysis::samples) of each group and reads their logs and events.
+//! Reading the pods, logs and events of every node would be too expensive. So the collector first
+//! asks for the [suspect DaemonSets](ClusterAnalysis::suspect_daemonsets) and lists their pods. It
+//! then asks for a few [sampled nodes](ClusterAnalysis::sampled_nodes) from each group, and reads
+//! their logs and events.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use k8s_openapi::jiff::Timestamp;
 
 use crate::doctor::facts::objects::{Node, Taint};
-use crate::doctor::facts::{Installed, NodeContext, NodeFacts, Workload, listed_drivers};
+use crate::doctor::facts::{InstalledPlugins, NodeContext, NodeFacts, Workload, listed_drivers};
 use crate::doctor::report::{Finding, Report, Severity};
 use crate::doctor::rules::node::{self, NodeCheck};
 
-/// The number of nodes whose logs and events are read, for each group and in total.
-const SAMPLES_OF_GROUP: usize = 3;
+/// The maximum number of nodes whose logs and events are read, for each group and in total.
+const MAX_SAMPLES_PER_GROUP: usize = 3;
 const MAX_SAMPLES: usize = 30;
 
 /// The drivers that the report lists as missing, by node name.
@@ -30,12 +31,12 @@ struct Group {
 }
 
 /// The data that the checks of all nodes share.
-pub(crate) struct Analysis<'a> {
-    installed: &'a Installed,
+pub(crate) struct ClusterAnalysis<'a> {
+    installed: &'a InstalledPlugins,
     nodes: &'a [NodeFacts],
     now: Timestamp,
-    /// The findings about single nodes, such as a missing driver. Each group's finding is the cause
-    /// of some of these.
+    /// The findings about single nodes, such as a missing driver. A group's finding is reported as
+    /// the cause of the symptoms that it explains.
     symptoms: Report,
     known_drivers: BTreeSet<String>,
     missing_drivers: MissingDrivers,
@@ -43,21 +44,27 @@ pub(crate) struct Analysis<'a> {
 
 impl Group {
     fn samples(&self) -> &[usize] {
-        &self.nodes[..self.nodes.len().min(SAMPLES_OF_GROUP)]
+        &self.nodes[..self.nodes.len().min(MAX_SAMPLES_PER_GROUP)]
     }
 }
 
-fn join_group(groups: &mut Groups, node_check: NodeCheck, finding: Finding, nodes: &[usize]) {
-    let group = groups.entry((node_check, finding.kind())).or_insert(Group {
-        finding,
-        nodes: Vec::new(),
-    });
+fn add_to_group(groups: &mut Groups, node_check: NodeCheck, finding: Finding, nodes: &[usize]) {
+    let group = groups
+        .entry((node_check, finding.full_group_key()))
+        .or_insert(Group {
+            finding,
+            nodes: Vec::new(),
+        });
     group.nodes.extend(nodes);
 }
 
-impl<'a> Analysis<'a> {
-    pub(crate) fn new(installed: &'a Installed, nodes: &'a [NodeFacts], now: Timestamp) -> Self {
-        let symptoms = super::check_drivers(nodes, installed);
+impl<'a> ClusterAnalysis<'a> {
+    pub(crate) fn new(
+        installed: &'a InstalledPlugins,
+        nodes: &'a [NodeFacts],
+        now: Timestamp,
+    ) -> Self {
+        let symptoms = super::find_missing_drivers(nodes, installed);
         let mut missing_drivers = MissingDrivers::new();
         for finding in symptoms
             .findings
@@ -87,33 +94,34 @@ impl<'a> Analysis<'a> {
         }
     }
 
-    /// Returns the UIDs of the DaemonSets that show signs of a problem.
-    pub(crate) fn troubled_daemonsets(&self) -> HashSet<String> {
-        let no_node = NodeFacts::empty("");
-        let mut troubled = HashSet::new();
-        for workload in &self.context(&no_node).workloads {
-            let is_missed = |node| self.is_missing_plugin(node, workload);
+    /// Returns the UIDs of the DaemonSets that are not fully ready, or whose plugin is missing on
+    /// some node.
+    pub(crate) fn suspect_daemonsets(&self) -> HashSet<String> {
+        let empty_node = NodeFacts::empty("");
+        let mut suspects = HashSet::new();
+        for workload in &self.context(&empty_node).workloads {
+            let lacks_plugin = |node| self.is_missing_plugin(node, workload);
             if workload
                 .daemonset
                 .is_some_and(|daemonset| !daemonset.is_ready())
-                || self.nodes.iter().any(is_missed)
+                || self.nodes.iter().any(lacks_plugin)
             {
-                troubled.insert(workload.metadata.uid.clone());
+                suspects.insert(workload.metadata.uid.clone());
             }
         }
-        troubled
+        suspects
     }
 
-    /// Returns the indices of the nodes whose logs and events should be read. `listed` contains the
-    /// UIDs of the DaemonSets whose pods were listed.
-    pub(crate) fn samples(&self, listed: &HashSet<String>) -> HashSet<usize> {
-        let groups = self.groups(listed);
+    /// Returns the indices of the nodes whose logs and events should be read. `listed_daemonsets`
+    /// contains the UIDs of the DaemonSets whose pods were listed.
+    pub(crate) fn sampled_nodes(&self, listed_daemonsets: &HashSet<String>) -> HashSet<usize> {
+        let groups = self.group_nodes(listed_daemonsets);
         let samples = groups.values().flat_map(Group::samples);
         samples.copied().take(MAX_SAMPLES).collect()
     }
 
     /// Reports each node that is missing a driver, and each cause with the nodes that it affects.
-    pub(crate) fn check(self, listed: &HashSet<String>, report: &mut Report) {
+    pub(crate) fn check(self, listed_daemonsets: &HashSet<String>, report: &mut Report) {
         let installed = self.installed;
         let failures = [
             installed.daemonsets.as_ref().err(),
@@ -124,24 +132,26 @@ impl<'a> Analysis<'a> {
         }
 
         let mut refined = Groups::new();
-        for ((node_check, _), group) in self.groups(listed) {
-            self.refine(&node_check, group, &mut refined);
+        for ((node_check, _), group) in self.group_nodes(listed_daemonsets) {
+            self.refine_group(&node_check, group, &mut refined);
         }
-        self.write(refined, report);
+        self.report_groups(refined, report);
     }
 
     /// Groups the nodes by the checks that they fail. Logs and events are ignored here, because
     /// only the sampled nodes have them.
-    fn groups(&self, listed: &HashSet<String>) -> Groups {
-        let no_node = NodeFacts::empty("");
-        let workloads = self.context(&no_node).workloads;
+    fn group_nodes(&self, listed_daemonsets: &HashSet<String>) -> Groups {
+        let empty_node = NodeFacts::empty("");
+        let workloads = self.context(&empty_node).workloads;
 
         let mut groups = Groups::new();
         for (index, facts) in self.nodes.iter().enumerate() {
-            let is_missed = |workload| self.is_missing_plugin(facts, workload);
-            if looks_unhealthy(facts) || workloads.iter().any(is_missed) {
-                for (node_check, finding) in self.failed_checks(&facts.without_details(), listed) {
-                    join_group(&mut groups, node_check, finding, &[index]);
+            let lacks_plugin = |workload| self.is_missing_plugin(facts, workload);
+            if looks_unhealthy(facts) || workloads.iter().any(lacks_plugin) {
+                for (node_check, finding) in
+                    self.failed_checks(&facts.without_details(), listed_daemonsets)
+                {
+                    add_to_group(&mut groups, node_check, finding, &[index]);
                 }
             }
         }
@@ -157,7 +167,7 @@ impl<'a> Analysis<'a> {
         )
     }
 
-    fn is_missing(&self, node: &NodeFacts, driver: &str) -> bool {
+    fn is_reported_missing(&self, node: &NodeFacts, driver: &str) -> bool {
         self.missing_drivers
             .get(&node.name)
             .is_some_and(|drivers| drivers.iter().any(|name| name == driver))
@@ -165,18 +175,18 @@ impl<'a> Analysis<'a> {
 
     /// Whether the node is missing the driver or the devices that this DaemonSet should provide.
     fn is_missing_plugin(&self, facts: &NodeFacts, workload: &Workload<'_>) -> bool {
-        let (Some(node), Some(daemonset)) = (facts.object(), workload.daemonset) else {
+        let (Some(node), Some(daemonset)) = (facts.known_node(), workload.daemonset) else {
             return false;
         };
         match &workload.csi_driver {
             Some(driver) if facts.listed_driver(driver).is_none() => {
-                let awaits_it = |taint: &Taint| taint.awaited_driver() == Some(driver);
-                self.is_missing(facts, driver)
-                    || node::fits(daemonset, node)
-                    || node.spec.taints.iter().any(awaits_it)
+                let awaits_driver = |taint: &Taint| taint.awaited_driver() == Some(driver);
+                self.is_reported_missing(facts, driver)
+                    || node::should_run_on(daemonset, node)
+                    || node.spec.taints.iter().any(awaits_driver)
             }
             Some(_) => false,
-            None => has_lost_devices(node),
+            None => has_unavailable_resource(node),
         }
     }
 
@@ -184,17 +194,17 @@ impl<'a> Analysis<'a> {
     fn failed_checks(
         &self,
         facts: &NodeFacts,
-        listed: &HashSet<String>,
+        listed_daemonsets: &HashSet<String>,
     ) -> Vec<(NodeCheck, Finding)> {
         let context = self.context(facts);
-        if let Some(finding) = first_error(&NodeCheck::Readiness, &context) {
+        if let Some(finding) = run_for_first_error(&NodeCheck::Readiness, &context) {
             return vec![(NodeCheck::Readiness, finding)];
         }
 
         let mut failed_checks = Vec::new();
-        for node_check in node::node_checks(&context) {
-            if self.has_pods_for(&node_check, &context, listed)
-                && let Some(finding) = first_error(&node_check, &context)
+        for node_check in node::applicable_checks(&context) {
+            if self.were_pods_listed(&node_check, &context, listed_daemonsets)
+                && let Some(finding) = run_for_first_error(&node_check, &context)
             {
                 failed_checks.push((node_check, finding));
             }
@@ -204,57 +214,62 @@ impl<'a> Analysis<'a> {
 
     /// Whether the pods that this check needs were listed. Without the list, a DaemonSet would
     /// appear to have no pods.
-    fn has_pods_for(
+    fn were_pods_listed(
         &self,
         node_check: &NodeCheck,
         context: &NodeContext<'_>,
-        listed: &HashSet<String>,
+        listed_daemonsets: &HashSet<String>,
     ) -> bool {
-        let is_listed = |workload: &Workload<'_>| listed.contains(&workload.metadata.uid);
+        let is_listed =
+            |workload: &Workload<'_>| listed_daemonsets.contains(&workload.metadata.uid);
         match node_check {
             NodeCheck::CsiDriver(driver) => {
-                let is_of_interest = self.is_missing(context.node, driver)
+                let is_relevant = self.is_reported_missing(context.node, driver)
                     || !node::is_optional(context, node_check);
-                is_of_interest && node::nearest_csi(context, driver).is_some_and(is_listed)
+                is_relevant && node::select_csi_workload(context, driver).is_some_and(is_listed)
             }
-            NodeCheck::Resource(resource) => context.serving(resource).into_iter().all(is_listed),
+            NodeCheck::Resource(resource) => context
+                .device_workloads(resource)
+                .into_iter()
+                .all(is_listed),
             NodeCheck::Workload(name) => context
                 .workloads
                 .iter()
-                .any(|pod| pod.metadata.full_name() == *name && is_listed(pod)),
+                .any(|workload| workload.metadata.full_name() == *name && is_listed(workload)),
             _ => true,
         }
     }
 
-    /// Repeats the check on the sampled nodes, this time with their logs and events. If all
-    /// samples have the same cause, it is applied to the whole group.
-    fn refine(&self, node_check: &NodeCheck, group: Group, refined: &mut Groups) {
+    /// Repeats the check on the sampled nodes, this time with their logs and events, and regroups
+    /// the nodes into `refined`. If all samples have the same cause, the unsampled nodes are
+    /// assumed to have that cause too.
+    fn refine_group(&self, node_check: &NodeCheck, group: Group, refined: &mut Groups) {
         let nodes = self.nodes;
         let samples = group.samples();
-        let answers = samples.iter().map(|&index| {
-            first_error(node_check, &self.context(&nodes[index]))
+        let sample_findings = samples.iter().map(|&index| {
+            run_for_first_error(node_check, &self.context(&nodes[index]))
                 .unwrap_or_else(|| group.finding.clone())
         });
-        let answers = Vec::from_iter(answers);
-        let samples_agree = answers
+        let sample_findings = Vec::from_iter(sample_findings);
+        let samples_agree = sample_findings
             .windows(2)
-            .all(|pair| pair[0].kind() == pair[1].kind());
+            .all(|pair| pair[0].full_group_key() == pair[1].full_group_key());
 
-        let rest = &group.nodes[samples.len()..];
-        let finding_of_rest = match (answers.first(), rest.first()) {
+        let unsampled = &group.nodes[samples.len()..];
+        let unsampled_finding = match (sample_findings.first(), unsampled.first()) {
             (Some(first), Some(_)) if samples_agree => Some(first.clone()),
-            (_, Some(&index)) => first_error(node_check, &self.context(&nodes[index])),
+            (_, Some(&index)) => run_for_first_error(node_check, &self.context(&nodes[index])),
             (_, None) => None,
         };
-        for (&index, finding) in samples.iter().zip(answers) {
-            join_group(refined, node_check.clone(), finding, &[index]);
+        for (&index, finding) in samples.iter().zip(sample_findings) {
+            add_to_group(refined, node_check.clone(), finding, &[index]);
         }
-        if let Some(finding) = finding_of_rest {
-            join_group(refined, node_check.clone(), finding, rest);
+        if let Some(finding) = unsampled_finding {
+            add_to_group(refined, node_check.clone(), finding, unsampled);
         }
     }
 
-    fn write(mut self, groups: Groups, report: &mut Report) {
+    fn report_groups(mut self, groups: Groups, report: &mut Report) {
         let nodes = self.nodes;
         let mut causes = HashMap::new();
         for (
@@ -267,18 +282,18 @@ impl<'a> Analysis<'a> {
         {
             let mut is_needed = false;
             for facts in indices.iter().map(|&index| &nodes[index]) {
-                let mut explained =
+                let mut explained_drivers =
                     Vec::from_iter(self.missing_drivers.get(&facts.name).into_iter().flatten());
                 match &node_check {
                     NodeCheck::Readiness => {}
                     NodeCheck::CsiDriver(driver) => {
-                        explained.retain(|name| *name == driver);
-                        is_needed |= facts.needs(driver);
+                        explained_drivers.retain(|name| *name == driver);
+                        is_needed |= facts.needs_driver(driver);
                     }
-                    _ => explained.clear(),
+                    _ => explained_drivers.clear(),
                 }
-                for driver in explained {
-                    is_needed |= facts.needs(driver);
+                for driver in explained_drivers {
+                    is_needed |= facts.needs_driver(driver);
                     causes.insert((facts.name.clone(), driver.clone()), finding.code);
                 }
             }
@@ -288,7 +303,7 @@ impl<'a> Analysis<'a> {
             if !is_needed {
                 finding.severity = Severity::Warning;
             }
-            report.add(finding.on_nodes(indices.iter().map(|&index| &nodes[index].name)));
+            report.add(finding.with_nodes(indices.iter().map(|&index| &nodes[index].name)));
         }
 
         for finding in &mut self.symptoms.findings {
@@ -302,30 +317,31 @@ impl<'a> Analysis<'a> {
     }
 }
 
-fn first_error(node_check: &NodeCheck, context: &NodeContext<'_>) -> Option<Finding> {
+fn run_for_first_error(node_check: &NodeCheck, context: &NodeContext<'_>) -> Option<Finding> {
     let mut report = Report::default();
     node_check.run(context, &mut report);
-    report.take_first_error()
+    report.into_first_error()
 }
 
 fn looks_unhealthy(facts: &NodeFacts) -> bool {
-    // Only stale Leases were kept when they were listed.
+    // The collector keeps only stale Leases, so any Lease in the facts is stale.
     let has_stale_lease = matches!(facts.lease, Ok(Some(_)));
     let has_unready_pod = facts
         .pods
         .iter()
         .flatten()
         .any(|pod| pod.is_pending() || pod.container_statuses().any(|status| !status.ready));
-    facts.object().is_some_and(|node| {
+    facts.known_node().is_some_and(|node| {
         has_stale_lease
             || has_unready_pod
             || node.is_known_not_ready()
-            || has_lost_devices(node)
+            || has_unavailable_resource(node)
             || node.spec.taints.iter().any(Taint::is_startup_taint)
     })
 }
 
-fn has_lost_devices(node: &Node) -> bool {
+/// Whether the node has an extended resource with no allocatable devices.
+fn has_unavailable_resource(node: &Node) -> bool {
     node.extended_resources()
         .any(|resource| node.allocatable(resource) == 0)
 }

@@ -16,8 +16,8 @@ struct PeerGroup<'a> {
 }
 
 impl<'a> PeerGroup<'a> {
-    fn of(node: &'a NodeFacts) -> Self {
-        let label = |key| node.object()?.metadata.labels.get(key);
+    fn from_node(node: &'a NodeFacts) -> Self {
+        let label = |key| node.known_node()?.metadata.labels.get(key);
         Self {
             os: label("kubernetes.io/os"),
             is_control_plane: label("node-role.kubernetes.io/control-plane").is_some(),
@@ -30,16 +30,16 @@ pub(crate) struct DriverCounts<'a>(HashMap<PeerGroup<'a>, GroupCounts<'a>>);
 
 #[derive(Default)]
 struct GroupCounts<'a> {
-    nodes: usize,
+    node_count: usize,
     nodes_by_driver: BTreeMap<&'a str, usize>,
 }
 
 impl<'a> DriverCounts<'a> {
-    pub(crate) fn of(nodes: impl IntoIterator<Item = &'a NodeFacts>) -> Self {
+    pub(crate) fn from_nodes(nodes: impl IntoIterator<Item = &'a NodeFacts>) -> Self {
         let mut groups = HashMap::<_, GroupCounts<'_>>::new();
         for node in nodes {
-            let group = groups.entry(PeerGroup::of(node)).or_default();
-            group.nodes += 1;
+            let group = groups.entry(PeerGroup::from_node(node)).or_default();
+            group.node_count += 1;
             for driver in listed_drivers(node.known_csinode()) {
                 *group.nodes_by_driver.entry(&driver.name).or_default() += 1;
             }
@@ -50,23 +50,25 @@ impl<'a> DriverCounts<'a> {
 
 /// Warns about each driver that the node is missing although at least half of its group has it.
 pub(crate) fn check<'a>(node: &'a NodeFacts, counts: &DriverCounts<'a>, report: &mut Report) {
-    let Some(group) = counts.0.get(&PeerGroup::of(node)) else {
+    let Some(group) = counts.0.get(&PeerGroup::from_node(node)) else {
         return;
     };
-    for (&driver, &having) in &group.nodes_by_driver {
-        let is_usual = having * 2 >= group.nodes;
+    for (&driver, &nodes_with_driver) in &group.nodes_by_driver {
+        let is_common = nodes_with_driver * 2 >= group.node_count;
         let is_missing = node.listed_driver(driver).is_none();
         let mut findings = report.findings.iter();
         let is_reported = findings.any(|finding| finding.plugin.as_deref() == Some(driver));
-        if !is_usual || !is_missing || is_reported {
+        if !is_common || !is_missing || is_reported {
             continue;
         }
 
-        let peers = group.nodes - 1;
+        let peers = group.node_count - 1;
         let noun = if peers == 1 { "peer" } else { "peers" };
-        let message =
-            format!("the node is missing {driver}, unlike {having} of its {peers} {noun}");
-        let fix = Instance::new(driver, Presence::NotSearched { node: &node.name }).register_fix();
+        let message = format!(
+            "the node is missing {driver}, unlike {nodes_with_driver} of its {peers} {noun}"
+        );
+        let fix = Instance::new(driver, Presence::NotSearched { node: &node.name })
+            .fix_for_registration();
         let finding = Finding::warning("missing-unlike-peers", &node.name, message, fix);
         report.add(finding.with_plugin(driver));
     }
@@ -75,18 +77,18 @@ pub(crate) fn check<'a>(node: &'a NodeFacts, counts: &DriverCounts<'a>, report: 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::doctor::facts::csinode_with;
+    use crate::doctor::facts::csinode_with_drivers;
 
     fn node(drivers: &[&str]) -> NodeFacts {
         NodeFacts {
-            csinode: Ok(Some(csinode_with(drivers))),
+            csinode: Ok(Some(csinode_with_drivers(drivers))),
             ..NodeFacts::empty("n")
         }
     }
 
     /// Returns the messages about the first of `nodes`.
     fn messages(nodes: &[NodeFacts], already_reported: &[&str]) -> Vec<String> {
-        let counts = DriverCounts::of(nodes);
+        let counts = DriverCounts::from_nodes(nodes);
         let mut report = Report::default();
         for &driver in already_reported {
             report.add(Finding::error("earlier", "n", "", "").with_plugin(driver));

@@ -10,13 +10,13 @@ use crate::doctor::facts::Log;
 use crate::doctor::facts::host::HostFacts;
 use crate::doctor::facts::objects::Node;
 use crate::doctor::report::{Finding, Fix, Report};
-use crate::doctor::rules::plugin::Plugin;
+use crate::doctor::rules::plugin::RespondingPlugin;
 use crate::doctor::rules::plugin::instance::{Instance, Presence};
 use crate::doctor::rules::spelling;
 use crate::doctor::shell::quote;
 
 /// Returns the finding for a resource of which the Node has no allocatable devices.
-pub(crate) fn no_devices(node: &Node, plugin: &Instance<'_>) -> Finding {
+pub(crate) fn no_devices_finding(node: &Node, plugin: &Instance<'_>) -> Finding {
     let resource = plugin.name;
     let why = match node.capacity(resource) {
         0 if !node.has_resource(resource) => "the node has never had it".to_owned(),
@@ -26,16 +26,17 @@ pub(crate) fn no_devices(node: &Node, plugin: &Instance<'_>) -> Finding {
              stream"
         ),
     };
-    let working = node
+    let available_resources = node
         .extended_resources()
         .filter(|name| node.allocatable(name) > 0);
-    let nearest = spelling::nearest(resource, working).filter(|_| !node.has_resource(resource));
+    let similar_name = spelling::closest_match(resource, available_resources)
+        .filter(|_| !node.has_resource(resource));
 
     let message = format!(
         "{} has no allocatable devices of this resource: {why}{}{}",
         node.name(),
-        plugin.remark(),
-        spelling::suggestion(nearest)
+        plugin.presence_sentence(),
+        spelling::did_you_mean(similar_name)
     );
     let fix = match plugin.presence {
         Presence::NotFound { .. } if !node.has_resource(resource) => Fix::with_command(
@@ -46,7 +47,7 @@ pub(crate) fn no_devices(node: &Node, plugin: &Instance<'_>) -> Finding {
                 quote(node.name())
             ),
         ),
-        _ => plugin.register_fix(),
+        _ => plugin.fix_for_registration(),
     };
     let log = plugin.pod().and_then(|pod| pod.workload.log());
     plugin
@@ -54,9 +55,9 @@ pub(crate) fn no_devices(node: &Node, plugin: &Instance<'_>) -> Finding {
         .with_evidence(log.map(Log::error_lines).unwrap_or_default())
 }
 
-/// Checks each resource that has capacity on the Node, or a plugin that responds.
+/// Checks each resource that has capacity on the Node, and each resource whose plugin responds.
 pub(crate) fn check_plugins(
-    plugins: &[Plugin],
+    plugins: &[RespondingPlugin],
     host: &HostFacts,
     node: &Node,
     report: &mut Report,
@@ -70,13 +71,13 @@ pub(crate) fn check_plugins(
             continue;
         }
         // A plugin may offer several resources, and find no devices for one of them.
-        let has_found_none = has_devices
+        let found_no_devices = has_devices
             && node.has_resource(&plugin.name)
             && node.capacity(&plugin.name) == 0
             && plugin.is_used_by_kubelet == Some(true);
-        if has_found_none || is_node_status_behind(plugin, host) {
+        if found_no_devices || is_node_status_behind(plugin, host) {
             expected.remove(plugin.name.as_str());
-        } else if !plugin.is_known_by_socket() || !has_devices {
+        } else if !plugin.has_unknown_resource() || !has_devices {
             // A plugin whose resource name is unknown may provide any resource. So it has certainly
             // failed only if the Node has no devices at all.
             expected.insert(&plugin.name);
@@ -94,17 +95,18 @@ pub(crate) fn check_plugins(
             Some(plugin) => plugin.instance(),
             None => Instance::new(name, Presence::NotSearched { node: node.name() }),
         };
-        report.add(no_devices(node, &instance));
+        report.add(no_devices_finding(node, &instance));
     }
 }
 
 /// Whether the kubelet has healthy devices from the plugin, in which case the Node's status is
 /// merely out of date. The kubelet updates that status only every 10 s.
-fn is_node_status_behind(plugin: &Plugin, host: &HostFacts) -> bool {
+fn is_node_status_behind(plugin: &RespondingPlugin, host: &HostFacts) -> bool {
     let has_healthy_devices = match host.devices.get(&plugin.name) {
         Some(devices) => !devices.is_empty(),
         None => {
-            plugin.is_known_by_socket() && host.devices.values().any(|devices| !devices.is_empty())
+            plugin.has_unknown_resource()
+                && host.devices.values().any(|devices| !devices.is_empty())
         }
     };
     has_healthy_devices && plugin.is_used_by_kubelet == Some(true)
@@ -117,23 +119,23 @@ mod tests {
     use super::*;
 
     fn findings(plugin_names: &[&str], status: Value) -> Vec<String> {
-        let working = |name: &&str| Plugin {
+        let working_plugin = |name: &&str| RespondingPlugin {
             plugin_type: DEVICE_PLUGIN.into(),
             socket: name.into(),
             name: (*name).into(),
             passed_handshake: true,
-            ..Plugin::default()
+            ..RespondingPlugin::default()
         };
-        let plugins: Vec<_> = plugin_names.iter().map(working).collect();
+        let plugins: Vec<_> = plugin_names.iter().map(working_plugin).collect();
         let node = serde_json::from_value(json!({"metadata": {}, "status": status})).unwrap();
 
         let mut report = Report::default();
         check_plugins(&plugins, &HostFacts::default(), &node, &mut report);
-        report.summary()
+        report.finding_summaries()
     }
 
     #[test]
-    fn capacity_with_nothing_allocatable_is_reported_for_devices_only() {
+    fn zero_allocatable_is_reported_for_a_device_resource_but_not_for_cpu() {
         let status = json!({
             "capacity": {"cpu": "2", "a.com/gpu": "4"},
             "allocatable": {"cpu": "0", "a.com/gpu": "0"},
@@ -142,14 +144,14 @@ mod tests {
     }
 
     #[test]
-    fn a_plugin_whose_resource_the_node_lacks_is_reported() {
+    fn a_plugin_is_reported_if_the_node_lacks_its_resource() {
         let status = json!({"capacity": {"a.com/gpu": "4"}, "allocatable": {"a.com/gpu": "4"}});
         let found = findings(&["a.com/gpu", "a.com/nic"], status);
         assert_eq!(found, ["no-allocatable-devices a.com/nic"]);
     }
 
     #[test]
-    fn a_plugin_known_by_its_socket_is_reported_only_if_the_node_has_no_devices() {
+    fn a_plugin_with_an_unknown_resource_is_reported_only_if_the_node_has_no_devices() {
         let status = json!({"capacity": {"a.com/gpu": "4"}, "allocatable": {"a.com/gpu": "4"}});
         assert_eq!(findings(&["gpu.sock"], status), [""; 0]);
 
@@ -161,7 +163,7 @@ mod tests {
     fn a_resource_that_the_node_never_had_may_be_misspelled() {
         let plugin = Instance::new("a.com/gup", Presence::NotFound { node: "n" });
 
-        let finding = no_devices(&Node::default(), &plugin);
+        let finding = no_devices_finding(&Node::default(), &plugin);
 
         assert!(finding.message.contains("has never had it"));
         assert!(

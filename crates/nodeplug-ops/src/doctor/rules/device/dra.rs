@@ -5,9 +5,11 @@
 use nodeplug_wire::proto::registration::DRA_PLUGIN;
 
 use crate::doctor::facts::objects::{Event, ResourceClaim};
-use crate::doctor::facts::{DraClaim, NodeContext, PodFacts, RegistrationState, has_name};
+use crate::doctor::facts::{
+    DraClaim, NodeContext, PodFacts, RegistrationState, contains_whole_name,
+};
 use crate::doctor::report::{Finding, LinkState};
-use crate::doctor::rules::chain::{Chain, Outcome, broken};
+use crate::doctor::rules::chain::{Chain, ChainResult, fail_link};
 use crate::doctor::rules::plugin::driver_pod::{self, DriverPod};
 use crate::doctor::rules::plugin::instance::{Instance, Presence};
 use crate::doctor::rules::plugin::{directories, placement, registration};
@@ -17,18 +19,18 @@ use crate::doctor::shell::quote;
 
 const LINK: &str = "claim";
 
-pub(crate) fn follow_claim(
+pub(crate) fn check_claim(
     chain: &mut Chain<'_>,
     context: &NodeContext<'_>,
     pod: &PodFacts,
     facts: &DraClaim,
-) -> Outcome {
+) -> ChainResult {
     let namespace = &pod.pod.metadata.namespace;
-    let name = facts.name.as_ref().unwrap_or(&facts.reference);
+    let name = facts.name.as_ref().unwrap_or(&facts.name_in_pod);
     let subject = format!("{namespace}/{name}");
     let Some(claim) = chain.require(LINK, &facts.claim)? else {
         let events = chain
-            .optional(&pod.events)
+            .ok_or_record_skipped(&pod.events)
             .map(Vec::as_slice)
             .unwrap_or_default();
         let failure = Event::latest(events, |event| {
@@ -44,7 +46,7 @@ pub(crate) fn follow_claim(
             "kubectl get resourceclaims,resourceclaimtemplates -n {}",
             quote(namespace)
         );
-        return broken(
+        return fail_link(
             LINK,
             finding
                 .with_command(command)
@@ -53,9 +55,9 @@ pub(crate) fn follow_claim(
     };
 
     let Some(drivers) = claim.allocated_drivers() else {
-        return not_allocated(chain, context, pod, facts, claim, &subject);
+        return diagnose_unallocated_claim(chain, context, pod, facts, claim, &subject);
     };
-    chain.ok(
+    chain.pass_link(
         LINK,
         format!(
             "{name} is allocated devices from {}",
@@ -63,9 +65,10 @@ pub(crate) fn follow_claim(
         ),
     );
     for driver in drivers.into_iter().filter(|_| context.has_node()) {
-        // If the pod is past preparation, the driver must have been registered with the kubelet.
-        let has_served = pod.pod.is_scheduled() && !pod.pod.is_being_prepared();
-        let driver_pod = follow_driver(chain, context, driver, has_served)?;
+        // If the kubelet has already prepared the pod's devices, the driver must have been
+        // registered with the kubelet.
+        let is_known_registered = pod.pod.is_scheduled() && !pod.pod.is_being_prepared();
+        let driver_pod = check_driver(chain, context, driver, is_known_registered)?;
         if pod.pod.is_being_prepared() {
             check_prepared(chain, context, pod, driver, driver_pod.as_ref())?;
         }
@@ -73,16 +76,16 @@ pub(crate) fn follow_claim(
     Ok(())
 }
 
-fn not_allocated(
+fn diagnose_unallocated_claim(
     chain: &mut Chain<'_>,
     context: &NodeContext<'_>,
     pod: &PodFacts,
     facts: &DraClaim,
     claim: &ResourceClaim,
     subject: &str,
-) -> Outcome {
-    let unallocated = |message: String, advice: &str, command: &str| {
-        broken(
+) -> ChainResult {
+    let fail_as_unallocated = |message: String, advice: &str, command: &str| {
+        fail_link(
             LINK,
             Finding::error("claim-not-allocated", subject, message, advice)
                 .with_command(command.into()),
@@ -91,25 +94,25 @@ fn not_allocated(
     if pod.pod.is_scheduled() {
         let message =
             "only the scheduler allocates claims, but the pod sets nodeName and bypasses it";
-        return unallocated(
+        return fail_as_unallocated(
             message.into(),
             "Recreate the pod with a nodeSelector instead of nodeName. To get its manifest:",
-            &kubectl::on("get -o yaml", "pod", &pod.pod.metadata),
+            &kubectl::command("get -o yaml", "pod", &pod.pod.metadata),
         );
     }
 
     let classes = chain.require(LINK, &facts.classes)?;
-    for name in claim.classes() {
+    for name in claim.required_device_classes() {
         let Some(class) = classes.iter().find(|class| class.metadata.name == name) else {
-            let nearest = spelling::nearest(
+            let similar_name = spelling::closest_match(
                 name,
                 classes.iter().map(|class| class.metadata.name.as_str()),
             );
             let message = format!(
                 "the DeviceClass {name} does not exist{}",
-                spelling::suggestion(nearest)
+                spelling::did_you_mean(similar_name)
             );
-            return unallocated(
+            return fail_as_unallocated(
                 message,
                 "Install the driver that provides the class, or change the claim to use an \
                  existing one:",
@@ -124,12 +127,12 @@ fn not_allocated(
             .iter()
             .any(|slice| slice.spec.driver == driver)
         {
-            follow_driver(chain, context, driver, false)?;
+            check_driver(chain, context, driver, false)?;
             let message = format!(
                 "{driver} has published no devices for {}",
                 context.node.name
             );
-            return unallocated(
+            return fail_as_unallocated(
                 message,
                 "Check that the driver is installed, and check its log. To list the published \
                  devices:",
@@ -145,10 +148,10 @@ fn not_allocated(
         .scheduler_message()
         .is_some_and(|message| message.contains("cannot allocate"))
     {
-        chain.ok(LINK, "will be allocated once the pod is scheduled");
+        chain.pass_link(LINK, "will be allocated once the pod is scheduled");
         return Ok(());
     }
-    unallocated(
+    fail_as_unallocated(
         "no node has free devices that match the claim".into(),
         "Compare the claim with the published devices and the other claims:",
         "kubectl get resourceslices,resourceclaims -A",
@@ -156,16 +159,17 @@ fn not_allocated(
 }
 
 /// Checks a DRA driver on the node. Returns the driver's pod, if it is known.
-pub(crate) fn follow_driver<'s, 'a>(
+pub(crate) fn check_driver<'s, 'a>(
     chain: &mut Chain<'_>,
     context: &'s NodeContext<'a>,
     driver: &'s str,
-    has_served: bool,
-) -> Outcome<Option<DriverPod<'s, 'a>>> {
-    let Some(workload) = placement::nearest(context, context.serving(driver)) else {
-        chain.optional(&context.installed.daemonsets);
-        chain.optional(&context.node.pods);
-        chain.add(
+    is_known_registered: bool,
+) -> ChainResult<Option<DriverPod<'s, 'a>>> {
+    let Some(workload) = placement::select_workload(context, context.device_workloads(driver))
+    else {
+        chain.ok_or_record_skipped(&context.installed.daemonsets);
+        chain.ok_or_record_skipped(&context.node.pods);
+        chain.add_link(
             driver_pod::LINK,
             LinkState::Unknown,
             format!("no pod was found for {driver}"),
@@ -176,14 +180,14 @@ pub(crate) fn follow_driver<'s, 'a>(
         return Ok(None);
     };
 
-    let pod = DriverPod::follow(chain, context, workload, driver)?;
-    // No object records a DRA driver's registration, so only the driver's log can show that its
+    let pod = DriverPod::check_until_running(chain, context, workload, driver)?;
+    // No API object records a DRA driver's registration, so only the driver's log can show that its
     // socket paths are wrong.
     directories::check_registry(&pod, true)?;
     registration::check_not_refused(&pod)?;
     pod.report_running(chain);
 
-    if has_served || pod.registration_state() == Some(RegistrationState::Registered) {
+    if is_known_registered || pod.registration_state() == Some(RegistrationState::Registered) {
         chain.report.add_healthy_once(DRA_PLUGIN, driver, "");
     } else {
         let reason = "its pod is running, but its registration can only be checked on the node, \
@@ -201,14 +205,15 @@ fn check_prepared(
     pod: &PodFacts,
     driver: &str,
     driver_pod: Option<&DriverPod<'_, '_>>,
-) -> Outcome {
+) -> ChainResult {
     const LINK: &str = "preparation";
     let events = chain
-        .optional(&pod.events)
+        .ok_or_record_skipped(&pod.events)
         .map(Vec::as_slice)
         .unwrap_or_default();
     let Some(event) = Event::latest(events, |event| {
-        event.reason == "FailedPrepareDynamicResources" && !event.is_before_sandbox(events)
+        event.reason == "FailedPrepareDynamicResources"
+            && !event.is_superseded_by_later_startup_step(events)
     }) else {
         return Ok(());
     };
@@ -222,16 +227,16 @@ fn check_prepared(
             "the kubelet failed to prepare the claim's devices",
             "Fix the error that the driver reports above. The kubelet retries on its own.",
         );
-        return broken(
+        return fail_link(
             LINK,
             finding.with_evidence([&event.message]).with_plugin(driver),
         );
     }
-    if !has_name(&event.message, driver) {
+    if !contains_whole_name(&event.message, driver) {
         return Ok(());
     }
-    if mount::is_older_than(event, driver_pod) {
-        return chain.inconclusive(LINK, mount::NOT_RETRIED_YET);
+    if mount::predates_registration(event, driver_pod) {
+        return chain.stop_as_inconclusive(LINK, mount::NOT_RETRIED_YET);
     }
 
     let node = &context.node.name;
@@ -242,5 +247,8 @@ fn check_prepared(
         }
         None => Instance::new(driver, Presence::NotFound { node }),
     };
-    broken(LINK, registration::not_registered(&plugin, &event.message))
+    fail_link(
+        LINK,
+        registration::not_registered_finding(&plugin, &event.message),
+    )
 }

@@ -9,13 +9,13 @@ pub(super) mod resource_name;
 
 use nodeplug_wire::proto::registration::DEVICE_PLUGIN;
 
-use super::chain::{Chain, Outcome, broken};
+use super::chain::{Chain, ChainResult, fail_link};
 use super::kubectl;
 use super::plugin::driver_pod::DriverPod;
 use super::plugin::instance::{Instance, Presence};
 use super::plugin::{directories, placement, registration};
 use crate::doctor::facts::objects::Pod;
-use crate::doctor::facts::{Kind, NodeContext};
+use crate::doctor::facts::{NodeContext, PluginKind};
 use crate::doctor::report::Finding;
 
 const LINK: &str = "devices";
@@ -23,11 +23,11 @@ const LINK: &str = "devices";
 const CAPACITY_EXPIRY_SECONDS: i64 = 300;
 
 /// Checks a resource on the node. Returns the number of allocatable devices.
-pub(crate) fn follow(
+pub(crate) fn check_resource(
     chain: &mut Chain<'_>,
     context: &NodeContext<'_>,
     resource: &str,
-) -> Outcome<u64> {
+) -> ChainResult<u64> {
     let Some(node) = chain.require(LINK, &context.node.node)? else {
         return Ok(0);
     };
@@ -35,7 +35,7 @@ pub(crate) fn follow(
     if allocatable > 0 {
         // This proves that the plugin is registered: the kubelet resets the count as soon as it
         // loses the plugin.
-        chain.ok(
+        chain.pass_link(
             LINK,
             format!("{} has {allocatable} allocatable", node.name()),
         );
@@ -43,62 +43,66 @@ pub(crate) fn follow(
         return Ok(allocatable);
     }
 
-    let Some(workload) = placement::nearest(context, context.serving(resource)) else {
-        chain.optional(&context.installed.daemonsets);
-        chain.optional(&context.node.pods);
+    let Some(workload) = placement::select_workload(context, context.device_workloads(resource))
+    else {
+        chain.ok_or_record_skipped(&context.installed.daemonsets);
+        chain.ok_or_record_skipped(&context.node.pods);
         let plugin = Instance::new(resource, Presence::NotFound { node: node.name() });
-        return broken(LINK, allocatable::no_devices(node, &plugin));
+        return fail_link(LINK, allocatable::no_devices_finding(node, &plugin));
     };
 
-    let plugin = DriverPod::follow(chain, context, workload, resource)?;
+    let plugin = DriverPod::check_until_running(chain, context, workload, resource)?;
     // If the resource has capacity, the kubelet has found this plugin or one that ran before it.
     // After this plugin has run for `CAPACITY_EXPIRY_SECONDS`, any earlier plugin's capacity has
     // expired. Remaining capacity then proves that this plugin's paths are right.
     if node.capacity(resource) == 0 || plugin.uptime() < CAPACITY_EXPIRY_SECONDS {
         match workload.spec.kind() {
-            Some(Kind::SelfRegistering) => directories::check_registry(&plugin, false)?,
+            Some(PluginKind::SelfRegistering) => directories::check_registry(&plugin, false)?,
             _ => directories::check_device_plugins(&plugin)?,
         }
     }
     registration::check_not_refused(&plugin)?;
     plugin.report_running(chain);
 
-    broken(LINK, allocatable::no_devices(node, &plugin.instance()))
+    fail_link(
+        LINK,
+        allocatable::no_devices_finding(node, &plugin.instance()),
+    )
 }
 
-/// Checks a resource of which `pod` requests `wanted` devices.
-pub(crate) fn follow_request(
+/// Checks `resource`, and that the node has enough free devices for the number that `pod` requests.
+pub(crate) fn check_request(
     chain: &mut Chain<'_>,
     context: &NodeContext<'_>,
     pod: &Pod,
     resource: &str,
-    wanted: u64,
-) -> Outcome {
-    let allocatable = follow(chain, context, resource)?;
-    let has_devices = pod.is_scheduled() && !pod.has_terminated();
+    requested: u64,
+) -> ChainResult {
+    let allocatable = check_resource(chain, context, resource)?;
+    let pod_has_devices = pod.is_scheduled() && !pod.has_terminated();
     // If the scheduler does not mention the resource, another node may have free devices and be
     // unsuitable for a different reason.
     let scheduler_message = pod.scheduler_message();
-    if has_devices
+    if pod_has_devices
         || scheduler_message.is_some_and(|scheduler_message| !scheduler_message.contains(resource))
     {
         return Ok(());
     }
 
-    let others = chain
+    let active_pods = chain
         .require("free devices", &context.node.pods)?
         .iter()
         .filter(|other| other.is_scheduled() && !other.has_terminated());
-    let held = others
-        .filter_map(|other| other.spec.devices().get(resource).copied())
+    let in_use = active_pods
+        .filter_map(|other| other.spec.peak_device_counts().get(resource).copied())
         .fold(0, u64::saturating_add);
-    if wanted <= allocatable.saturating_sub(held) {
+    if requested <= allocatable.saturating_sub(in_use) {
         return Ok(());
     }
     let node = &context.node.name;
     let message = format!(
-        "the pod requests {wanted}, but {node} has {allocatable} allocatable, of which other pods \
-         use {held}"
+        "the pod requests {requested}, but {node} has {allocatable} allocatable, of which other pods \
+         use {in_use}"
     );
     let finding = Finding::error(
         "not-enough-devices",
@@ -106,8 +110,8 @@ pub(crate) fn follow_request(
         message,
         "Request fewer devices, add a node, or stop one of the node's pods:",
     );
-    let command = kubectl::pods_on(node);
-    broken(
+    let command = kubectl::list_pods_on_node(node);
+    fail_link(
         "free devices",
         finding
             .with_command(command)

@@ -7,7 +7,7 @@ use crate::doctor::report::Report;
 use crate::doctor::rules::device::{allocatable, resource_name};
 use crate::doctor::rules::plugin::{csinode, directories, duplicates, evidence, flex, sockets};
 
-/// Does nothing if the node has no such facts.
+/// Runs the rules. Does nothing if no facts were collected on the node itself.
 pub(crate) fn check(context: &NodeContext<'_>, report: &mut Report) {
     let node = context.node;
     let Some(host) = &node.host else {
@@ -16,7 +16,7 @@ pub(crate) fn check(context: &NodeContext<'_>, report: &mut Report) {
     report.set_root(&host.dirs.root, &host.dirs.root_on_host);
     for unread in &host.unread {
         if unread.is_required {
-            report.miss_sockets(&unread.what, &unread.reason);
+            report.record_missed_sockets(&unread.what, &unread.reason);
         } else {
             report.skip(&unread.what, &unread.reason);
         }
@@ -32,12 +32,12 @@ pub(crate) fn check(context: &NodeContext<'_>, report: &mut Report) {
     directories::check_sockets(context, &host.unwatched, &plugins, report);
     duplicates::check(&plugins, report);
     plugins.extend(flex::check(host, report));
-    resource_name::fill_in(&mut plugins, host);
+    resource_name::resolve(&mut plugins, host);
     kubelet::check(context, host, &plugins, report);
 
     // Compare the plugins with the CSINode and the Node, unless the kubelet is down, which would
     // explain every difference.
-    if let Some(object) = node.object()
+    if let Some(object) = node.known_node()
         && matches!(host.state, HostState::Running | HostState::Unknown)
     {
         csinode::check_drivers(context, &plugins, report);

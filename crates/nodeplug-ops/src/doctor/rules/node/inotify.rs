@@ -5,18 +5,18 @@
 use crate::doctor::facts::host::InotifyUsage;
 use crate::doctor::report::{Finding, Report, Severity};
 
-const WARN_FROM_PERCENT: usize = 90;
+const WARNING_THRESHOLD_PERCENT: usize = 90;
 /// The fix raises a limit by this factor, so that it is not reached again soon.
 const RAISE_FACTOR: usize = 4;
-const LOWEST_ADVISED_LIMIT: usize = 1024;
+const MIN_SUGGESTED_LIMIT: usize = 1024;
 
 pub(crate) fn check(usages: &[InotifyUsage], report: &mut Report) {
     for usage in usages {
-        compare(usage.resource.name(), usage.used, usage.limit, report);
+        check_usage(usage.resource.name(), usage.used, usage.limit, report);
     }
 }
 
-fn compare(resource: &str, used: usize, limit: Option<usize>, report: &mut Report) {
+fn check_usage(resource: &str, used: usize, limit: Option<usize>, report: &mut Report) {
     let setting = format!("fs.inotify.max_user_{resource}");
     let Some(limit) = limit else {
         report.skip(setting, "the limit cannot be read");
@@ -25,7 +25,7 @@ fn compare(resource: &str, used: usize, limit: Option<usize>, report: &mut Repor
 
     let severity = if used >= limit {
         Severity::Error
-    } else if used.saturating_mul(100) >= limit.saturating_mul(WARN_FROM_PERCENT) {
+    } else if used.saturating_mul(100) >= limit.saturating_mul(WARNING_THRESHOLD_PERCENT) {
         Severity::Warning
     } else {
         return;
@@ -36,10 +36,10 @@ fn compare(resource: &str, used: usize, limit: Option<usize>, report: &mut Repor
          kubelet cannot watch for plugins, and logs \"no space left on device\" or \"too many \
          open files\""
     );
-    let advised = limit.saturating_mul(RAISE_FACTOR).max(LOWEST_ADVISED_LIMIT);
+    let suggested_limit = limit.saturating_mul(RAISE_FACTOR).max(MIN_SUGGESTED_LIMIT);
     let advice = "Raise the limit on the node, and persist the setting in /etc/sysctl.d:";
     let finding = Finding::new(severity, "inotify-limit", &setting, message, advice);
-    report.add(finding.with_command(format!("sysctl -w {setting}={advised}")));
+    report.add(finding.with_command(format!("sysctl -w {setting}={suggested_limit}")));
 }
 
 #[cfg(test)]
@@ -48,7 +48,7 @@ mod tests {
 
     fn severity(used: usize, limit: usize) -> Option<Severity> {
         let mut report = Report::default();
-        compare("watches", used, Some(limit), &mut report);
+        check_usage("watches", used, Some(limit), &mut report);
         Some(report.findings.first()?.severity)
     }
 
@@ -63,12 +63,12 @@ mod tests {
     #[test]
     fn a_limit_that_cannot_be_read_is_skipped() {
         let mut report = Report::default();
-        compare("watches", 1, None, &mut report);
+        check_usage("watches", 1, None, &mut report);
         assert_eq!(report.skipped[0].subject, "fs.inotify.max_user_watches");
     }
 
     #[test]
-    fn a_debug_pod_cannot_put_its_own_text_into_the_command() {
+    fn a_debug_pod_cannot_inject_text_into_the_suggested_command() {
         let parse = |resource: &str| {
             serde_json::from_value::<InotifyUsage>(
                 serde_json::json!({"resource": resource, "used": 1}),

@@ -8,28 +8,31 @@ use nodeplug_wire::proto::registration::{DEVICE_PLUGIN, DRA_PLUGIN};
 
 use crate::doctor::facts::NodeContext;
 use crate::doctor::facts::host::{
-    Directories, HostFacts, HostState, INACCESSIBLE_PROCESSES, KubeletConfig, KubeletFacts,
-    REGISTRY, SocketState,
+    Directories, HostFacts, HostState, INACCESSIBLE_PROCESSES_REASON, KubeletConfig, KubeletFacts,
+    REGISTRY_DIR, SocketState,
 };
 use crate::doctor::facts::objects::Node;
 use crate::doctor::report::{Finding, Fix, Report, Severity};
-use crate::doctor::rules::chain::age;
-use crate::doctor::rules::plugin::Plugin;
+use crate::doctor::rules::chain::format_age;
+use crate::doctor::rules::plugin::RespondingPlugin;
 use crate::doctor::shell::quote;
 
 const SUBJECT: &str = "the kubelet";
 const DRA_GATE: &str = "DynamicResourceAllocation";
-const DRA_ON_BY_DEFAULT_FROM: u32 = 34;
-const DRA_BETA_FROM: u32 = 32;
-const RESTART: &str = "Restart the kubelet, or the service that embeds it:";
+const DRA_DEFAULT_SINCE_MINOR: u32 = 34;
+const DRA_BETA_SINCE_MINOR: u32 = 32;
+const RESTART_ADVICE: &str = "Restart the kubelet, or the service that embeds it:";
 const RESTART_COMMAND: &str = "systemctl restart kubelet";
 
-/// Finds a kubelet that has stopped or hangs.
-pub(crate) fn check_down(context: &NodeContext<'_>) -> Option<Finding> {
+/// Returns a finding if the kubelet has stopped or hangs.
+pub(crate) fn check_not_down(context: &NodeContext<'_>) -> Option<Finding> {
     let host = context.node.host.as_deref();
-    let (subject, evidence) = match host.and_then(sign_in_root) {
+    let (subject, evidence) = match host.and_then(down_evidence_from_host) {
         Some(evidence) => (SUBJECT, evidence),
-        None => (context.node.name.as_str(), sign_in_cluster(context)?),
+        None => (
+            context.node.name.as_str(),
+            down_evidence_from_cluster(context)?,
+        ),
     };
     let (program, fix) = match host {
         Some(host) if host.state == HostState::NodeplugStopped => {
@@ -42,13 +45,13 @@ pub(crate) fn check_down(context: &NodeContext<'_>) -> Option<Finding> {
                 Fix::with_command("Start the host:", command),
             )
         }
-        _ => ("the kubelet", read_log_fix()),
+        _ => ("the kubelet", fix_by_reading_log()),
     };
     let message = format!("{program} has stopped or is not responding, so no plugin can be used");
     Some(Finding::error("kubelet-down", subject, message, fix).with_evidence([evidence]))
 }
 
-pub(crate) fn read_log_fix() -> Fix {
+pub(crate) fn fix_by_reading_log() -> Fix {
     Fix::with_command(
         "Check that the machine is up, and read the kubelet's log on it. Then fix the cause and \
          restart the kubelet. To read the log:",
@@ -56,7 +59,7 @@ pub(crate) fn read_log_fix() -> Fix {
     )
 }
 
-fn sign_in_root(host: &HostFacts) -> Option<String> {
+fn down_evidence_from_host(host: &HostFacts) -> Option<String> {
     let root = host.dirs.root.display();
     match host.state {
         HostState::Running | HostState::Unknown => None,
@@ -70,13 +73,13 @@ fn sign_in_root(host: &HostFacts) -> Option<String> {
     }
 }
 
-fn sign_in_cluster(context: &NodeContext<'_>) -> Option<String> {
+fn down_evidence_from_cluster(context: &NodeContext<'_>) -> Option<String> {
     if let Ok(Some(lease)) = &context.node.lease
         && let Some(lease_age) = lease.age_if_stale(context.now)
     {
         return Some(format!(
             "the node's Lease was last renewed {} ago",
-            age(lease_age)
+            format_age(lease_age)
         ));
     }
 
@@ -87,18 +90,20 @@ fn sign_in_cluster(context: &NodeContext<'_>) -> Option<String> {
         failure.reason.contains("/containerLogs/")
             && failure.reason.ends_with("connect: connection refused")
     })?;
-    let (_, dial) = refusal.reason.rsplit_once("\": ")?;
-    Some(format!("the API server cannot reach the kubelet: {dial}"))
+    let (_, dial_error) = refusal.reason.rsplit_once("\": ")?;
+    Some(format!(
+        "the API server cannot reach the kubelet: {dial_error}"
+    ))
 }
 
 /// Runs all rules of this module on the facts from the node itself.
 pub(crate) fn check(
     context: &NodeContext<'_>,
     host: &HostFacts,
-    plugins: &[Plugin],
+    plugins: &[RespondingPlugin],
     report: &mut Report,
 ) {
-    if let Some(finding) = check_down(context) {
+    if let Some(finding) = check_not_down(context) {
         report.add(finding);
     }
     if host.state == HostState::Unknown {
@@ -112,18 +117,21 @@ pub(crate) fn check(
         return;
     };
     if host.state == HostState::Running {
-        check_running(&host.dirs, kubelet, plugins, report);
+        check_running_kubelet(&host.dirs, kubelet, plugins, report);
     }
     if let Some(config) = &kubelet.config {
-        let release = context.node.object().and_then(Node::kubelet_release);
-        check_types(config, release, plugins, report);
+        let minor_version = context
+            .node
+            .known_node()
+            .and_then(Node::kubelet_minor_version);
+        check_plugin_types_enabled(config, minor_version, plugins, report);
     }
 }
 
-fn check_running(
+fn check_running_kubelet(
     dirs: &Directories,
     kubelet: &KubeletFacts,
-    plugins: &[Plugin],
+    plugins: &[RespondingPlugin],
     report: &mut Report,
 ) {
     match kubelet.watches_registry {
@@ -135,13 +143,13 @@ fn check_running(
                            container runtime";
             let finding = Finding::error(
                 "registry-not-watched",
-                dirs.root.join(REGISTRY).display(),
+                dirs.root.join(REGISTRY_DIR).display(),
                 message,
-                RESTART,
+                RESTART_ADVICE,
             );
             report.add(finding.with_command(RESTART_COMMAND.into()));
         }
-        None => report.skip("the kubelet's watches", INACCESSIBLE_PROCESSES),
+        None => report.skip("the kubelet's watches", INACCESSIBLE_PROCESSES_REASON),
     }
 
     if kubelet.device_socket == SocketState::Absent {
@@ -161,7 +169,7 @@ fn check_running(
             "kubelet-socket-missing",
             socket.display(),
             message,
-            RESTART,
+            RESTART_ADVICE,
         );
         report.add(finding.with_command(RESTART_COMMAND.into()));
     }
@@ -177,16 +185,16 @@ fn check_running(
     }
 }
 
-/// Finds the plugins whose type is disabled by a feature gate. `release` is the kubelet's minor
-/// version.
-fn check_types(
+/// Reports each plugin whose type is disabled by a feature gate. `minor_version` is the kubelet's
+/// minor version.
+fn check_plugin_types_enabled(
     config: &KubeletConfig,
-    release: Option<u32>,
-    plugins: &[Plugin],
+    minor_version: Option<u32>,
+    plugins: &[RespondingPlugin],
     report: &mut Report,
 ) {
     for plugin in plugins {
-        let Some(gate) = disabled_gate(&plugin.plugin_type, config, release) else {
+        let Some(gate) = disabled_gate(&plugin.plugin_type, config, minor_version) else {
             continue;
         };
         let message = format!(
@@ -208,7 +216,7 @@ fn check_types(
 fn disabled_gate(
     plugin_type: &str,
     config: &KubeletConfig,
-    release: Option<u32>,
+    minor_version: Option<u32>,
 ) -> Option<&'static str> {
     let gate = match plugin_type {
         DRA_PLUGIN => DRA_GATE,
@@ -221,15 +229,17 @@ fn disabled_gate(
     }
 
     let gates = &config.feature_gates;
-    let is_on = match (gates.get(gate), release) {
+    let is_on = match (gates.get(gate), minor_version) {
         (Some(&is_on), _) => is_on,
-        (None, Some(release)) if gate == DRA_GATE && release < DRA_ON_BY_DEFAULT_FROM => {
-            let stage = if release >= DRA_BETA_FROM {
+        (None, Some(minor_version))
+            if gate == DRA_GATE && minor_version < DRA_DEFAULT_SINCE_MINOR =>
+        {
+            let stage_gate = if minor_version >= DRA_BETA_SINCE_MINOR {
                 "AllBeta"
             } else {
                 "AllAlpha"
             };
-            gates.get(stage) == Some(&true)
+            gates.get(stage_gate) == Some(&true)
         }
         (None, _) => true,
     };
@@ -240,12 +250,12 @@ fn disabled_gate(
 mod tests {
     use super::*;
 
-    fn dra_is_off(gates: &[(&str, bool)], release: Option<u32>) -> bool {
+    fn dra_is_off(gates: &[(&str, bool)], minor_version: Option<u32>) -> bool {
         let config = KubeletConfig {
             feature_gates: gates.iter().map(|&(gate, on)| (gate.into(), on)).collect(),
             unread: Vec::new(),
         };
-        disabled_gate(DRA_PLUGIN, &config, release).is_some()
+        disabled_gate(DRA_PLUGIN, &config, minor_version).is_some()
     }
 
     #[test]

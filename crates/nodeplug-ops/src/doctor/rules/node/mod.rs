@@ -1,5 +1,5 @@
-//! Runs all the chains of one node: one for each plugin that the node has, should have, or that its
-//! pods need.
+//! Runs all the [chains](super::chain) of one node. There is one for each plugin that the node has
+//! or should have, and for each plugin that the node's pods need.
 
 pub(super) mod file_system;
 pub(super) mod host;
@@ -13,14 +13,14 @@ use std::fmt;
 
 use nodeplug_kube::migration::{InTreePlugin, MigrationState};
 
-use super::chain::{Chain, Outcome, follow};
+use super::chain::{Chain, ChainResult, run_chain};
 use super::device::{self, dra};
 use super::plugin::driver_pod::DriverPod;
 use super::plugin::{csi, directories, placement, registration};
 use super::pod;
 use super::volume::in_tree;
 use crate::doctor::facts::objects::{DaemonSet, Node, Pod};
-use crate::doctor::facts::{Kind, NodeContext, PodFacts, Role, Workload};
+use crate::doctor::facts::{NodeContext, PluginKind, PodFacts, Role, Workload};
 use crate::doctor::report::{LinkState, Report, UNKNOWN_TYPE};
 use crate::survey::Source;
 
@@ -29,7 +29,7 @@ use crate::survey::Source;
 pub(crate) enum NodeCheck {
     Readiness,
     /// A startup taint, identified by its key.
-    StartUpTaint(String),
+    StartupTaint(String),
     CsiDriver(String),
     Resource(String),
     DraDriver(String),
@@ -40,7 +40,7 @@ pub(crate) enum NodeCheck {
 impl fmt::Display for NodeCheck {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Readiness | Self::StartUpTaint(_) => f.write_str("node"),
+            Self::Readiness | Self::StartupTaint(_) => f.write_str("node"),
             Self::CsiDriver(name) => write!(f, "CSI driver {name}"),
             Self::Resource(name) => write!(f, "resource {name}"),
             Self::DraDriver(name) => write!(f, "DRA driver {name}"),
@@ -52,53 +52,58 @@ impl fmt::Display for NodeCheck {
 impl NodeCheck {
     /// Runs the check and adds its chain to `report`. Returns whether the chain is broken.
     pub(crate) fn run(&self, context: &NodeContext<'_>, report: &mut Report) -> bool {
-        follow(report, self, |chain| match self {
+        run_chain(report, self, |chain| match self {
             Self::Readiness => readiness::check(chain, context),
-            Self::StartUpTaint(key) => {
-                match taints::for_start_up(context).find(|taint| taint.key == *key) {
-                    Some(taint) => taints::report(context, taint),
+            Self::StartupTaint(key) => {
+                match taints::startup_taints(context).find(|taint| taint.key == *key) {
+                    Some(taint) => taints::fail_on_startup_taint(context, taint),
                     None => Ok(()),
                 }
             }
             Self::CsiDriver(driver) => {
-                csi::check_installed(chain, context, driver, migrated_to(context, driver))?;
-                csi::follow(chain, context, driver).map(drop)
+                csi::check_installed(
+                    chain,
+                    context,
+                    driver,
+                    in_tree_plugin_migrated_to(context, driver),
+                )?;
+                csi::check_until_registered(chain, context, driver).map(drop)
             }
-            Self::Resource(resource) => device::follow(chain, context, resource).map(drop),
-            Self::DraDriver(driver) => dra::follow_driver(chain, context, driver, false).map(drop),
+            Self::Resource(resource) => device::check_resource(chain, context, resource).map(drop),
+            Self::DraDriver(driver) => dra::check_driver(chain, context, driver, false).map(drop),
             Self::Workload(name) => match context
                 .workloads
                 .iter()
-                .find(|pod| pod.metadata.full_name() == *name)
+                .find(|workload| workload.metadata.full_name() == *name)
             {
-                Some(workload) => follow_unnamed(chain, context, workload, name),
+                Some(workload) => check_unnamed_plugin(chain, context, workload, name),
                 None => Ok(()),
             },
         })
     }
 }
 
-/// Runs every check of the node. `waiting` lists the pods on the node that have not started.
-pub(crate) fn check(context: &NodeContext<'_>, waiting: &[PodFacts], report: &mut Report) {
+/// Runs every check of the node. `waiting_pods` lists the pods on the node that have not started.
+pub(crate) fn check(context: &NodeContext<'_>, waiting_pods: &[PodFacts], report: &mut Report) {
     if NodeCheck::Readiness.run(context, report) {
         return;
     }
-    follow(report, NodeCheck::Readiness, |chain| {
+    run_chain(report, NodeCheck::Readiness, |chain| {
         let node = context.node;
         chain.require("plugins", &context.installed.daemonsets)?;
         chain.require("plugins", &node.pods)?;
         chain.require("plugins", &node.csinode)?;
-        chain.require("plugins", &node.uses)?;
-        chain.optional(&node.slices);
+        chain.require("plugins", &node.volume_uses)?;
+        chain.ok_or_record_skipped(&node.slices);
         Ok(())
     });
 
-    for node_check in node_checks(context) {
+    for node_check in applicable_checks(context) {
         if is_optional(context, &node_check) {
-            let mut part = Report::default();
-            node_check.run(context, &mut part);
-            part.lower_to_warnings();
-            report.merge(part);
+            let mut optional_report = Report::default();
+            node_check.run(context, &mut optional_report);
+            optional_report.downgrade_to_warnings();
+            report.merge(optional_report);
         } else {
             node_check.run(context, report);
         }
@@ -108,26 +113,29 @@ pub(crate) fn check(context: &NodeContext<'_>, waiting: &[PodFacts], report: &mu
         in_tree::check_removed(context.node, controller, report);
     }
 
-    for facts in waiting {
-        let mut part = Report::default();
-        pod::check_waiting(context, facts, &mut part);
-        report.merge_failures(&format!("pod {}", facts.pod.metadata.full_name()), part);
+    for facts in waiting_pods {
+        let mut pod_report = Report::default();
+        pod::check_waiting_pod(context, facts, &mut pod_report);
+        report.merge_failures(
+            &format!("pod {}", facts.pod.metadata.full_name()),
+            pod_report,
+        );
     }
 }
 
 /// Returns the checks that apply to a Ready node.
-pub(crate) fn node_checks(context: &NodeContext<'_>) -> Vec<NodeCheck> {
+pub(crate) fn applicable_checks(context: &NodeContext<'_>) -> Vec<NodeCheck> {
     let mut node_checks = Vec::from_iter(
-        taints::for_start_up(context).map(|taint| NodeCheck::StartUpTaint(taint.key.clone())),
+        taints::startup_taints(context).map(|taint| NodeCheck::StartupTaint(taint.key.clone())),
     );
 
     let mut drivers = needed_drivers(context);
     for driver in context.csi_drivers() {
-        let workload = nearest_csi(context, driver);
+        let workload = select_csi_workload(context, driver);
         let is_meant_for_node = workload.is_some_and(|workload| {
             workload.pod.is_some()
-                || !placement::obstacle(context, workload)
-                    .is_some_and(|obstacle| obstacle.is_usual())
+                || !placement::find_exclusion(context, workload)
+                    .is_some_and(|obstacle| obstacle.is_for_os_or_role())
         });
         if is_meant_for_node || context.node.listed_driver(driver).is_some() {
             drivers.insert(driver);
@@ -139,7 +147,7 @@ pub(crate) fn node_checks(context: &NodeContext<'_>) -> Vec<NodeCheck> {
             .map(|driver| NodeCheck::CsiDriver(driver.into())),
     );
 
-    let resources = resources(context);
+    let resources = expected_resources(context);
     let dra_drivers = BTreeSet::from_iter(
         context
             .node
@@ -148,10 +156,10 @@ pub(crate) fn node_checks(context: &NodeContext<'_>) -> Vec<NodeCheck> {
             .flatten()
             .map(|slice| slice.spec.driver.as_str()),
     );
-    let mut accounted_for = Vec::new();
+    let mut covered_workload_uids = Vec::new();
     for name in resources.iter().chain(&dra_drivers) {
-        accounted_for.extend(
-            placement::nearest(context, context.serving(name))
+        covered_workload_uids.extend(
+            placement::select_workload(context, context.device_workloads(name))
                 .map(|workload| &workload.metadata.uid),
         );
     }
@@ -167,60 +175,60 @@ pub(crate) fn node_checks(context: &NodeContext<'_>) -> Vec<NodeCheck> {
     );
 
     for workload in &context.workloads {
-        let is_plugin = workload.spec.kind() != Some(Kind::Unclear);
-        let is_known =
-            workload.csi_driver.is_some() || accounted_for.contains(&&workload.metadata.uid);
-        if is_plugin && !is_known && is_on_node(context, workload) {
+        let is_plugin = workload.spec.kind() != Some(PluginKind::MaybePlugin);
+        let is_known = workload.csi_driver.is_some()
+            || covered_workload_uids.contains(&&workload.metadata.uid);
+        if is_plugin && !is_known && is_expected_on_node(context, workload) {
             node_checks.push(NodeCheck::Workload(workload.metadata.full_name()));
         }
     }
     node_checks
 }
 
-/// Whether the check is about a driver that is excluded from the node, and that nothing on the node
-/// needs.
+/// Whether the check is about a CSI driver that the node does not need: the driver's workload is
+/// excluded from the node, the CSINode does not list it, and no pod or startup taint waits for it.
 pub(crate) fn is_optional(context: &NodeContext<'_>, node_check: &NodeCheck) -> bool {
     let NodeCheck::CsiDriver(driver) = node_check else {
         return false;
     };
-    let is_on_node = context
-        .serving_csi(driver)
+    let is_driver_expected = context
+        .csi_driver_workloads(driver)
         .iter()
-        .any(|workload| is_on_node(context, workload));
-    !is_on_node
+        .any(|workload| is_expected_on_node(context, workload));
+    !is_driver_expected
         && context.node.listed_driver(driver).is_none()
         && !needed_drivers(context).contains(driver.as_str())
 }
 
-/// Returns the workload of a CSI driver that is meant for this node.
-pub(crate) fn nearest_csi<'s, 'a>(
+/// Chooses, among the workloads of a CSI driver, the one that is meant for this node.
+pub(crate) fn select_csi_workload<'s, 'a>(
     context: &'s NodeContext<'a>,
     driver: &str,
 ) -> Option<&'s Workload<'a>> {
-    placement::nearest(context, context.serving_csi(driver))
+    placement::select_workload(context, context.csi_driver_workloads(driver))
 }
 
 /// Whether a DaemonSet should have a pod on a node.
-pub(crate) fn fits(daemonset: &DaemonSet, node: &Node) -> bool {
-    placement::Obstacle::to(daemonset, node).is_none()
+pub(crate) fn should_run_on(daemonset: &DaemonSet, node: &Node) -> bool {
+    placement::Exclusion::find(daemonset, node).is_none()
 }
 
 /// Whether the workload has a pod on the node, or should have one.
-fn is_on_node(context: &NodeContext<'_>, workload: &Workload<'_>) -> bool {
-    workload.pod.is_some() || placement::obstacle(context, workload).is_none()
+fn is_expected_on_node(context: &NodeContext<'_>, workload: &Workload<'_>) -> bool {
+    workload.pod.is_some() || placement::find_exclusion(context, workload).is_none()
 }
 
 /// Returns the CSI drivers that the node's pods or its startup taints are waiting for.
 fn needed_drivers<'a>(context: &NodeContext<'a>) -> BTreeSet<&'a str> {
     let mut drivers = BTreeSet::from_iter(
-        taints::for_start_up(context).filter_map(|taint| taints::awaited_driver(context, taint)),
+        taints::startup_taints(context).filter_map(|taint| taints::awaited_driver(context, taint)),
     );
-    for used in context.node.uses.iter().flatten() {
+    for used in context.node.volume_uses.iter().flatten() {
         match &used.source {
             Source::Csi(driver) => drivers.extend([driver.as_str()]),
             source => drivers.extend(
                 source
-                    .plugin()
+                    .migratable_plugin()
                     .filter(|&plugin| is_migrated(context, plugin))
                     .map(InTreePlugin::driver),
             ),
@@ -242,51 +250,59 @@ fn is_migrated(context: &NodeContext<'_>, plugin: InTreePlugin) -> bool {
 }
 
 /// Returns the in-tree plugin that is migrated to `driver`, if the node's pods use that plugin.
-fn migrated_to(context: &NodeContext<'_>, driver: &str) -> Option<InTreePlugin> {
+fn in_tree_plugin_migrated_to(context: &NodeContext<'_>, driver: &str) -> Option<InTreePlugin> {
     let mut plugins = context
         .node
-        .uses
+        .volume_uses
         .iter()
         .flatten()
-        .filter_map(|used| used.source.plugin());
+        .filter_map(|used| used.source.migratable_plugin());
     plugins.find(|plugin| plugin.driver() == driver)
 }
 
 /// Returns the device resources that have capacity on the node, and those whose capacity is zero
 /// although their plugin should still run there.
-fn resources<'a>(context: &NodeContext<'a>) -> BTreeSet<&'a str> {
-    let Some(node) = context.node.object() else {
+fn expected_resources<'a>(context: &NodeContext<'a>) -> BTreeSet<&'a str> {
+    let Some(node) = context.node.known_node() else {
         return BTreeSet::new();
     };
 
     // A plugin may offer several resources, and find no devices for one of them.
-    let mut working = BTreeSet::new();
+    let mut working_workload_uids = BTreeSet::new();
     for resource in node.extended_resources() {
         if node.allocatable(resource) > 0 {
-            working.extend(
+            working_workload_uids.extend(
                 context
-                    .serving(resource)
+                    .device_workloads(resource)
                     .iter()
-                    .map(|pod| &pod.metadata.uid),
+                    .map(|workload| &workload.metadata.uid),
             );
         }
     }
-    let is_missed = |workload: &&Workload<'_>| {
-        is_on_node(context, workload) && !working.contains(&workload.metadata.uid)
+    let should_provide_devices = |workload: &&Workload<'_>| {
+        is_expected_on_node(context, workload)
+            && !working_workload_uids.contains(&workload.metadata.uid)
     };
 
     node.extended_resources()
         .filter(|resource| {
-            node.capacity(resource) > 0 || context.serving(resource).iter().any(is_missed)
+            node.capacity(resource) > 0
+                || context
+                    .device_workloads(resource)
+                    .iter()
+                    .any(should_provide_devices)
         })
         .collect()
 }
 
 /// Returns the check for the plugin that `pod` runs, if it is a plugin's pod.
-pub(crate) fn check_for_plugin_pod(context: &NodeContext<'_>, pod: &Pod) -> Option<NodeCheck> {
+pub(crate) fn select_check_for_plugin_pod(
+    context: &NodeContext<'_>,
+    pod: &Pod,
+) -> Option<NodeCheck> {
     let workload = context.workloads.iter().find(|workload| {
-        let uid = workload.pod.map(|own| &own.metadata.uid);
-        uid == Some(&pod.metadata.uid) && workload.spec.kind() != Some(Kind::Unclear)
+        let uid = workload.pod.map(|workload_pod| &workload_pod.metadata.uid);
+        uid == Some(&pod.metadata.uid) && workload.spec.kind() != Some(PluginKind::MaybePlugin)
     })?;
     if let Some(driver) = &workload.csi_driver {
         return Some(NodeCheck::CsiDriver(driver.clone()));
@@ -294,29 +310,29 @@ pub(crate) fn check_for_plugin_pod(context: &NodeContext<'_>, pod: &Pod) -> Opti
     Some(NodeCheck::Workload(workload.metadata.full_name()))
 }
 
-fn follow_unnamed(
+fn check_unnamed_plugin(
     chain: &mut Chain<'_>,
     context: &NodeContext<'_>,
     workload: &Workload<'_>,
     name: &str,
-) -> Outcome {
-    let pod = DriverPod::follow(chain, context, workload, name)?;
-    let has_devices = context.node.object().is_some_and(|node| {
+) -> ChainResult {
+    let pod = DriverPod::check_until_running(chain, context, workload, name)?;
+    let has_devices = context.node.known_node().is_some_and(|node| {
         node.extended_resources()
             .any(|resource| node.allocatable(resource) > 0)
     });
     match workload.spec.kind() {
-        Some(Kind::Device) if !has_devices => directories::check_device_plugins(&pod)?,
+        Some(PluginKind::Device) if !has_devices => directories::check_device_plugins(&pod)?,
         _ => directories::check_registry(&pod, true)?,
     }
     registration::check_not_refused(&pod)?;
     pod.check_not_crashing(Role::Registrar)?;
     pod.report_running(chain);
 
-    chain.add(
+    chain.add_link(
         "registration",
         LinkState::Unknown,
-        "its spec and its log do not show its driver or resource name",
+        "the plugin's pod does not show a driver or resource name in its spec or its log",
     );
     let reason =
         "its pod is running, but its registration can only be checked on the node, with --image";

@@ -1,15 +1,16 @@
-//! Checks the node itself. While its kubelet is down, the node's status in the cluster is stale.
+//! Checks that the Node exists and is Ready, and that its kubelet is running. While the kubelet is
+//! down, the node's status in the cluster is stale.
 //!
 //! Code: `node-not-ready`.
 
 use super::kubelet;
 use crate::doctor::facts::NodeContext;
 use crate::doctor::report::Finding;
-use crate::doctor::rules::chain::{Chain, Outcome, broken, broken_if};
+use crate::doctor::rules::chain::{Chain, ChainResult, fail_link, fail_link_if_some};
 
 const LINK: &str = "kubelet";
 
-pub(crate) fn check(chain: &mut Chain<'_>, context: &NodeContext<'_>) -> Outcome {
+pub(crate) fn check(chain: &mut Chain<'_>, context: &NodeContext<'_>) -> ChainResult {
     let name = &context.node.name;
     let Some(node) = chain.require(LINK, &context.node.node)? else {
         let message = "the Node does not exist: it was deleted, or its name is misspelled";
@@ -19,20 +20,25 @@ pub(crate) fn check(chain: &mut Chain<'_>, context: &NodeContext<'_>) -> Outcome
             message,
             "Recreate the pod on an existing node:",
         );
-        return broken(LINK, finding.with_command("kubectl get nodes".into()));
+        return fail_link(LINK, finding.with_command("kubectl get nodes".into()));
     };
-    let Some(ready) = node.readiness() else {
-        return chain.inconclusive(LINK, "no kubelet has ever reported this node's status");
+    let Some(ready) = node.ready_condition() else {
+        return chain.stop_as_inconclusive(LINK, "no kubelet has ever reported this node's status");
     };
     if !ready.is_true() {
         let message = "the Node is NotReady, so no pod can start on it";
-        let finding = Finding::error("node-not-ready", name, message, kubelet::read_log_fix());
-        return broken(LINK, finding.with_evidence([&ready.message]));
+        let finding = Finding::error(
+            "node-not-ready",
+            name,
+            message,
+            kubelet::fix_by_reading_log(),
+        );
+        return fail_link(LINK, finding.with_evidence([&ready.message]));
     }
 
     // The Node stays Ready for almost a minute after its kubelet has stopped.
-    chain.optional(&context.node.lease);
-    broken_if(LINK, kubelet::check_down(context))?;
-    chain.ok(LINK, "the Node is Ready");
+    chain.ok_or_record_skipped(&context.node.lease);
+    fail_link_if_some(LINK, kubelet::check_not_down(context))?;
+    chain.pass_link(LINK, "the Node is Ready");
     Ok(())
 }

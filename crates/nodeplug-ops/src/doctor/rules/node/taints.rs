@@ -5,26 +5,26 @@
 use crate::doctor::facts::NodeContext;
 use crate::doctor::facts::objects::Taint;
 use crate::doctor::report::Finding;
-use crate::doctor::rules::chain::{Outcome, broken};
+use crate::doctor::rules::chain::{ChainResult, fail_link};
 use crate::doctor::shell::quote;
 
-pub(crate) fn for_start_up<'a>(context: &NodeContext<'a>) -> impl Iterator<Item = &'a Taint> {
-    let node = context.node.object();
+pub(crate) fn startup_taints<'a>(context: &NodeContext<'a>) -> impl Iterator<Item = &'a Taint> {
+    let node = context.node.known_node();
     let taints = node.into_iter().flat_map(|node| &node.spec.taints);
     taints.filter(|taint| taint.is_startup_taint())
 }
 
 /// Returns the CSI driver that the taint waits for. Other programs use taints of the same form, so
-/// the name must be that of a known driver.
+/// returns `None` unless the name in the taint's key is that of a known CSI driver.
 pub(crate) fn awaited_driver<'t>(context: &NodeContext<'_>, taint: &'t Taint) -> Option<&'t str> {
     taint
         .awaited_driver()
         .filter(|driver| context.csi_drivers().contains(driver))
 }
 
-pub(crate) fn report(context: &NodeContext<'_>, taint: &Taint) -> Outcome {
+pub(crate) fn fail_on_startup_taint(context: &NodeContext<'_>, taint: &Taint) -> ChainResult {
     let node = &context.node.name;
-    let remove_taint = format!(
+    let remove_command = format!(
         "kubectl taint node {} {}",
         quote(node),
         quote(format!("{}-", taint.key))
@@ -45,8 +45,8 @@ pub(crate) fn report(context: &NodeContext<'_>, taint: &Taint) -> Outcome {
                 format!("{driver} is registered, but nothing has removed the taint"),
                 advice,
             )
-            .with_command(remove_taint)
-            .variant("registered")
+            .with_command(remove_command)
+            .with_group_key("registered")
         }
         Some(driver) => finding(
             format!("The taint waits for {driver}, which is not registered"),
@@ -57,7 +57,7 @@ pub(crate) fn report(context: &NodeContext<'_>, taint: &Taint) -> Outcome {
             "Check the program that the taint is named after. Once it works on this node, remove \
              the taint:",
         )
-        .with_command(remove_taint),
+        .with_command(remove_command),
     };
-    broken("startup taint", finding)
+    fail_link("startup taint", finding)
 }

@@ -10,45 +10,49 @@ use super::instance::{Instance, Presence};
 use super::{csinode, directories, endpoint, placement, registration};
 use crate::doctor::facts::{Log, NodeContext, RegistrationState, Role};
 use crate::doctor::report::{Finding, LinkState};
-use crate::doctor::rules::chain::{Chain, Outcome, broken, broken_if};
+use crate::doctor::rules::chain::{Chain, ChainResult, fail_link, fail_link_if_some};
 use crate::doctor::rules::spelling;
 use crate::doctor::rules::volume::{in_tree, mount};
 
-const CSINODE: &str = "CSINode";
+const CSINODE_LINK: &str = "CSINode";
 
-/// Finds a driver that has neither a DaemonSet nor an entry in the node's CSINode.
+/// Fails if the driver has neither a DaemonSet nor an entry in the node's CSINode.
 pub(crate) fn check_installed(
     chain: &mut Chain<'_>,
     context: &NodeContext<'_>,
     driver: &str,
     migrated_from: Option<InTreePlugin>,
-) -> Outcome {
-    let has_object = context.installed.csidriver(driver).is_some();
-    let may_be_there = !context.serving_csi(driver).is_empty()
+) -> ChainResult {
+    let has_csidriver = context.installed.csidriver(driver).is_some();
+    let may_be_installed = !context.csi_driver_workloads(driver).is_empty()
         || context.node.listed_driver(driver).is_some()
         || context.node.csinode.is_err()
-        || (has_object && !context.has_node());
-    if may_be_there {
+        || (has_csidriver && !context.has_node());
+    if may_be_installed {
         return Ok(());
     }
 
     if let Some(plugin) = migrated_from {
-        return broken("driver", in_tree::without_driver(context.node, plugin));
+        return fail_link(
+            "driver",
+            in_tree::missing_driver_finding(context.node, plugin),
+        );
     }
 
-    let nearest = spelling::nearest(driver, context.csi_drivers()).filter(|_| !has_object);
-    let is_unsure = context.installed.daemonsets.is_err()
+    let similar_name =
+        spelling::closest_match(driver, context.csi_drivers()).filter(|_| !has_csidriver);
+    let may_have_unidentified_daemonset = context.installed.daemonsets.is_err()
         || context
             .workloads
             .iter()
             .any(|workload| workload.is_unnamed_csi_driver());
-    if is_unsure && nearest.is_none() {
+    if may_have_unidentified_daemonset && similar_name.is_none() {
         return Ok(());
     }
-    chain.optional(&context.installed.daemonsets);
+    chain.ok_or_record_skipped(&context.installed.daemonsets);
 
-    let (message, advice) = match nearest {
-        _ if has_object => (
+    let (message, advice) = match similar_name {
+        _ if has_csidriver => (
             "the driver has a CSIDriver object, but no DaemonSet runs it",
             "Install the driver's node plugin.",
         ),
@@ -58,14 +62,14 @@ pub(crate) fn check_installed(
         ),
         None => ("no driver of this name is installed", "Install the driver."),
     };
-    let message = format!("{message}{}", spelling::suggestion(nearest));
+    let message = format!("{message}{}", spelling::did_you_mean(similar_name));
     let finding = Finding::error(
         "driver-not-installed",
         driver,
         message,
         format!("{advice} To list the installed drivers:"),
     );
-    broken(
+    fail_link(
         "driver",
         finding
             .with_command("kubectl get csidrivers".into())
@@ -75,20 +79,20 @@ pub(crate) fn check_installed(
 
 /// Checks a driver's links up to its registration on the node. Returns the driver's pod, if it is
 /// known.
-pub(crate) fn follow<'s, 'a>(
+pub(crate) fn check_until_registered<'s, 'a>(
     chain: &mut Chain<'_>,
     context: &'s NodeContext<'a>,
     driver: &'s str,
-) -> Outcome<Option<DriverPod<'s, 'a>>> {
+) -> ChainResult<Option<DriverPod<'s, 'a>>> {
     let is_listed = context.node.listed_driver(driver).is_some();
-    let workload = placement::nearest(context, context.serving_csi(driver));
+    let workload = placement::select_workload(context, context.csi_driver_workloads(driver));
     // Without permission to list pods, the CSINode can still be checked.
     let Some(workload) = workload.filter(|_| context.node.pods.is_ok()) else {
-        follow_without_pod(chain, context, driver)?;
+        check_without_pod(chain, context, driver)?;
         return Ok(None);
     };
 
-    let pod = DriverPod::follow(chain, context, workload, driver)?;
+    let pod = DriverPod::check_until_running(chain, context, workload, driver)?;
     let may_be_listed = is_listed || context.node.csinode.is_err();
     directories::check_registry(&pod, may_be_listed)?;
     endpoint::check_pod(&pod, may_be_listed)?;
@@ -99,22 +103,22 @@ pub(crate) fn follow<'s, 'a>(
     pod.report_running(chain);
     mount::check_propagation(chain, &pod);
 
-    chain.require(CSINODE, &context.node.csinode)?;
+    chain.require(CSINODE_LINK, &context.node.csinode)?;
     if !is_listed && pod.has_just_started() {
-        return chain.inconclusive(
-            CSINODE,
+        return chain.stop_as_inconclusive(
+            CSINODE_LINK,
             "the driver has just started, and is not listed yet",
         );
     }
     if !is_listed && has_lost_registration(&pod) {
-        let sign = "the CSINode no longer lists the driver";
-        return broken(CSINODE, registration::lost(&pod, sign));
+        let evidence = "the CSINode no longer lists the driver";
+        return fail_link(CSINODE_LINK, registration::lost_finding(&pod, evidence));
     }
-    broken_if(
-        CSINODE,
+    fail_link_if_some(
+        CSINODE_LINK,
         csinode::check_listed(context.node, &pod.instance()),
     )?;
-    chain.ok(CSINODE, format!("lists {driver}"));
+    chain.pass_link(CSINODE_LINK, format!("lists {driver}"));
 
     let path = workload.spec.registration_path().unwrap_or_default();
     if pod.registration_state() == Some(RegistrationState::Waiting) {
@@ -135,31 +139,39 @@ fn has_lost_registration(pod: &DriverPod<'_, '_>) -> bool {
     match pod.registration_state() {
         Some(RegistrationState::Registered) => true,
         Some(RegistrationState::Waiting) => {
-            pod.has_overlapped() && !pod.workload.log().is_some_and(Log::was_ever_called)
+            pod.may_have_overlapped_old_pod()
+                && !pod
+                    .workload
+                    .log()
+                    .is_some_and(Log::has_any_registration_result)
         }
         _ => false,
     }
 }
 
 /// Checks a driver that runs outside Kubernetes, or whose pod we cannot read or identify.
-fn follow_without_pod(chain: &mut Chain<'_>, context: &NodeContext<'_>, driver: &str) -> Outcome {
-    let could_look = chain
+fn check_without_pod(
+    chain: &mut Chain<'_>,
+    context: &NodeContext<'_>,
+    driver: &str,
+) -> ChainResult {
+    let pod_search = chain
         .require(driver_pod::LINK, &context.node.pods)
         .and_then(|_| chain.require(driver_pod::LINK, &context.installed.daemonsets));
-    if could_look.is_ok() {
-        chain.add(
+    if pod_search.is_ok() {
+        chain.add_link(
             driver_pod::LINK,
             LinkState::Unknown,
             "no pod was found for this driver",
         );
     }
 
-    chain.require(CSINODE, &context.node.csinode)?;
+    chain.require(CSINODE_LINK, &context.node.csinode)?;
     let node = &context.node.name;
     let plugin = Instance::new(driver, Presence::NotFound { node });
-    broken_if(CSINODE, csinode::check_listed(context.node, &plugin))?;
+    fail_link_if_some(CSINODE_LINK, csinode::check_listed(context.node, &plugin))?;
 
-    chain.ok(CSINODE, format!("lists {driver}"));
+    chain.pass_link(CSINODE_LINK, format!("lists {driver}"));
     // The kubelet keeps the entry of a driver that was killed.
     let reason =
         "the CSINode lists the driver, but no pod was found to confirm that it is still running";

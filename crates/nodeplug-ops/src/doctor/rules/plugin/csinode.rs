@@ -8,7 +8,7 @@ use nodeplug_wire::proto::registration::CSI_PLUGIN;
 use nodeplug_wire::rules;
 
 use super::instance::{Instance, Presence};
-use super::{Plugin, topology};
+use super::{RespondingPlugin, topology};
 use crate::doctor::facts::host::NodeInfo;
 use crate::doctor::facts::objects::{CsiNodeDriver, Node};
 use crate::doctor::facts::{Log, NodeContext, NodeFacts, RegistrationState, listed_drivers};
@@ -18,22 +18,22 @@ use crate::doctor::shell::quote;
 use crate::survey::Source;
 
 /// Since this minor version, the kubelet retries a failed registration.
-const RETRIES_FROM: u32 = 36;
+const RETRIES_SINCE_MINOR: u32 = 36;
 
-/// Finds a driver that the node's CSINode does not list.
+/// Returns a finding if the node's CSINode does not list the driver.
 pub(crate) fn check_listed(node: &NodeFacts, driver: &Instance<'_>) -> Option<Finding> {
     let name = driver.name;
     if node.csinode.is_err() || node.listed_driver(name).is_some() {
         return None;
     }
 
-    let users = volume::users(
+    let users_clause = volume::needed_by_clause(
         node,
         |source| matches!(source, Source::Csi(used) if used == name),
     );
     let mut message = format!(
-        "the node is missing {name}{users}: the CSINode does not list the driver{}",
-        driver.remark()
+        "the node is missing {name}{users_clause}: the CSINode does not list the driver{}",
+        driver.presence_sentence()
     );
     if driver.is_running() {
         message = format!("{message}. {}", why_not_listed(node, driver));
@@ -48,7 +48,7 @@ pub(crate) fn check_listed(node: &NodeFacts, driver: &Instance<'_>) -> Option<Fi
             "missing-from-csinode",
             subject,
             message,
-            driver.register_fix(),
+            driver.fix_for_registration(),
         )
         .with_plugin(name),
     )
@@ -59,14 +59,18 @@ fn why_not_listed(node: &NodeFacts, driver: &Instance<'_>) -> &'static str {
     if let Some(pod) = driver.pod()
         && pod.registration_state() == Some(RegistrationState::Waiting)
     {
-        if pod.workload.log().is_some_and(Log::was_ever_called) {
+        if pod
+            .workload
+            .log()
+            .is_some_and(Log::has_any_registration_result)
+        {
             return "The registrar has recreated its socket, which the kubelet normally notices \
                     within seconds";
         }
         return "The kubelet has not called the registrar. Run doctor with --image to find out why";
     }
-    match node.object().and_then(Node::kubelet_release) {
-        Some(RETRIES_FROM..) => {
+    match node.known_node().and_then(Node::kubelet_minor_version) {
+        Some(RETRIES_SINCE_MINOR..) => {
             "Either registration failed and the kubelet will retry within 2 minutes, or the \
              CSINode was replaced"
         }
@@ -95,7 +99,11 @@ pub(crate) fn check_needed(node: &NodeFacts, report: &mut Report) {
 }
 
 /// Checks that each working driver's CSINode entry matches its `NodeGetInfo` response.
-pub(crate) fn check_drivers(context: &NodeContext<'_>, plugins: &[Plugin], report: &mut Report) {
+pub(crate) fn check_drivers(
+    context: &NodeContext<'_>,
+    plugins: &[RespondingPlugin],
+    report: &mut Report,
+) {
     // The finding of a failed handshake already says why a driver is not listed.
     for plugin in plugins.iter().filter(|plugin| plugin.passed_handshake) {
         let Some(info) = &plugin.node_info else {
@@ -114,13 +122,14 @@ pub(crate) fn check_drivers(context: &NodeContext<'_>, plugins: &[Plugin], repor
     }
 }
 
-/// Finds CSINode entries whose driver is not in `plugins`, which must be the node's complete list.
-pub(crate) fn check_orphans(node: &NodeFacts, plugins: &[Plugin], report: &mut Report) {
+/// Reports each CSINode entry whose driver is not in `plugins`. `plugins` must contain every plugin
+/// on the node.
+pub(crate) fn check_orphans(node: &NodeFacts, plugins: &[RespondingPlugin], report: &mut Report) {
     for entry in listed_drivers(node.known_csinode()) {
-        let answers = plugins
+        let is_responding = plugins
             .iter()
             .any(|plugin| plugin.plugin_type == CSI_PLUGIN && plugin.name == entry.name);
-        if answers {
+        if is_responding {
             continue;
         }
 
@@ -136,10 +145,10 @@ pub(crate) fn check_orphans(node: &NodeFacts, plugins: &[Plugin], report: &mut R
 /// Compares an entry with the driver's current response. The kubelet writes the entry at
 /// registration, and the driver's response may change later.
 fn check_entry(info: &NodeInfo, entry: &CsiNodeDriver, report: &mut Report) {
-    let mut compare = |part: &str, listed: &str, reported: &str| {
+    let mut compare = |field: &str, listed: &str, reported: &str| {
         if listed != reported {
             let message = format!(
-                "the CSINode has the {part} {listed}, but the driver now reports {reported}"
+                "the CSINode has the {field} {listed}, but the driver now reports {reported}"
             );
             let fix = "Restart the driver's registrar container, so that it registers again.";
             report.add(
@@ -181,21 +190,21 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::doctor::facts::{Installed, csinode_with};
+    use crate::doctor::facts::{InstalledPlugins, csinode_with_drivers};
 
-    /// Returns a working driver `d`. It matches `csinode_with(&["d"])` unless `change` modifies it.
-    fn driver(change: impl FnOnce(&mut NodeInfo)) -> Plugin {
+    /// Returns a working driver `d`. It matches `csinode_with_drivers(&["d"])` unless `change` modifies it.
+    fn driver(change: impl FnOnce(&mut NodeInfo)) -> RespondingPlugin {
         let mut info = NodeInfo {
             node_id: "id".into(),
             ..NodeInfo::default()
         };
         change(&mut info);
-        Plugin {
+        RespondingPlugin {
             plugin_type: CSI_PLUGIN.into(),
             name: "d".into(),
             node_info: Some(info),
             passed_handshake: true,
-            ..Plugin::default()
+            ..RespondingPlugin::default()
         }
     }
 
@@ -214,20 +223,20 @@ mod tests {
         }
     }
 
-    fn check_with(driver: Plugin, csinode: CsiNode) -> Report {
-        let (installed, node) = (Installed::empty(), node(csinode));
+    fn check_with_csinode(driver: RespondingPlugin, csinode: CsiNode) -> Report {
+        let (installed, node) = (InstalledPlugins::empty(), node(csinode));
         let context = NodeContext::new(&installed, &node, Timestamp::UNIX_EPOCH, []);
         let mut report = Report::default();
         check_drivers(&context, &[driver], &mut report);
         report
     }
 
-    fn check(driver: Plugin, listed: &[&str]) -> Report {
-        check_with(driver, csinode_with(listed))
+    fn check(driver: RespondingPlugin, listed: &[&str]) -> Report {
+        check_with_csinode(driver, csinode_with_drivers(listed))
     }
 
     #[test]
-    fn a_kubelet_retries_from_1_36() {
+    fn the_message_says_that_the_kubelet_retries_since_1_36() {
         let reason_for = |version: &str| {
             let object = json!({"status": {"nodeInfo": {"kubeletVersion": version}}});
             let mut node = NodeFacts::empty("n");
@@ -246,8 +255,8 @@ mod tests {
             volume: "v".into(),
             source: Source::Csi(driver.into()),
         };
-        let mut node = node(csinode_with(&["here"]));
-        node.uses = Ok(vec![
+        let mut node = node(csinode_with_drivers(&["here"]));
+        node.volume_uses = Ok(vec![
             used("b", "d"),
             used("a", "d"),
             used("a", "d"),
@@ -257,7 +266,7 @@ mod tests {
         let mut report = Report::default();
         check_needed(&node, &mut report);
 
-        assert_eq!(report.summary(), ["missing-from-csinode n"]);
+        assert_eq!(report.finding_summaries(), ["missing-from-csinode n"]);
         assert_eq!(
             report.findings[0].message,
             "the node is missing d, which 2 pods need, such as a: the CSINode does not list the \
@@ -273,7 +282,7 @@ mod tests {
     #[test]
     fn a_working_driver_must_be_listed() {
         let report = check(driver(|_| {}), &["other"]);
-        assert_eq!(report.summary(), ["missing-from-csinode d"]);
+        assert_eq!(report.finding_summaries(), ["missing-from-csinode d"]);
     }
 
     #[test]
@@ -284,35 +293,35 @@ mod tests {
     }
 
     #[test]
-    fn a_collision_explains_a_missing_entry() {
+    fn a_topology_collision_explains_a_missing_entry() {
         let report = check(driver(|info| set_zone(info, "west")), &[]);
-        assert_eq!(report.summary(), ["topology-collision d"]);
+        assert_eq!(report.finding_summaries(), ["topology-collision d"]);
     }
 
     #[test]
     fn relabeling_is_suggested_only_if_no_other_driver_uses_the_key() {
-        let fix_beside = |key: &str| {
-            let mut csinode = csinode_with(&["other"]);
+        let fix_when_other_driver_uses = |key: &str| {
+            let mut csinode = csinode_with_drivers(&["other"]);
             csinode.spec.drivers[0].topology_keys = vec![key.into()];
-            let report = check_with(driver(|info| set_zone(info, "west")), csinode);
+            let report = check_with_csinode(driver(|info| set_zone(info, "west")), csinode);
             report.findings[0].fix.clone()
         };
 
         assert!(
-            fix_beside("rack")
+            fix_when_other_driver_uses("rack")
                 .command
                 .unwrap()
                 .ends_with("zone=west --overwrite")
         );
         assert!(
-            fix_beside("zone")
+            fix_when_other_driver_uses("zone")
                 .advice
                 .starts_with("Do not change the label, because other")
         );
     }
 
     #[test]
-    fn each_part_that_has_changed_is_a_finding() {
+    fn each_outdated_field_of_an_entry_is_reported() {
         let changed = driver(|info| {
             info.node_id = "new".into();
             info.max_volumes_per_node = 5;
@@ -331,10 +340,10 @@ mod tests {
 
     #[test]
     fn an_entry_whose_driver_does_not_respond_is_orphaned() {
-        let node = node(csinode_with(&["d", "gone"]));
+        let node = node(csinode_with_drivers(&["d", "gone"]));
 
         let mut report = Report::default();
         check_orphans(&node, &[driver(|_| {})], &mut report);
-        assert_eq!(report.summary(), ["orphaned-csinode-entry gone"]);
+        assert_eq!(report.finding_summaries(), ["orphaned-csinode-entry gone"]);
     }
 }

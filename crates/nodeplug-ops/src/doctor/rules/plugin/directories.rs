@@ -1,8 +1,9 @@
 //! Checks that a plugin puts its socket in a directory that the kubelet watches.
 //!
-//! On the node, the socket itself shows where it is. Through the API server, its directory is
-//! inferred from the pod's spec. Distributions link directories with symlinks, which a spec does
-//! not show. So a wrong path in a spec is reported only for a plugin that is not registered.
+//! On the node, the socket's path is known. Through the API server, its directory is inferred from
+//! the pod's spec. Some distributions connect the kubelet's directories with symlinks, which a spec
+//! does not show, so a path that looks wrong may still work. A path in a spec is therefore reported
+//! only if the plugin is not registered.
 //!
 //! Code: `unwatched-directory`.
 
@@ -12,18 +13,18 @@ use serde_json::json;
 
 use super::driver_pod::DriverPod;
 use super::instance::{Instance, Presence};
-use super::{Plugin, kubelet_root};
+use super::{RespondingPlugin, kubelet_root};
 use crate::doctor::facts::host::{
-    Api, DEFAULT_ROOT, KUBELET_DEVICE_PLUGINS, REGISTRY, UnwatchedSocket,
+    DEFAULT_ROOT, KUBELET_DEVICE_PLUGINS, PluginApi, REGISTRY_DIR, UnwatchedSocket,
 };
 use crate::doctor::facts::{Location, Log, NodeContext, RegistrationState};
 use crate::doctor::report::{Finding, Fix, Report};
-use crate::doctor::rules::chain::{Outcome, broken_if};
+use crate::doctor::rules::chain::{ChainResult, fail_link_if_some};
 use crate::doctor::rules::kubectl;
 
 const LINK: &str = "paths";
 
-/// The directory in which a plugin puts the socket by which the kubelet should find it.
+/// The directory of the socket through which the kubelet should discover a plugin.
 struct SocketDir<'a> {
     /// Whether the plugin registers through `kubelet.sock`, and not through the registry.
     is_for_device_plugins: bool,
@@ -35,7 +36,7 @@ struct SocketDir<'a> {
 }
 
 impl<'a> SocketDir<'a> {
-    fn in_spec(location: &'a Location, is_for_device_plugins: bool) -> Self {
+    fn from_spec(location: &'a Location, is_for_device_plugins: bool) -> Self {
         let (path, volume) = match location {
             Location::OnNode { volume, path } => (path, Some(volume.as_str())),
             Location::InPod(path) => (path, None),
@@ -48,21 +49,22 @@ impl<'a> SocketDir<'a> {
         }
     }
 
-    /// Returns the kubelet root that the plugin assumes, if this is the registry of some root.
+    /// Returns the kubelet root that the plugin assumes: the parent of this directory. Returns
+    /// `None` unless this is a `plugins_registry` directory on the node.
     fn assumed_root(&self) -> Option<&'a Path> {
-        let is_registry = !self.is_for_device_plugins && self.path.ends_with(REGISTRY);
+        let is_registry = !self.is_for_device_plugins && self.path.ends_with(REGISTRY_DIR);
         self.path
             .parent()
             .filter(|_| is_registry && !self.is_in_container)
     }
 
     /// Returns the directory that the kubelet uses for this kind of socket, if it is known.
-    fn watched(&self, context: &NodeContext<'_>, plugin: &str) -> Option<PathBuf> {
+    fn watched_dir(&self, context: &NodeContext<'_>, plugin: &str) -> Option<PathBuf> {
         if !self.is_for_device_plugins {
             return Some(
                 kubelet_root::known_root(context, plugin)?
                     .path
-                    .join(REGISTRY),
+                    .join(REGISTRY_DIR),
             );
         }
         match &context.node.host {
@@ -73,49 +75,59 @@ impl<'a> SocketDir<'a> {
 }
 
 /// Returns the finding for a plugin whose socket is in `dir`, which the kubelet does not watch.
-fn unwatched(context: &NodeContext<'_>, plugin: &Instance<'_>, dir: &SocketDir<'_>) -> Finding {
-    const PROBABLY: &str = "The kubelet probably does not watch that directory";
-    let watched = dir.watched(context, plugin.name);
+fn unwatched_finding(
+    context: &NodeContext<'_>,
+    plugin: &Instance<'_>,
+    dir: &SocketDir<'_>,
+) -> Finding {
+    const PROBABLE_CAUSE: &str = "The kubelet probably does not watch that directory";
+    let watched = dir.watched_dir(context, plugin.name);
     let why = match &watched {
         Some(watched) if dir.is_for_device_plugins => format!(
             "the kubelet listens in {}, regardless of its root directory",
             watched.display()
         ),
         Some(watched) => format!("the kubelet watches only {}", watched.display()),
-        None if dir.assumed_root().is_none() => format!("the kubelet watches only its {REGISTRY}"),
-        None if plugin.pod().is_some_and(was_never_called) => {
-            format!("the kubelet has never called it. {PROBABLY}")
+        None if dir.assumed_root().is_none() => {
+            format!("the kubelet watches only its {REGISTRY_DIR}")
         }
-        None => format!("it is not registered. {PROBABLY}"),
+        None if plugin.pod().is_some_and(was_never_called) => {
+            format!("the kubelet has never called it. {PROBABLE_CAUSE}")
+        }
+        None => format!("it is not registered. {PROBABLE_CAUSE}"),
     };
-    let socket = if dir.is_for_device_plugins {
+    let socket_kind = if dir.is_for_device_plugins {
         "socket"
     } else {
         "registration socket"
     };
-    let place = if dir.is_in_container {
+    let container_note = if dir.is_in_container {
         " inside its container, where no hostPath is mounted"
     } else {
         ""
     };
 
     let message = format!(
-        "{} puts its {socket} in {}{place}, but {why}",
+        "{} puts its {socket_kind} in {}{container_note}, but {why}",
         plugin.describe(),
         dir.path.display()
     );
-    plugin.socket_error("unwatched-directory", message, fix(plugin, dir, watched))
+    plugin.socket_error(
+        "unwatched-directory",
+        message,
+        suggest_fix(plugin, dir, watched),
+    )
 }
 
-fn fix(plugin: &Instance<'_>, dir: &SocketDir<'_>, watched: Option<PathBuf>) -> Fix {
+fn suggest_fix(plugin: &Instance<'_>, dir: &SocketDir<'_>, watched: Option<PathBuf>) -> Fix {
     // A Helm chart uses its kubelet root in many paths, which all have to change together.
     if let (Some(pod), Some(root)) = (plugin.pod(), dir.assumed_root()) {
-        return kubelet_root::move_root(pod, root);
+        return kubelet_root::fix_by_changing_root(pod, root);
     }
 
     let watched = watched.unwrap_or_else(|| match dir.path.parent() {
-        Some(root) if !dir.is_in_container => root.join(REGISTRY),
-        _ => Path::new(DEFAULT_ROOT).join(REGISTRY),
+        Some(root) if !dir.is_in_container => root.join(REGISTRY_DIR),
+        _ => Path::new(DEFAULT_ROOT).join(REGISTRY_DIR),
     });
     let advice = format!(
         "Mount {} in place of that directory. Set the kubelet directory in the plugin's chart, or \
@@ -147,90 +159,97 @@ fn was_never_called(driver: &DriverPod<'_, '_>) -> bool {
     driver.registration_state() == Some(RegistrationState::Waiting) && !driver.has_just_started()
 }
 
-/// Checks the registry that a pod's spec mounts.
-pub(crate) fn check_registry(driver: &DriverPod<'_, '_>, is_registered: bool) -> Outcome {
-    let was_called = driver.workload.log().is_some_and(Log::was_ever_called);
+/// Checks that the pod mounts the registry directory that the kubelet watches.
+pub(crate) fn check_registry(driver: &DriverPod<'_, '_>, may_be_registered: bool) -> ChainResult {
+    let was_called = driver
+        .workload
+        .log()
+        .is_some_and(Log::has_any_registration_result);
     // A CSINode entry is not proof on its own, because it survives a move of the kubelet's root.
-    if was_called || (is_registered && !was_never_called(driver)) {
+    if was_called || (may_be_registered && !was_never_called(driver)) {
         return Ok(());
     }
     let Some(location) = driver.workload.spec.registry() else {
         return Ok(());
     };
 
-    let dir = SocketDir::in_spec(&location, false);
+    let dir = SocketDir::from_spec(&location, false);
     let is_unwatched = match (
         dir.assumed_root(),
-        dir.watched(driver.context, driver.plugin),
+        dir.watched_dir(driver.context, driver.plugin),
     ) {
         (None, _) => true,
         (Some(_), Some(watched)) => watched != dir.path,
         (Some(root), None) if root == Path::new(DEFAULT_ROOT) => {
             // If the old and new pods overlapped during an update, the old registrar deleted the
             // socket before the kubelet could call it. The path is then not the cause.
-            was_never_called(driver) && !driver.has_overlapped()
+            was_never_called(driver) && !driver.may_have_overlapped_old_pod()
         }
         (Some(_), None) => {
             was_never_called(driver)
                 || (driver.registration_state().is_none() && !driver.has_just_started())
         }
     };
-    broken_if(
+    fail_link_if_some(
         LINK,
-        is_unwatched.then(|| unwatched(driver.context, &driver.instance(), &dir)),
+        is_unwatched.then(|| unwatched_finding(driver.context, &driver.instance(), &dir)),
     )
 }
 
-/// Checks the directory of `kubelet.sock` that a pod's spec mounts.
-pub(crate) fn check_device_plugins(driver: &DriverPod<'_, '_>) -> Outcome {
+/// Checks that the pod mounts the directory in which the kubelet listens on `kubelet.sock`.
+pub(crate) fn check_device_plugins(driver: &DriverPod<'_, '_>) -> ChainResult {
     let Some(location @ Location::OnNode { .. }) = driver.workload.spec.device_plugins() else {
         return Ok(());
     };
-    let dir = SocketDir::in_spec(&location, true);
+    let dir = SocketDir::from_spec(&location, true);
     let is_unwatched = dir.path != Path::new(KUBELET_DEVICE_PLUGINS)
-        && dir.watched(driver.context, driver.plugin).as_deref() != Some(dir.path);
-    broken_if(
+        && dir.watched_dir(driver.context, driver.plugin).as_deref() != Some(dir.path);
+    fail_link_if_some(
         LINK,
-        is_unwatched.then(|| unwatched(driver.context, &driver.instance(), &dir)),
+        is_unwatched.then(|| unwatched_finding(driver.context, &driver.instance(), &dir)),
     )
 }
 
-/// Reports each of the `sockets`, unless it belongs to a plugin that is in a watched directory or
-/// is reported through another socket.
+/// Reports each of the unwatched `sockets`. Skips a socket if its plugin also has a socket in a
+/// watched directory, or is reported through another of its sockets.
 pub(crate) fn check_sockets(
     context: &NodeContext<'_>,
     sockets: &[UnwatchedSocket],
-    watched: &[Plugin],
+    watched_plugins: &[RespondingPlugin],
     report: &mut Report,
 ) {
     for socket in sockets {
-        if is_accounted_for(socket, sockets, watched) {
+        if is_accounted_for(socket, sockets, watched_plugins) {
             continue;
         }
         let name = match &socket.api {
-            Api::Registration(info) => &info.name,
-            Api::DevicePlugin => "",
+            PluginApi::Registration(info) => &info.name,
+            PluginApi::DevicePlugin => "",
         };
         let dir = SocketDir {
-            is_for_device_plugins: matches!(socket.api, Api::DevicePlugin),
+            is_for_device_plugins: matches!(socket.api, PluginApi::DevicePlugin),
             path: socket.path.parent().unwrap_or(&socket.path),
             is_in_container: socket.is_in_container,
             volume: None,
         };
         let plugin = Instance::new(name, Presence::Socket(&socket.path));
-        report.add(unwatched(context, &plugin, &dir));
+        report.add(unwatched_finding(context, &plugin, &dir));
     }
 }
 
-fn is_accounted_for(socket: &UnwatchedSocket, all: &[UnwatchedSocket], watched: &[Plugin]) -> bool {
+fn is_accounted_for(
+    socket: &UnwatchedSocket,
+    all_unwatched: &[UnwatchedSocket],
+    watched_plugins: &[RespondingPlugin],
+) -> bool {
     match &socket.api {
         // A plugin may serve the registration API on its endpoint too.
-        Api::Registration(info) => watched
+        PluginApi::Registration(info) => watched_plugins
             .iter()
             .any(|plugin| plugin.name == info.name && plugin.plugin_type == info.r#type),
         // A device plugin that has a registration socket may have its endpoint anywhere.
-        Api::DevicePlugin => all.iter().any(|other| {
-            matches!(&other.api, Api::Registration(info) if socket.path == Path::new(&info.endpoint))
+        PluginApi::DevicePlugin => all_unwatched.iter().any(|other| {
+            matches!(&other.api, PluginApi::Registration(info) if socket.path == Path::new(&info.endpoint))
         }),
     }
 }
@@ -241,7 +260,7 @@ mod tests {
 
     use super::*;
 
-    fn socket(path: &str, api: Api) -> UnwatchedSocket {
+    fn socket(path: &str, api: PluginApi) -> UnwatchedSocket {
         UnwatchedSocket {
             path: path.into(),
             is_in_container: false,
@@ -255,14 +274,14 @@ mod tests {
             endpoint: endpoint.into(),
             ..PluginInfo::default()
         };
-        socket("/registration", Api::Registration(info))
+        socket("/registration", PluginApi::Registration(info))
     }
 
     #[test]
     fn a_plugin_that_is_also_in_the_registry_is_not_reported() {
-        let watched = [Plugin {
+        let watched = [RespondingPlugin {
             name: "a".into(),
-            ..Plugin::default()
+            ..RespondingPlugin::default()
         }];
         assert!(is_accounted_for(&registration("a", ""), &[], &watched));
         assert!(!is_accounted_for(&registration("b", ""), &[], &watched));
@@ -271,7 +290,7 @@ mod tests {
     #[test]
     fn a_misplaced_plugins_endpoint_is_not_reported_separately() {
         let all = [registration("a", "/a")];
-        let device_plugin = |path| socket(path, Api::DevicePlugin);
+        let device_plugin = |path| socket(path, PluginApi::DevicePlugin);
         assert!(is_accounted_for(&device_plugin("/a"), &all, &[]));
         assert!(!is_accounted_for(&device_plugin("/b"), &all, &[]));
     }

@@ -8,17 +8,17 @@ use serde_json::json;
 use super::instance::{Instance, Presence};
 use super::{kubelet_root, placement};
 use crate::doctor::facts::objects::{
-    Container, ContainerStatus, DaemonSet, Event, Pod, Terminated, seconds,
+    Container, ContainerStatus, DaemonSet, Event, Pod, Terminated, seconds_between,
 };
 use crate::doctor::facts::{NodeContext, RegistrationState, Role, Workload};
 use crate::doctor::report::{Finding, Fix};
-use crate::doctor::rules::chain::{Chain, Outcome, age, broken};
+use crate::doctor::rules::chain::{Chain, ChainResult, fail_link, format_age};
 use crate::doctor::rules::kubectl;
 use crate::doctor::shell::quote;
 
 pub(crate) const LINK: &str = "plugin's pod";
 /// How many seconds a container may run before it has to be ready.
-const READINESS_SECONDS: i64 = 60;
+const READINESS_TIMEOUT_SECONDS: i64 = 60;
 /// How many seconds the kubelet may take to call a new socket. It normally takes less than one, but
 /// a busy kubelet is slower.
 const KUBELET_CALL_SECONDS: i64 = 5;
@@ -33,14 +33,15 @@ pub(crate) struct DriverPod<'s, 'a> {
 }
 
 impl<'s, 'a> DriverPod<'s, 'a> {
-    /// Checks a workload up to the point where the plugin's container is running. The registrar may
-    /// still be crashing, because upstream's registrar exits when the kubelet rejects the driver.
-    pub(crate) fn follow(
+    /// Checks a workload up to the point where the plugin's container is running. This does not
+    /// check whether the registrar is crashing, because the upstream node-driver-registrar also
+    /// exits when the kubelet rejects the driver, and the rejection is then the cause to report.
+    pub(crate) fn check_until_running(
         chain: &mut Chain<'_>,
         context: &'s NodeContext<'a>,
         workload: &'s Workload<'a>,
         plugin: &'s str,
-    ) -> Outcome<Self> {
+    ) -> ChainResult<Self> {
         let pod = placement::check(chain, context, workload, plugin)?;
         let this = Self {
             context,
@@ -49,11 +50,11 @@ impl<'s, 'a> DriverPod<'s, 'a> {
             plugin,
         };
 
-        this.check_admitted()?;
+        this.check_scheduled_and_active()?;
         for (container, status) in this.containers(&[Role::Driver, Role::Registrar]) {
-            this.check_created(container, status)?;
-            if let Some(log) = context.node.log_of(pod, &container.name) {
-                chain.optional(log);
+            this.check_no_create_error(container, status)?;
+            if let Some(log) = context.node.container_log(pod, &container.name) {
+                chain.ok_or_record_skipped(log);
             }
         }
         this.check_volumes(chain)?;
@@ -83,10 +84,10 @@ impl<'s, 'a> DriverPod<'s, 'a> {
         let pod = &self.pod.metadata;
         if pod.owner_references.is_empty() {
             // Nothing would recreate a pod that has no owner, so the command has to do that.
-            let get = kubectl::on("get", "pod", pod);
+            let get = kubectl::command("get", "pod", pod);
             return format!("{get} -o json | kubectl replace --force -f -");
         }
-        kubectl::on("delete", "pod", pod)
+        kubectl::command("delete", "pod", pod)
     }
 
     /// Returns the latest state of the registration, according to the plugin's log.
@@ -95,10 +96,14 @@ impl<'s, 'a> DriverPod<'s, 'a> {
     }
 
     /// Whether this pod may have run at the same time as the pod that it replaced.
-    pub(crate) fn has_overlapped(&self) -> bool {
+    pub(crate) fn may_have_overlapped_old_pod(&self) -> bool {
         let generation = self.pod.metadata.labels.get("pod-template-generation");
         let is_update = generation.is_some_and(|generation| generation != "1");
-        is_update && self.workload.daemonset.is_some_and(DaemonSet::surges)
+        is_update
+            && self
+                .workload
+                .daemonset
+                .is_some_and(DaemonSet::has_max_surge)
     }
 
     /// Whether the plugin started so recently that the kubelet may not have called it yet.
@@ -113,7 +118,7 @@ impl<'s, 'a> DriverPod<'s, 'a> {
             .filter_map(|(_, status)| status.running_since());
         starts
             .max()
-            .map_or(0, |start| seconds(start, self.context.now))
+            .map_or(0, |start| seconds_between(start, self.context.now))
     }
 
     fn containers(
@@ -128,7 +133,7 @@ impl<'s, 'a> DriverPod<'s, 'a> {
         containers.filter_map(|container| Some((container, pod.container_status(&container.name)?)))
     }
 
-    fn check_admitted(&self) -> Outcome {
+    fn check_scheduled_and_active(&self) -> ChainResult {
         let (why, evidence) = if self.pod.is_being_deleted() {
             ("is Terminating, and has not been replaced yet", None)
         } else if self.pod.has_terminated() {
@@ -138,22 +143,27 @@ impl<'s, 'a> DriverPod<'s, 'a> {
         } else {
             return Ok(());
         };
-        broken(LINK, self.not_running(why).with_evidence(evidence))
+        fail_link(LINK, self.not_running_finding(why).with_evidence(evidence))
     }
 
-    fn not_running(&self, why: &str) -> Finding {
+    fn not_running_finding(&self, why: &str) -> Finding {
         let message = format!("the plugin's pod {} {why}", self.name());
         self.error(
             "driver-not-running",
             message,
             "Check the pod's status and events, and fix the cause:",
         )
-        .with_command(kubectl::on("describe", "pod", &self.pod.metadata))
-        .variant(why)
+        .with_command(kubectl::command("describe", "pod", &self.pod.metadata))
+        .with_group_key(why)
     }
 
-    /// Finds a container that the kubelet has failed to create.
-    fn check_created(&self, container: &Container, status: &ContainerStatus) -> Outcome {
+    /// Fails if the kubelet could not create the container, for example because it cannot pull the
+    /// image.
+    fn check_no_create_error(
+        &self,
+        container: &Container,
+        status: &ContainerStatus,
+    ) -> ChainResult {
         let Some(waiting) = &status.state.waiting else {
             return Ok(());
         };
@@ -169,7 +179,7 @@ impl<'s, 'a> DriverPod<'s, 'a> {
                 let command = match self.workload.daemonset {
                     Some(daemonset) => format!(
                         "{} {}=IMAGE",
-                        kubectl::on("set image", "daemonset", &daemonset.metadata),
+                        kubectl::command("set image", "daemonset", &daemonset.metadata),
                         quote(name)
                     ),
                     None => kubectl::edit(self.workload),
@@ -180,18 +190,18 @@ impl<'s, 'a> DriverPod<'s, 'a> {
                 self.error("driver-image-missing", message, advice)
                     .with_command(command)
             }
-            "CreateContainerConfigError" => self.config_missing(),
-            _ => self.not_running(&format!("cannot start the container {name}")),
+            "CreateContainerConfigError" => self.config_missing_finding(),
+            _ => self.not_running_finding(&format!("cannot start the container {name}")),
         };
-        broken(
+        fail_link(
             LINK,
             finding
                 .with_evidence([format!("{}: {}", waiting.reason, waiting.message)])
-                .variant(name),
+                .with_group_key(name),
         )
     }
 
-    fn config_missing(&self) -> Finding {
+    fn config_missing_finding(&self) -> Finding {
         let message = format!(
             "the plugin's pod {} cannot load its configuration",
             self.name()
@@ -204,25 +214,26 @@ impl<'s, 'a> DriverPod<'s, 'a> {
             .with_command(kubectl::edit(self.workload))
     }
 
-    /// Finds a container of this role that has exited or is in a crash loop.
-    pub(crate) fn check_not_crashing(&self, role: Role) -> Outcome {
+    /// Fails if a container with this role has exited or is in a crash loop.
+    pub(crate) fn check_not_crashing(&self, role: Role) -> ChainResult {
         for (container, status) in self.containers(&[role]) {
-            let Some(exit) = status.last_exit() else {
+            let Some(exit) = status.last_termination() else {
                 continue;
             };
-            let has_completed = self.pod.spec.runs_once(container) && exit.exit_code == 0;
+            let has_completed =
+                self.pod.spec.is_regular_init_container(container) && exit.exit_code == 0;
             // A registrar may exit a few times while its driver starts, so its past restarts do not
             // indicate a problem.
             let is_crash_looping =
                 role == Role::Driver && status.is_crash_looping(self.context.now);
             if !has_completed && (status.running_since().is_none() || is_crash_looping) {
-                return broken(LINK, self.crashes(container, status, exit));
+                return fail_link(LINK, self.crash_finding(container, status, exit));
             }
         }
         Ok(())
     }
 
-    fn crashes(
+    fn crash_finding(
         &self,
         container: &Container,
         status: &ContainerStatus,
@@ -242,21 +253,21 @@ impl<'s, 'a> DriverPod<'s, 'a> {
         let log = self
             .context
             .node
-            .log_of(self.pod, &container.name)
+            .container_log(self.pod, &container.name)
             .and_then(|log| log.as_ref().ok());
         let mut error_lines = log.map(|log| log.error_lines()).unwrap_or_default();
         if error_lines.is_empty() {
             error_lines.extend(exit.message.lines());
         }
 
-        let previous = if status.running_since().is_some() {
+        let previous_flag = if status.running_since().is_some() {
             " --previous"
         } else {
             ""
         };
         let command = format!(
-            "{} -c {}{previous}",
-            kubectl::on("logs", "pod", &self.pod.metadata),
+            "{} -c {}{previous_flag}",
+            kubectl::command("logs", "pod", &self.pod.metadata),
             quote(&container.name)
         );
         self.error(
@@ -266,11 +277,11 @@ impl<'s, 'a> DriverPod<'s, 'a> {
         )
         .with_command(command)
         .with_evidence(error_lines)
-        .variant(&format!("{} {how}", container.name))
+        .with_group_key(&format!("{} {how}", container.name))
     }
 
-    /// Finds a pod whose containers have not been created yet.
-    fn check_started(&self, chain: &mut Chain<'_>) -> Outcome {
+    /// Fails if the pod's containers are still being created, and quotes the latest warning event.
+    fn check_started(&self, chain: &mut Chain<'_>) -> ChainResult {
         let mut containers = self.containers(&[Role::Driver, Role::Registrar]);
         if self.pod.container_statuses().next().is_some()
             && !containers.any(|(_, status)| status.is_being_created())
@@ -278,12 +289,15 @@ impl<'s, 'a> DriverPod<'s, 'a> {
             return Ok(());
         }
 
-        let events = self.context.node.events_of(&self.pod.metadata);
-        let events = chain.optional(&events).copied().unwrap_or_default();
-        let is_current = |event: &Event| {
+        let events = self.context.node.object_events(&self.pod.metadata);
+        let events = chain
+            .ok_or_record_skipped(&events)
+            .copied()
+            .unwrap_or_default();
+        let is_current_warning = |event: &Event| {
             event.is_warning() && event.reason != "FailedScheduling" && self.pod.is_being_prepared()
         };
-        let Some(event) = Event::latest(events, is_current) else {
+        let Some(event) = Event::latest(events, is_current_warning) else {
             let created = self
                 .pod
                 .metadata
@@ -291,51 +305,57 @@ impl<'s, 'a> DriverPod<'s, 'a> {
                 .unwrap_or(self.context.now);
             let why = format!(
                 "has not started after {}",
-                age(seconds(created, self.context.now))
+                format_age(seconds_between(created, self.context.now))
             );
-            return broken(LINK, self.not_running(&why).variant("starting"));
+            return fail_link(
+                LINK,
+                self.not_running_finding(&why).with_group_key("starting"),
+            );
         };
 
-        broken(
+        fail_link(
             LINK,
-            self.not_running("cannot start")
+            self.not_running_finding("cannot start")
                 .with_evidence([&event.message]),
         )
     }
 
-    /// Finds a plugin pod that is waiting for one of its own volumes, at its first start or after a
-    /// reboot.
-    fn check_volumes(&self, chain: &mut Chain<'_>) -> Outcome {
+    /// Fails if the plugin's pod is waiting for one of its own volumes, either at its first start
+    /// or after a reboot.
+    fn check_volumes(&self, chain: &mut Chain<'_>) -> ChainResult {
         if !self.pod.has_no_running_container() {
             return Ok(());
         }
-        let events = self.context.node.events_of(&self.pod.metadata);
-        let events = chain.optional(&events).copied().unwrap_or_default();
+        let events = self.context.node.object_events(&self.pod.metadata);
+        let events = chain
+            .ok_or_record_skipped(&events)
+            .copied()
+            .unwrap_or_default();
         // Ignore the kubelet's generic timeout event, which names neither a volume nor a cause.
         let Some(event) = Event::latest(events, |event| {
             event.reason == "FailedMount" && event.message.contains("for volume \"")
         }) else {
             return Ok(());
         };
-        let starts = self.pod.container_statuses();
-        let last_start = starts
-            .filter_map(|status| status.last_exit()?.started_at)
+        let statuses = self.pod.container_statuses();
+        let last_start = statuses
+            .filter_map(|status| status.last_termination()?.started_at)
             .max();
-        if event.time() <= last_start || event.is_before_sandbox(events) {
+        if event.time() <= last_start || event.is_superseded_by_later_startup_step(events) {
             return Ok(());
         }
 
-        let finding = if let Some(finding) = self.host_path_missing(event) {
+        let finding = if let Some(finding) = self.host_path_missing_finding(event) {
             finding
         } else if event.message.contains("configmap") || event.message.contains("secret") {
-            self.config_missing()
+            self.config_missing_finding()
         } else {
-            self.not_running("cannot start")
+            self.not_running_finding("cannot start")
         };
-        broken(LINK, finding.with_evidence([&event.message]))
+        fail_link(LINK, finding.with_evidence([&event.message]))
     }
 
-    fn host_path_missing(&self, event: &Event) -> Option<Finding> {
+    fn host_path_missing_finding(&self, event: &Event) -> Option<Finding> {
         let mut volumes = self.pod.spec.volumes.iter();
         let volume = volumes.find(|volume| {
             event
@@ -351,7 +371,7 @@ impl<'s, 'a> DriverPod<'s, 'a> {
         );
         let code = "driver-host-path-missing";
         let error = |advice: &str| self.error(code, message.clone(), advice);
-        if let Some(fix) = kubelet_root::other_root_for(self, &host_path.path) {
+        if let Some(fix) = kubelet_root::fix_for_wrong_root(self, &host_path.path) {
             return Some(self.error(code, message, fix));
         }
         if host_path.kind != "Directory" {
@@ -375,12 +395,13 @@ impl<'s, 'a> DriverPod<'s, 'a> {
     pub(crate) fn report_running(&self, chain: &mut Chain<'_>) {
         let mut containers = self.containers(&[Role::Driver, Role::Registrar]);
         let unready = containers.find(|(_, status)| !status.ready);
-        let Some((container, _)) = unready.filter(|_| self.uptime() > READINESS_SECONDS) else {
-            chain.ok(LINK, format!("{} is running", self.name()));
+        let Some((container, _)) = unready.filter(|_| self.uptime() > READINESS_TIMEOUT_SECONDS)
+        else {
+            chain.pass_link(LINK, format!("{} is running", self.name()));
             return;
         };
 
-        chain.ok(
+        chain.pass_link(
             LINK,
             format!("{} is running, but is not ready", self.name()),
         );
@@ -395,7 +416,7 @@ impl<'s, 'a> DriverPod<'s, 'a> {
             message,
             "Check the pod's events for the probe's error:",
         );
-        let command = kubectl::on("describe", "pod", &self.pod.metadata);
+        let command = kubectl::command("describe", "pod", &self.pod.metadata);
         chain
             .report
             .add_once(finding.with_command(command).with_plugin(self.plugin));

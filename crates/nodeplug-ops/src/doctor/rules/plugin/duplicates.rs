@@ -1,13 +1,13 @@
-//! Finds live sockets that claim the same name.
+//! Finds responding sockets that report the same plugin name.
 //!
 //! Code: `duplicate-name`.
 
 use std::collections::BTreeMap;
 
-use super::Plugin;
+use super::RespondingPlugin;
 use crate::doctor::report::Report;
 
-pub(crate) fn check(plugins: &[Plugin], report: &mut Report) {
+pub(crate) fn check(plugins: &[RespondingPlugin], report: &mut Report) {
     // The kubelet has a handler for each type, so plugins of different types may share a name.
     let mut sockets_by_name = BTreeMap::<_, Vec<String>>::new();
     for plugin in plugins {
@@ -28,7 +28,7 @@ pub(crate) fn check(plugins: &[Plugin], report: &mut Report) {
         );
         let fix = "Unless an update is in progress, stop all instances but one, and then restart \
                    that one.";
-        report.warning("duplicate-name", name, message, fix);
+        report.add_warning("duplicate-name", name, message, fix);
     }
 }
 
@@ -38,10 +38,10 @@ mod tests {
 
     #[test]
     fn a_name_is_a_duplicate_only_within_one_type() {
-        let plugin = |plugin_type: &str, name: &str| Plugin {
+        let plugin = |plugin_type: &str, name: &str| RespondingPlugin {
             plugin_type: plugin_type.into(),
             name: name.into(),
-            ..Plugin::default()
+            ..RespondingPlugin::default()
         };
         let plugins = [
             plugin("CSIPlugin", "a"),
@@ -52,6 +52,6 @@ mod tests {
 
         let mut report = Report::default();
         check(&plugins, &mut report);
-        assert_eq!(report.summary(), ["duplicate-name b"]);
+        assert_eq!(report.finding_summaries(), ["duplicate-name b"]);
     }
 }

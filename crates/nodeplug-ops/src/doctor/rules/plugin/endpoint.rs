@@ -9,33 +9,33 @@ use serde_json::json;
 
 use super::driver_pod::DriverPod;
 use super::instance::Instance;
-use crate::doctor::facts::{Location, Log, PluginSpec, REGISTRATION_PATH, RegistrationState};
+use crate::doctor::facts::{Location, Log, PluginSpec, REGISTRATION_PATH_FLAG, RegistrationState};
 use crate::doctor::report::{Finding, Fix};
-use crate::doctor::rules::chain::{Outcome, broken_if};
+use crate::doctor::rules::chain::{ChainResult, fail_link_if_some};
 use crate::doctor::rules::kubectl;
 
 const LINK: &str = "endpoint";
-/// A registrar waits for its driver at every start. A wait of more than this many seconds is a
-/// problem.
+/// How many seconds a registrar may wait for its driver before that is reported. A short wait is
+/// normal at every start.
 const DRIVER_START_SECONDS: i64 = 10;
 
 /// What is known about a plugin's endpoint.
 #[derive(Default)]
-pub(crate) struct Endpoint<'a> {
+pub(crate) struct EndpointFacts<'a> {
     /// The path that the plugin reports to the kubelet.
     pub(crate) path: Option<&'a Path>,
     /// Where the plugin really listens, if that is known to differ from `path`.
-    pub(crate) actual: Option<&'a Location>,
+    pub(crate) actual_location: Option<&'a Location>,
     /// Another CSI driver that listens at `path`.
     pub(crate) other_driver: Option<&'a str>,
     /// The error of the latest attempt to call the plugin.
     pub(crate) failure: Option<&'a str>,
 }
 
-pub(crate) fn check(plugin: &Instance<'_>, endpoint: &Endpoint<'_>) -> Option<Finding> {
+pub(crate) fn check(plugin: &Instance<'_>, endpoint: &EndpointFacts<'_>) -> Option<Finding> {
     let (code, why) = match (
         endpoint.other_driver,
-        endpoint.actual.map(Location::on_node),
+        endpoint.actual_location.map(Location::on_node),
     ) {
         (Some(other), _) => (
             "wrong-endpoint",
@@ -54,60 +54,65 @@ pub(crate) fn check(plugin: &Instance<'_>, endpoint: &Endpoint<'_>) -> Option<Fi
             ("endpoint-unreachable", why)
         }
     };
-    let reports = match endpoint.path {
+    let reports_clause = match endpoint.path {
         Some(path) => format!("reports that its endpoint's path is {}", path.display()),
         None => "reports an endpoint".to_owned(),
     };
 
-    let message = format!("{} {reports}, but {why}", plugin.describe());
-    let finding = plugin.socket_error(code, message, fix(plugin, endpoint));
+    let message = format!("{} {reports_clause}, but {why}", plugin.describe());
+    let finding = plugin.socket_error(code, message, suggest_fix(plugin, endpoint));
     Some(finding.with_evidence(endpoint.failure))
 }
 
-fn fix(plugin: &Instance<'_>, endpoint: &Endpoint<'_>) -> Fix {
+fn suggest_fix(plugin: &Instance<'_>, endpoint: &EndpointFacts<'_>) -> Fix {
     let advice = format!(
         "Make sure that the plugin is running, listens in a hostPath directory of its own, and \
          reports the host path of that socket. A CSI registrar connects to --csi-address, and \
-         reports --{REGISTRATION_PATH}"
+         reports --{REGISTRATION_PATH_FLAG}"
     );
-    match (plugin.pod(), endpoint.actual) {
-        (Some(pod), Some(actual)) => set_registration_path(pod, actual.on_node()),
+    match (plugin.pod(), endpoint.actual_location) {
+        (Some(pod), Some(actual)) => fix_for_registration_path(pod, actual.on_node()),
         (Some(pod), None) => Fix::with_command(format!("{advice}:"), kubectl::edit(pod.workload)),
         (None, _) => format!("{advice}.").into(),
     }
 }
 
 /// Checks the endpoint of a CSI driver, as the registrar's flags and log describe it.
-pub(crate) fn check_pod(driver: &DriverPod<'_, '_>, is_registered: bool) -> Outcome {
+pub(crate) fn check_pod(driver: &DriverPod<'_, '_>, may_be_registered: bool) -> ChainResult {
     let spec = driver.workload.spec;
     let (path, actual) = (spec.registration_path(), spec.endpoint());
-    let mut endpoint = Endpoint {
+    let mut endpoint = EndpointFacts {
         path: path.as_deref().map(Path::new),
-        ..Endpoint::default()
+        ..EndpointFacts::default()
     };
 
     if let (Some(path), Some(actual)) = (endpoint.path, &actual) {
-        let is_own = actual.on_node() == Some(path);
-        endpoint.other_driver = other_driver_at(driver, path, is_own);
+        let is_own_socket = actual.on_node() == Some(path);
+        endpoint.other_driver = other_driver_at(driver, path, is_own_socket);
         // If the driver is registered, the two paths must lead to the same socket through a symlink
         // that we cannot see.
-        if !is_own && (!is_registered || endpoint.other_driver.is_some()) {
-            endpoint.actual = Some(actual);
+        if !is_own_socket && (!may_be_registered || endpoint.other_driver.is_some()) {
+            endpoint.actual_location = Some(actual);
         }
     }
 
-    // A rejection by the kubelet is the better explanation, and has a rule of its own.
+    // If the kubelet rejected the driver, that is the better explanation, and
+    // `registration::check_not_refused` reports it.
     let is_refused = matches!(
         driver.registration_state(),
         Some(RegistrationState::Refused(_))
     );
-    if driver.uptime() >= DRIVER_START_SECONDS && (is_registered || !is_refused) {
-        endpoint.failure = driver.workload.log().and_then(Log::waits_for_driver);
+    if driver.uptime() >= DRIVER_START_SECONDS && (may_be_registered || !is_refused) {
+        endpoint.failure = driver.workload.log().and_then(Log::waiting_for_driver_line);
     }
-    broken_if(LINK, check(&driver.instance(), &endpoint))
+    fail_link_if_some(LINK, check(&driver.instance(), &endpoint))
 }
 
-fn other_driver_at<'s>(driver: &DriverPod<'s, '_>, socket: &Path, is_own: bool) -> Option<&'s str> {
+fn other_driver_at<'s>(
+    driver: &DriverPod<'s, '_>,
+    socket: &Path,
+    is_own_socket: bool,
+) -> Option<&'s str> {
     let context = driver.context;
     for other in context.workloads.iter().filter(|other| other.pod.is_some()) {
         if let Some(name) = other.csi_driver.as_deref()
@@ -124,29 +129,31 @@ fn other_driver_at<'s>(driver: &DriverPod<'s, '_>, socket: &Path, is_own: bool) 
     // A driver that runs outside a pod can only be recognized by the name of its socket's
     // directory.
     let mut names = context.csi_drivers().into_iter();
-    names.find(|name| !is_own && *name != driver.plugin && socket.iter().any(|part| part == *name))
+    names.find(|name| {
+        !is_own_socket && *name != driver.plugin && socket.iter().any(|part| part == *name)
+    })
 }
 
-fn set_registration_path(driver: &DriverPod<'_, '_>, socket: Option<&Path>) -> Fix {
+fn fix_for_registration_path(driver: &DriverPod<'_, '_>, socket: Option<&Path>) -> Fix {
     let patch = socket.and_then(|socket| {
         // Take the indices from the template, because a webhook may have added containers or
         // arguments to the pod.
         let template = driver.workload.daemonset?.template();
         let registrar = PluginSpec(template).registrar()?;
-        let container = template
+        let container_index = template
             .containers
             .iter()
             .position(|container| container.name == registrar.name)?;
-        let index = registrar
-            .args
-            .iter()
-            .rposition(|arg| arg.trim_start_matches('-').starts_with(REGISTRATION_PATH))?;
+        let index = registrar.args.iter().rposition(|arg| {
+            arg.trim_start_matches('-')
+                .starts_with(REGISTRATION_PATH_FLAG)
+        })?;
 
         let (index, value) = match registrar.args[index].split_once('=') {
             Some((flag, _)) => (index, format!("{flag}={}", socket.display())),
             None => (index + 1, socket.display().to_string()),
         };
-        let path = format!("/spec/template/spec/containers/{container}/args/{index}");
+        let path = format!("/spec/template/spec/containers/{container_index}/args/{index}");
         Some(json!([{"op": "replace", "path": path, "value": value}]))
     });
 
@@ -156,7 +163,7 @@ fn set_registration_path(driver: &DriverPod<'_, '_>, socket: Option<&Path>) -> F
     };
     Fix::with_command(
         format!(
-            "Set the registrar's --{REGISTRATION_PATH} to the host path of the driver's own socket:"
+            "Set the registrar's --{REGISTRATION_PATH_FLAG} to the host path of the driver's own socket:"
         ),
         command,
     )

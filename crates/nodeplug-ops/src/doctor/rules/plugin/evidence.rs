@@ -4,7 +4,8 @@
 //! | Plugin | Evidence |
 //! | --- | --- |
 //! | CSI driver | The CSINode lists it, and the kubelet watches the registry |
-//! | Device plugin | The kubelet is connected to it (if unknown: its resource is allocatable) |
+//! | Device plugin | The kubelet is connected to it |
+//! | Device plugin, if connections cannot be seen | Its resource is allocatable |
 //! | DRA driver | The kubelet is connected to it. Kubelets keep that connection open since 1.34 |
 //! | Flexvolume driver | Its `init` works, and the kubelet watches its directory |
 //! | Any, under `nodeplug run` | The host reports it as registered |
@@ -13,14 +14,14 @@ use std::collections::HashSet;
 
 use nodeplug_wire::proto::registration::{CSI_PLUGIN, DEVICE_PLUGIN, DRA_PLUGIN};
 
-use super::{Plugin, registration};
+use super::{RespondingPlugin, registration};
 use crate::doctor::facts::NodeFacts;
 use crate::doctor::facts::host::{HostFacts, HostState, HostedPlugin};
 use crate::doctor::facts::objects::Node;
 use crate::doctor::report::Report;
 
 /// Since this minor version, the kubelet keeps a connection open to each DRA driver.
-const DRA_CONNECTION_FROM: u32 = 34;
+const DRA_CONNECTION_SINCE_MINOR: u32 = 34;
 
 #[derive(Debug, PartialEq)]
 enum Conclusion {
@@ -31,18 +32,23 @@ enum Conclusion {
 
 /// Classifies each plugin that has no finding yet as healthy, unconfirmed or not registered. Call
 /// this after the other plugin checks.
-pub(crate) fn check(plugins: &[Plugin], host: &HostFacts, node: &NodeFacts, report: &mut Report) {
-    let mut with_findings = HashSet::new();
+pub(crate) fn check(
+    plugins: &[RespondingPlugin],
+    host: &HostFacts,
+    node: &NodeFacts,
+    report: &mut Report,
+) {
+    let mut reported_subjects = HashSet::new();
     for finding in &report.findings {
-        with_findings.insert(finding.subject.clone());
+        reported_subjects.insert(finding.subject.clone());
     }
 
     for plugin in plugins {
-        if !plugin.passed_handshake || with_findings.contains(&plugin.name) {
+        if !plugin.passed_handshake || reported_subjects.contains(&plugin.name) {
             continue;
         }
         let (name, socket) = (&plugin.name, plugin.socket.display());
-        match conclude(plugin, host, node) {
+        match determine_status(plugin, host, node) {
             Conclusion::Registered => report.add_healthy(&plugin.plugin_type, name, socket),
             Conclusion::Unconfirmed(reason) => report.add_unconfirmed(
                 &plugin.plugin_type,
@@ -51,13 +57,16 @@ pub(crate) fn check(plugins: &[Plugin], host: &HostFacts, node: &NodeFacts, repo
                 format!("the plugin responds, but {reason}"),
             ),
             Conclusion::NotRegistered(reason) => {
-                report.add(registration::not_registered(&plugin.instance(), &reason));
+                report.add(registration::not_registered_finding(
+                    &plugin.instance(),
+                    &reason,
+                ));
             }
         }
     }
 }
 
-fn conclude(plugin: &Plugin, host: &HostFacts, node: &NodeFacts) -> Conclusion {
+fn determine_status(plugin: &RespondingPlugin, host: &HostFacts, node: &NodeFacts) -> Conclusion {
     if let Some(hosted) = &host.hosted {
         return status_from_nodeplug_host(plugin, hosted);
     }
@@ -69,16 +78,17 @@ fn conclude(plugin: &Plugin, host: &HostFacts, node: &NodeFacts) -> Conclusion {
 
     let is_connected = plugin.is_used_by_kubelet;
     match plugin.plugin_type.as_str() {
-        CSI_PLUGIN => csi_state(plugin, host, node),
-        DEVICE_PLUGIN => device_state(plugin, is_connected, node),
-        DRA_PLUGIN => dra_state(is_connected, node),
-        _ => flex_state(plugin),
+        CSI_PLUGIN => csi_status(plugin, host, node),
+        DEVICE_PLUGIN => device_status(plugin, is_connected, node),
+        DRA_PLUGIN => dra_status(is_connected, node),
+        _ => flex_status(plugin),
     }
 }
 
-fn status_from_nodeplug_host(plugin: &Plugin, hosted: &[HostedPlugin]) -> Conclusion {
+fn status_from_nodeplug_host(plugin: &RespondingPlugin, hosted: &[HostedPlugin]) -> Conclusion {
     let row = hosted.iter().find(|row| {
-        // The host may know its root by another path.
+        // The nodeplug host may reach its root directory by a different path, so a match of the
+        // file name and the plugin name is enough.
         let is_same_file = row.path.file_name() == plugin.socket.file_name();
         row.path.starts_with(&plugin.socket)
             || (is_same_file && row.name.as_ref() == Some(&plugin.name))
@@ -95,7 +105,7 @@ fn status_from_nodeplug_host(plugin: &Plugin, hosted: &[HostedPlugin]) -> Conclu
     }
 }
 
-fn csi_state(plugin: &Plugin, host: &HostFacts, node: &NodeFacts) -> Conclusion {
+fn csi_status(plugin: &RespondingPlugin, host: &HostFacts, node: &NodeFacts) -> Conclusion {
     if node.csinode.is_err() {
         return unconfirmed("the CSINode could not be read");
     }
@@ -114,7 +124,11 @@ fn csi_state(plugin: &Plugin, host: &HostFacts, node: &NodeFacts) -> Conclusion 
     Conclusion::Registered
 }
 
-fn device_state(plugin: &Plugin, is_connected: Option<bool>, node: &NodeFacts) -> Conclusion {
+fn device_status(
+    plugin: &RespondingPlugin,
+    is_connected: Option<bool>,
+    node: &NodeFacts,
+) -> Conclusion {
     match is_connected {
         Some(true) => Conclusion::Registered,
         Some(false) => Conclusion::NotRegistered(
@@ -123,7 +137,7 @@ fn device_state(plugin: &Plugin, is_connected: Option<bool>, node: &NodeFacts) -
                 .into(),
         ),
         None if node
-            .object()
+            .known_node()
             .is_some_and(|node| node.allocatable(&plugin.name) > 0) =>
         {
             Conclusion::Registered
@@ -132,11 +146,11 @@ fn device_state(plugin: &Plugin, is_connected: Option<bool>, node: &NodeFacts) -
     }
 }
 
-fn dra_state(is_connected: Option<bool>, node: &NodeFacts) -> Conclusion {
-    let release = node.object().and_then(Node::kubelet_release);
+fn dra_status(is_connected: Option<bool>, node: &NodeFacts) -> Conclusion {
+    let minor_version = node.known_node().and_then(Node::kubelet_minor_version);
     match is_connected {
         Some(true) => Conclusion::Registered,
-        Some(false) if release >= Some(DRA_CONNECTION_FROM) => {
+        Some(false) if minor_version >= Some(DRA_CONNECTION_SINCE_MINOR) => {
             Conclusion::NotRegistered("the kubelet has no connection to it".into())
         }
         Some(false) => {
@@ -146,7 +160,7 @@ fn dra_state(is_connected: Option<bool>, node: &NodeFacts) -> Conclusion {
     }
 }
 
-fn flex_state(plugin: &Plugin) -> Conclusion {
+fn flex_status(plugin: &RespondingPlugin) -> Conclusion {
     match plugin.is_used_by_kubelet {
         Some(true) => Conclusion::Registered,
         Some(false) => unconfirmed("the kubelet does not watch its directory"),
@@ -163,7 +177,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::doctor::facts::{ReadFailure, csinode_with};
+    use crate::doctor::facts::{ReadFailure, csinode_with_drivers};
 
     const NAME: &str = "a.com/b";
 
@@ -172,12 +186,12 @@ mod tests {
         let status = json!({"nodeInfo": {"kubeletVersion": version}, "allocatable": {NAME: "1"}});
         NodeFacts {
             node: Ok(serde_json::from_value(json!({"status": status})).unwrap()),
-            csinode: Ok(Some(csinode_with(&[NAME]))),
+            csinode: Ok(Some(csinode_with_drivers(&[NAME]))),
             ..NodeFacts::empty("n")
         }
     }
 
-    fn node_without_cluster() -> NodeFacts {
+    fn node_without_api_access() -> NodeFacts {
         let failure = ReadFailure {
             what: "the cluster".into(),
             reason: "forbidden".into(),
@@ -189,23 +203,23 @@ mod tests {
         }
     }
 
-    fn judged(
+    fn status_name(
         plugin_type: &str,
         state: HostState,
         is_connected: Option<bool>,
         node: &NodeFacts,
     ) -> &'static str {
-        let plugin = Plugin {
+        let plugin = RespondingPlugin {
             plugin_type: plugin_type.into(),
             name: NAME.into(),
             is_used_by_kubelet: is_connected,
-            ..Plugin::default()
+            ..RespondingPlugin::default()
         };
         let host = HostFacts {
             state,
             ..HostFacts::default()
         };
-        match conclude(&plugin, &host, node) {
+        match determine_status(&plugin, &host, node) {
             Conclusion::Registered => "registered",
             Conclusion::NotRegistered(_) => "not registered",
             Conclusion::Unconfirmed(_) => "unconfirmed",
@@ -215,17 +229,21 @@ mod tests {
     #[test]
     fn plugins_are_unconfirmed_while_the_kubelet_is_down() {
         for plugin_type in [CSI_PLUGIN, DEVICE_PLUGIN] {
-            let with_kubelet = |state| judged(plugin_type, state, None, &node("v1.34.0"));
-            assert_eq!(with_kubelet(HostState::Running), "registered");
-            assert_eq!(with_kubelet(HostState::KubeletStopped), "unconfirmed");
+            let status_with_kubelet =
+                |state| status_name(plugin_type, state, None, &node("v1.34.0"));
+            assert_eq!(status_with_kubelet(HostState::Running), "registered");
+            assert_eq!(
+                status_with_kubelet(HostState::KubeletStopped),
+                "unconfirmed"
+            );
         }
     }
 
     #[test]
     fn a_csi_driver_is_unconfirmed_without_a_csinode() {
-        let node = node_without_cluster();
+        let node = node_without_api_access();
         assert_eq!(
-            judged(CSI_PLUGIN, HostState::Running, Some(true), &node),
+            status_name(CSI_PLUGIN, HostState::Running, Some(true), &node),
             "unconfirmed"
         );
     }
@@ -234,16 +252,16 @@ mod tests {
     fn a_device_plugin_with_no_connection_is_not_registered_even_if_allocatable() {
         let node = node("v1.34.0");
         assert_eq!(
-            judged(DEVICE_PLUGIN, HostState::Running, Some(false), &node),
+            status_name(DEVICE_PLUGIN, HostState::Running, Some(false), &node),
             "not registered"
         );
     }
 
     #[test]
     fn a_dra_driver_needs_a_connection_only_from_1_34() {
-        let on = |node| judged(DRA_PLUGIN, HostState::Running, Some(false), &node);
-        assert_eq!(on(node("v1.34.0")), "not registered");
-        assert_eq!(on(node("v1.33.0")), "unconfirmed");
-        assert_eq!(on(node_without_cluster()), "unconfirmed");
+        let status_on = |node| status_name(DRA_PLUGIN, HostState::Running, Some(false), &node);
+        assert_eq!(status_on(node("v1.34.0")), "not registered");
+        assert_eq!(status_on(node("v1.33.0")), "unconfirmed");
+        assert_eq!(status_on(node_without_api_access()), "unconfirmed");
     }
 }

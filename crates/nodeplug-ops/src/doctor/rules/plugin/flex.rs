@@ -4,18 +4,18 @@
 
 use nodeplug::flex::PLUGIN_TYPE;
 
-use super::Plugin;
+use super::RespondingPlugin;
 use crate::doctor::facts::host::{FlexDriver, FlexState, HostFacts};
 use crate::doctor::report::{Finding, Fix, Report};
 use crate::doctor::shell::quote;
 
-/// Returns the drivers whose `init` succeeded.
-pub(crate) fn check(host: &HostFacts, report: &mut Report) -> Vec<Plugin> {
+/// Reports the broken drivers, and returns the drivers whose `init` succeeded.
+pub(crate) fn check(host: &HostFacts, report: &mut Report) -> Vec<RespondingPlugin> {
     let dir = &host.dirs.volume_plugins;
     let mut working = Vec::new();
     for FlexDriver { name, state } in &host.flex_drivers {
         match state {
-            FlexState::Initialized { is_watched } => working.push(Plugin {
+            FlexState::Initialized { is_watched } => working.push(RespondingPlugin {
                 socket: dir.join(name.replace('/', "~")),
                 plugin_type: PLUGIN_TYPE.into(),
                 name: name.clone(),

@@ -1,4 +1,4 @@
-//! One plugin on one node, however it was found.
+//! One plugin on one node, whether it was found as a pod, found as a socket, or not found.
 //!
 //! A rule that takes an [`Instance`] has one message and one fix. Both become more specific when
 //! more is known: for example, a fix has a command only if the plugin's pod is known.
@@ -7,7 +7,7 @@ use std::path::Path;
 
 use super::driver_pod::DriverPod;
 use crate::doctor::report::{Finding, Fix};
-use crate::doctor::rules::chain::age;
+use crate::doctor::rules::chain::format_age;
 use crate::doctor::rules::kubectl;
 use crate::doctor::shell::quote;
 
@@ -18,7 +18,7 @@ pub(crate) struct Instance<'a> {
     pub(crate) presence: Presence<'a>,
 }
 
-/// What shows that a plugin is on the node.
+/// How the plugin was found on the node, if it was.
 #[derive(Clone, Copy)]
 pub(crate) enum Presence<'a> {
     Pod(&'a DriverPod<'a, 'a>),
@@ -61,12 +61,12 @@ impl<'a> Instance<'a> {
     }
 
     /// Returns a sentence on what is known about the plugin's process, with a leading period.
-    pub(crate) fn remark(&self) -> String {
+    pub(crate) fn presence_sentence(&self) -> String {
         match self.presence {
             Presence::Pod(pod) => format!(
                 ". The plugin's pod {} has been running for {}",
                 pod.name(),
-                age(pod.uptime())
+                format_age(pod.uptime())
             ),
             Presence::Socket(path) => format!(". The plugin responds at {}", path.display()),
             Presence::NotFound { .. } => ". No pod was found for the plugin".to_owned(),
@@ -92,19 +92,21 @@ impl<'a> Instance<'a> {
     }
 
     /// Returns the fix for a plugin that has to register with the kubelet, or register again.
-    pub(crate) fn register_fix(&self) -> Fix {
-        const RESTART: &str = "If this persists, fix any error in the plugin's log, and restart \
+    pub(crate) fn fix_for_registration(&self) -> Fix {
+        const RESTART_ADVICE: &str = "If this persists, fix any error in the plugin's log, and restart \
                                its pod so that it registers again";
-        const START: &str = "Check that the plugin is installed and is running on the node.";
+        const START_ADVICE: &str = "Check that the plugin is installed and is running on the node.";
         match self.presence {
-            Presence::Pod(pod) => Fix::with_command(format!("{RESTART}:"), pod.restart_command()),
-            Presence::Socket(_) => format!("{RESTART}.").into(),
+            Presence::Pod(pod) => {
+                Fix::with_command(format!("{RESTART_ADVICE}:"), pod.restart_command())
+            }
+            Presence::Socket(_) => format!("{RESTART_ADVICE}.").into(),
             Presence::NotFound { node } => Fix::with_command(
-                format!("{START} To list the node's pods:"),
-                kubectl::pods_on(node),
+                format!("{START_ADVICE} To list the node's pods:"),
+                kubectl::list_pods_on_node(node),
             ),
             Presence::NotSearched { node } => Fix::with_command(
-                format!("{START} To examine the node:"),
+                format!("{START_ADVICE} To examine the node:"),
                 format!("nodeplug doctor --node {}", quote(node)),
             ),
         }

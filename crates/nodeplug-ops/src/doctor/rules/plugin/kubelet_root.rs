@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 
 use super::driver_pod::DriverPod;
-use crate::doctor::facts::host::{DEFAULT_ROOT, KUBELET_DEVICE_PLUGINS, REGISTRY};
+use crate::doctor::facts::host::{DEFAULT_ROOT, KUBELET_DEVICE_PLUGINS, REGISTRY_DIR};
 use crate::doctor::facts::objects::DaemonSet;
 use crate::doctor::facts::{Log, NodeContext, PluginSpec, RegistrationState, Workload};
 use crate::doctor::report::Fix;
@@ -15,15 +15,19 @@ use crate::doctor::shell::quote;
 pub(super) struct KnownRoot {
     pub(super) path: PathBuf,
     /// The evidence, which completes the sentence "The kubelet's root is PATH, because …".
-    source: String,
+    evidence: String,
 }
 
-/// Returns the kubelet's root, if the node itself or a plugin other than `plugin` shows it.
+/// Returns the kubelet's root. It is taken from the facts of the node itself, or else from the pod
+/// spec of a registered CSI driver other than `plugin`.
 pub(super) fn known_root(context: &NodeContext<'_>, plugin: &str) -> Option<KnownRoot> {
     if let Some(host) = &context.node.host {
         let path = host.dirs.root_on_host.clone();
         let source = "doctor found it there on the node".to_owned();
-        return Some(KnownRoot { path, source });
+        return Some(KnownRoot {
+            path,
+            evidence: source,
+        });
     }
     context.workloads.iter().find_map(|other| {
         let name = other.csi_driver.as_deref().filter(|name| *name != plugin)?;
@@ -33,45 +37,48 @@ pub(super) fn known_root(context: &NodeContext<'_>, plugin: &str) -> Option<Know
             return None;
         }
         Some(KnownRoot {
-            path: root_of(other.spec)?,
-            source: format!("{name} is registered there"),
+            path: assumed_root(other.spec)?,
+            evidence: format!("{name} is registered there"),
         })
     })
 }
 
 /// Returns the directory that a plugin assumes to be the kubelet's root.
-fn root_of(spec: PluginSpec<'_>) -> Option<PathBuf> {
+fn assumed_root(spec: PluginSpec<'_>) -> Option<PathBuf> {
     Some(spec.registry()?.on_node()?.parent()?.to_owned())
 }
 
-/// Returns the fix for a `missing` host path, if the cause is that the chart has the wrong kubelet
-/// root.
-pub(super) fn other_root_for(driver: &DriverPod<'_, '_>, missing: &str) -> Option<Fix> {
-    let root = root_of(driver.workload.spec)?;
-    let is_kubelets_own = [REGISTRY, "pods", "plugins", ""]
+/// Returns the fix for a hostPath that does not exist, if the cause is that the chart has the wrong
+/// kubelet root.
+pub(super) fn fix_for_wrong_root(driver: &DriverPod<'_, '_>, missing_path: &str) -> Option<Fix> {
+    let root = assumed_root(driver.workload.spec)?;
+    let is_kubelet_directory = [REGISTRY_DIR, "pods", "plugins", ""]
         .iter()
-        .any(|name| root.join(name) == Path::new(missing));
-    if !is_kubelets_own {
+        .any(|name| root.join(name) == Path::new(missing_path));
+    if !is_kubelet_directory {
         return None;
     }
-    Some(move_root(driver, &root))
+    Some(fix_by_changing_root(driver, &root))
 }
 
-/// Returns the fix for a plugin that assumes the `wrong` kubelet root.
-pub(super) fn move_root(driver: &DriverPod<'_, '_>, wrong: &Path) -> Fix {
-    // The command changes the DaemonSet on every node, so a guess must not break the nodes on which
-    // the path is right.
+/// Returns the fix for a plugin that assumes that the kubelet's root is `wrong_root`.
+pub(super) fn fix_by_changing_root(driver: &DriverPod<'_, '_>, wrong_root: &Path) -> Fix {
+    // The suggested command changes the DaemonSet on every node. So do not guess a root if the
+    // current path may be right on other nodes.
     let daemonset = driver.workload.daemonset;
     let may_work_elsewhere = daemonset.is_some_and(DaemonSet::may_work_on_other_nodes);
-    let (right, advice) = match known_root(driver.context, driver.plugin) {
-        Some(KnownRoot { path, source }) => {
+    let (correct_root, advice) = match known_root(driver.context, driver.plugin) {
+        Some(KnownRoot {
+            path,
+            evidence: source,
+        }) => {
             let advice = format!(
                 "The kubelet's root is {}, because {source}.",
                 path.display()
             );
             (path, advice)
         }
-        None if wrong != Path::new(DEFAULT_ROOT) && !may_work_elsewhere => {
+        None if wrong_root != Path::new(DEFAULT_ROOT) && !may_work_elsewhere => {
             let advice = format!(
                 "The kubelet's root is {DEFAULT_ROOT} by default, and --image can confirm that."
             );
@@ -87,7 +94,7 @@ pub(super) fn move_root(driver: &DriverPod<'_, '_>, wrong: &Path) -> Fix {
         "{advice} Set that path as the chart's kubelet directory, or update the DaemonSet on all \
          its nodes:"
     );
-    let command = replace_root(driver.workload, wrong, &right);
+    let command = replace_root_command(driver.workload, wrong_root, &correct_root);
     Fix::with_command(
         advice,
         command.unwrap_or_else(|| kubectl::edit(driver.workload)),
@@ -96,9 +103,13 @@ pub(super) fn move_root(driver: &DriverPod<'_, '_>, wrong: &Path) -> Fix {
 
 /// Returns a command that replaces the root throughout the DaemonSet, because a chart uses it in
 /// many paths. Returns `None` if a plain text replacement is not safe.
-fn replace_root(workload: &Workload<'_>, wrong: &Path, right: &Path) -> Option<String> {
-    let (wrong, right) = (wrong.to_str()?, right.to_str()?);
-    let is_plain = |path: &str| {
+fn replace_root_command(
+    workload: &Workload<'_>,
+    wrong_root: &Path,
+    correct_root: &Path,
+) -> Option<String> {
+    let (wrong_root, correct_root) = (wrong_root.to_str()?, correct_root.to_str()?);
+    let is_safe_for_sed = |path: &str| {
         path.len() > 1
             && path
                 .chars()
@@ -112,12 +123,14 @@ fn replace_root(workload: &Workload<'_>, wrong: &Path, right: &Path) -> Option<S
         .iter()
         .flat_map(|volume| &volume.host_path)
         .any(|dir| dir.path.starts_with(KUBELET_DEVICE_PLUGINS));
-    if !is_plain(wrong) || !is_plain(right) || has_device_plugins {
+    if !is_safe_for_sed(wrong_root) || !is_safe_for_sed(correct_root) || has_device_plugins {
         return None;
     }
 
-    let get = kubectl::on("get", "daemonset", &workload.daemonset?.metadata);
-    let script = quote(format!(r#"s#(["=]){wrong}(["/])#\1{right}\2#g"#));
+    let get = kubectl::command("get", "daemonset", &workload.daemonset?.metadata);
+    let script = quote(format!(
+        r#"s#(["=]){wrong_root}(["/])#\1{correct_root}\2#g"#
+    ));
     Some(format!(
         "{get} -o json | sed -E {script} | kubectl replace -f -"
     ))

@@ -1,7 +1,7 @@
 //! The rules about a plugin: its pod, its sockets and its registration.
 //!
 //! A plugin can be seen as a pod through the API server, or as a socket on its node. The rules that
-//! apply to both take an [`Instance`].
+//! apply to both views take an [`Instance`].
 
 pub(super) mod csi;
 pub(super) mod csinode;
@@ -27,7 +27,7 @@ use instance::{Instance, Presence};
 
 /// A plugin that responds in a directory that the kubelet uses.
 #[derive(Debug, Default)]
-pub(crate) struct Plugin {
+pub(crate) struct RespondingPlugin {
     /// The plugin's socket, or a Flexvolume driver's directory.
     pub(crate) socket: PathBuf,
     pub(crate) plugin_type: String,
@@ -43,9 +43,9 @@ pub(crate) struct Plugin {
     pub(crate) passed_handshake: bool,
 }
 
-impl Plugin {
+impl RespondingPlugin {
     /// Whether this is a device plugin whose resource name is unknown.
-    pub(crate) fn is_known_by_socket(&self) -> bool {
+    pub(crate) fn has_unknown_resource(&self) -> bool {
         self.plugin_type == DEVICE_PLUGIN && self.socket.file_name() == Some(self.name.as_ref())
     }
 

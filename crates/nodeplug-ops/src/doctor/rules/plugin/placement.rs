@@ -8,7 +8,7 @@ use super::topology;
 use crate::doctor::facts::objects::{DaemonSet, Event, Node, Pod, PodSpec, Taint};
 use crate::doctor::facts::{NodeContext, Workload};
 use crate::doctor::report::Finding;
-use crate::doctor::rules::chain::{Chain, Outcome, broken};
+use crate::doctor::rules::chain::{Chain, ChainResult, fail_link};
 use crate::doctor::rules::kubectl;
 use crate::doctor::shell::quote;
 
@@ -16,7 +16,7 @@ const LINK: &str = "DaemonSet";
 const CODE: &str = "driver-not-on-node";
 
 /// The reason why a pod cannot be scheduled on a node.
-pub(crate) enum Obstacle<'a> {
+pub(crate) enum Exclusion<'a> {
     Selector {
         key: &'a str,
         value: &'a str,
@@ -29,9 +29,9 @@ pub(crate) enum Obstacle<'a> {
     Taint(&'a Taint),
 }
 
-impl<'a> Obstacle<'a> {
+impl<'a> Exclusion<'a> {
     /// Finds an unmet node selector or node affinity. Taints are ignored.
-    pub(crate) fn in_labels(spec: &'a PodSpec, node: &Node) -> Option<Self> {
+    pub(crate) fn by_labels(spec: &'a PodSpec, node: &Node) -> Option<Self> {
         for (key, value) in &spec.node_selector {
             if node.metadata.labels.get(key) != Some(value) {
                 return Some(Self::Selector { key, value });
@@ -39,31 +39,32 @@ impl<'a> Obstacle<'a> {
         }
         let unmet = spec
             .required_affinity()?
-            .unmet_by(&node.metadata.name, &node.metadata.labels)?;
+            .first_unmet_requirement(&node.metadata.name, &node.metadata.labels)?;
         Some(Self::Affinity {
             requirement: unmet.to_string(),
             key: unmet.key(),
         })
     }
 
-    pub(crate) fn to(daemonset: &'a DaemonSet, node: &'a Node) -> Option<Self> {
+    /// Finds the selector, affinity or taint that keeps the DaemonSet's pods off the node.
+    pub(crate) fn find(daemonset: &'a DaemonSet, node: &'a Node) -> Option<Self> {
         let spec = daemonset.template();
         // The DaemonSet controller adds tolerations for the taints that reflect node conditions.
-        let is_waived = |taint: &Taint| {
+        let is_auto_tolerated = |taint: &Taint| {
             let needs_network = taint.key.ends_with("/network-unavailable") && !spec.host_network;
-            taint.is_for_condition() && !needs_network
+            taint.is_condition_taint() && !needs_network
         };
         let taint = node
             .spec
             .taints
             .iter()
-            .find(|taint| !is_waived(taint) && !spec.tolerates(taint));
-        Self::in_labels(spec, node).or(taint.map(Self::Taint))
+            .find(|taint| !is_auto_tolerated(taint) && !spec.tolerates(taint));
+        Self::by_labels(spec, node).or(taint.map(Self::Taint))
     }
 
-    /// Whether charts commonly use this obstacle on purpose, to exclude an operating system or a
-    /// node role.
-    pub(crate) fn is_usual(&self) -> bool {
+    /// Whether this excludes an operating system or a node role, which charts commonly do on
+    /// purpose.
+    pub(crate) fn is_for_os_or_role(&self) -> bool {
         match self {
             Self::Selector { key, .. } | Self::Affinity { key, .. } => {
                 key.ends_with("kubernetes.io/os")
@@ -74,21 +75,24 @@ impl<'a> Obstacle<'a> {
 }
 
 /// Returns what prevents a workload's DaemonSet from running on the node.
-pub(crate) fn obstacle<'a>(
+pub(crate) fn find_exclusion<'a>(
     context: &NodeContext<'a>,
     workload: &Workload<'a>,
-) -> Option<Obstacle<'a>> {
-    Obstacle::to(workload.daemonset?, context.node.object()?)
+) -> Option<Exclusion<'a>> {
+    Exclusion::find(workload.daemonset?, context.node.known_node()?)
 }
 
-/// Chooses, among the workloads of one plugin, the one that is meant for this node.
-pub(crate) fn nearest<'w, 'a>(
+/// Chooses, among the workloads of one plugin, the one that is meant for this node. A workload with
+/// a pod on the node is preferred, then one that is not excluded from the node. A workload for
+/// another operating system or node role comes last.
+pub(crate) fn select_workload<'w, 'a>(
     context: &NodeContext<'a>,
     workloads: Vec<&'w Workload<'a>>,
 ) -> Option<&'w Workload<'a>> {
     workloads.into_iter().min_by_key(|workload| {
-        let is_for_other_kind = obstacle(context, workload).map(|obstacle| obstacle.is_usual());
-        (workload.pod.is_none(), is_for_other_kind)
+        let exclusion_rank =
+            find_exclusion(context, workload).map(|obstacle| obstacle.is_for_os_or_role());
+        (workload.pod.is_none(), exclusion_rank)
     })
 }
 
@@ -98,74 +102,79 @@ pub(crate) fn check<'a>(
     context: &NodeContext<'a>,
     workload: &Workload<'a>,
     plugin: &str,
-) -> Outcome<&'a Pod> {
+) -> ChainResult<&'a Pod> {
     let name = workload.metadata.full_name();
     if let Some(pod) = workload.pod {
         if workload.daemonset.is_some() {
-            chain.ok(LINK, format!("{name} has a pod on this node"));
+            chain.pass_link(LINK, format!("{name} has a pod on this node"));
         }
         return Ok(pod);
     }
 
     chain.require(LINK, &context.node.pods)?;
-    let no_pod = format!("the DaemonSet {name} has no pod on {}", context.node.name);
+    let no_pod_message = format!("the DaemonSet {name} has no pod on {}", context.node.name);
     let finding = match (
         chain.require(LINK, &context.node.node)?,
-        obstacle(context, workload),
+        find_exclusion(context, workload),
     ) {
-        (Some(node), Some(obstacle)) => {
-            excluded_from_node(context, workload, node, &obstacle, plugin, &no_pod)
+        (Some(node), Some(exclusion)) => {
+            exclusion_finding(context, workload, node, &exclusion, plugin, &no_pod_message)
         }
         _ => {
-            let events = context.node.events_of(workload.metadata);
-            let events = chain.optional(&events).copied().unwrap_or_default();
+            let events = context.node.object_events(workload.metadata);
+            let events = chain
+                .ok_or_record_skipped(&events)
+                .copied()
+                .unwrap_or_default();
             let failure = Event::latest(events, Event::is_warning);
             let message = match failure {
-                Some(_) => format!("{no_pod}, because its controller failed to create one"),
+                Some(_) => format!("{no_pod_message}, because its controller failed to create one"),
                 None => {
-                    format!("{no_pod}, although no selector, affinity or taint excludes the node")
+                    format!(
+                        "{no_pod_message}, although no selector, affinity or taint excludes the node"
+                    )
                 }
             };
             let advice = "Fix the error in the DaemonSet's events. If there is none, check that \
                           kube-controller-manager is running:";
             Finding::error(CODE, plugin, message, advice)
-                .with_command(kubectl::on("describe", "daemonset", workload.metadata))
+                .with_command(kubectl::command("describe", "daemonset", workload.metadata))
                 .with_evidence(failure.map(|event| &event.message))
         }
     };
-    broken(LINK, finding.with_plugin(plugin))
+    fail_link(LINK, finding.with_plugin(plugin))
 }
 
-fn excluded_from_node(
+fn exclusion_finding(
     context: &NodeContext<'_>,
     workload: &Workload<'_>,
     node: &Node,
-    obstacle: &Obstacle<'_>,
+    exclusion: &Exclusion<'_>,
     plugin: &str,
-    no_pod: &str,
+    no_pod_message: &str,
 ) -> Finding {
-    let node_has = |key: &str| match node.metadata.labels.get(key) {
+    let describe_label = |key: &str| match node.metadata.labels.get(key) {
         Some(value) => format!("the node has {key}={value}"),
         None => "the node has no such label".to_owned(),
     };
     let finding = |why: String, advice: &str, command| {
-        Finding::error(CODE, plugin, format!("{no_pod}: {why}"), advice)
+        Finding::error(CODE, plugin, format!("{no_pod_message}: {why}"), advice)
             .with_command(command)
-            .variant(&why)
+            .with_group_key(&why)
     };
 
-    match *obstacle {
-        Obstacle::Selector { key, value } => {
+    match *exclusion {
+        Exclusion::Selector { key, value } => {
             let why = format!(
                 "its nodeSelector requires {key}={value}, and {}",
-                node_has(key)
+                describe_label(key)
             );
-            if obstacle.is_usual() {
+            if exclusion.is_for_os_or_role() {
                 let advice = "Install the plugin for this operating system, or run the pod on \
                               another node:";
                 finding(why, advice, "kubectl get nodes -L kubernetes.io/os".into())
             } else if node.metadata.labels.contains_key(key)
-                || label_needed_by(context, key, value, plugin).is_some()
+                || plugin_broken_by_label(context, key, value, plugin).is_some()
             {
                 let advice = "Other workloads may depend on the node's labels. If the plugin \
                               should run on this node, remove the selector:";
@@ -187,13 +196,13 @@ fn excluded_from_node(
                 )
             }
         }
-        Obstacle::Affinity {
+        Exclusion::Affinity {
             ref requirement,
             key,
         } => {
             let why = format!(
                 "its node affinity requires {requirement}, and {}",
-                node_has(key)
+                describe_label(key)
             );
             finding(
                 why,
@@ -201,7 +210,7 @@ fn excluded_from_node(
                 kubectl::edit(workload),
             )
         }
-        Obstacle::Taint(taint) => {
+        Exclusion::Taint(taint) => {
             let toleration = json!({"key": taint.key, "operator": "Exists"});
             // A merge patch would replace the whole list, so append to an existing list with a JSON
             // patch.
@@ -221,17 +230,19 @@ fn excluded_from_node(
 }
 
 /// Returns a plugin, other than `plugin`, that would break if the node got the label `key=value`.
-pub(crate) fn label_needed_by(
+pub(crate) fn plugin_broken_by_label(
     context: &NodeContext<'_>,
     key: &str,
     value: &str,
     plugin: &str,
 ) -> Option<String> {
-    if let Some(driver) = topology::other_user(key, plugin, context.node.known_csinode()) {
+    if let Some(driver) =
+        topology::other_driver_using_key(key, plugin, context.node.known_csinode())
+    {
         return Some(driver.to_owned());
     }
 
-    let node = context.node.object()?;
+    let node = context.node.known_node()?;
     let mut labelled = node.clone();
     labelled
         .metadata
@@ -239,8 +250,8 @@ pub(crate) fn label_needed_by(
         .insert(key.to_owned(), value.to_owned());
     let mut daemonsets = context.installed.daemonsets.iter().flatten();
     let excluded = daemonsets.find(|daemonset| {
-        Obstacle::in_labels(daemonset.template(), node).is_none()
-            && Obstacle::in_labels(daemonset.template(), &labelled).is_some()
+        Exclusion::by_labels(daemonset.template(), node).is_none()
+            && Exclusion::by_labels(daemonset.template(), &labelled).is_some()
     })?;
     Some(format!("the DaemonSet {}", excluded.metadata.full_name()))
 }

@@ -9,28 +9,28 @@ use super::instance::Instance;
 use super::topology;
 use crate::doctor::facts::RegistrationState;
 use crate::doctor::report::{Finding, Fix};
-use crate::doctor::rules::chain::{Outcome, broken, broken_if};
+use crate::doctor::rules::chain::{ChainResult, fail_link, fail_link_if_some};
 
 pub(crate) const LINK: &str = "registration";
 
-/// A topology key for which the kubelet found another value in the Node's labels.
+/// A topology key whose value, as the driver reports it, differs from the Node's label.
 #[derive(Debug, PartialEq)]
-struct Collision {
+struct TopologyCollision {
     key: String,
     reported: String,
     label: String,
 }
 
-/// Finds a plugin whose registration the kubelet has rejected.
-pub(crate) fn check_not_refused(driver: &DriverPod<'_, '_>) -> Outcome {
+/// Fails if the plugin's log shows that the kubelet rejected its registration.
+pub(crate) fn check_not_refused(driver: &DriverPod<'_, '_>) -> ChainResult {
     let Some(RegistrationState::Refused(log_line)) = driver.registration_state() else {
         return Ok(());
     };
     if let Some(collision) = parse_collision(log_line)
         && is_confirmed_by_node(&collision, driver)
     {
-        let Collision { key, reported, .. } = &collision;
-        broken_if(
+        let TopologyCollision { key, reported, .. } = &collision;
+        fail_link_if_some(
             LINK,
             topology::check(driver.context, driver.plugin, key, reported),
         )?;
@@ -45,7 +45,7 @@ pub(crate) fn check_not_refused(driver: &DriverPod<'_, '_>) -> Outcome {
          registers again:",
         driver.restart_command(),
     );
-    broken(
+    fail_link(
         LINK,
         driver
             .error("driver-refused", message, fix)
@@ -55,22 +55,22 @@ pub(crate) fn check_not_refused(driver: &DriverPod<'_, '_>) -> Outcome {
 
 /// Whether the Node's label confirms the collision. The log alone is not trusted, because a
 /// container can write anything to it and the suggested fix changes the Node.
-fn is_confirmed_by_node(collision: &Collision, driver: &DriverPod<'_, '_>) -> bool {
-    let node = driver.context.node.object();
+fn is_confirmed_by_node(collision: &TopologyCollision, driver: &DriverPod<'_, '_>) -> bool {
+    let node = driver.context.node.known_node();
     let label = node.and_then(|node| node.metadata.labels.get(&collision.key));
     label == Some(&collision.label) && check_label_value(&collision.reported).is_ok()
 }
 
 /// Parses `collision: driver reported "zone":"west" but existing label is "zone":"east"`. The log
 /// may have escaped the quotes.
-fn parse_collision(log_line: &str) -> Option<Collision> {
+fn parse_collision(log_line: &str) -> Option<TopologyCollision> {
     let (_, rest) = log_line.split_once("topology value collision")?;
     let rest = rest.replace('\\', "");
     let quoted: Vec<&str> = rest.split('"').skip(1).step_by(2).collect();
     let [key, reported, _, label, ..] = quoted[..] else {
         return None;
     };
-    Some(Collision {
+    Some(TopologyCollision {
         key: key.to_owned(),
         reported: reported.to_owned(),
         label: label.to_owned(),
@@ -79,21 +79,21 @@ fn parse_collision(log_line: &str) -> Option<Collision> {
 
 /// Returns the finding for a plugin that is not registered with the kubelet. `evidence` is the
 /// message that shows this.
-pub(crate) fn not_registered(plugin: &Instance<'_>, evidence: &str) -> Finding {
+pub(crate) fn not_registered_finding(plugin: &Instance<'_>, evidence: &str) -> Finding {
     let message = format!(
         "the plugin is not registered with the kubelet{}",
-        plugin.remark()
+        plugin.presence_sentence()
     );
     plugin
-        .error("not-registered", message, plugin.register_fix())
+        .error("not-registered", message, plugin.fix_for_registration())
         .with_evidence([evidence])
 }
 
-/// Returns the finding for a plugin that was registered and no longer is. `sign` is the clause that
-/// states the evidence.
-pub(crate) fn lost(driver: &DriverPod<'_, '_>, sign: &str) -> Finding {
+/// Returns the finding for a plugin that was registered and no longer is. `evidence` completes the
+/// sentence "the driver's pod is running, but …".
+pub(crate) fn lost_finding(driver: &DriverPod<'_, '_>, evidence: &str) -> Finding {
     let message = format!(
-        "the driver's pod {} is running, but {sign}. In a rolling update, the old registrar \
+        "the driver's pod {} is running, but {evidence}. In a rolling update, the old registrar \
          deletes the new registrar's socket if it exits last",
         driver.name()
     );
@@ -113,7 +113,7 @@ mod tests {
     #[test]
     fn a_collision_is_parsed_with_or_without_escaped_quotes() {
         let log_line = r#"detected topology value collision: driver reported "a/zone":"west" but existing label is "a/zone":"east""#;
-        let expected = Collision {
+        let expected = TopologyCollision {
             key: "a/zone".into(),
             reported: "west".into(),
             label: "east".into(),

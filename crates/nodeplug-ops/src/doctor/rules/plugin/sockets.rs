@@ -1,4 +1,5 @@
-//! Evaluates how the sockets in the kubelet's directories responded to the kubelet's first calls.
+//! Evaluates how the sockets in the kubelet's directories responded when `doctor` made the calls
+//! that the kubelet makes first.
 //!
 //! Codes: `stale-socket`, `plugin-hangs`, `not-a-registration-socket`, `socket-path-too-long`,
 //! `unknown-type`, `invalid-name`, `unsupported-version`, `authority-rejected`,
@@ -10,79 +11,83 @@ use nodeplug_wire::handshake::{self, CallFailureKind};
 use nodeplug_wire::proto::registration::{CSI_PLUGIN, DEVICE_PLUGIN, PluginInfo};
 use nodeplug_wire::{MAX_SOCKET_PATH, rules};
 
-use super::Plugin;
-use super::endpoint::{self, Endpoint};
+use super::RespondingPlugin;
+use super::endpoint::{self, EndpointFacts};
 use super::instance::{Instance, Presence};
-use crate::doctor::facts::host::{EndpointProbe, Failure, Handshake, NodeInfo, Probe, SocketFacts};
+use crate::doctor::facts::host::{
+    EndpointProbe, FailedCall, Handshake, NodeInfo, Probe, SocketFacts,
+};
 use crate::doctor::report::{Finding, Report};
 use crate::doctor::rules::node::file_system;
 use crate::doctor::shell::quote;
 
-const RESTART_PLUGIN: &str = "Check the plugin's log, and restart its pod.";
-const CORRECT_PLUGIN: &str = "Fix the plugin's GetInfo response, or upgrade the plugin.";
+const RESTART_ADVICE: &str = "Check the plugin's log, and restart its pod.";
+const GET_INFO_ADVICE: &str = "Fix the plugin's GetInfo response, or upgrade the plugin.";
 
-/// Returns the plugin that responds on the socket, if there is one.
-pub(crate) fn check(socket: &SocketFacts, report: &mut Report) -> Option<Plugin> {
+/// Reports the socket's problems. Returns the plugin that responds on the socket, if there is one.
+pub(crate) fn check(socket: &SocketFacts, report: &mut Report) -> Option<RespondingPlugin> {
     // Write to a separate report first, so that we can tell whether this socket has a finding.
-    let mut part = Report::default();
-    let plugin = identify(socket, &mut part).map(|plugin| {
-        part.attribute_to(&plugin.name);
-        Plugin {
+    let mut socket_report = Report::default();
+    let plugin = evaluate_probe(socket, &mut socket_report).map(|plugin| {
+        socket_report.attribute_findings_to(&plugin.name);
+        RespondingPlugin {
             socket: socket.path.clone(),
             is_used_by_kubelet: socket.is_connected,
-            passed_handshake: part.is_clean(),
+            passed_handshake: socket_report.is_clean(),
             ..plugin
         }
     });
-    report.merge(part);
+    report.merge(socket_report);
     plugin
 }
 
-/// Evaluates the responses. Returns the type, the name and the node info of the plugin.
-fn identify(socket: &SocketFacts, report: &mut Report) -> Option<Plugin> {
+/// Evaluates the socket's responses. Returns a plugin in which only the type, the name and the node
+/// info are set.
+fn evaluate_probe(socket: &SocketFacts, report: &mut Report) -> Option<RespondingPlugin> {
     let path = &socket.path;
     match &socket.probe {
         // Other programs keep sockets in the device plugin directory too, and the kubelet only
         // calls a socket whose plugin has registered.
-        Probe::DevicePlugin(Err(Failure {
+        Probe::DevicePlugin(Err(FailedCall {
             kind: CallFailureKind::Unimplemented | CallFailureKind::NotGrpc,
             ..
         })) => None,
         Probe::DevicePlugin(Err(failure)) | Probe::Registration(Err(failure)) => {
-            report_no_response(path, failure, report);
+            report_failed_call(path, failure, report);
             None
         }
         Probe::DevicePlugin(Ok(())) => {
             check_path_length(path, report);
             let name = path.file_name()?.to_string_lossy();
-            report.is_clean().then(|| Plugin {
+            report.is_clean().then(|| RespondingPlugin {
                 plugin_type: DEVICE_PLUGIN.into(),
                 name: name.into_owned(),
-                ..Plugin::default()
+                ..RespondingPlugin::default()
             })
         }
         Probe::Registration(Ok(result)) => {
             check_path_length(path, report);
-            Some(Plugin {
+            Some(RespondingPlugin {
                 plugin_type: result.info.r#type.clone(),
                 name: result.info.name.clone(),
                 node_info: check_handshake(path, result, report),
-                ..Plugin::default()
+                ..RespondingPlugin::default()
             })
         }
     }
 }
 
-/// Returns a CSI driver's node info, if it is valid.
+/// Checks the plugin's `GetInfo` response and its endpoint. Returns a CSI driver's node info, if it
+/// is valid.
 fn check_handshake(socket: &Path, result: &Handshake, report: &mut Report) -> Option<NodeInfo> {
     // Every later rule depends on the type.
     if let Err(reason) = handshake::check_type(&result.info) {
-        report.error("unknown-type", socket.display(), reason, CORRECT_PLUGIN);
+        report.add_error("unknown-type", socket.display(), reason, GET_INFO_ADVICE);
         return None;
     }
     check_name_and_version(socket, &result.info, report);
     if let Some(failure) = &result.failure_as_kubelet {
-        report_no_response_to_kubelet(socket, failure, report);
+        report_failure_as_kubelet(socket, failure, report);
     }
     check_endpoint(socket, result, report)
 }
@@ -91,29 +96,29 @@ fn check_name_and_version(socket: &Path, info: &PluginInfo, report: &mut Report)
     let subject = socket.display();
     if let Err(reason) = handshake::check_name(info) {
         let fix = "Give the driver or the resource a valid name.";
-        report.error("invalid-name", &subject, reason, fix);
+        report.add_error("invalid-name", &subject, reason, fix);
     }
     if let Err(reason) = handshake::choose_version(info) {
-        report.error("unsupported-version", &subject, reason, CORRECT_PLUGIN);
+        report.add_error("unsupported-version", &subject, reason, GET_INFO_ADVICE);
     }
 }
 
-/// Returns a CSI driver's node info, if it is valid.
+/// Checks how the plugin's endpoint responded. Returns a CSI driver's node info, if it is valid.
 fn check_endpoint(socket: &Path, result: &Handshake, report: &mut Report) -> Option<NodeInfo> {
     let info = &result.info;
-    let path = handshake::endpoint(info, socket);
+    let path = handshake::endpoint_path(info, socket);
     if path.is_absolute() && path != socket {
         check_path_length(path, report);
     }
 
-    let mut facts = Endpoint {
+    let mut facts = EndpointFacts {
         path: Some(path),
-        ..Endpoint::default()
+        ..EndpointFacts::default()
     };
     let mut node_info = None;
     match &result.endpoint {
         EndpointProbe::NotCalled => facts.failure = Some("the path is not a plain absolute path"),
-        EndpointProbe::Hung(hung) => report.add(file_system::hangs(hung)),
+        EndpointProbe::Hung(hung) => report.add(file_system::hung_path_finding(hung)),
         EndpointProbe::Called {
             response,
             driver_name,
@@ -121,17 +126,19 @@ fn check_endpoint(socket: &Path, result: &Handshake, report: &mut Report) -> Opt
             facts.other_driver = driver_name.as_deref().filter(|name| *name != info.name);
             match response {
                 Ok(response) => node_info = response.clone(),
-                Err(Failure { kind, message }) => match kind {
-                    CallFailureKind::Inaccessible => report.miss_sockets(socket.display(), message),
+                Err(FailedCall { kind, message }) => match kind {
+                    CallFailureKind::Inaccessible => {
+                        report.record_missed_sockets(socket.display(), message)
+                    }
                     CallFailureKind::TimedOut => {
-                        report.error("plugin-hangs", socket.display(), message, RESTART_PLUGIN);
+                        report.add_error("plugin-hangs", socket.display(), message, RESTART_ADVICE);
                     }
                     CallFailureKind::BadAnswer if info.r#type == CSI_PLUGIN => {
-                        report.error(
+                        report.add_error(
                             "invalid-node-info",
                             socket.display(),
                             message,
-                            RESTART_PLUGIN,
+                            RESTART_ADVICE,
                         );
                     }
                     _ => facts.failure = Some(message),
@@ -147,7 +154,7 @@ fn check_endpoint(socket: &Path, result: &Handshake, report: &mut Report) -> Opt
     let node_info = node_info?;
     if let Err(reason) = rules::check_node_info(&node_info.clone().into()) {
         let fix = "Correct the driver's node ID or topology settings.";
-        report.error("invalid-node-info", socket.display(), reason, fix);
+        report.add_error("invalid-node-info", socket.display(), reason, fix);
         return None;
     }
     Some(node_info)
@@ -155,28 +162,30 @@ fn check_endpoint(socket: &Path, result: &Handshake, report: &mut Report) -> Opt
 
 /// Reports a socket that responded to `GetInfo`, but not when the call used the kubelet's
 /// `:authority`.
-fn report_no_response_to_kubelet(socket: &Path, failure: &Failure, report: &mut Report) {
+fn report_failure_as_kubelet(socket: &Path, failure: &FailedCall, report: &mut Report) {
     match failure.kind {
-        CallFailureKind::Inaccessible => report.miss_sockets(socket.display(), &failure.message),
+        CallFailureKind::Inaccessible => {
+            report.record_missed_sockets(socket.display(), &failure.message)
+        }
         // The plugin has died or stalled since the first call.
         CallFailureKind::Absent | CallFailureKind::TimedOut => {
-            report_no_response(socket, failure, report)
+            report_failed_call(socket, failure, report)
         }
         CallFailureKind::NotGrpc | CallFailureKind::Unimplemented | CallFailureKind::BadAnswer => {
             let message = "the plugin responds to doctor, but rejects calls from the kubelet, \
                            which sends the socket's path as the :authority header";
             let fix = "For a plugin in Rust, serve it with nodeplug-sdk. For a CSI driver, \
                        register it through a registrar sidecar.";
-            report.error("authority-rejected", socket.display(), message, fix);
+            report.add_error("authority-rejected", socket.display(), message, fix);
         }
     }
 }
 
 /// Reports a socket that failed the first call that the kubelet would make.
-fn report_no_response(socket: &Path, failure: &Failure, report: &mut Report) {
+fn report_failed_call(socket: &Path, failure: &FailedCall, report: &mut Report) {
     let subject = socket.display();
     match failure.kind {
-        CallFailureKind::Inaccessible => report.miss_sockets(subject, &failure.message),
+        CallFailureKind::Inaccessible => report.record_missed_sockets(subject, &failure.message),
         CallFailureKind::Absent => {
             let message =
                 "no process is listening on this socket: the plugin exited without removing it";
@@ -188,14 +197,14 @@ fn report_no_response(socket: &Path, failure: &Failure, report: &mut Report) {
             );
         }
         CallFailureKind::TimedOut | CallFailureKind::BadAnswer => {
-            report.error("plugin-hangs", subject, &failure.message, RESTART_PLUGIN);
+            report.add_error("plugin-hangs", subject, &failure.message, RESTART_ADVICE);
         }
         CallFailureKind::Unimplemented | CallFailureKind::NotGrpc => {
             let message = "this socket does not serve the registration API, and the kubelet will \
                            keep retrying it";
             let fix = "Move the socket out of the registry. A driver's own socket belongs under \
                        plugins/.";
-            report.warning("not-a-registration-socket", subject, message, fix);
+            report.add_warning("not-a-registration-socket", subject, message, fix);
         }
     }
 }
@@ -210,7 +219,7 @@ fn check_path_length(socket: &Path, report: &mut Report) {
              {MAX_SOCKET_PATH}"
         );
         let fix = "Shorten the socket's name, or the kubelet's --root-dir.";
-        report.error("socket-path-too-long", socket.display(), message, fix);
+        report.add_error("socket-path-too-long", socket.display(), message, fix);
     }
 }
 
@@ -220,12 +229,12 @@ mod tests {
 
     #[test]
     fn an_inaccessible_socket_is_skipped_and_has_no_finding() {
-        let failure = Failure {
+        let failure = FailedCall {
             kind: CallFailureKind::Inaccessible,
             message: "forbidden".into(),
         };
         let mut report = Report::default();
-        report_no_response(Path::new("/a"), &failure, &mut report);
+        report_failed_call(Path::new("/a"), &failure, &mut report);
 
         assert!(report.findings.is_empty());
         assert!(report.missed_sockets);

@@ -8,15 +8,15 @@ use crate::doctor::facts::{NodeContext, listed_drivers};
 use crate::doctor::report::{Finding, Fix};
 use crate::doctor::shell::quote;
 
-/// Compares one segment of a driver's topology with the Node. The kubelet never overwrites a label,
-/// so it rejects a driver that reports another value.
+/// Compares one segment of a driver's topology with the Node's label. The kubelet never overwrites
+/// a label, so it rejects a driver that reports a different value.
 pub(crate) fn check(
     context: &NodeContext<'_>,
     driver: &str,
     key: &str,
     reported: &str,
 ) -> Option<Finding> {
-    let node = context.node.object()?;
+    let node = context.node.known_node()?;
     let label = node
         .metadata
         .labels
@@ -27,7 +27,7 @@ pub(crate) fn check(
         "the driver reports the topology {key}={reported}, but the Node has the label \
          {key}={label}, so the kubelet rejects the driver"
     );
-    let fix = match placement::label_needed_by(context, key, reported, driver) {
+    let fix = match placement::plugin_broken_by_label(context, key, reported, driver) {
         Some(other) => Fix::from(format!(
             "Do not change the label, because {other} depends on it. Configure {driver} to report \
              {label} or to use another key, and restart its pod."
@@ -48,7 +48,7 @@ pub(crate) fn check(
 }
 
 /// Returns a registered driver, other than `driver`, that uses `key` as a topology key.
-pub(crate) fn other_user<'a>(
+pub(crate) fn other_driver_using_key<'a>(
     key: &str,
     driver: &str,
     csinode: Option<&'a CsiNode>,
@@ -56,6 +56,6 @@ pub(crate) fn other_user<'a>(
     let mut others = listed_drivers(csinode)
         .iter()
         .filter(|entry| entry.name != driver);
-    let user = others.find(|entry| entry.topology_keys.iter().any(|own| own == key))?;
+    let user = others.find(|entry| entry.topology_keys.iter().any(|used_key| used_key == key))?;
     Some(&user.name)
 }

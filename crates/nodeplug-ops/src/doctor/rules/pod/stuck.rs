@@ -6,23 +6,23 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use k8s_openapi::jiff::Timestamp;
 
-use crate::doctor::facts::objects::{Event, POD_START_SECONDS, Pod, seconds};
+use crate::doctor::facts::objects::{Event, POD_START_SECONDS, Pod, seconds_between};
 use crate::doctor::facts::{NodeContext, NodeFacts, PodFacts};
 use crate::doctor::report::{Finding, Fix, Report};
-use crate::doctor::rules::chain::{Chain, Outcome, broken};
+use crate::doctor::rules::chain::{Chain, ChainResult, fail_link};
 use crate::doctor::rules::kubectl;
 use crate::doctor::shell::quote;
 
 const LINK: &str = "state";
-/// The number of seconds after its grace period within which a deleted pod should be gone.
-const TERMINATION_SECONDS: i64 = 30;
+/// How many seconds a deleted pod may remain after its grace period before it counts as stuck.
+const TERMINATION_TIMEOUT_SECONDS: i64 = 30;
 
-/// Returns the finding for the pod `name`. `examined` is the pod's object, if its dependencies have
-/// been followed.
-fn finding(name: &str, examined: Option<&Pod>, why: &str) -> Finding {
+/// Returns the finding for the pod `name`. `examined_pod` is the pod's object if its dependencies
+/// have been checked. Otherwise the fix suggests running `doctor` on the pod.
+fn stuck_finding(name: &str, examined_pod: Option<&Pod>, why: &str) -> Finding {
     let message = format!("{why}, and no plugin problem was found that explains it");
-    let command = match examined {
-        Some(pod) => kubectl::on("describe", "pod", &pod.metadata),
+    let command = match examined_pod {
+        Some(pod) => kubectl::command("describe", "pod", &pod.metadata),
         None => format!("nodeplug doctor --pod {}", quote(name)),
     };
     let fix = Fix::with_command("Examine the pod and its events to find the cause:", command);
@@ -34,26 +34,26 @@ pub(crate) fn check_state(
     chain: &mut Chain<'_>,
     context: &NodeContext<'_>,
     facts: &PodFacts,
-) -> Outcome {
+) -> ChainResult {
     let pod = &facts.pod;
-    let stuck = |why: &str, evidence: Option<&str>| {
-        let finding = finding(&pod.metadata.full_name(), Some(pod), why);
-        broken(LINK, finding.with_evidence(evidence))
+    let fail_as_stuck = |why: &str, evidence: Option<&str>| {
+        let finding = stuck_finding(&pod.metadata.full_name(), Some(pod), why);
+        fail_link(LINK, finding.with_evidence(evidence))
     };
 
     if let Some(deadline) = pod.metadata.deletion_timestamp
-        && seconds(deadline, context.now) > TERMINATION_SECONDS
+        && seconds_between(deadline, context.now) > TERMINATION_TIMEOUT_SECONDS
     {
-        return stuck("the pod is stuck in Terminating", None);
+        return fail_as_stuck("the pod is stuck in Terminating", None);
     }
     if pod.status.phase == "Failed" {
-        return stuck(
+        return fail_as_stuck(
             "the pod has failed",
             Some(pod.status.message.as_str()).filter(|message| !message.is_empty()),
         );
     }
     if let Some(message) = pod.scheduler_message() {
-        return stuck("the pod is not scheduled", Some(message));
+        return fail_as_stuck("the pod is not scheduled", Some(message));
     }
     for status in pod
         .container_statuses()
@@ -61,7 +61,7 @@ pub(crate) fn check_state(
     {
         if let Some(waiting) = &status.state.waiting {
             let message = format!("{}: {}", waiting.reason, waiting.message);
-            return stuck(
+            return fail_as_stuck(
                 &format!("the pod's container {} is not running", status.name),
                 Some(&message),
             );
@@ -70,7 +70,7 @@ pub(crate) fn check_state(
 
     if pod.is_being_prepared() {
         let events = chain
-            .optional(&facts.events)
+            .ok_or_record_skipped(&facts.events)
             .map(Vec::as_slice)
             .unwrap_or_default();
         let failure = Event::latest(events, |event| {
@@ -78,56 +78,63 @@ pub(crate) fn check_state(
         });
         // An inconclusive chain has already explained the same event more precisely.
         if let Some(event) = failure.filter(|_| !chain.report.is_inconclusive()) {
-            return stuck("the pod has not started", Some(&event.message));
+            return fail_as_stuck("the pod has not started", Some(&event.message));
         }
     }
     match pod.status.phase.as_str() {
-        "Running" => chain.ok(LINK, "the pod is Running"),
-        "Succeeded" => chain.ok(LINK, "the pod has completed"),
-        _ => return chain.inconclusive(LINK, "the pod has not started yet"),
+        "Running" => chain.pass_link(LINK, "the pod is Running"),
+        "Succeeded" => chain.pass_link(LINK, "the pod has completed"),
+        _ => return chain.stop_as_inconclusive(LINK, "the pod has not started yet"),
     }
     Ok(())
 }
 
 /// Finds the pods in a cluster that are waiting for their volumes on nodes that seem healthy.
 ///
-/// `waiting` maps each pod to the time when it started waiting. Call this after the node checks,
-/// because it ignores the nodes that already have an error.
-pub(crate) fn check_waiting(
+/// `waiting_since` maps each pod to the time when it started waiting. Call this after the node
+/// checks, because it ignores the nodes that already have an error.
+pub(crate) fn check_waiting_pods(
     nodes: &[NodeFacts],
-    waiting: &HashMap<String, Timestamp>,
+    waiting_since: &HashMap<String, Timestamp>,
     now: Timestamp,
     report: &mut Report,
 ) {
-    let is_late = |pod: &str| {
-        let since = waiting.get(pod);
-        since.is_some_and(|&since| seconds(since, now) > POD_START_SECONDS)
+    let is_overdue = |pod: &str| {
+        let since = waiting_since.get(pod);
+        since.is_some_and(|&since| seconds_between(since, now) > POD_START_SECONDS)
     };
 
-    let mut explained = HashSet::new();
+    let mut nodes_with_errors = HashSet::new();
     for finding in &report.findings {
         if finding.is_error() {
-            explained.extend(&finding.nodes);
-            explained.extend(finding.is_missing_driver().then_some(&finding.subject));
+            nodes_with_errors.extend(&finding.nodes);
+            nodes_with_errors.extend(finding.is_missing_driver().then_some(&finding.subject));
         }
     }
-    let mut late_pods = BTreeSet::new();
-    for node in nodes.iter().filter(|node| !explained.contains(&node.name)) {
-        let pods = node.uses.iter().flatten().map(|used| used.pod.as_str());
-        late_pods.extend(pods.filter(|pod| is_late(pod)));
+    let mut overdue_pods = BTreeSet::new();
+    for node in nodes
+        .iter()
+        .filter(|node| !nodes_with_errors.contains(&node.name))
+    {
+        let pods = node
+            .volume_uses
+            .iter()
+            .flatten()
+            .map(|used| used.pod.as_str());
+        overdue_pods.extend(pods.filter(|pod| is_overdue(pod)));
     }
 
-    let Some(&first) = late_pods.first() else {
+    let Some(&first) = overdue_pods.first() else {
         return;
     };
-    let why = match late_pods.len() - 1 {
+    let why = match overdue_pods.len() - 1 {
         0 => "the pod has a plugin's volume and has been waiting to start for over a minute".into(),
         count => format!(
             "the pod and {count} more have a plugin's volume and have been waiting to start for \
              over a minute"
         ),
     };
-    report.add(finding(first, None, &why).with_evidence(late_pods.iter().skip(1)));
+    report.add(stuck_finding(first, None, &why).with_evidence(overdue_pods.iter().skip(1)));
 }
 
 #[cfg(test)]
@@ -139,7 +146,7 @@ mod tests {
     fn check_pod(time: &str, mut report: Report) -> Vec<String> {
         let at = |time: &str| format!("2026-01-01T{time}Z").parse().unwrap();
         let mut node = NodeFacts::empty("n");
-        node.uses = Ok(vec![VolumeUse {
+        node.volume_uses = Ok(vec![VolumeUse {
             pod: "shop/web".into(),
             node: "n".into(),
             volume: "v".into(),
@@ -147,8 +154,8 @@ mod tests {
         }]);
         let waiting = HashMap::from([("shop/web".to_owned(), at(time))]);
 
-        check_waiting(&[node], &waiting, at("12:00:00"), &mut report);
-        report.summary()
+        check_waiting_pods(&[node], &waiting, at("12:00:00"), &mut report);
+        report.finding_summaries()
     }
 
     #[test]
@@ -163,7 +170,7 @@ mod tests {
     #[test]
     fn a_pod_on_a_node_with_a_known_cause_is_not_reported_again() {
         let mut report = Report::default();
-        report.add(Finding::error("driver-crashes", "d", "", "").on_nodes(["n"]));
+        report.add(Finding::error("driver-crashes", "d", "", "").with_nodes(["n"]));
 
         assert_eq!(check_pod("11:58:00", report), ["driver-crashes d"]);
     }

@@ -1,4 +1,4 @@
-//! Tests of the chains on a made-up node, in states that are hard to reproduce reliably with real
+//! Tests of the chains on a fake node, in states that are hard to reproduce reliably with real
 //! pods.
 
 mod sources;
@@ -7,30 +7,30 @@ use k8s_openapi::jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::chain::follow;
+use super::chain::run_chain;
 use super::node;
 use super::volume::claim;
 use crate::doctor::facts::host::{
     DEFAULT_ROOT, Directories, HostFacts, HostState, KUBELET_DEVICE_PLUGINS,
 };
 use crate::doctor::facts::{
-    ClaimFacts, Installed, Log, NodeContext, NodeFacts, PodFacts, ReadFailure,
+    ClaimFacts, InstalledPlugins, Log, NodeContext, NodeFacts, PodFacts, ReadFailure,
 };
 use crate::doctor::report::{Report, Severity};
 
 const DRIVER: &str = "a.example.com";
 const NOW: &str = "2026-01-01T12:00:00Z";
 
-/// A node with one registered driver.
+/// A fake cluster with one node and one registered CSI driver.
 struct Cluster {
     node: Value,
     lease: Value,
     daemonsets: Vec<Value>,
     /// The driver's pod, or null.
     pod: Value,
-    is_listed: bool,
+    is_in_csinode: bool,
     registrar_log: &'static str,
-    waiting: Vec<PodFacts>,
+    waiting_pods: Vec<PodFacts>,
 }
 
 fn parse<T: DeserializeOwned>(value: &Value) -> T {
@@ -38,14 +38,14 @@ fn parse<T: DeserializeOwned>(value: &Value) -> T {
 }
 
 fn pod_spec() -> Value {
-    let socket = format!("/var/lib/kubelet/plugins/{DRIVER}");
+    let socket_dir = format!("/var/lib/kubelet/plugins/{DRIVER}");
     let mounts = json!([
         {"name": "endpoint", "mountPath": "/csi", "mountPropagation": "Bidirectional"},
         {"name": "registry", "mountPath": "/registration"},
     ]);
     let args = [
         "--csi-address=/csi/csi.sock".to_owned(),
-        format!("--kubelet-registration-path={socket}/csi.sock"),
+        format!("--kubelet-registration-path={socket_dir}/csi.sock"),
     ];
     json!({
         "containers": [
@@ -54,7 +54,7 @@ fn pod_spec() -> Value {
             {"name": "metrics"},
         ],
         "volumes": [
-            {"name": "endpoint", "hostPath": {"path": socket}},
+            {"name": "endpoint", "hostPath": {"path": socket_dir}},
             {"name": "registry", "hostPath": {"path": "/var/lib/kubelet/plugins_registry"}},
         ],
     })
@@ -88,38 +88,38 @@ impl Cluster {
                 "spec": spec,
                 "status": {"phase": "Running", "containerStatuses": statuses},
             }),
-            is_listed: true,
+            is_in_csinode: true,
             registrar_log: "INFO registered",
-            waiting: Vec::new(),
+            waiting_pods: Vec::new(),
         }
     }
 
-    fn status_of(&mut self, container: usize) -> &mut Value {
+    fn container_status_mut(&mut self, container: usize) -> &mut Value {
         &mut self.pod["status"]["containerStatuses"][container]
     }
 
     fn exclude_driver(&mut self, selector: Value) {
         self.daemonsets[0]["spec"]["template"]["spec"]["nodeSelector"] = selector;
         self.pod = Value::Null;
-        self.is_listed = false;
+        self.is_in_csinode = false;
     }
 
-    fn examine(&self) -> Report {
-        self.examine_with(|_| {})
+    fn check_node(&self) -> Report {
+        self.check_node_with(|_| {})
     }
 
-    fn facts(&self) -> (Installed, NodeFacts) {
-        let installed = Installed {
+    fn facts(&self) -> (InstalledPlugins, NodeFacts) {
+        let installed = InstalledPlugins {
             daemonsets: Ok(self.daemonsets.iter().map(parse).collect()),
             csidrivers: Ok(vec![parse(&json!({"metadata": {"name": DRIVER}}))]),
-            ..Installed::empty()
+            ..InstalledPlugins::empty()
         };
 
         let mut node = NodeFacts::empty("n");
         node.node = Ok(parse(&self.node));
         node.lease = Ok(parse(&self.lease));
         node.pods = Ok(Vec::from_iter(parse::<Option<_>>(&self.pod)));
-        if self.is_listed {
+        if self.is_in_csinode {
             let spec = json!({"drivers": [{"name": DRIVER, "nodeID": "n"}]});
             node.csinode = Ok(parse(&json!({"spec": spec})));
         }
@@ -128,7 +128,7 @@ impl Cluster {
         (installed, node)
     }
 
-    fn examine_with(&self, edit: impl FnOnce(&mut NodeFacts)) -> Report {
+    fn check_node_with(&self, edit: impl FnOnce(&mut NodeFacts)) -> Report {
         let (installed, mut node) = self.facts();
         edit(&mut node);
 
@@ -136,7 +136,7 @@ impl Cluster {
         let mut report = Report::default();
         node::check(
             &NodeContext::new(&installed, &node, now, []),
-            &self.waiting,
+            &self.waiting_pods,
             &mut report,
         );
         report
@@ -147,7 +147,7 @@ fn codes(report: &Report) -> Vec<&str> {
     report.findings.iter().map(|finding| finding.code).collect()
 }
 
-fn ended(reason: &str, finished_at: &str) -> Value {
+fn terminated_state(reason: &str, finished_at: &str) -> Value {
     json!({"terminated": {
         "exitCode": 137,
         "reason": reason,
@@ -158,28 +158,28 @@ fn ended(reason: &str, finished_at: &str) -> Value {
 
 #[test]
 fn a_running_and_registered_driver_is_healthy() {
-    let report = Cluster::healthy().examine();
+    let report = Cluster::healthy().check_node();
 
     assert_eq!(codes(&report), [""; 0]);
     assert_eq!(report.healthy[0].name, DRIVER);
 }
 
 #[test]
-fn a_kubelet_that_has_missed_two_renewals_is_down() {
+fn a_kubelet_that_has_missed_two_lease_renewals_is_down() {
     let mut cluster = Cluster::healthy();
     cluster.lease["spec"]["renewTime"] = "2026-01-01T11:59:45Z".into();
-    assert_eq!(codes(&cluster.examine()), [""; 0]);
+    assert_eq!(codes(&cluster.check_node()), [""; 0]);
 
     cluster.lease["spec"]["renewTime"] = "2026-01-01T11:59:30Z".into();
-    assert_eq!(codes(&cluster.examine()), ["kubelet-down"]);
+    assert_eq!(codes(&cluster.check_node()), ["kubelet-down"]);
 }
 
 #[test]
 fn an_oom_killed_driver_is_reported_although_the_csinode_lists_it() {
     let mut cluster = Cluster::healthy();
-    cluster.status_of(0)["state"] = ended("OOMKilled", NOW);
+    cluster.container_status_mut(0)["state"] = terminated_state("OOMKilled", NOW);
 
-    let report = cluster.examine();
+    let report = cluster.check_node();
 
     assert_eq!(codes(&report), ["driver-crashes"]);
     assert!(report.findings[0].message.contains("OOMKilled"));
@@ -188,20 +188,22 @@ fn an_oom_killed_driver_is_reported_although_the_csinode_lists_it() {
 #[test]
 fn a_driver_counts_as_crashing_until_it_outlasts_its_previous_run() {
     let mut cluster = Cluster::healthy();
-    cluster.status_of(0)["restartCount"] = 5.into();
-    cluster.status_of(0)["lastState"] = ended("Error", "2026-01-01T10:59:30Z");
-    assert_eq!(codes(&cluster.examine()), [""; 0]);
+    cluster.container_status_mut(0)["restartCount"] = 5.into();
+    cluster.container_status_mut(0)["lastState"] =
+        terminated_state("Error", "2026-01-01T10:59:30Z");
+    assert_eq!(codes(&cluster.check_node()), [""; 0]);
 
-    cluster.status_of(0)["state"]["running"]["startedAt"] = "2026-01-01T11:59:50Z".into();
-    assert_eq!(codes(&cluster.examine()), ["driver-crashes"]);
+    cluster.container_status_mut(0)["state"]["running"]["startedAt"] =
+        "2026-01-01T11:59:50Z".into();
+    assert_eq!(codes(&cluster.check_node()), ["driver-crashes"]);
 }
 
 #[test]
 fn a_crashed_optional_sidecar_is_not_reported() {
     let mut cluster = Cluster::healthy();
-    cluster.status_of(2)["state"] = ended("Error", NOW);
+    cluster.container_status_mut(2)["state"] = terminated_state("Error", NOW);
 
-    assert_eq!(codes(&cluster.examine()), [""; 0]);
+    assert_eq!(codes(&cluster.check_node()), [""; 0]);
 }
 
 #[test]
@@ -209,7 +211,7 @@ fn a_listed_driver_that_the_kubelet_has_never_called_is_not_healthy() {
     let mut cluster = Cluster::healthy();
     cluster.registrar_log = "Registration Server started";
 
-    assert_eq!(codes(&cluster.examine()), ["unwatched-directory"]);
+    assert_eq!(codes(&cluster.check_node()), ["unwatched-directory"]);
 }
 
 #[test]
@@ -217,7 +219,7 @@ fn a_driver_for_another_operating_system_is_not_reported() {
     let mut cluster = Cluster::healthy();
     cluster.exclude_driver(json!({"kubernetes.io/os": "windows"}));
 
-    assert_eq!(codes(&cluster.examine()), [""; 0]);
+    assert_eq!(codes(&cluster.check_node()), [""; 0]);
 }
 
 #[test]
@@ -225,7 +227,7 @@ fn an_excluded_driver_that_no_pod_needs_is_a_warning() {
     let mut cluster = Cluster::healthy();
     cluster.exclude_driver(json!({"disk": "ssd"}));
 
-    let report = cluster.examine();
+    let report = cluster.check_node();
 
     let finding = &report.findings[0];
     assert_eq!(finding.severity, Severity::Warning);
@@ -246,7 +248,7 @@ fn no_label_is_suggested_that_would_exclude_another_plugin() {
         json!({"nodeSelectorTerms": terms});
     cluster.daemonsets.push(daemonset("other", &other));
 
-    let report = cluster.examine();
+    let report = cluster.check_node();
 
     let mut findings = report.findings.iter();
     let finding = findings.find(|finding| finding.subject == DRIVER).unwrap();
@@ -262,7 +264,7 @@ fn no_label_is_suggested_that_would_exclude_another_plugin() {
 
 #[test]
 fn a_driver_whose_pod_cannot_be_read_is_not_healthy() {
-    let report = Cluster::healthy().examine_with(|node| {
+    let report = Cluster::healthy().check_node_with(|node| {
         node.pods = Err(ReadFailure {
             what: "the node's pods".into(),
             reason: "forbidden".into(),
@@ -275,24 +277,24 @@ fn a_driver_whose_pod_cannot_be_read_is_not_healthy() {
 }
 
 #[test]
-fn a_registrar_that_was_never_called_after_a_surge_has_lost_its_socket() {
+fn a_registrar_that_was_never_called_after_a_surge_update_has_lost_its_socket() {
     let mut cluster = Cluster::healthy();
-    cluster.is_listed = false;
+    cluster.is_in_csinode = false;
     cluster.registrar_log = "Registration Server started";
     cluster.daemonsets[0]["spec"]["updateStrategy"] = json!({"rollingUpdate": {"maxSurge": 1}});
-    assert_eq!(codes(&cluster.examine()), ["unwatched-directory"]);
+    assert_eq!(codes(&cluster.check_node()), ["unwatched-directory"]);
 
     cluster.pod["metadata"]["labels"] = json!({"pod-template-generation": "2"});
-    assert_eq!(codes(&cluster.examine()), ["registration-lost"]);
+    assert_eq!(codes(&cluster.check_node()), ["registration-lost"]);
 }
 
 #[test]
 fn a_recreated_socket_is_not_reported_as_an_unwatched_directory() {
     let mut cluster = Cluster::healthy();
-    cluster.is_listed = false;
+    cluster.is_in_csinode = false;
     cluster.registrar_log = "INFO registered\nINFO waiting for the kubelet";
 
-    let report = cluster.examine();
+    let report = cluster.check_node();
 
     assert_eq!(codes(&report), ["missing-from-csinode"]);
     assert!(report.findings[0].message.contains("recreated its socket"));
@@ -301,25 +303,25 @@ fn a_recreated_socket_is_not_reported_as_an_unwatched_directory() {
 #[test]
 fn a_driver_that_has_just_started_is_inconclusive() {
     let mut cluster = Cluster::healthy();
-    cluster.is_listed = false;
-    cluster.status_of(1)["state"]["running"]["startedAt"] = NOW.into();
+    cluster.is_in_csinode = false;
+    cluster.container_status_mut(1)["state"]["running"]["startedAt"] = NOW.into();
 
-    let report = cluster.examine();
+    let report = cluster.check_node();
 
     assert_eq!(codes(&report), [""; 0]);
     assert!(report.is_inconclusive());
 }
 
 #[test]
-fn a_collision_is_reported_only_if_the_nodes_label_confirms_it() {
+fn a_topology_collision_is_reported_only_if_the_nodes_label_confirms_it() {
     let mut cluster = Cluster::healthy();
-    cluster.is_listed = false;
+    cluster.is_in_csinode = false;
     cluster.registrar_log =
         r#"RegisterPlugin error: topology value collision: "a":"1" but "a":"2""#;
-    assert_eq!(codes(&cluster.examine()), ["driver-refused"]);
+    assert_eq!(codes(&cluster.check_node()), ["driver-refused"]);
 
     cluster.node["metadata"]["labels"]["a"] = "2".into();
-    assert_eq!(codes(&cluster.examine()), ["topology-collision"]);
+    assert_eq!(codes(&cluster.check_node()), ["topology-collision"]);
 }
 
 #[test]
@@ -327,7 +329,7 @@ fn an_old_csinode_entry_does_not_confirm_a_registrar_that_was_never_called() {
     let mut cluster = Cluster::healthy();
     cluster.registrar_log = "Registration Server started";
 
-    let report = cluster.examine_with(|node| node.host = Some(Box::new(host())));
+    let report = cluster.check_node_with(|node| node.host = Some(Box::new(running_host())));
 
     assert!(report.healthy.is_empty());
     assert_eq!(report.unconfirmed[0].plugin.name, DRIVER);
@@ -337,19 +339,19 @@ fn an_old_csinode_entry_does_not_confirm_a_registrar_that_was_never_called() {
 fn a_driver_that_is_named_like_a_sidecar_is_still_checked() {
     let mut cluster = Cluster::healthy();
     cluster.pod["spec"]["containers"][0]["image"] = "hostpath-provisioner".into();
-    cluster.status_of(0)["state"] = ended("Error", NOW);
+    cluster.container_status_mut(0)["state"] = terminated_state("Error", NOW);
 
-    assert_eq!(codes(&cluster.examine()), ["driver-crashes"]);
+    assert_eq!(codes(&cluster.check_node()), ["driver-crashes"]);
 }
 
 #[test]
 fn no_command_is_suggested_for_a_guessed_root_if_other_nodes_may_work() {
     let mut cluster = Cluster::healthy();
-    cluster.is_listed = false;
+    cluster.is_in_csinode = false;
     cluster.registrar_log = "Registration Server started";
     cluster.pod["spec"]["volumes"][1]["hostPath"]["path"] = "/k0s/plugins_registry".into();
     assert!(
-        cluster.examine().findings[0]
+        cluster.check_node().findings[0]
             .fix
             .command
             .as_deref()
@@ -357,19 +359,22 @@ fn no_command_is_suggested_for_a_guessed_root_if_other_nodes_may_work() {
     );
 
     cluster.daemonsets[0]["status"] = json!({"desiredNumberScheduled": 9, "numberReady": 9});
-    assert_eq!(cluster.examine().findings[0].fix.command.as_deref(), None);
+    assert_eq!(
+        cluster.check_node().findings[0].fix.command.as_deref(),
+        None
+    );
 }
 
 #[test]
 fn a_host_path_missing_after_a_reboot_is_not_reported_as_a_crash() {
     let mut cluster = Cluster::healthy();
     for container in 0..3 {
-        cluster.status_of(container)["state"] = ended("Unknown", NOW);
+        cluster.container_status_mut(container)["state"] = terminated_state("Unknown", NOW);
     }
     let message = r#"MountVolume.SetUp failed for volume "endpoint""#;
     let event = json!({"reason": "FailedMount", "message": message, "lastTimestamp": NOW});
 
-    let report = cluster.examine_with(|node| {
+    let report = cluster.check_node_with(|node| {
         node.events.insert("p".into(), Ok(vec![parse(&event)]));
     });
 
@@ -384,11 +389,12 @@ fn a_driver_without_bidirectional_mount_propagation_is_a_warning() {
             "HostToContainer".into();
     }
 
-    assert_eq!(codes(&cluster.examine()), ["mounts-not-shared"]);
+    assert_eq!(codes(&cluster.check_node()), ["mounts-not-shared"]);
 }
 
-/// Adds a device plugin for two resources, of which the node has these counts.
-fn with_device_plugin(cluster: &mut Cluster, serial: &str, video: &str) {
+/// Adds a device plugin for the resources `a.com/serial` and `a.com/video`, and sets how many
+/// devices of each the node has.
+fn add_device_plugin(cluster: &mut Cluster, serial_count: &str, video_count: &str) {
     let dir = "/var/lib/kubelet/device-plugins";
     let spec = json!({
         "containers": [{
@@ -398,7 +404,7 @@ fn with_device_plugin(cluster: &mut Cluster, serial: &str, video: &str) {
         "volumes": [{"name": "dir", "hostPath": {"path": dir}}],
     });
     cluster.daemonsets.push(daemonset("devices", &spec));
-    let counts = json!({"a.com/serial": serial, "a.com/video": video});
+    let counts = json!({"a.com/serial": serial_count, "a.com/video": video_count});
     cluster.node["status"]["capacity"] = counts.clone();
     cluster.node["status"]["allocatable"] = counts;
 }
@@ -406,12 +412,12 @@ fn with_device_plugin(cluster: &mut Cluster, serial: &str, video: &str) {
 #[test]
 fn an_empty_resource_is_not_reported_if_its_plugin_has_other_devices() {
     let mut cluster = Cluster::healthy();
-    with_device_plugin(&mut cluster, "2", "0");
-    assert_eq!(codes(&cluster.examine()), [""; 0]);
+    add_device_plugin(&mut cluster, "2", "0");
+    assert_eq!(codes(&cluster.check_node()), [""; 0]);
 
     let mut cluster = Cluster::healthy();
-    with_device_plugin(&mut cluster, "0", "0");
-    assert!(cluster.examine().has_errors());
+    add_device_plugin(&mut cluster, "0", "0");
+    assert!(cluster.check_node().has_errors());
 }
 
 #[test]
@@ -420,12 +426,12 @@ fn a_daemonset_is_matched_to_the_driver_that_it_is_named_after() {
     spec["containers"][1]["args"] = json!(["--kubelet-registration-path=/k/plugin/csi.sock"]);
     spec["volumes"][0]["hostPath"]["path"] = "/k/plugin".into();
     let drivers = ["nfs.csi.k8s.io", "smb.csi.k8s.io", "csi.other.io"];
-    let installed = Installed {
+    let installed = InstalledPlugins {
         daemonsets: Ok(vec![parse(&daemonset("csi-nfs-node", &spec))]),
         csidrivers: Ok(Vec::from(
             drivers.map(|name| parse(&json!({"metadata": {"name": name}}))),
         )),
-        ..Installed::empty()
+        ..InstalledPlugins::empty()
     };
     let node = NodeFacts::empty("n");
 
@@ -454,9 +460,11 @@ fn waiting_pod(events: &[(&str, &str)]) -> PodFacts {
 #[test]
 fn a_stuck_pod_with_no_known_cause_is_reported_for_its_node() {
     let mut cluster = Cluster::healthy();
-    cluster.waiting.push(waiting_pod(&[("FailedMount", NOW)]));
+    cluster
+        .waiting_pods
+        .push(waiting_pod(&[("FailedMount", NOW)]));
 
-    assert_eq!(codes(&cluster.examine()), ["pod-stuck"]);
+    assert_eq!(codes(&cluster.check_node()), ["pod-stuck"]);
 }
 
 #[test]
@@ -465,12 +473,13 @@ fn a_failed_mount_is_obsolete_after_a_later_sandbox_event() {
     let pod = waiting_pod(&[("FailedMount", earlier), ("FailedCreatePodSandBox", NOW)]);
     let events = pod.events.unwrap();
 
-    assert!(events[0].is_before_sandbox(&events));
-    assert!(!events[0].is_before_sandbox(&events[..1]));
+    assert!(events[0].is_superseded_by_later_startup_step(&events));
+    assert!(!events[0].is_superseded_by_later_startup_step(&events[..1]));
 }
 
-/// Checks a claim that was created at this time, and that names a volume but is not bound to it.
-fn examine_unbound_claim(created: &str) -> Report {
+/// Checks a claim that was created at the time `created`, and that names a volume but is not bound
+/// to it.
+fn check_unbound_claim(created: &str) -> Report {
     let facts = ClaimFacts {
         name: "data".into(),
         claim: Ok(parse(&json!({
@@ -481,12 +490,12 @@ fn examine_unbound_claim(created: &str) -> Report {
         events: Ok(Vec::new()),
         classes: Ok(Vec::new()),
     };
-    let installed = Installed::empty();
+    let installed = InstalledPlugins::empty();
     let node = NodeFacts::empty("n");
     let context = NodeContext::new(&installed, &node, NOW.parse().unwrap(), []);
 
     let mut report = Report::default();
-    follow(&mut report, "volume", |chain| {
+    run_chain(&mut report, "volume", |chain| {
         claim::check(chain, &context, &waiting_pod(&[]).pod, &facts).map(drop)
     });
     report
@@ -494,16 +503,16 @@ fn examine_unbound_claim(created: &str) -> Report {
 
 #[test]
 fn an_unbound_claim_is_not_reported_until_the_controller_has_had_time_to_bind_it() {
-    let new = examine_unbound_claim("2026-01-01T11:59:50Z");
+    let new = check_unbound_claim("2026-01-01T11:59:50Z");
     assert_eq!(codes(&new), [""; 0]);
     assert!(new.is_inconclusive());
 
-    let old = examine_unbound_claim("2026-01-01T11:59:00Z");
+    let old = check_unbound_claim("2026-01-01T11:59:00Z");
     assert_eq!(codes(&old), ["claim-not-bound"]);
 }
 
 /// Returns the facts of a node whose kubelet is running in the default root.
-fn host() -> HostFacts {
+fn running_host() -> HostFacts {
     HostFacts {
         dirs: Directories {
             root: DEFAULT_ROOT.into(),
@@ -520,8 +529,8 @@ fn host() -> HostFacts {
 #[test]
 fn a_pod_without_an_owner_is_restarted_by_replacing_it() {
     let mut cluster = Cluster::healthy();
-    cluster.is_listed = false;
-    let command = |cluster: &Cluster| cluster.examine().findings.remove(0).fix.command.unwrap();
+    cluster.is_in_csinode = false;
+    let command = |cluster: &Cluster| cluster.check_node().findings.remove(0).fix.command.unwrap();
     assert_eq!(command(&cluster), "kubectl delete -n ns pod/p");
 
     cluster.daemonsets.clear();

@@ -8,19 +8,19 @@ use nodeplug_wire::handshake::CallFailureKind;
 use nodeplug_wire::proto::registration::{CSI_PLUGIN, DRA_PLUGIN, PluginInfo};
 use serde_json::json;
 
-use super::{Cluster, DRIVER, NOW, codes, host, parse, waiting_pod};
+use super::{Cluster, DRIVER, NOW, codes, parse, running_host, waiting_pod};
 use crate::doctor::facts::host::{
-    Api, EndpointProbe, Failure, Handshake, HostFacts, HostState, NodeInfo, Probe, SocketFacts,
-    UnwatchedSocket,
+    EndpointProbe, FailedCall, Handshake, HostFacts, HostState, NodeInfo, PluginApi, Probe,
+    SocketFacts, UnwatchedSocket,
 };
 use crate::doctor::facts::{
-    DraClaim, Installed, NodeFacts, PodFacts, Scope, Snapshot, VolumeFacts,
+    DraClaim, InstalledPlugins, NodeFacts, PodFacts, Scope, Snapshot, VolumeFacts,
 };
 use crate::doctor::report::Report;
 use crate::doctor::rules;
 use crate::survey::{Source, VolumeUse};
 
-fn run(installed: Installed, scope: Scope) -> Report {
+fn evaluate(installed: InstalledPlugins, scope: Scope) -> Report {
     rules::run(&Snapshot {
         now: NOW.parse().unwrap(),
         installed,
@@ -29,8 +29,9 @@ fn run(installed: Installed, scope: Scope) -> Report {
     })
 }
 
-/// Evaluates what `doctor` sees on the node: `host`, and the cluster's Node and CSINode.
-fn on_node(cluster: &Cluster, host: HostFacts) -> Report {
+/// Evaluates what `doctor` sees when it runs on the node: the facts in `host`, and the cluster's
+/// Node and CSINode.
+fn evaluate_on_node(cluster: &Cluster, host: HostFacts) -> Report {
     let (_, facts) = cluster.facts();
     // Round-trip the facts through JSON, as happens when a debug pod collects them.
     let host = serde_json::from_value(json!(host)).unwrap();
@@ -40,27 +41,28 @@ fn on_node(cluster: &Cluster, host: HostFacts) -> Report {
         host: Some(host),
         ..NodeFacts::empty("n")
     };
-    run(Installed::empty(), Scope::Host { node })
+    evaluate(InstalledPlugins::empty(), Scope::Host { node })
 }
 
-fn for_pod(cluster: &Cluster, pod: PodFacts) -> Report {
+fn evaluate_pod(cluster: &Cluster, pod: PodFacts) -> Report {
     let (installed, node) = cluster.facts();
     let pod = Box::new(pod);
-    run(installed, Scope::Pod { pod, node })
+    evaluate(installed, Scope::Pod { pod, node })
 }
 
-/// Evaluates a cluster of these nodes, in which the pod `shop/web` has waited for an hour.
-fn for_cluster(installed: Installed, nodes: Vec<NodeFacts>) -> Report {
+/// Evaluates a cluster that consists of `nodes`, in which the pod `shop/web` has waited for an
+/// hour.
+fn evaluate_cluster(installed: InstalledPlugins, nodes: Vec<NodeFacts>) -> Report {
     let since = "2026-01-01T11:00:00Z".parse().unwrap();
     let scope = Scope::Cluster {
         nodes,
         listed_daemonsets: HashSet::from(["set".to_owned()]),
         waiting_since: HashMap::from([("shop/web".to_owned(), since)]),
     };
-    run(installed, scope)
+    evaluate(installed, scope)
 }
 
-fn used(source: Source) -> VolumeUse {
+fn volume_use(source: Source) -> VolumeUse {
     VolumeUse {
         pod: "shop/web".into(),
         node: "n".into(),
@@ -69,7 +71,7 @@ fn used(source: Source) -> VolumeUse {
     }
 }
 
-fn info(plugin_type: &str, version: &str) -> PluginInfo {
+fn plugin_info(plugin_type: &str, version: &str) -> PluginInfo {
     PluginInfo {
         r#type: plugin_type.into(),
         name: DRIVER.into(),
@@ -78,10 +80,11 @@ fn info(plugin_type: &str, version: &str) -> PluginInfo {
     }
 }
 
-/// Returns a node with one socket in its registry, to which the kubelet is not connected.
-fn host_with(
+/// Returns a node with one socket in its registry directory. The kubelet is not connected to that
+/// socket.
+fn host_with_socket(
     info: PluginInfo,
-    response: Result<Option<NodeInfo>, Failure>,
+    response: Result<Option<NodeInfo>, FailedCall>,
     driver_name: Option<&str>,
 ) -> HostFacts {
     let handshake = Handshake {
@@ -99,11 +102,11 @@ fn host_with(
     };
     HostFacts {
         sockets: vec![socket],
-        ..host()
+        ..running_host()
     }
 }
 
-/// Returns a node with a working CSI driver, whose endpoint calls itself `driver_name`.
+/// Returns a node with a working CSI driver, whose endpoint reports the name `driver_name`.
 fn host_with_driver(driver_name: &str, topology: &[(&str, &str)]) -> HostFacts {
     let node_info = NodeInfo {
         node_id: "n".into(),
@@ -113,24 +116,24 @@ fn host_with_driver(driver_name: &str, topology: &[(&str, &str)]) -> HostFacts {
             .collect(),
         ..NodeInfo::default()
     };
-    host_with(
-        info(CSI_PLUGIN, "1.0.0"),
+    host_with_socket(
+        plugin_info(CSI_PLUGIN, "1.0.0"),
         Ok(Some(node_info)),
         Some(driver_name),
     )
 }
 
 /// Returns a cluster whose CSINode does not list the driver, and whose registrar has no useful log.
-fn unlisted() -> Cluster {
+fn cluster_with_unlisted_driver() -> Cluster {
     let mut cluster = Cluster::healthy();
-    cluster.is_listed = false;
+    cluster.is_in_csinode = false;
     cluster.registrar_log = "";
     cluster
 }
 
 /// Asserts that each report has only the finding `code`, and that its message contains `expected`.
 #[track_caller]
-fn assert_all_find(reports: [Report; 2], code: &str, expected: &str) {
+fn assert_same_finding(reports: [Report; 2], code: &str, expected: &str) {
     for report in reports {
         assert_eq!(codes(&report), [code]);
         let message = &report.findings[0].message;
@@ -140,28 +143,28 @@ fn assert_all_find(reports: [Report; 2], code: &str, expected: &str) {
 
 #[test]
 fn a_listed_driver_that_responds_is_healthy() {
-    let report = on_node(&Cluster::healthy(), host_with_driver(DRIVER, &[]));
+    let report = evaluate_on_node(&Cluster::healthy(), host_with_driver(DRIVER, &[]));
 
     assert_eq!(codes(&report), [""; 0]);
     assert_eq!(report.healthy[0].name, DRIVER);
 }
 
 #[test]
-fn a_socket_under_another_root_is_unwatched() {
-    let mut cluster = unlisted();
+fn a_socket_under_another_kubelet_root_is_unwatched() {
+    let mut cluster = cluster_with_unlisted_driver();
     cluster.pod["spec"]["volumes"][1]["hostPath"]["path"] = "/k0s/plugins_registry".into();
     let socket = UnwatchedSocket {
         path: "/k0s/plugins_registry/a.sock".into(),
         is_in_container: false,
-        api: Api::Registration(info(CSI_PLUGIN, "1.0.0")),
+        api: PluginApi::Registration(plugin_info(CSI_PLUGIN, "1.0.0")),
     };
     let host = HostFacts {
         unwatched: vec![socket],
-        ..host()
+        ..running_host()
     };
 
-    assert_all_find(
-        [cluster.examine(), on_node(&cluster, host)],
+    assert_same_finding(
+        [cluster.check_node(), evaluate_on_node(&cluster, host)],
         "unwatched-directory",
         "puts its registration socket in /k0s/plugins_registry, but",
     );
@@ -169,17 +172,17 @@ fn a_socket_under_another_root_is_unwatched() {
 
 #[test]
 fn an_endpoint_path_that_exists_only_in_the_container_is_unreachable() {
-    let mut cluster = unlisted();
+    let mut cluster = cluster_with_unlisted_driver();
     cluster.pod["spec"]["containers"][1]["args"][1] =
         "--kubelet-registration-path=/csi/csi.sock".into();
-    let failure = Failure {
+    let failure = FailedCall {
         kind: CallFailureKind::Absent,
         message: "no such file".into(),
     };
-    let host = host_with(info(CSI_PLUGIN, "1.0.0"), Err(failure), None);
+    let host = host_with_socket(plugin_info(CSI_PLUGIN, "1.0.0"), Err(failure), None);
 
-    assert_all_find(
-        [cluster.examine(), on_node(&cluster, host)],
+    assert_same_finding(
+        [cluster.check_node(), evaluate_on_node(&cluster, host)],
         "endpoint-unreachable",
         "its endpoint's path is /csi/csi.sock, but",
     );
@@ -187,17 +190,17 @@ fn an_endpoint_path_that_exists_only_in_the_container_is_unreachable() {
 
 #[test]
 fn a_registrar_that_keeps_waiting_for_its_driver_has_an_unreachable_endpoint() {
-    let mut cluster = unlisted();
+    let mut cluster = cluster_with_unlisted_driver();
     cluster.registrar_log = "Registration Server started\nINFO registered\nStill connecting";
 
-    let report = cluster.examine();
+    let report = cluster.check_node();
 
     assert_eq!(codes(&report), ["endpoint-unreachable"]);
     assert_eq!(report.findings[0].evidence, ["Still connecting"]);
 }
 
 #[test]
-fn an_endpoint_of_another_driver_is_wrong() {
+fn an_endpoint_that_belongs_to_another_driver_is_an_error() {
     let mut cluster = Cluster::healthy();
     cluster.pod["spec"]["containers"][1]["args"][1] =
         "--kubelet-registration-path=/k/b.com/csi.sock".into();
@@ -206,10 +209,10 @@ fn an_endpoint_of_another_driver_is_wrong() {
     installed.csidrivers.as_mut().unwrap().push(other);
     let waiting = Vec::new();
 
-    assert_all_find(
+    assert_same_finding(
         [
-            run(installed, Scope::Node { node, waiting }),
-            on_node(&cluster, host_with_driver("b.com", &[])),
+            evaluate(installed, Scope::Node { node, waiting }),
+            evaluate_on_node(&cluster, host_with_driver("b.com", &[])),
         ],
         "wrong-endpoint",
         "that is the socket of b.com",
@@ -218,9 +221,9 @@ fn an_endpoint_of_another_driver_is_wrong() {
 
 #[test]
 fn a_dra_driver_that_the_kubelet_does_not_know_is_not_registered() {
-    let mut cluster = unlisted();
+    let mut cluster = cluster_with_unlisted_driver();
     cluster.node["status"]["nodeInfo"] = json!({"kubeletVersion": "v1.34.0"});
-    let host = host_with(info(DRA_PLUGIN, "v1.DRAPlugin"), Ok(None), None);
+    let host = host_with_socket(plugin_info(DRA_PLUGIN, "v1.DRAPlugin"), Ok(None), None);
 
     let mut pod = waiting_pod(&[]);
     let message = "driver dra.com is not registered";
@@ -228,14 +231,17 @@ fn a_dra_driver_that_the_kubelet_does_not_know_is_not_registered() {
     pod.events = Ok(vec![parse(&event)]);
     let allocation = json!({"devices": {"results": [{"driver": "dra.com"}]}});
     pod.claims.push(DraClaim {
-        reference: "gpu".into(),
+        name_in_pod: "gpu".into(),
         name: None,
         claim: Ok(parse(&json!({"status": {"allocation": allocation}}))),
         classes: Ok(Vec::new()),
     });
 
-    assert_all_find(
-        [for_pod(&cluster, pod), on_node(&cluster, host)],
+    assert_same_finding(
+        [
+            evaluate_pod(&cluster, pod),
+            evaluate_on_node(&cluster, host),
+        ],
         "not-registered",
         "the plugin is not registered with the kubelet",
     );
@@ -247,11 +253,11 @@ fn a_stale_lease_or_a_dead_socket_shows_that_the_kubelet_is_down() {
     cluster.lease["spec"]["renewTime"] = "2026-01-01T11:00:00Z".into();
     let host = HostFacts {
         state: HostState::KubeletStopped,
-        ..host()
+        ..running_host()
     };
 
-    assert_all_find(
-        [cluster.examine(), on_node(&cluster, host)],
+    assert_same_finding(
+        [cluster.check_node(), evaluate_on_node(&cluster, host)],
         "kubelet-down",
         "the kubelet has stopped or is not responding",
     );
@@ -259,12 +265,12 @@ fn a_stale_lease_or_a_dead_socket_shows_that_the_kubelet_is_down() {
 
 #[test]
 fn a_running_driver_must_be_in_the_csinode() {
-    let cluster = unlisted();
+    let cluster = cluster_with_unlisted_driver();
 
-    assert_all_find(
+    assert_same_finding(
         [
-            cluster.examine(),
-            on_node(&cluster, host_with_driver(DRIVER, &[])),
+            cluster.check_node(),
+            evaluate_on_node(&cluster, host_with_driver(DRIVER, &[])),
         ],
         "missing-from-csinode",
         "the CSINode does not list the driver",
@@ -273,11 +279,11 @@ fn a_running_driver_must_be_in_the_csinode() {
 
 #[test]
 fn a_problem_that_both_the_pod_and_the_socket_show_is_reported_once() {
-    let (installed, mut node) = unlisted().facts();
+    let (installed, mut node) = cluster_with_unlisted_driver().facts();
     node.host = Some(Box::new(host_with_driver(DRIVER, &[])));
     let waiting = Vec::new();
 
-    let report = run(installed, Scope::Node { node, waiting });
+    let report = evaluate(installed, Scope::Node { node, waiting });
 
     assert_eq!(codes(&report), ["missing-from-csinode"]);
     let finding = &report.findings[0];
@@ -289,16 +295,16 @@ fn a_problem_that_both_the_pod_and_the_socket_show_is_reported_once() {
 }
 
 #[test]
-fn a_topology_that_differs_from_the_label_is_a_collision() {
-    let mut cluster = unlisted();
+fn a_topology_that_differs_from_the_node_label_is_a_collision() {
+    let mut cluster = cluster_with_unlisted_driver();
     cluster.node["metadata"]["labels"]["a"] = "2".into();
     cluster.registrar_log =
         r#"RegisterPlugin error: topology value collision: "a":"1" but "a":"2""#;
 
-    assert_all_find(
+    assert_same_finding(
         [
-            cluster.examine(),
-            on_node(&cluster, host_with_driver(DRIVER, &[("a", "1")])),
+            cluster.check_node(),
+            evaluate_on_node(&cluster, host_with_driver(DRIVER, &[("a", "1")])),
         ],
         "topology-collision",
         "the driver reports the topology a=1, but the Node has the label a=2",
@@ -307,12 +313,15 @@ fn a_topology_that_differs_from_the_label_is_a_collision() {
 
 #[test]
 fn a_resource_with_capacity_must_have_allocatable_devices() {
-    let mut cluster = unlisted();
+    let mut cluster = cluster_with_unlisted_driver();
     cluster.exclude_driver(json!({"kubernetes.io/os": "windows"}));
     cluster.node["status"]["capacity"] = json!({"a.com/gpu": "4"});
 
-    assert_all_find(
-        [cluster.examine(), on_node(&cluster, host())],
+    assert_same_finding(
+        [
+            cluster.check_node(),
+            evaluate_on_node(&cluster, running_host()),
+        ],
         "no-allocatable-devices",
         "all 4 devices are unhealthy",
     );
@@ -320,15 +329,15 @@ fn a_resource_with_capacity_must_have_allocatable_devices() {
 
 #[test]
 fn a_migrated_volume_needs_its_driver() {
-    let uses = || Ok(vec![used(Source::InTree(InTreePlugin::AwsEbs))]);
+    let uses = || Ok(vec![volume_use(Source::InTree(InTreePlugin::AwsEbs))]);
     let cluster = Cluster::healthy();
     let (_, mut node) = cluster.facts();
-    node.uses = uses();
+    node.volume_uses = uses();
 
-    assert_all_find(
+    assert_same_finding(
         [
-            cluster.examine_with(|node| node.uses = uses()),
-            run(Installed::empty(), Scope::Host { node }),
+            cluster.check_node_with(|node| node.volume_uses = uses()),
+            evaluate(InstalledPlugins::empty(), Scope::Host { node }),
         ],
         "migrated-without-driver",
         "the node is missing ebs.csi.aws.com, which the pod shop/web needs",
@@ -340,12 +349,12 @@ fn a_pod_that_waits_with_no_known_cause_is_stuck() {
     let cluster = Cluster::healthy();
     let (installed, mut node) = cluster.facts();
     node.lease = Ok(None);
-    node.uses = Ok(vec![used(Source::Csi(DRIVER.into()))]);
+    node.volume_uses = Ok(vec![volume_use(Source::Csi(DRIVER.into()))]);
 
-    assert_all_find(
+    assert_same_finding(
         [
-            for_pod(&cluster, waiting_pod(&[("FailedMount", NOW)])),
-            for_cluster(installed, vec![node]),
+            evaluate_pod(&cluster, waiting_pod(&[("FailedMount", NOW)])),
+            evaluate_cluster(installed, vec![node]),
         ],
         "pod-stuck",
         "no plugin problem was found that explains it",
@@ -364,7 +373,7 @@ fn each_failing_volume_of_one_driver_has_its_own_finding() {
     for name in ["one", "two"] {
         let volume = parse(&json!({"name": name, "csi": {"driver": DRIVER}}));
         let mut volume = VolumeFacts::new(&volume).unwrap();
-        volume.route("", &installed.controller, None);
+        volume.resolve_backend("", &installed.controller, None);
         pod.volumes.push(volume);
         let message = format!(r#"failed for volume "{name}""#);
         events.push(parse(&json!({"reason": "FailedMount", "message": message})));
@@ -372,29 +381,29 @@ fn each_failing_volume_of_one_driver_has_its_own_finding() {
     pod.events = Ok(events);
     let pod = Box::new(pod);
 
-    let report = run(installed, Scope::Pod { pod, node });
+    let report = evaluate(installed, Scope::Pod { pod, node });
 
     assert_eq!(codes(&report), ["mount-fails", "mount-fails"]);
     assert_eq!(report.findings[1].evidence, [r#"failed for volume "two""#]);
 }
 
 #[test]
-fn the_cause_in_the_sampled_logs_is_applied_to_the_whole_group() {
-    let mut cluster = unlisted();
+fn a_cause_found_in_sampled_logs_applies_to_all_nodes_with_the_same_problem() {
+    let mut cluster = cluster_with_unlisted_driver();
     cluster.registrar_log = "RegisterPlugin error -- no";
     let nodes = (0..5).map(|index| {
         let (_, mut node) = cluster.facts();
         node.name = format!("n{index}");
         node.lease = Ok(None);
-        node.uses = Ok(vec![used(Source::Csi(DRIVER.into()))]);
-        // Only the first three nodes of a group are sampled.
+        node.volume_uses = Ok(vec![volume_use(Source::Csi(DRIVER.into()))]);
+        // Of the nodes that have the same problem, `doctor` reads the logs of only the first three.
         if index >= 3 {
             node.logs.clear();
         }
         node
     });
 
-    let report = for_cluster(cluster.facts().0, nodes.collect());
+    let report = evaluate_cluster(cluster.facts().0, nodes.collect());
 
     let (cause, symptoms) = report.findings.split_first().unwrap();
     assert_eq!(cause.code, "driver-refused");
@@ -405,33 +414,33 @@ fn the_cause_in_the_sampled_logs_is_applied_to_the_whole_group() {
 
 #[test]
 fn text_from_the_node_is_escaped() {
-    let mut host = host();
+    let mut host = running_host();
     host.mounts_in_registry.push("\x1b[2J".into());
 
-    let report = on_node(&unlisted(), host);
+    let report = evaluate_on_node(&cluster_with_unlisted_driver(), host);
 
-    assert_eq!(report.summary(), [r"mount-in-registry \u{1b}[2J"]);
+    assert_eq!(report.finding_summaries(), [r"mount-in-registry \u{1b}[2J"]);
 }
 
 #[test]
 fn a_driver_that_in_tree_and_csi_volumes_need_is_reported_once() {
     let plugin = InTreePlugin::AwsEbs;
     let node = || NodeFacts {
-        uses: Ok(vec![
-            used(Source::InTree(plugin)),
-            used(Source::Csi(plugin.driver().into())),
+        volume_uses: Ok(vec![
+            volume_use(Source::InTree(plugin)),
+            volume_use(Source::Csi(plugin.driver().into())),
         ]),
-        host: Some(Box::new(host())),
+        host: Some(Box::new(running_host())),
         ..NodeFacts::empty("n")
     };
-    let installed = || Installed {
-        controller: Ok(nodeplug_kube::migration::Controller::of_release(34)),
-        ..Installed::empty()
+    let installed = || InstalledPlugins {
+        controller: Ok(nodeplug_kube::migration::Controller::for_release(34)),
+        ..InstalledPlugins::empty()
     };
 
     for report in [
-        run(installed(), Scope::Host { node: node() }),
-        for_cluster(installed(), vec![node()]),
+        evaluate(installed(), Scope::Host { node: node() }),
+        evaluate_cluster(installed(), vec![node()]),
     ] {
         assert_eq!(codes(&report), ["migrated-without-driver"]);
     }

@@ -4,18 +4,19 @@
 
 use crate::doctor::facts::{CsiVolume, NodeContext};
 use crate::doctor::report::Finding;
-use crate::doctor::rules::chain::{Chain, Outcome, broken};
+use crate::doctor::rules::chain::{Chain, ChainResult, fail_link};
 use crate::doctor::shell::quote;
 
 pub(crate) const LINK: &str = "CSIDriver";
 
 /// Whether a volume must be attached, according to the CSIDriver.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Attaching {
+pub(crate) enum AttachRequirement {
     NotNeeded,
     Required,
-    /// There is no CSIDriver, and Kubernetes then waits for an attachment.
+    /// There is no CSIDriver, so Kubernetes assumes that an attachment is required.
     Assumed,
+    /// The CSIDrivers could not be read.
     Unknown,
 }
 
@@ -23,22 +24,22 @@ pub(crate) fn check(
     chain: &mut Chain<'_>,
     context: &NodeContext<'_>,
     volume: &CsiVolume,
-) -> Outcome<Attaching> {
+) -> ChainResult<AttachRequirement> {
     if chain.require(LINK, &context.installed.csidrivers).is_err() {
-        return Ok(Attaching::Unknown);
+        return Ok(AttachRequirement::Unknown);
     }
     let driver = &volume.driver;
     let is_inline = volume.handle.is_none();
 
-    let Some(object) = context.installed.csidriver(driver) else {
+    let Some(csidriver) = context.installed.csidriver(driver) else {
         if is_inline {
             let spec = [
                 "attachRequired: false",
                 "volumeLifecycleModes: [Persistent, Ephemeral]",
             ];
-            return broken(
+            return fail_link(
                 LINK,
-                missing(
+                missing_finding(
                     driver,
                     "inline volumes need one that allows them",
                     "the driver supports inline volumes and does not attach volumes",
@@ -46,8 +47,11 @@ pub(crate) fn check(
                 ),
             );
         }
-        chain.ok(LINK, "does not exist, so volumes must be attached");
-        return Ok(Attaching::Assumed);
+        chain.pass_link(
+            LINK,
+            "does not exist, so Kubernetes assumes that volumes need an attachment",
+        );
+        return Ok(AttachRequirement::Assumed);
     };
 
     let (mode, kind) = if is_inline {
@@ -55,14 +59,14 @@ pub(crate) fn check(
     } else {
         ("Persistent", "PersistentVolumes")
     };
-    if !object.allows(mode) {
+    if !csidriver.allows_lifecycle_mode(mode) {
         let message = format!(
             "the driver's CSIDriver does not allow {kind}: volumeLifecycleModes does not include \
              {mode}"
         );
         let advice = format!(
-            "Use the other kind of volume. Or, if the driver supports {kind}, enable them in its \
-             chart, or replace the CSIDriver:"
+            "Use a kind of volume that the CSIDriver allows. Or, if the driver supports {kind}, \
+             enable them in its chart, or replace the CSIDriver:"
         );
         // The field is immutable, so the object has to be replaced.
         let patch = r#"'{"spec": {"volumeLifecycleModes": ["Persistent", "Ephemeral"]}}'"#;
@@ -71,7 +75,7 @@ pub(crate) fn check(
              | kubectl replace --force -f -",
             quote(driver)
         );
-        return broken(
+        return fail_link(
             LINK,
             Finding::error("volume-mode-not-allowed", driver, message, advice)
                 .with_command(command)
@@ -79,17 +83,24 @@ pub(crate) fn check(
         );
     }
 
-    if is_inline || !object.requires_attachment() {
-        chain.ok(LINK, format!("allows {kind}, and needs no attachment"));
-        return Ok(Attaching::NotNeeded);
+    if is_inline || !csidriver.requires_attachment() {
+        chain.pass_link(LINK, format!("allows {kind}, and needs no attachment"));
+        return Ok(AttachRequirement::NotNeeded);
     }
-    chain.ok(LINK, format!("allows {kind}, and needs an attachment"));
-    Ok(Attaching::Required)
+    chain.pass_link(LINK, format!("allows {kind}, and needs an attachment"));
+    Ok(AttachRequirement::Required)
 }
 
-/// Returns the finding for a missing CSIDriver. The fix creates one with this `spec`, and
-/// `condition` describes the drivers for which that spec is right.
-pub(crate) fn missing(driver: &str, consequence: &str, condition: &str, spec: &[&str]) -> Finding {
+/// Returns the finding for a missing CSIDriver. `consequence` completes the message.
+///
+/// The suggested command creates a CSIDriver with the fields in `spec`, and `condition` describes
+/// the drivers for which those fields are right.
+pub(crate) fn missing_finding(
+    driver: &str,
+    consequence: &str,
+    condition: &str,
+    spec: &[&str],
+) -> Finding {
     let message = format!("the driver has no CSIDriver object, and {consequence}");
     let advice = format!(
         "Apply the CSIDriver from the driver's manifests. If {condition}, you can create it like \

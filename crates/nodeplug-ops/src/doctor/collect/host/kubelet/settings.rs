@@ -32,38 +32,38 @@ struct ConfigFile {
 }
 
 pub(super) fn is_named_kubelet(args: &[String]) -> bool {
-    matches!(program(args), Some("kubelet" | "kubelite"))
+    matches!(program_name(args), Some("kubelet" | "kubelite"))
 }
 
-fn program(args: &[String]) -> Option<&str> {
+fn program_name(args: &[String]) -> Option<&str> {
     Path::new(args.first()?).file_name()?.to_str()
 }
 
 impl Settings {
     /// Reads the settings of a process that is known to contain a kubelet. Returns `None` if the
     /// process's arguments are not kubelet flags.
-    pub(super) fn of(process: &Process, view: &HostRoot) -> Option<Self> {
+    pub(super) fn read(process: &Process, view: &HostRoot) -> Option<Self> {
         let args = kubelet_args(process, view)?;
-        let path_of = |name| Some(process.absolute(Path::new(flag(&args, name)?)));
+        let path_flag = |name| Some(process.absolute_path(Path::new(flag_value(&args, name)?)));
         let mut settings = Self {
-            kubeconfig: path_of("kubeconfig"),
+            kubeconfig: path_flag("kubeconfig"),
             ..Self::default()
         };
 
         // A later file overrides an earlier one, and a flag overrides them all.
-        if let Some(file) = path_of("config") {
+        if let Some(file) = path_flag("config") {
             settings.read_file(&file, view);
         }
-        if let Some(dir) = path_of("config-dir") {
+        if let Some(dir) = path_flag("config-dir") {
             settings.read_drop_ins(&dir, view);
         }
-        if let Some(dir) = path_of("volume-plugin-dir") {
+        if let Some(dir) = path_flag("volume-plugin-dir") {
             settings.volume_plugin_dir = Some(dir);
         }
         for list in flag_values(&args, "feature-gates") {
             settings
                 .feature_gates
-                .extend(list.split(',').filter_map(gate));
+                .extend(list.split(',').filter_map(parse_feature_gate));
         }
 
         settings.args = args;
@@ -75,11 +75,11 @@ impl Settings {
         if flag_values(&self.args, "root-dir").is_empty() {
             return Some(Path::new(DEFAULT_ROOT));
         }
-        flag(&self.args, "root-dir").map(Path::new)
+        flag_value(&self.args, "root-dir").map(Path::new)
     }
 
     pub(super) fn hostname_override(&self) -> Option<&str> {
-        flag(&self.args, "hostname-override")
+        flag_value(&self.args, "hostname-override")
     }
 
     /// Reads the drop-in files as the kubelet does: recursively, sorted by name, and without
@@ -132,8 +132,9 @@ fn parse_file(file: &Path) -> io::Result<ConfigFile> {
 fn kubelet_args(process: &Process, view: &HostRoot) -> Option<Vec<String>> {
     let args = process.args();
 
-    // MicroK8s runs all components in one process, with each one's flags in a file.
-    if let Some(file) = flag(&args, "kubelet-args-file") {
+    // MicroK8s runs all Kubernetes components in one process, `kubelite`, which reads each
+    // component's flags from a separate file.
+    if let Some(file) = flag_value(&args, "kubelet-args-file") {
         let text = fs::read_to_string(view.resolve(file)).ok()?;
         let environment = process.environment();
         let lines = text
@@ -142,21 +143,21 @@ fn kubelet_args(process: &Process, view: &HostRoot) -> Option<Vec<String>> {
         let words = lines.flat_map(str::split_whitespace);
         return Some(
             words
-                .map(|word| expand(&word.replace('"', ""), &environment))
+                .map(|word| expand_variables(&word.replace('"', ""), &environment))
                 .collect(),
         );
     }
 
     // For a program with another name, `--kubeconfig` shows that its arguments are kubelet flags.
     // k3s has no `--kubeconfig`, and its own flags, such as `--config`, mean something else.
-    if program(&args) == Some("kubelet") || flag(&args, "kubeconfig").is_some() {
+    if program_name(&args) == Some("kubelet") || flag_value(&args, "kubeconfig").is_some() {
         return Some(args);
     }
     None
 }
 
 /// Expands `${NAME}` and `$NAME`. Variables that are not set are left as they are.
-fn expand(word: &str, environment: &HashMap<String, String>) -> String {
+fn expand_variables(word: &str, environment: &HashMap<String, String>) -> String {
     let mut parts = word.split('$');
     let mut expanded = parts.next().unwrap_or_default().to_owned();
     for part in parts {
@@ -176,15 +177,15 @@ fn expand(word: &str, environment: &HashMap<String, String>) -> String {
 }
 
 /// Parses `Name=true`, accepting the same spellings of true as Go.
-fn gate(setting: &str) -> Option<(String, bool)> {
+fn parse_feature_gate(setting: &str) -> Option<(String, bool)> {
     let (name, value) = setting.split_once('=')?;
-    let is_on = matches!(value.trim(), "1" | "t" | "T" | "true" | "True" | "TRUE");
-    Some((name.trim().to_owned(), is_on))
+    let is_enabled = matches!(value.trim(), "1" | "t" | "T" | "true" | "True" | "TRUE");
+    Some((name.trim().to_owned(), is_enabled))
 }
 
 /// Returns the value of the last `--name VALUE` or `--name=VALUE`. Returns `None` if the value is
 /// empty or contains an unexpanded variable.
-fn flag<'a>(args: &'a [String], name: &str) -> Option<&'a str> {
+fn flag_value<'a>(args: &'a [String], name: &str) -> Option<&'a str> {
     let value = flag_values(args, name).pop()?;
     if value.is_empty() || value.contains('$') {
         return None;
@@ -213,46 +214,54 @@ mod tests {
     use super::*;
     use crate::doctor::collect::host::host_root::fake::FakeHost;
 
-    fn running(host: &FakeHost, command: &str) -> Settings {
-        host.process(command);
-        Settings::of(&Process::at(host.path("/proc/7")), &host.root()).unwrap()
+    fn read_settings(host: &FakeHost, command: &str) -> Settings {
+        host.add_process(command);
+        Settings::read(&Process::from_dir(host.path("/proc/7")), &host.root()).unwrap()
     }
 
-    fn root_of(command: &str) -> Option<PathBuf> {
-        running(&FakeHost::new(), command).root().map(PathBuf::from)
+    fn root_from_command(command: &str) -> Option<PathBuf> {
+        read_settings(&FakeHost::new(), command)
+            .root()
+            .map(PathBuf::from)
     }
 
     #[test]
-    fn a_flag_has_several_spellings() {
+    fn every_spelling_of_a_flag_is_accepted() {
         for flag in ["--root-dir /a_b", "--root-dir=/a_b", "--root_dir=/a_b"] {
-            let root = root_of(&format!("/usr/bin/kubelet {flag} --v=2"));
+            let root = root_from_command(&format!("/usr/bin/kubelet {flag} --v=2"));
             assert_eq!(root, Some("/a_b".into()), "{flag}");
         }
     }
 
     #[test]
     fn the_last_of_a_repeated_flag_wins() {
-        let root = root_of("kubelet --root-dir=/a --root-dir=/b");
+        let root = root_from_command("kubelet --root-dir=/a --root-dir=/b");
         assert_eq!(root, Some("/b".into()));
     }
 
     #[test]
     fn with_no_flag_the_root_is_the_default() {
-        assert_eq!(root_of("kubelet --v=2"), Some(DEFAULT_ROOT.into()));
+        assert_eq!(
+            root_from_command("kubelet --v=2"),
+            Some(DEFAULT_ROOT.into())
+        );
     }
 
     #[test]
     fn a_root_with_a_variable_that_is_not_set_is_unknown() {
-        assert_eq!(root_of("kubelet --root-dir=${SNAP_COMMON}/kubelet"), None);
+        assert_eq!(
+            root_from_command("kubelet --root-dir=${SNAP_COMMON}/kubelet"),
+            None
+        );
     }
 
     #[test]
-    fn kubelite_has_the_flags_in_a_file_and_their_variables_in_its_environment() {
+    fn kubelite_flags_are_read_from_a_file_and_expanded_from_its_environment() {
         let host = FakeHost::new();
-        host.file("/args", "--root-dir=\"${A}/$B_2/c\"\n# --root-dir=/old\n");
-        host.file("/proc/7/environ", "A=/snap\0B_2=b\0");
+        host.write_file("/args", "--root-dir=\"${A}/$B_2/c\"\n# --root-dir=/old\n");
+        host.write_file("/proc/7/environ", "A=/snap\0B_2=b\0");
 
-        let settings = running(&host, "kubelite --kubelet-args-file=/args");
+        let settings = read_settings(&host, "kubelite --kubelet-args-file=/args");
 
         assert_eq!(settings.root(), Some(Path::new("/snap/b/c")));
     }
@@ -260,18 +269,18 @@ mod tests {
     #[test]
     fn a_flag_overrides_the_last_drop_in_which_overrides_the_configuration() {
         let host = FakeHost::new();
-        host.file("/etc/config", "volumePluginDir: beside");
-        host.file("/drop-ins/1.conf", "volumePluginDir: /from-first");
-        host.file("/drop-ins/2/deep/a.conf", "volumePluginDir: /from-deep");
-        host.file("/drop-ins/3.conf", "maxPods: 5");
-        host.file("/drop-ins/4.bak", "volumePluginDir: /from-backup");
+        host.write_file("/etc/config", "volumePluginDir: beside");
+        host.write_file("/drop-ins/1.conf", "volumePluginDir: /from-first");
+        host.write_file("/drop-ins/2/deep/a.conf", "volumePluginDir: /from-deep");
+        host.write_file("/drop-ins/3.conf", "maxPods: 5");
+        host.write_file("/drop-ins/4.bak", "volumePluginDir: /from-backup");
 
         for (flags, expected) in [
             ("", "/etc/beside"),
             ("--config-dir /drop-ins", "/from-deep"),
             ("--config-dir /drop-ins --volume-plugin-dir /flag", "/flag"),
         ] {
-            let settings = running(&host, &format!("kubelet --config /etc/config {flags}"));
+            let settings = read_settings(&host, &format!("kubelet --config /etc/config {flags}"));
             assert_eq!(settings.volume_plugin_dir, Some(expected.into()));
         }
     }
@@ -279,12 +288,12 @@ mod tests {
     #[test]
     fn feature_gates_from_files_and_flags_are_merged() {
         let host = FakeHost::new();
-        host.file("/config", "featureGates: {A: true, B: true, C: true}");
-        host.file("/elsewhere", r#"{"featureGates": {"B": false}}"#);
-        host.link("/d/1.conf", "/elsewhere");
+        host.write_file("/config", "featureGates: {A: true, B: true, C: true}");
+        host.write_file("/elsewhere", r#"{"featureGates": {"B": false}}"#);
+        host.create_symlink("/d/1.conf", "/elsewhere");
 
         let flags = "--config=/config --config-dir=/d --feature-gates=C=false --feature-gates=D=1";
-        let gates = running(&host, &format!("kubelet {flags}")).feature_gates;
+        let gates = read_settings(&host, &format!("kubelet {flags}")).feature_gates;
 
         assert_eq!(
             Vec::from_iter(gates.into_values()),
@@ -294,7 +303,7 @@ mod tests {
 
     #[test]
     fn an_unreadable_config_file_is_recorded() {
-        let settings = running(&FakeHost::new(), "kubelet --config=/gone");
+        let settings = read_settings(&FakeHost::new(), "kubelet --config=/gone");
         assert_eq!(settings.unread[0].0, Path::new("/gone"));
     }
 }
