@@ -5,7 +5,6 @@
 #![cfg_attr(not(test), warn(clippy::disallowed_methods))]
 
 pub mod backoff;
-pub mod budget;
 pub mod clock;
 mod connections;
 mod descriptors;
@@ -23,6 +22,7 @@ pub mod records;
 pub mod retry;
 mod task;
 pub mod text;
+pub mod token_bucket;
 
 pub use connections::{ACCEPT_RETRY_DELAY, Activity, Connections};
 pub use descriptors::{connection_limit_per_kind, descriptor_limit};

@@ -43,7 +43,7 @@ struct Args {
 async fn main() {
     let args = Args::parse();
     if let Some(prefix) = args.crowd {
-        hosts::crowd::serve(&prefix).await;
+        hosts::mass_registration::serve(&prefix).await;
         return;
     }
 

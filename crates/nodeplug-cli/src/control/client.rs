@@ -21,7 +21,7 @@ use tokio_util::codec::{FramedRead, LinesCodec, LinesCodecError};
 use tokio_util::io::StreamReader;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::absent::explain_no_host;
+use super::connect_error::explain_no_host;
 use super::devices::{AllocateRequest, Allocated, Inventory, Released};
 use super::dra::Claims;
 use super::status::Status;

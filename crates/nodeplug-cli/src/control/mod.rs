@@ -3,8 +3,8 @@
 //! This module contains the routes, the messages and the client. `daemon::api` is the server. The
 //! commands print the responses unchanged with `-o json`, so keys may be added but never removed.
 
-mod absent;
 mod client;
+mod connect_error;
 pub(crate) mod devices;
 pub(crate) mod dra;
 pub(crate) mod pods;

@@ -4,8 +4,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use nodeplug_util::budget::TokenBucket;
 use nodeplug_util::clock;
+use nodeplug_util::token_bucket::TokenBucket;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, sleep_until};
 

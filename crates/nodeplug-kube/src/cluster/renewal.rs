@@ -11,8 +11,8 @@ use std::time::{Duration, Instant, SystemTime};
 use http::{Request, Response, StatusCode};
 use kube::client::Body;
 use kube::{Client, Config};
-use nodeplug_util::budget::TokenBucket;
 use nodeplug_util::text::with_causes;
+use nodeplug_util::token_bucket::TokenBucket;
 use nodeplug_util::{FileId, disk, lock};
 use tokio::sync::Mutex as AsyncMutex;
 

@@ -158,12 +158,12 @@ impl std::fmt::Display for ObjectName<'_> {
 
 impl Cluster {
     pub(crate) fn new(
-        requests: Client,
+        client: Client,
         node_name: String,
         migrated_plugins: BTreeSet<InTreePlugin>,
     ) -> Self {
         Self {
-            client: requests,
+            client,
             node_name,
             migrated_plugins,
             controller: OnceCell::new(),

@@ -19,8 +19,8 @@ use std::time::{Duration, Instant};
 use nodeplug_kube::api::{self, Cache, Event};
 use nodeplug_kube::objects;
 use nodeplug_util::backoff::Backoff;
-use nodeplug_util::budget::TokenBucket;
 use nodeplug_util::text::printable;
+use nodeplug_util::token_bucket::TokenBucket;
 
 use super::cached::{CsiNode, Node};
 use super::removal::Removal;

@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, Statx, StatxFlags};
 use rustix::io::Errno;
 
-use super::mounts::Mount;
+use super::mount_kind::Mount;
 
 /// The maximum number of symlinks to follow in one path. Linux has the same limit.
 const MAX_SYMLINKS: usize = 40;

@@ -12,9 +12,9 @@
 
 mod cached;
 mod create;
+mod mount_kind;
 pub mod mount_point;
 mod mount_table;
-mod mounts;
 mod permissions;
 mod state_file;
 mod swap;
@@ -29,8 +29,8 @@ use rustix::io::Errno;
 
 pub use cached::{Symlink, open_cached, open_path, proc_fd_path, stat_cached};
 pub use create::{create_dir_all, create_file};
+pub use mount_kind::is_local_fs_type;
 pub use mount_table::{Location, MountEntry, MountTable, is_in_mount_table, resolve_parents};
-pub use mounts::is_local_fs_type;
 pub use permissions::{WorldWritableError, check_not_world_writable, who_else_can_write};
 pub use state_file::{Revision, StateFile, WriteError, remove_stale_temporaries};
 pub use threads::{is_hang, run, run_on_file, run_within, spawn, wall_clock_timeout};

@@ -3,7 +3,7 @@
 
 use prost::Message;
 
-use super::counted::EntryLimit;
+use super::entry_limit::EntryLimit;
 use super::{Client, Error, limits};
 use crate::proto::csi::*;
 

@@ -4,7 +4,7 @@ use http::uri::PathAndQuery;
 use tokio::time::timeout;
 use tonic::{Request, Status, Streaming};
 
-use super::counted::{EntryLimit, EntryLimitCodec};
+use super::entry_limit::{EntryLimit, EntryLimitCodec};
 use super::error::FailedStep;
 use super::{Client, Error, limits};
 use crate::proto::device::device_plugin_client::DevicePluginClient;

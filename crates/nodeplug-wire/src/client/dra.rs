@@ -1,6 +1,6 @@
 //! The calls to a DRA driver.
 
-use super::counted::EntryLimit;
+use super::entry_limit::EntryLimit;
 use super::{Client, Error, limits};
 use crate::proto::dra::v1::{
     Claim, NodePrepareResourcesRequest, NodePrepareResourcesResponse,

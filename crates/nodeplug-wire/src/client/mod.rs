@@ -3,11 +3,11 @@
 //! The host, `doctor`, `check`, the registrar and the SDK all use [`Client`], so they classify and
 //! report failures in the same way. Each protocol's calls are in a separate file.
 
-mod counted;
 mod csi;
 mod csi_volumes;
 mod device;
 mod dra;
+mod entry_limit;
 mod error;
 pub mod limits;
 mod registration;
@@ -22,10 +22,10 @@ use tokio::time::timeout;
 use tonic::client::Grpc;
 use tonic::{Request, Response, Status};
 
-use counted::{EntryLimit, EntryLimitCodec};
 pub use csi_volumes::VolumeCall;
 pub use device::DeviceListStream;
 pub use dra::DraService;
+use entry_limit::{EntryLimit, EntryLimitCodec};
 use error::FailedStep;
 pub use error::{Detail, Error};
 

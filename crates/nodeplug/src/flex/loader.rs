@@ -9,17 +9,17 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use nodeplug_util::budget::TokenBucket;
 use nodeplug_util::disk;
+use nodeplug_util::token_bucket::TokenBucket;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use super::changes::{DirectoryRemoved, Receiver};
 use super::driver::Driver;
 use super::drivers::Drivers;
-use super::edits::{DirectoryRemoved, Receiver};
 use super::error::Error;
 use super::executable::Executable;
-use super::own_writes::RerunLimiter;
 use super::reporter::Reporter;
+use super::rerun_limiter::RerunLimiter;
 use crate::registry::Writer;
 
 /// A driver is loaded once its directory has been unchanged for this long, so that installing

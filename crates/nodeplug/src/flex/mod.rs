@@ -6,27 +6,27 @@
 
 // How the modules fit together:
 // - The `prober` sends the changes in each driver's directory to a `loader`, through the channel in
-//   `edits`.
+//   `changes`.
 // - The `loader` runs the driver's `init` call. Its `reporter` publishes the result to the table
 //   of loaded drivers (`drivers`) and to the registry.
 // - A call passes from `driver` through `executable` to `process`, whose `output` is parsed as a
 //   `reply`.
 mod capture;
+mod changes;
 mod driver;
 mod drivers;
-mod edits;
 mod error;
 mod executable;
 mod install;
 mod loader;
 mod options;
 mod output;
-mod own_writes;
 mod prober;
 mod process;
 mod redact;
 mod reply;
 mod reporter;
+mod rerun_limiter;
 mod runnable;
 
 pub use driver::{Driver, Outcome};

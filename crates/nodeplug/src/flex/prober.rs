@@ -10,8 +10,8 @@ use std::sync::Arc;
 use futures_util::StreamExt;
 use tokio::task::JoinSet;
 
+use super::changes;
 use super::drivers::Drivers;
-use super::edits;
 use super::loader::Loader;
 use crate::discovery::{self, Change, Config, Scan, WantedKind};
 use crate::host::Host;
@@ -45,7 +45,7 @@ pub struct Prober {
 struct Loaders {
     /// Declared first, so that the tasks are aborted before they can see their channels close.
     tasks: JoinSet<()>,
-    by_dir_name: HashMap<OsString, edits::Sender>,
+    by_dir_name: HashMap<OsString, changes::Sender>,
 }
 
 impl Prober {
@@ -133,8 +133,8 @@ impl Prober {
         }
     }
 
-    fn start_loader(&self, dir_name: &OsStr, tasks: &mut JoinSet<()>) -> edits::Sender {
-        let (sender, receiver) = edits::channel();
+    fn start_loader(&self, dir_name: &OsStr, tasks: &mut JoinSet<()>) -> changes::Sender {
+        let (sender, receiver) = changes::channel();
         let loader = Loader::new(
             &self.dir,
             dir_name,

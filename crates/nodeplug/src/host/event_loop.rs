@@ -12,7 +12,7 @@ use futures_util::stream::BoxStream;
 
 use super::handlers::Handlers;
 use super::kubelet_socket::{DevicePluginChange, KubeletSocket};
-use super::resources::Origin;
+use super::socket_state::Origin;
 use super::status::plugin_status;
 use super::tasks::Tasks;
 use crate::discovery::{self, Change, Config, FileStamp, Report};

@@ -11,7 +11,7 @@ use super::endpoint_watch::EndpointWatches;
 use super::handlers::Handlers;
 use super::handshake_slots::HandshakeSlots;
 use super::monitor::ConnectionBudget;
-use super::resources::{Origin, SocketState, TaskOutcome};
+use super::socket_state::{Origin, SocketState, TaskOutcome};
 use crate::lifecycle::{Action, Event};
 use crate::model::Generation;
 use crate::plugin::SharedClient;

@@ -5,8 +5,8 @@ use std::hash::BuildHasher;
 use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
-use nodeplug_util::budget::TokenBucket;
 use nodeplug_util::lock;
+use nodeplug_util::token_bucket::TokenBucket;
 
 /// The budget for each subject, such as a plugin. The burst covers the log lines of a few
 /// consecutive updates of the plugin.

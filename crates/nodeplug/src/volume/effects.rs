@@ -4,10 +4,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::error::Error;
+use super::fs_ops::{self, Content};
 use super::health::MountChecker;
 use super::locking::VolumeGuard;
 use super::machine::{Call, Effects, Health, Mount, MountKind, Phase, RequiredSteps, Volume};
-use super::paths::{self, Content};
 use super::{calls, in_use, reconcile};
 use crate::runtime::may_log;
 
@@ -110,7 +110,7 @@ impl Effects for VolumeGuard {
     }
 
     async fn inspect(&self, path: &Path) -> Result<Content, Error> {
-        paths::inspect(path).await
+        fs_ops::inspect(path).await
     }
 
     async fn check_path(&self, path: &Path) -> Result<Health, Error> {

@@ -14,7 +14,7 @@ use tokio::sync::OnceCell;
 use super::error::Error;
 pub(super) use super::machine::Health;
 use super::machine::Mount;
-use super::{identity, paths};
+use super::{fs_ops, identity};
 use crate::runtime::lock;
 
 /// How long a check waits for a mount's NFS or FUSE server by default, as in a volume listing.
@@ -98,7 +98,7 @@ impl MountChecker {
 
     /// Returns the health of whatever is mounted at `path`.
     pub(super) async fn check_path(&self, path: &Path) -> Result<Health, Error> {
-        if !paths::inspect(path).await?.is_mounted() {
+        if !fs_ops::inspect(path).await?.is_mounted() {
             return Ok(Health::NotMounted);
         }
         let owned_path = path.to_owned();
@@ -128,7 +128,7 @@ impl MountChecker {
 
     /// Returns the [`identity`] of the mount at `path`.
     pub(super) async fn identify(&self, path: &Path) -> Option<String> {
-        let file = paths::stat_without_server(path).await.ok()?;
+        let file = fs_ops::stat_without_server(path).await.ok()?;
         if may_have_server(path, &file).await
             && let Some(source) = self.source_identity(path, &file).await.ok()?
         {
@@ -141,7 +141,7 @@ impl MountChecker {
         let Some(identity) = &mount.identity else {
             return false;
         };
-        let Ok(file) = paths::stat_without_server(&mount.target).await else {
+        let Ok(file) = fs_ops::stat_without_server(&mount.target).await else {
             return false;
         };
         if identity::is_inode(identity) {
@@ -182,7 +182,7 @@ impl MountChecker {
     /// same device as its parent directory, or if its file system is not of a type that becomes
     /// read-only after an error.
     async fn find_disk_mount_entry(&self, path: &Path) -> Option<&MountEntry> {
-        let file = paths::stat_without_server(path).await.ok()?;
+        let file = fs_ops::stat_without_server(path).await.ok()?;
         if is_on_parents_device(path, &file).await {
             return None;
         }
@@ -200,7 +200,7 @@ impl MountChecker {
         let table = self.mount_table().await?;
         Ok(match mount_point::mount_id(file) {
             Some(id) => table.get(id),
-            None => table.mount_containing(&paths::resolve_parents(path).await?),
+            None => table.mount_containing(&fs_ops::resolve_parents(path).await?),
         })
     }
 
@@ -209,7 +209,7 @@ impl MountChecker {
         // Blocking calls on the same path run one at a time, so a burst of mount requests uses only
         // one thread to read the table.
         let read = || {
-            paths::run_blocking("read", Path::new("/proc/self/mountinfo"), |_| {
+            fs_ops::run_blocking("read", Path::new("/proc/self/mountinfo"), |_| {
                 MountTable::read_own()
             })
         };
@@ -251,7 +251,7 @@ pub(super) async fn may_have_server(path: &Path, file: &Statx) -> bool {
 }
 
 async fn is_on_parents_device(path: &Path, file: &Statx) -> bool {
-    let parent = paths::stat_without_server(paths::parent_or_self(path)).await;
+    let parent = fs_ops::stat_without_server(fs_ops::parent_or_self(path)).await;
     parent.is_ok_and(|parent| device_number(&parent) == device_number(file))
 }
 

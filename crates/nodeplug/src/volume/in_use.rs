@@ -16,11 +16,11 @@ use rustix::io::Errno;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::error::Error;
+use super::fs_ops::{self, Content};
 use super::health::{Health, MountChecker};
 use super::locking::VolumeGuard;
 use super::machine::{Call, MountKind, Origin, Phase};
 use super::mount_search::{Scope, Search, Subject};
-use super::paths::{self, Content};
 use super::shared::Shared;
 use crate::runtime::{lock, may_log};
 
@@ -51,7 +51,10 @@ pub(super) async fn check_safe_to_unmount(
         .count();
     let stays_staged = match &volume.staging {
         Some(staging) if other_published_count > 0 => {
-            matches!(paths::inspect(&staging.path).await, Ok(Content::MountPoint))
+            matches!(
+                fs_ops::inspect(&staging.path).await,
+                Ok(Content::MountPoint)
+            )
         }
         _ => false,
     };
@@ -65,7 +68,7 @@ pub(super) async fn check_safe_to_unmount(
     };
 
     let target = mount.target.clone();
-    let content = paths::inspect(&target).await;
+    let content = fs_ops::inspect(&target).await;
     if content.is_ok_and(|content| content.is_mounted()) {
         check_no_other_users(guard, &target, scope).await?;
         guard.owner_verified_unused = Some(owner.to_owned());
@@ -105,7 +108,7 @@ pub(super) async fn check_safe_to_call(guard: &mut VolumeGuard, call: &Call) -> 
                 None => Scope::AllNamespaces,
             };
             check_no_other_users(guard, &staging.path, scope).await?;
-            let content = paths::inspect(&staging.path).await;
+            let content = fs_ops::inspect(&staging.path).await;
             !guard.is_forced && content.is_ok_and(|content| content.is_mounted())
         }
         _ => false,
@@ -130,7 +133,7 @@ async fn check_no_other_users(guard: &VolumeGuard, path: &Path, scope: Scope) ->
     let staging_was_mounted = volume.staging.iter().any(|step| step.is_mount_point);
     let shared = Arc::clone(guard.shared());
 
-    let blocking_search = paths::run_blocking("search for other mounts of", path, move |path| {
+    let blocking_search = fs_ops::run_blocking("search for other mounts of", path, move |path| {
         let subject = Subject {
             path: resolve_symlinks(path)?,
             targets,
@@ -176,7 +179,7 @@ async fn check_no_other_users(guard: &VolumeGuard, path: &Path, scope: Scope) ->
 /// file system or the device mapper holds the device, in any namespace.
 #[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
 async fn check_device_is_free(target: &Path) -> Result<(), Error> {
-    let exclusive_open = paths::run_blocking("open", target, |target| {
+    let exclusive_open = fs_ops::run_blocking("open", target, |target| {
         let flags = OFlags::RDONLY | OFlags::EXCL | OFlags::NONBLOCK | OFlags::CLOEXEC;
         Ok(rustix::fs::open(target, flags, Mode::empty()).err())
     });
@@ -248,7 +251,7 @@ fn resolve_symlinks(path: &Path) -> io::Result<PathBuf> {
 /// host's namespace. Returns the ID of a process in the namespace that has the mount.
 #[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
 pub(super) async fn find_unpropagated_mount(target: &Path) -> Option<u32> {
-    let blocking_search = paths::run_blocking("search for mounts at", target, |target| {
+    let blocking_search = fs_ops::run_blocking("search for mounts at", target, |target| {
         let target = disk::resolve_parents(target)?;
         let own_table = MountTable::read_own()?;
         let location = own_table

@@ -7,7 +7,7 @@ use nodeplug_util::disk;
 use sha2::{Digest, Sha256};
 
 use super::error::Error;
-use super::paths;
+use super::fs_ops;
 
 /// The CSI spec's limit for the length of a name.
 const MAX_NAME_LEN: usize = 128;
@@ -40,7 +40,7 @@ impl Layout {
         // This fails only for an empty path, or if there is no working directory.
         let root = std::path::absolute(root).unwrap_or_else(|_| root.to_owned());
         let resolve = |dir: &Path| match disk::resolve_parents(&dir.join("file")) {
-            Ok(file) => paths::parent_or_self(&file).to_owned(),
+            Ok(file) => fs_ops::parent_or_self(&file).to_owned(),
             Err(_) => dir.to_owned(),
         };
         Self {
@@ -76,7 +76,7 @@ impl Layout {
     /// Returns the path of the symlink that points to a target that the owner has chosen, or `None`
     /// for a default target.
     pub(super) fn link_path(&self, target: &Path, volume: &str, owner: &str) -> Option<PathBuf> {
-        let is_chosen_by_owner = paths::parent_or_self(target) != self.volume_targets_dir(volume);
+        let is_chosen_by_owner = fs_ops::parent_or_self(target) != self.volume_targets_dir(volume);
         is_chosen_by_owner.then(|| self.volume_links_dir(volume).join(owner_dir_name(owner)))
     }
 
@@ -90,7 +90,7 @@ impl Layout {
             Ok(rest) if rest.components().count() == 2 => {
                 Ok(self.resolved_default_targets.join(rest))
             }
-            _ => paths::resolve_parents(target).await,
+            _ => fs_ops::resolve_parents(target).await,
         }
     }
 

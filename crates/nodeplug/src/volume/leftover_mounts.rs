@@ -12,12 +12,12 @@ use nodeplug_util::disk::{MountEntry, MountTable};
 use nodeplug_util::procfs::Process;
 
 use super::error::Error;
+use super::fs_ops;
 use super::health::{Health, MountChecker};
 use super::identity;
 use super::in_use::belongs_to_any_volume;
 use super::locking::VolumeGuard;
 use super::machine::Origin;
-use super::paths;
 
 /// Returns an error if any mount namespace still has a mount of the volume's files. Call this
 /// before the volume is deleted, when the driver has removed its own mounts.
@@ -30,7 +30,7 @@ pub(super) async fn check_safe_to_delete(guard: &VolumeGuard) -> Result<(), Erro
         return Ok(());
     }
 
-    let reading = paths::run_blocking("read the mount tables in", Path::new("/proc"), |_| {
+    let reading = fs_ops::run_blocking("read the mount tables in", Path::new("/proc"), |_| {
         let other_tables = Vec::from_iter(MountTable::read_other_namespaces()?);
         Ok((MountTable::read_own()?, other_tables))
     });
@@ -110,7 +110,7 @@ impl Search<'_> {
             return false;
         }
         for dir in [path.to_owned()].into_iter().chain(self.parents(mount)) {
-            if let Ok(file) = paths::stat_without_server(&dir).await
+            if let Ok(file) = fs_ops::stat_without_server(&dir).await
                 && let Some(found) = identity::by_inode(&dir, &file).await
                 && self.identities.contains(&found)
             {

@@ -9,7 +9,7 @@
 
 // `manager` locks the volume and passes the request to `add`, `mounting`, `teardown` or
 // `operations`. The state machine in `machine` decides each step, and `effects` performs it through
-// `calls` (a CSI call), `records` (a save) or `health` (a check). `retries` finishes interrupted
+// `calls` (a CSI call), `record_store` (a save) or `health` (a check). `retries` finishes interrupted
 // work, and `record_watch` detects external changes to the records.
 //
 // A record can be out of date, so five modules check with the kernel: `reconcile` finds mounts that
@@ -20,6 +20,7 @@ mod add;
 mod calls;
 mod effects;
 mod error;
+mod fs_ops;
 mod health;
 mod identity;
 mod in_use;
@@ -34,11 +35,10 @@ mod mounting;
 mod node_request;
 mod operations;
 mod parameters;
-mod paths;
 mod reconcile;
 mod record;
+mod record_store;
 mod record_watch;
-mod records;
 mod request;
 mod retries;
 mod secrets_file;

@@ -11,10 +11,10 @@ use std::path::{Path, PathBuf};
 use nodeplug_util::disk::{self, MountTable, mount_point};
 
 use super::error::Error;
+use super::fs_ops::{self, Content};
 use super::health::{Health, MountChecker};
 use super::locking::VolumeGuard;
 use super::machine::{Effects, Mount, MountKind, Phase, Progress, UnsavedChanges};
-use super::paths::{self, Content};
 use super::shared::Shared;
 use crate::runtime::lock;
 
@@ -34,7 +34,7 @@ async fn correct_recorded_mounts(guard: &mut VolumeGuard) {
     for (owner, mut mount) in guard.volume().mounts.clone() {
         let was_mounted = mount.phase == Phase::Published && mount.kind == MountKind::MountPoint;
         let is_gone = was_mounted
-            && paths::inspect(&mount.target)
+            && fs_ops::inspect(&mount.target)
                 .await
                 .is_ok_and(|content| !content.is_mounted());
 
@@ -113,7 +113,7 @@ async fn search_and_adopt(guard: &mut VolumeGuard) -> Result<(), Error> {
         .layout
         .staging_dir(&volume.driver, &volume.csi.handle);
     let has_unrecorded_staging =
-        volume.staging.is_none() && paths::inspect(&staging).await? == Content::MountPoint;
+        volume.staging.is_none() && fs_ops::inspect(&staging).await? == Content::MountPoint;
     if found.is_empty() && !has_unrecorded_staging {
         return Ok(());
     }
@@ -151,17 +151,17 @@ pub(super) async fn find_unrecorded_targets(
     ] {
         // Skip an empty or missing directory. Also skip a mount point, because somebody may have
         // chosen this directory itself as a target.
-        if paths::inspect(&dir).await? != Content::NonEmpty {
+        if fs_ops::inspect(&dir).await? != Content::NonEmpty {
             continue;
         }
         for (owner, target) in
-            paths::run_blocking("list", &dir, move |dir| list_targets(dir, has_links)).await?
+            fs_ops::run_blocking("list", &dir, move |dir| list_targets(dir, has_links)).await?
         {
             let resolved = layout.resolve(&target).await?;
             if lock(&shared.table).overlaps_a_target(&resolved) {
                 continue;
             }
-            if paths::inspect(&target).await?.is_mounted() {
+            if fs_ops::inspect(&target).await?.is_mounted() {
                 found.push((owner, target));
             } else if has_links {
                 remove_link(&dir.join(owner)).await;
@@ -188,7 +188,7 @@ fn list_targets(dir: &Path, has_links: bool) -> io::Result<Vec<(String, PathBuf)
 
 async fn inspect_existing_mount(shared: &Shared, target: PathBuf) -> Result<Mount, Error> {
     let resolved = shared.layout.resolve(&target).await?;
-    let table = paths::run_blocking("inspect", &target, |_| MountTable::read_own()).await?;
+    let table = fs_ops::run_blocking("inspect", &target, |_| MountTable::read_own()).await?;
     let is_read_only = table
         .mount_containing(&resolved)
         .is_some_and(|mount| mount.has_option("ro"));
@@ -204,11 +204,11 @@ async fn inspect_existing_mount(shared: &Shared, target: PathBuf) -> Result<Moun
 #[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
 pub(super) async fn create_link(link: &Path, target: &Path) -> Result<(), Error> {
     let target = target.to_owned();
-    paths::run_blocking("create", link, move |link| {
+    fs_ops::run_blocking("create", link, move |link| {
         if fs::read_link(link).is_ok_and(|found| found == target) {
             return Ok(());
         }
-        disk::create_dir_all(paths::parent_or_self(link))?;
+        disk::create_dir_all(fs_ops::parent_or_self(link))?;
         match fs::remove_file(link) {
             Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
             _ => symlink(target, link),
@@ -220,5 +220,5 @@ pub(super) async fn create_link(link: &Path, target: &Path) -> Result<(), Error>
 pub(super) async fn remove_link(link: &Path) {
     // A leftover link points to no mount, and the next search removes it.
     let _ = mount_point::remove_if_symlink(link).await;
-    paths::remove_if_empty(paths::parent_or_self(link)).await;
+    fs_ops::remove_if_empty(fs_ops::parent_or_self(link)).await;
 }

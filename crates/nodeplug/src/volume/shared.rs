@@ -9,7 +9,7 @@ use nodeplug_util::retry::Supervisor;
 use super::in_use;
 use super::layout::Layout;
 use super::machine::Volume;
-use super::records::{self, Records};
+use super::record_store::{self, Records};
 use super::table::{Entry, Table};
 use crate::csi;
 use crate::registry::Registry;
@@ -38,7 +38,7 @@ impl Shared {
     pub(super) fn open(root: &Path, drivers: csi::Drivers, registry: Registry) -> Self {
         let layout = Layout::new(root);
         let mut shared = Self {
-            records: records::open(layout.records_dir()),
+            records: record_store::open(layout.records_dir()),
             layout,
             drivers,
             registry,

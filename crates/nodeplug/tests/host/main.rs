@@ -3,13 +3,13 @@
 
 mod bad_plugins;
 mod call_errors;
-mod crowded;
 mod devices;
 mod discovery;
 mod dra;
 mod endpoints;
 mod fixture;
 mod lifecycle;
+mod many_plugins;
 mod node_mounts;
 mod random;
 mod recorder;

@@ -3,11 +3,11 @@
 //! Most of the plugins are DRA drivers, whose registration needs no write to the API server.
 
 mod arrivals;
-pub(crate) mod crowd;
 mod csinode;
 mod csinode_floor;
 mod host;
 mod latency;
+pub(crate) mod mass_registration;
 mod resources;
 
 use crate::figure::Figure;
@@ -33,9 +33,9 @@ pub(crate) async fn compare(table: &mut Table) {
         }
     }
 
-    let cpu_time = crowd::measure_cpu_time(&mut nodeplug, 10).await;
+    let cpu_time = mass_registration::measure_cpu_time(&mut nodeplug, 10).await;
     table.add(&Figure::time("10,000 plugins at once: CPU time", cpu_time));
-    for figure in crowd::measure_memory(&mut nodeplug).await {
+    for figure in mass_registration::measure_memory(&mut nodeplug).await {
         table.add(&figure);
     }
     for figure in resources::measure_idle_with_volumes(&mut nodeplug).await {
@@ -49,7 +49,7 @@ async fn measure(host: &mut Host) -> Vec<Figure> {
     figures.extend(latency::measure_until_notified(host).await);
     figures.extend(csinode::measure(host).await);
 
-    let cpu_time = crowd::measure_cpu_time(host, 1).await;
+    let cpu_time = mass_registration::measure_cpu_time(host, 1).await;
     figures.push(Figure::time("1,000 plugins at once: CPU time", cpu_time));
     csinode::clear_published_drivers();
 

@@ -7,7 +7,7 @@ use axum::extract::State;
 use nodeplug::device::{Allocation, Error};
 use nodeplug_util::text::with_causes;
 
-use super::refusal::ApiError;
+use super::error::ApiError;
 use crate::control::devices::{AllocateRequest, Allocated, Inventory, Released, ResourceRow};
 use crate::daemon::agent::Agent;
 

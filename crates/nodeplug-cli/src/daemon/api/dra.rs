@@ -4,7 +4,7 @@ use axum::Json;
 use axum::extract::State;
 use nodeplug::dra;
 
-use super::refusal::ApiError;
+use super::error::ApiError;
 use crate::control::dra::{Claims, PreparedDevice};
 use crate::daemon::agent::Agent;
 

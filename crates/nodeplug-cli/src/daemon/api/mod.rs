@@ -2,8 +2,8 @@
 
 mod devices;
 mod dra;
+mod error;
 mod pods;
-mod refusal;
 mod retry;
 mod status;
 mod volumes;

@@ -7,7 +7,7 @@ use axum::extract::State;
 use nodeplug_kube::pods::{self, Error, Pods};
 use nodeplug_util::text::printable;
 
-use super::refusal::ApiError;
+use super::error::ApiError;
 use super::retry::retry_while;
 use crate::control::pods::{Request, Unmounted, Volumes};
 use crate::daemon::agent::Agent;

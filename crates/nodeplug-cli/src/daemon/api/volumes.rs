@@ -6,7 +6,7 @@ use axum::Json;
 use axum::extract::{Path, State};
 use nodeplug::volume::{self, Error, ErrorKind, MountRequest, Status};
 
-use super::refusal::ApiError;
+use super::error::ApiError;
 use super::retry::retry_while;
 use crate::control::volumes::{
     Expand, Mount, Mounted, NoArguments, Remove, Removed, Request, Settings, Unmount, Unmounted,

@@ -3,7 +3,7 @@
 
 mod ci;
 mod images;
-mod several;
+mod multiple_plugins;
 mod volumes;
 
 use std::fs;

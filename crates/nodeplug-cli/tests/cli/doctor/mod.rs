@@ -2,9 +2,9 @@
 //! code.
 
 mod cluster;
-mod hangs;
+mod hung_mounts;
+mod inotify;
 mod kubelet;
-mod limits;
 mod mounted_node;
 mod nodeplug_host;
 

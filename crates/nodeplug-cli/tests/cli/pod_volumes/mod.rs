@@ -3,7 +3,7 @@
 
 mod commands;
 mod controller;
-mod like_the_kubelet;
+mod kubelet_parity;
 pub(crate) mod objects;
 
 use std::sync::mpsc;

@@ -1,12 +1,12 @@
 //! Tests of publishing CSI drivers to a real API server.
 
 mod batches;
-mod budget;
 mod certificates;
 mod kubelet;
 mod outages;
 mod refusals;
 mod repairs;
+mod request_rate;
 mod restarts;
 mod throttling;
 mod updates;

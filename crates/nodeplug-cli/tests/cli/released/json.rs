@@ -1,4 +1,4 @@
-//! Checks that each command's JSON output still has its released [shape](super::form): the same
+//! Checks that each command's JSON output still has its released [shape](super::shape): the same
 //! keys, with values of the same types. Each test is named after its command.
 
 use nodeplug_testkit::isolation::in_lab;
@@ -6,7 +6,7 @@ use nodeplug_testkit::{FakePlugin, Process, Script, lab};
 use nodeplug_wire::proto::device::{ContainerAllocateResponse, DeviceSpec, Mount};
 use serde_json::{Value, json};
 
-use super::form::assert_shape;
+use super::shape::assert_shape;
 use crate::fixture::{NODEPLUG, Root};
 
 fn capabilities_shape() -> Value {

@@ -4,6 +4,6 @@
 //! changed or removed.
 
 mod flags;
-mod form;
 mod json;
 mod routes;
+mod shape;

@@ -12,12 +12,12 @@ mod failed_calls;
 mod faults;
 mod hangs;
 mod in_use;
-mod outside;
 mod podman;
 mod records;
 mod safety;
 mod samples;
 mod settings;
+mod third_party;
 
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use nodeplug_util::budget::TokenBucket;
 use nodeplug_util::clock;
+use nodeplug_util::token_bucket::TokenBucket;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::time::sleep_until;
 

@@ -9,7 +9,7 @@ use nodeplug_util::disk::mount_point::{self, Content};
 
 use super::job::{MountJob, ReadyVolume};
 use super::source::Spec;
-use super::{attachment, fallback, orphans, ownership, paths};
+use super::{attachment, fallback, leftover_calls, ownership, paths};
 use crate::objects::FlexSource;
 use crate::pods::error::Error;
 use crate::pods::record::{FlexMount, Plugin, VolumeRecord};
@@ -180,7 +180,7 @@ async fn mount_device(
     source: &FlexSource,
     options: &Options,
 ) -> Result<(), Error> {
-    orphans::check_not_running("mountdevice", dir).await?;
+    leftover_calls::check_not_running("mountdevice", dir).await?;
     if !prepare_mount_point(dir).await? {
         return Ok(());
     }
@@ -198,7 +198,7 @@ async fn mount_for_pod(
     spec: &Spec,
     options: &Options,
 ) -> Result<(), Error> {
-    orphans::check_not_running("mount", dir).await?;
+    leftover_calls::check_not_running("mount", dir).await?;
     let is_alive = is_mount_alive(dir).await.map_err(Error::from_volume)?;
     if !is_alive && inspect(dir).await?.is_mounted() {
         finish_unmount(driver.unmount(dir).await, dir).await?;
@@ -237,7 +237,7 @@ async fn inspect(dir: &Path) -> Result<Content, Error> {
 /// Unmounts the volume, and also its device if no other pod uses it. The caller must hold the
 /// device's lock if the volume has a device.
 pub(super) async fn unmount(shared: &Shared, volume: &FlexMount) -> Result<(), Error> {
-    orphans::check_not_running("mount", &volume.path).await?;
+    leftover_calls::check_not_running("mount", &volume.path).await?;
     if inspect(&volume.path).await? != Content::Missing {
         let driver = find_driver(shared, &volume.driver).await?;
         finish_unmount(driver.unmount(&volume.path).await, &volume.path).await?;
@@ -265,7 +265,7 @@ pub(super) async fn unmount(shared: &Shared, volume: &FlexMount) -> Result<(), E
     {
         return Ok(());
     }
-    orphans::check_not_running("mountdevice", dir).await?;
+    leftover_calls::check_not_running("mountdevice", dir).await?;
     if inspect(dir).await?.is_mounted() {
         let driver = find_driver(shared, &volume.driver).await?;
         finish_unmount(driver.unmount_device(dir).await, dir).await?;

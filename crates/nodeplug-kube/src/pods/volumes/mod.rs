@@ -11,7 +11,7 @@
 //! | `csi`, `csi_request` | The steps of a CSI mount, and the request for the volume manager |
 //! | `flex` | Calls a Flexvolume driver |
 //! | `fallback` | Mounts or unmounts directly when a Flexvolume driver does not support a call |
-//! | `orphans` | Finds Flexvolume calls that are still running after the host was killed |
+//! | `leftover_calls` | Finds Flexvolume calls that are still running after the host was killed |
 //! | `in_use`, `attachment` | The Node's `volumesInUse`, and the wait for attachment |
 //! | `ownership` | Applies the pod's `fsGroup` |
 //! | `cleanup` | Removes a pod's empty directories |
@@ -28,8 +28,8 @@ mod fallback;
 mod flex;
 mod in_use;
 mod job;
+mod leftover_calls;
 mod mount;
-mod orphans;
 mod ownership;
 mod paths;
 mod republishing;

@@ -45,7 +45,7 @@
 //! and the CSINode. Every proposal gets exactly one [`Answer`]. If a proposal is refused, whatever
 //! was written for it is rolled back.
 //!
-//! This file handles the inputs, and uses `pace` to decide when a pass is due. `pass` contains
+//! This file handles the inputs, and uses `pacer` to decide when a pass is due. `pass` contains
 //! `start_pass` and `handle_reply`, which advance a pass by using `writes` and `isolation`.
 //! `desired` and `devices` track the desired state and what the publisher owns. `node` and
 //! `csinode` each compare one object with a `target`. `slices` is a separate small state machine
@@ -58,7 +58,7 @@ mod isolation;
 mod messages;
 mod node;
 mod objects;
-mod pace;
+mod pacer;
 mod pass;
 #[cfg(test)]
 mod simulation;
@@ -79,7 +79,7 @@ pub(super) use devices::FIELD_MANAGER;
 use isolation::FaultIsolation;
 pub(super) use messages::{Action, Answer, Mode, Proposal, ProposalId, Reply, Request, Status};
 pub(super) use objects::ObjectKind;
-use pace::{Pacer, Purpose};
+use pacer::{Pacer, Purpose};
 use pass::Pass;
 pub(super) use slices::{SliceCleanup, SliceRequest};
 use target::Target;

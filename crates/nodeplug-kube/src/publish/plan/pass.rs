@@ -11,7 +11,7 @@ use super::ApiError;
 use super::isolation::FaultIsolation;
 use super::messages::{Action, Answer, Mode, Proposal, ProposalId, Reply, Request};
 use super::objects::Objects;
-use super::pace::Purpose;
+use super::pacer::Purpose;
 use super::target::Target;
 use super::writes::Writes;
 use super::{Plan, State, node};
@@ -175,7 +175,7 @@ impl Plan {
             .compute_base_target(&objects, expected_drivers, now);
         self.detect_reverted_writes(&objects, &base, now);
         let mut target = base.clone();
-        let mut admitted = Vec::new();
+        let mut non_colliding = Vec::new();
         let mut collisions = Vec::new();
         // The batch is ordered oldest first, so if two new drivers collide, the earlier one wins.
         for proposal in self.desired.batch() {
@@ -184,7 +184,7 @@ impl Plan {
                 collisions.push((*id, reason));
             } else {
                 target.drivers.insert(name.clone(), entry.clone());
-                admitted.push(proposal.clone());
+                non_colliding.push(proposal.clone());
             }
         }
 
@@ -194,7 +194,7 @@ impl Plan {
             objects,
             base,
             target,
-            non_colliding: admitted,
+            non_colliding,
             collisions,
         });
         self.write_or_finish(pass, writes, now)

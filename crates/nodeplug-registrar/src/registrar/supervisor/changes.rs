@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use nodeplug_sdk::Status;
 use nodeplug_sdk::proto::csi::NodeGetInfoResponse;
-use nodeplug_util::budget::TokenBucket;
 use nodeplug_util::text::printable;
+use nodeplug_util::token_bucket::TokenBucket;
 use tokio::time::sleep;
 use tracing::{info, warn};
 

@@ -3,7 +3,7 @@
 
 mod controller;
 mod node;
-mod published;
+mod verify;
 
 use super::error::Error;
 use super::locking::VolumeGuard;

@@ -5,16 +5,16 @@ use std::path::{Path, PathBuf};
 
 use rustix::io::Errno;
 
-use super::published::{
+use super::verify::{
     check_not_bound_to_empty_staging, check_published, check_writable, ensure_read_only,
     inspect_mount_kind,
 };
 use super::{CallContext, FailedCall, build_target, ignore_not_found};
 use crate::csi;
 use crate::volume::error::{Error, ErrorKind};
+use crate::volume::fs_ops::{self, Content};
 use crate::volume::health::{Health, MountChecker};
 use crate::volume::machine::{Failure, Mount, MountKind, Origin, Phase, Progress, Reply};
-use crate::volume::paths::{self, Content};
 use crate::volume::reconcile;
 
 impl CallContext<'_> {
@@ -31,12 +31,12 @@ impl CallContext<'_> {
             Some(request) => (&request.volume, request.stage_secrets.clone()),
             None => (&self.volume.csi, self.read_secrets().await?),
         };
-        paths::create_dir(&dir).await?;
+        fs_ops::create_dir(&dir).await?;
         if let Some(request) = self.node_request {
             target.attachment.context = request.publish_context.clone();
             if let Some(mut keys) = self.vol_data().cloned() {
                 keys.retain(|key, _| key == "driverName" || key == "volumeHandle");
-                paths::write_vol_data(&dir, &keys).await?;
+                fs_ops::write_vol_data(&dir, &keys).await?;
             }
         }
 
@@ -76,7 +76,7 @@ impl CallContext<'_> {
             None => (self.volume.csi.clone(), self.read_secrets().await?),
         };
         self.protect_stray_files(owner).await?;
-        paths::create_dir(paths::parent_or_self(&target.path)).await?;
+        fs_ops::create_dir(fs_ops::parent_or_self(&target.path)).await?;
         if let Some(link) = self.target_link_path(&target.path, owner) {
             reconcile::create_link(&link, &target.path).await?;
         }
@@ -84,7 +84,7 @@ impl CallContext<'_> {
             target.attachment.context = request.publish_context.clone();
             volume.attributes.extend(request.publish_attributes.clone());
             if let Some(keys) = self.vol_data() {
-                paths::write_vol_data(&target.path, keys).await?;
+                fs_ops::write_vol_data(&target.path, keys).await?;
             }
         }
 
@@ -189,7 +189,7 @@ impl CallContext<'_> {
             return true;
         };
         (self.is_forced || mount.was_refused || mount.phase != Phase::Unpublishing)
-            && paths::inspect(&mount.target)
+            && fs_ops::inspect(&mount.target)
                 .await
                 .is_ok_and(|content| !content.is_mounted())
     }
@@ -207,7 +207,7 @@ impl CallContext<'_> {
             return Ok(());
         };
         // A target that cannot be read, as on a dead disk, must not block a teardown.
-        let content = paths::inspect(&mount.target).await.ok();
+        let content = fs_ops::inspect(&mount.target).await.ok();
         if mount.kind == MountKind::Files || content != Some(Content::NonEmpty) {
             return Ok(());
         }
@@ -223,7 +223,7 @@ impl CallContext<'_> {
         // publish. However, an owner that chose the path itself may have written some of them, so
         // in that case move the directory aside.
         if self.target_link_path(&mount.target, owner).is_some() {
-            let aside = paths::set_aside(&mount.target).await?;
+            let aside = fs_ops::set_aside(&mount.target).await?;
             tracing::warn!(
                 volume = self.volume.name,
                 path = ?aside,
@@ -259,10 +259,10 @@ impl CallContext<'_> {
             // In the kubelet's layout, the staging directories of all block volumes share one
             // parent, so keep the parent.
             Origin::NodeOnly if volume.csi.access.is_block && !is_default_path() => {
-                paths::remove_if_empty(dir).await
+                fs_ops::remove_if_empty(dir).await
             }
-            Origin::NodeOnly => paths::remove_with_vol_data(dir).await,
-            _ => paths::remove_with_parent(dir).await,
+            Origin::NodeOnly => fs_ops::remove_with_vol_data(dir).await,
+            _ => fs_ops::remove_with_parent(dir).await,
         }
     }
 
@@ -272,11 +272,11 @@ impl CallContext<'_> {
         if let Some(link) = self.target_link_path(target, owner) {
             reconcile::remove_link(&link).await;
         }
-        let grandparent = paths::parent_or_self(paths::parent_or_self(target));
+        let grandparent = fs_ops::parent_or_self(fs_ops::parent_or_self(target));
         if self.volume.is_node_only() {
-            paths::remove_with_vol_data(target).await;
+            fs_ops::remove_with_vol_data(target).await;
         } else if grandparent == self.shared.layout.default_targets_dir() {
-            paths::remove_with_parent(target).await;
+            fs_ops::remove_with_parent(target).await;
         }
     }
 
@@ -325,7 +325,7 @@ async fn mount_kind_after_call(
 /// Returns an error if `path` is still a mount point. The next teardown step would otherwise
 /// unstage or detach the volume underneath that mount.
 async fn check_unmounted(method: &str, path: &Path) -> Result<(), Error> {
-    if paths::inspect(path).await.ok() == Some(Content::MountPoint) {
+    if fs_ops::inspect(path).await.ok() == Some(Content::MountPoint) {
         let path = path.display();
         let reason = format!("{path} is still a mount point after {method}; unmount it manually");
         return Err(Error::new(ErrorKind::Refused, reason));

@@ -6,11 +6,11 @@
 
 mod access;
 mod cluster;
+mod debug_pod;
 mod devices;
 mod diagnosis;
 mod dra;
 mod driver_pods;
-mod image;
 mod manifests;
 mod node;
 mod paths;

@@ -68,7 +68,7 @@ fn a_lost_registration_is_reported_and_its_fix_restores_it() {
 }
 
 /// Tests with upstream's registrar, which most drivers use.
-mod outside {
+mod third_party {
     use super::*;
 
     fn driver_with_upstream_registrar(name: &str, root: &str) -> Driver {

@@ -11,7 +11,7 @@
 //! - no write removes anything that the publisher does not own
 
 mod api_server;
-mod referee;
+mod ownership_checker;
 mod view;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -22,7 +22,7 @@ use super::{
     Proposal, ProposalId, Reply, Request, Settings,
 };
 pub(super) use api_server::{ApiServer, BANNED_NODE_ID, NODE_NAME, RESTRICTED_LABEL, ServerState};
-use referee::OwnershipChecker;
+use ownership_checker::OwnershipChecker;
 pub(super) use view::{NODE_IDS_ANNOTATION, RESOURCE, View};
 
 pub(super) const RESYNC_PERIOD: Duration = Duration::from_secs(60);

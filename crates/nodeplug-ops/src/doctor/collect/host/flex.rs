@@ -13,8 +13,8 @@ use nodeplug_util::text::with_causes;
 use rustix::io::Errno;
 
 use super::activity::Activity;
-use super::calls;
 use super::locate::LocalNode;
+use super::socket_probe;
 use crate::doctor::facts::UnreadFact;
 use crate::doctor::facts::host::{FlexDriver, FlexState, HostFacts, HungPath};
 
@@ -63,7 +63,7 @@ pub(super) async fn collect(node: &LocalNode, run_init: bool) -> Drivers {
 
 async fn try_collect(node: &LocalNode, run_init: bool) -> Result<Drivers, HungPath> {
     let dir_on_node = &node.dirs.volume_plugins;
-    let dir = calls::resolve_path(&node.kubelet_view, dir_on_node).await?;
+    let dir = socket_probe::resolve_path(&node.kubelet_view, dir_on_node).await?;
     let (subject, dir_to_list) = (dir_on_node.clone(), dir.clone());
     let listing = disk::run(&dir, move || list_drivers(&subject, dir_to_list));
     let (names, unread) = listing

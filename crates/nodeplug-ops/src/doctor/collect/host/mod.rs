@@ -4,7 +4,6 @@
 //! even if something hangs.
 
 mod activity;
-mod calls;
 mod connections;
 mod flex;
 pub(super) mod host_root;
@@ -14,6 +13,7 @@ pub(crate) mod locate;
 mod mounts;
 mod nodeplug_host;
 mod probes;
+mod socket_probe;
 mod sockets;
 mod strays;
 

@@ -9,8 +9,8 @@ use nodeplug_util::{FileId, disk};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
 
-use super::calls::{self, ProbeOutcome};
 use super::locate::LocalNode;
+use super::socket_probe::{self, ProbeOutcome};
 use super::sockets::{Listing, SKIPPED_MOUNT_REASON, Socket};
 use super::strays::Strays;
 use crate::doctor::facts::UnreadFact;
@@ -52,10 +52,10 @@ pub(super) async fn probe_all(
 
     let mut probes = JoinSet::new();
     for socket in listing.sockets {
-        probes.spawn(calls::probe(socket));
+        probes.spawn(socket_probe::probe(socket));
     }
     for socket in find_strays(node, listing.walked_dirs, deadline, facts).await {
-        probes.spawn(calls::probe(socket));
+        probes.spawn(socket_probe::probe(socket));
     }
 
     let mut endpoints = Vec::new();

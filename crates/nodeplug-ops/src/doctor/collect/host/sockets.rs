@@ -75,7 +75,7 @@ impl Listing {
         let mut dirs = Vec::new();
         let resolving = directories_to_walk(node)
             .into_iter()
-            .map(|(view, path, place)| Directory::resolve(view, path, place));
+            .map(|(view, path, kind)| Directory::resolve(view, path, kind));
         for resolved in join_all(resolving).await {
             match resolved {
                 Ok(dir) => dirs.push(dir),
@@ -189,17 +189,13 @@ struct Directory {
 }
 
 impl Directory {
-    async fn resolve(
-        view: &Arc<HostRoot>,
-        path: PathBuf,
-        place: DirKind,
-    ) -> Result<Self, HungPath> {
+    async fn resolve(view: &Arc<HostRoot>, path: PathBuf, kind: DirKind) -> Result<Self, HungPath> {
         match view.resolve_with_deadline(&path).await {
             Ok(resolved) => Ok(Self {
                 view: Arc::clone(view),
                 path,
                 resolved,
-                kind: place,
+                kind,
             }),
             Err(error) => Err(HungPath::new(&path, error)),
         }

@@ -99,7 +99,7 @@ impl Search<'_> {
         let is_plugin_command = PLUGIN_COMMAND_KEYWORDS
             .iter()
             .any(|word| command.contains(word));
-        let (view, dir, place) = self.translate_dir(process, bound_dir);
+        let (view, dir, dir_kind) = self.translate_dir(process, bound_dir);
         let is_plugin_path = |name: &Path| {
             has_plugin_keyword(&bound_dir.join(name)) || has_plugin_keyword(&dir.join(name))
         };
@@ -120,7 +120,7 @@ impl Search<'_> {
                 self.found.sockets.push(Socket {
                     view: Arc::clone(&view),
                     path: dir.join(name),
-                    dir_kind: place,
+                    dir_kind,
                     is_symlink: false,
                 });
             }

@@ -5,7 +5,7 @@ use crate::doctor::facts::NodeContext;
 use crate::doctor::facts::host::HostState;
 use crate::doctor::report::Report;
 use crate::doctor::rules::device::{allocatable, resource_name};
-use crate::doctor::rules::plugin::{csinode, directories, duplicates, evidence, flex, sockets};
+use crate::doctor::rules::plugin::{csinode, directories, duplicates, flex, health, sockets};
 
 /// Runs the rules. Does nothing if no facts were collected on the node itself.
 pub(crate) fn check(context: &NodeContext<'_>, report: &mut Report) {
@@ -47,5 +47,5 @@ pub(crate) fn check(context: &NodeContext<'_>, report: &mut Report) {
         }
         allocatable::check_plugins(&plugins, host, object, report);
     }
-    evidence::check(&plugins, host, node, report);
+    health::check(&plugins, host, node, report);
 }

@@ -8,7 +8,7 @@ use std::process::Command;
 use nodeplug_testkit::isolation::{external_program, in_lab};
 
 use super::*;
-use crate::outside::HOSTPATH;
+use crate::third_party::HOSTPATH;
 
 /// Runs `test` with a host and the hostpath driver, which rejects out-of-order calls. `test` gets a
 /// function that runs a `volume` subcommand. Afterwards, asserts that the driver has no volumes.

@@ -7,17 +7,17 @@ use nodeplug_util::disk::mount_point;
 use tokio::time::{Instant, sleep};
 
 use crate::volume::error::{Error, ErrorKind};
+use crate::volume::fs_ops::{self, Content};
 use crate::volume::health::{self, Health, MountChecker};
 use crate::volume::in_use;
 use crate::volume::machine::MountKind;
-use crate::volume::paths::{self, Content};
 
 /// How long to wait for a mount to appear. Some FUSE drivers return success shortly before it does.
 const LATE_MOUNT_WAIT: Duration = Duration::from_secs(1);
 const LATE_MOUNT_POLL: Duration = Duration::from_millis(50);
 
 pub(super) async fn inspect_mount_kind(path: &Path) -> MountKind {
-    match paths::inspect(path).await {
+    match fs_ops::inspect(path).await {
         Ok(content) if content.is_mounted() => MountKind::MountPoint,
         Ok(Content::NonEmpty) => MountKind::Files,
         _ => MountKind::NotVisible,
@@ -62,7 +62,7 @@ pub(super) async fn check_published(
 /// just been mounted for the first time (`is_first_mount`) is not probed.
 async fn probe_mount_error(target: &Path, is_first_mount: bool) -> Option<rustix::io::Errno> {
     if is_first_mount
-        && let Ok(file) = paths::stat_without_server(target).await
+        && let Ok(file) = fs_ops::stat_without_server(target).await
         && !health::may_have_server(target, &file).await
     {
         return None;
@@ -83,10 +83,10 @@ pub(super) async fn check_not_bound_to_empty_staging(
     staging: &Path,
 ) -> Result<(), Error> {
     let inode_at = async |path| {
-        let file = paths::stat_without_server(path).await.ok()?;
+        let file = fs_ops::stat_without_server(path).await.ok()?;
         Some((file.stx_dev_major, file.stx_dev_minor, file.stx_ino))
     };
-    if matches!(paths::inspect(staging).await, Ok(Content::Empty))
+    if matches!(fs_ops::inspect(staging).await, Ok(Content::Empty))
         && inode_at(target).await.is_some()
         && inode_at(target).await == inode_at(staging).await
     {
@@ -117,9 +117,9 @@ pub(super) async fn check_writable(target: &Path) -> Result<(), Error> {
 /// propagate to the host. Under Kubernetes the container runtime enforces the flag. Here the host
 /// has to enforce it.
 pub(super) async fn ensure_read_only(target: &Path) -> Result<(), Error> {
-    if paths::inspect(target).await? != Content::MountPoint {
+    if fs_ops::inspect(target).await? != Content::MountPoint {
         return Ok(());
     }
     let verb = "set the read-only flag, which the driver has ignored, on";
-    paths::run_blocking(verb, target, mount_point::remount_read_only).await
+    fs_ops::run_blocking(verb, target, mount_point::remount_read_only).await
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use nodeplug_util::backoff::Backoff;
-use nodeplug_util::budget::TokenBucket;
+use nodeplug_util::token_bucket::TokenBucket;
 
 /// The budget for plugins that register or deregister: 50 requests per second, the same as the
 /// kubelet's default limit.

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::edits::{DirectoryRemoved, Receiver};
+use super::changes::{DirectoryRemoved, Receiver};
 
 /// A change this soon after `init` may have been made by `init` itself.
 const OWN_WRITE_WINDOW: Duration = Duration::from_secs(1);
