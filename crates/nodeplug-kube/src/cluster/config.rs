@@ -107,7 +107,7 @@ impl Source {
         let file = match self {
             Self::File(path) => Kubeconfig::read_from(path),
             Self::InRoot(path, resolver) => read_kubeconfig_in_root(path, resolver),
-            Self::Default => Kubeconfig::read(),
+            Self::Default => read_and_merge(&self.files()),
             Self::ServiceAccount => return None,
         };
         // Errors are ignored here, because `load` reports them.
@@ -120,7 +120,7 @@ impl Source {
         let (path, file) = match self {
             Self::File(path) => (path, Kubeconfig::read_from(path)),
             Self::InRoot(path, resolver) => (path, read_kubeconfig_in_root(path, resolver)),
-            Self::Default => return load_default_config(context),
+            Self::Default => return load_default_config(&self.files(), context),
             Self::ServiceAccount => return Config::incluster().map_err(FailedStep::NotInPod),
         };
         let config = file.and_then(|file| config_for_context(file, context));
@@ -143,9 +143,30 @@ fn default_files(kubeconfig_variable: Option<OsString>, home: Option<PathBuf>) -
     files
 }
 
-fn load_default_config(context: Option<String>) -> Result<Config, FailedStep> {
+/// Reads and merges the files that exist, as kubectl does. Returns an error if none exists.
+fn read_and_merge(files: &[PathBuf]) -> Result<Kubeconfig, KubeconfigError> {
+    let mut merged: Option<Kubeconfig> = None;
+    let mut last_error = KubeconfigError::FindPath;
+    for path in files {
+        match Kubeconfig::read_from(path) {
+            Err(error) if is_missing_file(&error) => last_error = error,
+            file => merged = Some(merged.unwrap_or_default().merge(file?)?),
+        }
+    }
+    merged.ok_or(last_error)
+}
+
+fn is_missing_file(error: &KubeconfigError) -> bool {
+    match error {
+        KubeconfigError::FindPath => true,
+        KubeconfigError::ReadConfig(cause, _) => cause.kind() == std::io::ErrorKind::NotFound,
+        _ => false,
+    }
+}
+
+fn load_default_config(files: &[PathBuf], context: Option<String>) -> Result<Config, FailedStep> {
     let is_context_named = context.is_some();
-    let error = match Kubeconfig::read().and_then(|file| config_for_context(file, context)) {
+    let error = match read_and_merge(files).and_then(|file| config_for_context(file, context)) {
         Ok(config) => return Ok(config),
         Err(error) => error,
     };
@@ -153,25 +174,26 @@ fn load_default_config(context: Option<String>) -> Result<Config, FailedStep> {
     if !is_context_named && let Ok(config) = Config::incluster() {
         return Ok(config);
     }
-    let names_a_file = !default_files(std::env::var_os("KUBECONFIG"), None).is_empty();
+    let variable = std::env::var_os("KUBECONFIG").filter(|value| !value.is_empty());
     Err(classify_default_config_error(
         error,
-        is_context_named || names_a_file,
+        variable,
+        is_context_named,
     ))
 }
 
-/// Distinguishes a machine that has no cluster from one whose configuration is wrong.
-/// `is_named` says whether the user has named a context or a file, and so expects a cluster.
-fn classify_default_config_error(error: KubeconfigError, is_named: bool) -> FailedStep {
-    let has_no_file = match &error {
-        KubeconfigError::FindPath => true,
-        KubeconfigError::ReadConfig(cause, _) => cause.kind() == std::io::ErrorKind::NotFound,
-        _ => false,
-    };
-    if has_no_file && !is_named {
-        FailedStep::NoCluster(Box::new(error))
-    } else {
-        FailedStep::DefaultKubeconfig(Box::new(error))
+/// Distinguishes a machine that has no kubeconfig from one whose kubeconfig is unusable. A user who
+/// has set `$KUBECONFIG` or named a context expects a cluster, so a missing file is then a mistake.
+fn classify_default_config_error(
+    error: KubeconfigError,
+    kubeconfig_variable: Option<OsString>,
+    is_context_named: bool,
+) -> FailedStep {
+    let source = Box::new(error);
+    match kubeconfig_variable {
+        Some(value) => FailedStep::KubeconfigVariable { value, source },
+        None if is_missing_file(&source) && !is_context_named => FailedStep::NoCluster(source),
+        None => FailedStep::DefaultKubeconfig(source),
     }
 }
 
@@ -253,9 +275,32 @@ mod tests {
     }
 
     #[test]
+    fn a_missing_file_in_the_list_is_skipped_unless_all_are_missing() {
+        let dir = tempfile::tempdir().unwrap();
+        let (good, missing) = (dir.path().join("good"), dir.path().join("missing"));
+        std::fs::write(&good, "current-context: a").unwrap();
+
+        for files in [[good.clone(), missing.clone()], [missing.clone(), good]] {
+            let merged = read_and_merge(&files).unwrap();
+            assert_eq!(merged.current_context.unwrap(), "a");
+        }
+        assert!(is_missing_file(&read_and_merge(&[missing]).unwrap_err()));
+    }
+
+    #[test]
+    fn the_error_for_a_wrong_kubeconfig_variable_shows_its_value() {
+        let missing = Kubeconfig::read_from("/typo").unwrap_err();
+
+        let step = classify_default_config_error(missing, Some("/typo".into()), false);
+
+        assert_eq!(step.to_string(), "cannot use $KUBECONFIG, which is /typo");
+        assert_eq!(ConnectError(step).kind(), ConnectErrorKind::Invalid);
+    }
+
+    #[test]
     fn only_a_missing_default_file_without_a_named_context_has_the_kind_not_found() {
         let kind = |error, is_context_named| {
-            ConnectError(classify_default_config_error(error, is_context_named)).kind()
+            ConnectError(classify_default_config_error(error, None, is_context_named)).kind()
         };
         let missing = || Kubeconfig::read_from("/no/such/kubeconfig").unwrap_err();
         let malformed = Kubeconfig::from_yaml("clusters: [").unwrap_err();

@@ -44,7 +44,12 @@ pub(super) enum FailedStep {
         path: PathBuf,
         source: Box<KubeconfigError>,
     },
-    #[error("cannot use the default kubeconfig")]
+    #[error("cannot use $KUBECONFIG, which is {}", value.display())]
+    KubeconfigVariable {
+        value: std::ffi::OsString,
+        source: Box<KubeconfigError>,
+    },
+    #[error("cannot use the kubeconfig ~/.kube/config")]
     DefaultKubeconfig(#[source] Box<KubeconfigError>),
     #[error("found no cluster configuration; set $KUBECONFIG to a kubeconfig file")]
     NoCluster(#[source] Box<KubeconfigError>),
@@ -70,6 +75,7 @@ impl ConnectError {
         match self.0 {
             FailedStep::NoCluster(_) | FailedStep::NotInPod(_) => ConnectErrorKind::NotFound,
             FailedStep::Kubeconfig { .. }
+            | FailedStep::KubeconfigVariable { .. }
             | FailedStep::DefaultKubeconfig(_)
             | FailedStep::Proxy { .. } => ConnectErrorKind::Invalid,
             FailedStep::Credentials(_)

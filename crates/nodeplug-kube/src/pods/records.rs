@@ -213,8 +213,8 @@ impl Records {
         }
     }
 
-    /// Loads a file that was unusable and has been repaired or restored, or rewrites a file that another
-    /// program has changed.
+    /// Loads a file that has been repaired or restored, or rewrites a file that another program has
+    /// changed.
     ///
     /// The file of a pod that has been released is not loaded. It must be a backup, and would put
     /// that pod's disks and claims back into use.
