@@ -52,7 +52,7 @@ pub(crate) enum FailedStep {
     )]
     VolumeMayBeInUse { handle: String },
     /// The check stopped early because of `cause`, and then failed to clean up. `remains` describes
-    /// the volume or claims that are left.
+    /// the volume or ResourceClaims that are left.
     #[error("{}, and {remains}; clean that up manually", with_causes(&**cause))]
     CleanupFailed { cause: Box<Self>, remains: String },
     #[error("interrupted")]

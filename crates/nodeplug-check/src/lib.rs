@@ -195,7 +195,8 @@ impl Check {
     }
 
     /// Runs the cases, or stops early if `interrupt` completes. Either way, all of the plugin's
-    /// processes have exited and the test volume and claims have been cleaned up when this returns.
+    /// processes have exited and the test volume and ResourceClaims have been cleaned up when this
+    /// returns.
     ///
     /// **Call this only in a dedicated process.** To ensure that nothing started by the plugin
     /// outlives the check, it makes this process a child subreaper and kills *all* of this

@@ -29,9 +29,10 @@ impl TempRoot {
 
 impl Drop for TempRoot {
     fn drop(&mut self) {
-        // Compare only the directory's random name, because its full path may lead through a
-        // symlink. Also look in each mount's `root` field, which contains the name if something in
-        // this directory is bind-mounted elsewhere.
+        // Search the mount table for the directory's random name and not for its full path. The
+        // path may lead through a symlink, and the table lists resolved paths. Also look in each
+        // mount's `root` field, which contains the name if something in this directory is
+        // bind-mounted elsewhere.
         let name = self.path().file_name().unwrap_or_default();
         let uses_directory = |mount: &MountEntry| {
             mount

@@ -1,4 +1,4 @@
-//! The `claims` case, which checks how a DRA driver prepares and unprepares claims.
+//! The `claims` case, which checks how a DRA driver prepares and unprepares ResourceClaims.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

@@ -49,8 +49,8 @@ pub(super) async fn check_preference(plugin: &Plugin, timeout: Duration) -> Opti
         .healthy_device_ids()
         .take(MAX_OFFERED_DEVICES)
         .collect();
-    // Require the last device, to catch a plugin that returns the first devices and ignores the
-    // rest of the request.
+    // Pass the last offered device as the one that the response must include, to catch a plugin
+    // that returns the first devices and ignores the rest of the request.
     let Some(required) = available.last() else {
         return Some(Observation::skip(NO_DEVICE_MESSAGE));
     };

@@ -62,8 +62,9 @@ pub(super) struct Inputs {
     pub(super) volumes: Option<Volumes>,
 }
 
-/// The volume or claims that a case has set up and not yet cleaned up. This is stored outside the
-/// future that runs the cases, so that cleanup can still run after an interrupt drops that future.
+/// The volume or ResourceClaims that a case has set up and not yet cleaned up. This is stored
+/// outside the future that runs the cases, so that cleanup can still run after an interrupt drops
+/// that future.
 #[derive(Default)]
 pub(super) struct PendingCleanup {
     test_volume: Option<TestVolume>,
@@ -150,7 +151,8 @@ async fn run_handshake_cases(harness: &Harness, plugin: &mut Plugin, report: &mu
     if plugin.mechanism != Mechanism::CsiEndpoint {
         is_valid = record(registration::VERSIONS, registration::check_versions(plugin));
     }
-    // The plugin's `Register` call was rejected, so it may have stopped serving.
+    // The scripted kubelet rejects a `Register` call that has an invalid name or version. The
+    // plugin may have stopped serving after that rejection, so do not call its endpoint.
     if plugin.mechanism == Mechanism::KubeletSocket && !is_valid {
         return false;
     }

@@ -17,8 +17,9 @@ use crate::observation::{CaseDefinition, Observation};
 /// the socket's name. The delay gives the two instances different socket names, as in a real
 /// update, which never starts both within one second.
 const TIME_BETWEEN_STARTS: Duration = Duration::from_secs(1);
-/// A plugin that is already registered may call `Register` again, and the kubelet may reject that
-/// call. This is how long to wait for the plugin's reaction to the rejection.
+/// How long the `second-register` case waits after the old instance has stopped. Even if the new
+/// instance is already registered, it may call `Register` again, and the kubelet may reject that
+/// call. The wait gives the new instance time to react to the rejection, for example by exiting.
 const REJECTION_REACTION_WAIT: Duration = Duration::from_secs(1);
 
 const OLD_KUBELETS: &str = "up to 1.34";

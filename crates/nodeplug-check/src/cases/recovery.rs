@@ -34,8 +34,8 @@ pub(super) async fn check_kubelet_restart(harness: &mut Harness) -> Result<Obser
 
     let mut observations = evaluate_reregistration(harness, Verdict::Fail);
     for (identity, plugin) in &harness.registered {
-        // The warning applies only to kubelets up to 1.24. Later kubelets also follow symlinks in
-        // their startup scan.
+        // Kubelets up to 1.24 follow a symlink that is created while they run, but not one that
+        // they find in their startup scan. Later kubelets follow both.
         if plugin.mechanism == Mechanism::Watcher && plugin.socket.is_symlink() {
             let seen = "the socket is a symlink, which the kubelet follows when it is created \
                         but not after a restart";

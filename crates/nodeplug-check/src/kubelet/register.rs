@@ -139,8 +139,8 @@ impl Service {
     }
 
     async fn wait_for_endpoint(&self, plugin: &Plugin) -> tonic::Result<()> {
-        // Record the endpoint before waiting for it. The running case may time out before this wait
-        // does, and the case's failure message can then name the endpoint.
+        // Record the endpoint before waiting for it. If the running case times out before this wait
+        // does, the case's failure message can then name the endpoint.
         lock(&self.state)
             .pending_endpoints
             .insert(plugin.socket.clone());
@@ -182,8 +182,9 @@ impl Registration for Service {
         let plugin = self.plugin_from_request(request.into_inner());
         let info = &plugin.info;
         if let Err(reason) = rules::check_device_plugin(&info.name, &info.supported_versions) {
-            // Queue the plugin anyway, so that it is reported. The plugin's reaction to the
-            // rejection may affect the other resources that it registers.
+            // Queue the plugin anyway, so that the report shows why it is invalid. Still reject the
+            // call, as a real kubelet does: the plugin's reaction, such as exiting, may affect the
+            // other resources that it registers.
             self.enqueue(plugin)?;
             return Err(Status::unknown(reason));
         }

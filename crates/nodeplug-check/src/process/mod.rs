@@ -19,8 +19,9 @@ use crate::error::FailedStep;
 /// The instances of the plugin that have been started. There are two during a rolling update.
 pub(super) struct Instances {
     command: Vec<String>,
-    /// How to find the processes to kill. `None` if the plugin runs in a container, because
-    /// processes that the engine leaves running may serve other containers.
+    /// How to find the processes to kill. `None` if the plugin runs in a container, because the
+    /// command's descendants are then the engine's own helper processes, which other containers may
+    /// depend on.
     descendants: Option<Descendants>,
     /// The oldest instance is at the front.
     instances: VecDeque<Instance>,

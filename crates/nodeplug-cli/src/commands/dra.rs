@@ -1,4 +1,4 @@
-//! `nodeplug dra`: prepares and unprepares claims through the running host.
+//! `nodeplug dra`: prepares and unprepares ResourceClaims through the running host.
 
 use std::process::ExitCode;
 

@@ -79,9 +79,9 @@ impl Waiter<'_> {
 
 /// Succeeds if any instance of the plugin is registered, and otherwise returns the reason.
 ///
-/// The status shows no error while the host retries a plugin, and omits the plugin while the plugin
-/// recreates its socket. `last_error` therefore remembers the error of the last registration
-/// attempt.
+/// The status shows no error while one of the host's retries is in progress, and omits the plugin
+/// while the plugin recreates its socket. `last_error` therefore remembers the error of the last
+/// registration attempt.
 fn check_registered(
     args: &Args,
     status: &Status,

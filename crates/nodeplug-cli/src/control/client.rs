@@ -46,8 +46,8 @@ pub(crate) const CONNECT_RETRY_PERIOD: Duration = Duration::from_millis(20);
 
 /// A connection to the host, for one request.
 ///
-/// If the host is absent, stuck or stopping, the error is [`InconclusiveError`]. If the host refuses the
-/// request, the error is an ordinary `anyhow` error that contains the host's reason.
+/// If the host is absent, stuck or stopping, the error is an [`InconclusiveError`]. If the host
+/// refuses the request, the error is an ordinary `anyhow` error that contains the host's reason.
 pub(crate) struct Client {
     root: Root,
     sender: SendRequest<String>,

@@ -3,7 +3,8 @@
 use nodeplug::dra;
 use serde::{Deserialize, Serialize};
 
-/// The claims for one driver. The response is the request with each claim's result filled in.
+/// The ResourceClaims for one driver. The response is the request with each claim's result filled
+/// in.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Claims {
     pub(crate) driver: String,

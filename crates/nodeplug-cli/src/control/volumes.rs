@@ -135,6 +135,7 @@ pub(crate) struct VolumeStats {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Removed {
     pub(crate) name: String,
-    /// False if only the record was removed, as for an imported volume.
+    /// Whether the driver deleted the volume. This is false if only the host's volume record was
+    /// removed, as for an imported volume.
     pub(crate) deleted: bool,
 }

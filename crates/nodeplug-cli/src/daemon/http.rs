@@ -52,8 +52,9 @@ pub(super) async fn serve(listener: Listener, api: Api) -> Infallible {
         let stream = TokioIo::new(listener.accept_raw().await);
         let activity = Activity::default();
 
-        // Each connection carries one request. It counts as busy from the arrival of that request
-        // until it closes, because the response to a watch never ends.
+        // Each connection carries one request. `Connections` evicts idle connections when it is
+        // full, so a connection counts as busy from the arrival of its request until it closes.
+        // Otherwise a watch, whose response never ends, could be evicted.
         let router = TowerToHyperService::new(api.router.clone());
         let service_activity = activity.clone();
         let (slow_permits, teardown_reserve) = (slow_permits.clone(), teardown_reserve.clone());

@@ -13,7 +13,8 @@ use crate::terminal::logging;
 
 /// The value of the `type` label for every plugin type that is not in [`TYPES`].
 const OTHER_TYPE: &str = "other";
-/// The only values of the `type` label, so that plugins cannot create or corrupt time series.
+/// The only values of the `type` label. A plugin can report any string as its type, so using that
+/// string as the label would let plugins create or corrupt time series.
 const TYPES: [&str; 5] = [
     nodeplug::flex::PLUGIN_TYPE,
     nodeplug::csi::PLUGIN_TYPE,

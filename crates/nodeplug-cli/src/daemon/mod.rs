@@ -91,7 +91,8 @@ pub(crate) async fn run(
     tracing::info!(registry = %root.registry_dir().display(), "watching");
     let run_node = async {
         let result = node.run(shutdown.cancelled()).await;
-        // If the publisher stops because a kubelet is running, stop the control socket too.
+        // The `Node` returns before shutdown if its publisher finds that a kubelet is running.
+        // Cancel the token so that the control socket stops too.
         shutdown.cancel();
         Ok(result.map_err(|error| anyhow!("{error}, or pass --force")))
     };

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use bytesize::ByteSize;
 
-/// The `NAMESPACE/NAME` of a pod or a claim.
+/// The `NAMESPACE/NAME` of a pod or a PersistentVolumeClaim.
 #[derive(Debug, Clone)]
 pub(crate) struct NamespacedName {
     pub(crate) namespace: String,

@@ -20,7 +20,7 @@ pub(crate) fn display_name(path: &Path) -> String {
     path.display().to_string()
 }
 
-/// Opens the file, or returns an [`InconclusiveError`] error. The caller adds the file's name to the
+/// Opens the file, or returns an [`InconclusiveError`]. The caller adds the file's name to the
 /// error.
 pub(crate) fn open(path: &Path) -> anyhow::Result<Box<dyn Read>> {
     if is_stdin(path) {

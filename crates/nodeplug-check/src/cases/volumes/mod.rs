@@ -163,8 +163,8 @@ async fn run_volume_cases(
         )
     }));
     if let Some(remaining_state) = test_volume.describe_remaining_state() {
-        // If `CreateVolume` failed, this is only a warning, because most drivers create nothing
-        // when that call fails.
+        // Without a volume, the only possible leftover comes from a failed `CreateVolume`. That is
+        // only a warning, because most drivers create nothing when that call fails.
         let verdict = if test_volume.has_volume() {
             Verdict::Fail
         } else {
@@ -266,7 +266,8 @@ async fn check_read_only(test_volume: &mut TestVolume) -> Observation {
 }
 
 /// Returns whether `target` is read-only in the driver's mount namespace. Drivers usually make a
-/// mount read-only by remounting it, and a remount does not propagate out of a container.
+/// mount read-only by remounting it, and a remount does not propagate out of a container. The
+/// target can therefore be writable for this process even though the driver has made it read-only.
 async fn is_read_only_for_driver(endpoint: &Path, target: &Path) -> bool {
     let Some(pid) = Server::listening_on(endpoint)
         .await

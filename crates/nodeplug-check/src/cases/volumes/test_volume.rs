@@ -64,7 +64,8 @@ impl TestVolume {
         wait: Duration,
     ) -> StepResult<Self> {
         let volume_name = format!("nodeplug-check-{:08x}", fastrand::u32(..));
-        // A driver's container only sees mounts under the kubelet's standard directories.
+        // Use `pods`, because a driver's container usually mounts only the kubelet's standard
+        // directories, and cannot see a target path outside them.
         let dir = root.join("pods").join(&volume_name);
         let driver = DriverConnection::connect(driver_name, endpoint, wait).await?;
         Ok(Self {
@@ -100,7 +101,7 @@ impl TestVolume {
     pub(super) fn ensure_unused(&self) -> Result<(), FailedStep> {
         // All users of a volume on a node share its attachment, and often also the storage
         // connection that staging opens, so a detach or an unstage could break them. The check
-        // cannot list those users, because CSI has no call for that which every driver supports.
+        // cannot find out who those users are, because drivers are not required to report them.
         let capabilities = self.driver.capabilities;
         if let Some(volume) = &self.volume
             && (capabilities.attaches() || capabilities.stages())

@@ -126,7 +126,8 @@ fn parse_socket_path(text: &str) -> Result<String, &'static str> {
     flags::socket_path(text).map(String::from)
 }
 
-/// Parses `--claim`. The UID is required here, because a real driver looks the claim up.
+/// Parses `--claim`. Unlike in `nodeplug dra`, the UID does not default to the name, because a real
+/// driver looks the ResourceClaim up and needs its actual UID.
 fn parse_claim(text: &str) -> Result<flags::Claim, &'static str> {
     if !text.contains(':') {
         return Err("the UID is missing; write the claim as NAMESPACE/NAME:UID");

@@ -130,7 +130,7 @@ pub(crate) async fn run(args: Args, dirs: RootArgs) -> anyhow::Result<ExitCode> 
         }
         doctor::examine_this_node(overrides, &access, args.run_flex_init).await
     };
-    // This clears the spinner before the report is printed.
+    // `access` owns the spinner. Dropping it clears the spinner before the report is printed.
     drop(access);
 
     let report = result.map_err(to_exit_error)?;

@@ -122,7 +122,7 @@ async fn determine_route(args: &Args) -> anyhow::Result<RouteReport> {
     Ok(explain(route, &controller, &args.node))
 }
 
-/// Returns the name of the PersistentVolume that a claim is bound to.
+/// Returns the name of the PersistentVolume that a PersistentVolumeClaim is bound to.
 async fn get_bound_volume_name(client: &Client, claim: &NamespacedName) -> anyhow::Result<String> {
     let claims = paths::in_namespace(&claim.namespace, "persistentvolumeclaims");
     let Some(object) = get::<PersistentVolumeClaim>(client, &claims, &claim.name).await? else {
@@ -148,7 +148,8 @@ async fn get<T: DeserializeOwned>(
         .map_err(to_inconclusive)
 }
 
-/// Returns the route's plugin, if a valid volume can have this route on a node without a CSINode.
+/// Returns the route's plugin if the route is one that a valid volume gets when the node has no
+/// CSINode. Such a route may be the result of a mistyped node name.
 fn plugin_if_csinode_may_be_missing(route: &Route) -> Option<InTreePlugin> {
     match route {
         Route::InTree(plugin) | Route::DriverMissing(plugin, _) | Route::NotKnownYet(plugin) => {

@@ -61,8 +61,8 @@ async fn allocate_or_wait_for_plugin(
         wait,
     } = request;
 
-    // Try before waiting, because a request for an existing allocation succeeds even without the
-    // plugin.
+    // Try before waiting, because if the owner already has this allocation, the request succeeds
+    // even without the plugin.
     match agent
         .node
         .devices()

@@ -56,7 +56,8 @@ pub(super) async fn unmount(
 
 /// Returns the UIDs of the pods to unmount. The list is empty only if the pod certainly has no
 /// volumes. `cancelled_uids` lists the pods whose mounts were just cancelled. It is needed because
-/// a pod whose mount was still in progress may not have a volume record yet.
+/// a pod whose mount was still in progress may have no volumes in its pod record yet, or no pod
+/// record at all.
 fn uids_to_unmount(
     pods: &Pods,
     request: &Request,

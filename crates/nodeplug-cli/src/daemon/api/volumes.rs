@@ -72,7 +72,8 @@ pub(super) async fn unmount(
         other_owners.extend(volume.mounts().iter().map(|mount| mount.owner().to_owned()));
     }
     // An earlier attempt may have removed the owner's mount without finishing the unstage or the
-    // detach. The volume then lists no owner, but still counts as having been mounted.
+    // detach. The volume then lists no owner, but this request finishes the unmount, so report that
+    // the volume was mounted.
     let was_mounted = other_owners.contains(&owner) || (is_unmounting && other_owners.is_empty());
     other_owners.retain(|other| *other != owner);
 
@@ -130,7 +131,7 @@ pub(super) async fn remove(
         result => result?,
     }
     // If the driver never returned a handle for the volume, `--force` may have removed only the
-    // record, without deleting the volume.
+    // volume record, without deleting the volume.
     let deleted = volume_before_removal
         .is_some_and(|volume| !volume.is_imported() && (volume.handle().is_some() || !force));
     Ok(Json(Removed { name, deleted }))

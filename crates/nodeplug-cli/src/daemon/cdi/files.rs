@@ -57,7 +57,9 @@ impl Files {
         devices: &device::Manager,
         update_options: &UpdateOptions,
     ) -> io::Result<WriteFailures> {
-        // While the allocation file is unusable, a device that seems released may still be in use.
+        // While the device manager's allocation file is unusable, its list of allocations may be
+        // incomplete. A device that is not in the list may still be in use, so its CDI file is
+        // removed only if it is in `released_files`.
         let are_allocations_complete = devices.warning().is_none();
         let allocations = devices.allocations().into_iter();
         let wanted_files = BTreeMap::from_iter(

@@ -1,8 +1,8 @@
 //! Maintains a Container Device Interface (CDI) device for each allocation, so that users can pass
 //! the allocation to `podman run --device` or `docker run --device`.
 //!
-//! The allocation file is the source of truth, and the CDI files are derived from it. They are
-//! therefore not synced to disk, and all of them are checked at each start.
+//! The device manager's allocation file is the source of truth, and the CDI files are derived from
+//! it. The CDI files are therefore not synced to disk, and all of them are checked at each start.
 
 mod files;
 mod previous_directories;
@@ -92,8 +92,8 @@ impl Directory {
         }
     }
 
-    /// Ensures that an allocation's file exists and is correct, even if it was deleted. Returns the
-    /// qualified name of its CDI device.
+    /// Ensures that an allocation's CDI file exists and is correct, even if it was deleted. Returns
+    /// the qualified name of its CDI device.
     pub(super) async fn ensure_file(&self, allocation: &Allocation) -> anyhow::Result<String> {
         let file = self.0.names.file_name(allocation);
         let update_options = UpdateOptions {
@@ -106,7 +106,8 @@ impl Directory {
         }
     }
 
-    /// Removes the files of released allocations. A failure to write another file is not an error.
+    /// Removes the CDI files of released allocations. A failure to write another file is not an
+    /// error.
     pub(super) async fn remove_files(&self, released: &[Allocation]) -> anyhow::Result<()> {
         let update_options = UpdateOptions {
             released_files: released

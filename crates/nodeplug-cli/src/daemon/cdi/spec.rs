@@ -46,8 +46,9 @@ impl Names {
         name.starts_with(&format!("nodeplug-{}-", self.root_hash))
     }
 
-    /// Returns the device's name. An owner's name may contain characters that a CDI name cannot, so
-    /// a hash is appended to keep the names distinct.
+    /// Returns the device's name. An owner's name may contain characters that a CDI name cannot,
+    /// so only its runs of ASCII letters and digits are kept, joined by hyphens. A hash is
+    /// appended so that different allocations still get different names.
     fn device_name(&self, allocation: &Allocation) -> String {
         let (owner, resource) = (allocation.owner(), allocation.resource());
         let words = owner.split(|c: char| !c.is_ascii_alphanumeric());

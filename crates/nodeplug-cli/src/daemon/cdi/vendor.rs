@@ -53,7 +53,8 @@ fn device_names(allocation: &Allocation) -> Vec<&str> {
     names
 }
 
-/// Whether an allocation's file depends on a plugin's own CDI files, which may change at any time.
+/// Whether an allocation's CDI file depends on a plugin's own CDI files, which may change at any
+/// time.
 pub(super) fn uses_vendor_specs(allocation: &Allocation) -> bool {
     !device_names(allocation).is_empty()
 }

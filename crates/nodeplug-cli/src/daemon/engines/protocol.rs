@@ -35,7 +35,7 @@ const OWNER: &str = "container-engines";
 const PODMAN_MOUNT_ID: &str = "2f73349cfc4630255319c6c8dfc1b46a8996ace9d14d8e07563b165915918ec2";
 
 /// How long an unmount may take before the engine gets its response. Podman waits 5 s by default,
-/// and after a timeout it would keep counting the container as a user.
+/// and after a timeout it would keep counting the container as a user of the volume.
 const UNMOUNT_DEADLINE: Duration = Duration::from_secs(2);
 
 pub(super) fn api(agent: Agent) -> Api {
@@ -220,9 +220,9 @@ async fn list(State(agent): State<Agent>) -> EngineResult {
 /// A volume that is visible to the engines.
 enum VisibleVolume {
     Readable(Box<Status>),
-    /// The volume's record cannot be read, so the volume cannot be mounted. If the engine were told
-    /// that there is no such volume, the next container would get an empty local volume of that
-    /// name.
+    /// The volume record cannot be read, so the volume cannot be mounted. The volume is still
+    /// listed, because if the engine were told that there is no such volume, the next container
+    /// would get an empty local volume of that name.
     Unreadable {
         name: String,
         error: String,

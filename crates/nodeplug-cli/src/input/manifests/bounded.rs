@@ -44,8 +44,8 @@ pub(super) enum Parent {
     ItemsField,
 }
 
-/// Receives each item of the outermost list. If the callback returns the item, the item stays in
-/// the list.
+/// Receives each item of the outermost list. The callback returns `None` to take the item, or
+/// returns the item to leave it in the list.
 type TakeItem<'a> = dyn FnMut(Parent, Value) -> Option<Value> + 'a;
 
 /// Reads one value at nesting level `depth`, and adds its size to `size`.

@@ -57,7 +57,8 @@ fn parse_and_emit_items(
         list_type.filter(ListType::is_valid)
     });
     // A wrongly indented line ends an item early, and the parser reports the syntax error only
-    // afterwards. So an item is held back until the next item, or the whole value, has been parsed.
+    // afterwards. So that such a truncated item is not passed on, each item is held back until the
+    // next item, or the whole value, has been parsed.
     let mut held_item = None;
     let mut take_item = |parent, item: Value| {
         let item = if parent == Parent::Array || lists::has_own_type(&item) {

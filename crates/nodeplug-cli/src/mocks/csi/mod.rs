@@ -45,8 +45,8 @@ impl Args {
         let default_dir = || root.path().join("sample-volumes");
         let store = Store::new(self.volume_dir.unwrap_or_else(default_dir));
 
-        // A driver that runs as root behind a registrar is in a container. Falling back to a
-        // symlink there would hide that the container lacks privileges.
+        // Assume that a driver that runs as root behind a registrar is in a container. Falling back
+        // to a symlink there would hide that the container lacks privileges.
         let is_in_container = self.endpoint.is_some() && rustix::process::geteuid().is_root();
         let mounter = Mounter {
             scratch_dir: store.scratch_dir(),

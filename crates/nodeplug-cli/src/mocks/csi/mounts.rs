@@ -173,7 +173,8 @@ fn is_mount_point(path: &Path) -> io::Result<bool> {
         }
         Ok(file) => Ok(file.stx_attributes.contains(StatxAttributes::MOUNT_ROOT)),
         Err(rustix::io::Errno::NOENT) => Ok(false),
-        // On a mount whose disk or server has died, every system call fails.
+        // `statx` fails on a mount whose disk or server has died, so look the path up in the mount
+        // table instead.
         Err(_) if disk::is_in_mount_table(path)? => Ok(true),
         Err(error) => Err(error_with_path(path, error)),
     }

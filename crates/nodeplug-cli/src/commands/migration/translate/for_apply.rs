@@ -87,7 +87,8 @@ impl FromStr for ClaimFlag {
     }
 }
 
-/// Returns whether `name` is valid for a claim or a volume. Both follow the rule for node names.
+/// Returns whether `name` is valid for a PersistentVolumeClaim or a PersistentVolume. Both follow
+/// the rule for node names.
 fn is_object_name(name: &str) -> bool {
     check_node_name(name).is_ok()
 }
@@ -104,7 +105,7 @@ fn format_quantity(bytes: u64) -> String {
 
 pub(super) struct ApplyConverter {
     flags: Flags,
-    /// The names of the inline volumes that have been converted to a claim.
+    /// The names of the inline volumes that have been converted to a PersistentVolumeClaim.
     converted: BTreeSet<String>,
 }
 
@@ -235,8 +236,9 @@ impl ApplyConverter {
         spec["capacity"] = json!({"storage": flag.size});
         spec["claimRef"] = json!({"namespace": namespace, "name": flag.claim});
         spec["persistentVolumeReclaimPolicy"] = json!("Retain");
-        // For a claim, the kubelet reads `readOnly` from the pod and ignores the PV's own setting.
-        // Add the mount option so that the volume stays read-only.
+        // When a pod uses a PersistentVolumeClaim, the kubelet reads `readOnly` from the pod and
+        // ignores the PersistentVolume's own setting. Add the mount option so that the volume stays
+        // read-only.
         if spec["csi"]["readOnly"] == true {
             spec["mountOptions"] = json!(["ro"]);
         }
@@ -279,7 +281,8 @@ fn preserve_binding_and_data(volume: &mut Value) -> anyhow::Result<()> {
         "spec.capacity.storage: it is missing"
     );
 
-    // Keep the claim's UID, so that no other claim with the same name can bind the volume.
+    // Keep the UID in `claimRef`, so that no other PersistentVolumeClaim with the same name can
+    // bind the volume.
     if let Some(claim) = object_at_mut(volume, "/spec/claimRef") {
         claim.remove("resourceVersion");
     }
@@ -332,7 +335,8 @@ pub(super) fn with_trimmed_zones(object: &Value) -> Cow<'_, Value> {
 }
 
 /// Removes duplicate values and expressions, which the API server rejects. Upstream's translation
-/// keeps the duplicates, because Kubernetes never sends its result to the API server.
+/// keeps the duplicates, because Kubernetes uses a translated StorageClass only in memory, and
+/// never sends it to the API server.
 fn deduplicate_topologies(class: &mut Value) {
     for term in array_at_mut(class, "allowedTopologies")
         .into_iter()
