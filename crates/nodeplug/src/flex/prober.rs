@@ -43,7 +43,8 @@ pub struct Prober {
 /// removed.
 #[derive(Default)]
 struct Loaders {
-    /// Declared first, so that the tasks are aborted before they can see their channels close.
+    /// A loader reports its driver as removed when its channel closes. This field is declared first
+    /// so that it is dropped first, which aborts the loaders before their channels close.
     tasks: JoinSet<()>,
     by_dir_name: HashMap<OsString, changes::Sender>,
 }

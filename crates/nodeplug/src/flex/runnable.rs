@@ -100,7 +100,8 @@ fn check_interpreter(head: &str, root: &Path) -> Result<(), NotRunnableError> {
     let Some(program) = interpreter(head) else {
         return Ok(());
     };
-    // Do not follow a symlink, because an absolute target would point outside `root`.
+    // The interpreter may be a symlink. Do not follow it, because an absolute target would be
+    // resolved outside `root`.
     let path = root.join(program.trim_start_matches('/'));
     if path.symlink_metadata().is_err() {
         return Err(NotRunnableError::MissingInterpreter(printable(program)));

@@ -18,7 +18,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::runtime::lock;
 
-/// Endpoints beyond this limit are polled. A node has few drivers, and inotify watches are scarce.
+/// The maximum number of endpoints that get an inotify watch. Further endpoints are polled. The
+/// limit is low because a node has few drivers, and the kernel limits the watches of each user.
 const MAX_WATCHES: usize = 256;
 /// How often to poll an endpoint that is missing or has no watch.
 const POLL_PERIOD: Duration = Duration::from_secs(1);

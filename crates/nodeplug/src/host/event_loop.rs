@@ -27,8 +27,8 @@ pub(super) struct EventLoop {
     lifecycle: Lifecycle,
     writer: Writer,
     tasks: Tasks,
-    /// The configured CSI endpoints. They have their own discovery stream, but may also be inside a
-    /// watched directory.
+    /// The configured CSI endpoints. They have their own discovery stream. An endpoint may also be
+    /// inside the registry directory, so `handle_report` skips these paths.
     csi_endpoints: Vec<PathBuf>,
 }
 

@@ -8,8 +8,8 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
 /// The maximum number of handshakes that are starting: they have made their first call within the
-/// last `MAX_STARTING_TIME`, and have had no reply yet. A higher limit would not finish them
-/// sooner, and their buffers would leave the heap fragmented.
+/// last `MAX_STARTING_TIME`, and have had no reply yet. With a higher limit the handshakes would
+/// not finish sooner, and their buffers would leave the heap fragmented.
 const MAX_STARTING: usize = 64;
 /// A socket that has not replied within this time stops counting against `MAX_STARTING`.
 const MAX_STARTING_TIME: Duration = Duration::from_millis(50);

@@ -13,7 +13,7 @@
 //! | `run`                         | [`Host`]                                            |
 //! | `builder`, `directories`      | the host's settings, and checks of its directories  |
 //! | `event_loop`, `status`        | the data flow above, and a socket's registry entry  |
-//! | `tasks`, `socket_state`          | a task for each action, and the state of a socket   |
+//! | `tasks`, `socket_state`       | a task for each action, and the state of a socket   |
 //! | `handshake`, `monitor`        | the host's own calls to a plugin                    |
 //! | `handshake_slots`             | the limit on concurrent handshakes                  |
 //! | `endpoint_watch`              | detection of a replaced endpoint                    |

@@ -1,8 +1,8 @@
 //! Detects that a registered plugin may have crashed, and probes it to find out.
 //!
 //! A crash leaves the socket file in place, so it raises no inotify event. Instead, the host holds
-//! an idle connection, which causes no wake-ups and closes when the process dies. The host polls
-//! only when it has no file descriptor to spare.
+//! an idle connection, which causes no wake-ups and closes when the process dies. The host polls a
+//! plugin only when it has no file descriptor to spare for that connection.
 
 use std::future::pending;
 use std::sync::{Arc, Mutex};
@@ -71,7 +71,8 @@ impl Monitor {
     /// Checks that each socket speaks gRPC, connecting first if no connection is open.
     pub(super) async fn probe(&self) -> Result<ProbeOutcome, HandlerError> {
         if let Err(error) = self.connect_and_check_grpc().await {
-            // Disconnect, because a connection to a hung process would hide its replacement.
+            // Disconnect, because a probe reuses an open connection. If the process has hung, later
+            // probes would otherwise never reach a new process that has replaced it.
             self.disconnect();
             return Err(error);
         }
@@ -90,8 +91,8 @@ impl Monitor {
         Ok(ProbeOutcome::NewEndpoint)
     }
 
-    /// Waits until the instance should be probed. Returns an error if, before then, the handler
-    /// revokes the instance, which means that it refuses an instance that it had accepted.
+    /// Waits until the instance should be probed. Returns an error if the handler revokes the
+    /// instance first. To revoke is to refuse an instance that the handler has already registered.
     pub(super) async fn wait_until_probe_needed(
         &self,
         budget: &ConnectionBudget,

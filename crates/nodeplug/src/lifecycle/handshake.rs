@@ -1,4 +1,5 @@
-//! The transitions from a new socket to an accepted instance. Every failed step is retried.
+//! The transitions from a new socket to an accepted instance. Every failed step is retried, unless
+//! the socket does not serve the registration API.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -116,7 +117,8 @@ impl Lifecycle {
             self.forget(id);
             return;
         }
-        // The handler refused the instance. Registration starts over when the retry timer fires.
+        // The socket file still exists, so the instance was deregistered because the handler
+        // refused it. Registration starts over when the retry timer fires.
         socket.phase = Phase::BackingOff;
         if socket.is_retry_overdue {
             socket.is_retry_overdue = false;

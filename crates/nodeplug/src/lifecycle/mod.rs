@@ -224,8 +224,9 @@ impl Lifecycle {
         }
         self.outputs.mark_changed(id);
 
-        // The event may have removed the socket from its name, which still needs scheduling, so use
-        // the earlier key. If there was no key, the event may have added the socket to a name.
+        // The event may have removed the socket from its name, and the other sockets of that name
+        // still need their calls scheduled. So use the key from before the event. If the socket had
+        // no key then, the event may have added the socket to a name.
         match key_before {
             Some(key) => self.schedule_calls(&key),
             None => self.schedule_calls_for_socket(id),

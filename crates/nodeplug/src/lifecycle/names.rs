@@ -198,10 +198,10 @@ impl Name {
         {
             return true;
         }
-        // Check for a member that is waiting to register. A member that has already yielded does
-        // not count, or it and the activating member would keep interrupting each other. A member
-        // that is due for deregistration does not count either, because it serves until its standby
-        // has taken over.
+        // Check for a member that is waiting to register. A member whose `register` was cancelled
+        // for another call (`yielded`) does not count. Otherwise that member and the activating
+        // member would keep interrupting each other. A member that is due for deregistration does
+        // not count either, because it has to keep serving until this activation has finished.
         self.members(sockets)
             .any(|member| matches!(member.phase, Phase::Queued { yielded: false }))
     }

@@ -23,7 +23,7 @@ const BACKOFF: Backoff = Backoff::new(Duration::from_millis(100), Duration::from
 /// The longest retry delay for a plugin that is waiting for an external dependency.
 const MAX_WAITING_DELAY: Duration = Duration::from_secs(1);
 /// A socket file appears at `bind`, before `listen`. So a socket that refuses connections is not
-/// shown as unreachable until it is this old.
+/// shown as unreachable until this long after the host found it.
 const LISTEN_GRACE: Duration = Duration::from_millis(250);
 /// How long transient failures continue before the plugin is notified. The delay is long because
 /// node-driver-registrar exits when it is notified of a failure.
@@ -48,7 +48,8 @@ pub(super) struct Socket {
     pub(super) notifier: Notifier,
     /// How many times the handler's `register` has been called.
     pub(super) register_attempts: u32,
-    /// Whether the retry timer fired before a refused instance had been deregistered.
+    /// Whether the retry timer fired before a refused instance had been deregistered. If so, the
+    /// retry starts as soon as `deregister` finishes.
     pub(super) is_retry_overdue: bool,
     /// The last failure that kept the socket from being accepted.
     pub(super) failure: Option<Failure>,

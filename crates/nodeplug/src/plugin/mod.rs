@@ -52,7 +52,8 @@ pub struct Plugin {
     revocation: Revocation,
     /// Whether the replies that the plugin sent during the handler's `register` may be out of date.
     is_outdated: Arc<AtomicBool>,
-    /// Whether another instance of the name is waiting for this instance's `activate` to finish.
+    /// Whether the host has asked this instance's `activate` to finish early, because another
+    /// handler call for the same name is waiting.
     is_yield_requested: watch::Sender<bool>,
 }
 
@@ -205,7 +206,8 @@ impl Plugin {
         self.is_yield_requested.send_replace(is_yield_requested);
     }
 
-    /// Waits until another instance of the name is blocked by this instance's `activate`.
+    /// Waits until the host asks this instance's `activate` to finish early, because another
+    /// handler call for the same name is waiting.
     pub(crate) async fn wait_for_yield_request(&self) {
         // This fails only when every sender is dropped, and `self` owns a sender.
         let _ = self

@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use super::unescape::Unescaped;
 
-/// Shorter parts of a secret are not redacted, because they would match ordinary text.
+/// The minimum length at which a part of a secret, such as one of its lines, is redacted on its
+/// own. A shorter part would match ordinary text.
 const MIN_PART_LENGTH: usize = 4;
 
 /// Redacts the secrets of one call. It does not implement `Debug`, so that it cannot end up in a

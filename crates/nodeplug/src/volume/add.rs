@@ -143,8 +143,8 @@ fn apply_repeated_request(existing: &mut Volume, requested: Volume) -> Result<()
         )));
     }
 
-    // A caller that sets no `creator` now relies on the volume too, so the original creator may no
-    // longer remove it.
+    // This caller sets no `creator`, and relies on the volume too. Clear the recorded creator, so
+    // that `remove_if_created_by` cannot remove the volume while this caller needs it.
     if requested.creator.is_none() && existing.creator.take().is_some() {
         existing.mark_unsaved(UnsavedChanges::Intent);
     }

@@ -63,7 +63,8 @@ pub(super) async fn write_vol_data(
     let file = dir.with_file_name(mount_point::VOL_DATA_FILE);
     run_blocking("write", &file, |file| {
         let content = json + "\n";
-        // Do not rewrite an unchanged file, because a full disk would leave it empty.
+        // Do not rewrite an unchanged file. Rewriting truncates the file first, so on a full disk
+        // the file would be left empty.
         if fs::read(file).is_ok_and(|found| found == content.as_bytes()) {
             return Ok(());
         }

@@ -9,8 +9,8 @@
 
 // `manager` locks the volume and passes the request to `add`, `mounting`, `teardown` or
 // `operations`. The state machine in `machine` decides each step, and `effects` performs it through
-// `calls` (a CSI call), `record_store` (a save) or `health` (a check). `retries` finishes interrupted
-// work, and `record_watch` detects external changes to the records.
+// `calls` (a CSI call), `record_store` (a save) or `health` (a check). `retries` finishes
+// interrupted work, and `record_watch` detects external changes to the records.
 //
 // A record can be out of date, so five modules check with the kernel: `reconcile` finds mounts that
 // are missing from a record, `health` checks one mount, `monitor` checks all mounts periodically,

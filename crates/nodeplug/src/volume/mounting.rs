@@ -55,8 +55,9 @@ pub(super) async fn mount(
         let _ = guard.drive(&Goal::Expand).await;
     }
 
-    // Add the user last, because a container engine sends no unmount for a mount that it has not
-    // seen succeed.
+    // Add the user only if the mount has succeeded and the caller is still waiting. A container
+    // engine sends no unmount for a mount that it has not seen succeed, so the user would otherwise
+    // never be removed.
     if let Some(user) = &request.user {
         if result.is_ok() && is_caller_waiting() {
             let add_user = |volume: &mut Volume| {
@@ -137,7 +138,8 @@ async fn build_desired_node_mount(
     }
     let target = validate_and_normalize_path("target", &request.target)?;
 
-    // The kubelet puts the targets of block volumes in a directory that is otherwise reserved.
+    // Skip the check for reserved directories if the target is in the kubelet's layout. The kubelet
+    // puts the targets of block volumes under `plugins/kubernetes.io`, which is reserved.
     let mut mount = if request.is_like_kubelet() {
         Mount::new(target, request.is_read_only)
     } else {

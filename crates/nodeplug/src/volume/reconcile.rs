@@ -52,7 +52,8 @@ async fn correct_recorded_mounts(guard: &mut VolumeGuard) {
             }
         }
 
-        // The record is from an earlier boot, but the volume has been mounted again since then.
+        // A mount is marked as lost when its record is from an earlier boot. If a working mount
+        // with the same identity is at the target, the volume has been mounted again since then.
         if matches!(mount.phase, Phase::Lost { .. })
             && mount.identity.is_some()
             && matches!(

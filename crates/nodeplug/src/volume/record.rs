@@ -2,7 +2,8 @@
 //!
 //! Version 2 adds `creator`, `createdAs.refused`, and a mount's `resolvedTarget` and `identity`.
 //! Version 1 is read as if each of them were null. Version 3 adds `uncheckedIdentities`,
-//! `teardownIdentity` and a mount's `setupPending`, which earlier versions are read as lacking.
+//! `teardownIdentity` and a mount's `setupPending`. In a record of an earlier version, these
+//! default to empty, null and false.
 //!
 //! These types duplicate the fields of the state machine's [`Volume`], so that `Volume` can change
 //! without changing the file format. An unknown key is an error, because rewriting the file would

@@ -1,6 +1,7 @@
 //! Reads a driver's secrets from a file: a map in YAML or JSON, or a Kubernetes Secret.
 //!
-//! No error message quotes the file. The parser's own messages would, so they are never shown.
+//! No error message quotes a secret. The YAML parser's own messages quote the file's content, so
+//! they are never shown.
 
 use std::collections::BTreeMap;
 use std::path::Path;

@@ -47,8 +47,9 @@ impl CallContext<'_> {
 
     pub(super) async fn attach(&self) -> Result<Reply, FailedCall> {
         let attachment = build_target(self.volume, None).attachment;
-        // An upgraded driver may no longer support attaching. The record still has the attachment
-        // if another owner's mount still works, so report success without a call.
+        // An upgraded driver may no longer support attaching. The state machine then drops the
+        // attach step, unless another owner's mount still works. In that case the volume is already
+        // attached, so report success without a call.
         if !self.driver.capabilities().await?.attaches() {
             return Ok(Reply::Attached(attachment));
         }

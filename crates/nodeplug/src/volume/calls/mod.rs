@@ -101,8 +101,8 @@ impl CallContext<'_> {
     }
 
     /// Registers the volume's secrets for redaction. Call this before a CSI call that takes no
-    /// secrets, because the driver's error may still quote secrets from an earlier call. If the
-    /// host has restarted since the mount, it has not registered them yet.
+    /// secrets, because the driver's error may still quote secrets from an earlier call. A host
+    /// that has restarted since that earlier call does not know those secrets yet.
     async fn hide_secrets_from_errors(&self) {
         if let Ok(secrets) = self.read_secrets().await {
             self.driver.remember_for_redaction(&secrets);

@@ -19,8 +19,9 @@ use crate::volume::reconcile;
 
 impl CallContext<'_> {
     pub(super) async fn stage(&self) -> Result<Reply, FailedCall> {
-        // An upgraded driver may no longer support staging. The record still has the staging step
-        // if another owner's mount still works, so report success without a call.
+        // An upgraded driver may no longer support staging. The state machine then drops the
+        // staging step, unless another owner's mount still works. In that case the step is kept
+        // only for the later unstage, so report success without a call.
         if !self.driver.node_capabilities().await?.stages {
             let is_mount_point = false;
             return Ok(Reply::Staged { is_mount_point });

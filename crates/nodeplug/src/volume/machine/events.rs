@@ -79,9 +79,9 @@ impl Volume {
         }
     }
 
-    /// Records that every system call on the staged mount fails. A driver that finds the dead mount
-    /// would not stage again, so the volume is unstaged first. Call `on_mount_lost` for the owners'
-    /// dead mounts before calling this.
+    /// Records that every system call on the staged mount fails. `NodeStageVolume` would find the
+    /// dead mount and report success without mounting anything, so the volume is unstaged first.
+    /// Call `on_mount_lost` for the owners' dead mounts before calling this.
     pub(crate) fn on_staging_dead(&mut self) {
         self.mark_shared_steps_uncertain();
         self.begin_reset(ResetLevel::Staging);
@@ -104,8 +104,8 @@ impl Volume {
             if mount.phase == Phase::Published {
                 mount.phase = Phase::Lost { is_cleared: false };
             }
-            // Anything that is mounted at the target now was not mounted by a call from the
-            // previous boot. Without an identity, it would count as the driver's mount.
+            // If a mount has no identity, anything at its target counts as the driver's mount. No
+            // mount from the previous boot can be there, so set an identity that matches nothing.
             if self.origin != Origin::NodeOnly {
                 mount
                     .identity
@@ -118,8 +118,9 @@ impl Volume {
     }
 
     /// Remembers the identities of the published mounts, so that the host searches for bind mounts
-    /// of them before it deletes the volume. Call this when the search at unmount may miss a bind
-    /// mount. That search works only while the original mount exists.
+    /// of them before it deletes the volume. The host normally searches for bind mounts during an
+    /// unmount, but that search works only while the original mount exists. Call this when that
+    /// search is skipped or may miss a bind mount.
     pub(crate) fn remember_unchecked_identities(&mut self) {
         let mounts = self.mounts.values();
         let published = mounts.filter(|mount| mount.phase == Phase::Published);

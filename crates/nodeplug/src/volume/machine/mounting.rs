@@ -29,8 +29,8 @@ enum Plan {
     Republish,
     /// The owner has no mount.
     Create,
-    /// An unmount has to be finished first. A driver that has the target in its own records would
-    /// not mount it again.
+    /// The owner's earlier unmount is unfinished, and has to finish first. Until then, the driver
+    /// may list the target as published in its own state, and would not mount it again.
     Recreate,
     /// The remains of the mount have to be unpublished first. See [`Goal::ClearLostMount`].
     ClearAndRepair,
@@ -48,7 +48,8 @@ pub(crate) async fn mount(
     match plan(host.volume(), owner, &desired, health)? {
         Plan::Keep => return host.save().await,
         Plan::Republish => {
-            // The call comes first, so that a full disk does not let the secrets expire.
+            // Call the driver before saving the record. Otherwise a full disk would keep the new
+            // secrets from reaching the driver before the old secrets expire.
             host.republish(owner).await?;
             return host.save().await;
         }
@@ -118,8 +119,8 @@ fn plan(
     let matches_request = mount.resolved_target == desired.mount.resolved_target
         && mount.is_read_only == desired.mount.is_read_only;
 
-    // A server that hangs or fails may only be waiting for new secrets. A disk that has become
-    // read-only does not recover.
+    // Expired credentials can be enough to make a mount hang or fail, and a node-only request
+    // brings new secrets. New secrets cannot repair a disk that has become read-only.
     let needs_secrets = matches_request
         && volume.is_node_only()
         && matches!(health, Health::Unresponsive | Health::Failing(_))
@@ -143,7 +144,8 @@ fn plan(
         _ => Ok(match mount.kind {
             // Files that the driver has written are still there, and the owner may be reading them.
             MountKind::Files => Plan::Repair,
-            // The mount may have been adopted, and may be in use.
+            // The mount may have been taken over from a kubelet or another host, and may be in use.
+            // So do not unpublish it.
             MountKind::NotVisible if desired.adopts_target => Plan::Repair,
             // An unpublish would delete an inline volume, so such a volume is unpublished only if
             // its mount is dead.

@@ -152,8 +152,8 @@ impl Volume {
             return Ok(());
         }
 
-        // A driver may round a size up, and repeating the original request must not count as
-        // shrinking.
+        // A driver may round a size up, so the capacity can exceed the size that was requested.
+        // Repeating that request must not count as shrinking, so compare with the requested size.
         let requested_size = self.expanded_to.or(match self.origin {
             Origin::Created { size, .. } => size,
             Origin::Imported | Origin::NodeOnly => None,

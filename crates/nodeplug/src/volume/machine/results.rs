@@ -66,12 +66,14 @@ impl Volume {
                 self.csi = volume;
                 self.creation = Progress::Done;
                 if self.is_too_small() {
-                    // No caller has received this volume, so the removal stays pending even if the
-                    // driver refuses `DeleteVolume`.
+                    // Delete the volume. A `Planned` removal is cancelled if the driver refuses
+                    // `DeleteVolume`, and an `Uncertain` removal stays pending. Use `Uncertain`,
+                    // because no caller has received this volume.
                     self.removal = Some(Progress::Uncertain);
                 }
-                // Save the handle now. Repeating `CreateVolume` after the volume has been deleted
-                // would create a second volume.
+                // Save the handle before the next call, which may be `DeleteVolume`. Without the
+                // handle, a restarted host would repeat `CreateVolume`, and would create a second
+                // volume if the first had been deleted.
                 self.mark_unsaved(UnsavedChanges::Intent);
             }
             Reply::Attached(attachment) => {
@@ -222,7 +224,8 @@ impl Volume {
         match failure {
             Failure::Uncertain => expansion.progress = Progress::Uncertain,
             Failure::NotSent if expansion.progress == Progress::Uncertain => {}
-            // The controller has already expanded the volume, so the node expansion stays pending.
+            // Only the node expansion is left, and any controller expansion before it cannot be
+            // undone. So the node expansion stays pending.
             _ if expansion.side == Side::Node => expansion.progress = Progress::Planned,
             _ => {
                 self.expansion = expansion.earlier_size.map(ExpansionState::pending_on_node);

@@ -12,8 +12,8 @@ pub(crate) enum Progress {
     /// restarts cannot tell whether the call was sent after the record was written.
     Planned,
     Uncertain,
-    /// The driver has refused every attempt. The call is still undone, because it may have had a
-    /// partial effect, but the driver may refuse the reverse call too.
+    /// The driver has refused every attempt. The host still sends the reverse call, because a
+    /// refused call may have had a partial effect. The driver may refuse the reverse call too.
     Refused,
     Done,
 }
@@ -37,14 +37,15 @@ pub(crate) struct Volume {
     /// The identities of mounts that were lost, or unmounted by force, in this boot. The host could
     /// not search for bind mounts of them, so it searches before it deletes the volume.
     pub(crate) unchecked_identities: BTreeSet<String>,
-    /// The identity of the mount whose unmount began last, until a search has found that nothing
-    /// else uses the volume's files. If that search never passes, the host searches for this
-    /// identity too before it deletes the volume.
+    /// The identity of the published mount that most recently began to be unmounted. It is cleared
+    /// once a search has found that nothing else uses the volume's files. If it is still set when
+    /// the volume is to be deleted, the host searches for mounts with this identity too.
     pub(crate) teardown_identity: Option<String>,
     pub(crate) expansion: Option<ExpansionState>,
     /// The size that the last expansion requested. The driver may have rounded it up.
     pub(crate) expanded_to: Option<u64>,
-    /// Once the removal is done, only the record is left to delete.
+    /// The progress of the volume's removal, or `None` if no removal is pending. Once the removal
+    /// is done, only the record is left to delete.
     pub(crate) removal: Option<Progress>,
 
     /// The shared steps (attach and stage) that have to be undone before the next publish. This is
