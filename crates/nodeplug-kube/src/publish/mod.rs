@@ -114,8 +114,9 @@ impl Publisher {
     }
 
     /// Sets how often to read the Node and the CSINode again. The minimum is 100 ms and the default
-    /// is 60 s. Each interval varies randomly by up to 20 % either way. Resyncs, repairs and device
-    /// health changes share a budget of under 5 requests per second.
+    /// is 60 s. Each interval varies randomly by up to 20 % either way. Resyncs, repairs of changes
+    /// that another writer made, and updates of device health share a budget of under 5 requests
+    /// per second.
     ///
     /// A node's own credentials are not allowed to watch its CSINode. With those credentials, an
     /// incorrect CSINode is repaired only at the next resync.

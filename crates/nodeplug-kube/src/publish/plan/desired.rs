@@ -184,11 +184,14 @@ impl DesiredState {
         }
         let is_grace_over = self.advance_grace_period(now);
         if is_grace_over {
-            // A driver that has crashed, or is slow to start, still has its volumes on the node.
+            // Keep the entries of drivers that still have a socket. Such a driver has crashed or is
+            // slow to start, and its volumes are still on the node.
             kept_orphans.retain(|name| expected_drivers.contains(name));
         }
-        // A proposal may still be refused. If its driver has an orphan entry, that entry therefore
-        // stays an orphan until the proposal is published.
+        // The pass may write an entry for each proposal, so mark its driver as owned, which lets
+        // the entry be removed if the proposal is refused. The exception is a driver that has an
+        // orphan entry. That entry must survive a refusal, so it stays an orphan until the proposal
+        // is published.
         for proposal in &self.batch {
             if !kept_orphans.contains(&proposal.name) {
                 self.owned_drivers.insert(proposal.name.clone());

@@ -304,7 +304,9 @@ impl Plan {
     fn start_pass_if_due(&mut self, now: Instant) {
         let is_due = match self.state {
             State::Idle { .. } => self.take_cluster_change() || self.desired.has_changed(),
-            // The pass may have become urgent.
+            // A plugin may have registered or deregistered during the wait. That makes the pass
+            // urgent, and an urgent pass uses a larger request budget, so compute its start time
+            // again.
             State::Pacing { .. } => true,
             _ => false,
         };

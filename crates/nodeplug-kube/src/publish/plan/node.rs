@@ -103,8 +103,8 @@ fn label_changes(node: &Node, target: &Target) -> Map<String, Value> {
     changes
 }
 
-/// Returns whether the Node's label still has the value that was written by a pass (one round of
-/// reconciliation) that then failed.
+/// Returns whether the Node's label still has an unconfirmed value: one that the publisher has
+/// written since its last successful pass (one round of reconciliation).
 fn has_unconfirmed_value(node: &Node, target: &Target, key: &str) -> bool {
     let written = target.unconfirmed_labels.get(key);
     written.is_some_and(|value| label(node, key) == Some(value))

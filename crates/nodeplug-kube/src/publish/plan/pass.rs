@@ -205,7 +205,8 @@ impl Plan {
         let Some(mut last_target) = self.last_reached_target.take() else {
             return;
         };
-        // An entry that is kept as an orphan needs no repair, even if another writer has added it.
+        // Another writer may have added a driver entry since the last pass. If this pass keeps that
+        // entry as an orphan, the entry must not count as a change that needs repair.
         last_target
             .kept_orphans
             .extend(base.kept_orphans.iter().cloned());

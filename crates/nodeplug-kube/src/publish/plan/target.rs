@@ -47,8 +47,9 @@ pub(super) struct Target {
     /// Drivers from before the publisher started, whose entries are left unchanged. An entry that
     /// is neither here nor in `drivers` is removed.
     pub(super) kept_orphans: BTreeSet<String>,
-    /// Labels that were added by a pass that then failed. Such a label is removed unless a driver
-    /// reports it.
+    /// Labels that the publisher has added to the Node since the last successful pass. The driver
+    /// for which a label was added may not have been published, so the label is removed unless a
+    /// driver in `drivers` reports it.
     pub(super) unconfirmed_labels: BTreeMap<String, String>,
     /// Labels of published drivers that the API server does not allow the publisher to restore.
     pub(super) forbidden_labels: BTreeSet<DriverLabel>,

@@ -107,7 +107,9 @@ impl Writes {
             (Write::CsiNode(_), Err(error))
                 if error.kind() == ErrorKind::Rejected && error.message().contains("immutable") =>
             {
-                // This rejection is the only way to learn that volume limits are immutable.
+                // The writes were planned on the assumption that a volume limit can be updated in
+                // place. This rejection is the only way to learn that the API server does not allow
+                // that. Plan them again, this time removing the entry and adding it back.
                 let Some(target) = self.target.take() else {
                     return Err(error);
                 };

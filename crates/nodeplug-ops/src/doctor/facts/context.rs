@@ -167,8 +167,9 @@ impl<'a> NodeContext<'a> {
             return candidates;
         }
 
-        // A workload that mentions another of the node's resources or DRA drivers belongs to that
-        // other resource or driver.
+        // No workload mentions `name`, so match by the workload's own name. Exclude a workload that
+        // mentions another of the node's resources or DRA drivers, because it belongs to that other
+        // resource or driver.
         let mut other_names = Vec::from_iter(
             self.node
                 .slices

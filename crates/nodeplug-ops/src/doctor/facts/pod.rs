@@ -12,12 +12,12 @@ pub(crate) struct PodFacts {
 }
 
 pub(crate) struct DraClaim {
-    /// The claim's name in the pod spec.
+    /// The name under which the pod spec's `resourceClaims` lists the ResourceClaim.
     pub(crate) name_in_pod: String,
     /// The name of the ResourceClaim. `None` until it has been created from its template.
     pub(crate) name: Option<String>,
     pub(crate) claim: ReadResult<Option<ResourceClaim>>,
-    /// The DeviceClasses. They are read only for a claim that is not allocated.
+    /// The DeviceClasses. They are read only for a ResourceClaim that is not allocated.
     pub(crate) classes: ReadResult<Vec<DeviceClass>>,
 }
 

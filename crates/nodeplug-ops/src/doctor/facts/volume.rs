@@ -1,4 +1,5 @@
-//! One volume of a pod: its claim, its PersistentVolume, its backend and its attachment.
+//! One volume of a pod: its PersistentVolumeClaim, its PersistentVolume, its backend and its
+//! attachment.
 
 use k8s_openapi::api::core::v1::{self as core, PersistentVolume};
 use nodeplug_kube::migration::{self, Controller, InTreePlugin, RemovedPlugin, Route};
@@ -15,7 +16,9 @@ pub(crate) struct VolumeFacts {
     pub(crate) claim: Option<ClaimFacts>,
     /// The volume as the pod spec defines it.
     pub(crate) inline: core::Volume,
-    /// `None` until the volume's claim is bound and the pod's node is known.
+    /// `None` until `resolve_backend` has run. It stays `None` if the volume has a
+    /// PersistentVolumeClaim but no known PersistentVolume, for example because the claim is
+    /// unbound.
     pub(crate) backend: Option<ReadResult<Backend>>,
     pub(crate) attachment: ReadResult<Option<VolumeAttachment>>,
 }
@@ -24,7 +27,8 @@ pub(crate) struct ClaimFacts {
     pub(crate) name: String,
     pub(crate) claim: ReadResult<Option<Claim>>,
     pub(crate) volume: ReadResult<Option<PersistentVolume>>,
-    /// The events and the classes are read only for a claim that is not bound.
+    /// The PersistentVolumeClaim's events. Like the StorageClasses in `classes`, they are read only
+    /// if the claim is not bound.
     pub(crate) events: ReadResult<Vec<Event>>,
     pub(crate) classes: ReadResult<Vec<StorageClass>>,
 }
@@ -56,8 +60,9 @@ pub(crate) struct CsiVolume {
 }
 
 impl VolumeFacts {
-    /// Whether the volume's claim is unbound, and `driver` is the provisioner of its StorageClass,
-    /// either directly or through CSI migration.
+    /// Whether the volume's PersistentVolumeClaim is unbound, and `driver` is the provisioner of
+    /// its StorageClass, either directly or through CSI migration. A bound claim never matches,
+    /// because the StorageClasses are not read for it.
     pub(crate) fn will_be_provisioned_by(&self, driver: &str) -> bool {
         let Some(ClaimFacts {
             claim: Ok(Some(claim)),

@@ -73,7 +73,8 @@ impl Report {
                 ("registry-not-watched" | "inotify-limit", _) => !plugins.is_empty(),
                 ("kubelet-socket-missing", _) => plugins.iter().any(|name| name.contains('/')),
                 (_, Some(plugin)) => plugins.contains(plugin),
-                // An unresponsive socket can only be matched to a plugin by its path.
+                // A socket that does not respond has not reported a plugin name, so look for the
+                // name in the finding's subject, which is the socket's path.
                 (_, None) => plugins
                     .iter()
                     .any(|name| contains_whole_name(&finding.subject, name)),

@@ -117,7 +117,7 @@ impl Chain<'_> {
     }
 }
 
-/// Formats a number of seconds as a rounded age, much as kubectl does.
+/// Formats a number of seconds as an age, rounded down to one unit, much as kubectl does.
 pub(crate) fn format_age(seconds: i64) -> String {
     match seconds.max(0) {
         seconds @ ..120 => format!("{seconds} s"),

@@ -394,7 +394,8 @@ impl Simulation {
             .unanswered
             .remove(&id)
             .expect("one answer for each proposal");
-        // During an outage, "published" repeats an earlier answer and is not based on a new reply.
+        // During an outage, the plan answers "published" from its own state if the same entry was
+        // published earlier. No reply from the server backs that answer, so it is not checked.
         if answer == Answer::Published && self.plan.status().outage.is_none() {
             assert!(
                 self.seen_by_plan.has_driver(&name, &entry),

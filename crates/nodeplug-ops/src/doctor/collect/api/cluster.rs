@@ -145,8 +145,9 @@ pub(super) async fn read_daemonset_pods(
 
 /// Returns the Leases that their kubelets have stopped renewing, by node name.
 async fn read_stale_leases(reader: &Reader<'_>) -> ReadResult<HashMap<String, Lease>> {
-    // All pages are a snapshot from the time of the first page, however long the list takes. So
-    // compute the age of every Lease as of that time.
+    // The API server serves every page of a list as of the time of the first page. Compute the age
+    // of every Lease as of that time too. Otherwise a slow list would make the Leases on its later
+    // pages look stale.
     let mut listed_at = None;
     let keep_stale = |lease: Lease| {
         let now = *listed_at.get_or_insert_with(|| reader.now());

@@ -17,8 +17,8 @@ use crate::doctor::facts::objects::{Node, Pod};
 use crate::doctor::report::{Finding, Report};
 use crate::doctor::shell::quote;
 
-/// The default namespace of the debug pod. Pod security admission allows privileged pods there,
-/// because the drivers that run there are privileged too.
+/// The default namespace of the debug pod. Clusters normally allow privileged pods in this
+/// namespace, because the drivers that run there are privileged too.
 pub(crate) const DEFAULT_NAMESPACE: &str = "kube-system";
 const REPORT_SUBJECT: &str = "the checks on the node";
 

@@ -49,7 +49,9 @@ pub(super) async fn read(
     facts
 }
 
-/// Reads the events and the logs of the plugins.
+/// Reads the logs of the node's plugin pods, the events of those that are not running, and the
+/// events of each plugin DaemonSet that has no pod on the node. Reads nothing if the Node is known
+/// not to be Ready.
 pub(super) async fn read_events_and_logs(
     reader: &Reader<'_>,
     installed: &InstalledPlugins,
@@ -97,7 +99,8 @@ async fn read_pods(reader: &Reader<'_>, node: &str) -> ReadResult<Vec<Pod>> {
     let path =
         |fields: &str| paths::with_field_selector(paths::PODS, fields) + "&resourceVersion=0";
     let on_node_path = path(&format!("spec.nodeName={node}"));
-    // Every DaemonSet's pod has this label.
+    // A DaemonSet's pod that is not scheduled yet names its node only in its affinity, so list the
+    // unscheduled pods too. The DaemonSet controller sets this label on every pod that it creates.
     let unscheduled_path = path("spec.nodeName=") + "&labelSelector=pod-template-generation";
 
     let what = "the node's pods";
@@ -147,8 +150,9 @@ async fn read_log(reader: &Reader<'_>, pod: &Pod, container: &Container) -> Read
     );
 
     let what = format!("the log of {}", pod.metadata.full_name());
-    // A pause after a 429 must leave the kubelet time to respond. Otherwise the report would blame
-    // the kubelet for the timeout.
+    // After a 429 response, the client waits before it retries. Limit that wait, so that the
+    // kubelet still has time to respond within `LOG_DEADLINE`. Otherwise the report would blame the
+    // kubelet for a timeout that the API server's throttling caused.
     let client = reader.client().throttle_deadline(LOG_DEADLINE * 3 / 4);
     let request = reader.run_request(&what, client.get_bytes(&path));
     let Ok(response) = timeout(LOG_DEADLINE, request).await else {

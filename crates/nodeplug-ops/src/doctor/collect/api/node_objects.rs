@@ -140,9 +140,10 @@ pub(crate) async fn read_volume_uses(
     reader: &Reader<'_>,
     node: &str,
 ) -> ReadResult<Vec<VolumeUse>> {
-    /// Each claim takes two consecutive requests. With the client's default limit on requests in
-    /// flight, reading the claims of a full node over a slow link would use up the deadline, and
-    /// would delay all other reads.
+    /// Each PersistentVolumeClaim takes two consecutive requests: one for the claim, and one for
+    /// its PersistentVolume. With the client's default limit on requests in flight, reading the
+    /// claims of a full node over a slow link would use up the deadline, and would delay all other
+    /// reads.
     const MAX_IN_FLIGHT: u16 = 128;
 
     let client = reader.client().max_in_flight(MAX_IN_FLIGHT);

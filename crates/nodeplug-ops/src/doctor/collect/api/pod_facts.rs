@@ -1,4 +1,5 @@
-//! Reads one pod, with the claims and volumes that it references.
+//! Reads one pod, with the PersistentVolumeClaims, PersistentVolumes and ResourceClaims that it
+//! references.
 
 use futures_util::future::join_all;
 use nodeplug_kube::api::paths;
@@ -41,7 +42,8 @@ pub(super) async fn read(reader: &Reader<'_>, installed: &InstalledPlugins, pod:
     }
 }
 
-/// Determines the backend of each volume on `node`, and reads its VolumeAttachment.
+/// Determines the backend of each volume on `node`. If the kubelet is still setting up the pod,
+/// also reads each volume's VolumeAttachment.
 pub(super) async fn add_node_dependent_facts(
     facts: &mut PodFacts,
     reader: &Reader<'_>,

@@ -86,7 +86,10 @@ impl UnixSockets {
             return None;
         }
 
-        // Both ends of a connection are in the network namespace of the process that connected.
+        // The kernel creates both ends of a connection in the network namespace of the process that
+        // connected, so the list includes the server's end even if the server runs in another
+        // namespace. That end has the socket file's inode, and its peer is one of
+        // `process_sockets`.
         let mut files = HashSet::new();
         for socket in &self.0 {
             if let (Some(peer), Some(file)) = (socket.peer_inode, socket.file_inode)

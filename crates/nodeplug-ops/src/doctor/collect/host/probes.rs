@@ -106,8 +106,9 @@ async fn find_strays(
     deadline: Instant,
     facts: &mut HostFacts,
 ) -> Vec<Socket> {
-    // Without a kubelet the search proves nothing. A machine may run any number of other plugin
-    // hosts, and each plugin may belong to any of them.
+    // Search only on a kubelet's node, where a plugin can be assumed to be meant for that kubelet.
+    // A machine without a kubelet may run any number of plugin hosts, and a socket elsewhere may
+    // belong to any of them.
     if node.kubelet.is_none() {
         return Vec::new();
     }

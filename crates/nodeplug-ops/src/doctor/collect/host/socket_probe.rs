@@ -26,7 +26,9 @@ use crate::doctor::facts::host::{
     SocketFacts, UnwatchedSocket,
 };
 
-/// Each call has a deadline of 2 s. No plugin gets more than two consecutive calls.
+/// Makes calls with a deadline of 2 s. The exception is the first `GetInfo` to a socket in the
+/// registry, which uses the kubelet's shorter deadline. No plugin gets more than two consecutive
+/// calls.
 const CALLER: Caller<'_> = Caller::with_deadline(Duration::from_secs(2));
 
 /// What a socket turned out to be.

@@ -55,7 +55,8 @@ pub(crate) struct UnlistedDir {
     pub(crate) may_hide_plugins: bool,
 }
 
-/// The sockets of a node. All paths are as the node sees them.
+/// The sockets of a node. Paths in the two directories that the kubelet uses are as the kubelet
+/// sees them. All other paths are as the node sees them.
 #[derive(Debug, Default)]
 pub(crate) struct Listing {
     pub(crate) sockets: Vec<Socket>,
@@ -153,8 +154,8 @@ impl Listing {
             is_used_by_kubelet && !matches!(gap, Gap::MissingRoot(_) | Gap::Mount(_));
 
         let (path, reason) = match gap {
-            // The path existed just before the walk, so it must be something other than a
-            // directory.
+            // `walk_all` has just checked that the path exists, so it must be something other than
+            // a directory.
             Gap::MissingRoot(path) => (path, io::Error::from(Errno::NOTDIR).to_string()),
             // The walk reached a file system boundary that the mount table does not list. It may be
             // a Btrfs subvolume, for example.
@@ -210,8 +211,8 @@ impl Directory {
         points
     }
 
-    /// Converts the path by which we open an entry of this directory into the path that the node
-    /// sees.
+    /// Converts the path by which we open an entry of this directory into the entry's path within
+    /// `view`.
     fn to_node_path(&self, our_path: &Path) -> PathBuf {
         let mut path = self.path.clone();
         path.extend(our_path.strip_prefix(&self.resolved).unwrap_or(our_path));

@@ -104,7 +104,9 @@ impl Search<'_> {
             has_plugin_keyword(&bound_dir.join(name)) || has_plugin_keyword(&dir.join(name))
         };
 
-        // Our SDK binds to a name that starts with a dot, and then renames the file.
+        // Our SDK binds to a name that starts with a dot, and then renames the file. The kernel
+        // still lists the socket under the old name, so its current name has to be found by listing
+        // the directory.
         let was_renamed = bound_name.as_encoded_bytes().starts_with(b".");
         if !is_plugin_command && !is_plugin_path(bound_name.as_ref()) && !was_renamed {
             return;

@@ -298,8 +298,8 @@ impl<'a> ClusterAnalysis<'a> {
                 }
             }
 
-            // A large cluster always has some node with a problem, so this is an error only if a
-            // pod needs the driver.
+            // A large cluster always has some node with a problem. So the group's finding stays an
+            // error only if a pod on one of its nodes needs a CSI driver that the problem affects.
             if !is_needed {
                 finding.severity = Severity::Warning;
             }

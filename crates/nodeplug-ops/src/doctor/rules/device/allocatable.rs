@@ -70,7 +70,8 @@ pub(crate) fn check_plugins(
         if plugin.plugin_type != DEVICE_PLUGIN || !plugin.passed_handshake {
             continue;
         }
-        // A plugin may offer several resources, and find no devices for one of them.
+        // A plugin may offer several resources, and find no devices for one of them. That is not
+        // reported if the kubelet uses the plugin and another resource has capacity.
         let found_no_devices = has_devices
             && node.has_resource(&plugin.name)
             && node.capacity(&plugin.name) == 0
@@ -78,8 +79,8 @@ pub(crate) fn check_plugins(
         if found_no_devices || is_node_status_behind(plugin, host) {
             expected.remove(plugin.name.as_str());
         } else if !plugin.has_unknown_resource() || !has_devices {
-            // A plugin whose resource name is unknown may provide any resource. So it has certainly
-            // failed only if the Node has no devices at all.
+            // A plugin whose resource name is unknown may be the provider of any resource that has
+            // capacity. Such a plugin is therefore reported only if the Node has no devices at all.
             expected.insert(&plugin.name);
         }
     }

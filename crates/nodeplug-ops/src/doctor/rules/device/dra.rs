@@ -1,4 +1,5 @@
-//! Checks a DRA claim: its allocation, its drivers on the node, and the preparation of its devices.
+//! Checks a ResourceClaim: its allocation, its drivers on the node, and the preparation of its
+//! devices.
 //!
 //! Codes: `claim-not-allocated`, `prepare-fails`.
 
@@ -181,8 +182,9 @@ pub(crate) fn check_driver<'s, 'a>(
     };
 
     let pod = DriverPod::check_until_running(chain, context, workload, driver)?;
-    // No API object records a DRA driver's registration, so only the driver's log can show that its
-    // socket paths are wrong.
+    // No API object records a DRA driver's registration, so assume that the driver may be
+    // registered. Its registry path is then reported as wrong only if its log shows that the
+    // kubelet has never called it.
     directories::check_registry(&pod, true)?;
     registration::check_not_refused(&pod)?;
     pod.report_running(chain);

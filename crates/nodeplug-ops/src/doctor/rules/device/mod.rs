@@ -33,8 +33,8 @@ pub(crate) fn check_resource(
     };
     let allocatable = node.allocatable(resource);
     if allocatable > 0 {
-        // This proves that the plugin is registered: the kubelet resets the count as soon as it
-        // loses the plugin.
+        // Allocatable devices prove that the plugin is registered, because the kubelet sets the
+        // allocatable count to zero as soon as it loses its connection to the plugin.
         chain.pass_link(
             LINK,
             format!("{} has {allocatable} allocatable", node.name()),
@@ -80,8 +80,9 @@ pub(crate) fn check_request(
 ) -> ChainResult {
     let allocatable = check_resource(chain, context, resource)?;
     let pod_has_devices = pod.is_scheduled() && !pod.has_terminated();
-    // If the scheduler does not mention the resource, another node may have free devices and be
-    // unsuitable for a different reason.
+    // This node is only the closest match for an unscheduled pod. If the scheduler's message does
+    // not mention the resource, another node may have free devices and be unsuitable for a
+    // different reason, so a shortage on this node is not reported.
     let scheduler_message = pod.scheduler_message();
     if pod_has_devices
         || scheduler_message.is_some_and(|scheduler_message| !scheduler_message.contains(resource))

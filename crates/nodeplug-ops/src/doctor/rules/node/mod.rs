@@ -267,7 +267,8 @@ fn expected_resources<'a>(context: &NodeContext<'a>) -> BTreeSet<&'a str> {
         return BTreeSet::new();
     };
 
-    // A plugin may offer several resources, and find no devices for one of them.
+    // A plugin may offer several resources, and find no devices for one of them. So if a workload
+    // has allocatable devices of any resource, its resources with zero capacity are not expected.
     let mut working_workload_uids = BTreeSet::new();
     for resource in node.extended_resources() {
         if node.allocatable(resource) > 0 {

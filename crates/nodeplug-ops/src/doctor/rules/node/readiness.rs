@@ -36,7 +36,8 @@ pub(crate) fn check(chain: &mut Chain<'_>, context: &NodeContext<'_>) -> ChainRe
         return fail_link(LINK, finding.with_evidence([&ready.message]));
     }
 
-    // The Node stays Ready for almost a minute after its kubelet has stopped.
+    // The Node stays Ready for almost a minute after its kubelet has stopped, so also look for
+    // other signs of a stopped kubelet, such as a stale Lease.
     chain.ok_or_record_skipped(&context.node.lease);
     fail_link_if_some(LINK, kubelet::check_not_down(context))?;
     chain.pass_link(LINK, "the Node is Ready");

@@ -133,8 +133,9 @@ pub(crate) fn check_until_registered<'s, 'a>(
     Ok(Some(pod))
 }
 
-/// Whether a driver that the CSINode does not list has been deregistered, or has had its socket
-/// deleted by the pod that it replaced.
+/// Whether a driver that the CSINode does not list has lost its registration. Either its log shows
+/// that it was registered, or it is still waiting for the kubelet's first call and the pod that it
+/// replaced may have deleted its socket.
 fn has_lost_registration(pod: &DriverPod<'_, '_>) -> bool {
     match pod.registration_state() {
         Some(RegistrationState::Registered) => true,
@@ -172,7 +173,8 @@ fn check_without_pod(
     fail_link_if_some(CSINODE_LINK, csinode::check_listed(context.node, &plugin))?;
 
     chain.pass_link(CSINODE_LINK, format!("lists {driver}"));
-    // The kubelet keeps the entry of a driver that was killed.
+    // The CSINode entry does not prove that the driver is running. A driver that is killed leaves
+    // its registration socket behind, so the kubelet keeps its entry.
     let reason =
         "the CSINode lists the driver, but no pod was found to confirm that it is still running";
     chain

@@ -192,7 +192,8 @@ mod tests {
     use super::*;
     use crate::doctor::facts::{InstalledPlugins, csinode_with_drivers};
 
-    /// Returns a working driver `d`. It matches `csinode_with_drivers(&["d"])` unless `change` modifies it.
+    /// Returns a working driver `d`. It matches `csinode_with_drivers(&["d"])` unless `change`
+    /// modifies it.
     fn driver(change: impl FnOnce(&mut NodeInfo)) -> RespondingPlugin {
         let mut info = NodeInfo {
             node_id: "id".into(),

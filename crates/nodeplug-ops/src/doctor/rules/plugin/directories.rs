@@ -159,13 +159,16 @@ fn was_never_called(driver: &DriverPod<'_, '_>) -> bool {
     driver.registration_state() == Some(RegistrationState::Waiting) && !driver.has_just_started()
 }
 
-/// Checks that the pod mounts the registry directory that the kubelet watches.
+/// Checks that the pod mounts the registry directory that the kubelet watches. Set
+/// `may_be_registered` if the plugin appears to be registered, or if that is unknown. The check
+/// then fails only if the plugin's log shows that the kubelet has never called it.
 pub(crate) fn check_registry(driver: &DriverPod<'_, '_>, may_be_registered: bool) -> ChainResult {
     let was_called = driver
         .workload
         .log()
         .is_some_and(Log::has_any_registration_result);
-    // A CSINode entry is not proof on its own, because it survives a move of the kubelet's root.
+    // `may_be_registered` alone does not prove that the path is right. It may be based on a CSINode
+    // entry, which remains after the kubelet's root has been moved.
     if was_called || (may_be_registered && !was_never_called(driver)) {
         return Ok(());
     }
@@ -181,8 +184,9 @@ pub(crate) fn check_registry(driver: &DriverPod<'_, '_>, may_be_registered: bool
         (None, _) => true,
         (Some(_), Some(watched)) => watched != dir.path,
         (Some(root), None) if root == Path::new(DEFAULT_ROOT) => {
-            // If the old and new pods overlapped during an update, the old registrar deleted the
-            // socket before the kubelet could call it. The path is then not the cause.
+            // If the old and new pods overlapped during an update, the old registrar may have
+            // deleted the new one's socket on exit, because both use the same path. That would
+            // explain why the kubelet never called, so the path is not reported.
             was_never_called(driver) && !driver.may_have_overlapped_old_pod()
         }
         (Some(_), None) => {
