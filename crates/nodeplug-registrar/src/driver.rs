@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep};
 pub(crate) const CONNECT_BACKOFF: Backoff =
     Backoff::new(Duration::from_millis(5), Duration::from_millis(50));
 /// The back-off between `NodeGetInfo` attempts. The delays grow long, because the driver may call a
-/// cloud API.
+/// cloud API on each attempt.
 const NODE_INFO_BACKOFF: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(120));
 
 /// How often an unchanged reason for waiting is logged again.
@@ -57,8 +57,8 @@ impl Driver {
     /// Connects to the driver, and calls `GetPluginInfo` with `deadline`.
     pub(crate) async fn connect(socket: &Path, deadline: Duration) -> Result<Self, String> {
         // Identify the socket file before connecting. If the file is replaced between the two
-        // steps, `stopped` later detects that, and it counts as a driver restart. If both steps
-        // fail, report the connection error, because it is more informative.
+        // steps, `stopped` later detects the replacement, and treats it as a driver restart. If
+        // both steps fail, report the connection error, because it is more informative.
         let file = SocketFile::at(socket).await;
         let client = Client::connect(socket).await.map_err(describe_error)?;
         let file = file.map_err(|error| format!("{}: {error}", socket.display()))?;

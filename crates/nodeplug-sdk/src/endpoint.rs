@@ -72,7 +72,7 @@ where
     }
 
     /// Sets how long calls in flight may continue after the socket is removed or replaced. The
-    /// default is 25 s. A stream that never ends uses up the whole time.
+    /// default is 25 s. If a streaming call never ends, the endpoint waits for the full deadline.
     pub fn drain_within(mut self, deadline: Duration) -> Self {
         self.drain_deadline = deadline;
         self
@@ -108,7 +108,8 @@ where
             drain: Drain::with_deadline(self.drain_deadline),
             endpoint_bound: &endpoint_bound,
         };
-        // When either future ends, it stops the other one, so that both remove their sockets.
+        // When either `serving` or `registering` ends, it stops the other, so that both remove
+        // their sockets.
         let serving = async {
             let result = socket::keep_bound(&self.path, &mut server, async {
                 registration_stopped.wait().await;

@@ -58,8 +58,9 @@ pub(crate) async fn keep_bound(
     loop {
         let file = listener.file();
         {
-            // This is pinned outside `select!` so that the listener is still open while the file
-            // is removed. Otherwise a host could see a dead socket.
+            // `serving` owns the listener. It is pinned outside `select!` so that the listener is
+            // still open while the socket file is removed. Otherwise a host could find a socket
+            // file on which nothing listens.
             let mut serving = pin!(server.serve(listener));
             tokio::select! {
                 () = &mut shutdown => return remove(&file).await,
@@ -115,8 +116,8 @@ async fn wait_until_no_listener(path: &Path, server: &mut impl SocketServer) {
     }
 }
 
-/// Returns whether a process listens at `path`. Returns false for a path on a hung mount, because
-/// the bind that follows then reports the problem.
+/// Returns whether a process listens at `path`. Returns false for a path on a hung mount. The
+/// caller then tries to bind the path, and that attempt reports the hung mount.
 #[expect(clippy::disallowed_methods, reason = "the call runs on a disk thread")]
 async fn has_listener(path: &Path) -> bool {
     let owned_path = path.to_owned();

@@ -60,7 +60,8 @@ fn rerun_under(mut wrapper: Command, body: impl FnOnce()) {
 
     let text = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success(), "{text}");
-    // The harness also succeeds when the name matches no test.
+    // The test harness also exits successfully when the name matches no test, so check that one
+    // test ran.
     assert!(text.contains("1 passed"), "{text}");
 }
 

@@ -38,7 +38,8 @@ pub fn memory(pid: u32) -> Memory {
 
 /// Returns the total CPU time of the threads that are still alive.
 pub fn cpu_time(pid: u32) -> Duration {
-    // Unlike `stat`, which counts in ticks, `schedstat` starts with nanoseconds.
+    // The first field of `schedstat` is the CPU time in nanoseconds. The `stat` file is less
+    // precise, because it counts in clock ticks.
     let stats = read_thread_files(pid, "schedstat");
     Duration::from_nanos(stats.iter().filter_map(|stat| first_number(stat)).sum())
 }

@@ -20,8 +20,8 @@ pub struct FileId {
 impl FileId {
     /// Returns the ID of the file that `metadata` describes.
     pub fn from_metadata(metadata: &Metadata) -> Self {
-        // Not every file system records a creation time. The mtime is a valid fallback, since
-        // traffic does not change a socket's mtime.
+        // Not every file system records a creation time. The mtime is a valid fallback, since the
+        // ID mainly identifies sockets, and traffic does not change a socket's mtime.
         let created = metadata.created().or_else(|_| metadata.modified());
         Self {
             device: metadata.dev(),

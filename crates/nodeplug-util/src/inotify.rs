@@ -90,8 +90,8 @@ impl Inotify {
         let mut buffer = [MaybeUninit::uninit(); BUFFER_SIZE];
         let mut reader = inotify::Reader::new(&self.descriptor, &mut buffer);
         let mut count = 0;
-        // Events in the buffer have left the kernel's queue, so process all of them before
-        // stopping.
+        // Events in the buffer have left the kernel's queue, and would be lost on return. So
+        // process all of them, even beyond `limit`.
         while count < limit || !reader.is_buffer_empty() {
             // Reading through `try_io` lets Tokio clear the readiness flag when the queue is empty.
             let read = self.descriptor.try_io(|| {

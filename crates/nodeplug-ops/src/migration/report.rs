@@ -37,7 +37,7 @@ pub struct PluginReport<'a> {
     pub nodes: NodesByState<'a>,
     /// The number of the plugin's PersistentVolumes.
     pub volumes: usize,
-    /// The volumes in `pods_at_risk`.
+    /// The names of the volumes that appear in `pods_at_risk`.
     pub volumes_at_risk: BTreeSet<&'a str>,
     /// The pods whose volumes of this plugin might fail to attach or mount.
     pub pods_at_risk: Vec<Risk<'a>>,

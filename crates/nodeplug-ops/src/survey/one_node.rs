@@ -10,7 +10,7 @@ use super::pod_volume::{ClaimName, PodVolume, Reference, Volume};
 use super::volume::VolumeUse;
 use super::{Progress, list_each, live_pods_path};
 
-/// Reads the volumes that the pods on `node` use. Unbound claims are skipped.
+/// Reads the volumes that the pods on `node` use. Unbound PersistentVolumeClaims are skipped.
 ///
 /// Dropping the future cancels its requests.
 ///
@@ -27,8 +27,8 @@ pub async fn list_volume_uses_on_node(
     let pods_path = live_pods_path(&format!("spec.nodeName={node}"));
     list_each(client, &pods_path, progress, keep).await?;
 
-    // A node may get the claims and PersistentVolumes of its pods one by one, but may not list
-    // them.
+    // A node is authorized to get the PersistentVolumeClaims and PersistentVolumes of its pods by
+    // name, but not to list them.
     let claims = volumes.iter().filter_map(|volume| match &volume.reference {
         Reference::Claim(claim) => Some(claim.clone()),
         Reference::Inline(_) => None,
@@ -54,7 +54,8 @@ async fn get_bound_volume(client: &Client, name: &ClaimName) -> Result<Option<Vo
     let Some(claim) = claim.await? else {
         return Ok(None);
     };
-    // An unbound claim has an empty volume name, for which no request is sent.
+    // An unbound claim has an empty volume name. For an empty name, `get_named` returns `None`
+    // without sending a request.
     let volume =
         client.get_named::<PersistentVolume>(paths::PERSISTENT_VOLUMES, &claim.spec.volume_name);
     Ok(volume

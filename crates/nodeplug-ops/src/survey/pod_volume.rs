@@ -48,7 +48,7 @@ impl Volume {
     }
 }
 
-/// A [`VolumeUse`] whose claim may still have to be looked up.
+/// A [`VolumeUse`] whose PersistentVolumeClaim may still have to be looked up.
 pub(super) struct PodVolume {
     pod: String,
     node: String,

@@ -22,7 +22,7 @@ pub struct Survey {
     pub untranslatable_volumes: HashMap<InTreePlugin, usize>,
     /// How many PersistentVolumes each removed plugin has.
     pub removed_volumes: HashMap<RemovedPlugin, usize>,
-    /// The volumes in use. Unbound claims are skipped.
+    /// The volumes in use. Unbound PersistentVolumeClaims are skipped.
     pub uses: Vec<VolumeUse>,
 }
 
@@ -40,7 +40,7 @@ pub struct Node {
 #[derive(Debug, Default)]
 pub struct Volumes {
     counts: Counts,
-    /// The volumes in use. Unbound claims are skipped.
+    /// The volumes in use. Unbound PersistentVolumeClaims are skipped.
     pub uses: Vec<VolumeUse>,
     /// The start time of each pod that has no sandbox yet, keyed by `namespace/name`.
     pub waiting_pods: HashMap<String, Timestamp>,
@@ -186,8 +186,8 @@ impl PersistentVolumes {
             Source::Removed(plugin) => *self.counts.removed.entry(plugin).or_default() += 1,
             Source::InTree(_) | Source::Csi(_) => {}
         }
-        // Two volumes may refer to the same claim: one that is bound to the claim, and one that is
-        // only reserved for it. Prefer the bound volume.
+        // Two PersistentVolumes may refer to the same PersistentVolumeClaim: one that is bound to
+        // the claim, and one that is only reserved for it. Prefer the bound volume.
         if let Some(claim) = ClaimName::from_claim_ref(object)
             && (object.status.is_bound() || !self.by_claim.contains_key(&claim))
         {

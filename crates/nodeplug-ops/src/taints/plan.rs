@@ -3,8 +3,8 @@
 //! A node is *due* while the watch caches show a removable taint on it. A removal is attempted
 //! immediately whenever the Node or its CSINode changes, and is retried with a back-off for as long
 //! as the node stays due. A retry is scheduled even after a successful attempt. Normally the watch
-//! reports the removal before the retry, but if the taint is added again while the watch is down,
-//! no event would ever report it.
+//! reports the removal first, which cancels the retry. But if the taint is added again while the
+//! watch is down, the cached Node looks unchanged, and only the retry removes the taint again.
 //!
 //! | Limit | Guards against |
 //! | --- | --- |
@@ -174,7 +174,7 @@ impl Plan {
         retry.attempts = retry.attempts.saturating_add(1);
         retry.budget.spend(1, now);
 
-        // One read, one patch, and an Event for each taint.
+        // An attempt reads the CSINode, patches the Node, and creates an Event for each taint.
         let taints = self.due_removal(&name)?.taints.len();
         self.request_budget.spend(2 + taints as u32, now);
         let node = self.nodes.get(&name)?.clone();

@@ -78,7 +78,8 @@ impl Untainter {
         let mut csinodes = csinodes.into_stream();
 
         let mut plan = Plan::new(self.rules.clone());
-        // The attempts run in this task, so that a panic cannot leave a node in flight forever.
+        // The attempts run in this task and are not spawned. A spawned attempt that panicked would
+        // never report its outcome, so the plan would treat its node as in flight forever.
         let mut attempts = FuturesUnordered::new();
         let mut watch_state = LoggedWatchState::default();
         loop {

@@ -98,7 +98,8 @@ impl<P: DevicePlugin> DeviceRegistration<P> {
         let path = socket::checked_path(device_plugin_dir.as_ref(), &self.socket_name)?;
         warn_if_socket_path_too_long(&path, DEFAULT_DEVICE_PLUGIN_DIR);
 
-        // Connect to any previous instance now. It becomes unreachable once we bind its path.
+        // Connect to any previous instance now. It becomes unreachable once we bind its path, and
+        // we need the connection to detect when that instance stops.
         let predecessor = Client::connect(&path).await.ok();
         let mut server = Server {
             drain: Drain::with_deadline(self.drain_deadline),

@@ -79,8 +79,8 @@ impl<P: DevicePlugin> SocketServer for Server<P> {
     async fn serve(&mut self, listener: Listener) {
         let (plugin, streams) = CountingPlugin::new(self.registrant.plugin.clone());
 
-        // The kubelet calls the plugin before it responds to `Register`, so both must run
-        // concurrently.
+        // The kubelet calls the plugin's socket before responding to `Register`, so the server must
+        // run concurrently with the `Register` call.
         tokio::join!(
             self.drain.serve(listener, DevicePluginServer::new(plugin)),
             self.registrant.stay_registered(streams),
@@ -193,7 +193,8 @@ impl<P: DevicePlugin> Registrant<P> {
         let request = Request::new(Empty {});
         let options = match self.plugin.get_device_plugin_options(request).await {
             Ok(response) => Some(response.into_inner()),
-            // The kubelet makes the same call itself, and reports the failure.
+            // Register without options. The kubelet calls `GetDevicePluginOptions` itself, and
+            // reports the failure.
             Err(_) => None,
         };
         RegisterRequest {

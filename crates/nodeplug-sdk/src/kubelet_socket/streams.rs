@@ -1,9 +1,9 @@
 //! Counts a plugin's open `ListAndWatch` streams, and ends them when their socket is removed or
 //! replaced.
 //!
-//! The kubelet never reopens a stream. When it drops a plugin, it sends no notification, so the end
-//! of the stream is the only signal. The kubelet also closes its connection when the stream ends,
-//! so the stream must stay open until every other call has finished.
+//! The kubelet never reopens a stream. When it deregisters a plugin, it sends no notification, so
+//! the end of the stream is the only signal. The kubelet also closes its connection when the stream
+//! ends, so the stream must stay open until every other call has finished.
 
 use std::pin::Pin;
 use std::sync::Arc;

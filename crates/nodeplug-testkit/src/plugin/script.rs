@@ -41,7 +41,7 @@ pub struct Script {
     /// The reply to `Allocate`. Its `envs` field is ignored: the plugin always returns a single
     /// variable, `IDS`, which lists the allocated devices.
     pub allocation: device::ContainerAllocateResponse,
-    /// The names of the device requests in every claim. A DRA driver's reply to
+    /// The names of the device requests in every ResourceClaim. A DRA driver's reply to
     /// `NodePrepareResources` has one device for each name.
     pub claim_request_names: Vec<&'static str>,
     /// Whether to serve like an unmodified tonic server, without the listener's `:authority`
@@ -94,8 +94,8 @@ impl Script {
         Self::new("DevicePlugin", name, "v1beta1")
     }
 
-    /// Creates a DRA driver. It returns an error for a claim named `bad`, and omits a claim named
-    /// `forgotten` from its reply.
+    /// Creates a DRA driver. It returns an error for a ResourceClaim named `bad`, and omits a
+    /// ResourceClaim named `forgotten` from its reply.
     pub fn dra(name: &str) -> Self {
         Self::new("DRAPlugin", name, "v1beta1.DRAPlugin")
     }

@@ -132,7 +132,8 @@ impl Storage {
             .node_capabilities
             .contains(&NodeCapability::StageUnstageVolume)
             && !volume.is_staged;
-        // The kubelet neither attaches nor stages an inline volume, and generates its handle.
+        // The kubelet neither attaches nor stages an inline volume. It generates the handle of such
+        // a volume itself, with the prefix `csi-`.
         let is_inline = handle.starts_with("csi-");
 
         let is_out_of_order = match effect {
@@ -181,7 +182,7 @@ fn create_target(target: &Path, volume_dir: Option<PathBuf>) {
         fs::write(target.join("file"), "").unwrap();
         return;
     };
-    // This may fail, because a test may have put a dead mount there.
+    // Ignore a failure, because a test may have put a mount with a dead server on `volume_dir`.
     let _ = fs::create_dir_all(&volume_dir);
     if !target.is_symlink() {
         let _ = fs::remove_dir(target);

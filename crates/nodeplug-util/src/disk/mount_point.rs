@@ -4,9 +4,10 @@
 //! async function names the operation and the path.
 //!
 //! [`disk::run_within`] uses its path argument to choose a lock, so that a hung mount blocks only
-//! one thread. This module passes the parent of the mount point as that argument. The mount point
-//! itself may have a new mount on it, and choosing the lock for a new mount would require reading
-//! the whole mount table.
+//! one thread. This module passes the parent of the mount point as that argument. Choosing the lock
+//! requires the file system type of the path's mount. The mount point itself may have a new mount
+//! on it, whose type is not cached yet, and finding that type would require reading the whole mount
+//! table.
 #![expect(clippy::disallowed_methods, reason = "these run on a blocking thread")]
 
 use std::fs::{self, DirBuilder};
@@ -67,8 +68,8 @@ pub async fn inspect(path: &Path) -> io::Result<Content> {
 /// Creates a directory and its parents, unless something exists at `dir`.
 pub async fn create_dir(dir: &Path) -> io::Result<()> {
     run("create", dir, |dir| {
-        // A mount whose server is down cannot be recognized as a directory, so accept anything that
-        // exists.
+        // A mount whose server is down cannot be recognized as a directory, so `DirBuilder` would
+        // fail on it. Accept anything that exists.
         if inspect_blocking(dir)? != Content::Missing {
             return Ok(());
         }
@@ -162,7 +163,8 @@ fn inspect_blocking(path: &Path) -> io::Result<Content> {
     let file = match stat(path) {
         Ok(file) => file,
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Content::Missing),
-        // On a mount whose disk or server has died, `statx` can fail with many different errors.
+        // On a mount whose disk or server has died, `statx` can fail with many different errors. So
+        // on any error, ask the mount table whether the path is a mount point.
         Err(_) if disk::is_in_mount_table(path)? => return Ok(Content::MountPoint),
         Err(error) => return Err(error),
     };

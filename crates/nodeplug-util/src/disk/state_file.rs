@@ -173,7 +173,8 @@ impl StateFile {
         if revision == known || revision == Revision::Missing {
             return Ok(revision);
         }
-        // The content is unchanged if only the file's timestamps or mode were modified.
+        // The revision also changes if only the file's timestamps or mode were modified, so compare
+        // the content too.
         if self
             .read(our_content.len() as u64)
             .is_ok_and(|found| found == our_content)

@@ -33,7 +33,8 @@ pub(super) fn swap_in(new: &Path, path: &Path, expected: Revision) -> Result<(),
     match rename(flags) {
         Ok(()) => {}
         Err(Errno::NOENT) => return Err(WriteError::Changed),
-        // A dangling symlink counts as a missing file, and is replaced.
+        // `NOREPLACE` also fails with `EEXIST` for a dangling symlink, but `exists` is then false.
+        // Such a symlink counts as a missing file, and the next arm replaces it.
         Err(Errno::EXIST) if path.exists() => return Err(WriteError::Changed),
         // NFS and some FUSE file systems support neither flag.
         Err(Errno::EXIST | Errno::INVAL | Errno::NOSYS) => return Ok(fs::rename(new, path)?),
@@ -58,7 +59,8 @@ fn check_displaced(path: &Path, expected: Revision) -> Result<(), WriteError> {
     } = expected
         && let Ok(old) = fs::metadata(path)
     {
-        // A plain rename would not replace a directory either.
+        // An exchange succeeds even if the old file is a directory. Return the error that a plain
+        // rename would return.
         if old.is_dir() {
             return Err(io::Error::from(Errno::ISDIR).into());
         }

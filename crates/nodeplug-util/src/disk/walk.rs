@@ -59,7 +59,8 @@ impl Default for Walk {
 /// An event that a walk reports to its caller.
 #[derive(Debug)]
 pub enum WalkEvent<'a> {
-    /// The walk is about to list this directory. A watch that is added now misses no change.
+    /// The walk is about to list this directory. If the caller adds a watch at this point, each
+    /// file appears in the listing or in the watch's events, so none is missed.
     Entering(&'a Path),
     /// A directory entry of any type. For a symlink, the type is that of the link, not its target.
     Entry(PathBuf, FileType),
@@ -185,7 +186,7 @@ struct Mount {
 
 impl Mount {
     fn containing(path: &Path) -> io::Result<Self> {
-        // Neither trigger an automount nor wait for a dead file server.
+        // These flags keep `statx` from triggering an automount or waiting for a dead file server.
         let flags = AtFlags::NO_AUTOMOUNT | AtFlags::STATX_DONT_SYNC;
         match rustix::fs::statx(CWD, path, flags, StatxFlags::MNT_ID) {
             Ok(stat) => Ok(Self {

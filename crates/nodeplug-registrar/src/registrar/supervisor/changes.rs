@@ -67,8 +67,8 @@ pub(super) async fn wait_until_reregistration_needed(
             info!("the driver is back");
         }
 
-        // The kubelet may have refused the driver only because it was down. Register again, which
-        // resets the back-off and restarts the time limit on refusals.
+        // The kubelet may have refused the driver only because the driver was down. Register again,
+        // which resets the back-off and restarts the time limit on refusals.
         let was_refused = matches!(state.status(), Some(Status::Refused(_)));
         if driver.name != name || was_refused {
             return driver;

@@ -1,8 +1,9 @@
 //! Keeps one driver registered across its restarts.
 //!
 //! The SDK manages the registration socket. This module decides when a registration ends: at
-//! shutdown, when the driver restarts with different information ([`changes`]), or when the kubelet
-//! keeps refusing it ([`statuses`]). A new registration starts only in the second case.
+//! shutdown, when the driver restarts with different information or after a refusal ([`changes`]),
+//! or when the kubelet keeps refusing the driver ([`statuses`]). A new registration starts only in
+//! the second case.
 
 mod changes;
 mod statuses;
@@ -105,7 +106,8 @@ async fn wait_for_refusal_of_running_driver(
             state,
         );
         let reason = persistent_refusal.await;
-        // If the driver is down, wait for it indefinitely. It is registered again when it is back.
+        // A driver that is down explains the refusals, so keep waiting and do not exit. The
+        // `changes` module starts a new registration once the driver responds again.
         match Driver::connect(&options.driver_socket, options.timeout).await {
             Ok(_) => return reason,
             Err(_) => ongoing_refusal = Some(reason),

@@ -33,9 +33,9 @@ fn into_segment_maps(topologies: Vec<Topology>) -> Vec<BTreeMap<String, String>>
         .collect()
 }
 
-/// Rejects a request that sets fields which a [`Driver`] never sees. If the fields were ignored,
-/// the caller would receive an empty volume when it asked for restored data, or a volume with
-/// default parameters when it asked for its own, and would not be told.
+/// Rejects a request that sets fields which a [`Driver`] never sees. If the fields were ignored, a
+/// request to restore data would silently create an empty volume, and a request with mutable
+/// parameters would silently create a volume without them.
 fn refuse_unsupported_fields(request: &CreateVolumeRequest) -> Result<()> {
     let reason = if request.volume_content_source.is_some() {
         "volume_content_source is set, but this driver cannot restore a snapshot or clone a \

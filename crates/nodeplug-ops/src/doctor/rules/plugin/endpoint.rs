@@ -89,8 +89,9 @@ pub(crate) fn check_pod(driver: &DriverPod<'_, '_>, may_be_registered: bool) -> 
     if let (Some(path), Some(actual)) = (endpoint.path, &actual) {
         let is_own_socket = actual.on_node() == Some(path);
         endpoint.other_driver = other_driver_at(driver, path, is_own_socket);
-        // If the driver is registered, the two paths must lead to the same socket through a symlink
-        // that we cannot see.
+        // The kubelet calls the reported path before it registers a driver. So if the driver is
+        // registered and no other driver listens there, the reported path must lead to the driver's
+        // own socket, through a symlink that we cannot see.
         if !is_own_socket && (!may_be_registered || endpoint.other_driver.is_some()) {
             endpoint.actual_location = Some(actual);
         }
@@ -126,8 +127,8 @@ fn other_driver_at<'s>(
         }
     }
 
-    // A driver that runs outside a pod can only be recognized by the name of its socket's
-    // directory.
+    // A driver that runs outside a pod has no pod spec that shows where it listens. It can only be
+    // recognized by the convention that a socket's directory is named after its driver.
     let mut names = context.csi_drivers().into_iter();
     names.find(|name| {
         !is_own_socket && *name != driver.plugin && socket.iter().any(|part| part == *name)

@@ -112,7 +112,8 @@ fn csi_status(plugin: &RespondingPlugin, host: &HostFacts, node: &NodeFacts) -> 
     if node.listed_driver(&plugin.name).is_none() {
         return unconfirmed("the CSINode does not list it");
     }
-    // A kubelet that does not watch the registry does not notice a removed socket either.
+    // A kubelet that does not watch the registry notices neither new sockets nor removed ones. The
+    // CSINode entry may then be stale, and does not prove that this socket is registered.
     if host
         .kubelet
         .as_ref()

@@ -115,7 +115,8 @@ fn replace_root_command(
                 .chars()
                 .all(|c| c.is_ascii_alphanumeric() || "/-_.".contains(c))
     };
-    // The directory of device plugins does not move with the root.
+    // The kubelet's device plugin directory is at a fixed path, whatever its root is. A text
+    // replacement could wrongly change that path too.
     let has_device_plugins = workload
         .spec
         .0

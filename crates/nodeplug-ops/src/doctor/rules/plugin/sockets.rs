@@ -46,8 +46,8 @@ pub(crate) fn check(socket: &SocketFacts, report: &mut Report) -> Option<Respond
 fn evaluate_probe(socket: &SocketFacts, report: &mut Report) -> Option<RespondingPlugin> {
     let path = &socket.path;
     match &socket.probe {
-        // Other programs keep sockets in the device plugin directory too, and the kubelet only
-        // calls a socket whose plugin has registered.
+        // Other programs keep sockets in the device plugin directory too, and they do no harm: the
+        // kubelet only calls a socket there once its plugin has registered.
         Probe::DevicePlugin(Err(FailedCall {
             kind: CallFailureKind::Unimplemented | CallFailureKind::NotGrpc,
             ..

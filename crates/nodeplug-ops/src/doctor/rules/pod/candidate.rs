@@ -15,8 +15,8 @@ struct Mismatch {
     violates_volume_affinity: bool,
     resource_state: Option<ResourceState>,
     is_not_ready: bool,
-    /// A node that still has a startup taint is preferred, because it was probably added for this
-    /// pod.
+    /// A node that still has a startup taint is preferred, because such a node is new, and was
+    /// probably added to the cluster for this pod.
     lacks_startup_taint: bool,
 }
 

@@ -54,8 +54,9 @@ pub(crate) fn check_waiting_pod(context: &NodeContext<'_>, facts: &PodFacts, rep
     }
 }
 
-/// Whether the pod still needs its node. A pod that has run to completion does not, unless it is
-/// being deleted and its volumes must be unmounted.
+/// Whether the pod still needs its node. A terminated pod does not, with two exceptions: the pod is
+/// being deleted, so its volumes must be unmounted, or it failed before any container ran, so the
+/// node may be the cause.
 fn depends_on_node(pod: &Pod) -> bool {
     let has_run_a_container = pod.container_statuses().any(|status| {
         status
@@ -101,7 +102,7 @@ fn check_node(context: &NodeContext<'_>, pod: &Pod, report: &mut Report) -> Node
     state
 }
 
-/// Checks each volume, device resource and DRA claim of the pod. Returns whether any is broken.
+/// Checks each volume, device resource and ResourceClaim of the pod. Returns whether any is broken.
 fn check_dependencies(context: &NodeContext<'_>, facts: &PodFacts, report: &mut Report) -> bool {
     let pod = &facts.pod;
     let mut is_broken = false;

@@ -76,7 +76,9 @@ pub(crate) fn check_state(
         let failure = Event::latest(events, |event| {
             event.is_warning() && event.reason != "FailedScheduling"
         });
-        // An inconclusive chain has already explained the same event more precisely.
+        // If the report is inconclusive, an earlier chain may have explained this event already,
+        // for example as a mount that the kubelet has not retried yet. Do not report the pod as
+        // stuck in that case.
         if let Some(event) = failure.filter(|_| !chain.report.is_inconclusive()) {
             return fail_as_stuck("the pod has not started", Some(&event.message));
         }

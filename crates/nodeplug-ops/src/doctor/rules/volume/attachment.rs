@@ -52,7 +52,8 @@ pub(crate) fn check_limit(
         .iter()
         .filter_map(VolumeFacts::csi)
         .filter(|volume| volume.driver == driver && volume.handle.is_some());
-    // A claim that waits for the pod to be scheduled has no volume yet, but will need one.
+    // A PersistentVolumeClaim that waits for the pod to be scheduled has no volume yet, but will
+    // need one.
     let unbound_claims = pod
         .volumes
         .iter()
@@ -142,7 +143,8 @@ fn diagnose_pending_attachment(
         );
     }
 
-    // An attacher adds its finalizer before it calls the driver.
+    // An attacher adds its finalizer to the VolumeAttachment before it calls the driver, so a
+    // finalizer shows that an attacher has started work.
     let has_attacher = !attachment.metadata.finalizers.is_empty();
     let waited = seconds_between(
         attachment

@@ -68,7 +68,7 @@ pub(crate) fn check(
             "Use a kind of volume that the CSIDriver allows. Or, if the driver supports {kind}, \
              enable them in its chart, or replace the CSIDriver:"
         );
-        // The field is immutable, so the object has to be replaced.
+        // `volumeLifecycleModes` is immutable, so the CSIDriver has to be replaced.
         let patch = r#"'{"spec": {"volumeLifecycleModes": ["Persistent", "Ephemeral"]}}'"#;
         let command = format!(
             "kubectl patch csidriver {} --dry-run=client -o json -p {patch} \

@@ -1,5 +1,6 @@
-//! Checks one volume of a pod, step by step, from its claim to its mount. Each step is a *link* in
-//! the volume's [`Chain`], and the checks stop at the first link that is broken or unknown.
+//! Checks one volume of a pod, step by step, from its PersistentVolumeClaim to its mount. Each step
+//! is a *link* in the volume's [`Chain`], and the checks stop at the first link that is broken or
+//! unknown.
 
 mod attachment;
 pub(super) mod claim;
@@ -111,7 +112,8 @@ fn check_provisioner(
     pod: &PodFacts,
     provisioner: &str,
 ) -> ChainResult {
-    // A provisioner that is not a CSI driver has a slash in its name.
+    // Skip a provisioner that is not a CSI driver. Its name usually has a slash, as in
+    // `kubernetes.io/no-provisioner`, and so is not a valid driver name.
     if check_driver_name(provisioner).is_err() || !context.has_node() {
         return Ok(());
     }

@@ -60,8 +60,9 @@ pub(crate) fn check(
         return Ok(());
     };
 
-    // Starting the driver resolves only these two failures. An error that the driver itself
-    // returned still applies after a restart.
+    // Starting the driver resolves only two failures: that the driver was not registered, and that
+    // the kubelet could not connect to it. An error that the driver itself returned still applies
+    // after a restart.
     let is_unknown_to_kubelet = event.message.contains(NOT_REGISTERED);
     let found_no_driver = is_unknown_to_kubelet || event.message.contains(NO_CONNECTION);
     if found_no_driver && predates_registration(event, driver_pod) {
