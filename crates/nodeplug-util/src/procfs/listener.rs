@@ -10,8 +10,9 @@ const LISTENING_FLAG: &str = "00010000";
 pub struct Listener {
     /// The inode of the socket, which differs from the inode of the socket's file.
     pub inode: u64,
-    /// The path that the socket was bound to, as its process sees it. The kubelet and our SDK
-    /// rename the file afterwards, so only the directory is reliable.
+    /// The path that the socket was bound to, as its process sees it. The kubelet and our SDK bind
+    /// a temporary name and then rename the file, so only the directory part of this path is
+    /// reliable.
     pub bound_path: PathBuf,
 }
 

@@ -91,8 +91,8 @@ impl RecordFile {
 
     /// Replaces the file's content without syncing its directory, and returns the new revision.
     ///
-    /// If another program has changed the file since the `known` revision, that file is first
-    /// renamed, so that its content is not lost.
+    /// If another program has changed the file since the `known` revision, the changed file is
+    /// first moved aside under a new name, so that its content is not lost.
     #[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
     pub(super) fn overwrite(&self, known: Revision, content: &[u8]) -> io::Result<Revision> {
         for _ in 0..MAX_ATTEMPTS {

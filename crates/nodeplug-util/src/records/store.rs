@@ -162,8 +162,8 @@ impl<F: Format> RecordStore<F> {
     ///
     /// # Errors
     ///
-    /// Returns an error if that fails. The error stays in the [`warnings`](Self::warnings) until a
-    /// later listing succeeds.
+    /// Returns an error if the directory cannot be created or listed. The error stays in the
+    /// [`warnings`](Self::warnings) until a later listing succeeds.
     pub async fn list(&self) -> Result<Vec<String>, UnusableError> {
         self.handle_listing(self.run_on_thread(Directory::list).await.flatten())
     }
@@ -192,8 +192,9 @@ impl<F: Format> RecordStore<F> {
                         names.extend(files.iter().filter_map(|file| parse_record_name::<F>(file)));
                     }
                     DirectoryChanges::Anything => {
-                        // The first listing creates the directory. The second finds the changes
-                        // from before the watch was added.
+                        // Only an existing directory can be watched, and `list` creates the
+                        // directory if it is missing. The second `list` finds the changes that were
+                        // made before the watch was added.
                         let _ = self.list().await;
                         watcher.watch().await;
                         names.extend(self.list().await.unwrap_or_default());
@@ -223,7 +224,7 @@ impl<F: Format> RecordStore<F> {
         lock(&self.problems).load_errors.clone()
     }
 
-    /// Returns the message for one record, if it cannot be loaded.
+    /// Returns the error message for one record, if that record cannot be loaded.
     pub fn load_error(&self, name: &str) -> Option<String> {
         lock(&self.problems).load_errors.get(name).cloned()
     }

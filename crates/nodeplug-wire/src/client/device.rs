@@ -25,8 +25,8 @@ const DEVICE_LIST_LIMITS: &[EntryLimit] = &[
         max: limits::MAX_DEVICES,
         noun: "devices",
     },
-    // A device counts as one entry and its fields as three more. A limit of eight entries per
-    // device leaves room for four NUMA nodes each.
+    // A device counts as one entry, its ID, health and topology as three more, and each of its NUMA
+    // nodes as one more. Eight entries per device therefore leave room for four NUMA nodes.
     EntryLimit {
         field_path: &[1, 3],
         max: 8 * limits::MAX_DEVICES,

@@ -80,8 +80,9 @@ impl<Request, Reply: Message + Default> Decoder for EntryLimitCodec<Request, Rep
             }
         }
         Reply::decode(bytes).map(Some).map_err(|error| {
-            // Setting a source marks the status as a local error, not a rejection by the server.
-            // The server returned OK, so the call has taken effect.
+            // `Error::from_status` treats a status that has a source as a local error, not as a
+            // rejection by the server. That is correct here: the server sent a reply, so the call
+            // has taken effect.
             let mut status = Status::internal(error.to_string());
             status.set_source(Arc::new(error));
             status

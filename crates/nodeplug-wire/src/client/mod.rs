@@ -118,8 +118,8 @@ impl Client {
         self
     }
 
-    /// Waits for the server's first HTTP/2 frame. Use this to check that a server responds when all
-    /// of its methods have side effects.
+    /// Waits for the server's first HTTP/2 frame. This checks that the server responds without
+    /// calling a method, which is useful if all of the server's methods have side effects.
     ///
     /// Dropping the future has no effect.
     ///

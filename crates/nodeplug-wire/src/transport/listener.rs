@@ -183,7 +183,8 @@ fn bind_atomically(path: &Path) -> io::Result<Listener> {
         Some(dir) if !dir.as_os_str().is_empty() => dir,
         _ => Path::new("."),
     };
-    // Hosts ignore files whose names start with a dot.
+    // Hosts ignore files whose names start with a dot, so no host discovers the socket under its
+    // temporary name.
     let temporary_name = format!(".{:08x}", fastrand::u32(..));
     let temporary = dir.join(&temporary_name);
 

@@ -97,8 +97,8 @@ impl SocketFile {
     async fn check_presence(&self) -> Presence {
         match disk::metadata(&self.path).await {
             // `unlink` sends its only inotify event before it removes the name from the dentry
-            // cache, so an immediate `stat` can still find the file. The link count is already zero
-            // by then.
+            // cache, so an immediate `stat` can still find the file. The file's link count is
+            // already zero by then, so check the link count too.
             Ok(file) if FileId::from_metadata(&file) == self.id && file.nlink() > 0 => {
                 Presence::InPlace
             }

@@ -110,7 +110,8 @@ impl Drivers {
             Some(entry) => entry.plugin.clone(),
             None => return Ok(None),
         };
-        // No registration waits for this call, so it can use the longest deadline from the start.
+        // The deadline grows with the number of failures, so `u32::MAX` selects the longest
+        // deadline. A long wait is acceptable, because no registration waits for this call.
         let refreshed = Driver::query(&plugin, u32::MAX).await?;
         lock(&self.shared.table).set_max_volumes(&plugin, refreshed.max_volumes);
         Ok(self.get(name))

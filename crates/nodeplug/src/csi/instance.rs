@@ -24,7 +24,8 @@ pub struct Instance {
     plugin: Plugin,
     /// The `NodeGetInfo` response from the registration. The first activation consumes it.
     first_response: Mutex<Option<Driver>>,
-    /// The number of consecutive failed queries.
+    /// The number of consecutive failed `NodeGetInfo` calls. Each failure lengthens the deadline of
+    /// the next call.
     failed_queries: AtomicU32,
 }
 
@@ -48,7 +49,7 @@ impl Instance {
 
     /// Returns the driver to activate. This calls `NodeGetInfo` again, because the driver may have
     /// restarted with different settings behind the same registration socket. The call is skipped
-    /// if the activation directly follows `register`.
+    /// if the activation directly follows `register`, which has just made the same call.
     pub(super) async fn driver_to_activate(&self) -> Result<Driver, HandlerError> {
         if let Some(driver) = lock(&self.first_response).take()
             && !self.plugin.is_outdated()

@@ -41,8 +41,9 @@ impl Allocator {
         // The loop repeats only if the allocation file was changed externally during the previous
         // iteration.
         loop {
-            // A successful return promises that the allocation is on disk, even when the request
-            // repeats an earlier one.
+            // A successful return promises that the allocation is on disk. A repeated request is
+            // answered from memory, and the file may have been changed or deleted since the first
+            // request, so sync the file first.
             if !self.store.is_in_sync() {
                 self.store.sync().await?;
             }

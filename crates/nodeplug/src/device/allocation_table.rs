@@ -85,7 +85,7 @@ impl AllocationTable {
     }
 
     /// Returns every owner that has a *claim* on the device, that is, has allocated or reserved it.
-    /// They are ordered from earliest to latest.
+    /// The term is unrelated to a ResourceClaim. The owners are ordered from earliest to latest.
     fn claimants(&self, resource: &str, id: &str) -> Vec<Arc<str>> {
         let Some(latest) = self.owners(resource).and_then(|owners| owners.get(id)) else {
             return Vec::new();
@@ -158,8 +158,8 @@ impl AllocationTable {
         others
     }
 
-    /// Removes the owner's claim on each device in `ids`, unless the device is in the owner's
-    /// allocation.
+    /// Removes `owner` from the owners of each device in `ids`, unless the device is in that
+    /// owner's allocation.
     pub(super) fn cancel_claims(&mut self, resource: &str, ids: &[String], owner: &str) {
         for id in ids {
             if self.allocation_containing(owner, resource, id).is_none() {
@@ -199,8 +199,8 @@ impl AllocationTable {
     }
 
     /// Adds those allocations from a file that are new and do not conflict. They are added even if
-    /// other allocations in the file conflict, because the file may be replaced again before the
-    /// conflict is resolved.
+    /// other allocations in the file conflict. Otherwise they would be lost if the file were
+    /// replaced again before the conflict is resolved.
     pub(super) fn merge(&mut self, theirs: &[Arc<StoredAllocation>]) -> MergeOutcome {
         let mut merged = MergeOutcome::default();
         for stored in theirs {

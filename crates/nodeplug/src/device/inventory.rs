@@ -230,8 +230,8 @@ impl Inventory {
         entry.refresh(now);
     }
 
-    /// Frees the device lists and entries that have expired. New [`Resource`] snapshots already
-    /// omit them.
+    /// Drops the device lists whose grace period has ended, and the entries that are obsolete. New
+    /// [`Resource`] snapshots already omit them.
     pub(super) fn prune_expired(&mut self, now: Instant) {
         self.resources.retain(|name, entry| {
             if entry.has_expired(now) {

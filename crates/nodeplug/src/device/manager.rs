@@ -105,7 +105,7 @@ impl Manager {
     ///
     /// # Errors
     ///
-    /// [`Error::UnusableFile`], [`Error::Write`] or [`Error::Stopping`].
+    /// [`Error::UnusableFile`] or [`Error::Write`].
     pub async fn sync(&self) -> Result<(), Error> {
         self.monitor.start();
         self.store.sync().await
@@ -116,7 +116,8 @@ impl Manager {
     ///
     /// At the next start, the manager merges that copy with the allocation file. No allocation is
     /// then lost if the file is deleted, or replaced by an older backup, while the program is
-    /// stopped. The copy is removed the next time that the allocations change.
+    /// stopped. The copy is removed the next time that the allocations change, or by the first
+    /// successful sync after the next start.
     ///
     /// Dropping the future does not stop a write.
     ///

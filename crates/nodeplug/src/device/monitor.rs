@@ -55,8 +55,8 @@ impl Drop for Monitor {
         let dir = allocation_file_dir(&self.store);
         let is_dir_removed = matches!(disk::open_cached(dir, Symlink::Follow), Some(Err(_)));
         if has_allocations && !is_dir_removed && !self.store.is_in_sync() {
-            // The process may be about to exit, which would lose the allocations that the file
-            // lacks.
+            // Wait for the write. The process may be about to exit, and any allocation that is only
+            // in memory would then be lost.
             let _ = self.store.sync_in_background().recv_timeout(DROP_DEADLINE);
         }
     }
@@ -76,7 +76,8 @@ async fn keep_file_in_sync(store: &Arc<Store>) {
 
         tokio::select! {
             _ = watcher.changed() => {}
-            // A failed write may cause no inotify event, so wait for a new warning too.
+            // A request's failed write may cause no inotify event. Wake on the store's new warning
+            // too, so that this loop starts to retry.
             () = store.new_warning.notified(), if is_in_sync => {}
             () = sleep(POLL_PERIOD), if !is_in_sync => {}
         }

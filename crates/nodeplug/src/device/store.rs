@@ -21,7 +21,8 @@ use super::ledger::{Change, Ledger, Outcome, SyncError};
 use crate::runtime::Revision;
 use crate::runtime::{lock, may_log};
 
-/// A disk that takes this long is considered hung. A busy disk can take seconds for an `fsync`.
+/// The disk is considered hung if a job takes this long. The deadline is long because a busy disk
+/// can take seconds for an `fsync`.
 const DISK_DEADLINE: Duration = Duration::from_secs(20);
 
 /// The inventory, together with the allocation file that persists it.
@@ -191,8 +192,9 @@ impl Store {
         let result = match disk::wall_clock_timeout(DISK_DEADLINE, &mut pending_write).await {
             Some(result) => result,
             None => {
-                // Record the hang, so that later requests check the disk first and time out,
-                // instead of waiting here without a deadline.
+                // Recording the hang makes `is_in_sync` return `false`. Later requests then run a
+                // job with a deadline first and fail there, instead of waiting here without a
+                // deadline.
                 self.record_hang();
                 pending_write.await
             }
@@ -219,7 +221,8 @@ impl Store {
     fn run_job(&self) {
         let mut ledger = lock(&self.ledger);
         let queued = std::mem::take(&mut *lock(&self.queue));
-        // Releases are written separately, because only they succeed on a full disk.
+        // Write the releases in a batch of their own. On a full disk, a batch succeeds only if it
+        // contains nothing but releases.
         let (releases, additions): (Vec<_>, Vec<_>) = queued
             .into_iter()
             .partition(|queued| matches!(queued.change, Change::Release { .. }));

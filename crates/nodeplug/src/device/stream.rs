@@ -40,8 +40,9 @@ pub(super) async fn start(
     inventory: Arc<SharedInventory>,
     endpoint: Endpoint,
 ) -> Result<AbortOnDropHandle<()>, HandlerError> {
-    // When the registration is a retry, wait longer. Otherwise a plugin that is slow to send an
-    // invalid list would be registered and deregistered in an endless loop.
+    // When the registration is a retry, wait longer. An invalid list that arrives after this wait
+    // causes the plugin to be deregistered, and the host then retries the registration. With a
+    // fixed wait, a plugin that is slow to send an invalid list would repeat that cycle forever.
     let wait = if endpoint.plugin().is_retry() {
         endpoint.plugin().call_deadline(0)
     } else {
@@ -116,7 +117,8 @@ impl StreamReader {
         let (first_list, mut later_lists) = match timeout(FIRST_LIST_WAIT, &mut opening).await {
             Ok(opened) => opened?,
             Err(_) => {
-                // The list from an earlier stream must not stay in place indefinitely.
+                // The new stream may never send a list. Remove the previous stream's list, so that
+                // it does not stay in the inventory indefinitely.
                 self.remove_list();
                 opening.await?
             }

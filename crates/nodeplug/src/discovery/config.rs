@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use nodeplug_util::disk::Walk;
 
-/// All processes of a user share one inotify watch limit, which may be as low as 8,192.
+/// The default is small, because all processes of a user share one inotify watch limit, which may
+/// be as low as 8,192.
 const DEFAULT_MAX_WATCHES: usize = 256;
 /// Far more than the plugins of any node, but low enough to bound the memory used by stale sockets.
 const DEFAULT_MAX_FILES: usize = 10_000;

@@ -13,7 +13,8 @@ pub(super) struct PathStat {
     pub(super) is_symlink: bool,
     /// The metadata of the file, or of the target if the path is a symlink.
     pub(super) target: io::Result<Metadata>,
-    /// A handle to the same file, if it could be opened.
+    /// An open handle to the file that `target` describes, if it could be opened. It is used to pin
+    /// a socket (see the `pins` module).
     pub(super) handle: Option<File>,
 }
 

@@ -137,7 +137,7 @@ impl Watcher {
                 self.next_poll = Instant::now() + POLL_PERIOD;
             }
             () = sleep_until(self.next_scan), if may_scan => {}
-            // Every pending `stat` has finished, so the scan is ready to be reported.
+            // Without an `else`, `select!` would panic if every branch were disabled.
             else => {}
         }
 

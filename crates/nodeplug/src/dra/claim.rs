@@ -2,7 +2,8 @@
 
 use nodeplug_wire::proto::dra::v1;
 
-/// Identifies a ResourceClaim in a call. The driver reads the claim itself from the API server.
+/// Identifies a ResourceClaim in a call. The driver reads the full ResourceClaim from the API
+/// server.
 ///
 /// See [`Driver`](super::Driver) for an example.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -13,7 +14,7 @@ pub struct Claim {
 }
 
 impl Claim {
-    /// Creates a reference to the claim with this namespace, name and UID.
+    /// Creates a reference to the ResourceClaim with this namespace, name and UID.
     pub fn new(namespace: &str, name: &str, uid: &str) -> Self {
         Self {
             namespace: namespace.into(),
@@ -22,7 +23,7 @@ impl Claim {
         }
     }
 
-    /// The claim's UID, which is the key of its entry in a driver's response.
+    /// The ResourceClaim's UID, which is the key of its entry in a driver's response.
     pub(super) fn uid(&self) -> &str {
         &self.uid
     }

@@ -1,4 +1,4 @@
-//! A device that a DRA driver has prepared for a claim.
+//! A device that a DRA driver has prepared for a ResourceClaim.
 
 use nodeplug_wire::proto::dra::v1;
 
@@ -15,8 +15,8 @@ impl Device {
         Self(device.clone())
     }
 
-    /// The names of the claim's requests that this device satisfies. An empty list means all of
-    /// them.
+    /// The names of the ResourceClaim's requests that this device satisfies. An empty list means
+    /// all of them.
     pub fn request_names(&self) -> &[String] {
         &self.0.request_names
     }

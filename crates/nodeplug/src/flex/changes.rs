@@ -31,7 +31,8 @@ pub(super) struct DirectoryChanges {
 #[derive(Debug, Default)]
 struct PendingChanges {
     executable_version: u64,
-    /// This has its own lock, so that the receiver can empty it.
+    /// A `watch` receiver gets only a shared reference to the value. This set has its own lock, so
+    /// that the receiver can still empty it.
     other_files: Mutex<HashSet<PathBuf>>,
 }
 

@@ -141,7 +141,8 @@ impl Loader {
     /// installed yet or has been removed.
     async fn load(&self) -> Result<Option<Driver>, Error> {
         let dir = self.driver_dir.clone();
-        // If reading the directory hangs, `Driver::load` reports the error below.
+        // A hang while reading the directory is ignored here. `Driver::load` below accesses the
+        // same directory, and reports the error.
         if let Ok(true) = disk::run(&self.driver_dir, move || has_only_dot_files(&dir)).await {
             return Ok(None);
         }

@@ -115,8 +115,9 @@ impl Access {
         self
     }
 
-    /// Converts to the CSI message. The arguments say whether the driver's service that receives
-    /// the message has the capabilities SINGLE_NODE_MULTI_WRITER and VOLUME_MOUNT_GROUP.
+    /// Converts to the CSI message. The message goes to either the node service or the controller
+    /// service. The arguments say whether that service has the capabilities
+    /// SINGLE_NODE_MULTI_WRITER and VOLUME_MOUNT_GROUP.
     pub(super) fn to_capability(
         &self,
         has_single_node_multi_writer: bool,

@@ -87,7 +87,8 @@ impl Connections {
         self.separate_controllers.insert(driver, client);
     }
 
-    /// Drops the connections to an instance that has been deregistered.
+    /// Drops a driver's cached connections and capabilities. This is called when any instance of
+    /// the driver is deregistered.
     pub(crate) fn forget(&mut self, driver: &str) {
         self.nodes.remove(driver);
         self.controllers.remove(driver);

@@ -135,7 +135,8 @@ impl Client {
         let placeholder = Volume::new("", settings.access.clone());
         let created = match self.send(&controller, request, &placeholder, secrets).await {
             Ok(reply) => reply.volume.unwrap_or_default(),
-            // For `CreateVolume`, RESOURCE_EXHAUSTED means that there is no capacity left.
+            // RESOURCE_EXHAUSTED is normally an uncertain result. For `CreateVolume` it means that
+            // there is no capacity left, so the error is final.
             Err(error) if error.is_exhausted() => return Err(error.into_final()),
             Err(error) => return Err(error),
         };

@@ -15,9 +15,9 @@ use crate::runtime::Redactor;
 
 /// How many secret values are remembered for one driver.
 const MAX_REMEMBERED: usize = 1024;
-/// A value shorter than this would match inside ordinary words. A short mount flag or labelled
-/// secret is therefore redacted only as a whole word, and a short secret from an earlier call is
-/// not redacted.
+/// A value shorter than this would match inside ordinary words. A short value from a mount flag, or
+/// from a label in the message such as `password=`, is therefore redacted only as a whole word. A
+/// short secret from an earlier call is not redacted.
 const MIN_LENGTH_INSIDE_WORDS: usize = 4;
 /// Mount options that are never secret, and that a reader needs to understand a failed mount.
 const HARMLESS_OPTIONS: &str = "\
@@ -27,7 +27,8 @@ const HARMLESS_OPTIONS: &str = "\
     nconnect nfsvers noacl noatime nobrl nodev nodiratime noexec nolock noperm noresvport \
     noserverino nosharesock nosuid nouuid port proto relatime retrans ro rsize rw sec size soft \
     subvol sync tcp timeo uid umask vers wsize";
-/// The key suffixes whose values are redacted even if the host has never seen those values.
+/// If a message contains a key that ends in one of these suffixes, as in `apiToken=VALUE`, the
+/// value is redacted even if the host has never seen it.
 const SECRET_KEY_SUFFIXES: [&str; 7] = [
     "password",
     "passwd",
@@ -122,8 +123,8 @@ fn sensitive_mount_values(mount_flags: &[String]) -> Vec<&str> {
 }
 
 /// Returns the values that the message itself labels as secret: `password=VALUE`, `"password":
-/// "VALUE"`, the password in a URL, and JSON Web Tokens. This matters after a restart, when the
-/// host does not know any pod's secrets.
+/// "VALUE"`, the password in a URL, and JSON Web Tokens. This matters after the host has restarted,
+/// because the secrets that it sent earlier were kept only in memory.
 fn find_labelled_secrets(message: &str) -> Vec<&str> {
     let ends_value = |c: char| c.is_whitespace() || ",;&\"'\\".contains(c);
     let word_at = |start: usize| {

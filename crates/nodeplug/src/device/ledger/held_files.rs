@@ -22,7 +22,8 @@ pub(super) type HeldFileNumber = u128;
 pub(super) struct HeldFiles {
     /// `FILE.held`, which has the number 0.
     base_path: PathBuf,
-    /// The copies that this host has merged or written. Only these are ever removed.
+    /// The *known* copies: those that this host has merged or written. The host never removes any
+    /// other copy.
     known: BTreeSet<HeldFileNumber>,
 }
 

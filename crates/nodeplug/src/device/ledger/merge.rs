@@ -73,7 +73,8 @@ impl Ledger {
     /// block allocations, because the device has been reassigned since the file was written.
     fn merge_restored_held_file(&mut self, number: HeldFileNumber) {
         let file = self.held_files.file(number);
-        // The file may be only partly copied, and the host does not depend on it.
+        // Ignore a read error. A restore may still be copying the file, and the newer allocations
+        // are already in memory. The file is not marked as known, so the next sync reads it again.
         let Ok(held) = file.read() else {
             return;
         };
@@ -175,7 +176,7 @@ impl Ledger {
     }
 
     /// If the host has allocations and no held file is blocking, extends the message to say that
-    /// moving the allocation file away does not lose them.
+    /// moving the allocation file away does not lose those allocations.
     fn with_advice(&self, UnusableError(message): UnusableError) -> UnusableError {
         if self.inventory.lock().allocations.allocation_count() == 0 || self.is_blocked() {
             return UnusableError(message);

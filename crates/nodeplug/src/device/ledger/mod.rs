@@ -22,8 +22,8 @@
 //! file is still loaded, and the owners that it lists can be released.
 //!
 //! On a full disk a release takes effect in memory, and the files still list its owner until a
-//! later write succeeds. That is safe, because the devices cannot be allocated again before that
-//! write.
+//! later write succeeds. That is safe, because a new allocation succeeds only once it has been
+//! written, and that write also saves the release.
 
 mod allocation_file;
 mod change;

@@ -122,8 +122,8 @@ impl Ledger {
             return Ok(outcomes);
         }
 
-        // No step after this write can fail. The held file is not written here: the next sync
-        // updates it.
+        // Once this write has removed the owners from the allocation file, the release must not
+        // fail. Writing the held file could fail, so that is left to the next sync.
         let theirs = theirs.without_owners(&released_owners);
         match self.write_allocation_file(&theirs) {
             Err(error) if error.is_disk_full() => {}
@@ -168,9 +168,9 @@ impl Ledger {
 
     /// Writes a new held file, and then removes the earlier ones.
     pub(super) fn write_held_file(&mut self, content: &FileContent) -> Result<(), AttemptError> {
-        // Write nothing while a held file blocks allocations. The next start would ignore the
-        // blocking file if it found a newer one, and could then allocate the devices that the
-        // blocking file lists.
+        // Write nothing while a held file blocks allocations. At startup, an unusable held file is
+        // ignored if a newer one is usable. If this wrote a newer one, the next start could
+        // allocate the devices that the blocking file lists.
         if self.is_blocked() {
             return Ok(());
         }
@@ -180,8 +180,8 @@ impl Ledger {
             .held_files
             .file(number)
             .replace(Revision::Missing, content);
-        // The error names the allocation file and not the copy, so that each retry has the same
-        // message.
+        // Each attempt writes a held file with a new name. The error names the allocation file
+        // instead, so that the message is the same for every retry.
         result.map_err(|error| to_attempt_error(&self.file, error))?;
         self.held_files.remove_known();
         self.held_files.mark_known(number);
