@@ -37,7 +37,8 @@ impl Driver {
     }
 }
 
-/// There is nothing to undo, but a host treats a claim that is missing from the response as failed.
+/// Reports success for every ResourceClaim. The mock has nothing to undo, but a host treats a claim
+/// that is missing from the response as failed.
 fn unprepare(request: NodeUnprepareResourcesRequest) -> NodeUnprepareResourcesResponse {
     let mut response = NodeUnprepareResourcesResponse::default();
     for claim in request.claims {

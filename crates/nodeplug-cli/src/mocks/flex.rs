@@ -14,7 +14,7 @@ const SCRIPT: &[u8] = include_bytes!("flex-driver");
 ///
 /// If a different driver is installed under the same name, it is neither replaced nor removed.
 pub(super) async fn keep_installed(dir: PathBuf, shutdown: CancellationToken) {
-    // This fails only for an invalid name.
+    // This fails only for an invalid driver name, and `NAME` is valid.
     let Ok(driver) = Executable::new(dir, NAME) else {
         return;
     };

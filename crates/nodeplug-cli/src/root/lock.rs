@@ -23,7 +23,7 @@ const POLL_PERIOD: Duration = Duration::from_millis(10);
 /// lock when the process exits, even if it is killed.
 ///
 /// The lock is on a file that only the owner can open. It is not on the directory, because any user
-/// who can read a directory can lock it.
+/// who can read a directory can lock it, and could then keep the host from starting.
 #[derive(Debug)]
 pub(crate) struct RootLock {
     _file: File,
@@ -105,6 +105,7 @@ impl RootLock {
             .with_context(|| format!("cannot create {root_path}; choose another --root-dir"))?;
 
         // If other users can write to the root, they may have put a symlink or a FIFO at this path.
+        // `NOFOLLOW` rejects a symlink, and `NONBLOCK` keeps the open of a FIFO from blocking.
         let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK;
         let path = root.lock_file();
         let file = OpenOptions::new()

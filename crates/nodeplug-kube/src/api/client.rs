@@ -92,8 +92,8 @@ impl Client {
         self
     }
 
-    /// Sets a time that no request may wait beyond because of 429 responses. This is for a caller
-    /// whose requests share one deadline.
+    /// Sets the latest time until which a rate-limited request may wait because of 429 responses.
+    /// This is for a caller whose requests share one deadline.
     #[must_use]
     pub fn throttle_cutoff(mut self, time: Instant) -> Self {
         self.throttle_cutoff = Some(time);
@@ -129,8 +129,8 @@ impl Client {
         body.as_deref().map(parse).transpose()
     }
 
-    /// Reads the object `name` in a collection, or returns `None` if it does not exist. The name
-    /// may be any text, such as a user's input.
+    /// Reads the object `name` in a collection, or returns `None` if it does not exist. The name is
+    /// percent-encoded, so it may be any text, such as a user's input.
     ///
     /// # Errors
     ///

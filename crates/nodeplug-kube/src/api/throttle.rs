@@ -10,8 +10,9 @@ use jiff::fmt::rfc2822::DateTimeParser;
 use nodeplug_util::lock;
 use tokio::time::{Instant, sleep};
 
-/// The delay after a 429 without a `Retry-After`. The API server never asks for a shorter one. This
-/// is also the minimum delay, because a proxy may ask for zero, which would cause a tight loop.
+/// The delay after a 429 without a `Retry-After`. The API server never asks for a shorter delay.
+/// This is also the minimum delay, because a proxy may ask for zero, which would cause a tight
+/// loop.
 const DEFAULT_DELAY: Duration = Duration::from_secs(1);
 /// The upper limit on any delay or timeout. One year is effectively forever, and cannot overflow
 /// when it is added to an `Instant`.

@@ -71,8 +71,9 @@ struct WatchedFile {
     version: Option<FileVersion>,
 }
 
-/// Identifies one version of a file. Both fields are needed, because kubeadm points a symlink at a
-/// new file, while other tools rewrite the file in place.
+/// Identifies one version of a file. Both fields are needed: kubeadm points a symlink at a new
+/// file, which changes `id`, while other tools rewrite the file in place, which changes only
+/// `modified`.
 #[derive(PartialEq)]
 struct FileVersion {
     id: FileId,

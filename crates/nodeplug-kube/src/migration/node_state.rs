@@ -28,7 +28,8 @@ impl Controller {
             (Stage::On, None) => MigrationState::NotKnownYet,
             (Stage::On, Some(node)) if !lists_as_migrated(node, plugin) => MigrationState::InTree,
             (_, Some(node)) if has_driver(node, plugin) => MigrationState::Migrated,
-            // Once CSI is chosen, no release falls back to in-tree because the driver is missing.
+            // The volume must use CSI even though the driver is missing. No Kubernetes release
+            // falls back to the in-tree plugin in that case.
             _ => MigrationState::DriverMissing,
         }
     }

@@ -22,7 +22,8 @@ const DEFAULT_REPUBLISH_PERIOD: Duration = Duration::from_secs(60);
 const SHORTEST_REPUBLISH_PERIOD: Duration = Duration::from_millis(100);
 /// An upper limit, so that computing the time of the next republish cannot overflow.
 const LONGEST_REPUBLISH_PERIOD: Duration = Duration::from_secs(24 * 60 * 60);
-/// Twice the kubelet's rate, because the kubelet serves some of the same reads from its caches.
+/// Twice the kubelet's rate, because nodeplug sends a request for some objects that the kubelet
+/// reads from its caches.
 const DEFAULT_POD_API_RATE: u32 = 100;
 const ALLOCATION_FILE: &str = "device-allocations.json";
 /// Subdirectories of the root that must not be world-writable, because anyone who can write
@@ -80,8 +81,9 @@ pub struct NodeBuilder {
 
 impl NodeBuilder {
     /// Connects the node to a cluster. The node publishes its CSI drivers and devices, and reads
-    /// pods' claims and secrets through the publisher's client. The node's device manager replaces
-    /// any that was set with [`Publisher::devices`].
+    /// the objects that pods refer to, such as PersistentVolumeClaims and Secrets, through the
+    /// publisher's client. The node's device manager replaces any that was set with
+    /// [`Publisher::devices`].
     pub fn publisher(mut self, publisher: Publisher) -> Self {
         self.publisher = Some(publisher);
         self

@@ -99,8 +99,9 @@ impl Node {
     }
 }
 
-/// Saves the device allocations at shutdown, so that none is lost if another process has just
-/// changed the allocation file, or changes it before the next start.
+/// Syncs the allocation file at shutdown, and writes a copy that the next start merges with it. No
+/// device allocation is then lost if another process has just changed the file, or changes it
+/// before the next start.
 async fn save_allocations(devices: &device::Manager) {
     match timeout(FINAL_SAVE_DEADLINE, devices.checkpoint()).await {
         Ok(Ok(())) => {}

@@ -145,7 +145,7 @@ impl Pod {
     }
 
     /// Returns whether none of the pod's containers is running. The phase does not show this: after
-    /// a reboot, a pod stays `Running` while it waits for its volumes again.
+    /// a reboot, the phase stays `Running` while the pod waits for its volumes again.
     pub fn has_no_running_container(&self) -> bool {
         let mut statuses = self.container_statuses();
         statuses.all(|status| status.running_since().is_none())

@@ -49,8 +49,8 @@ impl MountByName {
             .await
     }
 
-    /// Returns whether the pod has been unmounted or the [`Node`](crate::Node) has stopped running.
-    /// If so, no further attempt can succeed.
+    /// Returns whether an unmount of the pod has cancelled this request, or the
+    /// [`Node`](crate::Node) has stopped running. If so, no further attempt can succeed.
     pub fn is_cancelled(&self) -> bool {
         self.request.cancellation.is_cancelled()
     }

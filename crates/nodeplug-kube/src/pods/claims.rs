@@ -267,9 +267,10 @@ async fn prepare_with_driver(
     };
     shared.records.upsert(pod, add_claims).await?;
 
-    // During the call, keep the locks only for the claims that no record listed before. If the
-    // driver cannot be reached, those claims are removed from the record again, so no other pod may
-    // rely on them yet.
+    // During the driver call, keep the locks only for `new_claims`, which no pod record listed
+    // before. If the call does not reach the driver, those claims are removed from this pod's
+    // record again. Until that is known, another pod must not take their entries to mean that they
+    // may have been prepared.
     guards.retain(|uid, _| new_claims.iter().any(|claim| claim.uid == *uid));
     let namespace = pod.namespace();
     let results = match client.prepare(&to_dra_claims(namespace, claims)).await {
@@ -348,8 +349,8 @@ async fn unprepare_with_driver(
     driver: &str,
     claims: &BTreeSet<ClaimRecord>,
 ) -> Result<(), Error> {
-    // Hold the locks until the record is updated. Otherwise two pods that terminate concurrently
-    // each see the other's entry, and neither unprepares the claim that they share.
+    // Hold the claims' locks until the pod's record is updated. Otherwise two pods that terminate
+    // concurrently each see the other's entry, and neither unprepares the claim that they share.
     let _guards = lock_claims(shared, driver, claims).await;
     shared.records.ensure_all_loaded().await?;
     let unshared_claims =

@@ -43,8 +43,8 @@ pub(crate) struct Cluster {
     /// The attach/detach controller's migration settings. Unless they are set explicitly, they are
     /// derived from the API server's version on first use.
     controller: OnceCell<Controller>,
-    /// The latest read of the Node. The mutex is held during a read, so that all callers that queue
-    /// behind it can share the following read.
+    /// The latest read of the Node. The mutex is held during a read. Of the callers that queue for
+    /// the mutex meanwhile, the first reads the Node again and the others reuse its result.
     last_node_read: Mutex<Option<NodeRead>>,
 }
 

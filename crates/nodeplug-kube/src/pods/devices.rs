@@ -117,7 +117,8 @@ pub(super) async fn allocate(
 
     let result = allocate_each(shared, requests).await;
     if result.is_err() {
-        // Roll back. Otherwise pods that each hold some of the devices they need could deadlock.
+        // Release the devices of the containers that had none before this call. Otherwise two pods
+        // could each hold some of the devices that the other needs, and neither could start.
         for owner in new_owners {
             // If this fails, the devices are freed later, when the pod is released.
             let _ = manager.release(&owner).await;

@@ -7,7 +7,7 @@ use nodeplug_util::text::{printable, with_causes};
 
 use crate::api;
 
-/// A pod's volume, device or claim could not be set up or released.
+/// A pod's volume, device or ResourceClaim could not be set up or released.
 ///
 /// The message names the object and the cause. It contains no secrets and is safe to print.
 ///
@@ -38,8 +38,8 @@ pub enum ErrorKind {
     /// The pod cannot run on this node as it is specified. This is the only kind for which a retry
     /// cannot help.
     Invalid,
-    /// An object that the pod refers to is missing or not ready, such as a claim that is not bound
-    /// or a volume that is not attached.
+    /// An object that the pod refers to is missing or not ready, such as a PersistentVolumeClaim
+    /// that is not bound or a volume that is not attached.
     NotReady,
     /// The API server denied a request. The node's credentials lack a permission.
     Forbidden,
@@ -57,15 +57,16 @@ pub enum ErrorKind {
 }
 
 impl Error {
-    /// Returns the kind of failure. If several volumes or claims failed, this is
+    /// Returns the kind of failure. If several volumes or ResourceClaims failed, this is
     /// [`Invalid`](ErrorKind::Invalid) if any failure has that kind. Otherwise it is the kind of
     /// the first failure.
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }
 
-    /// Returns whether a retry may succeed, for example after a claim is bound or a driver has
-    /// registered. If not, the pod or its volume has to be recreated, or the node reconfigured.
+    /// Returns whether a retry may succeed, for example after a PersistentVolumeClaim is bound or a
+    /// driver has registered. If not, the pod or its volume has to be recreated, or the node
+    /// reconfigured.
     pub fn should_retry(&self) -> bool {
         self.kind != ErrorKind::Invalid
     }
@@ -110,7 +111,7 @@ impl Error {
             _ => ErrorKind::Node,
         };
         // Use only the reason. The full message has the volume manager's internal name for the
-        // volume, which means nothing to the pod's owner.
+        // volume, which means nothing to the user who runs the pod.
         Self::new(kind, error.reason())
     }
 

@@ -148,8 +148,8 @@ impl Pods {
         self.run_locked(lock_key, preparing).await
     }
 
-    /// Frees a pod's devices, and unprepares its claims unless another pod on this node uses them.
-    /// This works without the Pod object, the API server or free disk space.
+    /// Frees a pod's devices, and unprepares its ResourceClaims unless another pod on this node
+    /// uses them. This works without the Pod object, the API server or free disk space.
     ///
     /// # Errors
     ///
@@ -166,8 +166,8 @@ impl Pods {
         .await
     }
 
-    /// Returns the UIDs of the pods that have a volume, a device or a claim. Use it after a restart
-    /// to release the pods that terminated while your agent was down.
+    /// Returns the UIDs of the pods that have a volume, a device or a ResourceClaim. Use it after a
+    /// restart to release the pods that terminated while your agent was down.
     pub fn uids(&self) -> BTreeSet<String> {
         let mut uids = devices::pod_uids(&self.shared);
         uids.extend(volumes::pod_uids_with_mounts(&self.shared));

@@ -44,8 +44,8 @@ impl From<Volume> for VolumeRecord {
     fn from(old: Volume) -> Self {
         let is_ready = old.ready && !old.fs_group_pending;
         let plugin = match old.plugin {
-            // The driver, the path and the volume mode can be dropped here, because every version
-            // of the volume manager's record has them.
+            // The driver, the path and the volume mode can be dropped here, because the volume
+            // manager stores them in its volume record, in every version of that record.
             Plugin::Csi {
                 volume,
                 owner,

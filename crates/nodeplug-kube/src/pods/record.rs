@@ -28,7 +28,7 @@ pub(super) struct Record<Volume = VolumeRecord> {
     pub(super) unmounting: bool,
     /// The entries that still have to be removed from the Node's `volumesInUse`.
     pub(super) no_longer_in_use: BTreeSet<String>,
-    /// The claims that may have been prepared, keyed by driver name.
+    /// The ResourceClaims that may have been prepared, keyed by the name of the DRA driver.
     pub(super) claims: BTreeMap<String, BTreeSet<ClaimRecord>>,
 }
 
@@ -57,10 +57,11 @@ pub(super) struct CsiReference {
     /// The name of the PersistentVolume, or of the pod's volume if there is no PersistentVolume.
     /// The mount's paths, and its owner name in the volume manager, are derived from this name.
     pub(super) name: String,
-    /// Whether the mount has to be requested again, even if the volume's record says that it is
-    /// ready. A new mount that requires republishing has this flag until its republishing has
-    /// started. The flag is also set for a mount that was not ready in an earlier version of the
-    /// record. The next successful mount clears it.
+    /// Whether the mount has to be requested again, even if the volume manager's record says that
+    /// the mount is ready. A new mount that requires republishing has this flag until its
+    /// republishing has started. The flag is also set for a mount that was not ready in an earlier
+    /// version of the pod's record, and when republishing stops because the volume is found to be
+    /// unmounted. The next successful mount clears the flag.
     pub(super) unfinished: bool,
     /// Whether the pod's background task republishes the volume, which means that it repeats
     /// `NodePublishVolume` periodically. The task does not do so while the pod is being unmounted.
@@ -127,7 +128,7 @@ impl Record {
         to_json(self)
     }
 
-    /// Returns whether the pod may still have a mounted volume or a prepared claim.
+    /// Returns whether the pod may still have a mounted volume or a prepared ResourceClaim.
     pub(super) fn has_volumes_or_claims(&self) -> bool {
         !self.volumes.is_empty() || !self.claims.is_empty()
     }
@@ -144,7 +145,7 @@ impl Record {
 }
 
 impl VolumeRecord {
-    /// Returns whether both records describe the same mount, so that undoing one undoes the other.
+    /// Returns whether both entries describe the same mount, so that undoing one undoes the other.
     pub(super) fn is_same_mount(&self, other: &Self) -> bool {
         match (&self.plugin, &other.plugin) {
             (Plugin::Csi(ours), Plugin::Csi(theirs)) => {

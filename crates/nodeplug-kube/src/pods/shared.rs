@@ -44,7 +44,7 @@ pub(crate) struct Settings {
 pub(super) enum LockKey {
     /// A pod's volumes, by pod UID.
     VolumesOfPod(String),
-    /// A pod's devices and claims, by pod UID.
+    /// A pod's devices and ResourceClaims, by pod UID.
     DevicesOfPod(String),
     /// A Flexvolume device, by its global mount point.
     FlexDevice(PathBuf),

@@ -82,7 +82,8 @@ impl Handler for CsiHandler {
     async fn deregister(&self, instance: csi::Instance, reason: Reason) {
         let name = instance.name().to_owned();
         self.drivers.deregister(instance, reason).await;
-        // During an upgrade, another instance has the same name, so the CSINode entry must stay.
+        // Remove the driver's CSINode entry only if no other instance has the same name. During an
+        // upgrade, the new instance still needs the entry.
         if self.drivers.get(&name).is_none() {
             self.inputs.send(Input::Withdrawal { name }).await;
         }

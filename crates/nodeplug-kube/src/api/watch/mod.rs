@@ -90,7 +90,8 @@ enum State {
     Listing {
         next_page: String,
     },
-    /// Our resource version may be ahead of the server's, and must be checked before resuming.
+    /// If etcd has been restored, the watch's resource version may be ahead of the server's. The
+    /// two versions must be compared before the watch resumes.
     NeedsVersionCheck,
     ReadyToWatch,
     Watching {
@@ -233,7 +234,8 @@ impl<K: DeserializeOwned + Send + 'static> Watch<K> {
                 Err(_) => Error::unavailable(object.message),
             });
         }
-        // Advance the version first, so that an object which cannot be parsed is not fetched again.
+        // Advance the resource version before parsing the object. If parsing fails, the watch then
+        // resumes after this event instead of receiving it again.
         self.resource_version = object.metadata.resource_version;
 
         let make_event = match kind.as_str() {

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-/// The warning for a source whose `readOnly` Kubernetes does not carry over to CSI.
+/// The warning for a read-only in-tree source, if Kubernetes drops its `readOnly` in translation.
 pub(super) const READ_ONLY_DROPPED_WARNING: &str =
     "readOnly is dropped; set it on the pod's volume mount instead";
 

@@ -79,7 +79,9 @@ async fn check_attached(
     attachment_name: Option<&str>,
     wants_details: bool,
 ) -> Result<AttachmentInfo, Error> {
-    // The controller removes a volume from this list before it starts to detach the volume.
+    // The VolumeAttachment alone does not prove that the volume is safe to mount. The controller
+    // removes a volume from `volumesAttached` before it starts to detach the volume, so the volume
+    // must also be in that list.
     let mut attached = node.status.volumes_attached.iter();
     let listed = attached.find(|volume| volume.name == unique_name);
 

@@ -129,8 +129,10 @@ async fn attempt_operation(
     operation: Operation,
     is_first: bool,
 ) -> Result<(), Error> {
-    // An outdated record may list volumes that have been unmounted. A record can be outdated only
-    // when it has just been read from its file, so only the first attempt checks for such volumes.
+    // If a teardown could not write the pod's record, the file still lists volumes that have been
+    // unmounted. A teardown always updates the record in memory, so that record is outdated only if
+    // it was loaded from such a file. The first attempt is therefore the only one that has to check
+    // for unmounted volumes.
     if is_first && operation == Operation::Republish {
         republishing::stop_for_unmounted_volumes(&shared, &uid).await;
     }

@@ -44,8 +44,9 @@ pub(super) async fn remove_directories(root: &Path, uid: &str, path: &Path) {
     let _ = removing.await;
 }
 
-/// Removes the empty CSI volume directories that no record refers to any more. This does blocking
-/// I/O, and must finish before the first mount.
+/// Removes the empty CSI volume directories of all pods. The directory of a mounted volume contains
+/// the mount point, so it is never removed. This does blocking I/O, and must finish before the
+/// first mount, whose directory is briefly empty.
 pub(in crate::pods) fn remove_stale_directories(root: &Path) {
     let list_dir = |dir: &Path| fs::read_dir(dir).into_iter().flatten().flatten();
     for pod in list_dir(&paths::pods_dir(root)) {

@@ -106,7 +106,8 @@ pub(super) async fn unmount(
     let owner = paths::mount_owner(uid, name);
     let targets = match shared.parts.volumes.node_mount(&reference.volume, &owner) {
         Some(mount) => vec![mount.path().to_owned()],
-        // Without the volume's record, the volume mode is unknown, so use the paths of both modes.
+        // Only the volume manager records whether this is a file system or a block volume. It has
+        // no record of this mount, so use the target paths of both modes.
         None => vec![
             paths::csi_target(root, uid, name, false)?,
             paths::csi_target(root, uid, name, true)?,
@@ -115,8 +116,8 @@ pub(super) async fn unmount(
     unmount_in_manager(shared, &reference.volume, &owner).await?;
 
     // The volume manager undoes only the mounts that it has records of. A mount remains if its
-    // record is lost, or if a kubelet created it. Return an error in that case, so that the disk
-    // stays attached.
+    // volume record is lost, or if a kubelet created the mount. Return an error in that case. The
+    // volume then stays in the pod's record and in `volumesInUse`, so the disk stays attached.
     let mut dirs = targets.clone();
     if let Some(unique_name) = in_use_as
         && let Some((driver, handle)) = paths::parse_csi_unique_name(unique_name)

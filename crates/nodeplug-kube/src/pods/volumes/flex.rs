@@ -64,9 +64,9 @@ pub(super) async fn mount(
 
     job.set_step(format!("waiting for {driver_name}"));
     if job.pod.fs_group().is_some() {
-        // If this is a repair, the record still says that the volume is ready, so clear that flag
-        // before mounting. Otherwise a crash before the `fsGroup` is applied would leave the volume
-        // mounted and ready, but with the wrong group.
+        // If this call restores a lost mount, the pod's record still says that the volume is ready,
+        // so clear that flag before mounting. Otherwise a crash before the `fsGroup` is applied
+        // would leave the volume mounted and ready, but with the wrong group.
         job.update_record(Plugin::Flex(mount.clone())).await?;
     }
     mount_for_pod(
@@ -141,7 +141,8 @@ async fn build_options(
 
     if let Some(reference) = &source.secret_ref {
         let secret = job.cluster()?.read_secret(reference, pod).await?;
-        // The type check prevents a pod from passing the driver a Secret that is not meant for it.
+        // The Secret's type must equal the driver's name. This prevents a pod from passing the
+        // driver a Secret that is meant for something else.
         if source.driver != secret.kind {
             return Err(Error::not_ready(format!(
                 "the Secret {} has the type {}; recreate it with the type {}",

@@ -41,7 +41,8 @@ pub(in crate::pods) struct InUseState {
     /// A patch that got no response may be applied at any later time, as long as the Node still has
     /// the `resourceVersion` that the patch specifies. Such a patch could overwrite a list that
     /// currently looks correct. So while this is false, the Node is patched even if its list is
-    /// correct.
+    /// correct. The new patch changes the `resourceVersion`, which makes the API server reject the
+    /// earlier patch.
     no_patch_in_flight: bool,
     /// The start time of the last successful write, and the names that it put in the list.
     last_write: Option<(Instant, VolumeNames)>,
@@ -51,7 +52,8 @@ pub(in crate::pods) struct InUseState {
 pub(super) async fn add(shared: &Shared, name: &str) -> Result<(), Error> {
     let requested_at = Instant::now();
     let mut state = shared.in_use.lock().await;
-    // All volumes that queue behind one write are added together by the next write.
+    // Each write adds the names from all pod records. So a write that started while this call
+    // waited for the lock may already have added this name.
     if let Some((started, names)) = &state.last_write
         && *started > requested_at
         && names.contains(name)
@@ -84,7 +86,8 @@ pub(super) async fn keep_in_sync(shared: &Shared) -> Infallible {
         is_failing = false;
         backoff.reset();
 
-        // `changed` cannot fail, because the sender lives as long as `shared`.
+        // Wait until a name has to be removed or, if any volume is in use, until the next resync is
+        // due. `changed` cannot fail, because the sender lives as long as `shared`.
         let due_at = Instant::now() + jitter(RESYNC_PERIOD, &mut rng);
         while !shared
             .records

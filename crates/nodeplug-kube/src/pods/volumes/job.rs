@@ -65,8 +65,8 @@ impl MountJob<'_> {
                 ));
             }
             volume.plugin = existing.plugin.clone();
-            // Keep the `volumesInUse` entry even if the driver's settings changed while the disk
-            // was attached.
+            // Keep the `volumesInUse` entry even if the driver no longer requires attachment. The
+            // disk may still be attached under the driver's earlier settings.
             volume.in_use_as = volume.in_use_as.or_else(|| existing.in_use_as.clone());
             // Skip the write, so that a full disk does not stop a republish.
             if volume == existing {

@@ -13,8 +13,9 @@ use crate::pods::pod::Pod;
 use crate::pods::record::{Plugin, Record};
 use crate::pods::shared::Shared;
 
-/// The volumes of one pod that refer to the same PersistentVolumeClaim. They have the same path, so
-/// they share a mount. A volume without a claim is in a group of its own.
+/// The volumes of one pod that refer to the same PersistentVolumeClaim. A mount's path is derived
+/// from the name of the PersistentVolume, so these volumes share one mount. A volume without a
+/// claim is in a group of its own.
 type Group<'a> = Vec<&'a Volume>;
 
 pub(in crate::pods) async fn mount(

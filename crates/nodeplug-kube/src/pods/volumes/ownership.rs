@@ -87,9 +87,10 @@ pub(super) async fn apply_fs_group(
         let guard = job.shared.lock(lock_key).await;
         let dir = dir.to_owned();
         let thread = disk::spawn(move || {
-            // The thread holds the file tree's lock for as long as the thread is blocked. A hung
-            // network file system therefore ties up only one thread, no matter how many pods mount
-            // it or how often the pods are recreated.
+            // The thread holds the file tree's lock for as long as the thread is blocked. Later
+            // walks of the same tree wait for the lock without taking a thread. A hung network file
+            // system therefore ties up only one thread, no matter how many pods mount it or how
+            // often the pods are recreated.
             let _guard = guard;
             walk.run(&dir, only_on_root_mismatch)
         });

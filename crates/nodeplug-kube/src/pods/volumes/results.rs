@@ -56,8 +56,8 @@ impl Volumes {
         &self.failed
     }
 
-    /// Returns the names of the volumes that no plugin handles, such as an `emptyDir` or a claim
-    /// that is bound to an `nfs` volume. The caller has to set these up.
+    /// Returns the names of the volumes that no plugin handles, such as an `emptyDir` or a
+    /// PersistentVolumeClaim that is bound to an `nfs` volume. The caller has to set these up.
     pub fn others(&self) -> &[String] {
         &self.others
     }

@@ -69,8 +69,8 @@ async fn unmount_one(
             csi::unmount(shared, uid, reference, volume.in_use_as.as_deref()).await?;
         }
         Plugin::Flex(mount) => {
-            // Hold the lock until the record is updated. Otherwise two pods that unmount
-            // concurrently each see the other's mount, and neither unmounts the device.
+            // Hold the device's lock until the pod's record is updated. Otherwise two pods that
+            // unmount concurrently each see the other's mount, and neither unmounts the device.
             if let Some(dir) = &mount.device_dir {
                 _device_guard = Some(shared.lock(LockKey::FlexDevice(dir.clone())).await);
             }

@@ -58,8 +58,8 @@ impl Api {
     /// Reads the Node, and the CSINode if it exists.
     pub(super) async fn get_objects(&self) -> Result<(Value, Option<Value>), ApiError> {
         let (node, csinode) = tokio::join!(self.get(NODES), self.get(CSINODES));
-        // If either request was throttled, return the throttling error, because it determines when
-        // to retry.
+        // If either request was throttled, return the throttling error, because its `Retry-After`
+        // delay determines when to retry.
         if let Err(error) = &csinode
             && error.kind() == ErrorKind::Throttled
         {

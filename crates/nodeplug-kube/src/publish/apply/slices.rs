@@ -1,5 +1,6 @@
 //! The task that drives the [`SliceCleanup`] state machine. The task reports the state of DRA
-//! drivers to it, and sends its requests to list and delete ResourceSlices.
+//! drivers to the state machine, and lists and deletes ResourceSlices when the state machine asks
+//! it to.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -85,7 +86,7 @@ fn report_instance(cleanup: &mut SliceCleanup, plugin: &PluginStatus, state: Opt
     let Some(name) = plugin.name() else {
         return;
     };
-    // An invalid name must not be put into a field selector.
+    // The driver's name ends up in the field selector of a DELETE request, so skip an invalid name.
     if plugin.kind() == Some(dra::PLUGIN_TYPE) && check_driver_name(name).is_ok() {
         cleanup.handle_instance_state(name, plugin.generation(), state, now());
     }

@@ -91,8 +91,8 @@ impl Translator for AzureFile {
 
 /// Returns the source's `secretNamespace`, or else the namespace of the volume's claim.
 fn secret_namespace(source: &Fields<'_>, volume: &Volume) -> Result<String> {
-    // As in upstream, an empty value counts as set, so the claim's namespace is not used in that
-    // case.
+    // As in upstream, an empty `secretNamespace` counts as set. It causes the error below instead
+    // of a fallback to the namespace of the PersistentVolumeClaim.
     let namespace = match source.optional("secretNamespace")? {
         Some(namespace) => namespace,
         None => volume

@@ -116,7 +116,8 @@ impl<'a> ResourceId<'a> {
 
 /// Returns the `zones/ZONE` part of a handle, or `regions/REGION` for a disk in several zones.
 fn disk_location(topology: &Topology) -> Result<String> {
-    // Here upstream ignores the affinity, and prefers the beta label to the GA one.
+    // For the handle, upstream ignores the node affinity, and prefers the beta zone label to the GA
+    // zone label.
     let key = if topology.label(BETA_KEYS.zone).is_empty() {
         GA_KEYS.zone
     } else {
