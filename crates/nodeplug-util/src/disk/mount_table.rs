@@ -56,6 +56,20 @@ impl MountEntry {
         self.options.split(',').any(|option| option == name)
     }
 
+    /// Returns the directories that an overlay mount is built from, spelled as they were given to
+    /// `mount`. The list is empty for any other type of mount.
+    pub fn overlay_dirs(&self) -> Vec<PathBuf> {
+        if self.fs_type != "overlay" {
+            return Vec::new();
+        }
+        let options = self.fs_options.split(',');
+        let values = options.filter_map(|option| Some(option.split_once('=')?.1));
+        let dirs = values.flat_map(|value| value.split(':'));
+        dirs.filter(|dir| dir.starts_with('/'))
+            .map(|dir| unescape(dir.as_bytes()))
+            .collect()
+    }
+
     /// Returns the location of `path`, or `None` if `path` is not at or below this mount's mount
     /// point.
     pub fn locate(&self, path: &Path) -> Option<Location> {

@@ -127,11 +127,15 @@ impl Process {
     /// Returns whether the process has an open file or its working directory below `dir`, which is
     /// a path in the process's own mount namespace.
     pub fn has_open_file_below(&self, dir: &Path) -> bool {
+        self.open_file_links()
+            .any(|link| link.read_link().is_ok_and(|file| file.starts_with(dir)))
+    }
+
+    /// Returns the links in `/proc` to the process's open files and its working directory.
+    pub fn open_file_links(&self) -> impl Iterator<Item = PathBuf> + use<> {
         let descriptors = fs::read_dir(self.file_path("fd")).into_iter().flatten();
         let links = descriptors.flatten().map(|entry| entry.path());
-        links
-            .chain([self.file_path("cwd")])
-            .any(|link| link.read_link().is_ok_and(|file| file.starts_with(dir)))
+        links.chain([self.file_path("cwd")])
     }
 
     /// Returns the process's sockets and inotify instances.

@@ -62,7 +62,7 @@ impl Effects for VolumeGuard {
     }
 
     async fn call(&mut self, call: &Call) -> Result<(), Error> {
-        in_use::check_safe_to_call(self, call).await?;
+        let removes_last_unused_mount = in_use::check_safe_to_call(self, call).await?;
         if *call == Call::Delete {
             // The pending deletion may come from a record that was restored from a backup, and the
             // volume may have been mounted since. So check for mounts first.
@@ -76,6 +76,9 @@ impl Effects for VolumeGuard {
         self.update_table();
         let result = calls::send(self, call).await;
         self.entry.call_in_flight = None;
+        if removes_last_unused_mount && result.is_ok() {
+            self.entry.volume.teardown_identity = None;
+        }
 
         match result {
             Ok(reply) => {

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use nodeplug_util::disk::{self, MountEntry, MountTable, Symlink, mount_point};
-use rustix::fs::{AtFlags, CWD, Statx, StatxFlags};
+use rustix::fs::{AtFlags, CWD, FileType, Statx, StatxFlags};
 use rustix::io::Errno;
 use rustix::mount::{OpenTreeFlags, open_tree};
 use tokio::sync::OnceCell;
@@ -102,7 +102,13 @@ impl MountChecker {
             return Ok(Health::NotMounted);
         }
         let owned_path = path.to_owned();
-        let Some(Ok(file)) = disk::stat_cached(path, Symlink::Follow) else {
+        let file = match disk::stat_cached(path, Symlink::Follow) {
+            Some(result) => result.ok(),
+            // The path is not in the dentry cache, or the kernel is older than 5.12.
+            None => (fs_ops::stat_without_server(path).await.ok())
+                .filter(|file| FileType::from_raw_mode(file.stx_mode.into()) != FileType::Symlink),
+        };
+        let Some(file) = file else {
             // On a local file system that has been shut down, even a cached `stat` fails.
             let probe = disk::run_within(self.deadline, path, move || probe_local(&owned_path));
             return Ok(classify_probe(probe.await.ok(), Health::Dead));

@@ -58,12 +58,15 @@ pub(super) fn is_inode(identity: &str) -> bool {
     identity.starts_with(INODE_PREFIX)
 }
 
+/// Returns whether `identity` is that of an inode on this device.
+pub(super) fn is_inode_on(identity: &str, (major, minor): (u32, u32)) -> bool {
+    identity.starts_with(&format!("{INODE_PREFIX} {major}:{minor} "))
+}
+
 /// Returns whether `identity` may be that of an inode on the file system of `mount`.
 pub(super) fn may_be_inode_on(identity: &str, mount: &MountEntry) -> bool {
-    let (major, minor) = mount.device;
     // Each Btrfs subvolume has a device number of its own, which the mount table does not show.
-    identity.starts_with(&format!("{INODE_PREFIX} {major}:{minor} "))
-        || (is_inode(identity) && mount.fs_type == "btrfs")
+    is_inode_on(identity, mount.device) || (is_inode(identity) && mount.fs_type == "btrfs")
 }
 
 #[cfg(test)]

@@ -75,7 +75,8 @@ pub(super) async fn check_safe_to_unmount(
     } else if scope == Scope::ReportedContainers {
         return Err(Error::conflict(
             "its mount is lost, so the host cannot check whether the engine's containers still \
-             use it; stop them first. If they have already exited, add --force",
+             use it; stop them first. If they have already exited, run `nodeplug volume \
+             unmount` with --force",
         ));
     } else {
         guard.entry.volume.remember_unchecked_identities();
@@ -89,40 +90,48 @@ pub(super) fn belongs_to_any_volume(shared: &Shared, point: &Path) -> bool {
 }
 
 /// Returns an error if the call would take the volume away from something that uses it.
-pub(super) async fn check_safe_to_call(guard: &mut VolumeGuard, call: &Call) -> Result<(), Error> {
+///
+/// Otherwise returns whether the call removes the volume's last mount, and a search has found no
+/// other user of that mount. The last mount is the staging mount if there is one, and otherwise the
+/// last target. Only that search finds every remaining bind mount.
+pub(super) async fn check_safe_to_call(
+    guard: &mut VolumeGuard,
+    call: &Call,
+) -> Result<bool, Error> {
     let volume = guard.volume();
-    // Only the search before the last mount is removed finds every remaining bind mount. That is
-    // the staging mount if there is one, and otherwise the target.
-    let has_searched_last_mount = match (call, &volume.staging) {
+    match (call, &volume.staging) {
         (Call::Unpublish(owner), staging) => {
             let phase = volume.mounts.get(owner).map(|mount| mount.phase);
-            let is_staged = staging.iter().any(|step| step.is_mount_point);
+            let is_last_mount =
+                volume.mounts.len() == 1 && !staging.iter().any(|step| step.is_mount_point);
             if phase == Some(Phase::Unpublishing) {
                 check_safe_to_unmount(guard, owner).await?;
             }
-            !is_staged && guard.owner_verified_unused.as_ref() == Some(owner)
+            Ok(is_last_mount && guard.owner_verified_unused.as_ref() == Some(owner))
         }
         (Call::Unstage, Some(staging)) => {
             let scope = match guard.owner_verified_unused {
                 Some(_) => Scope::OwnNamespace,
                 None => Scope::AllNamespaces,
             };
-            check_no_other_users(guard, &staging.path, scope).await?;
-            let content = fs_ops::inspect(&staging.path).await;
-            !guard.is_forced && content.is_ok_and(|content| content.is_mounted())
+            let path = staging.path.clone();
+            check_no_other_users(guard, &path, scope).await?;
+            let content = fs_ops::inspect(&path).await;
+            Ok(!guard.is_forced && content.is_ok_and(|content| content.is_mounted()))
         }
-        _ => false,
-    };
-    if has_searched_last_mount {
-        guard.entry.volume.teardown_identity = None;
+        _ => Ok(false),
     }
-    Ok(())
 }
 
 /// Returns an error if another mount uses the files at `path`. The teardown is allowed if the
-/// search itself fails, or if the mount at `path` is dead.
+/// search itself fails or is inconclusive, or if the mount at `path` is dead. In the first two cases
+/// the host searches again before it deletes the volume.
 #[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
-async fn check_no_other_users(guard: &VolumeGuard, path: &Path, scope: Scope) -> Result<(), Error> {
+async fn check_no_other_users(
+    guard: &mut VolumeGuard,
+    path: &Path,
+    scope: Scope,
+) -> Result<(), Error> {
     if guard.is_forced {
         return Ok(());
     }
@@ -145,11 +154,16 @@ async fn check_no_other_users(guard: &VolumeGuard, path: &Path, scope: Scope) ->
         let search = Search::new(&MountTable::read_own()?, &subject, belongs_to_any_volume);
         let user =
             search.describe_first_user(scope, MountTable::read_other_namespaces, find_open_file)?;
-        Ok(user.map(|user| (user, search.mount_points)))
+        Ok((user, search))
     });
     let (user, mount_points) = match blocking_search.await {
-        Ok(Some(found)) => found,
-        Ok(None) => return Ok(()),
+        Ok((Some(user), search)) => (user, search.mount_points),
+        Ok((None, search)) => {
+            if search.is_inconclusive {
+                guard.entry.volume.remember_unchecked_identities();
+            }
+            return Ok(());
+        }
         Err(error) => {
             if may_log(&volume.name) {
                 tracing::warn!(
@@ -157,6 +171,7 @@ async fn check_no_other_users(guard: &VolumeGuard, path: &Path, scope: Scope) ->
                     "{error}; continuing the teardown without that check"
                 );
             }
+            guard.entry.volume.remember_unchecked_identities();
             return Ok(());
         }
     };
@@ -168,7 +183,10 @@ async fn check_no_other_users(guard: &VolumeGuard, path: &Path, scope: Scope) ->
 
     let advice = match volume.origin {
         Origin::NodeOnly => "stop or unmount that first",
-        _ => "stop or unmount that first. To unmount the volume anyway, add --force",
+        _ => {
+            "stop or unmount that first. To unmount the volume anyway, run `nodeplug volume \
+             unmount` with --force"
+        }
     };
     Err(Error::conflict(format!(
         "the volume is still in use: {user}; {advice}"
@@ -186,7 +204,8 @@ async fn check_device_is_free(target: &Path) -> Result<(), Error> {
     if matches!(exclusive_open.await, Ok(Some(Errno::BUSY))) {
         return Err(Error::conflict(format!(
             "the volume is still in use: a file system or another device is built on {}; unmount \
-             or remove that first. To unmount the volume anyway, add --force",
+             or remove that first. To unmount the volume anyway, run `nodeplug volume unmount` \
+             with --force",
             target.display()
         )));
     }

@@ -56,6 +56,11 @@ pub(super) struct Search {
     is_shared: bool,
     /// The mount point of a bind mount that somebody has created from the subject.
     bind_mount: Option<PathBuf>,
+    /// Whether a mount of the same files was ignored because its age is unknown. It may be the
+    /// driver's source mount, or a user's bind mount.
+    pub(super) is_inconclusive: bool,
+    /// The mount point of an overlay mount that is built from a directory in the subject.
+    overlay: Option<PathBuf>,
 }
 
 impl Search {
@@ -84,6 +89,12 @@ impl Search {
                 .collect(),
             is_shared: false,
             bind_mount: None,
+            is_inconclusive: false,
+            overlay: mounts
+                .iter()
+                .filter(|mount| mount.overlay_dirs().iter().any(|dir| dir.starts_with(path)))
+                .find(|mount| !is_subject(mount) && !belongs_to_any_volume(&mount.point))
+                .map(|mount| mount.point.clone()),
         };
         if subject_mounts.is_empty() {
             search.sources.extend(
@@ -129,19 +140,24 @@ impl Search {
         // too.
         let has_lost_staging = subject.staging_was_mounted && !mounts.iter().any(is_staging);
         let first_subject_mount = first_subject_mount.filter(|_| !has_lost_staging);
-        let may_be_older = |index: usize, mount: &MountEntry| {
-            first_subject_mount.is_some_and(|(first_index, first)| {
-                let unordered = subject.unordered_mounts;
-                index < first_index
-                    || (unordered.contains(&first.id) && unordered.contains(&mount.id))
+        let has_unknown_age = |mount: &MountEntry| {
+            let unordered = subject.unordered_mounts;
+            first_subject_mount.is_some_and(|(_, first)| {
+                unordered.contains(&first.id) && unordered.contains(&mount.id)
             })
         };
+        let is_older =
+            |index: usize| first_subject_mount.is_some_and(|(first_index, _)| index < first_index);
         for (index, mount, covered) in &same_file_mounts {
             search.covered_dirs.extend(covered.clone());
             if subject_dirs.contains(covered) {
                 continue;
             }
-            if has_other_volume || owner_dirs.contains(covered) || may_be_older(*index, mount) {
+            if has_other_volume || owner_dirs.contains(covered) {
+                search.is_shared = true;
+            } else if has_unknown_age(mount) {
+                (search.is_shared, search.is_inconclusive) = (true, true);
+            } else if is_older(*index) {
                 search.is_shared = true;
             } else {
                 search.bind_mount = Some(mount.point.clone());
@@ -169,6 +185,10 @@ impl Search {
             .filter(|_| scope != Scope::OpenFiles)
         {
             return Ok(Some(format!("it is also mounted at {}", point.display())));
+        }
+        if let Some(point) = &self.overlay {
+            let point = point.display();
+            return Ok(Some(format!("the overlay mount at {point} is built on it")));
         }
         if scope == Scope::OwnNamespace {
             return Ok(None);
@@ -263,6 +283,15 @@ mod tests {
             find_user(&host_table, "", Scope::OwnNamespace).unwrap(),
             "it is also mounted at /mnt"
         );
+    }
+
+    #[test]
+    fn an_overlay_with_a_layer_in_the_volume_uses_the_volume() {
+        let overlay = "7 1 0:60 / /mnt rw - overlay none rw,lowerdir=/a:/r/target/b,xino=off\n";
+
+        let found = find_user(&[ROOT, VOLUME, overlay], "", Scope::OpenFiles);
+
+        assert_eq!(found.unwrap(), "the overlay mount at /mnt is built on it");
     }
 
     #[test]

@@ -106,7 +106,9 @@ async fn ensure_detached_everywhere(guard: &mut VolumeGuard) -> Result<(), Error
         let error = Error::from_csi_error(error);
         match error.kind() {
             ErrorKind::DriverAbsent => error,
-            _ => error.with_hint("to delete it even though it may be in use, add --force"),
+            _ => error.with_hint(
+                "it may be in use. To delete it anyway, run `nodeplug volume remove` with --force",
+            ),
         }
     })?;
     if nodes.is_empty() {
@@ -121,7 +123,7 @@ async fn ensure_detached_everywhere(guard: &mut VolumeGuard) -> Result<(), Error
     if let Some(other) = nodes.iter().find(|id| **id != own_node_id) {
         return Err(Error::conflict(format!(
             "{} reports it as published on the node {other:?}; unmount it there first. If that \
-             node no longer exists, add --force",
+             node no longer exists, run `nodeplug volume remove` with --force",
             volume.driver
         )));
     }

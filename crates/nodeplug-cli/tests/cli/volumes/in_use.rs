@@ -352,3 +352,57 @@ fn the_drivers_source_mount_does_not_block_the_removal_after_an_ordinary_unmount
         assert!(!output.stderr.contains("still in use"), "{output:?}");
     });
 }
+
+#[test]
+#[ignore = "mounts: run scripts/cluster-tests"]
+fn a_bind_mount_from_before_a_restart_in_a_new_namespace_blocks_the_removal() {
+    in_namespaces(|| {
+        let root = Root::new();
+        let mut host = start_host_with_sample_volume(&root);
+        mount_bind(mount(&root, "--owner a"), create_dir(&root, "copy")).unwrap();
+        host.kill();
+        let _host = host_in_new_namespace(&root);
+        root.run("volume unmount data --owner a --wait 60s")
+            .succeeds();
+
+        root.run("volume remove data").fails(1, "also mounted at");
+    });
+}
+
+#[test]
+#[ignore = "mounts: run scripts/cluster-tests"]
+fn an_open_file_blocks_the_removal_after_a_lazy_unmount() {
+    in_namespaces(|| {
+        let root = Root::new();
+        let _host = start_host_with_sample_volume(&root);
+        let target = mount(&root, "--owner a");
+        let file = fs::File::create(target.join("database")).unwrap();
+        unmount(&target, UnmountFlags::DETACH).unwrap();
+        root.run("volume unmount data --owner a").succeeds();
+
+        root.run("volume remove data").fails(1, "has a file open");
+
+        drop(file);
+        root.run("volume remove data").succeeds();
+    });
+}
+
+#[test]
+#[ignore = "mounts: run scripts/cluster-tests"]
+fn a_bind_mount_that_is_created_after_a_failed_unmount_blocks_the_removal() {
+    in_namespaces(|| {
+        let mut node = Node::with_volume();
+        node.upgrade_driver(|script| script.storage.node_capabilities.clear());
+        let target = node.mount("a");
+        node.fail_call(UNPUBLISH, tonic::Status::internal("busy"));
+        node.run_volume_command("unmount data --owner a")
+            .fails(1, UNPUBLISH);
+        mount_bind(&target, create_dir(&node.root, "copy")).unwrap();
+        node.clear_faults();
+        node.run_volume_command("unmount data --owner a --force")
+            .succeeds();
+
+        node.run_volume_command("remove data")
+            .fails(1, "also mounted at");
+    });
+}

@@ -71,7 +71,6 @@ pub(super) struct Simulation {
     synced_record: Option<Vec<u8>>,
     backup: Option<Vec<u8>>,
     is_disk_full: bool,
-    /// Whether every check of an owner's mount times out.
     /// If set, every check of a mount has this result.
     pub(super) mount_health: Option<Health>,
     boot_count: u32,
