@@ -147,6 +147,26 @@ async fn an_invalid_use_of_a_volume_is_a_permanent_error() {
 }
 
 #[tokio::test]
+async fn the_volume_mode_is_checked_for_each_name_of_a_shared_claim() {
+    let world = World::new().await;
+    world.bind_pvc_to_disk("data");
+    let claim = json!({"claimName": "data"});
+    let spec = json!({
+        "volumes": [
+            {"name": "first", "persistentVolumeClaim": claim},
+            {"name": "second", "persistentVolumeClaim": claim},
+        ],
+        "containers": [{"name": "main", "volumeDevices": [{"name": "second"}]}],
+    });
+
+    let error = world
+        .mount_expecting_error(&world.create_pod("a", spec))
+        .await;
+
+    assert_error(&error, "move it to volumeMounts", false);
+}
+
+#[tokio::test]
 async fn an_ephemeral_volume_rejects_a_claim_that_the_pod_does_not_own() {
     let world = World::new().await;
     world.bind_pvc_to_disk("a-v");

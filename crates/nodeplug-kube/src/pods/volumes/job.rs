@@ -18,6 +18,8 @@ pub(super) struct MountJob<'a> {
     pub(super) pod: &'a Pod,
     /// The volume's name in the pod.
     pub(super) volume_name: &'a str,
+    /// The names of all the pod's volumes that share this mount, because they use the same claim.
+    pub(super) all_names: Vec<&'a str>,
     pub(super) request: &'a PendingRequest,
 }
 

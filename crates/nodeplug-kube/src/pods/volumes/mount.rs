@@ -106,6 +106,7 @@ fn new_job<'a>(
         shared,
         pod,
         volume_name: &group[0].name,
+        all_names: group.iter().map(|volume| volume.name.as_str()).collect(),
         request,
     }
 }

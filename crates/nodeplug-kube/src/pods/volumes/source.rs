@@ -207,12 +207,12 @@ fn check_volume_mode(job: &MountJob<'_>, is_block: bool) -> Result<(), Error> {
             container
                 .volume_mounts
                 .iter()
-                .any(|it| it.name == job.volume_name)
+                .any(|it| job.all_names.contains(&it.name.as_str()))
         } else {
             container
                 .volume_devices
                 .iter()
-                .any(|it| it.name == job.volume_name)
+                .any(|it| job.all_names.contains(&it.name.as_str()))
         };
         if is_misused {
             return Err(Error::invalid(format!(
