@@ -111,6 +111,7 @@ impl<P: DevicePlugin> Registrant<P> {
                 already_connected_backoff.reset();
             }
 
+            streams.forget_closed();
             match self.register().await {
                 RegisterOutcome::Accepted { kubelet } => {
                     refusal_backoff.reset();

@@ -65,6 +65,12 @@ pub(super) struct OpenStreams {
 }
 
 impl OpenStreams {
+    /// Forgets the streams that have opened and closed so far. Call this before registering, so that
+    /// such a stream is not taken for the one that the kubelet opens in response.
+    pub(super) fn forget_closed(&mut self) {
+        self.count.mark_unchanged();
+    }
+
     /// Waits for a stream to open, and then until none is open. Also returns if none opens in time.
     pub(super) async fn wait_until_opened_and_closed(&mut self) {
         // If no stream opens before the deadline, the count is 0 and the second wait returns
