@@ -72,8 +72,13 @@ pub(super) async fn probe_all(
                 facts.hung.push(hung);
                 facts.may_hide_sockets = true;
             }
-            // A task fails only if it panics, or if the runtime is shutting down.
-            Ok(Ok(ProbeOutcome::Unrelated)) | Err(_) => {}
+            Ok(Ok(ProbeOutcome::Unrelated)) => {}
+            Err(panic) => {
+                facts
+                    .unread
+                    .push(UnreadFact::required("a socket", panic.to_string()));
+                facts.may_hide_sockets = true;
+            }
         }
     }
     if !probes.is_empty() {

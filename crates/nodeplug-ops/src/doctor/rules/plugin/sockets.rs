@@ -117,7 +117,7 @@ fn check_endpoint(socket: &Path, result: &Handshake, report: &mut Report) -> Opt
     };
     let mut node_info = None;
     match &result.endpoint {
-        EndpointProbe::NotCalled => facts.failure = Some("the path is not a plain absolute path"),
+        EndpointProbe::NotCalled => facts.failure = Some("the path is not absolute"),
         EndpointProbe::Hung(hung) => report.add(file_system::hung_path_finding(hung)),
         EndpointProbe::Called {
             response,
