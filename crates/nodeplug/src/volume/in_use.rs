@@ -91,9 +91,9 @@ pub(super) fn belongs_to_any_volume(shared: &Shared, point: &Path) -> bool {
 
 /// Returns an error if the call would take the volume away from something that uses it.
 ///
-/// Otherwise returns whether the call removes the volume's last mount, and a search has found no
-/// other user of that mount. The last mount is the staging mount if there is one, and otherwise the
-/// last target. Only that search finds every remaining bind mount.
+/// Otherwise returns `true` if the call removes the volume's last mount, and the host has searched
+/// for other users of that mount. The last mount is the staging mount if there is one, and otherwise
+/// the last target. The searches before earlier unmounts do not cover every bind mount.
 pub(super) async fn check_safe_to_call(
     guard: &mut VolumeGuard,
     call: &Call,
@@ -123,9 +123,9 @@ pub(super) async fn check_safe_to_call(
     }
 }
 
-/// Returns an error if another mount uses the files at `path`. The teardown is allowed if the
-/// search itself fails or is inconclusive, or if the mount at `path` is dead. In the first two cases
-/// the host searches again before it deletes the volume.
+/// Returns an error if another mount uses the files at `path`, unless the mount at `path` is dead.
+/// If the search fails or is inconclusive, the teardown continues, and the host searches again
+/// before it deletes the volume.
 #[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
 async fn check_no_other_users(
     guard: &mut VolumeGuard,

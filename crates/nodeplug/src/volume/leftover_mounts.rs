@@ -20,9 +20,10 @@ use super::identity;
 use super::in_use::belongs_to_any_volume;
 use super::locking::VolumeGuard;
 use super::machine::Origin;
+use super::shared::Shared;
 
-/// Returns an error if any mount namespace still has a mount of the volume's files. Call this
-/// before the volume is deleted, when the driver has removed its own mounts.
+/// Returns an error if a mount or an open file still has the volume's files. Call this before the
+/// volume is deleted, when the driver has removed its own mounts.
 pub(super) async fn check_safe_to_delete(guard: &VolumeGuard) -> Result<(), Error> {
     let volume = guard.volume();
     let would_delete = matches!(volume.origin, Origin::Created { .. }) && !volume.is_on_node();
@@ -32,83 +33,128 @@ pub(super) async fn check_safe_to_delete(guard: &VolumeGuard) -> Result<(), Erro
         return Ok(());
     }
 
-    let reading = fs_ops::run_blocking("read the mount tables in", Path::new("/proc"), |_| {
+    let result = match describe_first_user(guard.shared(), identities).await {
+        Ok(None) => Ok(()),
+        Ok(Some(user)) => Err(Error::conflict(format!(
+            "{user}; stop or unmount that first"
+        ))),
+        Err(error) => Err(error),
+    };
+    result.map_err(|error| {
+        error.with_hint("to delete the volume anyway, run `nodeplug volume remove` with --force")
+    })
+}
+
+/// Describes the first mount or open file that has, or may have, one of these identities.
+async fn describe_first_user(
+    shared: &Shared,
+    identities: BTreeSet<&String>,
+) -> Result<Option<String>, Error> {
+    let reading = fs_ops::run_blocking("read", Path::new("/proc/self/mountinfo"), |_| {
         let other_tables = Vec::from_iter(MountTable::read_other_namespaces()?);
         Ok((MountTable::read_own()?, other_tables))
     });
-    let (own_table, other_tables) = reading.await.map_err(|error| {
-        error.with_hint("to delete the volume anyway, run `nodeplug volume remove` with --force")
-    })?;
+    let (own_table, other_tables) = reading.await?;
     let mut search = Search {
         identities,
         own_table: &own_table,
         other_volumes: Vec::new(),
     };
     for mount in own_table.entries() {
-        if belongs_to_any_volume(guard.shared(), &mount.point)
-            && search.has_volumes_files(mount, &mount.point).await
+        if belongs_to_any_volume(shared, &mount.point)
+            && search.compare(mount, &mount.point).await == Files::Same
         {
             search.other_volumes.push(mount);
         }
     }
 
-    let mut user = None;
-    if let Some(point) = search.find_in(&own_table, Path::new("/")).await {
-        user = Some(format!("it is also mounted at {}", point.display()));
-    }
-    for (pid, table) in &other_tables {
-        let root = Process::with_pid(*pid).file_path("root");
-        if user.is_none()
-            && let Some(point) = search.find_in(table, &root).await
-        {
-            user = Some(format!(
-                "process {pid} has it mounted at {}",
-                point.display()
-            ));
+    let own = [(None, &own_table)].into_iter();
+    let others = other_tables.iter().map(|(pid, table)| (Some(*pid), table));
+    for (pid, table) in own.chain(others) {
+        let root = pid.map_or("/".into(), |pid| Process::with_pid(pid).file_path("root"));
+        if let Some((point, files)) = search.find_in(table, &root).await {
+            return Ok(Some(describe_mount(point, pid, files)));
         }
     }
-    if user.is_none() {
-        let tables = other_tables.iter().map(|(_, table)| table);
-        let mounts = tables.chain([&own_table]).flat_map(MountTable::entries);
-        let mount_ids = mounts.map(|mount| mount.id).collect();
-        let identities = search.identities.into_iter().cloned().collect();
-        let finding =
-            fs_ops::run_blocking("list the open files in", Path::new("/proc"), move |_| {
-                find_file_on_detached_mount(&identities, &mount_ids)
-            });
-        if let Ok(Some(pid)) = finding.await {
-            user = Some(format!(
-                "process {pid} has a file open in a mount that was detached with `umount -l`"
-            ));
+
+    let identities = search.identities.into_iter().cloned().collect();
+    let finding = fs_ops::run_blocking("list the open files in", Path::new("/proc"), move |_| {
+        find_file_on_detached_mount(&identities)
+    });
+    Ok(finding.await?.map(|pid| {
+        format!(
+            "the volume may still be in use: process {pid} has a file open on the same disk, in a \
+             mount that was detached with `umount -l`"
+        )
+    }))
+}
+
+/// `pid` is a process in the mount's namespace, or `None` for the host's own namespace.
+fn describe_mount(point: &Path, pid: Option<u32>, files: Files) -> String {
+    let point = point.display();
+    match (files, pid) {
+        (Files::Same, None) => format!("the volume is still in use: it is also mounted at {point}"),
+        (Files::Same, Some(pid)) => {
+            format!("the volume is still in use: process {pid} has it mounted at {point}")
         }
+        (_, pid) => format!(
+            "the volume may still be in use: the host cannot examine the mount at {point}{}, \
+             which is on the same disk",
+            pid.map(|pid| format!(" of process {pid}"))
+                .unwrap_or_default()
+        ),
     }
-    user.map_or(Ok(()), |user| {
-        Err(Error::conflict(format!(
-            "the volume is still in use: {user}; stop or unmount that first. To delete the volume \
-             anyway, run `nodeplug volume remove` with --force"
-        )))
-    })
 }
 
 /// Returns a process that has a file open on the volume's local file system, through a mount that
 /// is in no mount table. A lazy unmount leaves such a mount. The kernel no longer says which
 /// directory it shows, so it is assumed to show the volume.
 #[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
-fn find_file_on_detached_mount(
-    identities: &BTreeSet<String>,
-    attached_mount_ids: &HashSet<u64>,
-) -> io::Result<Option<u32>> {
-    let is_on_detached_mount = |link: PathBuf| {
+fn find_file_on_detached_mount(identities: &BTreeSet<String>) -> io::Result<Option<u32>> {
+    let mount_id_on_same_disk = |link: &Path| {
         // `STATX_DONT_SYNC` keeps the call from waiting for an NFS or FUSE server.
-        let file = statx(CWD, link, AtFlags::STATX_DONT_SYNC, StatxFlags::MNT_ID);
-        file.is_ok_and(|file| {
-            let device = (file.stx_dev_major, file.stx_dev_minor);
-            mount_point::mount_id(&file).is_some_and(|id| !attached_mount_ids.contains(&id))
-                && (identities.iter()).any(|identity| identity::is_inode_on(identity, device))
-        })
+        let file = statx(CWD, link, AtFlags::STATX_DONT_SYNC, StatxFlags::MNT_ID).ok()?;
+        let device = (file.stx_dev_major, file.stx_dev_minor);
+        let is_same_disk = identities
+            .iter()
+            .any(|id| identity::is_inode_on(id, device));
+        mount_point::mount_id(&file).filter(|_| is_same_disk)
     };
-    let user = Process::all()?.find(|process| process.open_file_links().any(is_on_detached_mount));
-    Ok(user.and_then(|process| process.pid()))
+    let mut attached = attached_mount_ids()?;
+    for process in Process::all()? {
+        for link in process.open_file_links() {
+            if mount_id_on_same_disk(&link).is_none_or(|id| attached.contains(&id)) {
+                continue;
+            }
+            // A container may have started or exited since the mount tables were read.
+            attached = attached_mount_ids()?;
+            if mount_id_on_same_disk(&link).is_some_and(|id| !attached.contains(&id)) {
+                return Ok(process.pid());
+            }
+        }
+    }
+    Ok(None)
+}
+
+/// Returns the IDs of the mounts in all mount namespaces.
+#[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
+fn attached_mount_ids() -> io::Result<HashSet<u64>> {
+    let other_tables = MountTable::read_other_namespaces()?.map(|(_, table)| table);
+    let mut ids = HashSet::new();
+    for table in other_tables.chain([MountTable::read_own()?]) {
+        ids.extend(table.entries().iter().map(|mount| mount.id));
+    }
+    Ok(ids)
+}
+
+/// How the files of a mount relate to those of the volume.
+#[derive(Clone, Copy, PartialEq)]
+enum Files {
+    /// The mount shows the volume or one of its subdirectories.
+    Same,
+    Different,
+    /// The mount is on the volume's disk, but the host has no access to it.
+    Unknown,
 }
 
 struct Search<'a> {
@@ -121,50 +167,51 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    /// Returns the mount point of a working mount of the volume's files in `table`. `root` is the
+    /// Returns a working mount in `table` that has, or may have, the volume's files. `root` is the
     /// path at which the host can reach the root directory of that table's namespace.
-    async fn find_in<'t>(&self, table: &'t MountTable, root: &Path) -> Option<&'t Path> {
+    async fn find_in<'t>(&self, table: &'t MountTable, root: &Path) -> Option<(&'t Path, Files)> {
         for mount in table.entries() {
             let path = root.join(mount.point.strip_prefix("/").unwrap_or(&mount.point));
-            if !self.other_volumes.iter().any(|other| shows(other, mount))
-                && self.has_volumes_files(mount, &path).await
+            if self.other_volumes.iter().any(|other| shows(other, mount)) {
+                continue;
+            }
+            let files = self.compare(mount, &path).await;
+            if files != Files::Different
                 && !matches!(
                     MountChecker::default().check_path(&path).await,
                     Ok(Health::Dead(_))
                 )
             {
-                return Some(&mount.point);
+                return Some((&mount.point, files));
             }
         }
         None
     }
 
-    /// Returns whether `mount`, which the host can reach at `path`, shows the volume or one of its
-    /// subdirectories.
-    async fn has_volumes_files(&self, mount: &MountEntry, path: &Path) -> bool {
+    /// Compares the files of `mount`, which the host can reach at `path`, with the volume's.
+    async fn compare(&self, mount: &MountEntry, path: &Path) -> Files {
         let mut sources =
             (mount.root.ancestors()).filter_map(|dir| identity::by_source(mount, dir));
         if sources.any(|source| self.identities.contains(&source)) {
-            return true;
+            return Files::Same;
         }
 
         // Other file systems are not accessed, so that a hung one does not delay the removal.
         if !(self.identities.iter()).any(|identity| identity::may_be_inode_on(identity, mount)) {
-            return false;
+            return Files::Different;
         }
-        let mut is_ruled_out = false;
+        let mut files = Files::Unknown;
         for dir in [path.to_owned()].into_iter().chain(self.own_paths(mount)) {
             if let Ok(file) = fs_ops::stat_without_server(&dir).await
                 && let Some(found) = identity::by_inode(&dir, &file).await
             {
                 if self.identities.contains(&found) {
-                    return true;
+                    return Files::Same;
                 }
-                is_ruled_out = true;
+                files = Files::Different;
             }
         }
-        // A host that may not access a container's root directory has to assume the worst.
-        !is_ruled_out
+        files
     }
 
     /// Returns the host's own paths for the directory that `mount` shows, and for the parents of

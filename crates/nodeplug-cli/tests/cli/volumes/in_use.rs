@@ -391,18 +391,16 @@ fn an_open_file_blocks_the_removal_after_a_lazy_unmount() {
 #[ignore = "mounts: run scripts/cluster-tests"]
 fn a_bind_mount_that_is_created_after_a_failed_unmount_blocks_the_removal() {
     in_namespaces(|| {
-        let mut node = Node::with_volume();
-        node.upgrade_driver(|script| script.storage.node_capabilities.clear());
-        let target = node.mount("a");
-        node.fail_call(UNPUBLISH, tonic::Status::internal("busy"));
-        node.run_volume_command("unmount data --owner a")
+        let root = Root::new();
+        let _host = start_host_with_sample_volume(&root);
+        let target = mount(&root, "--owner a");
+        let keeps_target_busy = fs::File::open(&target).unwrap();
+        root.run("volume unmount data --owner a")
             .fails(1, UNPUBLISH);
-        mount_bind(&target, create_dir(&node.root, "copy")).unwrap();
-        node.clear_faults();
-        node.run_volume_command("unmount data --owner a --force")
-            .succeeds();
+        mount_bind(&target, create_dir(&root, "copy")).unwrap();
+        drop(keeps_target_busy);
+        root.run("volume unmount data --owner a --force").succeeds();
 
-        node.run_volume_command("remove data")
-            .fails(1, "also mounted at");
+        root.run("volume remove data").fails(1, "also mounted at");
     });
 }

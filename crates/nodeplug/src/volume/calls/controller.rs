@@ -33,7 +33,8 @@ impl CallContext<'_> {
         } else if failed.error.kind() == ErrorKind::Refused && self.volume.removal.is_some() {
             failed.error = failed.error.with_hint(format!(
                 "an earlier attempt may have created a volume named {request_name}, and only this \
-                 call returns its handle. To abandon that volume, remove it with --force"
+                 call returns its handle. To abandon that volume, run `nodeplug volume remove` \
+                 with --force"
             ));
         }
         Err(failed)
@@ -86,7 +87,7 @@ impl CallContext<'_> {
         let mut failed = FailedCall::from(error);
         failed.error = failed.error.with_hint(format!(
             "the volume may still be attached to the node {node_id:?}. If the storage system shows \
-             that it is not, unmount it with --force"
+             that it is not, run `nodeplug volume unmount` with --force"
         ));
         Err(failed)
     }
