@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 
-use super::record::{self, CsiReference, FlexMount, VolumeRecord};
+use super::record::{self, CsiReference, FlexMount, VolumeEntry};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -40,7 +40,7 @@ enum Plugin {
     },
 }
 
-impl From<Volume> for VolumeRecord {
+impl From<Volume> for VolumeEntry {
     fn from(old: Volume) -> Self {
         let is_ready = old.ready && !old.fs_group_pending;
         let plugin = match old.plugin {

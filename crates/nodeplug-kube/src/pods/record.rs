@@ -16,7 +16,7 @@ const VERSION: u64 = 3;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub(super) struct Record<Volume = VolumeRecord> {
+pub(super) struct Record<Volume = VolumeEntry> {
     version: u64,
     pub(super) uid: String,
     pub(super) namespace: String,
@@ -34,7 +34,7 @@ pub(super) struct Record<Volume = VolumeRecord> {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub(super) struct VolumeRecord {
+pub(super) struct VolumeEntry {
     pub(super) plugin: Plugin,
     /// The volume's name in the Node's `volumesInUse`, if the volume requires attachment.
     pub(super) in_use_as: Option<String>,
@@ -144,7 +144,7 @@ impl Record {
     }
 }
 
-impl VolumeRecord {
+impl VolumeEntry {
     /// Returns whether both entries describe the same mount, so that undoing one undoes the other.
     pub(super) fn is_same_mount(&self, other: &Self) -> bool {
         match (&self.plugin, &other.plugin) {

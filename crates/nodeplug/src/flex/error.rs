@@ -108,7 +108,7 @@ impl Error {
             Problem::Run(error) if error.kind() == io::ErrorKind::NotFound => ErrorKind::Absent,
             Problem::TimedOut { .. } => ErrorKind::TimedOut,
             Problem::InitNotSupported => ErrorKind::Refused,
-            Problem::Reply { error, .. } if error.is_refusal() => ErrorKind::Refused,
+            Problem::Reply { error, .. } if error.is_failure_reply() => ErrorKind::Refused,
             Problem::Reply { .. } | Problem::TooMuchOutput { .. } => ErrorKind::Broken,
             Problem::Install(_) | Problem::Read(_) | Problem::Run(_) => ErrorKind::Local,
             Problem::InvalidName(_) => ErrorKind::Invalid,

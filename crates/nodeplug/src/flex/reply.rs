@@ -89,7 +89,7 @@ enum ReplyErrorKind {
 
 impl ReplyError {
     /// Whether the reply was a valid `Failure`.
-    pub(super) fn is_refusal(&self) -> bool {
+    pub(super) fn is_failure_reply(&self) -> bool {
         matches!(self.kind, ReplyErrorKind::Failure(_))
     }
 }

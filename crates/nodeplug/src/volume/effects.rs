@@ -108,8 +108,8 @@ impl Effects for VolumeGuard {
         VolumeGuard::save(self).await
     }
 
-    async fn claim_and_save(&mut self) -> Result<(), Error> {
-        VolumeGuard::claim_and_save(self).await
+    async fn reserve_and_save(&mut self) -> Result<(), Error> {
+        VolumeGuard::reserve_and_save(self).await
     }
 
     async fn inspect(&self, path: &Path) -> Result<Content, Error> {

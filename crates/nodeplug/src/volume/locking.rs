@@ -88,7 +88,7 @@ impl NameGuard {
     /// Adds a new volume under this name, and saves its record.
     pub(super) async fn insert(self, volume: Volume) -> Result<VolumeGuard, Error> {
         let mut guard = self.with_new_volume(volume);
-        let saved = guard.claim_and_save().await;
+        let saved = guard.reserve_and_save().await;
         if saved.is_err() {
             lock(&guard.shared().table).remove(&guard.name_guard.name);
         }
@@ -136,7 +136,7 @@ impl VolumeGuard {
 
     /// Saves the record, unless another volume already has this volume's handle or one of its
     /// targets.
-    pub(super) async fn claim_and_save(&mut self) -> Result<(), Error> {
+    pub(super) async fn reserve_and_save(&mut self) -> Result<(), Error> {
         {
             // Check and claim the handle and the targets under one table lock, because requests for
             // other volumes run concurrently.

@@ -6,7 +6,7 @@ use super::calls::build_target;
 use super::error::{Error, ErrorKind};
 use super::health::{Health, MountChecker};
 use super::locking::VolumeGuard;
-use super::machine::{Goal, MountKind, Side, Volume, with_background_retry_hint};
+use super::machine::{ExpansionService, Goal, MountKind, Volume, with_background_retry_hint};
 use super::reconcile;
 use super::shared::Shared;
 use super::status::Status;
@@ -24,9 +24,9 @@ pub(super) async fn expand(mut guard: VolumeGuard, size: u64) -> Result<Status, 
     let client = guard.shared().client(&guard.volume().driver).await;
     let capabilities = client.capabilities().await.map_err(Error::from_csi_error)?;
     let side = if capabilities.expands() {
-        Side::Controller
+        ExpansionService::Controller
     } else if capabilities.expands_on_node() {
-        Side::Node
+        ExpansionService::Node
     } else {
         return Err(unsupported_error(guard.volume(), "does not expand volumes"));
     };

@@ -16,8 +16,8 @@ use nodeplug_util::records::{InvalidRecordError, from_json, to_json};
 use serde::{Deserialize, Serialize};
 
 use super::machine::{
-    AttachmentState, ExpansionState, Mount, MountKind, Origin, Phase, Progress, Side, StagingState,
-    UnsavedChanges, Volume,
+    AttachmentState, ExpansionService, ExpansionState, Mount, MountKind, Origin, Phase, Progress,
+    StagingState, UnsavedChanges, Volume,
 };
 use crate::csi::{self, AccessMode};
 
@@ -216,7 +216,7 @@ impl Record {
             teardown_identity: volume.teardown_identity,
             expansion: volume.expansion.map(|step| ExpansionRecord {
                 size: step.size,
-                on_node: step.side == Side::Node,
+                on_node: step.side == ExpansionService::Node,
                 earlier_size: step.earlier_size,
             }),
             expanded_to: volume.expanded_to,
@@ -304,9 +304,9 @@ impl Record {
             expansion: self.expansion.map(|step| ExpansionState {
                 size: step.size,
                 side: if step.on_node {
-                    Side::Node
+                    ExpansionService::Node
                 } else {
-                    Side::Controller
+                    ExpansionService::Controller
                 },
                 progress: Progress::Uncertain,
                 earlier_size: step.earlier_size,

@@ -17,7 +17,7 @@ use crate::pods::cluster::ObjectName;
 use crate::pods::error::Error;
 use crate::pods::pending::Purpose;
 use crate::pods::pod::Pod;
-use crate::pods::record::{Record, VolumeRecord};
+use crate::pods::record::{Record, VolumeEntry};
 use crate::pods::shared::{LockKey, Shared};
 
 /// The initial delay is the same as the kubelet's. The maximum is shorter than the kubelet's,
@@ -33,11 +33,7 @@ enum Operation {
 fn pending_operation(record: &Record) -> Option<Operation> {
     if record.unmounting {
         Some(Operation::Unmount)
-    } else if record
-        .volumes
-        .values()
-        .any(VolumeRecord::needs_republishing)
-    {
+    } else if record.volumes.values().any(VolumeEntry::needs_republishing) {
         Some(Operation::Republish)
     } else {
         None

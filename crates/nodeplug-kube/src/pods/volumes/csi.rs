@@ -10,7 +10,7 @@ use super::source::Spec;
 use super::{attachment, cleanup, in_use, paths};
 use crate::objects::CsiSource;
 use crate::pods::error::Error;
-use crate::pods::record::{CsiReference, Plugin, VolumeRecord};
+use crate::pods::record::{CsiReference, Plugin, VolumeEntry};
 use crate::pods::shared::Shared;
 
 /// Mounts, repairs or republishes the volume.
@@ -32,7 +32,7 @@ pub(super) async fn mount(
         unfinished: volume.requires_republish(),
         republish: false,
     };
-    let entry = VolumeRecord {
+    let entry = VolumeEntry {
         plugin: Plugin::Csi(reference.clone()),
         in_use_as: volume.requires_attachment().then_some(unique_name),
     };

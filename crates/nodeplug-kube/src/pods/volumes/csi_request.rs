@@ -23,7 +23,7 @@ pub(super) struct PodCsiVolume<'a> {
     source: &'a CsiSource,
     driver: &'a str,
     handle: String,
-    has_csi_driver: bool,
+    has_csi_driver_object: bool,
     /// The driver's CSIDriver object, or the default settings if there is no such object.
     csi_driver: CsiDriver,
 }
@@ -50,7 +50,7 @@ impl<'a> PodCsiVolume<'a> {
             source,
             driver,
             handle,
-            has_csi_driver: csi_driver.is_some(),
+            has_csi_driver_object: csi_driver.is_some(),
             csi_driver: csi_driver.unwrap_or_default(),
         };
         volume.check_registered().await?;
@@ -85,7 +85,7 @@ impl<'a> PodCsiVolume<'a> {
                 .recorded_volume()
                 .is_some_and(|it| it.needs_republishing())
         };
-        if !self.has_csi_driver && is_republished() {
+        if !self.has_csi_driver_object && is_republished() {
             let name = ObjectName::CsiDriver(self.driver);
             return Err(Error::not_ready(format!(
                 "{name} no longer exists; create it"
@@ -97,7 +97,7 @@ impl<'a> PodCsiVolume<'a> {
     /// Adds a hint to an attachment error if the driver has no CSIDriver object. Such a driver is
     /// assumed to require attachment, which is seldom intended.
     pub(super) fn add_attachment_hint(&self, error: Error) -> Error {
-        if self.has_csi_driver {
+        if self.has_csi_driver_object {
             return error;
         }
         let name = ObjectName::CsiDriver(self.driver);
@@ -120,7 +120,7 @@ impl<'a> PodCsiVolume<'a> {
         if self.csi_driver.allows_lifecycle_mode(lifecycle) {
             return Ok(());
         }
-        Err(if !self.has_csi_driver {
+        Err(if !self.has_csi_driver_object {
             Error::not_ready(format!(
                 "{name} does not exist, and an inline volume needs it"
             ))

@@ -12,7 +12,7 @@ use super::source::Spec;
 use super::{attachment, fallback, leftover_calls, ownership, paths};
 use crate::objects::FlexSource;
 use crate::pods::error::Error;
-use crate::pods::record::{FlexMount, Plugin, VolumeRecord};
+use crate::pods::record::{FlexMount, Plugin, VolumeEntry};
 use crate::pods::shared::{LockKey, Shared};
 
 pub(super) async fn mount(
@@ -45,7 +45,7 @@ pub(super) async fn mount(
         device_dir,
         ready: false,
     };
-    let entry = VolumeRecord {
+    let entry = VolumeEntry {
         plugin: Plugin::Flex(mount.clone()),
         in_use_as,
     };
@@ -256,7 +256,7 @@ pub(super) async fn unmount(shared: &Shared, volume: &FlexMount) -> Result<(), E
         return Ok(());
     };
     shared.records.ensure_all_loaded().await?;
-    let shares_the_device = |other: &VolumeRecord| match &other.plugin {
+    let shares_the_device = |other: &VolumeEntry| match &other.plugin {
         Plugin::Flex(other) => other.device_dir == volume.device_dir && other.path != volume.path,
         Plugin::Csi(_) => false,
     };

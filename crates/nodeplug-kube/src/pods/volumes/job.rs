@@ -10,7 +10,7 @@ use crate::pods::cluster::Cluster;
 use crate::pods::error::Error;
 use crate::pods::pending::PendingRequest;
 use crate::pods::pod::Pod;
-use crate::pods::record::{Plugin, Record, VolumeRecord};
+use crate::pods::record::{Plugin, Record, VolumeEntry};
 use crate::pods::shared::Shared;
 
 pub(super) struct MountJob<'a> {
@@ -52,14 +52,14 @@ impl MountJob<'_> {
     }
 
     /// Returns the volume's entry in the pod's record.
-    pub(super) fn recorded_volume(&self) -> Option<VolumeRecord> {
+    pub(super) fn recorded_volume(&self) -> Option<VolumeEntry> {
         let mut record = self.shared.records.get(self.pod.uid())?;
         record.volumes.remove(self.volume_name)
     }
 
     /// Adds the volume to the pod's record, so that an unmount finds it. Call this before anything
     /// that has to be undone. An entry that already exists keeps its state.
-    pub(super) async fn add_to_record(&self, mut volume: VolumeRecord) -> Result<(), Error> {
+    pub(super) async fn add_to_record(&self, mut volume: VolumeEntry) -> Result<(), Error> {
         if let Some(existing) = self.recorded_volume() {
             if !existing.is_same_mount(&volume) {
                 return Err(Error::node(

@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 
 use super::{cleanup, csi, flex, paths};
 use crate::pods::error::Error;
-use crate::pods::record::{Plugin, Record, VolumeRecord};
+use crate::pods::record::{Plugin, Record, VolumeEntry};
 use crate::pods::shared::{LockKey, Shared};
 
 /// One of a pod's mounts, as recorded by the volume manager.
@@ -61,7 +61,7 @@ async fn unmount_one(
     shared: &Shared,
     uid: &str,
     name: &str,
-    volume: &VolumeRecord,
+    volume: &VolumeEntry,
 ) -> Result<(), Error> {
     let mut _device_guard = None;
     match &volume.plugin {

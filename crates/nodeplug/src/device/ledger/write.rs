@@ -115,7 +115,7 @@ impl Ledger {
             outcomes.push(Outcome::Released(owned));
         }
         if released_owners.is_empty() {
-            match self.save_ours_and_theirs(&theirs) {
+            match self.save_both_versions(&theirs) {
                 Err(error) if error.is_disk_full() && has_only_releases(changes) => {}
                 result => result?,
             }
@@ -134,7 +134,7 @@ impl Ledger {
         Ok(outcomes)
     }
 
-    fn save_ours_and_theirs(&mut self, theirs: &FileContent) -> Result<(), AttemptError> {
+    fn save_both_versions(&mut self, theirs: &FileContent) -> Result<(), AttemptError> {
         self.ensure_held_file()?;
         if !self.unsaved_releases.is_empty() {
             self.write_allocation_file(theirs)?;

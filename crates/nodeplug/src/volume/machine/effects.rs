@@ -30,7 +30,7 @@ pub(crate) trait Effects {
     async fn save(&mut self) -> Result<(), Error>;
     /// Like `save`, but first reserves the volume's handle and targets. Fails if another volume
     /// already has one of them.
-    async fn claim_and_save(&mut self) -> Result<(), Error>;
+    async fn reserve_and_save(&mut self) -> Result<(), Error>;
 
     async fn inspect(&self, path: &Path) -> Result<Content, Error>;
     /// Returns the health of whatever is mounted at `path`.
@@ -55,7 +55,7 @@ pub(crate) async fn change_desired_state(
     let before = host.volume().clone();
     let mut result = change(host.volume_mut());
     if result.is_ok() {
-        result = host.claim_and_save().await;
+        result = host.reserve_and_save().await;
     }
     if result.is_err() {
         *host.volume_mut() = before;

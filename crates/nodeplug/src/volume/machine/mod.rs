@@ -49,7 +49,7 @@ pub(super) use mounting::{DesiredMount, mount, resume, unmount};
 pub(super) use requests::StateError;
 pub(super) use results::{Failure, Reply};
 pub(super) use state::{
-    AttachmentState, ExpansionState, Mount, MountKind, Origin, Phase, Progress, Side, StagingState,
-    UnsavedChanges, Volume,
+    AttachmentState, ExpansionService, ExpansionState, Mount, MountKind, Origin, Phase, Progress,
+    StagingState, UnsavedChanges, Volume,
 };
 pub(super) use steps::{Call, Goal};

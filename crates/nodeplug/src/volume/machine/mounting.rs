@@ -121,7 +121,7 @@ fn plan(
 
     // Expired credentials can be enough to make a mount hang or fail, and a node-only request
     // brings new secrets. New secrets cannot repair a disk that has become read-only.
-    let needs_secrets = matches_request
+    let may_recover_with_new_secrets = matches_request
         && volume.is_node_only()
         && matches!(health, Health::Unresponsive | Health::Failing(_))
         && health != Health::Failing(Errno::ROFS);
@@ -130,10 +130,10 @@ fn plan(
         (Phase::Published, Health::Working) if matches_request && volume.is_node_only() => {
             Ok(Plan::Republish)
         }
-        (Phase::Published, _) if needs_secrets => Ok(Plan::Republish),
-        (Phase::Unpublishing, _) if needs_secrets => Ok(Plan::Recreate),
+        (Phase::Published, _) if may_recover_with_new_secrets => Ok(Plan::Republish),
+        (Phase::Unpublishing, _) if may_recover_with_new_secrets => Ok(Plan::Recreate),
         // The mount may be in use, so the calls are repeated without an unpublish.
-        _ if needs_secrets => Ok(Plan::Repair),
+        _ if may_recover_with_new_secrets => Ok(Plan::Repair),
         (_, Health::Foreign | Health::Unresponsive | Health::Failing(_)) => {
             Err(Error::from_health(health, &mount.target))
         }

@@ -1,7 +1,9 @@
 //! The requests that change the desired state of a volume.
 
 use super::events::RequiredSteps;
-use super::state::{ExpansionState, Mount, Origin, Phase, Progress, Side, UnsavedChanges, Volume};
+use super::state::{
+    ExpansionService, ExpansionState, Mount, Origin, Phase, Progress, UnsavedChanges, Volume,
+};
 use crate::csi::AccessMode;
 
 /// The reason why a request is not allowed in the volume's current state.
@@ -146,7 +148,11 @@ impl Volume {
     }
 
     /// Starts an expansion. `side` is the driver's service that expands the volume first.
-    pub(crate) fn begin_expand(&mut self, size: u64, side: Side) -> Result<(), StateError> {
+    pub(crate) fn begin_expand(
+        &mut self,
+        size: u64,
+        side: ExpansionService,
+    ) -> Result<(), StateError> {
         self.check_usable()?;
         if self.expansion.is_some_and(|step| step.size == size) {
             return Ok(());
@@ -168,7 +174,7 @@ impl Volume {
         }
 
         let earlier_size = match self.expansion {
-            Some(earlier) if earlier.side == Side::Node => Some(earlier.size),
+            Some(earlier) if earlier.side == ExpansionService::Node => Some(earlier.size),
             Some(earlier) => earlier.earlier_size,
             None => None,
         };

@@ -1,6 +1,8 @@
 //! Updates a volume's state with the result of a step: a save, a reply or a failed call.
 
-use super::state::{ExpansionState, MountKind, Phase, Progress, Side, UnsavedChanges, Volume};
+use super::state::{
+    ExpansionService, ExpansionState, MountKind, Phase, Progress, UnsavedChanges, Volume,
+};
 use super::steps::Call;
 use crate::csi;
 
@@ -136,7 +138,7 @@ impl Volume {
         self.expanded_to = Some(expansion.size);
 
         let needs_node_expansion = reply.needs_node_expansion || expansion.earlier_size.is_some();
-        if expansion.side == Side::Controller && needs_node_expansion {
+        if expansion.side == ExpansionService::Controller && needs_node_expansion {
             self.expansion = Some(ExpansionState::pending_on_node(expansion.size));
         }
     }
@@ -226,7 +228,7 @@ impl Volume {
             Failure::NotSent if expansion.progress == Progress::Uncertain => {}
             // Only the node expansion is left, and any controller expansion before it cannot be
             // undone. So the node expansion stays pending.
-            _ if expansion.side == Side::Node => expansion.progress = Progress::Planned,
+            _ if expansion.side == ExpansionService::Node => expansion.progress = Progress::Planned,
             _ => {
                 self.expansion = expansion.earlier_size.map(ExpansionState::pending_on_node);
                 self.mark_unsaved(UnsavedChanges::Intent);

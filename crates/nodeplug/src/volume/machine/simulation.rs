@@ -149,7 +149,10 @@ impl Simulation {
             }
             (Request::Expand, Some(volume)) => {
                 let size = volume.csi.capacity.unwrap_or(0) + 1;
-                if volume.begin_expand(size, Side::Controller).is_ok() {
+                if volume
+                    .begin_expand(size, ExpansionService::Controller)
+                    .is_ok()
+                {
                     let _ = drive(self, &Goal::Expand).await;
                 }
             }
@@ -359,7 +362,7 @@ impl Effects for Simulation {
         Ok(())
     }
 
-    async fn claim_and_save(&mut self) -> Result<(), Error> {
+    async fn reserve_and_save(&mut self) -> Result<(), Error> {
         self.save().await
     }
 

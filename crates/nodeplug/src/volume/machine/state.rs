@@ -154,7 +154,7 @@ pub(crate) enum Phase {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct ExpansionState {
     pub(crate) size: u64,
-    pub(crate) side: Side,
+    pub(crate) side: ExpansionService,
     pub(crate) progress: Progress,
     /// The size of an earlier expansion whose `NodeExpandVolume` is still pending.
     pub(crate) earlier_size: Option<u64>,
@@ -162,7 +162,7 @@ pub(crate) struct ExpansionState {
 
 /// The driver's service that has to expand the volume next.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Side {
+pub(crate) enum ExpansionService {
     Controller,
     Node,
 }
@@ -255,7 +255,7 @@ impl ExpansionState {
     pub(super) fn pending_on_node(size: u64) -> Self {
         Self {
             size,
-            side: Side::Node,
+            side: ExpansionService::Node,
             progress: Progress::Planned,
             earlier_size: None,
         }

@@ -1,6 +1,8 @@
 //! Chooses the next step towards a goal.
 
-use super::state::{ExpansionState, Phase, Progress, ResetLevel, Side, UnsavedChanges, Volume};
+use super::state::{
+    ExpansionService, ExpansionState, Phase, Progress, ResetLevel, UnsavedChanges, Volume,
+};
 
 /// The state that one request wants to reach. A goal never waits for another owner's goal.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -191,8 +193,10 @@ impl Volume {
     fn next_expand_call(&self, expansion: ExpansionState) -> Option<Call> {
         match expansion.side {
             _ if self.removal.is_some() => None,
-            Side::Controller => Some(Call::ExpandController),
-            Side::Node => Some(Call::ExpandNode(self.any_published_owner()?.to_owned())),
+            ExpansionService::Controller => Some(Call::ExpandController),
+            ExpansionService::Node => {
+                Some(Call::ExpandNode(self.any_published_owner()?.to_owned()))
+            }
         }
     }
 }

@@ -286,16 +286,21 @@ fn a_refused_expansion_keeps_the_pending_node_expansion() {
 fn a_size_that_the_driver_has_rounded_up_can_be_requested_again() {
     let mut host = host_with_volume();
     let volume = host.volume_state();
-    volume.begin_expand(1500, Side::Controller).unwrap();
+    volume
+        .begin_expand(1500, ExpansionService::Controller)
+        .unwrap();
     volume.on_reply(Reply::Expanded(crate::csi::Expansion {
         capacity: Some(2000),
         needs_node_expansion: false,
     }));
 
-    assert_eq!(volume.begin_expand(1500, Side::Controller), Ok(()));
+    assert_eq!(
+        volume.begin_expand(1500, ExpansionService::Controller),
+        Ok(())
+    );
     assert_eq!(volume.expansion, None);
     assert_eq!(
-        volume.begin_expand(1499, Side::Controller),
+        volume.begin_expand(1499, ExpansionService::Controller),
         Err(StateError::CannotShrink(2000))
     );
 }

@@ -118,7 +118,7 @@ impl ApplyConverter {
     }
 
     /// Returns the volume names from `--claim` flags that matched no volume in the input.
-    pub(super) fn unused_claims(&self) -> impl Iterator<Item = &String> {
+    pub(super) fn unmatched_volume_names(&self) -> impl Iterator<Item = &String> {
         let volumes = self.flags.claim.iter().map(|flag| &flag.volume);
         volumes.filter(|volume| !self.converted.contains(*volume))
     }

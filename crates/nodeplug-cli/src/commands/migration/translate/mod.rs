@@ -160,7 +160,10 @@ impl Translator {
 
     fn finish(mut self) -> anyhow::Result<ExitCode> {
         let for_apply = self.for_apply.take();
-        for volume in for_apply.iter().flat_map(ApplyConverter::unused_claims) {
+        for volume in for_apply
+            .iter()
+            .flat_map(ApplyConverter::unmatched_volume_names)
+        {
             let error = anyhow!("no inline volume of an in-tree plugin is named {volume}");
             self.report_error(error, "--claim");
         }

@@ -17,7 +17,7 @@ use nodeplug_kube::migration::Controller;
 
 use crate::doctor::facts::objects::{DaemonSet, Event, Metadata};
 use crate::doctor::facts::{InstalledPlugins, PluginSpec, ReadResult};
-use node_objects::read_release;
+use node_objects::read_minor_version;
 use reader::{Reader, encode};
 
 async fn read_installed(reader: &Reader<'_>) -> InstalledPlugins {
@@ -28,7 +28,7 @@ async fn read_installed(reader: &Reader<'_>) -> InstalledPlugins {
     let (daemonsets, csidrivers, release) = tokio::join!(
         reader.list_filtered("the DaemonSets", "/apis/apps/v1/daemonsets", keep_plugins),
         reader.list("the CSIDrivers", paths::CSIDRIVERS),
-        read_release(reader),
+        read_minor_version(reader),
     );
     InstalledPlugins {
         daemonsets,

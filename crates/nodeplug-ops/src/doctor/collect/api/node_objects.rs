@@ -87,7 +87,7 @@ async fn read_by_name(
     let (node, csinode, release, uses) = tokio::join!(
         read_node(reader, name),
         read_csinode(reader, name),
-        read_release(reader),
+        read_minor_version(reader),
         read_volume_uses(reader, name),
     );
     let Some(node) = node? else {
@@ -130,7 +130,7 @@ pub(crate) async fn read_csinode(reader: &Reader<'_>, name: &str) -> ReadResult<
 }
 
 /// Returns the API server's minor version: 34 for 1.34.
-pub(crate) async fn read_release(reader: &Reader<'_>) -> ReadResult<u32> {
+pub(crate) async fn read_minor_version(reader: &Reader<'_>) -> ReadResult<u32> {
     let client = reader.client();
     let release = client.server_minor_version();
     reader.run_request("the server's version", release).await

@@ -67,7 +67,7 @@ impl NodeCheck {
                     driver,
                     in_tree_plugin_migrated_to(context, driver),
                 )?;
-                csi::check_until_registered(chain, context, driver).map(drop)
+                csi::check_links_up_to_registration(chain, context, driver).map(drop)
             }
             Self::Resource(resource) => device::check_resource(chain, context, resource).map(drop),
             Self::DraDriver(driver) => dra::check_driver(chain, context, driver, false).map(drop),

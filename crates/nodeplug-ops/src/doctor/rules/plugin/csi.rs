@@ -79,7 +79,7 @@ pub(crate) fn check_installed(
 
 /// Checks a driver's links up to its registration on the node. Returns the driver's pod, if it is
 /// known.
-pub(crate) fn check_until_registered<'s, 'a>(
+pub(crate) fn check_links_up_to_registration<'s, 'a>(
     chain: &mut Chain<'_>,
     context: &'s NodeContext<'a>,
     driver: &'s str,

@@ -95,7 +95,7 @@ fn check_node(context: &NodeContext<'_>, pod: &Pod, report: &mut Report) -> Node
         {
             run_chain(report, format!("CSI driver {driver}"), |chain| {
                 csi::check_installed(chain, context, driver, None)?;
-                csi::check_until_registered(chain, context, driver).map(drop)
+                csi::check_links_up_to_registration(chain, context, driver).map(drop)
             });
         }
     }

@@ -94,7 +94,7 @@ fn check_csi_volume(
     if !context.has_node() {
         return Ok(());
     }
-    let driver_pod = csi::check_until_registered(chain, context, driver)?;
+    let driver_pod = csi::check_links_up_to_registration(chain, context, driver)?;
 
     check_limit_if_unscheduled(chain, context, pod, driver)?;
     if pod.pod.is_being_prepared() {
@@ -118,7 +118,7 @@ fn check_provisioner(
         return Ok(());
     }
     csi::check_installed(chain, context, provisioner, None)?;
-    csi::check_until_registered(chain, context, provisioner)?;
+    csi::check_links_up_to_registration(chain, context, provisioner)?;
     check_limit_if_unscheduled(chain, context, pod, provisioner)
 }
 
