@@ -86,7 +86,7 @@ pub fn check_node_name(name: &str) -> Result<(), InvalidName> {
 ///
 /// # Errors
 ///
-/// Returns an error unless `name` has the form `name` or `domain/name`.
+/// Returns an error unless `name` has the syntax of a label key, like `zone` or `example.com/zone`.
 pub fn check_qualified_name(name: &str, what: &'static str) -> Result<(), InvalidName> {
     if is_qualified_name(name) {
         return Ok(());

@@ -20,8 +20,8 @@ const DEADLINE: Duration = Duration::from_secs(2);
 /// other calls.
 ///
 /// The number of threads is bounded by the callers instead: [`run`] uses one thread per mount or
-/// path, and each caller of [`spawn`] uses one per object that it works on. An idle thread exits
-/// after 10 s.
+/// path, and each caller of [`spawn`] uses one per resource that it works on, such as a state file
+/// or a volume. An idle thread exits after 10 s.
 const MAX_THREADS: usize = usize::MAX / 2;
 
 /// A runtime that is used only for its pool of blocking threads. The program's own runtime is
@@ -130,7 +130,7 @@ pub async fn wall_clock_timeout<T>(deadline: Duration, work: impl Future<Output 
 /// Starts `work` on another thread immediately, and returns a future for its result. There is no
 /// deadline.
 ///
-/// If `work` hangs, its thread stays blocked. The caller must therefore hold a lock on the object
+/// If `work` hangs, its thread stays blocked. The caller must therefore hold a lock on the resource
 /// that `work` operates on. If the future can be dropped, move the lock's guard into `work`.
 /// Otherwise each retry would add another hung thread.
 ///

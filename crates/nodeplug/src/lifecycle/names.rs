@@ -1,7 +1,8 @@
-//! Tracks the instances of each name: which instance should serve, and which handler call is next.
+//! Groups the instances of each plugin, and decides which instance should be active and which
+//! handler call is next.
 //!
-//! A *name* is a plugin's type and name together. Its *members* are the sockets that have reported
-//! that type and name.
+//! Sockets that report the same plugin type and plugin name form a group, which this module calls a
+//! *name* ([`Name`]). Those sockets are the group's *members*.
 
 use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
@@ -12,7 +13,7 @@ use super::messages::Action;
 use super::socket::{Acceptance, Phase, Socket, Sockets};
 use crate::model::{Generation, Info};
 
-/// A plugin's type and name. It shares the whole [`Info`], so that a lookup copies no strings.
+/// A plugin's type and name. It wraps an `Arc` of the [`Info`], so a lookup copies no strings.
 #[derive(Debug, Clone)]
 pub(super) struct Key(Arc<Info>);
 
@@ -97,8 +98,8 @@ impl Names {
         name.active.replace(member.id)
     }
 
-    /// Returns the name of a socket that must be a member. `None` indicates a bug, which this
-    /// function reports.
+    /// Returns the [`Name`] that `member` belongs to. If there is none, reports a broken invariant
+    /// and returns `None`.
     fn get_mut_by_member(&mut self, member: &Socket) -> Option<&mut Name> {
         let name = Key::from_socket(member).and_then(|key| self.0.get_mut(&key));
         if name.is_none() {
@@ -123,7 +124,8 @@ pub(super) struct Name {
     /// Whether the handler's `suspend` has been called for the active member.
     pub(super) is_suspended: bool,
     pub(super) has_call_in_flight: bool,
-    /// The member whose `activate` is in flight. Cleared once that call has been asked to yield.
+    /// The member whose `activate` is in flight. Cleared once that call has been asked to finish
+    /// early, so that another call can start.
     pub(super) activating: Option<Generation>,
 }
 
@@ -159,8 +161,8 @@ impl Name {
         Some((next.id, register))
     }
 
-    /// Returns a candidate that can be accepted as a standby without activation, because the member
-    /// that should serve is already serving.
+    /// Returns a member that has registered and can be accepted as a standby without an `activate`
+    /// call, because the newest member that can serve is already active.
     pub(super) fn next_standby(&self, sockets: &Sockets) -> Option<Generation> {
         // The call in flight may be about to change the active member.
         if self.has_call_in_flight {

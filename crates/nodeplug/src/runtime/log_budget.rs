@@ -48,8 +48,8 @@ enum Decision {
 }
 
 struct LogBudget {
-    /// Keyed by a hash of the subject. A stored string would outlive its plugin, and keep the
-    /// allocator from releasing that page of the heap.
+    /// Keyed by a hash of the subject. A `String` key would outlive its plugin, and keep the
+    /// allocator from releasing the heap page that contains the string.
     subjects: HashMap<u64, Account>,
     /// The size of `subjects` above which the entries with a full budget are removed.
     prune_threshold: usize,

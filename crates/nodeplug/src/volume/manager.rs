@@ -91,9 +91,9 @@ impl Manager {
         table.entries().map(Entry::status).collect()
     }
 
-    /// Like [`list`](Self::list), but checks each mount first. A mount that is dead, or that
-    /// somebody has unmounted or replaced, is reported as [lost](super::State::Lost). Dropping the
-    /// future has no effect.
+    /// Like [`list`](Self::list), but checks each mount first. A mount is reported as
+    /// [lost](super::State::Lost) if somebody has unmounted or replaced it, or if it is *dead*: its
+    /// disk, FUSE server or export is permanently unavailable. This method is cancel safe.
     pub async fn inspect(&self) -> Vec<Status> {
         monitor::check_all(&self.shared).await;
         self.list()
@@ -201,7 +201,8 @@ impl Manager {
         .await
     }
 
-    /// Records that the [setup](NodeMountRequest::needs_setup) of a node-only mount has finished.
+    /// Records that the caller has finished preparing the files of a node-only mount, for example
+    /// by changing their group. See [`NodeMountRequest::needs_setup`].
     ///
     /// # Errors
     ///
@@ -222,14 +223,14 @@ impl Manager {
         NodeMount::from_volume(&lock(&self.shared.table).get(name)?.volume, owner)
     }
 
-    /// Returns the directory in which a volume is staged, unless its request chooses another one.
-    /// It is the directory that the kubelet uses. `driver` must be a valid driver name.
+    /// Returns a volume's default staging directory, which is the one that a kubelet with the same
+    /// root uses. [`NodeMountRequest::staging`] overrides it. `driver` must be a valid driver name.
     pub fn staging_path(&self, driver: &str, handle: &str) -> PathBuf {
         self.shared.layout.staging_dir(driver, handle)
     }
 
     /// Returns whether an owner's mount exists in the kernel and needs no repair. This neither
-    /// calls the driver nor waits for other requests. Dropping the future has no effect.
+    /// calls the driver nor waits for other requests. This method is cancel safe.
     pub async fn is_mounted(&self, name: &str, owner: &str) -> bool {
         let mount = lock(&self.shared.table)
             .get(name)
@@ -300,8 +301,8 @@ impl Manager {
     ///
     /// # Errors
     ///
-    /// Returns [`Conflict`](ErrorKind::Conflict) if the volume is already larger, or the driver's
-    /// error.
+    /// Returns [`Conflict`](ErrorKind::Conflict) if the volume is already larger. Returns the
+    /// driver's error if a call fails.
     pub async fn expand(&self, name: &str, size: u64) -> Result<Status, Error> {
         self.run_request("expand", name, async move |name_guard| {
             operations::expand(name_guard.into_volume()?, size).await
@@ -314,8 +315,8 @@ impl Manager {
     ///
     /// # Errors
     ///
-    /// Returns [`Conflict`](ErrorKind::Conflict) if the volume is not mounted, or the driver's
-    /// error.
+    /// Returns [`Conflict`](ErrorKind::Conflict) if the volume is not mounted. Returns the driver's
+    /// error if the call fails.
     pub async fn stats(&self, name: &str) -> Result<csi::Stats, Error> {
         let result = operations::stats(&self.shared, name).await;
         result.map_err(|error| error.with_request_prefix("measure", name))
@@ -333,12 +334,15 @@ impl Manager {
     }
 
     /// Like [`remove`](Self::remove), but proceeds even if the driver reports the volume on another
-    /// node. If the driver keeps failing to create the volume, the volume's record is deleted. A
-    /// volume that is mounted for an owner is still not removed.
+    /// node. A volume that is mounted for an owner is still not removed.
+    ///
+    /// If the volume's creation never succeeded, the manager repeats `CreateVolume` to get the
+    /// handle that `DeleteVolume` needs. If that fails again, only the volume's record is deleted.
     ///
     /// # Errors
     ///
-    /// Returns [`Conflict`](ErrorKind::Conflict) if the volume is mounted, or the driver's error.
+    /// Returns [`Conflict`](ErrorKind::Conflict) if the volume is mounted. Returns the driver's
+    /// error if a call fails.
     pub async fn force_remove(&self, name: &str) -> Result<(), Error> {
         self.remove_inner(name, true, None).await
     }
@@ -372,8 +376,8 @@ impl Manager {
         .await
     }
 
-    /// Waits for the name's lock in the caller's future, which can be cancelled, and then runs
-    /// `work` in a separate task, which cannot be cancelled.
+    /// Locks the volume name, and then runs `work` in a separate task. Dropping the future cancels
+    /// the wait for the lock, but does not cancel `work`.
     async fn run_request<T, F>(
         &self,
         verb: &str,

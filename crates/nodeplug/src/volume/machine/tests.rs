@@ -1,4 +1,4 @@
-//! Tests of the state machine's rules, and a property test that no crash breaks them.
+//! Unit tests of the state machine, and a property test that its invariants survive any crash.
 
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -427,7 +427,7 @@ fn run_and_assert_invariants(history: &History, crash_at: Option<usize>) -> usiz
     host.outcomes.clear();
     host.crash_at.clear();
     host.handle(Request::SetDiskFull(false));
-    // A node expansion may have to wait for a mount that the first round completes.
+    // Retry twice, because a node expansion may need a mount that the first retry completes.
     host.handle(Request::Retry);
     host.handle(Request::Retry);
     if let Some(volume) = &host.volume {

@@ -1,5 +1,5 @@
-//! Runs all the [chains](super::chain) of one node. There is one for each plugin that the node has
-//! or should have, and for each plugin that the node's pods need.
+//! Checks one node. Each plugin that the node has or should have, or that the node's pods need,
+//! gets a [chain](super::chain): a sequence of checks that stops at the first failure.
 
 pub(super) mod file_system;
 pub(super) mod host;
@@ -267,8 +267,8 @@ fn expected_resources<'a>(context: &NodeContext<'a>) -> BTreeSet<&'a str> {
         return BTreeSet::new();
     };
 
-    // A plugin may offer several resources, and find no devices for one of them. So if a workload
-    // has allocatable devices of any resource, its resources with zero capacity are not expected.
+    // A working plugin may offer several resources, and find no devices for one of them. So a
+    // resource with zero capacity is checked only if its plugin has no allocatable devices at all.
     let mut working_workload_uids = BTreeSet::new();
     for resource in node.extended_resources() {
         if node.allocatable(resource) > 0 {

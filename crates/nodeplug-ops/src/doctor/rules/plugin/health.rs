@@ -5,10 +5,10 @@
 //! | --- | --- |
 //! | CSI driver | The CSINode lists it, and the kubelet watches the registry |
 //! | Device plugin | The kubelet is connected to it |
-//! | Device plugin, if connections cannot be seen | Its resource is allocatable |
+//! | Device plugin, if `doctor` cannot list socket connections | Its resource is allocatable |
 //! | DRA driver | The kubelet is connected to it. Kubelets keep that connection open since 1.34 |
 //! | Flexvolume driver | Its `init` works, and the kubelet watches its directory |
-//! | Any, under `nodeplug run` | The host reports it as registered |
+//! | Any type, if the host is `nodeplug run` | `nodeplug status` shows it as registered |
 
 use std::collections::HashSet;
 
@@ -87,8 +87,8 @@ fn determine_status(plugin: &RespondingPlugin, host: &HostFacts, node: &NodeFact
 
 fn status_from_nodeplug_host(plugin: &RespondingPlugin, hosted: &[HostedPlugin]) -> Conclusion {
     let row = hosted.iter().find(|row| {
-        // The nodeplug host may reach its root directory by a different path, so a match of the
-        // file name and the plugin name is enough.
+        // `nodeplug run` and `doctor` may see the root directory at different paths, so a match of
+        // the file name and the plugin name is enough.
         let is_same_file = row.path.file_name() == plugin.socket.file_name();
         row.path.starts_with(&plugin.socket)
             || (is_same_file && row.name.as_ref() == Some(&plugin.name))
