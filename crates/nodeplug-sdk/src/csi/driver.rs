@@ -4,8 +4,9 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use super::requests::{NewVolume, Size, Target, Volume};
+use super::requests::{CapacityQuery, NewVolume, Size, Source, Target, Volume};
 use super::responses::{Created, NodeInfo, Stats};
+use super::snapshot::{NewSnapshot, Snapshot};
 use crate::failure::Failure;
 
 /// An optional feature of a [`Driver`], in addition to publishing volumes.
@@ -35,6 +36,18 @@ pub enum Capability {
     SingleNodeMultiWriter,
     /// Some volumes are accessible only from some nodes.
     Topology,
+    /// The driver implements [`create_snapshot`](Driver::create_snapshot) and
+    /// [`delete_snapshot`](Driver::delete_snapshot), and restores snapshots in
+    /// [`create_from`](Driver::create_from).
+    Snapshot,
+    /// The driver clones volumes in [`create_from`](Driver::create_from).
+    Clone,
+    /// The driver implements [`list_volumes`](Driver::list_volumes).
+    ListVolumes,
+    /// The driver implements [`list_snapshots`](Driver::list_snapshots).
+    ListSnapshots,
+    /// The driver implements [`capacity`](Driver::capacity).
+    Capacity,
 }
 
 /// A CSI driver. Three methods are required, and [`capabilities`](Self::capabilities) declares
@@ -111,11 +124,21 @@ pub trait Driver: Send + Sync + 'static {
         async { Err(Failure::unimplemented("NodeExpandVolume")) }
     }
 
-    /// Creates an empty volume, or returns the existing volume with the same name. This method is
-    /// not called for a request to restore a snapshot or to clone a volume, because the SDK rejects
-    /// those requests.
+    /// Creates an empty volume, or returns the existing volume with the same name. A request to
+    /// restore a snapshot or to clone a volume goes to [`create_from`](Self::create_from) instead.
     fn create(&self, volume: NewVolume) -> impl Future<Output = Result<Created, Failure>> + Send {
         async { Err(Failure::unimplemented("CreateVolume")) }
+    }
+
+    /// Creates a volume with a copy of the data in `source`, or returns the existing volume with the
+    /// same name. Return [`Failure::not_found`] if the source does not exist. The SDK calls this only
+    /// for a kind of source that the driver has the [capability](Capability::Snapshot) for.
+    fn create_from(
+        &self,
+        volume: NewVolume,
+        source: Source,
+    ) -> impl Future<Output = Result<Created, Failure>> + Send {
+        async { Err(Failure::unimplemented("CreateVolume with a source")) }
     }
 
     /// Deletes a volume. Return success if the volume does not exist.
@@ -157,5 +180,43 @@ pub trait Driver: Send + Sync + 'static {
         size: Size,
     ) -> impl Future<Output = Result<u64, Failure>> + Send {
         async { Err(Failure::unimplemented("ControllerExpandVolume")) }
+    }
+
+    /// Returns every volume, in any order. The SDK splits the list into pages.
+    fn list_volumes(&self) -> impl Future<Output = Result<Vec<Created>, Failure>> + Send {
+        async { Err(Failure::unimplemented("ListVolumes")) }
+    }
+
+    /// Returns how many bytes are available for new volumes that match the query.
+    fn capacity(&self, query: CapacityQuery) -> impl Future<Output = Result<u64, Failure>> + Send {
+        async { Err(Failure::unimplemented("GetCapacity")) }
+    }
+
+    /// Takes a snapshot, or returns the existing snapshot with the same name. Return
+    /// [`Failure::already_exists`] if that snapshot is of another volume. The caller repeats the
+    /// call until the snapshot is [ready](Snapshot::ready).
+    fn create_snapshot(
+        &self,
+        snapshot: NewSnapshot,
+    ) -> impl Future<Output = Result<Snapshot, Failure>> + Send {
+        async { Err(Failure::unimplemented("CreateSnapshot")) }
+    }
+
+    /// Deletes a snapshot. Return success if the snapshot does not exist. The ID is untrusted input.
+    fn delete_snapshot(
+        &self,
+        id: String,
+        secrets: BTreeMap<String, String>,
+    ) -> impl Future<Output = Result<(), Failure>> + Send {
+        async { Err(Failure::unimplemented("DeleteSnapshot")) }
+    }
+
+    /// Returns every snapshot, in any order. The SDK applies the caller's filters, and splits the
+    /// list into pages.
+    fn list_snapshots(
+        &self,
+        secrets: BTreeMap<String, String>,
+    ) -> impl Future<Output = Result<Vec<Snapshot>, Failure>> + Send {
+        async { Err(Failure::unimplemented("ListSnapshots")) }
     }
 }

@@ -2,9 +2,8 @@
 //! [`Endpoint`](crate::Endpoint).
 //!
 //! The service answers the identity and capability calls, and rejects requests that lack a field
-//! required by CSI. It does not support snapshots, clones, `ListVolumes` or `GetCapacity`. A driver
-//! that needs those generates its own tonic services from the CSI spec, and serves them on an
-//! `Endpoint`.
+//! required by CSI. It does not support group snapshots or `ControllerModifyVolume`. A driver that
+//! needs those generates its own tonic services from the CSI spec, and serves them on an `Endpoint`.
 //!
 //! ```no_run
 //! use std::fs;
@@ -49,8 +48,10 @@ mod driver;
 mod requests;
 mod responses;
 mod service;
+mod snapshot;
 
 pub use driver::{Capability, Driver};
-pub use requests::{Access, AccessMode, NewVolume, Size, Target, Volume};
+pub use requests::{Access, AccessMode, CapacityQuery, NewVolume, Size, Source, Target, Volume};
 pub use responses::{Created, NodeInfo, Stats, Usage};
 pub use service::Service;
+pub use snapshot::{NewSnapshot, Snapshot};

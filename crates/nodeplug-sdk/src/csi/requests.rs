@@ -229,3 +229,46 @@ impl fmt::Debug for NewVolume {
             .finish_non_exhaustive()
     }
 }
+
+/// Where the data of a new volume is copied from. Each ID is untrusted input.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Source {
+    /// The snapshot with this ID is restored.
+    Snapshot(String),
+    /// The volume with this ID is cloned.
+    Volume(String),
+}
+
+/// The kind of volume that a caller wants to know the available capacity for.
+#[derive(Clone)]
+pub struct CapacityQuery {
+    pub(super) accesses: Vec<Access>,
+    pub(super) parameters: Map,
+    pub(super) topology: Map,
+}
+
+impl CapacityQuery {
+    /// Returns the kinds of access that the volumes must support. Kubernetes sends none.
+    pub fn accesses(&self) -> &[Access] {
+        &self.accesses
+    }
+
+    /// Returns the StorageClass parameters.
+    pub fn parameters(&self) -> &BTreeMap<String, String> {
+        &self.parameters
+    }
+
+    /// Returns the topology segments from which the volumes must be accessible. The map is empty if
+    /// any topology will do.
+    pub fn topology(&self) -> &BTreeMap<String, String> {
+        &self.topology
+    }
+}
+
+impl fmt::Debug for CapacityQuery {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CapacityQuery")
+            .field("topology", &self.topology)
+            .finish_non_exhaustive()
+    }
+}

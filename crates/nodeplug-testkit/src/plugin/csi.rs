@@ -104,6 +104,8 @@ impl Controller for Service {
         let reply = CreateVolumeResponse {
             volume: Some(Volume {
                 accessible_topology: Vec::new(),
+                content_source: (request.volume_content_source.clone())
+                    .filter(|_| !self.script.borrow().storage.ignores_content_source),
                 capacity_bytes: self
                     .script
                     .borrow()
@@ -135,6 +137,42 @@ impl Controller for Service {
             &request.volume_id,
             Effect::Delete,
             DeleteVolumeResponse {},
+        )
+        .await
+    }
+
+    async fn create_snapshot(
+        &self,
+        request: Request<CreateSnapshotRequest>,
+    ) -> Result<Response<CreateSnapshotResponse>> {
+        let request = request.into_inner();
+        let snapshot = Some(Snapshot {
+            snapshot_id: request.name.clone(),
+            source_volume_id: request.source_volume_id.clone(),
+            ready_to_use: !self.script.borrow().storage.snapshots_are_pending,
+            ..Snapshot::default()
+        });
+        self.handle_volume_call(
+            "CreateSnapshot",
+            &request,
+            &request.source_volume_id,
+            Effect::Snapshot(&request.name),
+            CreateSnapshotResponse { snapshot },
+        )
+        .await
+    }
+
+    async fn delete_snapshot(
+        &self,
+        request: Request<DeleteSnapshotRequest>,
+    ) -> Result<Response<DeleteSnapshotResponse>> {
+        let request = request.into_inner();
+        self.handle_volume_call(
+            "DeleteSnapshot",
+            &request,
+            &request.snapshot_id,
+            Effect::DeleteSnapshot,
+            DeleteSnapshotResponse {},
         )
         .await
     }

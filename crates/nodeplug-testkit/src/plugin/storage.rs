@@ -35,6 +35,12 @@ pub struct Storage {
     /// The volumes by handle. A volume that was never created is added by the first call that names
     /// it.
     pub volumes: BTreeMap<String, Volume>,
+    /// The snapshots, each with the handle of its volume.
+    pub snapshots: BTreeMap<String, String>,
+    /// Whether snapshots are reported as not ready to use.
+    pub snapshots_are_pending: bool,
+    /// Whether `CreateVolume` ignores its source, as a driver without that feature may.
+    pub ignores_content_source: bool,
     /// Each volume request so far, as the method name and the request's `Debug` output.
     pub requests: Vec<(&'static str, String)>,
     /// The calls that arrived out of order, such as a publish before the stage.
@@ -67,18 +73,24 @@ pub(super) enum Effect<'a> {
     Unstage,
     Detach,
     Delete,
+    /// Takes the snapshot with this name.
+    Snapshot(&'a str),
+    /// Deletes a snapshot. The call's handle is that of the snapshot.
+    DeleteSnapshot,
     None,
 }
 
 impl Storage {
-    /// Creates storage that supports provisioning, attaching, staging, statistics and expansion,
-    /// and keeps its volumes in `dir`.
+    /// Creates storage that supports provisioning, attaching, staging, statistics, expansion,
+    /// snapshots and clones, and keeps its volumes in `dir`.
     pub fn full_featured(dir: impl Into<PathBuf>) -> Self {
         Self {
             controller_capabilities: vec![
                 ControllerCapability::CreateDeleteVolume,
                 ControllerCapability::PublishUnpublishVolume,
                 ControllerCapability::ExpandVolume,
+                ControllerCapability::CreateDeleteSnapshot,
+                ControllerCapability::CloneVolume,
             ],
             node_capabilities: vec![
                 NodeCapability::StageUnstageVolume,
@@ -123,6 +135,10 @@ impl Storage {
     }
 
     pub(super) fn apply(&mut self, method: &str, handle: &str, effect: &Effect<'_>) {
+        if let Effect::DeleteSnapshot = effect {
+            self.snapshots.remove(handle);
+            return;
+        }
         let volume = self.volumes.entry(handle.to_owned()).or_default();
         let lacks_attachment = self
             .controller_capabilities
@@ -171,7 +187,10 @@ impl Storage {
             Effect::Delete => {
                 self.volumes.remove(handle);
             }
-            Effect::Create | Effect::None => {}
+            Effect::Snapshot(name) => {
+                self.snapshots.insert(name.to_owned(), handle.to_owned());
+            }
+            Effect::Create | Effect::DeleteSnapshot | Effect::None => {}
         }
     }
 }

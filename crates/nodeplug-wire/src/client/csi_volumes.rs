@@ -43,6 +43,9 @@ impl_volume_call! {
         ControllerGetCapabilitiesRequest => ControllerGetCapabilitiesResponse;
     "Controller" "CreateVolume": CreateVolumeRequest => CreateVolumeResponse;
     "Controller" "DeleteVolume": DeleteVolumeRequest => DeleteVolumeResponse;
+    "Controller" "CreateSnapshot": CreateSnapshotRequest => CreateSnapshotResponse;
+    "Controller" "DeleteSnapshot": DeleteSnapshotRequest => DeleteSnapshotResponse;
+    "Controller" "ListSnapshots": ListSnapshotsRequest => ListSnapshotsResponse;
     "Controller" "ListVolumes": ListVolumesRequest => ListVolumesResponse;
     "Controller" "ControllerGetVolume": ControllerGetVolumeRequest => ControllerGetVolumeResponse;
     "Controller" "ControllerPublishVolume":

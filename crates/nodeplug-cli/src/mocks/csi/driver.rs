@@ -1,17 +1,21 @@
 //! The mock's implementation of the CSI calls. Its volumes are local directories, so it does not
 //! implement attaching.
 
+use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use nodeplug_sdk::Failure;
 use nodeplug_sdk::csi::{
-    Capability, Created, Driver, NewVolume, NodeInfo, Size, Stats, Target, Usage, Volume,
+    self, Capability, CapacityQuery, Created, Driver, NewSnapshot, NewVolume, NodeInfo, Size,
+    Snapshot, Stats, Target, Usage, Volume,
 };
+use tokio::sync::Mutex;
 
 use super::failure::{error_with_path, run_blocking};
 use super::mounts::{self, Mounter, Source};
-use super::store::Store;
+use super::store::{Store, StoredVolume};
 
 /// The attribute of a block volume that names its device.
 const DEVICE_ATTRIBUTE: &str = "device";
@@ -20,6 +24,8 @@ pub(crate) struct DirectoryDriver {
     pub(super) node: NodeInfo,
     pub(super) store: Store,
     pub(super) mounter: Mounter,
+    /// Held during a copy, so that a repeated call does not write to the same unfinished copy.
+    pub(super) copy_lock: Arc<Mutex<()>>,
 }
 
 impl Driver for DirectoryDriver {
@@ -29,6 +35,11 @@ impl Driver for DirectoryDriver {
             Capability::Expand,
             Capability::Stage,
             Capability::Stats,
+            Capability::Snapshot,
+            Capability::Clone,
+            Capability::ListVolumes,
+            Capability::ListSnapshots,
+            Capability::Capacity,
         ]
     }
 
@@ -37,31 +48,72 @@ impl Driver for DirectoryDriver {
     }
 
     async fn create(&self, volume: NewVolume) -> Result<Created, Failure> {
-        let stored = self.store.volume(volume.name())?;
-        let is_block = volume.accesses().iter().any(|access| access.is_block());
-        if is_block && !volume.parameters().contains_key(DEVICE_ATTRIBUTE) {
-            return Err(Failure::invalid_argument(format!(
-                "the sample driver cannot create devices; name an existing one in the parameter \
-                 {DEVICE_ATTRIBUTE:?}"
-            )));
-        }
+        self.create_volume(volume, None).await
+    }
 
-        let size = volume.size().at_least().unwrap_or(0);
-        run_blocking("create", move || {
-            if stored
-                .size()
-                .is_some_and(|existing_size| existing_size != size)
-            {
-                let reason = "a volume of this name exists with a different size";
+    async fn create_from(
+        &self,
+        volume: NewVolume,
+        source: csi::Source,
+    ) -> Result<Created, Failure> {
+        let source = match source {
+            csi::Source::Snapshot(id) => self.store.snapshots().volume(&id)?,
+            csi::Source::Volume(id) => self.store.volume(&id)?,
+        };
+        self.create_volume(volume, Some(source)).await
+    }
+
+    async fn list_volumes(&self) -> Result<Vec<Created>, Failure> {
+        let store = self.store.clone();
+        let describe = |(id, stored): (String, StoredVolume)| {
+            Created::new(id).size(stored.size().unwrap_or(0))
+        };
+        run_blocking("list", move || {
+            Ok(store.list()?.into_iter().map(describe).collect())
+        })
+        .await
+    }
+
+    async fn capacity(&self, _: CapacityQuery) -> Result<u64, Failure> {
+        let store = self.store.clone();
+        run_blocking("find room for", move || store.available_bytes()).await
+    }
+
+    async fn create_snapshot(&self, snapshot: NewSnapshot) -> Result<Snapshot, Failure> {
+        let volume = self.store.volume(snapshot.volume_id())?;
+        let stored = self.store.snapshots().volume(snapshot.name())?;
+        let copy_lock = self.copy_lock.clone().lock_owned().await;
+        run_blocking("take a snapshot of", move || {
+            let _copy_lock = copy_lock;
+            if stored.check_exists().is_err() {
+                volume.check_exists()?;
+                stored.set_source(snapshot.volume_id())?;
+                stored.set_size(volume.size().unwrap_or(0))?;
+                stored.copy_from(&volume)?;
+            } else if stored.source()?.0 != snapshot.volume_id() {
+                let reason = "a snapshot of this name exists for another volume";
                 return Err(io::Error::new(ErrorKind::AlreadyExists, reason));
             }
-            stored.create()?;
-            stored.set_size(size)
+            describe_snapshot((snapshot.name().to_owned(), stored))
         })
-        .await?;
+        .await
+    }
 
-        let context = volume.parameters().clone();
-        Ok(Created::new(volume.name()).size(size).context(context))
+    async fn delete_snapshot(
+        &self,
+        id: String,
+        _: BTreeMap<String, String>,
+    ) -> Result<(), Failure> {
+        let stored = self.store.snapshots().volume(&id)?;
+        run_blocking("delete a snapshot of", move || stored.delete()).await
+    }
+
+    async fn list_snapshots(&self, _: BTreeMap<String, String>) -> Result<Vec<Snapshot>, Failure> {
+        let store = self.store.snapshots();
+        run_blocking("list the snapshots of", move || {
+            store.list()?.into_iter().map(describe_snapshot).collect()
+        })
+        .await
     }
 
     async fn delete(&self, volume: Volume) -> Result<(), Failure> {
@@ -123,6 +175,46 @@ impl Driver for DirectoryDriver {
 }
 
 impl DirectoryDriver {
+    async fn create_volume(
+        &self,
+        volume: NewVolume,
+        source: Option<StoredVolume>,
+    ) -> Result<Created, Failure> {
+        let stored = self.store.volume(volume.name())?;
+        let is_block = volume.accesses().iter().any(|access| access.is_block());
+        if is_block && (source.is_some() || !volume.parameters().contains_key(DEVICE_ATTRIBUTE)) {
+            return Err(Failure::invalid_argument(format!(
+                "the sample driver cannot create or copy devices; name an existing one in the \
+                 parameter {DEVICE_ATTRIBUTE:?}"
+            )));
+        }
+
+        let range = volume.size();
+        let mut copy_lock = None;
+        if source.is_some() {
+            copy_lock = Some(self.copy_lock.clone().lock_owned().await);
+        }
+        let size = run_blocking("create", move || {
+            let _copy_lock = copy_lock;
+            let minimum = range.at_least().unwrap_or(0);
+            let size = stored.size().unwrap_or(minimum);
+            if !(minimum..=range.at_most().unwrap_or(u64::MAX)).contains(&size) {
+                let reason = "a volume of this name exists with a different size";
+                return Err(io::Error::new(ErrorKind::AlreadyExists, reason));
+            }
+            match source {
+                Some(source) if stored.check_exists().is_err() => stored.copy_from(&source)?,
+                _ => stored.create()?,
+            }
+            stored.set_size(size)?;
+            Ok(size)
+        })
+        .await?;
+
+        let context = volume.parameters().clone();
+        Ok(Created::new(volume.name()).size(size).context(context))
+    }
+
     fn resolve_source(&self, volume: &Volume) -> Result<Source, Failure> {
         let stored = self.store.volume(volume.id())?;
         if !volume.access().is_block() {
@@ -135,6 +227,11 @@ impl DirectoryDriver {
             ))),
         }
     }
+}
+
+fn describe_snapshot((id, stored): (String, StoredVolume)) -> io::Result<Snapshot> {
+    let (volume_id, taken_at) = stored.source()?;
+    Ok(Snapshot::new(id, volume_id, taken_at).size(stored.size().unwrap_or(0)))
 }
 
 /// A directory has no size limit, so this returns the usage of the file system that contains it.

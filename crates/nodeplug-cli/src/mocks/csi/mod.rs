@@ -1,5 +1,6 @@
 //! A mock CSI driver. A volume is a directory, or an existing device.
 
+mod copy;
 mod driver;
 mod failure;
 mod mounts;
@@ -62,6 +63,7 @@ impl Args {
             node,
             store,
             mounter,
+            copy_lock: Default::default(),
         };
         Service::new(self.name, env!("CARGO_PKG_VERSION"), driver)
     }

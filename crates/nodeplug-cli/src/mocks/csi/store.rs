@@ -1,5 +1,6 @@
-//! The mock's storage: each volume has a directory, and a file that records its size.
-//! The methods of `StoredVolume` do blocking I/O.
+//! The mock's storage: each volume has a directory, and a file that records its size. A snapshot is
+//! stored like a volume, and has another file that names its source. Every method that returns an
+//! `io::Result` does blocking I/O.
 #![expect(
     clippy::disallowed_methods,
     reason = "the callers run on a blocking thread"
@@ -8,10 +9,12 @@
 use std::fs;
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use nodeplug_sdk::Failure;
 use nodeplug_util::disk;
 
+use super::copy::copy_tree;
 use super::failure::error_with_path;
 
 /// The directory for the mock's own files. It cannot collide with a volume, because no volume ID
@@ -28,6 +31,10 @@ pub(super) struct Store {
 pub(super) struct StoredVolume {
     pub(super) dir: PathBuf,
     size_file: PathBuf,
+    /// Contains the ID of the volume that a snapshot was taken of.
+    source_file: PathBuf,
+    /// Where a copy is built before it is renamed to `dir`.
+    unfinished_dir: PathBuf,
 }
 
 impl Store {
@@ -40,13 +47,41 @@ impl Store {
         let is_single_component = Path::new(id).file_name().is_some_and(|name| name == id);
         if !is_single_component || id.starts_with('.') {
             return Err(Failure::invalid_argument(
-                "the volume's ID must be the name of a directory, without a leading dot",
+                "the ID must be the name of a directory, without a leading dot",
             ));
         }
+        let internal_path = |kind: &str| self.dir.join(INTERNAL_DIR).join(kind).join(id);
         Ok(StoredVolume {
             dir: self.dir.join(id),
-            size_file: self.dir.join(INTERNAL_DIR).join("sizes").join(id),
+            size_file: internal_path("sizes"),
+            source_file: internal_path("sources"),
+            unfinished_dir: internal_path("unfinished"),
         })
+    }
+
+    /// Returns the store that contains the snapshots.
+    pub(super) fn snapshots(&self) -> Self {
+        Self::new(self.dir.join(INTERNAL_DIR).join("snapshots"))
+    }
+
+    /// Returns every volume with its ID.
+    pub(super) fn list(&self) -> io::Result<Vec<(String, StoredVolume)>> {
+        disk::create_dir_all(&self.dir)?;
+        let mut volumes = Vec::new();
+        for entry in fs::read_dir(&self.dir)? {
+            if let Ok(id) = entry?.file_name().into_string()
+                && let Ok(volume) = self.volume(&id)
+            {
+                volumes.push((id, volume));
+            }
+        }
+        Ok(volumes)
+    }
+
+    pub(super) fn available_bytes(&self) -> io::Result<u64> {
+        disk::create_dir_all(&self.dir)?;
+        let stats = rustix::fs::statvfs(&self.dir)?;
+        Ok(stats.f_bavail.saturating_mul(stats.f_frsize))
     }
 
     /// Returns the directory for the mock's temporary mounts.
@@ -71,16 +106,42 @@ impl StoredVolume {
     }
 
     pub(super) fn set_size(&self, bytes: u64) -> io::Result<()> {
-        let file = &self.size_file;
-        disk::create_dir_all(file.parent().unwrap_or(file))
-            .and_then(|()| write!(disk::create_file(file)?, "{bytes}"))
-            .map_err(|error| error_with_path(file, error))
+        write_file(&self.size_file, &bytes.to_string())
+    }
+
+    /// Returns the ID of a snapshot's volume, and the time at which the snapshot was taken.
+    pub(super) fn source(&self) -> io::Result<(String, SystemTime)> {
+        let file = &self.source_file;
+        Ok((fs::read_to_string(file)?, fs::metadata(file)?.modified()?))
+    }
+
+    pub(super) fn set_source(&self, volume_id: &str) -> io::Result<()> {
+        write_file(&self.source_file, volume_id)
+    }
+
+    /// Creates the directory as a copy of `source`. It appears only when the copy is complete.
+    pub(super) fn copy_from(&self, source: &Self) -> io::Result<()> {
+        source.check_exists()?;
+        let unfinished = &self.unfinished_dir;
+        ignore_not_found(fs::remove_dir_all(unfinished), unfinished)?;
+        copy_tree(&source.dir, unfinished)
+            .and_then(|()| fs::rename(unfinished, &self.dir))
+            .map_err(|error| error_with_path(&self.dir, error))
     }
 
     pub(super) fn delete(&self) -> io::Result<()> {
-        ignore_not_found(fs::remove_dir_all(&self.dir), &self.dir)?;
+        for dir in [&self.dir, &self.unfinished_dir] {
+            ignore_not_found(fs::remove_dir_all(dir), dir)?;
+        }
+        ignore_not_found(fs::remove_file(&self.source_file), &self.source_file)?;
         ignore_not_found(fs::remove_file(&self.size_file), &self.size_file)
     }
+}
+
+fn write_file(file: &Path, text: &str) -> io::Result<()> {
+    disk::create_dir_all(file.parent().unwrap_or(file))
+        .and_then(|()| disk::create_file(file)?.write_all(text.as_bytes()))
+        .map_err(|error| error_with_path(file, error))
 }
 
 fn ignore_not_found(result: io::Result<()>, path: &Path) -> io::Result<()> {

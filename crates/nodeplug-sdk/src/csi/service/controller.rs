@@ -7,12 +7,14 @@ use nodeplug_wire::proto::csi::controller_service_capability::Rpc;
 use nodeplug_wire::proto::csi::controller_service_capability::rpc::Type;
 use nodeplug_wire::proto::csi::validate_volume_capabilities_response::Confirmed;
 use nodeplug_wire::proto::csi::*;
-use tonic::{Request, Response, Result};
+use tonic::{Request, Response, Result, Status};
 
+use super::pages::select_page;
 use super::{Inner, fields};
 use crate::csi::driver::{Capability, Driver};
-use crate::csi::requests::{NewVolume, Volume};
+use crate::csi::requests::{CapacityQuery, NewVolume, Source, Volume};
 use crate::csi::responses::saturating_i64;
+use crate::csi::snapshot::NewSnapshot;
 use crate::failure::Failure;
 
 const CAPABILITIES: &[(Capability, Type)] = &[
@@ -20,6 +22,11 @@ const CAPABILITIES: &[(Capability, Type)] = &[
     (Capability::Attach, Type::PublishUnpublishVolume),
     (Capability::AttachReadOnly, Type::PublishReadonly),
     (Capability::Expand, Type::ExpandVolume),
+    (Capability::Snapshot, Type::CreateDeleteSnapshot),
+    (Capability::Clone, Type::CloneVolume),
+    (Capability::ListVolumes, Type::ListVolumes),
+    (Capability::ListSnapshots, Type::ListSnapshots),
+    (Capability::Capacity, Type::GetCapacity),
     (
         Capability::SingleNodeMultiWriter,
         Type::SingleNodeMultiWriter,
@@ -33,20 +40,37 @@ fn into_segment_maps(topologies: Vec<Topology>) -> Vec<BTreeMap<String, String>>
         .collect()
 }
 
-/// Rejects a request that sets fields which a [`Driver`] never sees. If the fields were ignored, a
-/// request to restore data would silently create an empty volume, and a request with mutable
-/// parameters would silently create a volume without them.
-fn refuse_unsupported_fields(request: &CreateVolumeRequest) -> Result<()> {
-    let reason = if request.volume_content_source.is_some() {
-        "volume_content_source is set, but this driver cannot restore a snapshot or clone a \
-         volume; remove dataSource from the claim to get an empty volume"
-    } else if !request.mutable_parameters.is_empty() {
-        "mutable_parameters is set, but this driver cannot modify volumes; remove \
-         volumeAttributesClassName from the claim"
-    } else {
-        return Ok(());
-    };
-    Err(Failure::invalid_argument(reason).into_status())
+impl<D: Driver> Inner<D> {
+    /// Converts the source of a new volume, and rejects one that the driver cannot copy. Ignoring
+    /// the source would silently create an empty volume.
+    fn parse_source(&self, source: VolumeContentSource) -> Result<Source> {
+        let (capability, action, source) = match source.r#type {
+            Some(volume_content_source::Type::Snapshot(source)) => {
+                let id = fields::require_non_empty(source.snapshot_id, "snapshot_id")?;
+                (
+                    Capability::Snapshot,
+                    "restore a snapshot",
+                    Source::Snapshot(id),
+                )
+            }
+            Some(volume_content_source::Type::Volume(source)) => {
+                let id = fields::require_non_empty(source.volume_id, "volume_id")?;
+                (Capability::Clone, "clone a volume", Source::Volume(id))
+            }
+            None => {
+                return Err(fields::missing_field_error(
+                    "the type of volume_content_source",
+                ));
+            }
+        };
+        if !self.has_capability(capability) {
+            return Err(Status::invalid_argument(format!(
+                "volume_content_source is set, but this driver cannot {action}; remove dataSource \
+                 from the claim to get an empty volume"
+            )));
+        }
+        Ok(source)
+    }
 }
 
 #[tonic::async_trait]
@@ -72,7 +96,13 @@ impl<D: Driver> Controller for Inner<D> {
         request: Request<CreateVolumeRequest>,
     ) -> Result<Response<CreateVolumeResponse>> {
         let request = request.into_inner();
-        refuse_unsupported_fields(&request)?;
+        // A `Driver` never sees this field, and would silently create a volume without it.
+        if !request.mutable_parameters.is_empty() {
+            return Err(Status::invalid_argument(
+                "mutable_parameters is set, but this driver cannot modify volumes; remove \
+                 volumeAttributesClassName from the claim",
+            ));
+        }
         let topology = request.accessibility_requirements.unwrap_or_default();
         let volume = NewVolume {
             name: fields::require_non_empty(request.name, "name")?,
@@ -84,9 +114,18 @@ impl<D: Driver> Controller for Inner<D> {
             preferred_topology: into_segment_maps(topology.preferred),
         };
 
-        let result = self.driver.create(volume).await;
+        let result = match request.volume_content_source.clone() {
+            Some(source) => {
+                self.driver
+                    .create_from(volume, self.parse_source(source)?)
+                    .await
+            }
+            None => self.driver.create(volume).await,
+        };
+        let mut created = result.map_err(Failure::into_status)?.0;
+        created.content_source = request.volume_content_source;
         Ok(Response::new(CreateVolumeResponse {
-            volume: Some(result.map_err(Failure::into_status)?.0),
+            volume: Some(created),
         }))
     }
 
@@ -191,6 +230,108 @@ impl<D: Driver> Controller for Inner<D> {
         Ok(Response::new(ControllerExpandVolumeResponse {
             capacity_bytes: saturating_i64(result.map_err(Failure::into_status)?),
             node_expansion_required: self.has_capability(Capability::ExpandOnNode),
+        }))
+    }
+
+    async fn list_volumes(
+        &self,
+        request: Request<ListVolumesRequest>,
+    ) -> Result<Response<ListVolumesResponse>> {
+        let request = request.into_inner();
+        let volumes = self.driver.list_volumes().await;
+        let (page, next_token) = select_page(
+            volumes.map_err(Failure::into_status)?,
+            |volume| &volume.0.volume_id,
+            request.max_entries,
+            &request.starting_token,
+        )?;
+        let entries = page.into_iter().map(|volume| list_volumes_response::Entry {
+            volume: Some(volume.0),
+            status: None,
+        });
+        Ok(Response::new(ListVolumesResponse {
+            entries: entries.collect(),
+            next_token,
+        }))
+    }
+
+    async fn get_capacity(
+        &self,
+        request: Request<GetCapacityRequest>,
+    ) -> Result<Response<GetCapacityResponse>> {
+        let request = request.into_inner();
+        let capabilities = request.volume_capabilities.into_iter().map(Some);
+        let query = CapacityQuery {
+            accesses: capabilities
+                .map(fields::parse_access)
+                .collect::<Result<_>>()?,
+            parameters: request.parameters,
+            topology: request.accessible_topology.unwrap_or_default().segments,
+        };
+
+        let result = self.driver.capacity(query).await;
+        Ok(Response::new(GetCapacityResponse {
+            available_capacity: saturating_i64(result.map_err(Failure::into_status)?),
+        }))
+    }
+
+    async fn create_snapshot(
+        &self,
+        request: Request<CreateSnapshotRequest>,
+    ) -> Result<Response<CreateSnapshotResponse>> {
+        let request = request.into_inner();
+        let snapshot = NewSnapshot {
+            name: fields::require_non_empty(request.name, "name")?,
+            volume_id: fields::require_non_empty(request.source_volume_id, "source_volume_id")?,
+            parameters: request.parameters,
+            secrets: request.secrets,
+        };
+
+        let result = self.driver.create_snapshot(snapshot).await;
+        Ok(Response::new(CreateSnapshotResponse {
+            snapshot: Some(result.map_err(Failure::into_status)?.0),
+        }))
+    }
+
+    async fn delete_snapshot(
+        &self,
+        request: Request<DeleteSnapshotRequest>,
+    ) -> Result<Response<DeleteSnapshotResponse>> {
+        let request = request.into_inner();
+        let id = fields::require_non_empty(request.snapshot_id, "snapshot_id")?;
+
+        let result = self.driver.delete_snapshot(id, request.secrets).await;
+        result.map_err(Failure::into_status)?;
+        Ok(Response::new(DeleteSnapshotResponse {}))
+    }
+
+    async fn list_snapshots(
+        &self,
+        request: Request<ListSnapshotsRequest>,
+    ) -> Result<Response<ListSnapshotsResponse>> {
+        let request = request.into_inner();
+        let snapshots = self.driver.list_snapshots(request.secrets).await;
+        let mut snapshots = snapshots.map_err(Failure::into_status)?;
+        let passes = |filter: &str, value: &str| filter.is_empty() || filter == value;
+        snapshots.retain(|snapshot| {
+            passes(&request.snapshot_id, &snapshot.0.snapshot_id)
+                && passes(&request.source_volume_id, &snapshot.0.source_volume_id)
+        });
+
+        let (page, next_token) = select_page(
+            snapshots,
+            |snapshot| &snapshot.0.snapshot_id,
+            request.max_entries,
+            &request.starting_token,
+        )?;
+        let entries = page
+            .into_iter()
+            .map(|snapshot| list_snapshots_response::Entry {
+                snapshot: Some(snapshot.0),
+            });
+        Ok(Response::new(ListSnapshotsResponse {
+            entries: entries.collect(),
+            next_token,
         }))
     }
 }

@@ -37,9 +37,14 @@ impl<D: Driver> Identity for Inner<D> {
         };
 
         let mut types = Vec::new();
-        if self.has_capability(Capability::Create)
-            || self.has_capability(Capability::Attach)
-            || self.has_capability(Capability::Expand)
+        if [
+            Capability::Create,
+            Capability::Attach,
+            Capability::Expand,
+            Capability::Snapshot,
+        ]
+        .into_iter()
+        .any(|capability| self.has_capability(capability))
         {
             types.push(service_capability(service::Type::ControllerService));
         }

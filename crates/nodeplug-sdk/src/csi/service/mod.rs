@@ -5,6 +5,7 @@ mod controller;
 mod fields;
 mod identity;
 mod node;
+mod pages;
 
 use std::convert::Infallible;
 use std::fmt;
