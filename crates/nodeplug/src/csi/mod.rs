@@ -10,11 +10,11 @@ mod drivers;
 mod instance;
 mod table;
 
-pub(crate) use calls::TOKENS_KEY;
 pub use calls::{
     Access, AccessMode, Attachment, Capabilities, Client, Error, ErrorKind, Expansion, NewVolume,
     Secrets, Stats, Target, UnknownAccessMode, Usage, Volume,
 };
+pub(crate) use calls::{Snapshot, TOKENS_KEY, redact_mount_flags, redact_settings};
 pub use driver::Driver;
 pub use drivers::Drivers;
 pub use instance::Instance;

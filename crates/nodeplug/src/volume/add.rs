@@ -1,39 +1,41 @@
 //! Creates or imports a volume. The futures in this module must be run to completion.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use nodeplug_wire::names::check_driver_name;
 
 use super::error::{Error, ErrorKind};
+use super::layout::request_name;
 use super::locking::{NameGuard, VolumeGuard};
 use super::machine::{
     Goal, Origin, Progress, StateError, UnsavedChanges, Volume, with_background_retry_hint,
 };
 use super::operations::unsupported_error;
+use super::options::{DataSource, ReclaimPolicy};
 use super::parameters::apply_reserved_parameters;
 use super::request::{Definition, Source, check_text_length, validate_and_normalize_path};
 use super::shared::Shared;
 use super::status::Status;
-use super::{reconcile, secrets_file};
+use super::{reconcile, reuse, secrets, template};
 use crate::csi;
 
-/// How many characters of a volume's name are used in the name for `CreateVolume`.
-///
-/// The random suffix that follows them has to be within the first 24 characters, as it is in
-/// Kubernetes' `pvc-UID`. Some drivers truncate names to that length, and return an existing volume
-/// if the truncated names match.
-const MAX_NAME_IN_REQUEST: usize = 11;
-
-pub(super) async fn add(name_guard: NameGuard, definition: Definition) -> Result<Status, Error> {
+pub(super) async fn add(
+    name_guard: NameGuard,
+    mut definition: Definition,
+) -> Result<Status, Error> {
     let shared = &Arc::clone(name_guard.shared());
+    template::resolve_source(shared, name_guard.name(), &mut definition)?;
     let volume = build_volume(name_guard.name(), definition)?;
-    if let Some(file) = &volume.secrets_file {
-        secrets_file::read(file).await?;
-    }
+    check_secrets(shared, &volume).await?;
 
     let mut earlier_failed_volume = None;
     let mut guard = if name_guard.has_volume() {
         let mut guard = name_guard.into_volume()?;
+        if guard.volume().is_retained && guard.volume().removal.is_none() {
+            return reuse::reuse(guard, volume).await;
+        }
         if guard.volume().creation == Progress::Refused {
             check_driver(shared, &volume).await?;
             earlier_failed_volume = Some(guard.volume().clone());
@@ -75,16 +77,49 @@ pub(super) async fn finish_creation(guard: &mut VolumeGuard) -> Result<(), Error
     }
 
     let volume = guard.volume();
-    if volume.removal.is_some() && volume.is_too_small() {
-        let reason = format!(
-            "{} created a volume of only {} bytes, so the host is deleting it; request a size \
-             that the driver supports",
-            volume.driver,
-            volume.csi.capacity.unwrap_or_default()
-        );
-        // If this fails, it is retried in the background.
-        let _ = guard.drive(&Goal::Remove).await;
-        return Err(Error::new(ErrorKind::Refused, reason));
+    let defect = match &volume.options.source {
+        _ if volume.removal.is_none() => return Ok(()),
+        Some(source) if volume.lacks_source_data => {
+            format!(
+                "a volume without confirming that it has the data of {}",
+                source.name
+            )
+        }
+        _ if volume.is_too_small() => {
+            format!(
+                "a volume of only {} bytes",
+                volume.csi.capacity.unwrap_or_default()
+            )
+        }
+        _ => return Ok(()),
+    };
+    let action = if volume.options.has_stable_name {
+        "left it untouched, because it may contain earlier data"
+    } else {
+        "is deleting it"
+    };
+    let advice = if volume.lacks_source_data {
+        "copy the files yourself"
+    } else {
+        "request a size that the driver supports"
+    };
+    let reason = format!(
+        "{} returned {defect}, so the host {action}; {advice}",
+        volume.driver
+    );
+    // If this fails, it is retried in the background.
+    let _ = guard.drive(&Goal::Remove).await;
+    Err(Error::new(ErrorKind::Refused, reason))
+}
+
+/// Returns an error unless all the volume's secrets can be read. A Secret that only a later call
+/// needs would otherwise be missed until a container fails to start.
+async fn check_secrets(shared: &Shared, volume: &Volume) -> Result<(), Error> {
+    if let Some(file) = &volume.secrets_file {
+        return secrets::read(shared, Some(file), None).await.map(drop);
+    }
+    for secret in BTreeSet::from_iter(volume.options.secrets.values()) {
+        secrets::read(shared, None, Some(secret)).await?;
     }
     Ok(())
 }
@@ -104,11 +139,8 @@ fn build_volume(name: &str, definition: Definition) -> Result<Volume, Error> {
         }
         Source::New(mut new) => {
             apply_reserved_parameters(&mut new)?;
-            // Without a random suffix, the driver could return another host's volume of the same
-            // name, and this host would later delete it.
-            let prefix = &name[..name.len().min(MAX_NAME_IN_REQUEST)];
             let origin = Origin::Created {
-                request_name: format!("{prefix}-{:012x}", fastrand::u64(..1 << 48)),
+                request_name: request_name(name, definition.host_id.as_deref()),
                 size: new.size,
                 parameters: new.parameters,
             };
@@ -117,6 +149,14 @@ fn build_volume(name: &str, definition: Definition) -> Result<Volume, Error> {
     };
 
     let mut volume = Volume::new(name.to_owned(), definition.driver, origin, csi);
+    volume.created_at = Some(humantime::format_rfc3339_seconds(SystemTime::now()).to_string());
+    volume.options = definition.options;
+    volume.options.reclaim_policy = definition.reclaim_policy.unwrap_or_default();
+    volume.options.has_stable_name = definition.host_id.is_some();
+    volume
+        .options
+        .ownership
+        .validate(volume.csi.access.is_block)?;
     if let Some(creator) = definition.creator {
         check_text_length("creator", &creator)?;
         volume.creator = Some(creator);
@@ -143,16 +183,26 @@ fn apply_repeated_request(existing: &mut Volume, requested: Volume) -> Result<()
         )));
     }
 
+    update_from_repeated_request(existing, requested);
+    Ok(())
+}
+
+/// Takes over the settings that a repeated request may change.
+pub(super) fn update_from_repeated_request(existing: &mut Volume, requested: Volume) {
+    let before = existing.clone();
     // This caller sets no `creator`, and relies on the volume too. Clear the recorded creator, so
     // that `remove_if_created_by` cannot remove the volume while this caller needs it.
-    if requested.creator.is_none() && existing.creator.take().is_some() {
+    if requested.creator.is_none() {
+        existing.creator = None;
+    }
+    existing.secrets_file = requested.secrets_file.or(existing.secrets_file.take());
+    existing.options.secrets.extend(requested.options.secrets);
+    if requested.options.reclaim_policy == ReclaimPolicy::Retain {
+        existing.options.reclaim_policy = ReclaimPolicy::Retain;
+    }
+    if *existing != before {
         existing.mark_unsaved(UnsavedChanges::Intent);
     }
-    if requested.secrets_file.is_some() && requested.secrets_file != existing.secrets_file {
-        existing.secrets_file = requested.secrets_file;
-        existing.mark_unsaved(UnsavedChanges::Intent);
-    }
-    Ok(())
 }
 
 /// Applies the new settings to a volume whose creation failed, since the user may have corrected a
@@ -170,19 +220,27 @@ fn replace_settings_of_failed_creation(
             },
             Origin::Created { request_name, .. },
         ) if existing.driver == requested.driver => {
-            request_name.clone_from(earlier);
+            // A stable name must not be replaced, or a reinstalled host would not find the volume.
+            if requested.options.has_stable_name && !existing.options.has_stable_name {
+                return Err(failed_earlier_error(existing));
+            }
+            if !existing.options.has_stable_name {
+                request_name.clone_from(earlier);
+            }
         }
-        _ => {
-            return Err(Error::conflict(format!(
-                "{} failed to create a volume of this name, and may have left one behind; \
-                 run `nodeplug volume remove {}` first",
-                existing.driver, existing.name
-            )));
-        }
+        _ => return Err(failed_earlier_error(existing)),
     }
     requested.creation = Progress::Refused;
     *existing = requested;
     Ok(())
+}
+
+fn failed_earlier_error(existing: &Volume) -> Error {
+    Error::conflict(format!(
+        "{} failed to create a volume of this name, and may have left one behind; \
+         run `nodeplug volume remove {}` first",
+        existing.driver, existing.name
+    ))
 }
 
 fn differing_setting(existing: &Volume, requested: &Volume) -> Option<&'static str> {
@@ -199,6 +257,14 @@ fn differing_setting(existing: &Volume, requested: &Volume) -> Option<&'static s
         ),
         ("access mode", access.mode == requested_access.mode),
         ("set of mount flags", access == requested_access),
+        (
+            "uid, gid or mode",
+            existing.options.ownership == requested.options.ownership,
+        ),
+        (
+            "source of its data",
+            existing.options.source == requested.options.source,
+        ),
     ];
     match (&existing.origin, &requested.origin) {
         (
@@ -243,19 +309,27 @@ async fn check_driver(shared: &Shared, volume: &Volume) -> Result<(), Error> {
         }));
     }
 
-    if volume.origin != Origin::Imported
-        && !client
-            .capabilities()
-            .await
-            .map_err(Error::from_csi_error)?
-            .creates()
-    {
-        return Err(unsupported_error(
-            volume,
-            "cannot create volumes; import one that exists, or specify its controller's socket",
-        ));
+    if volume.origin == Origin::Imported {
+        return Ok(());
     }
-    Ok(())
+    let capabilities = client
+        .capabilities()
+        .await
+        .map_err(Error::from_csi_error)?
+        .controller;
+    let limitation = match volume.options.source.as_ref().map(|source| &source.name) {
+        _ if !capabilities.creates => {
+            "cannot create volumes; import one that exists, or specify its controller's socket"
+        }
+        Some(DataSource::Snapshot(_)) if !capabilities.takes_snapshots => {
+            "cannot restore snapshots"
+        }
+        Some(DataSource::Volume(_)) if !capabilities.clones => {
+            "cannot clone volumes; restore a snapshot instead, or copy the files"
+        }
+        _ => return Ok(()),
+    };
+    Err(unsupported_error(volume, limitation))
 }
 
 /// Returns an error if an earlier volume of this name, whose record was deleted, is still mounted.

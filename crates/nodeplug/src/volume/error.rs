@@ -35,6 +35,8 @@ pub struct Error {
     pub(super) is_unimplemented: bool,
     /// Whether the driver rejected the request before it started any work.
     pub(super) is_rejection: bool,
+    /// Whether the driver did not find the volume, or something that the volume needs.
+    is_not_found: bool,
 }
 
 /// The kinds of failure of a volume request. See [`Error`] for an example.
@@ -43,7 +45,7 @@ pub struct Error {
 pub enum ErrorKind {
     /// A name, a path or a secrets file is invalid.
     Invalid,
-    /// There is no volume of this name.
+    /// There is no volume or snapshot of this name.
     NotFound,
     /// The request conflicts with the current state, for example the removal of a mounted volume.
     Conflict,
@@ -70,6 +72,14 @@ impl Error {
         self.should_retry
     }
 
+    /// Like [`should_retry`](Self::should_retry), but also true for a final error of the driver that
+    /// a storage system may cause while it is starting. It stays false if the driver has rejected
+    /// the request's arguments or credentials.
+    pub fn may_be_temporary(&self) -> bool {
+        let is_permanent = self.is_unimplemented || (self.is_rejection && !self.is_not_found);
+        self.should_retry || (self.kind == ErrorKind::Refused && !is_permanent)
+    }
+
     /// Returns the message without the prefix that names the request, such as "cannot mount data:
     /// ". This is for callers whose users know the volume by another name.
     pub fn reason(&self) -> &str {
@@ -84,6 +94,7 @@ impl Error {
             should_retry: matches!(kind, ErrorKind::DriverAbsent | ErrorKind::Uncertain),
             is_unimplemented: false,
             is_rejection: false,
+            is_not_found: false,
         }
     }
 
@@ -126,6 +137,7 @@ impl Error {
             should_retry: error.should_retry(),
             is_unimplemented: error.is_unimplemented(),
             is_rejection: error.is_rejection(),
+            is_not_found: error.is_not_found(),
             ..Self::new(kind, error)
         }
     }

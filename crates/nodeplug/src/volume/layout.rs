@@ -13,10 +13,18 @@ use super::fs_ops;
 const MAX_NAME_LEN: usize = 128;
 /// How many characters of an owner's name are kept in the name of its directory.
 const MAX_OWNER_PREFIX_LEN: usize = 64;
+/// How many characters of a volume's or a snapshot's name are used in the name for the driver.
+///
+/// The digits that follow them have to be within the first 24 characters, as they are in
+/// Kubernetes' `pvc-UID`. Some drivers truncate names to that length, and return an existing volume
+/// if the truncated names match.
+const MAX_NAME_IN_REQUEST: usize = 11;
+const SNAPSHOTS_DIR: &str = "snapshot-records";
 const TARGET_LINKS_DIR: &str = "target-links";
 /// The directories under the root that a host reads or cleans up. No target may overlap them.
-const RESERVED_DIRS: [&str; 7] = [
+const RESERVED_DIRS: [&str; 8] = [
     "volumes",
+    SNAPSHOTS_DIR,
     TARGET_LINKS_DIR,
     "pod-records",
     "plugins_registry",
@@ -52,6 +60,10 @@ impl Layout {
 
     pub(super) fn records_dir(&self) -> PathBuf {
         self.root.join("volumes")
+    }
+
+    pub(super) fn snapshot_records_dir(&self) -> PathBuf {
+        self.root.join(SNAPSHOTS_DIR)
     }
 
     /// Returns the staging directory. It is the path that the kubelet uses, so a driver's container
@@ -114,6 +126,30 @@ pub(super) fn is_valid_name(name: &str) -> bool {
         && name.chars().all(is_name_char)
 }
 
+/// Returns an error unless `name` is valid. `subject` is "volume" or "snapshot".
+pub(super) fn check_name(subject: &str, name: &str) -> Result<(), Error> {
+    if is_valid_name(name) {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "a {subject} name consists of up to {MAX_NAME_LEN} letters, digits and _.-, and starts with \
+         a letter or a digit"
+    )))
+}
+
+/// Returns the name for `CreateVolume` or `CreateSnapshot`. It ends in 12 digits, which are random
+/// unless there is a `host_id`. Without those digits, the driver could return another host's volume
+/// of the same name, and this host would later delete it.
+///
+/// Never change how the digits are derived from a `host_id`: hosts would no longer find their data.
+pub(super) fn request_name(name: &str, host_id: Option<&str>) -> String {
+    let digits = match host_id {
+        Some(host_id) => sha256(&format!("{host_id}/{name}"))[..12].to_owned(),
+        None => format!("{:012x}", fastrand::u64(..1 << 48)),
+    };
+    format!("{}-{digits}", &name[..name.len().min(MAX_NAME_IN_REQUEST)])
+}
+
 fn is_name_char(c: char) -> bool {
     c.is_ascii_alphanumeric() || "_.-".contains(c)
 }
@@ -156,6 +192,14 @@ mod tests {
             assert_eq!(target.parent(), Some("/r/mounts/v".as_ref()));
             assert!(target.file_name().is_some_and(|name| name.len() < 100));
         }
+    }
+
+    #[test]
+    fn the_name_that_a_host_id_yields_never_changes() {
+        assert_eq!(
+            request_name("wiki_database", Some("home")),
+            "wiki_databa-455f973ed15f"
+        );
     }
 
     #[test]

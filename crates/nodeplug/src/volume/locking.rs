@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::sync::OwnedMutexGuard;
 
 use super::error::{Error, ErrorKind};
-use super::layout::is_valid_name;
+use super::layout::check_name;
 use super::machine::{self, Goal, UnsavedChanges, Volume};
 use super::node_request::NodeMountRequest;
 use super::shared::Shared;
@@ -41,12 +41,7 @@ impl NameGuard {
     /// Waits for any work in progress on this name, and takes the lock. Dropping the future has no
     /// effect.
     pub(super) async fn lock(shared: &Arc<Shared>, name: &str) -> Result<Self, Error> {
-        if !is_valid_name(name) {
-            return Err(Error::invalid(
-                "a volume name consists of up to 128 letters, digits and _.-, and starts with a \
-                 letter or a digit",
-            ));
-        }
+        check_name("volume", name)?;
         let guard = shared.locks.lock(name.to_owned()).await;
 
         // A record may have been repaired or restored since it was last read.

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use nodeplug_util::run_to_completion;
 use tokio::sync::oneshot;
 
+use super::description::Description;
 use super::error::Error;
 #[cfg(doc)]
 use super::error::ErrorKind;
@@ -14,11 +15,13 @@ use super::health::{Health, MountChecker};
 use super::locking::NameGuard;
 use super::machine::{Goal, MountKind, Phase};
 use super::node_request::{NodeMount, NodeMountRequest};
-use super::request::{Definition, MountRequest, Source};
+use super::options::ReclaimPolicy;
+use super::request::{Definition, MountRequest, Removal, RemoveRequest, Source};
+use super::secrets::SecretStore;
 use super::shared::Shared;
 use super::status::{MountStatus, Status};
 use super::table::Entry;
-use super::{add, monitor, mounting, operations, record_watch, retries, teardown};
+use super::{add, monitor, mounting, operations, record_watch, retries, snapshots, teardown};
 use crate::csi;
 use crate::registry::Registry;
 use crate::runtime::lock;
@@ -69,6 +72,12 @@ impl Manager {
         }
     }
 
+    /// Sets where the Secrets that [volumes name](Definition::secret) are read from. Call this
+    /// before [`run`](Self::run). Only the first call has an effect.
+    pub fn set_secret_store(&self, store: impl SecretStore) {
+        let _ = self.shared.secret_store.set(Box::new(store));
+    }
+
     /// Runs the background work until `shutdown` completes. It finishes operations that a crash or
     /// an absent driver has interrupted, checks every mount every 30 s, and rewrites records that
     /// somebody has deleted. If this future is not running, the manager does work only while it
@@ -81,6 +90,7 @@ impl Manager {
             _ = retries::run(&self.shared) => {}
             _ = record_watch::run(&self.shared) => {}
             _ = monitor::run(&self.shared) => {}
+            _ = snapshots::run(&self.shared) => {}
             () = shutdown => {}
         }
     }
@@ -104,10 +114,32 @@ impl Manager {
         lock(&self.shared.table).get(name).map(Entry::status)
     }
 
+    /// Returns the settings of the volume with this name, with its secrets redacted.
+    pub fn describe(&self, name: &str) -> Option<Description> {
+        Some(Description::new(
+            &lock(&self.shared.table).get(name)?.volume,
+        ))
+    }
+
+    /// Returns the volumes that a driver has and that this host has no record of. Dropping the
+    /// future cancels the calls.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Refused`](ErrorKind::Refused) if the driver cannot list its volumes, or the
+    /// driver's error.
+    pub async fn list_unknown(&self, driver: &str) -> Result<Vec<csi::Volume>, Error> {
+        operations::list_unknown(&self.shared, driver).await
+    }
+
     /// Returns a message for each record that cannot be used. Each message says how to fix the
     /// record, and is safe to print.
     pub fn warnings(&self) -> Vec<String> {
-        self.shared.records.warnings()
+        [
+            self.shared.records.warnings(),
+            self.shared.snapshots.warnings(),
+        ]
+        .concat()
     }
 
     /// Returns the names of the volumes whose records are damaged or have a newer format, each with
@@ -123,6 +155,10 @@ impl Manager {
     }
 
     /// Creates or imports a volume under `name`, which consists of letters, digits and `_.-`.
+    ///
+    /// If a volume of this name is [retained](super::State::Retained), it is brought back into use
+    /// with its data. It is expanded if the definition is larger, and takes the definition's mount
+    /// flags, access mode, ownership and secrets.
     ///
     /// # Errors
     ///
@@ -305,7 +341,7 @@ impl Manager {
     /// driver's error if a call fails.
     pub async fn expand(&self, name: &str, size: u64) -> Result<Status, Error> {
         self.run_request("expand", name, async move |name_guard| {
-            operations::expand(name_guard.into_volume()?, size).await
+            operations::expand(&mut name_guard.into_volume()?, size).await
         })
         .await
     }
@@ -322,15 +358,31 @@ impl Manager {
         result.map_err(|error| error.with_request_prefix("measure", name))
     }
 
-    /// Deletes a volume and its data. For an imported volume, only the record is deleted. This
-    /// needs no free disk space.
+    /// Changes what the removal of a volume does to its data.
+    ///
+    /// # Errors
+    ///
+    /// Returns an error if there is no such volume, or if its record cannot be written.
+    pub async fn set_reclaim_policy(
+        &self,
+        name: &str,
+        policy: ReclaimPolicy,
+    ) -> Result<Status, Error> {
+        self.run_request("update", name, async move |name_guard| {
+            operations::set_reclaim_policy(&mut name_guard.into_volume()?, policy).await
+        })
+        .await
+    }
+
+    /// Deletes a volume and its data, unless its reclaim policy is `Retain`. For an imported volume,
+    /// only the record is deleted. This needs no free disk space.
     ///
     /// # Errors
     ///
     /// Returns [`Conflict`](ErrorKind::Conflict) if the volume is mounted on this node or the
     /// driver reports it on another node. Returns the driver's error if a call fails.
     pub async fn remove(&self, name: &str) -> Result<(), Error> {
-        self.remove_inner(name, false, None).await
+        self.remove_with(name, RemoveRequest::new()).await.map(drop)
     }
 
     /// Like [`remove`](Self::remove), but proceeds even if the driver reports the volume on another
@@ -344,7 +396,9 @@ impl Manager {
     /// Returns [`Conflict`](ErrorKind::Conflict) if the volume is mounted. Returns the driver's
     /// error if a call fails.
     pub async fn force_remove(&self, name: &str) -> Result<(), Error> {
-        self.remove_inner(name, true, None).await
+        self.remove_with(name, RemoveRequest::new().force(true))
+            .await
+            .map(drop)
     }
 
     /// Like [`remove`](Self::remove), but only if the volume has this
@@ -355,23 +409,18 @@ impl Manager {
     /// Returns [`Conflict`](ErrorKind::Conflict) if the volume has a different creator or none, and
     /// otherwise the same errors as `remove`.
     pub async fn remove_if_created_by(&self, name: &str, creator: &str) -> Result<(), Error> {
-        self.remove_inner(name, false, Some(creator.to_owned()))
-            .await
+        let request = RemoveRequest::new().if_created_by(creator);
+        self.remove_with(name, request).await.map(drop)
     }
 
-    async fn remove_inner(
-        &self,
-        name: &str,
-        is_forced: bool,
-        creator: Option<String>,
-    ) -> Result<(), Error> {
+    /// Like [`remove`](Self::remove), with options. Returns what has happened to the data.
+    ///
+    /// # Errors
+    ///
+    /// Returns the same errors as `remove`.
+    pub async fn remove_with(&self, name: &str, request: RemoveRequest) -> Result<Removal, Error> {
         self.run_request("remove", name, async move |name_guard| {
-            let mut guard = name_guard.into_volume()?;
-            if let Some(creator) = creator {
-                teardown::check_creator(guard.volume(), &creator)?;
-            }
-            guard.is_forced = is_forced;
-            teardown::remove(&mut guard).await
+            teardown::remove(&mut name_guard.into_volume()?, request).await
         })
         .await
     }

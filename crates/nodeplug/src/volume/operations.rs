@@ -1,4 +1,4 @@
-//! The expand and stats operations, and helpers that all operations share.
+//! The small operations, such as expand and stats, and helpers that all operations share.
 
 use nodeplug_util::Interrupted;
 
@@ -6,7 +6,10 @@ use super::calls::build_target;
 use super::error::{Error, ErrorKind};
 use super::health::{Health, MountChecker};
 use super::locking::VolumeGuard;
-use super::machine::{ExpansionService, Goal, MountKind, Volume, with_background_retry_hint};
+use super::machine::{
+    ExpansionService, Goal, MountKind, Origin, UnsavedChanges, Volume, with_background_retry_hint,
+};
+use super::options::ReclaimPolicy;
 use super::reconcile;
 use super::shared::Shared;
 use super::status::Status;
@@ -18,8 +21,8 @@ pub(super) fn interrupted_error<T>(reason: Interrupted) -> Result<T, Error> {
     Err(Error::new(ErrorKind::Uncertain, reason))
 }
 
-pub(super) async fn expand(mut guard: VolumeGuard, size: u64) -> Result<Status, Error> {
-    reconcile::reconcile_once(&mut guard).await?;
+pub(super) async fn expand(guard: &mut VolumeGuard, size: u64) -> Result<Status, Error> {
+    reconcile::reconcile_once(guard).await?;
     check_not_node_only(guard.volume())?;
     let client = guard.shared().client(&guard.volume().driver).await;
     let capabilities = client.capabilities().await.map_err(Error::from_csi_error)?;
@@ -88,6 +91,45 @@ pub(super) async fn stats(shared: &Shared, name: &str) -> Result<csi::Stats, Err
         .stats(&volume.csi, &target)
         .await
         .map_err(Error::from_csi_error)
+}
+
+pub(super) async fn set_reclaim_policy(
+    guard: &mut VolumeGuard,
+    policy: ReclaimPolicy,
+) -> Result<Status, Error> {
+    let change = |volume: &mut Volume| {
+        if volume.removal.is_some() {
+            return Err(Error::conflict("it is being removed"));
+        }
+        if policy == ReclaimPolicy::Delete && !matches!(volume.origin, Origin::Created { .. }) {
+            return Err(Error::conflict(
+                "it was created elsewhere, and the host deletes only volumes that it has created",
+            ));
+        }
+        volume.options.reclaim_policy = policy;
+        volume.mark_unsaved(UnsavedChanges::Intent);
+        Ok(())
+    };
+    guard.change_desired_state(change).await?;
+    Ok(guard.entry.status())
+}
+
+pub(super) async fn list_unknown(shared: &Shared, driver: &str) -> Result<Vec<csi::Volume>, Error> {
+    let client = shared.client(driver).await;
+    let capabilities = client.capabilities().await.map_err(Error::from_csi_error)?;
+    if !capabilities.controller.lists_volumes {
+        return Err(Error::new(
+            ErrorKind::Refused,
+            format!("{driver} cannot list its volumes"),
+        ));
+    }
+    let mut volumes = client.list_volumes().await.map_err(Error::from_csi_error)?;
+    let table = lock(&shared.table);
+    volumes.retain(|volume| !table.knows_handle(driver, &volume.handle));
+    for volume in &mut volumes {
+        volume.attributes = csi::redact_settings(&volume.attributes);
+    }
+    Ok(volumes)
 }
 
 pub(super) fn check_not_node_only(volume: &Volume) -> Result<(), Error> {

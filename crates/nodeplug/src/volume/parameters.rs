@@ -3,6 +3,8 @@
 //! A driver's documentation lists these parameters next to the driver's own, but the driver ignores
 //! them.
 
+use std::collections::BTreeMap;
+
 use super::error::Error;
 use crate::csi::NewVolume;
 
@@ -10,6 +12,36 @@ const RESERVED_PREFIX: &str = "csi.storage.k8s.io/";
 const FS_TYPE_KEY: &str = "csi.storage.k8s.io/fstype";
 /// The provisioner adds these parameters, and some drivers name a volume's directory after them.
 const METADATA_KEYS: [&str; 3] = ["pv/name", "pvc/name", "pvc/namespace"];
+
+const PV_NAME_KEY: &str = "csi.storage.k8s.io/pv/name";
+const PVC_NAME_KEY: &str = "csi.storage.k8s.io/pvc/name";
+/// As the value of [`PV_NAME_KEY`], this stands for the name in the `CreateVolume` request.
+const PV_NAME_TEMPLATE: &str = "${pv.name}";
+
+/// Returns the parameters to send in the `CreateVolume` request that has this name.
+pub(super) fn for_request(
+    mut parameters: BTreeMap<String, String>,
+    request_name: &str,
+) -> BTreeMap<String, String> {
+    if let Some(value) = parameters.get_mut(PV_NAME_KEY) {
+        *value = value.replace(PV_NAME_TEMPLATE, request_name);
+    }
+    parameters
+}
+
+/// Adapts a volume's parameters for its copy `name`. With the source's own names, a driver that
+/// names directories after them would give both volumes the same directory.
+pub(super) fn for_copy(
+    mut parameters: BTreeMap<String, String>,
+    name: &str,
+) -> BTreeMap<String, String> {
+    for (key, value) in [(PV_NAME_KEY, PV_NAME_TEMPLATE), (PVC_NAME_KEY, name)] {
+        if let Some(inherited) = parameters.get_mut(key) {
+            value.clone_into(inherited);
+        }
+    }
+    parameters
+}
 
 /// Applies the file system type parameter, and rejects reserved parameters that would have no
 /// effect.
@@ -32,7 +64,8 @@ pub(super) fn apply_reserved_parameters(volume: &mut NewVolume) -> Result<(), Er
             && !METADATA_KEYS.contains(&name)
         {
             let advice = if name.contains("secret") {
-                "save that Secret in a file, and pass it as the volume's secrets file"
+                "put it in a StorageClass, or save that Secret in a file and pass it as the \
+                 volume's secrets file"
             } else {
                 "check its spelling, or omit it"
             };

@@ -1,9 +1,9 @@
 //! The JSON format of a volume's record. Any change to these types requires a new version.
 //!
 //! Version 2 adds `creator`, `createdAs.refused`, and a mount's `resolvedTarget` and `identity`.
-//! Version 1 is read as if each of them were null. Version 3 adds `uncheckedIdentities`,
-//! `teardownIdentity` and a mount's `setupPending`. In a record of an earlier version, these
-//! default to empty, null and false.
+//! Version 1 is read as if each of them were null. Version 3 adds `createdAt`, `options`, `retained`,
+//! `uncheckedIdentities`, `teardownIdentity` and a mount's `setupPending`. In a record of an earlier
+//! version, these default to empty, null or false.
 //!
 //! These types duplicate the fields of the state machine's [`Volume`], so that `Volume` can change
 //! without changing the file format. An unknown key is an error, because rewriting the file would
@@ -19,6 +19,7 @@ use super::machine::{
     AttachmentState, ExpansionService, ExpansionState, Mount, MountKind, Origin, Phase, Progress,
     StagingState, UnsavedChanges, Volume,
 };
+use super::options::Options;
 use crate::csi::{self, AccessMode};
 
 /// The version that is written. All earlier versions can be read.
@@ -35,6 +36,12 @@ struct Record {
     /// The kernel's boot ID at the time that the record was written.
     boot_id: String,
     creator: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    created_at: Option<String>,
+    #[serde(default, skip_serializing_if = "Options::is_default")]
+    options: Options,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    retained: bool,
     /// `None` for an imported volume and for a node-only volume.
     created_as: Option<CreationRecord>,
     /// Whether the volume is node-only ([`Origin::NodeOnly`]).
@@ -186,6 +193,9 @@ impl Record {
             driver: volume.driver,
             boot_id: boot_id.to_owned(),
             creator: volume.creator,
+            created_at: volume.created_at,
+            options: volume.options,
+            retained: volume.is_retained,
             created_as,
             for_pods,
             handle: Some(volume.csi.handle).filter(|handle| !handle.is_empty()),
@@ -287,6 +297,10 @@ impl Record {
             },
             secrets_file: self.secrets_file,
             creator: self.creator,
+            options: self.options,
+            created_at: self.created_at,
+            is_retained: self.retained,
+            lacks_source_data: false,
             attachment: self.attachment.map(|step| AttachmentState {
                 progress: progress_from_done(step.done),
                 attachment: csi::Attachment::new(step.node_id, step.context),
@@ -454,6 +468,16 @@ mod tests {
 
         assert!(volume.mounts["backup"].is_setup_pending);
         assert_eq!(encode(&volume, BOOT_ID).unwrap(), VERSION_3.as_bytes());
+    }
+
+    #[test]
+    fn the_options_of_version_3_round_trip_unchanged() {
+        let json = include_str!("../../tests/fixtures/volume-record-v3-retained.json");
+
+        let volume = decode(json.as_bytes(), BOOT_ID).unwrap();
+
+        assert!(volume.is_retained);
+        assert_eq!(encode(&volume, BOOT_ID).unwrap(), json.as_bytes());
     }
 
     #[test]

@@ -3,6 +3,8 @@
 use std::path::{Component, Path, PathBuf};
 
 use super::error::Error;
+use super::options::{DataSource, Options, ReclaimPolicy};
+use super::secrets::{SecretRef, SecretUse};
 use crate::csi;
 
 /// A volume to create or to import. See [`Manager`](super::Manager) for an example.
@@ -13,6 +15,11 @@ pub struct Definition {
     pub(super) source: Source,
     pub(super) secrets_file: Option<PathBuf>,
     pub(super) creator: Option<String>,
+    pub(super) options: Options,
+    /// `None` unless the caller has chosen a policy, so that a copy can inherit its source's.
+    pub(super) reclaim_policy: Option<ReclaimPolicy>,
+    pub(super) copy_of: Option<DataSource>,
+    pub(super) host_id: Option<String>,
 }
 
 #[derive(Debug, Clone)]
@@ -22,7 +29,8 @@ pub(super) enum Source {
 }
 
 impl Definition {
-    /// Defines a volume that `driver` will create. Removing the volume deletes its data.
+    /// Defines a volume that `driver` will create. Removing the volume deletes its data, unless its
+    /// [`reclaim_policy`](Self::reclaim_policy) is `Retain`.
     pub fn create(driver: impl Into<String>, volume: csi::NewVolume) -> Self {
         Self::with_source(driver.into(), Source::New(volume))
     }
@@ -38,6 +46,10 @@ impl Definition {
             source,
             secrets_file: None,
             creator: None,
+            options: Options::default(),
+            reclaim_policy: None,
+            copy_of: None,
+            host_id: None,
         }
     }
 
@@ -58,6 +70,138 @@ impl Definition {
         self.creator = Some(name.into());
         self
     }
+
+    /// Names the Secret for one kind of call. It is read from the manager's
+    /// [`SecretStore`](super::SecretStore), unless the volume has a secrets file.
+    pub fn secret(mut self, used_for: SecretUse, secret: SecretRef) -> Self {
+        self.options.secrets.insert(used_for, secret);
+        self
+    }
+
+    /// Records the name of the class that the settings come from.
+    pub fn class(mut self, name: impl Into<String>) -> Self {
+        self.options.class = Some(name.into());
+        self
+    }
+
+    /// Sets what happens to the data when the volume is removed. The default is `Delete`. Adding
+    /// the volume again can change the policy to `Retain`, but never back to `Delete`.
+    pub fn reclaim_policy(mut self, policy: ReclaimPolicy) -> Self {
+        self.reclaim_policy = Some(policy);
+        self
+    }
+
+    /// Makes this user the owner of the volume's top directory, each time the volume is mounted
+    /// for writing.
+    pub fn uid(mut self, uid: u32) -> Self {
+        self.options.ownership.uid = Some(uid);
+        self
+    }
+
+    /// Like [`uid`](Self::uid), for the directory's group.
+    pub fn gid(mut self, gid: u32) -> Self {
+        self.options.ownership.gid = Some(gid);
+        self
+    }
+
+    /// Like [`uid`](Self::uid), for the directory's permission bits, such as `0o770`.
+    pub fn mode(mut self, mode: u32) -> Self {
+        self.options.ownership.mode = Some(mode);
+        self
+    }
+
+    /// Makes the new volume start with a copy of the data in a snapshot or in another volume.
+    ///
+    /// The volume inherits each setting that this definition leaves open, including the driver if
+    /// its name is empty. If the definition has another [`class`](Self::class) than the source, the
+    /// volume inherits only the size, the file system type and the ownership.
+    pub fn copy_of(mut self, source: DataSource) -> Self {
+        self.copy_of = Some(source);
+        self
+    }
+
+    /// Derives the name for `CreateVolume` from `host_id` and the volume's name, instead of adding
+    /// random digits. A host that has lost its records then gets the same volume again.
+    ///
+    /// Two hosts with the same ID share their volumes, so use a different ID on each host.
+    pub fn host_id(mut self, host_id: impl Into<String>) -> Self {
+        self.host_id = Some(host_id.into());
+        self
+    }
+}
+
+/// How to remove a volume. See [`Manager::remove_with`](super::Manager::remove_with).
+///
+/// ```
+/// // Drop the host's record, and leave the data on the storage system.
+/// let request = nodeplug::volume::RemoveRequest::new().keep_data();
+/// ```
+#[derive(Debug, Clone, Default)]
+#[must_use]
+pub struct RemoveRequest {
+    pub(super) is_forced: bool,
+    pub(super) creator: Option<String>,
+    pub(super) owner_to_unmount: Option<String>,
+    pub(super) data: DataFate,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum DataFate {
+    #[default]
+    FollowsReclaimPolicy,
+    Kept,
+    Deleted,
+}
+
+impl RemoveRequest {
+    /// Requests a removal that follows the volume's reclaim policy.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets whether to override the checks, as [`force_remove`](super::Manager::force_remove) does.
+    pub fn force(mut self, is_forced: bool) -> Self {
+        self.is_forced = is_forced;
+        self
+    }
+
+    /// Removes the volume only if it has this [`creator`](Definition::creator).
+    pub fn if_created_by(mut self, creator: impl Into<String>) -> Self {
+        self.creator = Some(creator.into());
+        self
+    }
+
+    /// First unmounts this owner's mount, even if it still has [users](User), provided that no
+    /// process has the volume mounted. This is for an owner whose users may crash without
+    /// unmounting.
+    pub fn unmount_if_idle(mut self, owner: impl Into<String>) -> Self {
+        self.owner_to_unmount = Some(owner.into());
+        self
+    }
+
+    /// Drops only the record, whatever the reclaim policy is.
+    pub fn keep_data(mut self) -> Self {
+        self.data = DataFate::Kept;
+        self
+    }
+
+    /// Deletes the data even if the reclaim policy is `Retain`.
+    pub fn delete_data(mut self) -> Self {
+        self.data = DataFate::Deleted;
+        self
+    }
+}
+
+/// What the removal of a volume has done.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Removal {
+    /// The driver has deleted the volume and its data.
+    Deleted,
+    /// The volume has become [retained](super::State::Retained).
+    Retained,
+    /// Only the record has been deleted.
+    Forgotten,
 }
 
 /// The owner and the target of a mount. See [`Manager`](super::Manager) for an example.

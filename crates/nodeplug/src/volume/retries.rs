@@ -17,7 +17,7 @@ use super::{machine, reconcile};
 use crate::runtime::{lock, may_log};
 
 /// The same delays as the kubelet's.
-const BACKOFF: Backoff = Backoff::new(Duration::from_millis(500), MAX_DELAY);
+pub(super) const BACKOFF: Backoff = Backoff::new(Duration::from_millis(500), MAX_DELAY);
 const MAX_DELAY: Duration = Duration::from_secs(122);
 
 struct VolumeJob<'a> {

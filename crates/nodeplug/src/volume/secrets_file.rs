@@ -63,7 +63,12 @@ pub async fn read(path: &Path) -> Result<Secrets, Error> {
         .map_err(|reason| Error::invalid(format!("the secrets file {} {reason}", path.display())))
 }
 
-fn parse(bytes: &[u8]) -> Result<Secrets, String> {
+/// Parses the content of a [secrets file](super::Definition::secrets_file).
+///
+/// # Errors
+///
+/// Returns the rest of a sentence that starts with the file's name. It never quotes a secret.
+pub fn parse(bytes: &[u8]) -> Result<Secrets, String> {
     let text = decode(bytes).ok_or("is not UTF-8 text; save it as UTF-8")?;
     let keys: BTreeMap<String, IgnoredAny> = deserialize(&text)?;
     let map = if keys.contains_key("apiVersion") && keys.contains_key("kind") {

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::path::Path;
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 
 use nodeplug_util::retry::Supervisor;
 
@@ -10,6 +10,8 @@ use super::in_use;
 use super::layout::Layout;
 use super::machine::Volume;
 use super::record_store::{self, Records};
+use super::secrets::SecretStore;
+use super::snapshots::Snapshots;
 use super::table::{Entry, Table};
 use crate::csi;
 use crate::registry::Registry;
@@ -19,6 +21,8 @@ use crate::runtime::{KeyedLock, Revision, lock};
 pub(super) struct Shared {
     pub(super) layout: Layout,
     pub(super) records: Records,
+    pub(super) snapshots: Snapshots,
+    pub(super) secret_store: OnceLock<Box<dyn SecretStore>>,
     pub(super) drivers: csi::Drivers,
     pub(super) registry: Registry,
     pub(super) table: Mutex<Table>,
@@ -39,6 +43,8 @@ impl Shared {
         let layout = Layout::new(root);
         let mut shared = Self {
             records: record_store::open(layout.records_dir()),
+            snapshots: Snapshots::open(layout.snapshot_records_dir()),
+            secret_store: OnceLock::new(),
             layout,
             drivers,
             registry,

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::health::Health;
 use super::machine::{Mount, MountKind, Origin, Phase, Progress, Volume};
+use super::options::ReclaimPolicy;
 use super::table::Faults;
 
 /// A snapshot of one volume's state. It contains no secrets, mount flags or attributes.
@@ -33,6 +34,9 @@ pub struct Status {
     call: Option<String>,
     capacity: Option<u64>,
     creator: Option<String>,
+    class: Option<String>,
+    reclaim_policy: ReclaimPolicy,
+    created_at: Option<String>,
     imported: bool,
     for_pods: bool,
     block: bool,
@@ -73,6 +77,9 @@ pub enum State {
     Unmounting,
     /// The volume is being deleted.
     Removing,
+    /// The volume has been removed, but its data is kept because its reclaim policy is `Retain`.
+    /// Adding or mounting the volume again brings it back into use.
+    Retained,
 }
 
 impl fmt::Display for State {
@@ -86,6 +93,7 @@ impl fmt::Display for State {
             Self::Lost => "lost",
             Self::Unmounting => "unmounting",
             Self::Removing => "removing",
+            Self::Retained => "retained",
         })
     }
 }
@@ -111,6 +119,12 @@ impl Status {
             call: call.map(String::from),
             capacity: volume.csi.capacity,
             creator: volume.creator.clone(),
+            class: volume.options.class.clone(),
+            reclaim_policy: match volume.origin {
+                Origin::Created { .. } => volume.options.reclaim_policy,
+                Origin::Imported | Origin::NodeOnly => ReclaimPolicy::Retain,
+            },
+            created_at: volume.created_at.clone(),
             imported: !matches!(volume.origin, Origin::Created { .. }),
             for_pods: volume.is_node_only(),
             block: volume.csi.access.is_block,
@@ -160,6 +174,22 @@ impl Status {
         self.creator.as_deref()
     }
 
+    /// Returns the name from [`Definition::class`](super::Definition::class), if one was set.
+    pub fn class(&self) -> Option<&str> {
+        self.class.as_deref()
+    }
+
+    /// Returns what a removal does to the data. This is always `Retain` for an imported volume.
+    pub fn reclaim_policy(&self) -> ReclaimPolicy {
+        self.reclaim_policy
+    }
+
+    /// Returns when the volume was added to this host, in RFC 3339 format. Records before format
+    /// version 3 lack that time.
+    pub fn created_at(&self) -> Option<&str> {
+        self.created_at.as_deref()
+    }
+
     /// Returns whether the volume was created elsewhere, so that removing it leaves its data.
     pub fn is_imported(&self) -> bool {
         self.imported
@@ -203,6 +233,9 @@ fn derive_state(volume: &Volume, mounts: &[MountStatus]) -> State {
     }
     if volume.staging.is_some() || volume.attachment.is_some() {
         return State::Unmounting;
+    }
+    if volume.is_retained {
+        return State::Retained;
     }
     State::Ready
 }

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::error::{Error, ErrorKind};
 use super::health::Health;
-use super::machine::Volume;
+use super::machine::{Progress, Volume};
 use super::status::Status;
 use crate::runtime::Revision;
 
@@ -114,6 +114,27 @@ impl Table {
             }
         }
         Ok(())
+    }
+
+    /// Returns an error if a volume is still being created from the volume or the snapshot with this
+    /// handle. Without its source, a repeated `CreateVolume` might never return the copy's handle.
+    pub(super) fn check_not_being_copied(&self, driver: &str, handle: &str) -> Result<(), Error> {
+        let copy = self.entries().map(|entry| &entry.volume).find(|copy| {
+            matches!(copy.creation, Progress::Planned | Progress::Uncertain)
+                && copy.driver == driver
+                && (copy.options.source.iter()).any(|source| source.handle == handle)
+        });
+        copy.map_or(Ok(()), |copy| {
+            Err(Error::conflict(format!(
+                "the volume {} is still being copied from it; wait for that volume, or remove it",
+                copy.name
+            )))
+        })
+    }
+
+    pub(super) fn knows_handle(&self, driver: &str, handle: &str) -> bool {
+        self.by_handle
+            .contains_key(&(driver.to_owned(), handle.to_owned()))
     }
 
     pub(super) fn has_target(&self, resolved: &Path) -> bool {

@@ -9,7 +9,10 @@ use super::locking::VolumeGuard;
 use super::machine::{
     self, Effects, Goal, Origin, Progress, RequiredSteps, Volume, with_background_retry_hint,
 };
-use super::{in_use, leftover_mounts, reconcile};
+use super::options::ReclaimPolicy;
+use super::request::{DataFate, Removal, RemoveRequest};
+use super::{fs_ops, in_use, leftover_mounts, reconcile};
+use crate::runtime::lock;
 
 pub(super) async fn unmount(guard: &mut VolumeGuard, owner: &str) -> Result<(), Error> {
     let reconciled = reconcile::reconcile_once(guard).await;
@@ -35,7 +38,7 @@ pub(super) async fn unmount_for_user(guard: &mut VolumeGuard, owner: &str, user:
     let _ = guard.drive(&Goal::Unmount(owner.to_owned())).await;
 }
 
-pub(super) fn check_creator(volume: &Volume, creator: &str) -> Result<(), Error> {
+fn check_creator(volume: &Volume, creator: &str) -> Result<(), Error> {
     if volume.creator.as_deref() == Some(creator) {
         return Ok(());
     }
@@ -46,16 +49,95 @@ pub(super) fn check_creator(volume: &Volume, creator: &str) -> Result<(), Error>
     )))
 }
 
-pub(super) async fn remove(guard: &mut VolumeGuard) -> Result<(), Error> {
+pub(super) async fn remove(
+    guard: &mut VolumeGuard,
+    request: RemoveRequest,
+) -> Result<Removal, Error> {
+    if let Some(creator) = &request.creator {
+        check_creator(guard.volume(), creator)?;
+    }
+    guard.is_forced = request.is_forced;
     reconcile::reconcile_once(guard).await?;
     reconcile::adopt_unrecorded_mounts(guard).await?;
+    if let Some(owner) = &request.owner_to_unmount {
+        unmount_if_idle(guard, owner).await?;
+    }
     guard.entry.volume.drop_unused_mounts();
     for goal in guard.volume().unfinished_goals() {
         if matches!(goal, Goal::Unmount(_) | Goal::Release) {
             guard.drive(&goal).await?;
         }
     }
+
+    let volume = &mut guard.entry.volume;
+    let removal = choose_removal(volume, request.data)?;
+    match removal {
+        Removal::Deleted => return delete(guard).await,
+        Removal::Retained => volume.retain(),
+        Removal::Forgotten => volume.forget(),
+    }
+    .map_err(Error::from_state_error)?;
+    guard.drive(&Goal::Remove).await?;
+    Ok(removal)
+}
+
+/// Unmounts the volume for `owner`, if that is its only owner. The unmount checks that no process
+/// has the volume mounted.
+async fn unmount_if_idle(guard: &mut VolumeGuard, owner: &str) -> Result<(), Error> {
+    let mounts = &mut guard.entry.volume.mounts;
+    let is_only_owner = mounts.len() == 1;
+    let Some(mount) = mounts.get_mut(owner).filter(|_| is_only_owner) else {
+        return Ok(());
+    };
+    // An unmount cannot check a lost mount, and would refuse because of the recorded users. Drop
+    // them, because the search before the deletion finds their containers.
+    if !fs_ops::inspect(&mount.target).await?.is_mounted()
+        && let Some(users) = &mut mount.users
+    {
+        users.clear();
+    }
+    unmount(guard, owner).await
+}
+
+fn choose_removal(volume: &Volume, data: DataFate) -> Result<Removal, Error> {
+    let is_own = matches!(volume.origin, Origin::Created { .. });
+    let is_created = volume.creation == Progress::Done;
+    Ok(match data {
+        DataFate::Deleted if !is_own => {
+            return Err(Error::conflict(
+                "it was imported, and the host deletes only volumes that it has created; delete it \
+                 on the storage system",
+            ));
+        }
+        DataFate::Kept => Removal::Forgotten,
+        _ if !is_own => Removal::Forgotten,
+        DataFate::Deleted => Removal::Deleted,
+        // This host has never received the volume. Under a stable name it may be an earlier volume
+        // that contains data, and the next creation finds it again.
+        _ if !is_created && volume.options.has_stable_name => Removal::Forgotten,
+        _ if !is_created || volume.removal.is_some() => Removal::Deleted,
+        _ if volume.options.reclaim_policy == ReclaimPolicy::Retain => Removal::Retained,
+        _ => Removal::Deleted,
+    })
+}
+
+/// Returns an error if another record has the same handle, or if the driver is still copying the
+/// volume's data.
+fn check_not_needed_by_others(guard: &VolumeGuard) -> Result<(), Error> {
+    let (shared, volume) = (guard.shared(), guard.volume());
+    if let Some(snapshot) = shared.snapshots.find_unfinished(volume) {
+        return Err(Error::conflict(format!(
+            "its snapshot {snapshot} is not ready; wait for that snapshot, or remove it"
+        )));
+    }
+    let table = lock(&shared.table);
+    table.check_conflicts(volume)?;
+    table.check_not_being_copied(&volume.driver, &volume.csi.handle)
+}
+
+async fn delete(guard: &mut VolumeGuard) -> Result<Removal, Error> {
     if !guard.is_forced {
+        check_not_needed_by_others(guard)?;
         leftover_mounts::check_safe_to_delete(guard).await?;
         ensure_detached_everywhere(guard).await?;
     }
@@ -66,7 +148,7 @@ pub(super) async fn remove(guard: &mut VolumeGuard) -> Result<(), Error> {
         .begin_remove()
         .map_err(Error::from_state_error)?;
     let Err(error) = guard.drive(&Goal::Remove).await else {
-        return Ok(());
+        return Ok(Removal::Deleted);
     };
     if guard.is_forced {
         let volume = guard.volume();
@@ -83,7 +165,12 @@ pub(super) async fn remove(guard: &mut VolumeGuard) -> Result<(), Error> {
     if guard.volume().is_removed() {
         // Either the driver's error proves that it never created the volume, or the creation was
         // abandoned.
-        return guard.drive(&Goal::Remove).await;
+        guard.drive(&Goal::Remove).await?;
+        return Ok(if guard.is_forced {
+            Removal::Forgotten
+        } else {
+            Removal::Deleted
+        });
     }
     Err(with_background_retry_hint(error, guard.volume()))
 }

@@ -21,6 +21,10 @@ pub(crate) struct ControllerCapabilities {
     pub(crate) creates: bool,
     pub(crate) attaches: bool,
     pub(crate) expands: bool,
+    pub(crate) takes_snapshots: bool,
+    pub(crate) clones: bool,
+    pub(crate) lists_volumes: bool,
+    pub(crate) lists_snapshots: bool,
     /// Whether a volume must not be in use on any node while the controller expands it.
     pub(crate) expands_only_offline: bool,
     /// Whether `ControllerGetVolume` reports the nodes that a volume is attached to.
@@ -115,6 +119,10 @@ impl ControllerCapabilities {
             creates: has(ControllerCall::CreateDeleteVolume),
             attaches: has(ControllerCall::PublishUnpublishVolume),
             expands: has(ControllerCall::ExpandVolume),
+            takes_snapshots: has(ControllerCall::CreateDeleteSnapshot),
+            clones: has(ControllerCall::CloneVolume),
+            lists_volumes: has(ControllerCall::ListVolumes),
+            lists_snapshots: has(ControllerCall::ListSnapshots),
             can_attach_read_only: has(ControllerCall::PublishReadonly),
             has_single_node_multi_writer: has(ControllerCall::SingleNodeMultiWriter),
             has_topology: has_service(plugin, service::Type::VolumeAccessibilityConstraints),

@@ -10,6 +10,7 @@ use nodeplug_wire::proto::csi::{
     ControllerGetCapabilitiesRequest, GetPluginCapabilitiesRequest, NodeGetCapabilitiesRequest,
 };
 
+use super::access::Access;
 use super::capabilities::{self, Capabilities, ControllerCapabilities, NodeCapabilities};
 use super::error::{Error, ErrorKind};
 use super::redaction::SentSecrets;
@@ -258,6 +259,17 @@ impl Client {
         let result = service.connection.call_csi(request).await;
         let redact = |message: &str| self.redact(message, volume, secrets);
         result.map_err(|error| Error::from_client_error(&self.name, R::METHOD, &error, redact))
+    }
+
+    /// Like [`send`](Self::send), for a request that carries no volume's settings.
+    pub(super) async fn send_for_driver<C, R: VolumeCall>(
+        &self,
+        service: &Service<C>,
+        request: R,
+        secrets: &Secrets,
+    ) -> Result<R::Reply, Error> {
+        let no_volume = Volume::new("", Access::default());
+        self.send(service, request, &no_volume, secrets).await
     }
 
     /// Records `secrets`, so that they are redacted from all later errors of this driver.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use nodeplug_wire::proto::csi::{
     CapacityRange, ControllerExpandVolumeRequest, ControllerPublishVolumeRequest,
     ControllerUnpublishVolumeRequest, CreateVolumeRequest, DeleteVolumeRequest, Topology,
-    TopologyRequirement, VolumeCapability,
+    TopologyRequirement, VolumeCapability, VolumeContentSource, volume_content_source,
 };
 
 use super::access::{Access, AccessMode};
@@ -117,6 +117,19 @@ impl Client {
         settings: &NewVolume,
         secrets: &Secrets,
     ) -> Result<Volume, Error> {
+        let (volume, _) = self.create_from(name, settings, None, secrets).await?;
+        Ok(volume)
+    }
+
+    /// Like [`create`](Self::create), with an optional source for the volume's data. Also returns
+    /// whether the reply names a source. If it does not, the driver has created an empty volume.
+    pub(crate) async fn create_from(
+        &self,
+        name: &str,
+        settings: &NewVolume,
+        source: Option<volume_content_source::Type>,
+        secrets: &Secrets,
+    ) -> Result<(Volume, bool), Error> {
         let controller = self.controller_service().await?;
         let mut requirements = None;
         if controller.capabilities.has_topology {
@@ -129,6 +142,9 @@ impl Client {
             parameters: settings.parameters.clone(),
             secrets: secrets.0.clone(),
             accessibility_requirements: requirements,
+            volume_content_source: source.map(|source| VolumeContentSource {
+                r#type: Some(source),
+            }),
             ..CreateVolumeRequest::default()
         };
 
@@ -145,12 +161,11 @@ impl Client {
             return Err(Error::new(ErrorKind::Uncertain, &self.name, reason));
         }
 
-        Ok(Volume {
-            handle: created.volume_id,
-            attributes: created.volume_context,
-            access: settings.access.clone(),
-            capacity: known_size(created.capacity_bytes),
-        })
+        let has_source = (created.content_source.as_ref()).is_some_and(|it| it.r#type.is_some());
+        Ok((
+            Volume::from_reply(created, settings.access.clone()),
+            has_source,
+        ))
     }
 
     /// Calls `DeleteVolume`, which destroys the volume's data. The volume must be detached from

@@ -4,11 +4,12 @@
 //! `NodeUnpublishVolume` takes no secrets, but its error often includes the command line that
 //! mounted the volume.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 
+use super::access::Access;
 use super::secrets::{Secrets, TOKENS_KEY};
 use super::volume::Volume;
 use crate::runtime::Redactor;
@@ -29,7 +30,10 @@ const HARMLESS_OPTIONS: &str = "\
     subvol sync tcp timeo uid umask vers wsize";
 /// If a message contains a key that ends in one of these suffixes, as in `apiToken=VALUE`, the
 /// value is redacted even if the host has never seen it.
-const SECRET_KEY_SUFFIXES: [&str; 7] = [
+const SECRET_KEY_SUFFIXES: [&str; 10] = [
+    "accesskey",
+    "apikey",
+    "privatekey",
     "password",
     "passwd",
     "pass",
@@ -89,6 +93,33 @@ impl SentSecrets {
         }
         redactor.redact(message)
     }
+}
+
+/// Returns a volume's mount flags with every value redacted that is not known to be harmless.
+pub(crate) fn redact_mount_flags(volume: &Volume) -> Vec<String> {
+    let redact = |flag: &String| SentSecrets::default().redact(flag, volume, &Secrets::none());
+    volume.access.mount_flags.iter().map(redact).collect()
+}
+
+/// Returns parameters or attributes with the values redacted that are labelled as secret, either by
+/// their key or within the value itself.
+pub(crate) fn redact_settings(settings: &BTreeMap<String, String>) -> BTreeMap<String, String> {
+    let no_volume = Volume::new("", Access::default());
+    let redact = |(key, value): (&String, &String)| {
+        let plain_key = key.to_ascii_lowercase().replace(['-', '_'], "");
+        let mut secrets = Secrets::none();
+        if SECRET_KEY_SUFFIXES
+            .iter()
+            .any(|suffix| plain_key.ends_with(suffix))
+        {
+            secrets.0.insert(key.clone(), value.clone());
+        }
+        (
+            key.clone(),
+            SentSecrets::default().redact(value, &no_volume, &secrets),
+        )
+    };
+    settings.iter().map(redact).collect()
 }
 
 /// Returns the fragments by which a secret can be recognised inside a longer base64 string, such as

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use nodeplug_wire::proto::csi as proto;
+
 use super::access::Access;
 
 /// The description of a volume that CSI calls need: its handle, its attributes and how it is
@@ -25,6 +27,21 @@ impl Volume {
             access,
             capacity: None,
         }
+    }
+
+    pub(super) fn from_reply(volume: proto::Volume, access: Access) -> Self {
+        Self {
+            handle: volume.volume_id,
+            attributes: volume.volume_context,
+            access,
+            capacity: known_size(volume.capacity_bytes),
+        }
+    }
+
+    /// Sets the size in bytes, which is otherwise unknown.
+    pub fn with_capacity(mut self, bytes: u64) -> Self {
+        self.capacity = Some(bytes);
+        self
     }
 
     /// Adds an attribute. The attributes are named `volume_context` in CSI, and `volumeAttributes`

@@ -1,9 +1,14 @@
 //! The calls to the driver's controller service.
 
+use nodeplug_wire::proto::csi::volume_content_source::{self, SnapshotSource, VolumeSource};
+
 use super::{CallContext, FailedCall, build_target, ignore_not_found};
 use crate::csi;
 use crate::volume::error::{Error, ErrorKind};
 use crate::volume::machine::{Failure, Origin, Progress, Reply};
+use crate::volume::options::{DataSource, ResolvedSource};
+use crate::volume::parameters;
+use crate::volume::secrets::SecretUse;
 
 impl CallContext<'_> {
     pub(super) async fn create(&self) -> Result<Reply, FailedCall> {
@@ -17,12 +22,18 @@ impl CallContext<'_> {
         };
         let settings = csi::NewVolume {
             size,
-            parameters,
+            parameters: parameters::for_request(parameters, &request_name),
             access: self.volume.csi.access.clone(),
         };
-        let secrets = self.read_secrets().await?;
-        let error = match self.driver.create(&request_name, &settings, &secrets).await {
-            Ok(created) => return Ok(Reply::Created(created)),
+        let secrets = self.read_secrets(SecretUse::Provisioner).await?;
+        let source = self.volume.options.source.clone().map(to_content_source);
+        let wants_copy = source.is_some();
+        let creating = self
+            .driver
+            .create_from(&request_name, &settings, source, &secrets);
+        let error = match creating.await {
+            Ok((created, false)) if wants_copy => return Ok(Reply::CreatedEmpty(created)),
+            Ok((created, _)) => return Ok(Reply::Created(created)),
             Err(error) => error,
         };
 
@@ -41,7 +52,7 @@ impl CallContext<'_> {
     }
 
     pub(super) async fn delete(&self) -> Result<Reply, FailedCall> {
-        let secrets = self.read_secrets().await?;
+        let secrets = self.read_secrets(SecretUse::Provisioner).await?;
         ignore_not_found(self.driver.delete(&self.volume.csi, &secrets).await)?;
         Ok(Reply::Deleted)
     }
@@ -55,14 +66,14 @@ impl CallContext<'_> {
             return Ok(Reply::Attached(attachment));
         }
         let node_id = attachment.node_id;
-        let secrets = self.read_secrets().await?;
+        let secrets = self.read_secrets(SecretUse::ControllerPublish).await?;
         let attaching = self.driver.attach_to(&node_id, &self.volume.csi, &secrets);
         Ok(Reply::Attached(attaching.await?))
     }
 
     pub(super) async fn detach(&self) -> Result<Reply, FailedCall> {
         let node_id = build_target(self.volume, None).attachment.node_id;
-        let secrets = self.read_secrets().await?;
+        let secrets = self.read_secrets(SecretUse::ControllerPublish).await?;
         let detaching = self.driver.detach(&self.volume.csi, &node_id, &secrets);
         let Err(error) = detaching.await else {
             return Ok(Reply::Detached);
@@ -93,7 +104,7 @@ impl CallContext<'_> {
     }
 
     pub(super) async fn expand(&self) -> Result<Reply, FailedCall> {
-        let secrets = self.read_secrets().await?;
+        let secrets = self.read_secrets(SecretUse::ControllerExpand).await?;
         let capabilities = self.driver.capabilities().await?;
         if capabilities.controller.expands_only_offline && self.volume.is_on_node() {
             let reason = format!(
@@ -118,5 +129,16 @@ impl CallContext<'_> {
         }
         expansion.needs_node_expansion &= capabilities.expands_on_node();
         Ok(Reply::Expanded(expansion))
+    }
+}
+
+fn to_content_source(source: ResolvedSource) -> volume_content_source::Type {
+    match source.name {
+        DataSource::Snapshot(_) => volume_content_source::Type::Snapshot(SnapshotSource {
+            snapshot_id: source.handle,
+        }),
+        DataSource::Volume(_) => volume_content_source::Type::Volume(VolumeSource {
+            volume_id: source.handle,
+        }),
     }
 }

@@ -5,11 +5,13 @@ mod controller;
 mod node;
 mod verify;
 
+use std::collections::BTreeSet;
+
 use super::error::Error;
 use super::locking::VolumeGuard;
 use super::machine::{Call, Failure, Reply, Volume};
 use super::node_request::NodeMountRequest;
-use super::secrets_file;
+use super::secrets::{self, SecretUse};
 use super::shared::Shared;
 use crate::csi::{self, Secrets};
 
@@ -93,19 +95,27 @@ pub(super) fn build_target(volume: &Volume, owner: Option<&str>) -> csi::Target 
 }
 
 impl CallContext<'_> {
-    async fn read_secrets(&self) -> Result<Secrets, Error> {
-        match &self.volume.secrets_file {
-            Some(file) => secrets_file::read(file).await,
-            None => Ok(Secrets::none()),
-        }
+    async fn read_secrets(&self, used_for: SecretUse) -> Result<Secrets, Error> {
+        let file = self.volume.secrets_file.as_deref();
+        secrets::read(
+            self.shared,
+            file,
+            self.volume.options.secrets.get(&used_for),
+        )
+        .await
     }
 
     /// Registers the volume's secrets for redaction. Call this before a CSI call that takes no
     /// secrets, because the driver's error may still quote secrets from an earlier call. A host
     /// that has restarted since that earlier call does not know those secrets yet.
     async fn hide_secrets_from_errors(&self) {
-        if let Ok(secrets) = self.read_secrets().await {
-            self.driver.remember_for_redaction(&secrets);
+        let refs = self.volume.options.secrets.values().map(Some);
+        let file = self.volume.secrets_file.as_deref();
+        let distinct: BTreeSet<_> = refs.filter(|_| file.is_none()).chain([None]).collect();
+        for secret in distinct {
+            if let Ok(secrets) = secrets::read(self.shared, file, secret).await {
+                self.driver.remember_for_redaction(&secrets);
+            }
         }
     }
 

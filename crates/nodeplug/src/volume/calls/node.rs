@@ -16,6 +16,7 @@ use crate::volume::fs_ops::{self, Content};
 use crate::volume::health::{Health, MountChecker};
 use crate::volume::machine::{Failure, Mount, MountKind, Origin, Phase, Progress, Reply};
 use crate::volume::reconcile;
+use crate::volume::secrets::SecretUse;
 
 impl CallContext<'_> {
     pub(super) async fn stage(&self) -> Result<Reply, FailedCall> {
@@ -30,7 +31,10 @@ impl CallContext<'_> {
         let dir = target.staging.clone().unwrap_or_default();
         let (volume, secrets) = match self.node_request {
             Some(request) => (&request.volume, request.stage_secrets.clone()),
-            None => (&self.volume.csi, self.read_secrets().await?),
+            None => (
+                &self.volume.csi,
+                self.read_secrets(SecretUse::NodeStage).await?,
+            ),
         };
         fs_ops::create_dir(&dir).await?;
         if let Some(request) = self.node_request {
@@ -74,7 +78,10 @@ impl CallContext<'_> {
         let mut target = build_target(self.volume, Some(owner));
         let (mut volume, secrets) = match self.node_request {
             Some(request) => (request.volume.clone(), request.publish_secrets.clone()),
-            None => (self.volume.csi.clone(), self.read_secrets().await?),
+            None => (
+                self.volume.csi.clone(),
+                self.read_secrets(SecretUse::NodePublish).await?,
+            ),
         };
         self.protect_stray_files(owner).await?;
         fs_ops::create_dir(fs_ops::parent_or_self(&target.path)).await?;
@@ -155,6 +162,9 @@ impl CallContext<'_> {
             && volume.csi.access.allows_writes()
         {
             check_writable(&target.path).await?;
+        }
+        if !target.is_read_only && volume.csi.access.allows_writes() {
+            volume.options.ownership.apply(&target.path).await?;
         }
         Ok(kind)
     }
@@ -283,7 +293,7 @@ impl CallContext<'_> {
 
     pub(super) async fn expand_on_node(&self, owner: &str) -> Result<Reply, FailedCall> {
         let target = build_target(self.volume, Some(owner));
-        let secrets = self.read_secrets().await?;
+        let secrets = self.read_secrets(SecretUse::NodeExpand).await?;
         let capacity = self
             .driver
             .expand_on_node(&self.volume.csi, &target, self.requested_size(), &secrets)

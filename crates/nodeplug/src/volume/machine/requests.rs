@@ -66,6 +66,7 @@ impl Volume {
             self.mounts.insert(owner.to_owned(), new_mount);
         }
 
+        self.is_retained = false;
         self.apply_required_steps(required);
         self.mark_unsaved(UnsavedChanges::Intent);
         Ok(())
@@ -188,7 +189,7 @@ impl Volume {
         Ok(())
     }
 
-    pub(crate) fn begin_remove(&mut self) -> Result<(), StateError> {
+    fn check_not_on_node(&self) -> Result<(), StateError> {
         let mut active_mounts = self.mounts.clone();
         active_mounts.retain(|_, mount| mount.phase != Phase::Unpublishing);
         if !active_mounts.is_empty() {
@@ -197,7 +198,26 @@ impl Volume {
         if self.is_on_node() {
             return Err(StateError::BeingUnmounted);
         }
+        Ok(())
+    }
 
+    /// Drops the record, and leaves the data. This also cancels a pending deletion.
+    pub(crate) fn forget(&mut self) -> Result<(), StateError> {
+        self.check_not_on_node()?;
+        self.mark_removed();
+        Ok(())
+    }
+
+    /// Keeps the record and the data of a volume that its user has removed.
+    pub(crate) fn retain(&mut self) -> Result<(), StateError> {
+        self.check_not_on_node()?;
+        self.is_retained = true;
+        self.mark_unsaved(UnsavedChanges::Intent);
+        Ok(())
+    }
+
+    pub(crate) fn begin_remove(&mut self) -> Result<(), StateError> {
+        self.check_not_on_node()?;
         match self.origin {
             Origin::Imported | Origin::NodeOnly => self.removal = Some(Progress::Done),
             Origin::Created { .. } => drop(self.removal.get_or_insert(Progress::Planned)),

@@ -10,6 +10,8 @@ use crate::csi;
 #[derive(Debug, Clone)]
 pub(crate) enum Reply {
     Created(csi::Volume),
+    /// The driver has created the volume, but has ignored the source of its data.
+    CreatedEmpty(csi::Volume),
     Attached(csi::Attachment),
     Staged {
         is_mount_point: bool,
@@ -64,19 +66,10 @@ impl Volume {
 
     pub(crate) fn on_reply(&mut self, reply: Reply) {
         match reply {
-            Reply::Created(volume) => {
-                self.csi = volume;
-                self.creation = Progress::Done;
-                if self.is_too_small() {
-                    // Delete the volume. A `Planned` removal is cancelled if the driver refuses
-                    // `DeleteVolume`, and an `Uncertain` removal stays pending. Use `Uncertain`,
-                    // because no caller has received this volume.
-                    self.removal = Some(Progress::Uncertain);
-                }
-                // Save the handle before the next call, which may be `DeleteVolume`. Without the
-                // handle, a restarted host would repeat `CreateVolume`, and would create a second
-                // volume if the first had been deleted.
-                self.mark_unsaved(UnsavedChanges::Intent);
+            Reply::Created(volume) => self.on_created(volume),
+            Reply::CreatedEmpty(volume) => {
+                self.lacks_source_data = true;
+                self.on_created(volume);
             }
             Reply::Attached(attachment) => {
                 if let Some(step) = &mut self.attachment {
@@ -116,6 +109,26 @@ impl Volume {
             Reply::Deleted => self.mark_removed(),
         }
         self.mark_unsaved(UnsavedChanges::Results);
+    }
+
+    fn on_created(&mut self, volume: csi::Volume) {
+        self.csi = volume;
+        self.creation = Progress::Done;
+        if self.is_too_small() || self.lacks_source_data {
+            self.removal = Some(if self.options.has_stable_name {
+                // The volume may be an earlier one that contains data, so drop only the record.
+                Progress::Done
+            } else {
+                // Delete the volume. A `Planned` removal is cancelled if the driver refuses
+                // `DeleteVolume`, and an `Uncertain` removal stays pending. Use `Uncertain`, because
+                // no caller has received this volume.
+                Progress::Uncertain
+            });
+        }
+        // Save the handle before the next call, which may be `DeleteVolume`. Without the handle, a
+        // restarted host would repeat `CreateVolume`, and would create a second volume if the first
+        // had been deleted.
+        self.mark_unsaved(UnsavedChanges::Intent);
     }
 
     fn on_unpublished(&mut self, owner: &str) {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use crate::csi;
+use crate::volume::options::Options;
 
 /// The progress of one call.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -28,6 +29,14 @@ pub(crate) struct Volume {
     pub(crate) secrets_file: Option<PathBuf>,
     /// The name of the caller that added the volume, if the caller gave one.
     pub(crate) creator: Option<String>,
+    pub(crate) options: Options,
+    /// When the volume was added to this host, in RFC 3339 format. Older records lack it.
+    pub(crate) created_at: Option<String>,
+    /// Whether the volume has been removed under the reclaim policy `Retain`, and not used since.
+    pub(crate) is_retained: bool,
+    /// Whether the driver has created an empty volume instead of a copy. This is not saved in the
+    /// record.
+    pub(crate) lacks_source_data: bool,
 
     pub(crate) creation: Progress,
     pub(crate) attachment: Option<AttachmentState>,
@@ -191,6 +200,10 @@ impl Volume {
             csi,
             secrets_file: None,
             creator: None,
+            options: Options::default(),
+            created_at: None,
+            is_retained: false,
+            lacks_source_data: false,
             creation,
             attachment: None,
             staging: None,
@@ -227,6 +240,15 @@ impl Volume {
     /// Returns whether the volume may be attached, staged or published on this node.
     pub(crate) fn is_on_node(&self) -> bool {
         self.attachment.is_some() || self.staging.is_some() || !self.mounts.is_empty()
+    }
+
+    /// Returns the size that the driver has reported, or else the last size that was requested.
+    pub(crate) fn size(&self) -> Option<u64> {
+        let created_size = match self.origin {
+            Origin::Created { size, .. } => size,
+            Origin::Imported | Origin::NodeOnly => None,
+        };
+        self.csi.capacity.or(self.expanded_to).or(created_size)
     }
 
     /// Returns whether the driver created the volume with less capacity than was requested.
