@@ -138,6 +138,15 @@ impl Process {
         links.chain([self.file_path("cwd")])
     }
 
+    /// Returns the links in `/proc` to the process's program and the files that it has mapped.
+    pub fn mapped_file_links(&self) -> impl Iterator<Item = PathBuf> + use<> {
+        let mappings = fs::read_dir(self.file_path("map_files"))
+            .into_iter()
+            .flatten();
+        let links = mappings.flatten().map(|entry| entry.path());
+        links.chain([self.file_path("exe")])
+    }
+
     /// Returns the process's sockets and inotify instances.
     ///
     /// # Errors

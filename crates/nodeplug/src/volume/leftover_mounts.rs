@@ -122,8 +122,13 @@ fn find_file_on_detached_mount(identities: &BTreeSet<String>) -> io::Result<Opti
     };
     let mut attached = attached_mount_ids()?;
     for process in Process::all()? {
-        for link in process.open_file_links() {
-            if mount_id_on_same_disk(&link).is_none_or(|id| attached.contains(&id)) {
+        // A process's mount table omits the mount that contains its chroot directory.
+        let root = process.file_path("root");
+        let is_chrooted = root.read_link().is_ok_and(|dir| dir != Path::new("/"));
+        let chroot_mount_id = mount_id_on_same_disk(&root).filter(|_| is_chrooted);
+        for link in process.open_file_links().chain(process.mapped_file_links()) {
+            let id = mount_id_on_same_disk(&link);
+            if id == chroot_mount_id || id.is_none_or(|id| attached.contains(&id)) {
                 continue;
             }
             // A container may have started or exited since the mount tables were read.

@@ -404,3 +404,51 @@ fn a_bind_mount_that_is_created_after_a_failed_unmount_blocks_the_removal() {
         root.run("volume remove data").fails(1, "also mounted at");
     });
 }
+
+#[test]
+#[ignore = "mounts: run scripts/cluster-tests"]
+fn a_running_program_blocks_the_removal_after_a_lazy_unmount() {
+    in_namespaces(|| {
+        let root = Root::new();
+        let _host = start_host_with_sample_volume(&root);
+        let target = mount(&root, "--owner a");
+        let script = r#"cp /bin/sh "$0"; exec "$0" -c 'echo ready; while sleep 1; do :; done'"#;
+        let mut program = Process::spawn(
+            Command::new("sh")
+                .args(["-ec", script])
+                .arg(target.join("sh")),
+        );
+        program.wait_for_log("ready");
+        unmount(&target, UnmountFlags::DETACH).unwrap();
+        root.run("volume unmount data --owner a").succeeds();
+
+        root.run("volume remove data").fails(1, "has a file open");
+
+        program.kill();
+        root.run("volume remove data").succeeds();
+    });
+}
+
+#[test]
+#[ignore = "mounts: run scripts/cluster-tests"]
+fn a_chrooted_process_on_the_same_disk_does_not_block_the_removal() {
+    in_mount_namespace(|| {
+        let root = Root::new();
+        let _host = start_host_with_sample_volume(&root);
+        let jail = create_dir(&root, "jail");
+        fs::copy("/bin/busybox", jail.join("busybox")).unwrap();
+        let mut command = Command::new("unshare");
+        command.args(["--mount", "chroot"]).arg(jail);
+        let daemon = Process::spawn(command.args([
+            "/busybox",
+            "sh",
+            "-c",
+            "echo ready; exec /busybox sleep 999",
+        ]));
+        daemon.wait_for_log("ready");
+        mount(&root, "--owner a");
+        root.run("volume unmount data --owner a --force").succeeds();
+
+        root.run("volume remove data").succeeds();
+    });
+}
