@@ -64,6 +64,8 @@ enum Command {
     Mock(commands::mock::Args),
     /// Create, mount and remove CSI volumes through the running host
     Volume(Box<commands::volume::Args>),
+    /// Take, list and remove snapshots of volumes through the running host
+    Snapshot(commands::snapshot::Args),
     /// List, allocate and release devices through the running host
     Device(commands::device::Args),
     /// Prepare and unprepare DRA claims through the running host
@@ -83,10 +85,13 @@ enum Command {
     Check(Box<commands::check::Args>),
     /// Print a shell completion script
     Completions(commands::completions::Args),
+    /// Write a manual page for each command
+    #[command(hide = true)]
+    ManPages(commands::man_pages::Args),
 }
 
 /// Parses the command line. For `--help` or a usage error, this prints the message and exits.
-fn parse_command_line() -> Cli {
+fn parse_command_line() -> anyhow::Result<Cli> {
     let mut args = Vec::from_iter(std::env::args_os());
     let mut command = Cli::command();
     if kubectl::is_invoked_as_plugin(&args) {
@@ -95,7 +100,8 @@ fn parse_command_line() -> Cli {
             .bin_name(kubectl::BIN_NAME)
             .after_help("For a stuck pod: kubectl nodeplug doctor -n NAMESPACE --pod NAME");
     }
-    Cli::from_arg_matches(&command.get_matches_from(args)).unwrap_or_else(|error| error.exit())
+    flags::config::append_flags(&command, &mut args)?;
+    Ok(Cli::from_arg_matches(&command.get_matches_from(args)).unwrap_or_else(|error| error.exit()))
 }
 
 async fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
@@ -106,6 +112,7 @@ async fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Wait(args) => commands::wait::run(args, root.resolve()?).await,
         Command::Mock(args) => commands::mock::run(args, root.resolve()?).await,
         Command::Volume(args) => commands::volume::run(*args, root.resolve()?).await,
+        Command::Snapshot(args) => commands::snapshot::run(args, root.resolve()?).await,
         Command::Device(args) => commands::device::run(args, root.resolve()?).await,
         Command::Dra(command) => commands::dra::run(command, root.resolve()?).await,
         Command::Flex(command) => commands::flex::run(command, root.resolve()?).await,
@@ -115,6 +122,7 @@ async fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Doctor(args) => commands::doctor::run(*args, root).await,
         Command::Check(args) => commands::check::run(*args, root).await,
         Command::Completions(args) => commands::completions::run(&args, Cli::command()),
+        Command::ManPages(args) => commands::man_pages::run(&args, Cli::command()),
     }
 }
 
@@ -138,7 +146,7 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
 }
 
 fn main() -> ExitCode {
-    let status = match run(parse_command_line()) {
+    let status = match parse_command_line().and_then(run) {
         Ok(status) => status,
         Err(error) => exit::report_error(&error).into(),
     };

@@ -20,6 +20,8 @@ mod program;
 #[cfg(feature = "records")]
 pub mod records;
 pub mod retry;
+#[cfg(feature = "spelling")]
+pub mod spelling;
 mod task;
 pub mod text;
 pub mod token_bucket;

@@ -10,6 +10,10 @@ use crate::root::Root;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
+    /// Read settings from this YAML file, whose keys are the names of these flags. A flag overrides
+    /// the file
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
     /// Also serve one sample plugin of each type
     #[arg(long)]
     with_samples: bool,
@@ -20,9 +24,18 @@ pub(crate) struct Args {
     /// repeated
     #[arg(long, value_name = "DRIVER=SOCKET", value_parser = parse_csi_controller)]
     csi_controller: Vec<(String, PathBuf)>,
-    /// Serve volumes to Podman and Docker on this socket [default: off]
+    /// Serve volumes to Podman and Docker on this socket; may be repeated [default: the sockets
+    /// that systemd passes, if any]
     #[arg(long, value_name = "SOCKET", value_parser = parse_absolute_socket)]
-    serve_volumes: Option<PathBuf>,
+    serve_volumes: Vec<PathBuf>,
+    /// How long a container's start may wait for a driver or its storage. Keep this below the
+    /// engine's own timeout, which is 2 minutes for Docker
+    #[arg(long, value_name = "DURATION", default_value = "110s")]
+    engine_mount_wait: humantime::Duration,
+    /// A file or a directory of StorageClass manifests, with the Secrets that they name. It is read
+    /// at each use
+    #[arg(long, value_name = "PATH", value_parser = flags::absolute_path)]
+    classes: Option<PathBuf>,
     /// The directory in which to write a CDI device for each allocation, such as /var/run/cdi
     /// [default: off]
     #[arg(long, value_name = "DIR", value_parser = flags::absolute_path)]
@@ -54,6 +67,8 @@ fn parse_csi_controller(text: &str) -> Result<(String, PathBuf), String> {
 }
 
 pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
+    // Take the sockets before any other program is started, so that none inherits them.
+    let passed_sockets = daemon::take_passed_sockets()?;
     let shutdown = nodeplug_util::signals::termination_token()?;
     // A credential helper can block indefinitely, so let a signal interrupt it.
     let Some(publisher) = shutdown
@@ -71,8 +86,10 @@ pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
         csi_endpoints: args.csi_endpoint,
         csi_controllers: args.csi_controller,
         serve_volumes: args.serve_volumes,
+        engine_mount_wait: *args.engine_mount_wait,
+        classes: args.classes,
         cdi_dir: args.cdi_dir,
     };
-    daemon::run(&root, &settings, publisher?, &shutdown).await?;
+    daemon::run(&root, &settings, publisher?, passed_sockets, &shutdown).await?;
     Ok(ExitCode::SUCCESS)
 }

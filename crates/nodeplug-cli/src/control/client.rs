@@ -26,7 +26,7 @@ use super::devices::{AllocateRequest, Allocated, Inventory, Released};
 use super::dra::Claims;
 use super::status::Status;
 use super::volumes::{self, Volumes};
-use super::{pods, routes};
+use super::{pods, routes, snapshots};
 use crate::root::Root;
 use crate::terminal::exit::InconclusiveError;
 
@@ -132,6 +132,24 @@ impl Client {
     ) -> anyhow::Result<T> {
         let deadline = VOLUME_DEADLINE.saturating_add(request.wait);
         self.post(route, request, deadline).await
+    }
+
+    pub(crate) async fn post_list_request<T: DeserializeOwned>(
+        self,
+        route: &str,
+        request: &volumes::ListRequest,
+    ) -> anyhow::Result<T> {
+        let deadline = POST_DEADLINE.saturating_add(request.wait);
+        self.post(route, request, deadline).await
+    }
+
+    /// Has no deadline, because a driver may process a snapshot for hours.
+    pub(crate) async fn create_snapshot(
+        self,
+        request: &volumes::Request<snapshots::Create>,
+    ) -> anyhow::Result<snapshots::Created> {
+        self.post(routes::CREATE_SNAPSHOT, request, Duration::MAX)
+            .await
     }
 
     pub(crate) async fn post_pod_request<T: DeserializeOwned>(

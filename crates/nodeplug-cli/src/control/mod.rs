@@ -9,6 +9,7 @@ pub(crate) mod devices;
 pub(crate) mod dra;
 pub(crate) mod pods;
 pub(crate) mod routes;
+pub(crate) mod snapshots;
 pub(crate) mod status;
 pub(crate) mod volumes;
 

@@ -16,11 +16,12 @@ pub(crate) const RELEASE: &str = "/devices/release";
 pub(crate) const PREPARE: &str = "/dra/prepare";
 /// `POST` takes and returns the same types as [`PREPARE`].
 pub(crate) const UNPREPARE: &str = "/dra/unprepare";
-/// `GET` returns [`Volumes`](super::volumes::Volumes).
+/// `GET` returns [`Volumes`](super::volumes::Volumes). `POST` takes a
+/// [`ListRequest`](super::volumes::ListRequest), and returns the same type.
 pub(crate) const VOLUMES: &str = "/volumes";
 /// `GET` returns one volume, or null.
 pub(crate) const VOLUME_BY_NAME: &str = "/volumes/named/{name}";
-/// This route and the next five take a [`Request`](super::volumes::Request) by `POST`. Here the
+/// This route and the next ten take a [`Request`](super::volumes::Request) by `POST`. Here the
 /// request contains [`Settings`](super::volumes::Settings), and the response is the volume.
 pub(crate) const ADD_VOLUME: &str = "/volumes/add";
 /// Takes [`Mount`](super::volumes::Mount), and returns [`Mounted`](super::volumes::Mounted).
@@ -34,6 +35,19 @@ pub(crate) const EXPAND: &str = "/volumes/expand";
 pub(crate) const STATS: &str = "/volumes/stats";
 /// Takes [`Remove`](super::volumes::Remove), and returns [`Removed`](super::volumes::Removed).
 pub(crate) const REMOVE_VOLUME: &str = "/volumes/remove";
+/// Returns [`Inspected`](super::volumes::Inspected).
+pub(crate) const INSPECT: &str = "/volumes/inspect";
+/// Takes [`Update`](super::volumes::Update), and returns the volume.
+pub(crate) const UPDATE_VOLUME: &str = "/volumes/update";
+/// Takes [`Create`](super::snapshots::Create), and returns [`Created`](super::snapshots::Created).
+pub(crate) const CREATE_SNAPSHOT: &str = "/snapshots/create";
+/// Takes [`Import`](super::snapshots::Import), and returns the snapshot.
+pub(crate) const IMPORT_SNAPSHOT: &str = "/snapshots/import";
+/// Takes and returns the same types as [`REMOVE_VOLUME`].
+pub(crate) const REMOVE_SNAPSHOT: &str = "/snapshots/remove";
+/// `POST` takes a [`ListRequest`](super::volumes::ListRequest), and returns
+/// [`Snapshots`](super::snapshots::Snapshots).
+pub(crate) const SNAPSHOTS: &str = "/snapshots";
 /// `POST` takes a [`Request`](super::pods::Request), and returns the pod's
 /// [`Volumes`](super::pods::Volumes).
 pub(crate) const MOUNT_POD: &str = "/pods/mount";

@@ -7,14 +7,69 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use nodeplug::csi::{self, AccessMode};
-use nodeplug::volume::{Definition, MountStatus, Status};
+use nodeplug::volume::{
+    DataSource, Definition, Description, MountStatus, ReclaimPolicy, SecretRef, SecretUse, Status,
+};
 use serde::{Deserialize, Serialize};
 
 /// All volumes of a host.
 #[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub(crate) struct Volumes {
-    pub(crate) volumes: Vec<Status>,
+    pub(crate) volumes: Vec<VolumeRow>,
     pub(crate) warnings: Vec<String>,
+    /// The sockets on which the host serves container engines.
+    pub(crate) engine_sockets: Vec<String>,
+    /// The volumes that only the drivers know. Only `list --all` asks for them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) unknown: Option<Vec<UnknownVolume>>,
+}
+
+/// A volume's status, with the result of its last measurement.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct VolumeRow {
+    #[serde(flatten)]
+    pub(crate) status: Status,
+    /// `None` unless the volume is mounted, or its mount is lost.
+    pub(crate) health: Option<Health>,
+    /// `None` unless the volume is mounted, and its driver has reported its usage.
+    pub(crate) usage: Option<csi::Stats>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Health {
+    /// The host's checks of the mounts have passed, and the driver reports no abnormal condition.
+    Healthy,
+    Unhealthy,
+}
+
+/// Everything that is known about a volume, except its secrets.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Inspected {
+    #[serde(flatten)]
+    pub(crate) row: VolumeRow,
+    #[serde(flatten)]
+    pub(crate) description: Description,
+}
+
+/// A volume that a driver lists, and that the host has no record of.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct UnknownVolume {
+    pub(crate) driver: String,
+    pub(crate) handle: String,
+    pub(crate) capacity: Option<u64>,
+    pub(crate) attributes: BTreeMap<String, String>,
+}
+
+/// A request to list volumes or snapshots.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ListRequest {
+    /// Limits the list to this driver.
+    pub(crate) driver: Option<String>,
+    /// Whether to ask the drivers for the entries that the host has no record of.
+    pub(crate) all: bool,
+    pub(crate) wait: Duration,
 }
 
 /// A request for one volume.
@@ -46,6 +101,16 @@ pub(crate) struct Settings {
     pub(crate) mount_flags: Vec<String>,
     pub(crate) access_mode: AccessMode,
     pub(crate) secrets_file: Option<PathBuf>,
+    pub(crate) secret_refs: BTreeMap<SecretUse, SecretRef>,
+    pub(crate) class: Option<String>,
+    pub(crate) source: Option<DataSource>,
+    pub(crate) reclaim_policy: Option<ReclaimPolicy>,
+    pub(crate) uid: Option<u32>,
+    pub(crate) gid: Option<u32>,
+    pub(crate) mode: Option<u32>,
+    /// Only a class sets this.
+    #[serde(skip)]
+    pub(crate) host_id: Option<String>,
 }
 
 impl Settings {
@@ -59,10 +124,13 @@ impl Settings {
         };
         let access = access.mode(self.access_mode);
 
-        let definition = if let Some(handle) = self.handle {
+        let mut definition = if let Some(handle) = self.handle {
             let mut volume = csi::Volume::new(handle, access);
             for (key, value) in self.attributes {
                 volume = volume.attribute(key, value);
+            }
+            if let Some(size) = self.size {
+                volume = volume.with_capacity(size);
             }
             Definition::import(self.driver, volume)
         } else {
@@ -75,10 +143,29 @@ impl Settings {
             }
             Definition::create(self.driver, volume)
         };
-        match self.secrets_file {
-            Some(file) => definition.secrets_file(file),
-            None => definition,
+        for (used_for, secret) in self.secret_refs {
+            definition = definition.secret(used_for, secret);
         }
+        definition = apply(definition, self.secrets_file, Definition::secrets_file);
+        definition = apply(definition, self.class, Definition::class);
+        definition = apply(definition, self.source, Definition::copy_of);
+        definition = apply(definition, self.reclaim_policy, Definition::reclaim_policy);
+        definition = apply(definition, self.uid, Definition::uid);
+        definition = apply(definition, self.gid, Definition::gid);
+        definition = apply(definition, self.mode, Definition::mode);
+        apply(definition, self.host_id, Definition::host_id)
+    }
+}
+
+/// Calls a builder method if there is a value for it.
+fn apply<T>(
+    definition: Definition,
+    value: Option<T>,
+    set: fn(Definition, T) -> Definition,
+) -> Definition {
+    match value {
+        Some(value) => set(definition, value),
+        None => definition,
     }
 }
 
@@ -98,10 +185,18 @@ pub(crate) struct Unmount {
     pub(crate) force: bool,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub(crate) struct Remove {
-    #[serde(default)]
     pub(crate) force: bool,
+    pub(crate) keep_data: bool,
+    pub(crate) delete_data: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Update {
+    pub(crate) reclaim_policy: ReclaimPolicy,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -135,7 +230,10 @@ pub(crate) struct VolumeStats {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Removed {
     pub(crate) name: String,
-    /// Whether the driver deleted the volume. This is false if only the host's volume record was
-    /// removed, as for an imported volume.
+    /// Whether the driver deleted the volume or the snapshot. This is false if only the host's record
+    /// was removed, as for an imported volume.
     pub(crate) deleted: bool,
+    /// Whether the volume's data and its record were kept because of its reclaim policy.
+    pub(crate) retained: bool,
+    pub(crate) handle: Option<String>,
 }

@@ -2,11 +2,14 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use nodeplug::Snapshot;
 use nodeplug_kube::NodeHandle;
 
 use super::cdi;
+use super::classes::Classes;
+use super::usage::UsageCache;
 
 /// Handles to the parts of a running host. Clones share them.
 #[derive(Debug, Clone)]
@@ -15,6 +18,11 @@ pub(super) struct Agent {
     pub(super) cdi: Option<cdi::Directory>,
     /// The sockets from `--csi-endpoint`, which belong to CSI drivers that have no registrar.
     pub(super) csi_endpoints: Arc<[PathBuf]>,
+    /// The sockets on which container engines are served.
+    pub(super) engine_sockets: Arc<[PathBuf]>,
+    pub(super) engine_mount_wait: Duration,
+    pub(super) classes: Classes,
+    pub(super) usage: UsageCache,
     /// The warning about the root's permissions, if there was one at startup.
     pub(super) root_warning: Option<String>,
 }

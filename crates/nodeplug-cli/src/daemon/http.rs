@@ -18,6 +18,8 @@ use nodeplug_util::{Activity, Connections, connection_limit_per_kind};
 use nodeplug_wire::Listener;
 use tokio::sync::Semaphore;
 
+use super::caller::Caller;
+
 const BUSY_MESSAGE: &str = "the host is busy: too many other requests are in progress. \
                         Try again, or raise the host's limit on open files";
 
@@ -41,7 +43,8 @@ pub(super) struct Api {
     pub(super) busy_response: fn(&'static str) -> Response,
 }
 
-/// Serves until the future is dropped, which closes every connection.
+/// Serves until the future is dropped, which closes every connection. Each request gets its
+/// [`Caller`] as an extension.
 pub(super) async fn serve(listener: Listener, api: Api) -> Infallible {
     let slow_permits = Arc::new(Semaphore::new(2 * connection_limit_per_kind()));
     let teardown_reserve = Arc::new(Semaphore::new(connection_limit_per_kind() / 2));
@@ -49,7 +52,8 @@ pub(super) async fn serve(listener: Listener, api: Api) -> Infallible {
     // requests that are answered immediately, such as a ping.
     let mut connections = Connections::new(3 * connection_limit_per_kind());
     loop {
-        let stream = TokioIo::new(listener.accept_raw().await);
+        let stream = listener.accept_raw().await;
+        let (caller, stream) = (Caller::of(&stream), TokioIo::new(stream));
         let activity = Activity::default();
 
         // Each connection carries one request. `Connections` evicts idle connections when it is
@@ -60,7 +64,8 @@ pub(super) async fn serve(listener: Listener, api: Api) -> Infallible {
         let (slow_permits, teardown_reserve) = (slow_permits.clone(), teardown_reserve.clone());
         let request_guard = OnceLock::new();
         let permit = OnceLock::new();
-        let service = service_fn(move |request| {
+        let service = service_fn(move |mut request: Request<Incoming>| {
+            request.extensions_mut().insert(caller);
             request_guard.get_or_init(|| service_activity.begin_request());
             let class = (api.classify)(&request);
             let acquire = || match slow_permits.clone().try_acquire_owned() {

@@ -89,6 +89,7 @@ fn collect_metrics(agent: &Agent) -> Registry {
         "Live tasks in the async runtime",
         ConstGauge::new(runtime.num_alive_tasks() as i64),
     );
+    super::volume_metrics::register(&mut metrics, agent);
     metrics
 }
 

@@ -2,7 +2,9 @@
 
 mod agent;
 mod api;
+mod caller;
 mod cdi;
+mod classes;
 mod control_socket;
 pub(crate) mod descriptors;
 mod engines;
@@ -10,12 +12,19 @@ mod http;
 #[cfg(target_env = "gnu")]
 mod memory;
 mod metrics;
+mod retry;
 mod start;
 mod systemd;
+mod usage;
+mod volume_metrics;
+mod volumes;
 
+use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::anyhow;
+use futures_util::FutureExt;
 use nodeplug_kube::Publisher;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -24,6 +33,7 @@ use crate::root::Root;
 use crate::{mocks, monitoring};
 use control_socket::ControlSocket;
 use start::HostParts;
+pub(crate) use systemd::take_passed_sockets;
 
 /// The settings from the flags of `nodeplug run`. Each flag's help text describes its field.
 #[derive(Clone)]
@@ -36,17 +46,21 @@ pub(crate) struct Settings {
     pub(crate) csi_endpoints: Vec<PathBuf>,
     /// Pairs of a driver name and the socket of its controller service.
     pub(crate) csi_controllers: Vec<(String, PathBuf)>,
-    pub(crate) serve_volumes: Option<PathBuf>,
+    pub(crate) serve_volumes: Vec<PathBuf>,
+    pub(crate) engine_mount_wait: Duration,
+    pub(crate) classes: Option<PathBuf>,
     pub(crate) cdi_dir: Option<PathBuf>,
 }
 
 /// Hosts the plugins of `root` until `shutdown`, and publishes them if there is a `publisher`.
+/// Container engines are also served on the `passed_sockets`.
 ///
 /// Returns early with an error if the host loses the lock on the root, or if the publisher fails.
 pub(crate) async fn run(
     root: &Root,
     settings: &Settings,
     publisher: Option<Publisher>,
+    passed_sockets: Vec<UnixListener>,
     shutdown: &CancellationToken,
 ) -> anyhow::Result<()> {
     descriptors::raise_limit();
@@ -54,7 +68,11 @@ pub(crate) async fn run(
     let Some(started) = shutdown.run_until_cancelled(startup).await else {
         return Ok(());
     };
-    let HostParts { lock, node, agent } = started?;
+    let HostParts {
+        lock,
+        node,
+        mut agent,
+    } = started?;
 
     // These services have nothing to clean up, so they run until they are aborted.
     let mut services = JoinSet::new();
@@ -70,11 +88,17 @@ pub(crate) async fn run(
     if let Some(address) = &settings.metrics_address {
         let listener = monitoring::bind(address).await?;
         services.spawn(monitoring::serve(listener, agent.clone()));
+        services.spawn(
+            agent
+                .usage
+                .clone()
+                .measure_periodically()
+                .map(|never| match never {}),
+        );
     }
-    let mut engines_listener = None;
-    if let Some(socket) = &settings.serve_volumes {
-        engines_listener = Some(engines::bind(socket).await?);
-    }
+    let engine_sockets = engines::open_sockets(passed_sockets, &settings.serve_volumes).await?;
+    agent.engine_sockets = engine_sockets.iter().map(engines::Socket::path).collect();
+    services.spawn(agent.classes.clone().log_warnings());
     // Bind the socket before notifying systemd, so that clients can connect once the host is ready.
     let control_socket = ControlSocket::bind(root, lock).await?;
     services.spawn(systemd::notify_when_ready(agent.clone()));
@@ -84,8 +108,8 @@ pub(crate) async fn run(
     if settings.with_samples {
         graceful_services = mocks::start_samples(root, shutdown).await?;
     }
-    if let Some(listener) = engines_listener {
-        graceful_services.spawn(engines::serve(listener, agent.clone(), shutdown.clone()));
+    for socket in engine_sockets {
+        graceful_services.spawn(engines::serve(socket, agent.clone(), shutdown.clone()));
     }
 
     tracing::info!(registry = %root.registry_dir().display(), "watching");

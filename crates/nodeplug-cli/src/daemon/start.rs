@@ -15,6 +15,8 @@ use tokio::time::timeout;
 use super::Settings;
 use super::agent::Agent;
 use super::cdi;
+use super::classes::Classes;
+use super::usage::UsageCache;
 use crate::root::{Root, RootLock};
 
 /// Long enough to read a large allocation file from a busy disk.
@@ -74,7 +76,13 @@ fn set_up(
         handle.csi().set_controller(driver, socket);
     }
     let new_cdi_directory = |dir| cdi::Directory::new(dir, root.path(), handle.devices().clone());
+    let classes = Classes::new(settings.classes.clone());
+    handle.volumes().set_secret_store(classes.clone());
     let agent = Agent {
+        classes,
+        usage: UsageCache::new(handle.volumes().clone()),
+        engine_sockets: settings.serve_volumes.as_slice().into(),
+        engine_mount_wait: settings.engine_mount_wait,
         cdi: settings.cdi_dir.clone().map(new_cdi_directory),
         node: handle,
         csi_endpoints: settings.csi_endpoints.as_slice().into(),

@@ -75,6 +75,29 @@ pub(crate) fn size(text: &str) -> Result<u64, &'static str> {
     }
 }
 
+/// Parses a size as Docker does, where every unit is a power of 1024: `500m` is 500 MiB.
+pub(crate) fn docker_size(text: &str) -> Result<u64, &'static str> {
+    let text = text.trim().to_ascii_lowercase();
+    let without_bytes = text.strip_suffix('b').unwrap_or(&text);
+    if without_bytes.ends_with(['k', 'm', 'g', 't', 'p']) {
+        return size(&format!("{without_bytes}i"));
+    }
+    size(&text)
+}
+
+/// Parses a user ID or a group ID.
+pub(crate) fn numeric_id(text: &str) -> Result<u32, &'static str> {
+    let id = text.parse().ok().filter(|id| *id != u32::MAX);
+    id.ok_or("expected a number such as 1000, because names differ between images")
+}
+
+/// Parses permission bits in octal.
+pub(crate) fn file_mode(text: &str) -> Result<u32, &'static str> {
+    let mode = u32::from_str_radix(text.strip_prefix("0o").unwrap_or(text), 8).ok();
+    mode.filter(|mode| *mode <= 0o7777)
+        .ok_or("expected an octal mode such as 0770; in YAML, put it in quotes")
+}
+
 /// Parses a socket path. It accepts `unix://`, because drivers usually take their endpoint as a
 /// URL.
 pub(crate) fn socket_path(text: &str) -> Result<&str, &'static str> {
@@ -106,10 +129,26 @@ pub(crate) fn absolute_path(text: &str) -> Result<PathBuf, String> {
 
 #[cfg(test)]
 mod tests {
-    use super::size;
+    use super::{docker_size, size};
 
     #[test]
-    fn a_size_accepts_kubernetes_and_docker_units() {
+    fn every_unit_of_a_docker_size_is_a_power_of_1024() {
+        for text in [
+            "500m",
+            "500M",
+            "500MB",
+            "500Mi",
+            "500 MiB",
+            "524288000",
+            "524288000b",
+        ] {
+            assert_eq!(docker_size(text), Ok(500 << 20), "{text}");
+        }
+        assert_eq!(docker_size("1.5g"), Ok(3 << 29));
+    }
+
+    #[test]
+    fn a_size_accepts_decimal_and_binary_units() {
         let sizes =
             ["1024", "1Ki", "1k", "1.5Gi", "2G", "2GiB", "3m"].map(|text| size(text).unwrap());
         assert_eq!(

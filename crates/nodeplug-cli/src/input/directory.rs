@@ -29,6 +29,13 @@ pub(crate) fn manifest_files(argument: &Path) -> Vec<anyhow::Result<PathBuf>> {
     files
 }
 
+pub(crate) fn has_manifest_extension(path: &Path) -> bool {
+    let extension = path.extension().unwrap_or_default();
+    EXTENSIONS
+        .iter()
+        .any(|known| extension.eq_ignore_ascii_case(known))
+}
+
 fn add_files_in(dir: &Path, files: &mut Vec<anyhow::Result<PathBuf>>) {
     let entries =
         fs::read_dir(dir).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
@@ -41,10 +48,6 @@ fn add_files_in(dir: &Path, files: &mut Vec<anyhow::Result<PathBuf>>) {
     paths.sort();
 
     for path in paths {
-        let extension = path.extension().unwrap_or_default();
-        let is_manifest = EXTENSIONS
-            .iter()
-            .any(|known| extension.eq_ignore_ascii_case(known));
         let is_hidden = path
             .file_name()
             .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
@@ -53,7 +56,7 @@ fn add_files_in(dir: &Path, files: &mut Vec<anyhow::Result<PathBuf>>) {
         // as `.git`, which contains no manifests.
         if path.is_dir() && !path.is_symlink() && !is_hidden {
             add_files_in(&path, files);
-        } else if is_manifest && path.is_file() {
+        } else if has_manifest_extension(&path) && path.is_file() {
             files.push(Ok(path));
         } else {
             output::print_to_stderr(&printable(&format!(

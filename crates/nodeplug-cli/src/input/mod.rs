@@ -9,6 +9,6 @@ mod file;
 pub(crate) mod manifests;
 mod text;
 
-pub(crate) use directory::manifest_files;
+pub(crate) use directory::{has_manifest_extension, manifest_files};
 pub(crate) use file::{display_name, open};
-pub(crate) use text::read_text;
+pub(crate) use text::{into_text, read_small_text, read_text};

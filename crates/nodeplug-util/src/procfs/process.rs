@@ -131,6 +131,12 @@ impl Process {
             .any(|link| link.read_link().is_ok_and(|file| file.starts_with(dir)))
     }
 
+    /// Returns the short name of the process's program.
+    pub fn name(&self) -> Option<String> {
+        let name = fs::read_to_string(self.file_path("comm")).ok()?;
+        Some(name.trim_end().to_owned())
+    }
+
     /// Returns the links in `/proc` to the process's open files and its working directory.
     pub fn open_file_links(&self) -> impl Iterator<Item = PathBuf> + use<> {
         let descriptors = fs::read_dir(self.file_path("fd")).into_iter().flatten();

@@ -89,6 +89,23 @@ impl Listener {
         bind_atomically(path).map_err(|source| BindError::new(path, source))
     }
 
+    /// Takes over a socket that is already listening, such as one that systemd has passed. Dropping
+    /// the future closes the socket.
+    ///
+    /// # Errors
+    ///
+    /// Returns an error if the socket has no path, or if its file is missing.
+    pub async fn from_std(socket: std::os::unix::net::UnixListener) -> io::Result<Self> {
+        let address = socket.local_addr()?;
+        let path = address
+            .as_pathname()
+            .ok_or_else(|| io::Error::other("the socket has no path"))?;
+        let file = SocketFile::at(path).await?;
+        socket.set_nonblocking(true)?;
+        let socket = UnixListener::from_std(socket)?;
+        Ok(Self { socket, file })
+    }
+
     /// Returns a handle to the socket file, which can be used to watch it or to remove it.
     pub fn file(&self) -> SocketFile {
         self.file.clone()

@@ -109,6 +109,12 @@ impl Manager {
         self.list()
     }
 
+    /// Like [`inspect`](Self::inspect), for one volume.
+    pub async fn inspect_one(&self, name: &str) -> Option<Status> {
+        monitor::check_volume(&self.shared, &MountChecker::default(), name.to_owned()).await;
+        self.get(name)
+    }
+
     /// Returns the volume with this name.
     pub fn get(&self, name: &str) -> Option<Status> {
         lock(&self.shared.table).get(name).map(Entry::status)

@@ -72,7 +72,7 @@ pub(super) async fn check_all(shared: &Shared) {
     }
 }
 
-async fn check_volume(shared: &Shared, checker: &MountChecker, name: String) {
+pub(super) async fn check_volume(shared: &Shared, checker: &MountChecker, name: String) {
     let Some(snapshot) = take_snapshot(shared, name) else {
         return;
     };

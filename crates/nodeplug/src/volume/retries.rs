@@ -12,6 +12,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::locking::VolumeGuard;
+use super::machine::Goal;
 use super::shared::Shared;
 use super::{machine, reconcile};
 use crate::runtime::{lock, may_log};
@@ -66,7 +67,10 @@ async fn resume_unfinished_work(mut guard: VolumeGuard) -> Outcome {
     }
 
     for goal in guard.volume().unfinished_goals() {
-        errors.extend(machine::resume(&mut guard, &goal).await.err());
+        match machine::resume(&mut guard, &goal).await {
+            Ok(()) => log_reached_goal(&guard.volume().name, &goal),
+            Err(error) => errors.push(error),
+        }
     }
     let name = guard.volume().name.as_str();
     if let Some(error) = errors.first()
@@ -84,5 +88,21 @@ async fn resume_unfinished_work(mut guard: VolumeGuard) -> Outcome {
         Outcome::RetryAfter(MAX_DELAY)
     } else {
         Outcome::Retry
+    }
+}
+
+/// Logs the end of work whose caller has already received an error, or has gone.
+fn log_reached_goal(volume: &str, goal: &Goal) {
+    let (work, owner) = match goal {
+        Goal::Create => ("creation", None),
+        Goal::Mount(owner) => ("mount", Some(owner)),
+        Goal::Unmount(owner) => ("unmount", Some(owner)),
+        Goal::Release => ("unmount", None),
+        Goal::Expand => ("expansion", None),
+        Goal::Remove => ("deletion", None),
+        Goal::ClearLostMount(_) | Goal::Save => return,
+    };
+    if may_log(volume) {
+        tracing::info!(volume, owner, "finished the {work} in the background");
     }
 }

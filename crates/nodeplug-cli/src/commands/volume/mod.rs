@@ -1,22 +1,23 @@
 //! `nodeplug volume`: creates, mounts and removes CSI volumes through the running host.
 
-mod host;
+mod import_file;
 mod pod;
-mod render;
-mod settings;
+pub(super) mod render;
+pub(super) mod settings;
+mod unmount_all;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::builder::NonEmptyStringValueParser;
-use nodeplug::volume::Status;
+use nodeplug::volume::{ReclaimPolicy, Status};
 
+use super::host_client::HostClient;
 use crate::control::routes;
-use crate::control::volumes::{Expand, Mount, Mounted, NoArguments, Remove, Unmount};
+use crate::control::volumes::{Expand, Mount, Mounted, NoArguments, Remove, Unmount, Update};
 use crate::flags;
 use crate::root::Root;
 use crate::terminal::output::{self, Output};
-use host::HostClient;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -53,10 +54,15 @@ enum Command {
     /// Unmount a volume for an owner. The last unmount also unstages and detaches it
     Unmount {
         /// The volume's name
-        name: String,
+        #[arg(required_unless_present = "all")]
+        name: Option<String>,
         /// The owner whose mount to remove
-        #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
-        owner: String,
+        #[arg(long, value_name = "NAME", required_unless_present = "all", value_parser = NonEmptyStringValueParser::new())]
+        owner: Option<String>,
+        /// Unmount for every owner. Without a name, unmount every volume, and check that nothing is
+        /// left mounted in the host's root directory
+        #[arg(long, conflicts_with = "owner")]
+        all: bool,
         /// Unmount even if a container uses the volume, something else is mounted at the target, or
         /// the driver refuses to detach the volume
         #[arg(long)]
@@ -78,7 +84,19 @@ enum Command {
         uid: Option<String>,
     },
     /// List the volumes and their mounts
-    List,
+    List {
+        /// List only the volumes of this CSI driver
+        #[arg(long, value_name = "NAME")]
+        driver: Option<String>,
+        /// Also ask the drivers for the volumes that this host does not know
+        #[arg(long)]
+        all: bool,
+    },
+    /// Show everything that is known about a volume, except its secrets
+    Inspect {
+        /// The volume's name
+        name: String,
+    },
     /// Show the space and inode usage of a mounted volume
     Stats {
         /// The volume's name
@@ -92,7 +110,21 @@ enum Command {
         #[arg(long, value_parser = flags::size)]
         size: u64,
     },
-    /// Delete a volume and its data. The data of an imported volume is not deleted
+    /// Change whether the removal of a volume deletes its data
+    Update {
+        /// The volume's name
+        name: String,
+        /// Delete or Retain
+        #[arg(long, value_name = "POLICY")]
+        reclaim_policy: ReclaimPolicy,
+    },
+    /// Drop the host's record of a volume, and keep its data
+    Forget {
+        /// The volume's name
+        name: String,
+    },
+    /// Delete a volume and its data. The data is kept if the volume was imported, or if its reclaim
+    /// policy is Retain
     Remove {
         /// The volume's name
         name: String,
@@ -100,11 +132,14 @@ enum Command {
         /// also discards a volume whose creation failed
         #[arg(long)]
         force: bool,
+        /// Delete the data even if the reclaim policy is Retain
+        #[arg(long)]
+        delete_data: bool,
     },
 }
 
 pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
-    let host = HostClient::connect(root, *args.wait).await?;
+    let host = HostClient::connect(root.clone(), *args.wait).await?;
     let output = args.output;
     match args.command {
         Command::Create(create) => {
@@ -115,7 +150,7 @@ pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
             output.print(&volume, render::added)?;
         }
         Command::Import(import) => {
-            let (name, settings) = import.into_request();
+            let (name, settings) = import.into_request()?;
             let volume: Status = host
                 .post_volume_request(routes::ADD_VOLUME, &name, settings)
                 .await?;
@@ -140,15 +175,56 @@ pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
             }
             output.print(&mounted, render::mounted)?;
         }
-        Command::Unmount { name, owner, force } => {
+        Command::Unmount {
+            name: Some(name),
+            owner: Some(owner),
+            force,
+            ..
+        } => {
             let response = host
                 .post_volume_request(routes::UNMOUNT, &name, Unmount { owner, force })
                 .await?;
             output.print(&response, render::unmounted)?;
         }
+        Command::Unmount { name, force, .. } => {
+            let volumes = host.list_volumes(None, false).await?;
+            let request = unmount_all::Request {
+                name,
+                force,
+                wait: *args.wait,
+            };
+            return unmount_all::run(&root, volumes, request, output).await;
+        }
         Command::MountPod { pod } => return pod::mount(host, pod, output).await,
         Command::UnmountPod { pod, uid } => pod::unmount(host, pod, uid, output).await?,
-        Command::List => output.print(&host.list().await?, render::list)?,
+        Command::List { driver, all } => {
+            output.print(&host.list_volumes(driver, all).await?, render::list)?;
+        }
+        Command::Inspect { name } => {
+            let volume = host
+                .post_volume_request(routes::INSPECT, &name, NoArguments {})
+                .await?;
+            output.print(&volume, render::inspected)?;
+        }
+        Command::Update {
+            name,
+            reclaim_policy,
+        } => {
+            let volume = host
+                .post_volume_request(routes::UPDATE_VOLUME, &name, Update { reclaim_policy })
+                .await?;
+            output.print(&volume, render::updated)?;
+        }
+        Command::Forget { name } => {
+            let forget = Remove {
+                keep_data: true,
+                ..Remove::default()
+            };
+            let response = host
+                .post_volume_request(routes::REMOVE_VOLUME, &name, forget)
+                .await?;
+            output.print(&response, render::forgotten)?;
+        }
         Command::Stats { name } => {
             let response = host
                 .post_volume_request(routes::STATS, &name, NoArguments {})
@@ -161,9 +237,18 @@ pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
                 .await?;
             output.print(&volume, render::expanded)?;
         }
-        Command::Remove { name, force } => {
+        Command::Remove {
+            name,
+            force,
+            delete_data,
+        } => {
+            let remove = Remove {
+                force,
+                delete_data,
+                keep_data: false,
+            };
             let response = host
-                .post_volume_request(routes::REMOVE_VOLUME, &name, Remove { force })
+                .post_volume_request(routes::REMOVE_VOLUME, &name, remove)
                 .await?;
             output.print(&response, render::removed)?;
         }

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use nodeplug_util::text::printable;
 
-use super::host::HostClient;
+use crate::commands::host_client::HostClient;
 use crate::control::pods::{Unmounted, Volumes};
 use crate::control::routes;
 use crate::flags::NamespacedName;

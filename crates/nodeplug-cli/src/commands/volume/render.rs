@@ -5,8 +5,12 @@ use nodeplug::csi::Usage;
 use nodeplug::volume::{State, Status};
 use nodeplug_util::text::printable;
 
-use crate::control::volumes::{Mounted, Removed, Unmounted, VolumeStats, Volumes};
-use crate::terminal::output::{ERROR, SUCCESS, WARN, paint, paragraph, table, warning_paragraphs};
+use crate::control::volumes::{
+    Health, Inspected, Mounted, Removed, UnknownVolume, Unmounted, VolumeRow, VolumeStats, Volumes,
+};
+use crate::terminal::output::{
+    ERROR, SUCCESS, WARN, paint, paragraph, table, to_yaml, warning_paragraphs,
+};
 
 pub(super) fn added(volume: &Status) -> String {
     let verb = if volume.is_imported() {
@@ -47,8 +51,44 @@ pub(super) fn expanded(volume: &Status) -> String {
     }
 }
 
-pub(super) fn removed(response: &Removed) -> String {
-    if response.deleted {
+pub(super) fn updated(volume: &Status) -> String {
+    format!(
+        "the reclaim policy of {} is {:?}\n",
+        volume.name(),
+        volume.reclaim_policy()
+    )
+}
+
+/// Renders the same keys as `-o yaml`, without those that have no value.
+pub(super) fn inspected(volume: &Inspected) -> String {
+    let mut value = serde_json::to_value(volume).unwrap_or_default();
+    if let Some(keys) = value.as_object_mut() {
+        keys.retain(|_, value| !["null", "\"\"", "[]", "{}"].contains(&&*value.to_string()));
+    }
+    let yaml = to_yaml(&value).unwrap_or_default();
+    yaml.lines().map(|line| printable(line) + "\n").collect()
+}
+
+/// Includes the handle, which may be the only way to find the data again.
+pub(crate) fn forgotten(response: &Removed) -> String {
+    match &response.handle {
+        Some(handle) => format!(
+            "forgot {}; its data stays under the handle {}\n",
+            response.name,
+            printable(handle)
+        ),
+        None => format!("forgot {}\n", response.name),
+    }
+}
+
+pub(crate) fn removed(response: &Removed) -> String {
+    if response.retained {
+        format!(
+            "retained the data of {0}, because its reclaim policy is Retain. To delete the data: \
+             nodeplug volume remove {0} --delete-data\n",
+            response.name
+        )
+    } else if response.deleted {
         format!("deleted {}\n", response.name)
     } else {
         format!(
@@ -84,13 +124,22 @@ pub(super) fn list(response: &Volumes) -> String {
     let mut text = if response.volumes.is_empty() {
         "There are no volumes. Try `nodeplug volume create NAME --driver DRIVER`.\n".into()
     } else {
-        let header = ["NAME", "STATE", "SIZE", "DRIVER", "HANDLE"];
+        let header = [
+            "NAME", "STATE", "SIZE", "USED", "HEALTH", "DRIVER", "HANDLE",
+        ];
         table(header, response.volumes.iter().map(volume_cells))
     };
 
     let mut mounts = Vec::new();
     let mut warnings = response.warnings.clone();
-    for volume in &response.volumes {
+    for VolumeRow {
+        status: volume,
+        usage,
+        ..
+    } in &response.volumes
+    {
+        let problem = usage.as_ref().and_then(|usage| usage.problem());
+        warnings.extend(problem.map(|it| format!("{}: the driver reports: {it}", volume.name())));
         for mount in volume.mounts() {
             mounts.push([
                 volume.name().to_owned(),
@@ -106,7 +155,12 @@ pub(super) fn list(response: &Volumes) -> String {
         text += &table(["VOLUME", "STATE", "OWNER", "PATH"], mounts);
     }
 
-    for volume in &response.volumes {
+    if let Some(unknown) = &response.unknown {
+        text += "\n";
+        text += &list_unknown(unknown);
+    }
+
+    for VolumeRow { status: volume, .. } in &response.volumes {
         if let Some(error) = volume.error() {
             text += "\n";
             text += &paragraph(&paint(ERROR, &format!("{}: ", volume.name())), error);
@@ -115,7 +169,21 @@ pub(super) fn list(response: &Volumes) -> String {
     text + &warning_paragraphs(&warnings)
 }
 
-fn volume_cells(volume: &Status) -> [String; 5] {
+fn list_unknown(volumes: &[UnknownVolume]) -> String {
+    if volumes.is_empty() {
+        return "No driver has listed a volume that this host does not know.\n".into();
+    }
+    let cells = |volume: &UnknownVolume| {
+        let size = volume.capacity.map_or("-".into(), format_size);
+        [size, volume.driver.clone(), printable(&volume.handle)]
+    };
+    "Not known to this host:\n".to_owned()
+        + &table(["SIZE", "DRIVER", "HANDLE"], volumes.iter().map(cells))
+}
+
+fn volume_cells(row: &VolumeRow) -> [String; 7] {
+    let volume = &row.status;
+    let bytes = row.usage.as_ref().and_then(|usage| usage.bytes());
     let mut shown_state = styled_state(volume.state());
     if let Some(call) = volume.call() {
         shown_state += &format!(" ({call})");
@@ -124,6 +192,12 @@ fn volume_cells(volume: &Status) -> [String; 5] {
         volume.name().to_owned(),
         shown_state,
         volume.capacity().map_or("-".into(), format_size),
+        bytes.map_or("-".into(), |bytes| format_size(bytes.used())),
+        match row.health {
+            Some(Health::Healthy) => paint(SUCCESS, "healthy"),
+            Some(Health::Unhealthy) => paint(ERROR, "unhealthy"),
+            None => "-".into(),
+        },
         volume.driver().to_owned(),
         printable(volume.handle().unwrap_or("-")),
     ]
@@ -138,6 +212,6 @@ fn styled_state(state: State) -> String {
     paint(style, &state.to_string())
 }
 
-fn format_size(bytes: u64) -> String {
+pub(crate) fn format_size(bytes: u64) -> String {
     ByteSize(bytes).display().iec().to_string()
 }

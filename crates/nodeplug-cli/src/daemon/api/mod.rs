@@ -4,7 +4,7 @@ mod devices;
 mod dra;
 mod error;
 mod pods;
-mod retry;
+mod snapshots;
 mod status;
 mod volumes;
 
@@ -30,7 +30,10 @@ pub(super) async fn serve(listener: Listener, agent: Agent) -> Infallible {
         .route(routes::RELEASE, post(devices::release))
         .route(routes::PREPARE, post(dra::prepare))
         .route(routes::UNPREPARE, post(dra::unprepare))
-        .route(routes::VOLUMES, get(volumes::list))
+        .route(
+            routes::VOLUMES,
+            get(volumes::list).post(volumes::list_selected),
+        )
         .route(routes::VOLUME_BY_NAME, get(volumes::show))
         .route(routes::ADD_VOLUME, post(volumes::add))
         .route(routes::MOUNT, post(volumes::mount))
@@ -38,6 +41,12 @@ pub(super) async fn serve(listener: Listener, agent: Agent) -> Infallible {
         .route(routes::EXPAND, post(volumes::expand))
         .route(routes::STATS, post(volumes::stats))
         .route(routes::REMOVE_VOLUME, post(volumes::remove))
+        .route(routes::INSPECT, post(volumes::inspect))
+        .route(routes::UPDATE_VOLUME, post(volumes::update))
+        .route(routes::SNAPSHOTS, post(snapshots::list))
+        .route(routes::CREATE_SNAPSHOT, post(snapshots::create))
+        .route(routes::IMPORT_SNAPSHOT, post(snapshots::import))
+        .route(routes::REMOVE_SNAPSHOT, post(snapshots::remove))
         .route(routes::MOUNT_POD, post(pods::mount))
         .route(routes::UNMOUNT_POD, post(pods::unmount))
         .route(routes::POD_STEPS, post(pods::steps))
@@ -51,6 +60,7 @@ pub(super) async fn serve(listener: Listener, agent: Agent) -> Infallible {
             | routes::UNPREPARE
             | routes::UNMOUNT
             | routes::UNMOUNT_POD
+            | routes::REMOVE_SNAPSHOT
             | routes::REMOVE_VOLUME => RequestClass::Teardown,
             routes::WATCH_STATUS => RequestClass::Slow,
             _ if request.method() == Method::POST => RequestClass::Slow,

@@ -8,9 +8,9 @@ use nodeplug_kube::pods::{self, Error, Pods};
 use nodeplug_util::text::printable;
 
 use super::error::ApiError;
-use super::retry::retry_while;
 use crate::control::pods::{Request, Unmounted, Volumes};
 use crate::daemon::agent::Agent;
+use crate::daemon::retry::retry_while;
 
 pub(super) async fn mount(
     State(agent): State<Agent>,

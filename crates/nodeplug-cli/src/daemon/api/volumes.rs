@@ -2,25 +2,122 @@
 
 use std::time::Duration;
 
-use axum::Json;
 use axum::extract::{Path, State};
-use nodeplug::volume::{self, Error, ErrorKind, MountRequest, Status};
+use axum::{Extension, Json};
+use nodeplug::csi::Driver;
+use nodeplug::volume::{self, Error, ErrorKind, MountRequest, Removal, RemoveRequest, Status};
+use nodeplug_util::text::printable;
 
 use super::error::ApiError;
-use super::retry::retry_while;
 use crate::control::volumes::{
-    Expand, Mount, Mounted, NoArguments, Remove, Removed, Request, Settings, Unmount, Unmounted,
-    VolumeStats, Volumes,
+    Expand, Inspected, ListRequest, Mount, Mounted, NoArguments, Remove, Removed, Request,
+    Settings, UnknownVolume, Unmount, Unmounted, Update, VolumeStats, Volumes,
 };
 use crate::daemon::agent::Agent;
+use crate::daemon::caller::Caller;
+use crate::daemon::retry::retry_transient;
+use crate::daemon::volumes;
 
-type ApiResult<T> = Result<Json<T>, ApiError>;
+pub(super) type ApiResult<T> = Result<Json<T>, ApiError>;
+
+/// How long `list` and `inspect` wait for the drivers to report usage.
+const USAGE_WAIT: Duration = Duration::from_secs(1);
 
 pub(super) async fn list(State(agent): State<Agent>) -> Json<Volumes> {
+    let (volumes, (), class_warnings) = tokio::join!(
+        agent.node.volumes().inspect(),
+        agent.usage.measure_all(USAGE_WAIT),
+        agent.classes.warnings(),
+    );
+    let to_text = |socket: &std::path::PathBuf| printable(&socket.to_string_lossy());
     Json(Volumes {
-        volumes: agent.node.volumes().inspect().await,
-        warnings: agent.node.volumes().warnings(),
+        volumes: volumes.into_iter().map(|it| agent.usage.row(it)).collect(),
+        warnings: [agent.node.volumes().warnings(), class_warnings].concat(),
+        engine_sockets: agent.engine_sockets.iter().map(to_text).collect(),
+        unknown: None,
     })
+}
+
+pub(super) async fn list_selected(
+    State(agent): State<Agent>,
+    Json(request): Json<ListRequest>,
+) -> ApiResult<Volumes> {
+    let Json(mut response) = list(State(agent.clone())).await;
+    if let Some(driver) = &request.driver {
+        response.volumes.retain(|row| row.status.driver() == driver);
+    }
+    let list_unknown = |driver: String| {
+        let agent = &agent;
+        async move {
+            let describe = |volume: nodeplug::csi::Volume| UnknownVolume {
+                driver: driver.clone(),
+                handle: volume.handle().to_owned(),
+                capacity: volume.capacity(),
+                attributes: volume.attributes().clone(),
+            };
+            let volumes = agent.node.volumes().list_unknown(&driver).await?;
+            Ok(volumes.into_iter().map(describe).collect())
+        }
+    };
+    response.unknown = ask_drivers(&agent, &request, &mut response.warnings, list_unknown).await?;
+    Ok(Json(response))
+}
+
+/// For `--all`, collects a list from the requested driver, or else from every driver. In the second
+/// case, a driver that fails is only a warning.
+pub(super) async fn ask_drivers<T, F: Future<Output = Result<Vec<T>, Error>>>(
+    agent: &Agent,
+    request: &ListRequest,
+    warnings: &mut Vec<String>,
+    list: impl Fn(String) -> F,
+) -> Result<Option<Vec<T>>, Error> {
+    if !request.all {
+        return Ok(None);
+    }
+    if let Some(driver) = &request.driver {
+        return retry_transient(request.wait, || list(driver.clone()))
+            .await
+            .map(Some);
+    }
+    agent.node.registry().synced().await;
+    let lists = Vec::from_iter(
+        agent
+            .node
+            .csi()
+            .list()
+            .iter()
+            .map(Driver::name)
+            .map(|it| list(it.into())),
+    );
+    let mut entries = Vec::new();
+    for result in futures_util::future::join_all(lists).await {
+        match result {
+            Ok(listed) => entries.extend(listed),
+            Err(error) => warnings.push(format!("the list may be incomplete: {error}")),
+        }
+    }
+    Ok(Some(entries))
+}
+
+pub(super) async fn inspect(
+    State(agent): State<Agent>,
+    Json(Request { name, .. }): Json<Request<NoArguments>>,
+) -> ApiResult<Inspected> {
+    let volumes = agent.node.volumes();
+    let before = volumes.get(&name);
+    let (status, ()) = tokio::join!(
+        volumes.inspect_one(&name),
+        agent.usage.measure(before.as_slice(), USAGE_WAIT)
+    );
+    let Some((status, description)) = status.zip(volumes.describe(&name)) else {
+        let reason = volumes.unreadable_records().remove(&name);
+        let reason = reason.as_deref().unwrap_or("there is no such volume");
+        return Err(ApiError(printable(&format!(
+            "cannot inspect {name}: {reason}"
+        ))));
+    };
+    let row = agent.usage.row(status);
+    Ok(Json(Inspected { row, description }))
 }
 
 pub(super) async fn show(
@@ -32,15 +129,39 @@ pub(super) async fn show(
 
 pub(super) async fn add(
     State(agent): State<Agent>,
+    Extension(caller): Extension<Caller>,
     Json(request): Json<Request<Settings>>,
 ) -> ApiResult<Status> {
-    let definition = request.arguments.into_definition();
-    let add = || agent.node.volumes().add(&request.name, definition.clone());
-    Ok(Json(retry_transient(request.wait, add).await?))
+    let adding = volumes::add(
+        &agent,
+        caller,
+        &request.name,
+        request.arguments,
+        None,
+        request.wait,
+    );
+    adding
+        .await
+        .map(Json)
+        .map_err(|reason| ApiError(printable(&reason)))
+}
+
+pub(super) async fn update(
+    State(agent): State<Agent>,
+    Extension(caller): Extension<Caller>,
+    Json(request): Json<Request<Update>>,
+) -> ApiResult<Status> {
+    let (name, policy) = (request.name, request.arguments.reclaim_policy);
+    let work = agent.node.volumes().set_reclaim_policy(&name, policy);
+    let describe = |_: &_| format!("set the reclaim policy of {name} to {policy:?}");
+    Ok(Json(
+        caller.log(format!("update {name}"), work, describe).await?,
+    ))
 }
 
 pub(super) async fn mount(
     State(agent): State<Agent>,
+    Extension(caller): Extension<Caller>,
     Json(request): Json<Request<Mount>>,
 ) -> ApiResult<Mounted> {
     let Request {
@@ -53,15 +174,23 @@ pub(super) async fn mount(
         mount_request = mount_request.target(path);
     }
 
-    let mount = retry_transient(wait, || {
+    let work = retry_transient(wait, || {
         agent.node.volumes().mount(&name, mount_request.clone())
-    })
-    .await?;
+    });
+    let describe = |mount: &volume::MountStatus| {
+        format!(
+            "mounted {name} for {} at {}",
+            mount.owner(),
+            mount.path().display()
+        )
+    };
+    let mount = caller.log(format!("mount {name}"), work, describe).await?;
     Ok(Json(Mounted { name, mount }))
 }
 
 pub(super) async fn unmount(
     State(agent): State<Agent>,
+    Extension(caller): Extension<Caller>,
     Json(request): Json<Request<Unmount>>,
 ) -> ApiResult<Unmounted> {
     let (name, Unmount { owner, force }) = (request.name, request.arguments);
@@ -78,11 +207,21 @@ pub(super) async fn unmount(
     other_owners.retain(|other| *other != owner);
 
     let volumes = agent.node.volumes();
-    if force {
-        retry_transient(request.wait, || volumes.force_unmount(&name, &owner)).await?;
-    } else {
-        retry_transient(request.wait, || volumes.unmount(&name, &owner)).await?;
-    }
+    let work = async {
+        if force {
+            retry_transient(request.wait, || volumes.force_unmount(&name, &owner)).await
+        } else {
+            retry_transient(request.wait, || volumes.unmount(&name, &owner)).await
+        }
+    };
+    let describe = |(): &()| match (was_mounted, force) {
+        (false, _) => format!("found that {name} was not mounted for {owner}"),
+        (true, false) => format!("unmounted {name} for {owner}"),
+        (true, true) => format!("unmounted {name} for {owner} by force"),
+    };
+    caller
+        .log(format!("unmount {name}"), work, describe)
+        .await?;
     Ok(Json(Unmounted {
         name,
         owner,
@@ -93,15 +232,15 @@ pub(super) async fn unmount(
 
 pub(super) async fn expand(
     State(agent): State<Agent>,
+    Extension(caller): Extension<Caller>,
     Json(request): Json<Request<Expand>>,
 ) -> ApiResult<Status> {
-    let expand = || {
-        agent
-            .node
-            .volumes()
-            .expand(&request.name, request.arguments.size)
-    };
-    Ok(Json(retry_transient(request.wait, expand).await?))
+    let (name, size) = (request.name, request.arguments.size);
+    let work = retry_transient(request.wait, || agent.node.volumes().expand(&name, size));
+    let describe = |_: &_| format!("expanded {name} to at least {size} bytes");
+    Ok(Json(
+        caller.log(format!("expand {name}"), work, describe).await?,
+    ))
 }
 
 pub(super) async fn stats(
@@ -115,35 +254,41 @@ pub(super) async fn stats(
 
 pub(super) async fn remove(
     State(agent): State<Agent>,
+    Extension(caller): Extension<Caller>,
     Json(request): Json<Request<Remove>>,
 ) -> ApiResult<Removed> {
-    let (name, Remove { force }) = (request.name, request.arguments);
-    let volumes = agent.node.volumes();
-    let volume_before_removal = volumes.get(&name);
-    let result = if force {
-        retry_transient(request.wait, || volumes.force_remove(&name)).await
-    } else {
-        retry_transient(request.wait, || volumes.remove(&name)).await
-    };
-    match result {
-        // The host's background retry may have removed the volume between two of our attempts.
-        Err(error) if error.kind() == ErrorKind::NotFound && volume_before_removal.is_some() => {}
-        result => result?,
+    let (name, arguments) = (request.name, request.arguments);
+    let mut remove_request = RemoveRequest::new().force(arguments.force);
+    if arguments.keep_data {
+        remove_request = remove_request.keep_data();
+    } else if arguments.delete_data {
+        remove_request = remove_request.delete_data();
     }
-    // If the driver never returned a handle for the volume, `--force` may have removed only the
-    // volume record, without deleting the volume.
-    let deleted = volume_before_removal
-        .is_some_and(|volume| !volume.is_imported() && (volume.handle().is_some() || !force));
-    Ok(Json(Removed { name, deleted }))
-}
 
-/// Retries a request after transient failures, for at most `wait`.
-async fn retry_transient<T, F>(wait: Duration, request: impl Fn() -> F) -> Result<T, Error>
-where
-    F: Future<Output = Result<T, Error>>,
-{
-    retry_while(wait, request, |result| {
-        result.as_ref().is_err_and(Error::should_retry)
-    })
-    .await
+    let manager = agent.node.volumes();
+    let before = manager.get(&name);
+    let was_being_deleted =
+        !arguments.keep_data && before.as_ref().is_some_and(|it| !it.is_imported());
+    let work = async {
+        match retry_transient(request.wait, || {
+            manager.remove_with(&name, remove_request.clone())
+        })
+        .await
+        {
+            // The host's background retry may have deleted the volume between two of our attempts.
+            Err(error) if error.kind() == ErrorKind::NotFound && was_being_deleted => {
+                Ok(Removal::Deleted)
+            }
+            result => result,
+        }
+    };
+    let describe = |removal: &Removal| volumes::describe_removal(&name, before.as_ref(), *removal);
+    let removal = caller.log(format!("remove {name}"), work, describe).await?;
+    agent.usage.forget(&name);
+    Ok(Json(Removed {
+        name,
+        deleted: removal == Removal::Deleted,
+        retained: removal == Removal::Retained,
+        handle: before.and_then(|volume| volume.handle().map(String::from)),
+    }))
 }

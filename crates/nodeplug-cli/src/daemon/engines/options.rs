@@ -3,12 +3,30 @@
 use std::collections::BTreeMap;
 
 use nodeplug::csi::AccessMode;
+use nodeplug::volume::DataSource;
+use nodeplug_util::spelling::suggest;
 
 use crate::control::volumes::Settings;
 use crate::flags;
 
-const KNOWN_OPTIONS: &str = "driver, size, parameter.KEY, fs-type, mount-flags, access-mode, \
-                     secrets-file, handle and attribute.KEY";
+const KNOWN_OPTIONS: [&str; 16] = [
+    "class",
+    "driver",
+    "size",
+    "parameter.KEY",
+    "fs-type",
+    "mount-flags",
+    "access-mode",
+    "secrets-file",
+    "reclaim-policy",
+    "from-snapshot",
+    "from-volume",
+    "uid",
+    "gid",
+    "mode",
+    "handle",
+    "attribute.KEY",
+];
 
 /// Parses the options. An error names the option, but never includes a value that may be secret.
 pub(super) fn parse(options: BTreeMap<String, String>) -> Result<Settings, String> {
@@ -18,7 +36,7 @@ pub(super) fn parse(options: BTreeMap<String, String>) -> Result<Settings, Strin
         let invalid_option = |reason: &str| format!("the option {key} is not valid: {reason}");
         match key.as_str() {
             "driver" => settings.driver = value,
-            "size" => settings.size = Some(flags::size(&value).map_err(invalid_option)?),
+            "size" => settings.size = Some(flags::docker_size(&value).map_err(invalid_option)?),
             "fs-type" => settings.fs_type = value,
             "mount-flags" => {
                 settings
@@ -30,6 +48,18 @@ pub(super) fn parse(options: BTreeMap<String, String>) -> Result<Settings, Strin
                 Err(error) => return Err(invalid_option(&error.to_string())),
             },
             "secrets-file" => settings.secrets_file = Some(value.into()),
+            "class" => settings.class = Some(value),
+            "reclaim-policy" => {
+                settings.reclaim_policy = Some(value.parse().map_err(invalid_option)?)
+            }
+            "from-snapshot" | "from-volume" if settings.source.is_some() => {
+                return Err("give either from-snapshot or from-volume, not both".into());
+            }
+            "from-snapshot" => settings.source = Some(DataSource::Snapshot(value)),
+            "from-volume" => settings.source = Some(DataSource::Volume(value)),
+            "uid" => settings.uid = Some(flags::numeric_id(&value).map_err(invalid_option)?),
+            "gid" => settings.gid = Some(flags::numeric_id(&value).map_err(invalid_option)?),
+            "mode" => settings.mode = Some(parse_mode(&value).map_err(invalid_option)?),
             "handle" => settings.handle = Some(value),
             _ if let Some(key) = key.strip_prefix("parameter.") => {
                 settings.parameters.insert(key.to_owned(), value);
@@ -40,14 +70,17 @@ pub(super) fn parse(options: BTreeMap<String, String>) -> Result<Settings, Strin
             "o" if value.split(',').all(is_handled_by_podman) => {}
             "o" => {
                 return Err(invalid_option(
-                    "it takes only timeout=SECONDS; use size and mount-flags",
+                    "it takes only timeout=SECONDS; use size, uid, gid, mode and mount-flags",
                 ));
             }
             _ if is_derived_by_podman(&key, &podman_option) => {}
             _ => {
-                return Err(format!(
-                    "unknown option {key:?}; the options are: {KNOWN_OPTIONS}"
-                ));
+                // Compare the prefix of `parameters.KEY` alone.
+                let name = key
+                    .split_once('.')
+                    .map_or(key.clone(), |(prefix, _)| format!("{prefix}.KEY"));
+                let advice = suggest(&name, "options", &KNOWN_OPTIONS);
+                return Err(format!("unknown option {key:?}; {advice}"));
             }
         }
     }
@@ -58,14 +91,30 @@ pub(super) fn parse(options: BTreeMap<String, String>) -> Result<Settings, Strin
                 .into(),
         );
     }
-    let has_create_options = settings.size.is_some() || !settings.parameters.is_empty();
+    let has_create_options =
+        settings.size.is_some() || !settings.parameters.is_empty() || settings.source.is_some();
     if settings.handle.is_some() && has_create_options {
-        return Err("handle imports an existing volume, so omit size and parameter.KEY".into());
+        return Err(
+            "handle imports an existing volume, so omit size, parameter.KEY and from-…".into(),
+        );
     }
     if settings.handle.is_none() && !settings.attributes.is_empty() {
         return Err("attribute.KEY requires handle; a new volume takes parameter.KEY".into());
     }
     Ok(settings)
+}
+
+/// Parses `mode`. Compose reads an unquoted `0770` as a number, and sends it in decimal as `504`,
+/// which is also a valid mode in octal. So a mode is accepted only if it cannot be such a number: it
+/// starts with a zero, or gives the owner full access when it is read in octal.
+fn parse_mode(text: &str) -> Result<u32, &'static str> {
+    const OWNER_BITS: u32 = 0o700;
+    match flags::file_mode(text) {
+        Ok(mode) if text.starts_with('0') || mode & OWNER_BITS == OWNER_BITS => Ok(mode),
+        _ => Err(
+            "write it in octal with a leading zero, and in a Compose file put it in quotes: \"0770\"",
+        ),
+    }
 }
 
 /// Returns whether Podman derived `key` from its own option `o`. For example, Podman adds `TIMEOUT`
@@ -95,6 +144,32 @@ mod tests {
     }
 
     #[test]
+    fn a_mode_that_compose_has_converted_to_decimal_is_refused() {
+        for mode in [
+            0o700, 0o750, 0o755, 0o770, 0o775, 0o777, 0o1777, 0o2770, 0o2775,
+        ] {
+            assert!(parse_mode(&mode.to_string()).is_err(), "{mode:o}");
+            assert_eq!(parse_mode(&format!("{mode:o}")), Ok(mode));
+        }
+        assert_eq!(parse_mode("0550"), Ok(0o550));
+    }
+
+    #[test]
+    fn a_misspelled_option_gets_the_nearest_one() {
+        for (key, nearest) in [
+            ("clas", "class"),
+            ("reclaimPolicy", "reclaim-policy"),
+            ("parameters.a", "parameter.KEY"),
+        ] {
+            let error = parse_error(&[(key, "a")]).unwrap();
+            assert!(
+                error.ends_with(&format!("did you mean {nearest}?")),
+                "{error}"
+            );
+        }
+    }
+
+    #[test]
     fn an_upper_case_option_from_the_user_is_refused() {
         for options in [&[("SIZE", "1G")][..], &[("SIZE", "1G"), ("o", "timeout=5")]] {
             let error = parse_error(options).unwrap();
@@ -107,6 +182,6 @@ mod tests {
         assert_eq!(parse_error(&[("TIMEOUT", "5"), ("o", "timeout=5")]), None);
 
         let error = parse_error(&[("SIZE", "1G"), ("o", "size=1G")]).unwrap();
-        assert!(error.contains("use size and mount-flags"), "{error}");
+        assert!(error.contains("use size, uid"), "{error}");
     }
 }

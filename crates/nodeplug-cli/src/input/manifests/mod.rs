@@ -1,6 +1,6 @@
 //! Reads Kubernetes objects from YAML or JSON, as leniently as kubectl does.
 //!
-//! The text is [split](documents) into documents, each document is [parsed](parse), and [lists] are
+//! The text is [split](mod@documents) into documents, each document is [parsed](parse), and [lists] are
 //! flattened. A parsed value takes up to a hundred times as much memory as its text. So each item
 //! of a list is passed to the caller as soon as it is parsed, and the size of one object is
 //! [bounded].
@@ -43,6 +43,11 @@ pub(crate) fn for_each_object(text: &str, callback: &mut Callback<'_>) -> anyhow
         }
     }
     Ok(())
+}
+
+/// Returns the text of each document, with the number of its first line.
+pub(crate) fn documents(text: &str) -> impl Iterator<Item = (u64, &str)> {
+    Documents::new(text).map(|document| (document.first_line, document.text))
 }
 
 /// Parses one value. If it is a list, its items go to `flattener`, and the returned list is empty.

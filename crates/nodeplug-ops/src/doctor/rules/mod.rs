@@ -19,7 +19,6 @@ mod kubectl;
 mod node;
 mod plugin;
 pub(super) mod pod;
-mod spelling;
 #[cfg(test)]
 mod tests;
 mod volume;

@@ -4,6 +4,7 @@
 
 use std::collections::BTreeSet;
 
+use nodeplug_util::spelling;
 use nodeplug_wire::proto::registration::DEVICE_PLUGIN;
 
 use crate::doctor::facts::Log;
@@ -12,7 +13,6 @@ use crate::doctor::facts::objects::Node;
 use crate::doctor::report::{Finding, Fix, Report};
 use crate::doctor::rules::plugin::RespondingPlugin;
 use crate::doctor::rules::plugin::instance::{Instance, Presence};
-use crate::doctor::rules::spelling;
 use crate::doctor::shell::quote;
 
 /// Returns the finding for a resource of which the Node has no allocatable devices.

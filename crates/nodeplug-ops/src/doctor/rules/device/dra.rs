@@ -3,6 +3,7 @@
 //!
 //! Codes: `claim-not-allocated`, `prepare-fails`.
 
+use nodeplug_util::spelling;
 use nodeplug_wire::proto::registration::DRA_PLUGIN;
 
 use crate::doctor::facts::objects::{Event, ResourceClaim};
@@ -11,11 +12,11 @@ use crate::doctor::facts::{
 };
 use crate::doctor::report::{Finding, LinkState};
 use crate::doctor::rules::chain::{Chain, ChainResult, fail_link};
+use crate::doctor::rules::kubectl;
 use crate::doctor::rules::plugin::driver_pod::{self, DriverPod};
 use crate::doctor::rules::plugin::instance::{Instance, Presence};
 use crate::doctor::rules::plugin::{directories, placement, registration};
 use crate::doctor::rules::volume::mount;
-use crate::doctor::rules::{kubectl, spelling};
 use crate::doctor::shell::quote;
 
 const LINK: &str = "claim";

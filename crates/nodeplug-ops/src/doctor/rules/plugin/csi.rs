@@ -3,6 +3,7 @@
 //! Code: `driver-not-installed`.
 
 use nodeplug_kube::migration::InTreePlugin;
+use nodeplug_util::spelling;
 use nodeplug_wire::proto::registration::CSI_PLUGIN;
 
 use super::driver_pod::{self, DriverPod};
@@ -11,7 +12,6 @@ use super::{csinode, directories, endpoint, placement, registration};
 use crate::doctor::facts::{Log, NodeContext, RegistrationState, Role};
 use crate::doctor::report::{Finding, LinkState};
 use crate::doctor::rules::chain::{Chain, ChainResult, fail_link, fail_link_if_some};
-use crate::doctor::rules::spelling;
 use crate::doctor::rules::volume::{in_tree, mount};
 
 const CSINODE_LINK: &str = "CSINode";

@@ -3,11 +3,13 @@
 //!
 //! Code: `claim-not-bound`.
 
+use nodeplug_util::spelling;
+
 use crate::doctor::facts::objects::{Claim, Event, Pod, StorageClass, seconds_between};
 use crate::doctor::facts::{ClaimFacts, NodeContext};
 use crate::doctor::report::Finding;
 use crate::doctor::rules::chain::{Chain, ChainResult, fail_link};
-use crate::doctor::rules::{kubectl, spelling};
+use crate::doctor::rules::kubectl;
 use crate::doctor::shell::quote;
 
 const LINK: &str = "claim";

@@ -1,7 +1,8 @@
-//! The host's side of `--wait`: retries a request that fails with a transient error.
+//! Retries a request that fails with a transient error, for `--wait` and for container engines.
 
 use std::time::Duration;
 
+use nodeplug::volume::Error;
 use nodeplug_util::backoff::Backoff;
 use tokio::time::{Instant, sleep};
 
@@ -25,4 +26,18 @@ pub(super) async fn retry_while<F: Future>(
         drop(result);
         sleep(backoff.next_delay().min(remaining)).await;
     }
+}
+
+/// Retries a volume request after transient failures, for at most `wait`.
+pub(super) async fn retry_transient<T, F>(
+    wait: Duration,
+    request: impl Fn() -> F,
+) -> Result<T, Error>
+where
+    F: Future<Output = Result<T, Error>>,
+{
+    retry_while(wait, request, |result| {
+        result.as_ref().is_err_and(Error::should_retry)
+    })
+    .await
 }

@@ -1,4 +1,4 @@
-//! Sends a volume request to the running host. Until the response arrives, it prints each step that
+//! Sends a volume or snapshot request to the running host. Until the response arrives, it prints each step that
 //! the request is waiting for, such as a call to the driver.
 
 use std::convert::Infallible;
@@ -8,10 +8,11 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::time::sleep;
 
-use crate::control::volumes::{Request, Volumes};
+use crate::control::snapshots;
+use crate::control::volumes::{ListRequest, Request, Volumes};
 use crate::control::{Client, pods, routes};
 use crate::root::Root;
-use crate::terminal::output;
+use crate::terminal::spinner::Progress;
 
 /// How often to check for progress. A request that finishes sooner prints no progress.
 const PROGRESS_PERIOD: Duration = Duration::from_secs(1);
@@ -36,8 +37,60 @@ impl HostClient {
         })
     }
 
-    pub(super) async fn list(self) -> anyhow::Result<Volumes> {
-        self.client.volumes().await
+    /// Lists the volumes. Without arguments this is a `GET`, which even a busy host answers.
+    pub(super) async fn list_volumes(
+        self,
+        driver: Option<String>,
+        all: bool,
+    ) -> anyhow::Result<Volumes> {
+        if driver.is_none() && !all {
+            return self.client.volumes().await;
+        }
+        self.list(routes::VOLUMES, driver, all).await
+    }
+
+    pub(super) async fn list<T: DeserializeOwned>(
+        self,
+        route: &str,
+        driver: Option<String>,
+        all: bool,
+    ) -> anyhow::Result<T> {
+        let wait = self.remaining_wait;
+        let request = ListRequest { driver, all, wait };
+        let step = "waiting for the drivers' lists";
+        with_fixed_step(step, self.client.post_list_request(route, &request)).await
+    }
+
+    pub(super) async fn create_snapshot(
+        self,
+        name: String,
+        arguments: snapshots::Create,
+    ) -> anyhow::Result<snapshots::Created> {
+        let request = Request {
+            name,
+            wait: self.remaining_wait,
+            arguments,
+        };
+        let step = "waiting for the snapshot to become ready; it continues if you interrupt this";
+        with_fixed_step(step, self.client.create_snapshot(&request)).await
+    }
+
+    pub(super) async fn post_snapshot_request<T: DeserializeOwned>(
+        self,
+        route: &str,
+        name: String,
+        arguments: impl Serialize,
+    ) -> anyhow::Result<T> {
+        let request = Request {
+            name,
+            wait: self.remaining_wait,
+            arguments,
+        };
+        with_fixed_step(
+            "waiting for the driver",
+            self.client.post_volume_request(route, &request),
+        )
+        .await
     }
 
     pub(super) async fn post_volume_request<T: DeserializeOwned>(
@@ -76,22 +129,25 @@ impl HostClient {
     }
 }
 
-/// Prints each new step. A failure to fetch the steps is ignored, because the request itself
+async fn with_fixed_step<T>(step: &str, request: impl Future<Output = T>) -> T {
+    tokio::select! {
+        response = request => response,
+        never = show_progress(async || Some(vec![step.to_owned()])) => match never {},
+    }
+}
+
+/// Shows the current steps. A failure to fetch the steps is ignored, because the request itself
 /// reports an unreachable host.
 async fn show_progress<F>(fetch_steps: impl Fn() -> F) -> Infallible
 where
     F: Future<Output = Option<Vec<String>>>,
 {
-    let mut printed_steps = Vec::new();
+    let mut progress = Progress::start();
     loop {
         sleep(PROGRESS_PERIOD).await;
-        let Some(steps) = fetch_steps().await else {
-            continue;
-        };
-        for step in steps.iter().filter(|step| !printed_steps.contains(*step)) {
-            output::print_to_stderr(step);
+        if let Some(steps) = fetch_steps().await {
+            progress.show(steps);
         }
-        printed_steps = steps;
     }
 }
 
