@@ -43,7 +43,7 @@ impl RootArgs {
     }
 }
 
-fn default_root() -> Option<PathBuf> {
+pub(crate) fn default_root() -> Option<PathBuf> {
     if rustix::process::geteuid().is_root() {
         return Some("/var/lib/nodeplug".into());
     }

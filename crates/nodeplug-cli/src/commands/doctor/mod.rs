@@ -14,7 +14,7 @@ use nodeplug_wire::names::{InvalidName, check_node_name};
 
 use crate::daemon::descriptors;
 use crate::flags::cluster::ClusterArgs;
-use crate::flags::root::RootArgs;
+use crate::flags::root::{RootArgs, default_root};
 use crate::terminal::exit::InconclusiveError;
 use crate::terminal::output::{Output, print_data};
 use crate::terminal::{interrupts, spinner};
@@ -194,6 +194,7 @@ fn overrides(args: &Args, dirs: RootArgs) -> Overrides {
     Overrides {
         host_root: Some(args.host_root.clone()),
         root: dirs.root_dir,
+        nodeplug_root: default_root(),
         device_plugins: dirs.device_plugin_dir,
         volume_plugins: dirs.volume_plugin_dir,
         name: args.node_name.clone(),

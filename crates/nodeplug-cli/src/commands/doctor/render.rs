@@ -41,6 +41,9 @@ fn render_heading(report: &Report) -> String {
         (Some(pod), Some(node), _) => format!("Pod {pod} on node {node}"),
         (Some(pod), None, _) => format!("Pod {pod}, which is not scheduled"),
         (None, Some(node), _) => format!("Node {node}"),
+        (None, None, Some(root)) if report.is_nodeplug_root => {
+            return format!("nodeplug root {root}");
+        }
         (None, None, Some(root)) => return format!("Kubelet root {root}"),
         (None, None, None) => format!(
             "Cluster of {}",

@@ -13,6 +13,7 @@ use nodeplug_wire::proto::registration::PluginInfo;
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::UnreadFact;
+use super::engines::{EngineFacts, HostedVolumes};
 
 /// The version of this program. The format of the facts may change with any version.
 pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -43,6 +44,10 @@ pub struct HostFacts {
     pub(crate) devices: BTreeMap<String, BTreeSet<String>>,
     /// The plugins that `nodeplug run` reports, if it is the host.
     pub(crate) hosted: Option<Vec<HostedPlugin>>,
+    /// The volumes that `nodeplug run` reports, if it is the host.
+    pub(crate) volumes: Option<HostedVolumes>,
+    /// Empty unless `nodeplug run` serves container engines.
+    pub(crate) engines: Vec<EngineFacts>,
     /// The sockets in the directories that the kubelet uses.
     pub(crate) sockets: Vec<SocketFacts>,
     /// Whether a mount may hide further sockets in the directories that the kubelet uses.
@@ -55,6 +60,12 @@ pub struct HostFacts {
     /// What could not be examined. An entry has `is_required` set if it may hide a plugin or an
     /// error.
     pub(crate) unread: Vec<UnreadFact>,
+}
+
+impl HostFacts {
+    pub(crate) fn is_nodeplug_root(&self) -> bool {
+        self.hosted.is_some() || self.state == HostState::NodeplugStopped
+    }
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

@@ -6,12 +6,14 @@
 //! | `installed` | The DaemonSets and the CSIDrivers |
 //! | `node` | A node's objects, its pods, and the events and logs of its plugin pods |
 //! | `host` | What is visible only on the node: its kubelet, its sockets and its limits |
+//! | `engines` | The volumes of `nodeplug run`, and the container engines that use them |
 //! | `pod`, `volume` | A pod, and the claims and volumes that it references |
 //! | `objects` | The fields of Kubernetes' objects that `doctor` uses |
 //! | `plugin_spec`, `log` | What a plugin's pod spec and its log reveal about the plugin |
 //! | `context` | Which DaemonSet and which pod run each plugin |
 
 mod context;
+pub(super) mod engines;
 pub(super) mod host;
 mod installed;
 mod log;

@@ -33,6 +33,9 @@ pub struct Report {
     /// The path of `root` on the node, if the kubelet sees it under another path.
     #[serde(rename = "rootOnHost", skip_serializing_if = "Option::is_none")]
     pub root_on_host: Option<String>,
+    /// Whether `root` belongs to `nodeplug run`, and not to a kubelet.
+    #[serde(skip)]
+    pub is_nodeplug_root: bool,
     /// The node's name, if a node was examined and its name is known.
     pub node: Option<String>,
     /// The pod as `namespace/name`, if a pod was examined.

@@ -42,6 +42,9 @@ pub struct Overrides {
     pub host_root: Option<PathBuf>,
     /// The kubelet's root directory, which contains `plugins_registry`.
     pub root: Option<PathBuf>,
+    /// The default root of `nodeplug run`. It is examined if `root` is `None`, and no kubelet has run
+    /// on the node.
+    pub nodeplug_root: Option<PathBuf>,
     /// The directory that contains `kubelet.sock`.
     pub device_plugins: Option<PathBuf>,
     /// The directory of Flexvolume drivers.
@@ -85,7 +88,8 @@ impl LocalNode {
             (None, Some(given)) => (Arc::clone(&host), given.clone()),
             (None, None) => (
                 Arc::clone(&host),
-                find_well_known_root(&host).ok_or(FailedStep::FindRoot)?,
+                find_well_known_root(&host, overrides.nodeplug_root.as_deref())
+                    .ok_or(FailedStep::FindRoot)?,
             ),
         };
 
@@ -96,7 +100,9 @@ impl LocalNode {
 
         let detected = match &kubelet {
             Some(kubelet) => PluginDirs::from_kubelet(kubelet),
-            None if given_root.is_some() => PluginDirs::find_in_root(&root, &host),
+            None if given_root.is_some() || overrides.nodeplug_root.as_ref() == Some(&root) => {
+                PluginDirs::find_in_root(&root, &host)
+            }
             None => PluginDirs::default(),
         };
         let device_plugins = absolute(overrides.device_plugins.unwrap_or(detected.device_plugins))?;
@@ -232,10 +238,11 @@ fn translate_to_node(dir: &Path, kubelet: Option<&Kubelet>, host: &Arc<HostRoot>
 
 /// Chooses among the well-known roots that have a registry. A registry alone proves little, because
 /// a plugin whose Helm chart sets the wrong root creates a registry there too. So this prefers a
-/// root in which a kubelet is listening, then one in which a kubelet has run, then the first in the
-/// list.
-fn find_well_known_root(host: &HostRoot) -> Option<PathBuf> {
-    let mut roots = Vec::from(WELL_KNOWN_ROOTS.map(PathBuf::from));
+/// root in which a kubelet is listening, then one in which a kubelet has run, then nodeplug's own,
+/// then the first in the list.
+fn find_well_known_root(host: &HostRoot, nodeplug_root: Option<&Path>) -> Option<PathBuf> {
+    let mut roots = Vec::from_iter(nodeplug_root.map(PathBuf::from));
+    roots.extend(WELL_KNOWN_ROOTS.map(PathBuf::from));
     // A root that we may not read counts as existing, so that the user is told to run as root.
     roots.retain(|root| {
         host.resolve(root.join(REGISTRY_DIR))
@@ -260,6 +267,7 @@ mod tests {
         let overrides = Overrides {
             host_root: Some(host.root().path().into()),
             root: root.map(PathBuf::from),
+            nodeplug_root: Some("/var/lib/nodeplug".into()),
             ..Overrides::default()
         };
         LocalNode::locate(overrides).unwrap()
@@ -299,6 +307,20 @@ mod tests {
         let node = locate(&host, Some("/data"));
         assert!(node.kubelet.is_none());
         assert_eq!(node.dirs.device_plugins, Path::new("/data/device-plugins"));
+    }
+
+    #[test]
+    fn nodeplugs_own_root_is_examined_unless_a_kubelet_has_run() {
+        let host = FakeHost::new();
+        host.create_dir("/var/lib/nodeplug/plugins_registry");
+        host.create_dir("/var/lib/nodeplug/device-plugins");
+        host.create_dir("/var/lib/kubelet/plugins_registry");
+        let dirs = locate(&host, None).dirs;
+        assert_eq!(dirs.root, Path::new("/var/lib/nodeplug"));
+        assert_eq!(dirs.device_plugins, dirs.root.join("device-plugins"));
+
+        host.create_dir("/var/lib/kubelet/pod-resources");
+        assert_eq!(locate(&host, None).dirs.root, Path::new("/var/lib/kubelet"));
     }
 
     #[test]

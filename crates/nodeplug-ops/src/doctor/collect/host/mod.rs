@@ -5,6 +5,7 @@
 
 mod activity;
 mod connections;
+mod engines;
 mod flex;
 pub(super) mod host_root;
 mod inotify;
@@ -30,6 +31,7 @@ use tokio::time::{Instant, timeout_at};
 use super::access::Access;
 use super::api::node_objects::{self, NodeObjects, NodeVolumes};
 use crate::doctor::error::FailedStep;
+use crate::doctor::facts::engines::{EngineFacts, HostedVolumes};
 use crate::doctor::facts::host::{
     HostFacts, INACCESSIBLE_PROCESSES_REASON, InotifyResource, InotifyUsage, KubeletConfig,
     KubeletFacts, VERSION,
@@ -84,6 +86,8 @@ impl Collector {
                 reason: "doctor reads this only with --pod, --node or --cluster".into(),
             })
         }
+        // A host that serves only Docker or Podman has no cluster, so nothing is skipped.
+        let expects_cluster = !host.is_nodeplug_root() || self.node.name.is_some();
         let mut node = NodeFacts {
             lease: not_read("the node's Lease"),
             pods: not_read("the node's pods"),
@@ -105,7 +109,9 @@ impl Collector {
             }
             Err(reason) => {
                 let what = "the cluster".to_owned();
-                unread.push(UnreadFact::optional(&what, &reason));
+                if expects_cluster {
+                    unread.push(UnreadFact::optional(&what, &reason));
+                }
                 let failure = ReadFailure { what, reason };
                 node.node = Err(failure.clone());
                 node.csinode = Err(failure.clone());
@@ -157,8 +163,9 @@ impl Collector {
         };
 
         let node_for_inotify = Arc::clone(node);
-        let (endpoints, flex, activity, inotify) = tokio::join!(
+        let (endpoints, volumes, flex, activity, inotify) = tokio::join!(
             probes::probe_all(node, deadline, &mut facts),
+            timeout_at(deadline, collect_volumes_and_engines(node)),
             timeout_at(deadline, flex::collect(node, run_flex_init)),
             timeout_at(deadline, Activity::collect(node)),
             timeout_at(
@@ -205,8 +212,31 @@ impl Collector {
         facts.state = activity.host_state;
         facts.devices = activity.healthy_devices;
         facts.hosted = activity.hosted_plugins;
+        if let Ok(Some((volumes, engines, unread))) = volumes {
+            (facts.volumes, facts.engines) = (Some(volumes), engines);
+            facts.unread.extend(unread);
+        } else if facts.hosted.is_some() {
+            let unread =
+                UnreadFact::required("the host's volumes", "the host did not list them in time");
+            facts.unread.push(unread);
+        }
         facts
     }
+}
+
+async fn collect_volumes_and_engines(
+    node: &LocalNode,
+) -> Option<(HostedVolumes, Vec<EngineFacts>, Vec<UnreadFact>)> {
+    let volumes = nodeplug_host::fetch_volumes(node).await?;
+    if volumes.engine_sockets.as_ref().is_none_or(Vec::is_empty) {
+        return Some((volumes, Vec::new(), Vec::new()));
+    }
+    let host_root = Arc::clone(&node.host_root);
+    let collecting = disk::spawn(move || {
+        let (engines, unread) = engines::collect(&host_root, &volumes);
+        (volumes, engines, unread)
+    });
+    collecting.await.ok()
 }
 
 fn config_from_settings(settings: &Settings) -> KubeletConfig {

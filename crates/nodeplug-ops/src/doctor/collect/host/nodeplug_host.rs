@@ -1,4 +1,4 @@
-//! Queries the control API of `nodeplug run` for its plugins, if `nodeplug run` is the plugin host
+//! Queries the control API of `nodeplug run` for its plugins and volumes, if `nodeplug run` is the plugin host
 //! in the examined root directory.
 
 use std::io;
@@ -10,11 +10,13 @@ use hyper::body::Bytes;
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use tokio::net::UnixStream;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::locate::{CONTROL_SOCKET, LocalNode};
+use crate::doctor::facts::engines::HostedVolumes;
 use crate::doctor::facts::host::HostedPlugin;
 
 const DEADLINE: Duration = Duration::from_secs(2);
@@ -27,8 +29,13 @@ struct Status {
 
 /// Returns the plugins of `nodeplug run`, or `None` if it is not running or does not respond.
 pub(super) async fn fetch_plugins(node: &LocalNode) -> Option<Vec<HostedPlugin>> {
-    let status = timeout(DEADLINE, fetch_status(node)).await.ok()??;
+    let status: Status = timeout(DEADLINE, get(node, "/status")).await.ok()??;
     Some(status.plugins)
+}
+
+/// Returns the volumes of `nodeplug run`, or `None` if it is not running. This has no deadline.
+pub(super) async fn fetch_volumes(node: &LocalNode) -> Option<HostedVolumes> {
+    get(node, "/volumes").await
 }
 
 /// Whether it is certain that no `nodeplug run` is listening in the root.
@@ -46,12 +53,12 @@ async fn connect(node: &LocalNode) -> io::Result<UnixStream> {
     nodeplug_wire::connect(&socket).await
 }
 
-async fn fetch_status(node: &LocalNode) -> Option<Status> {
+async fn get<T: DeserializeOwned>(node: &LocalNode, route: &str) -> Option<T> {
     let stream = connect(node).await.ok()?;
     let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await.ok()?;
     let _connection = AbortOnDropHandle::new(tokio::spawn(connection));
 
-    let request = Request::get("/status").body(Empty::<Bytes>::new()).ok()?;
+    let request = Request::get(route).body(Empty::<Bytes>::new()).ok()?;
     let response = sender.send_request(request).await.ok()?;
     let body = Limited::new(response.into_body(), MAX_RESPONSE_BYTES)
         .collect()

@@ -1,6 +1,6 @@
 //! Runs the rules that need the facts from the node itself.
 
-use super::{file_system, inotify, kubelet};
+use super::{engines, file_system, hosted_volumes, inotify, kubelet};
 use crate::doctor::facts::NodeContext;
 use crate::doctor::facts::host::HostState;
 use crate::doctor::report::Report;
@@ -14,6 +14,7 @@ pub(crate) fn check(context: &NodeContext<'_>, report: &mut Report) {
         return;
     };
     report.set_root(&host.dirs.root, &host.dirs.root_on_host);
+    report.is_nodeplug_root = host.is_nodeplug_root();
     for unread in &host.unread {
         if unread.is_required {
             report.record_missed_sockets(&unread.what, &unread.reason);
@@ -48,4 +49,9 @@ pub(crate) fn check(context: &NodeContext<'_>, report: &mut Report) {
         allocatable::check_plugins(&plugins, host, object, report);
     }
     health::check(&plugins, host, node, report);
+
+    if let (Some(volumes), Some(plugins)) = (&host.volumes, &host.hosted) {
+        hosted_volumes::check(volumes, plugins, report);
+        engines::check(volumes, &host.engines, report);
+    }
 }

@@ -1,8 +1,10 @@
 //! Checks one node. Each plugin that the node has or should have, or that the node's pods need,
 //! gets a [chain](super::chain): a sequence of checks that stops at the first failure.
 
+mod engines;
 pub(super) mod file_system;
 pub(super) mod host;
+mod hosted_volumes;
 mod inotify;
 mod kubelet;
 pub(super) mod readiness;

@@ -1,0 +1,98 @@
+//! Checks the volumes of `nodeplug run`.
+//!
+//! Codes: `volume-driver-missing`, `volume-unhealthy`, `volume-files-invalid`.
+
+use std::collections::BTreeMap;
+
+use crate::doctor::facts::engines::{HostedVolume, HostedVolumes};
+use crate::doctor::facts::host::HostedPlugin;
+use crate::doctor::report::{Finding, Fix, Report, Severity};
+use crate::doctor::shell::quote;
+
+pub(super) fn check(hosted: &HostedVolumes, plugins: &[HostedPlugin], report: &mut Report) {
+    let is_registered = |driver: &str| {
+        plugins
+            .iter()
+            .any(|it| it.name.as_deref() == Some(driver) && it.state == "registered")
+    };
+    let mut without_driver: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+    for volume in hosted.volumes.iter().filter(|it| it.state != "retained") {
+        if !is_registered(&volume.driver) {
+            without_driver
+                .entry(&volume.driver)
+                .or_default()
+                .push(&volume.name);
+        } else if let Some(finding) = check_health(volume) {
+            report.add(finding);
+        } else if volume.health.as_deref() == Some("unknown") {
+            report.skip(
+                format!("the volume {}", volume.name),
+                "its driver has not reported its condition",
+            );
+        }
+    }
+
+    for (driver, volumes) in without_driver {
+        let fix = Fix::with_command(
+            "Start the driver. If it is running, see why it is not registered:",
+            "nodeplug status",
+        );
+        let message = "this CSI driver is not registered, so its volumes cannot be mounted, unmounted or removed";
+        let finding = Finding::error("volume-driver-missing", driver, message, fix);
+        report.add(
+            finding
+                .with_plugin(driver)
+                .with_evidence([format!("its volumes: {}", volumes.join(", "))]),
+        );
+    }
+    if !hosted.warnings.is_empty() {
+        let message = "the host cannot use some of its records or class files";
+        let fix = "Correct the files that are named above. The host reads them again on its own.";
+        let finding = Finding::warning("volume-files-invalid", "the plugin host", message, fix);
+        report.add(finding.with_evidence(&hosted.warnings));
+    }
+}
+
+fn check_health(volume: &HostedVolume) -> Option<Finding> {
+    // An error on a volume that is ready or mounted is only the result of an earlier request.
+    let is_stuck = volume.error.is_some() && !["ready", "mounted"].contains(&volume.state.as_str());
+    if !is_stuck && volume.health.as_deref() != Some("unhealthy") {
+        return None;
+    }
+    let (message, advice): (String, &str) = match volume.state.as_str() {
+        "lost" => (
+            "the volume's mount is missing or dead".into(),
+            "Restart the containers that use the volume, or mount it again. For its mounts, run:",
+        ),
+        "mounted" => (
+            "the volume is mounted, but it is not healthy".into(),
+            "Fix the problem above on the storage system or in the driver. For details, run:",
+        ),
+        state => (
+            format!("the volume's state is {state}, and its last call has failed"),
+            "Fix the error above, and read the driver's log. For details, run:",
+        ),
+    };
+    let fix = Fix::with_command(
+        advice,
+        format!("nodeplug volume inspect {}", quote(&volume.name)),
+    );
+    let warnings = volume
+        .mounts
+        .iter()
+        .filter_map(|mount| mount.warning.as_ref());
+    let problem = volume
+        .usage
+        .as_ref()
+        .and_then(|usage| usage.problem.as_ref());
+    // Some drivers report an abnormal condition for every mount outside the kubelet's root.
+    let is_only_drivers_report =
+        volume.state == "mounted" && problem.is_some() && warnings.clone().count() == 0;
+    let severity = if is_only_drivers_report {
+        Severity::Warning
+    } else {
+        Severity::Error
+    };
+    let finding = Finding::new(severity, "volume-unhealthy", &volume.name, message, fix);
+    Some(finding.with_evidence(volume.error.iter().chain(warnings).chain(problem)))
+}
