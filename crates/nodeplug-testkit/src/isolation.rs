@@ -25,6 +25,14 @@ pub fn in_lab_with(options: &[&str], env_vars: &[(&str, &str)], body: impl FnOnc
     rerun_under(lab, body);
 }
 
+/// Runs `body` beside a real Docker engine, in the private namespaces of `scripts/docker-lab`.
+pub fn in_docker_lab(body: impl FnOnce()) {
+    rerun_under(
+        Command::new(repository_root().join("scripts/docker-lab")),
+        body,
+    );
+}
+
 /// Runs `body` in new user and mount namespaces, so that its mounts and per-user limits are
 /// private.
 pub fn in_namespaces(body: impl FnOnce()) {

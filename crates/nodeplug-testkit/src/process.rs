@@ -33,10 +33,15 @@ pub struct Process {
 impl Process {
     /// Starts the command, with nothing on its standard input.
     pub fn spawn(command: &mut Command) -> Self {
+        Self::spawn_with_stdin(command, Stdio::null())
+    }
+
+    /// Starts the command with this standard input.
+    pub fn spawn_with_stdin(command: &mut Command, stdin: impl Into<Stdio>) -> Self {
         // Use a file, because a pipe that nobody reads would fill up and block the program.
         let log = NamedTempFile::new().unwrap();
         command
-            .stdin(Stdio::null())
+            .stdin(stdin)
             .stdout(log.as_file().try_clone().unwrap())
             .stderr(log.as_file().try_clone().unwrap());
         match command.spawn() {

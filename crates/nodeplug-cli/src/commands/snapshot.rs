@@ -80,6 +80,9 @@ enum Command {
     Remove {
         /// The snapshot's name
         name: String,
+        /// Delete the snapshot even if the deletion policy of its class was Retain
+        #[arg(long)]
+        delete_data: bool,
     },
 }
 
@@ -143,9 +146,12 @@ pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
                 .await?;
             output.print(&response, render::forgotten)?;
         }
-        Command::Remove { name } => {
-            let removing =
-                host.post_snapshot_request(routes::REMOVE_SNAPSHOT, name, Remove::default());
+        Command::Remove { name, delete_data } => {
+            let remove = Remove {
+                delete_data,
+                ..Remove::default()
+            };
+            let removing = host.post_snapshot_request(routes::REMOVE_SNAPSHOT, name, remove);
             output.print(&removing.await?, render::removed)?;
         }
     }

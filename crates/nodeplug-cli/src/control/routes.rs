@@ -22,7 +22,8 @@ pub(crate) const VOLUMES: &str = "/volumes";
 /// `GET` returns one volume, or null.
 pub(crate) const VOLUME_BY_NAME: &str = "/volumes/named/{name}";
 /// This route and the next ten take a [`Request`](super::volumes::Request) by `POST`. Here the
-/// request contains [`Settings`](super::volumes::Settings), and the response is the volume.
+/// request contains [`Settings`](super::volumes::Settings), and the response is
+/// [`Added`](super::volumes::Added).
 pub(crate) const ADD_VOLUME: &str = "/volumes/add";
 /// Takes [`Mount`](super::volumes::Mount), and returns [`Mounted`](super::volumes::Mounted).
 pub(crate) const MOUNT: &str = "/volumes/mount";

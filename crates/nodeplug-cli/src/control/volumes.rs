@@ -42,6 +42,17 @@ pub(crate) enum Health {
     /// The host's checks of the mounts have passed, and the driver reports no abnormal condition.
     Healthy,
     Unhealthy,
+    /// The driver has not answered the last measurement, or has answered it with an error.
+    Unknown,
+}
+
+/// The volume that a request has created or imported.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Added {
+    #[serde(flatten)]
+    pub(crate) status: Status,
+    /// Whether the volume is a retained one, with its earlier data.
+    pub(crate) reused: bool,
 }
 
 /// Everything that is known about a volume, except its secrets.
@@ -103,6 +114,8 @@ pub(crate) struct Settings {
     pub(crate) secrets_file: Option<PathBuf>,
     pub(crate) secret_refs: BTreeMap<SecretUse, SecretRef>,
     pub(crate) class: Option<String>,
+    /// Whether these settings already include those of `class`, as the output of `inspect` does.
+    pub(crate) is_class_applied: bool,
     pub(crate) source: Option<DataSource>,
     pub(crate) reclaim_policy: Option<ReclaimPolicy>,
     pub(crate) uid: Option<u32>,

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use nodeplug::csi::Stats;
-use nodeplug::volume::{Manager, State, Status};
+use nodeplug::volume::{ErrorKind, Manager, State, Status};
 use nodeplug_util::lock;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -18,6 +18,8 @@ use crate::control::volumes::{Health, VolumeRow};
 
 /// A result that is younger than this is not measured again.
 const MAX_AGE: Duration = Duration::from_secs(1);
+/// A measurement that takes longer than this casts doubt on the previous result.
+const OVERDUE_AFTER: Duration = Duration::from_millis(900);
 /// How often volumes are measured for the metrics.
 const PERIOD: Duration = Duration::from_secs(30);
 /// A measurement is cancelled after this time, so that hung volumes do not keep others waiting.
@@ -36,9 +38,26 @@ pub(super) struct UsageCache {
 struct Slot {
     /// Distinguishes a volume from an earlier one of the same name.
     handle: Option<String>,
+    /// The last result that the driver has reported.
     stats: Option<Stats>,
+    /// What the last measurement has shown. `None` before the first one has ended.
+    health: Option<Health>,
     /// `None` while a measurement is in progress.
     measured_at: Option<Instant>,
+    started_at: Option<Instant>,
+}
+
+impl Slot {
+    fn health(&self) -> Health {
+        let is_overdue = self.measured_at.is_none()
+            && self
+                .started_at
+                .is_some_and(|time| time.elapsed() > OVERDUE_AFTER);
+        match self.health {
+            Some(Health::Healthy) if is_overdue => Health::Unknown,
+            health => health.unwrap_or(Health::Unknown),
+        }
+    }
 }
 
 impl UsageCache {
@@ -56,16 +75,16 @@ impl UsageCache {
         let usage = slot
             .filter(|_| status.state() == State::Mounted)
             .and_then(|slot| slot.stats.clone());
-        let has_problem = status
+        let has_warning = status
             .mounts()
             .iter()
-            .any(|mount| mount.warning().is_some())
-            || usage
-                .as_ref()
-                .is_some_and(|usage| usage.problem().is_some());
+            .any(|mount| mount.warning().is_some());
         let health = match status.state() {
-            State::Mounted if !has_problem => Some(Health::Healthy),
-            State::Mounted | State::Lost => Some(Health::Unhealthy),
+            State::Lost => Some(Health::Unhealthy),
+            State::Mounted if has_warning => Some(Health::Unhealthy),
+            // A pod's volume is not measured, so only the host's own checks apply.
+            State::Mounted if status.is_for_pods() => Some(Health::Healthy),
+            State::Mounted => Some(slot.map_or(Health::Unknown, Slot::health)),
             _ => None,
         };
         VolumeRow {
@@ -101,7 +120,7 @@ impl UsageCache {
         let _ = timeout(max_wait, task).await;
     }
 
-    /// Drops the result for a volume that has been removed.
+    /// Drops the result for a volume that has been removed, or whose mounts have changed.
     pub(super) fn forget(&self, name: &str) {
         lock(&self.slots).remove(name);
     }
@@ -120,41 +139,51 @@ impl UsageCache {
             return false;
         }
         let mut slots = lock(&self.slots);
-        match slots.get_mut(volume.name()) {
-            Some(slot) if slot.handle.as_deref() == volume.handle() => slot
-                .measured_at
-                .take_if(|time| time.elapsed() > MAX_AGE)
-                .is_some(),
-            _ => {
-                let handle = volume.handle().map(String::from);
-                slots.insert(
-                    volume.name().to_owned(),
-                    Slot {
-                        handle,
-                        ..Slot::default()
-                    },
-                );
-                true
-            }
+        let slot = slots.entry(volume.name().to_owned()).or_default();
+        if slot.handle.as_deref() != volume.handle() {
+            let handle = volume.handle().map(String::from);
+            *slot = Slot {
+                handle,
+                ..Slot::default()
+            };
+        } else if slot
+            .measured_at
+            .take_if(|time| time.elapsed() > MAX_AGE)
+            .is_none()
+        {
+            return false;
         }
+        slot.started_at = Some(Instant::now());
+        true
     }
 
     async fn measure_one(&self, name: String) {
-        let stats = timeout(MEASUREMENT_DEADLINE, self.volumes.stats(&name)).await;
-        let stats = stats.ok().and_then(Result::ok);
+        let result = timeout(MEASUREMENT_DEADLINE, self.volumes.stats(&name)).await;
         let mut slots = lock(&self.slots);
         let Some(slot) = slots.get_mut(&name) else {
             return;
         };
-        let problem = stats.as_ref().and_then(Stats::problem);
-        if let Some(problem) = problem
-            && slot.stats.as_ref().and_then(Stats::problem).is_none()
-        {
-            tracing::warn!(
-                volume = name,
-                "the driver reports an abnormal condition: {problem}"
-            );
-        }
-        (slot.stats, slot.measured_at) = (stats, Some(Instant::now()));
+        let had_problem = slot.stats.as_ref().and_then(Stats::problem).is_some();
+        slot.measured_at = Some(Instant::now());
+        slot.health = Some(match result {
+            Ok(Ok(stats)) => match slot.stats.insert(stats).problem() {
+                None => Health::Healthy,
+                Some(problem) => {
+                    if !had_problem {
+                        tracing::warn!(
+                            volume = name,
+                            "the driver reports an abnormal condition: {problem}"
+                        );
+                    }
+                    Health::Unhealthy
+                }
+            },
+            // Only the host's own checks apply to a driver that cannot measure.
+            Ok(Err(error)) if error.is_unsupported() => Health::Healthy,
+            // The host has found the mount missing or dead before it called the driver.
+            Ok(Err(error)) if error.kind() == ErrorKind::Conflict => Health::Unhealthy,
+            _ if had_problem => Health::Unhealthy,
+            _ => Health::Unknown,
+        });
     }
 }

@@ -35,7 +35,10 @@ const VOLUME_GAUGES: [VolumeGauge; 6] = [
     (
         "volume_healthy",
         "Whether a mounted volume has passed its last checks",
-        |row| Some((row.health? == Health::Healthy).into()),
+        |row| {
+            let known = row.health.filter(|health| *health != Health::Unknown)?;
+            Some((known == Health::Healthy).into())
+        },
     ),
     (
         "volume_capacity_bytes",

@@ -78,14 +78,13 @@ async fn build_definition(
     wait: Duration,
 ) -> anyhow::Result<Definition> {
     if settings.handle.is_some() {
-        // An imported volume has its own settings, so its class is only a label.
-        if settings.driver.is_empty() && settings.class.is_some() {
+        if settings.class.is_some() && !settings.is_class_applied {
             agent.classes.apply_to_import(name, &mut settings).await?;
         }
     } else if let Some(source) = &settings.source
         && settings.class.is_none()
     {
-        // A copy takes its source's class. If that class is gone, the source's settings remain.
+        // A copy inherits its source's class and settings, but no record has the class's host ID.
         let volumes = agent.node.volumes();
         let class = match source {
             DataSource::Snapshot(name) => volumes
@@ -96,11 +95,8 @@ async fn build_definition(
                 .and_then(|it| it.class().map(String::from)),
             _ => None,
         };
-        if let Some(class) = class
-            && agent.classes.has(&class).await
-        {
-            settings.class = Some(class);
-            agent.classes.apply(name, &mut settings).await?;
+        if let Some(class) = class {
+            settings.host_id = agent.classes.host_id(&class).await?;
         }
     } else if settings.class.is_some() || settings.driver.is_empty() {
         agent.classes.apply(name, &mut settings).await?;

@@ -159,11 +159,19 @@ async fn the_volume_mode_is_checked_for_each_name_of_a_shared_claim() {
         "containers": [{"name": "main", "volumeDevices": [{"name": "second"}]}],
     });
 
-    let error = world
-        .mount_expecting_error(&world.create_pod("a", spec))
-        .await;
+    let volumes = world
+        .pods()
+        .mount_volumes(&world.create_pod("a", spec))
+        .await
+        .unwrap();
 
-    assert_error(&error, "move it to volumeMounts", false);
+    // The two names share one mount, so both fail.
+    assert_eq!(volumes.failed().len(), 2);
+    assert_error(
+        volumes.failed()[1].error(),
+        "move it to volumeMounts",
+        false,
+    );
 }
 
 #[tokio::test]

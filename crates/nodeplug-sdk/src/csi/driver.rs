@@ -131,7 +131,8 @@ pub trait Driver: Send + Sync + 'static {
     }
 
     /// Creates a volume with a copy of the data in `source`, or returns the existing volume with the
-    /// same name. Return [`Failure::not_found`] if the source does not exist. The SDK calls this only
+    /// same name. Return [`Failure::already_exists`] if that volume is not a copy of `source`, and
+    /// [`Failure::not_found`] if the source does not exist. The SDK calls this only
     /// for a kind of source that the driver has the [capability](Capability::Snapshot) for.
     fn create_from(
         &self,

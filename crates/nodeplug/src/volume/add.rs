@@ -26,6 +26,7 @@ pub(super) async fn add(
     mut definition: Definition,
 ) -> Result<Status, Error> {
     let shared = &Arc::clone(name_guard.shared());
+    reuse::check_not_a_copy(shared, name_guard.name(), &definition)?;
     template::resolve_source(shared, name_guard.name(), &mut definition)?;
     let volume = build_volume(name_guard.name(), definition)?;
     check_secrets(shared, &volume).await?;
@@ -255,6 +256,14 @@ fn differing_setting(existing: &Volume, requested: &Volume) -> Option<&'static s
             "file system type",
             access.fs_type == requested_access.fs_type,
         ),
+        (
+            "class",
+            Option::zip(
+                existing.options.class.as_ref(),
+                requested.options.class.as_ref(),
+            )
+            .is_none_or(|(class, requested)| class == requested),
+        ),
         ("access mode", access.mode == requested_access.mode),
         ("set of mount flags", access == requested_access),
         (
@@ -279,7 +288,8 @@ fn differing_setting(existing: &Volume, requested: &Volume) -> Option<&'static s
         ) => settings.extend([
             (
                 "size (to change the size, expand the volume)",
-                size == requested_size,
+                size == requested_size
+                    || (requested_size.is_some() && existing.expanded_to == *requested_size),
             ),
             ("set of parameters", parameters == requested_parameters),
         ]),

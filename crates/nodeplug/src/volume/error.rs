@@ -37,6 +37,8 @@ pub struct Error {
     pub(super) is_rejection: bool,
     /// Whether the driver did not find the volume, or something that the volume needs.
     is_not_found: bool,
+    /// Whether the call was not sent because its secrets could not be read.
+    pub(super) lacks_secrets: bool,
 }
 
 /// The kinds of failure of a volume request. See [`Error`] for an example.
@@ -73,11 +75,19 @@ impl Error {
     }
 
     /// Like [`should_retry`](Self::should_retry), but also true for a final error of the driver that
-    /// a storage system may cause while it is starting. It stays false if the driver has rejected
+    /// a storage system may cause while it is starting, and for secrets that cannot be read, since their
+    /// file system may not be mounted yet. It stays false if the driver has rejected
     /// the request's arguments or credentials.
     pub fn may_be_temporary(&self) -> bool {
         let is_permanent = self.is_unimplemented || (self.is_rejection && !self.is_not_found);
-        self.should_retry || (self.kind == ErrorKind::Refused && !is_permanent)
+        self.should_retry
+            || self.lacks_secrets
+            || (self.kind == ErrorKind::Refused && !is_permanent)
+    }
+
+    /// Returns whether the driver lacks the capability that the request needs.
+    pub fn is_unsupported(&self) -> bool {
+        self.is_unimplemented
     }
 
     /// Returns the message without the prefix that names the request, such as "cannot mount data:
@@ -95,6 +105,7 @@ impl Error {
             is_unimplemented: false,
             is_rejection: false,
             is_not_found: false,
+            lacks_secrets: false,
         }
     }
 

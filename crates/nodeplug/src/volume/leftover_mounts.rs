@@ -124,8 +124,7 @@ fn find_file_on_detached_mount(identities: &BTreeSet<String>) -> io::Result<Opti
     for process in Process::all()? {
         // A process's mount table omits the mount that contains its chroot directory.
         let root = process.file_path("root");
-        let is_chrooted = root.read_link().is_ok_and(|dir| dir != Path::new("/"));
-        let chroot_mount_id = mount_id_on_same_disk(&root).filter(|_| is_chrooted);
+        let chroot_mount_id = mount_id_on_same_disk(&root).filter(|_| is_attached_chroot(&root));
         for link in process.open_file_links().chain(process.mapped_file_links()) {
             let id = mount_id_on_same_disk(&link);
             if id == chroot_mount_id || id.is_none_or(|id| attached.contains(&id)) {
@@ -139,6 +138,18 @@ fn find_file_on_detached_mount(identities: &BTreeSet<String>) -> io::Result<Opti
         }
     }
     Ok(None)
+}
+
+/// Returns whether a process's `root` link shows a chroot directory that still has its path. After a
+/// lazy unmount, the link shows a path that starts at the detached mount, and so leads elsewhere.
+#[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
+fn is_attached_chroot(root: &Path) -> bool {
+    let file_id = |path: &Path| {
+        let file = statx(CWD, path, AtFlags::STATX_DONT_SYNC, StatxFlags::INO).ok()?;
+        Some((file.stx_dev_major, file.stx_dev_minor, file.stx_ino))
+    };
+    root.read_link()
+        .is_ok_and(|dir| dir != Path::new("/") && file_id(&dir) == file_id(root))
 }
 
 /// Returns the IDs of the mounts in all mount namespaces.

@@ -16,7 +16,7 @@ use super::locking::NameGuard;
 use super::machine::{Goal, MountKind, Phase};
 use super::node_request::{NodeMount, NodeMountRequest};
 use super::options::ReclaimPolicy;
-use super::request::{Definition, MountRequest, Removal, RemoveRequest, Source};
+use super::request::{DataAction, Definition, MountRequest, Removal, RemoveRequest, Source};
 use super::secrets::SecretStore;
 use super::shared::Shared;
 use super::status::{MountStatus, Status};
@@ -425,7 +425,12 @@ impl Manager {
     ///
     /// Returns the same errors as `remove`.
     pub async fn remove_with(&self, name: &str, request: RemoveRequest) -> Result<Removal, Error> {
-        self.run_request("remove", name, async move |name_guard| {
+        let verb = if request.data == DataAction::Keep {
+            "forget"
+        } else {
+            "remove"
+        };
+        self.run_request(verb, name, async move |name_guard| {
             teardown::remove(&mut name_guard.into_volume()?, request).await
         })
         .await

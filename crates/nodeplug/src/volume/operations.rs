@@ -103,7 +103,7 @@ pub(super) async fn set_reclaim_policy(
         }
         if policy == ReclaimPolicy::Delete && !matches!(volume.origin, Origin::Created { .. }) {
             return Err(Error::conflict(
-                "it was created elsewhere, and the host deletes only volumes that it has created",
+                "it was imported, and the host deletes only volumes that it has created",
             ));
         }
         volume.options.reclaim_policy = policy;
@@ -125,7 +125,7 @@ pub(super) async fn list_unknown(shared: &Shared, driver: &str) -> Result<Vec<cs
     }
     let mut volumes = client.list_volumes().await.map_err(Error::from_csi_error)?;
     let table = lock(&shared.table);
-    volumes.retain(|volume| !table.knows_handle(driver, &volume.handle));
+    volumes.retain(|volume| table.name_for_handle(driver, &volume.handle).is_none());
     for volume in &mut volumes {
         volume.attributes = csi::redact_settings(&volume.attributes);
     }
@@ -143,8 +143,10 @@ pub(super) fn check_not_node_only(volume: &Volume) -> Result<(), Error> {
 }
 
 pub(super) fn unsupported_error(volume: &Volume, limitation: &str) -> Error {
-    Error::new(
+    let mut error = Error::new(
         ErrorKind::Refused,
         format!("{} {limitation}", volume.driver),
-    )
+    );
+    error.is_unimplemented = true;
+    error
 }

@@ -142,15 +142,15 @@ pub struct RemoveRequest {
     pub(super) is_forced: bool,
     pub(super) creator: Option<String>,
     pub(super) owner_to_unmount: Option<String>,
-    pub(super) data: DataFate,
+    pub(super) data: DataAction,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(super) enum DataFate {
+pub(super) enum DataAction {
     #[default]
-    FollowsReclaimPolicy,
-    Kept,
-    Deleted,
+    FollowPolicy,
+    Keep,
+    Delete,
 }
 
 impl RemoveRequest {
@@ -181,13 +181,13 @@ impl RemoveRequest {
 
     /// Drops only the record, whatever the reclaim policy is.
     pub fn keep_data(mut self) -> Self {
-        self.data = DataFate::Kept;
+        self.data = DataAction::Keep;
         self
     }
 
     /// Deletes the data even if the reclaim policy is `Retain`.
     pub fn delete_data(mut self) -> Self {
-        self.data = DataFate::Deleted;
+        self.data = DataAction::Delete;
         self
     }
 }

@@ -3,88 +3,134 @@
 //! Compose removes and recreates a volume whose options have changed. So unlike a repeated request,
 //! this request may have other settings, and the volume keeps its data.
 
+use std::collections::BTreeMap;
+
 use super::add::update_from_repeated_request;
 use super::error::Error;
 use super::locking::VolumeGuard;
 use super::machine::{Origin, UnsavedChanges, Volume};
 use super::operations;
+use super::request::Definition;
+use super::shared::Shared;
 use super::status::Status;
+use crate::runtime::lock;
+
+/// Refuses to restore or to clone into the name of a retained volume. The caller would otherwise get
+/// the retained data, and believe that it is the source's.
+pub(super) fn check_not_a_copy(
+    shared: &Shared,
+    name: &str,
+    definition: &Definition,
+) -> Result<(), Error> {
+    let is_retained = lock(&shared.table)
+        .get(name)
+        .is_some_and(|entry| entry.volume.is_retained);
+    match &definition.copy_of {
+        Some(source) if is_retained => Err(Error::conflict(format!(
+            "the data of an earlier volume of this name was retained, so nothing would be copied \
+             from {source}. To use the retained data, omit the source. {}",
+            fresh_start_advice(name)
+        ))),
+        _ => Ok(()),
+    }
+}
 
 pub(super) async fn reuse(mut guard: VolumeGuard, requested: Volume) -> Result<Status, Error> {
     let retained = guard.volume();
-    let (name, current_size) = (retained.name.clone(), retained.size());
-    let way_out = format!(
-        "To start afresh, choose another name, or delete the data with `nodeplug volume remove \
-         {name} --delete-data`"
-    );
+    let advice = fresh_start_advice(&retained.name);
     if let Some(setting) = differing_fixed_setting(retained, &requested) {
         return Err(Error::conflict(format!(
             "the data of an earlier volume of this name was retained, and its {setting} cannot \
-             change; repeat the earlier setting. {way_out}"
+             change; repeat the earlier setting. {advice}"
         )));
     }
 
     // Expand first. If that fails, the volume stays retained, so that the engine does not find a
     // volume that is smaller than requested.
-    if let (Some(size), Some(current_size)) = (requested.size(), current_size)
-        && size > current_size
+    if let Some(size) = requested
+        .size()
+        .filter(|size| Some(*size) > retained.size())
     {
-        operations::expand(&mut guard, size)
-            .await
-            .map_err(|error| {
-                error.with_hint(format!(
-                "the retained volume of this name has {current_size} bytes, so request no more. \
-                 {way_out}"
+        let expanding = operations::expand(&mut guard, size).await;
+        expanding.map_err(|error| {
+            error.with_hint(format!(
+                "to use the retained volume of this name with its current size, omit the size. {advice}"
             ))
-            })?;
+        })?;
     }
 
     let apply_settings = |volume: &mut Volume| {
-        if let (
-            Origin::Created { parameters, .. },
-            Origin::Created {
-                parameters: requested,
-                ..
-            },
-        ) = (&volume.origin, &requested.origin)
-            && parameters != requested
-        {
-            tracing::warn!(
-                volume = name,
-                "the retained volume keeps the parameters that it was created with"
-            );
-        }
-        volume
-            .csi
-            .access
-            .mount_flags
-            .clone_from(&requested.csi.access.mount_flags);
-        volume.csi.access.mode = requested.csi.access.mode;
-        volume.options.ownership = requested.options.ownership;
-        update_from_repeated_request(volume, requested);
-        volume.is_retained = false;
-        volume.mark_unsaved(UnsavedChanges::Intent);
+        take_over_settings(volume, requested);
         Ok(())
     };
     guard.change_desired_state(apply_settings).await?;
     Ok(guard.entry.status())
 }
 
+fn take_over_settings(volume: &mut Volume, requested: Volume) {
+    let name = &volume.name;
+    if parameters(volume) != parameters(&requested) {
+        tracing::warn!(
+            volume = name,
+            "the retained volume keeps the parameters that it was created with"
+        );
+    }
+    if requested.options.has_stable_name && !volume.options.has_stable_name {
+        tracing::warn!(
+            volume = name,
+            "the retained volume was created without a host ID, so a reinstalled host will not find \
+             it by its name"
+        );
+    }
+
+    // A request without a class does not cancel the mount options of the volume's class.
+    let flags = &requested.csi.access.mount_flags;
+    if !flags.is_empty() || requested.options.class.is_some() || volume.options.class.is_none() {
+        volume.csi.access.mount_flags.clone_from(flags);
+    }
+    volume.csi.access.mode = requested.csi.access.mode;
+    volume.options.class = requested
+        .options
+        .class
+        .clone()
+        .or(volume.options.class.take());
+    volume.options.ownership = requested.options.ownership;
+    volume.options.source = None;
+    update_from_repeated_request(volume, requested);
+    volume.is_retained = false;
+    volume.mark_unsaved(UnsavedChanges::Intent);
+}
+
+fn fresh_start_advice(name: &str) -> String {
+    format!(
+        "To start afresh, choose another name, or delete the data with `nodeplug volume remove \
+         {name} --delete-data`"
+    )
+}
+
+fn parameters(volume: &Volume) -> Option<&BTreeMap<String, String>> {
+    match &volume.origin {
+        Origin::Created { parameters, .. } => Some(parameters),
+        Origin::Imported | Origin::NodeOnly => None,
+    }
+}
+
 /// Returns a setting that differs, and that is determined by the data that the volume contains.
 fn differing_fixed_setting(retained: &Volume, requested: &Volume) -> Option<&'static str> {
     let (access, requested_access) = (&retained.csi.access, &requested.csi.access);
+    let has_other_class =
+        requested.options.class.is_some() && requested.options.class != retained.options.class;
     if retained.driver != requested.driver {
         Some("driver")
     } else if requested.origin == Origin::Imported {
         Some("handle")
+    } else if has_other_class && parameters(retained) != parameters(requested) {
+        // That class may describe another server, and its Secrets must not be sent to this one.
+        Some("class")
     } else if access.is_block != requested_access.is_block {
         Some("choice of block or file system")
     } else if !requested_access.fs_type.is_empty() && access.fs_type != requested_access.fs_type {
         Some("file system type")
-    } else if requested.options.source.is_some()
-        && retained.options.source != requested.options.source
-    {
-        Some("source")
     } else {
         None
     }

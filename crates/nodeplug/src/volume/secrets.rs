@@ -76,7 +76,7 @@ pub(super) async fn read(
     file: Option<&Path>,
     secret: Option<&SecretRef>,
 ) -> Result<Secrets, Error> {
-    match (file, secret, shared.secret_store.get()) {
+    let result = match (file, secret, shared.secret_store.get()) {
         (Some(file), ..) => secrets_file::read(file).await,
         (None, None, _) => Ok(Secrets::none()),
         (None, Some(secret), Some(store)) => store.get(secret).await.map_err(Error::invalid),
@@ -84,5 +84,9 @@ pub(super) async fn read(
             "it needs the Secret {secret}, but the host has no Secrets; start the host with \
              --classes and put the Secret there, or specify a secrets file"
         ))),
-    }
+    };
+    result.map_err(|mut error| {
+        error.lacks_secrets = true;
+        error
+    })
 }

@@ -132,9 +132,9 @@ impl Table {
         })
     }
 
-    pub(super) fn knows_handle(&self, driver: &str, handle: &str) -> bool {
-        self.by_handle
-            .contains_key(&(driver.to_owned(), handle.to_owned()))
+    pub(super) fn name_for_handle(&self, driver: &str, handle: &str) -> Option<&str> {
+        let key = (driver.to_owned(), handle.to_owned());
+        self.by_handle.get(&key).map(String::as_str)
     }
 
     pub(super) fn has_target(&self, resolved: &Path) -> bool {

@@ -10,7 +10,7 @@ use super::machine::{
     self, Effects, Goal, Origin, Progress, RequiredSteps, Volume, with_background_retry_hint,
 };
 use super::options::ReclaimPolicy;
-use super::request::{DataFate, Removal, RemoveRequest};
+use super::request::{DataAction, Removal, RemoveRequest};
 use super::{fs_ops, in_use, leftover_mounts, reconcile};
 use crate::runtime::lock;
 
@@ -53,7 +53,13 @@ pub(super) async fn remove(
     guard: &mut VolumeGuard,
     request: RemoveRequest,
 ) -> Result<Removal, Error> {
-    if let Some(creator) = &request.creator {
+    // A retained volume keeps its data and its record, so anyone may remove it.
+    if let Some(creator) = &request.creator
+        && !matches!(
+            choose_removal(guard.volume(), request.data),
+            Ok(Removal::Retained)
+        )
+    {
         check_creator(guard.volume(), creator)?;
     }
     guard.is_forced = request.is_forced;
@@ -99,19 +105,19 @@ async fn unmount_if_idle(guard: &mut VolumeGuard, owner: &str) -> Result<(), Err
     unmount(guard, owner).await
 }
 
-fn choose_removal(volume: &Volume, data: DataFate) -> Result<Removal, Error> {
+fn choose_removal(volume: &Volume, data: DataAction) -> Result<Removal, Error> {
     let is_own = matches!(volume.origin, Origin::Created { .. });
     let is_created = volume.creation == Progress::Done;
     Ok(match data {
-        DataFate::Deleted if !is_own => {
+        DataAction::Delete if !is_own => {
             return Err(Error::conflict(
                 "it was imported, and the host deletes only volumes that it has created; delete it \
                  on the storage system",
             ));
         }
-        DataFate::Kept => Removal::Forgotten,
+        DataAction::Keep => Removal::Forgotten,
         _ if !is_own => Removal::Forgotten,
-        DataFate::Deleted => Removal::Deleted,
+        DataAction::Delete => Removal::Deleted,
         // This host has never received the volume. Under a stable name it may be an earlier volume
         // that contains data, and the next creation finds it again.
         _ if !is_created && volume.options.has_stable_name => Removal::Forgotten,
@@ -127,7 +133,8 @@ fn check_not_needed_by_others(guard: &VolumeGuard) -> Result<(), Error> {
     let (shared, volume) = (guard.shared(), guard.volume());
     if let Some(snapshot) = shared.snapshots.find_unfinished(volume) {
         return Err(Error::conflict(format!(
-            "its snapshot {snapshot} is not ready; wait for that snapshot, or remove it"
+            "its snapshot {snapshot} is unfinished or has failed; wait until that snapshot is ready, \
+             or run `nodeplug snapshot remove {snapshot}`"
         )));
     }
     let table = lock(&shared.table);
@@ -171,6 +178,11 @@ async fn delete(guard: &mut VolumeGuard) -> Result<Removal, Error> {
         } else {
             Removal::Deleted
         });
+    }
+    if error.lacks_secrets {
+        return Err(
+            error.with_hint("to drop the record and keep the data, run `nodeplug volume forget`")
+        );
     }
     Err(with_background_retry_hint(error, guard.volume()))
 }

@@ -89,10 +89,14 @@ pub(super) fn resolve_source(
         return Ok(());
     };
     let source = match (find_earlier_copy(shared, name, &source_name), &source_name) {
-        (Some(earlier), _) => earlier,
-        (None, DataSource::Snapshot(snapshot)) => shared.snapshots.copy_source(snapshot)?,
-        (None, DataSource::Volume(volume)) => find_volume(shared, volume)?,
+        (Some(earlier), _) => Ok(earlier),
+        (None, DataSource::Snapshot(snapshot)) => shared.snapshots.copy_source(snapshot),
+        (None, DataSource::Volume(volume)) => find_volume(shared, volume),
     };
+    let source = source.map_err(|error| match definition.host_id {
+        Some(_) => error.with_hint("if this volume existed before the host was reinstalled, omit the source to find its data"),
+        None => error,
+    })?;
     inherit(name, definition, &source)
         .map_err(|reason| Error::invalid(format!("{source_name} {reason}")))?;
     definition.options.source = Some(ResolvedSource {

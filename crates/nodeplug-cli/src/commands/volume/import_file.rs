@@ -72,16 +72,23 @@ struct Inspected {
 }
 
 pub(super) fn read(file: &Path) -> anyhow::Result<Settings> {
+    let text = input::read_small_text(file)?;
+    // Unlike a Kubernetes object or a list of them, the output of `inspect` has no kind.
+    if let Ok(object @ Value::Object(_)) = serde_saphyr::from_str(&text)
+        && object["kind"].is_null()
+    {
+        return from_inspected(object);
+    }
+
     let mut objects = Vec::new();
-    manifests::for_each_object(&input::read_small_text(file)?, &mut |object| {
+    manifests::for_each_object(&text, &mut |object| {
         objects.push(object?);
         Ok(())
     })?;
     // A PersistentVolume is often saved together with its claim.
-    objects.retain(|object| object["kind"] == "PersistentVolume" || object["kind"].is_null());
+    objects.retain(|object| object["kind"] == "PersistentVolume");
     match <[Value; 1]>::try_from(objects) {
-        Ok([object]) if object["kind"] == "PersistentVolume" => from_persistent_volume(object),
-        Ok([object]) => from_inspected(object),
+        Ok([object]) => from_persistent_volume(object),
         Err(objects) => bail!("it has {} volumes; {EXPECTED}", objects.len()),
     }
 }
@@ -135,6 +142,7 @@ fn from_inspected(object: Value) -> anyhow::Result<Settings> {
         secrets_file: volume.secrets_file,
         secret_refs: volume.secret_refs,
         class: volume.class,
+        is_class_applied: true,
         uid: volume.uid,
         gid: volume.gid,
         mode: mode.map_err(|reason| anyhow!("the key mode is not valid: {reason}"))?,

@@ -10,11 +10,13 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::builder::NonEmptyStringValueParser;
-use nodeplug::volume::{ReclaimPolicy, Status};
+use nodeplug::volume::ReclaimPolicy;
 
 use super::host_client::HostClient;
 use crate::control::routes;
-use crate::control::volumes::{Expand, Mount, Mounted, NoArguments, Remove, Unmount, Update};
+use crate::control::volumes::{
+    Added, Expand, Mount, Mounted, NoArguments, Remove, Unmount, Update,
+};
 use crate::flags;
 use crate::root::Root;
 use crate::terminal::output::{self, Output};
@@ -128,8 +130,8 @@ enum Command {
     Remove {
         /// The volume's name
         name: String,
-        /// Delete the volume even if the driver reports that it is attached to another node. This
-        /// also discards a volume whose creation failed
+        /// Skip the checks that nothing uses the volume, here or on another node, and discard a volume
+        /// whose creation failed. This does not override the reclaim policy
         #[arg(long)]
         force: bool,
         /// Delete the data even if the reclaim policy is Retain
@@ -144,14 +146,20 @@ pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
     match args.command {
         Command::Create(create) => {
             let (name, settings) = create.into_request();
-            let volume: Status = host
+            let policy = settings.reclaim_policy;
+            let volume: Added = host
                 .post_volume_request(routes::ADD_VOLUME, &name, settings)
                 .await?;
+            if policy.is_some_and(|policy| policy != volume.status.reclaim_policy()) {
+                output::warn(
+                    "the reclaim policy stays Retain; to change it, run `nodeplug volume update`",
+                );
+            }
             output.print(&volume, render::added)?;
         }
         Command::Import(import) => {
             let (name, settings) = import.into_request()?;
-            let volume: Status = host
+            let volume: Added = host
                 .post_volume_request(routes::ADD_VOLUME, &name, settings)
                 .await?;
             output.print(&volume, render::added)?;

@@ -6,14 +6,22 @@ use nodeplug::volume::{State, Status};
 use nodeplug_util::text::printable;
 
 use crate::control::volumes::{
-    Health, Inspected, Mounted, Removed, UnknownVolume, Unmounted, VolumeRow, VolumeStats, Volumes,
+    Added, Health, Inspected, Mounted, Removed, UnknownVolume, Unmounted, VolumeRow, VolumeStats,
+    Volumes,
 };
 use crate::terminal::output::{
     ERROR, SUCCESS, WARN, paint, paragraph, table, to_yaml, warning_paragraphs,
 };
 
-pub(super) fn added(volume: &Status) -> String {
-    let verb = if volume.is_imported() {
+pub(super) fn added(
+    Added {
+        status: volume,
+        reused,
+    }: &Added,
+) -> String {
+    let verb = if *reused {
+        "reused the retained data of"
+    } else if volume.is_imported() {
         "imported"
     } else {
         "created"
@@ -61,12 +69,17 @@ pub(super) fn updated(volume: &Status) -> String {
 
 /// Renders the same keys as `-o yaml`, without those that have no value.
 pub(super) fn inspected(volume: &Inspected) -> String {
-    let mut value = serde_json::to_value(volume).unwrap_or_default();
-    if let Some(keys) = value.as_object_mut() {
-        keys.retain(|_, value| !["null", "\"\"", "[]", "{}"].contains(&&*value.to_string()));
-    }
-    let yaml = to_yaml(&value).unwrap_or_default();
-    yaml.lines().map(|line| printable(line) + "\n").collect()
+    let yaml = to_yaml(volume).unwrap_or_default();
+    let has_value = |line: &&str| {
+        line.starts_with([' ', '-'])
+            || ![": null", ": \"\"", ": []", ": {}"]
+                .iter()
+                .any(|end| line.ends_with(end))
+    };
+    yaml.lines()
+        .filter(has_value)
+        .map(|line| printable(line) + "\n")
+        .collect()
 }
 
 /// Includes the handle, which may be the only way to find the data again.
@@ -196,6 +209,7 @@ fn volume_cells(row: &VolumeRow) -> [String; 7] {
         match row.health {
             Some(Health::Healthy) => paint(SUCCESS, "healthy"),
             Some(Health::Unhealthy) => paint(ERROR, "unhealthy"),
+            Some(Health::Unknown) => paint(WARN, "unknown"),
             None => "-".into(),
         },
         volume.driver().to_owned(),

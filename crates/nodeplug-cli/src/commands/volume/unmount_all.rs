@@ -93,7 +93,7 @@ async fn unmount_volume(
     let mut owners = Vec::from_iter(volume.mounts().iter().map(|mount| mount.owner()));
     // Only the unstage or the detach is left, and a request for any owner finishes it.
     if owners.is_empty() && volume.state() == State::Unmounting {
-        owners.push("its last owner");
+        owners.push("all owners");
     }
 
     let mut results = Vec::new();

@@ -126,7 +126,12 @@ pub(super) async fn remove(
                 .await
                 .map(|()| Removal::Forgotten);
         }
-        match retry_transient(wait, || volumes.remove_snapshot(&name)).await {
+        let result = if arguments.delete_data {
+            retry_transient(wait, || volumes.delete_snapshot(&name)).await
+        } else {
+            retry_transient(wait, || volumes.remove_snapshot(&name)).await
+        };
+        match result {
             // The host's background retry may have deleted the snapshot between two of our attempts.
             Err(error) if error.kind() == ErrorKind::NotFound && before.is_some() => {
                 Ok(Removal::Deleted)

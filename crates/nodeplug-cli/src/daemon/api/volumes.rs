@@ -10,7 +10,7 @@ use nodeplug_util::text::printable;
 
 use super::error::ApiError;
 use crate::control::volumes::{
-    Expand, Inspected, ListRequest, Mount, Mounted, NoArguments, Remove, Removed, Request,
+    Added, Expand, Inspected, ListRequest, Mount, Mounted, NoArguments, Remove, Removed, Request,
     Settings, UnknownVolume, Unmount, Unmounted, Update, VolumeStats, Volumes,
 };
 use crate::daemon::agent::Agent;
@@ -131,7 +131,9 @@ pub(super) async fn add(
     State(agent): State<Agent>,
     Extension(caller): Extension<Caller>,
     Json(request): Json<Request<Settings>>,
-) -> ApiResult<Status> {
+) -> ApiResult<Added> {
+    let before = agent.node.volumes().get(&request.name);
+    let reused = before.is_some_and(|volume| volume.state() == volume::State::Retained);
     let adding = volumes::add(
         &agent,
         caller,
@@ -142,7 +144,7 @@ pub(super) async fn add(
     );
     adding
         .await
-        .map(Json)
+        .map(|status| Json(Added { status, reused }))
         .map_err(|reason| ApiError(printable(&reason)))
 }
 
@@ -185,6 +187,7 @@ pub(super) async fn mount(
         )
     };
     let mount = caller.log(format!("mount {name}"), work, describe).await?;
+    agent.usage.forget(&name);
     Ok(Json(Mounted { name, mount }))
 }
 

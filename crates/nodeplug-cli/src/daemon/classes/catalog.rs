@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{anyhow, bail, ensure};
+use anyhow::{anyhow, bail};
 use nodeplug::csi::Secrets;
 use nodeplug::volume::{SecretRef, parse_secrets};
 use nodeplug_util::disk::StateFile;
@@ -122,9 +122,7 @@ impl Catalog {
     }
 
     fn add_object(&mut self, file: &Path, document: &str, object: &Value) -> anyhow::Result<()> {
-        let kind = object["kind"]
-            .as_str()
-            .ok_or_else(|| anyhow!("it has no kind, such as StorageClass"))?;
+        let kind = object["kind"].as_str().unwrap_or_default();
         if !KINDS.contains(&kind) {
             // A driver's examples have other objects too, which only a cluster needs.
             return match closest_match(kind, KINDS) {
@@ -190,6 +188,7 @@ impl Catalog {
         errors
     }
 
+    /// Returns false only if the class is certainly not in the files.
     pub(super) fn may_have(&self, kind: Kind, name: &str) -> bool {
         !self.file_errors.is_empty() || self.entries(kind).any(|entry| entry.name == name)
     }
@@ -249,11 +248,14 @@ impl Catalog {
         }
         // Without its class, a volume could end up on other storage, or be deleted instead of
         // retained.
-        ensure!(
-            !candidates.is_empty() || self.file_errors.is_empty(),
-            "the default {kind} may be in a file that has a mistake: {}",
-            self.file_errors.join("; ")
-        );
+        let invalid_classes = self
+            .entries(kind)
+            .filter_map(|entry| entry.class.as_ref().err());
+        if candidates.is_empty()
+            && let Some(error) = self.file_errors.iter().chain(invalid_classes).next()
+        {
+            bail!("the default {kind} may be in a file that has a mistake: {error}");
+        }
         candidates
             .first()
             .map(|entry| self.class(kind, &entry.name))

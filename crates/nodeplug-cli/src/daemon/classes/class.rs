@@ -118,7 +118,8 @@ impl Class {
         match kind {
             Kind::Storage => class.parse_storage_fields(object)?,
             Kind::Snapshot => {
-                class.snapshot_secret = secret_keys::take_for_snapshots(&mut class.parameters)?
+                class.snapshot_secret = secret_keys::take_for_snapshots(&mut class.parameters)?;
+                class.reclaim_policy = parse_policy(object, "deletionPolicy")?;
             }
         }
         Ok(class)
@@ -143,16 +144,21 @@ impl Class {
                 || self.host_id.as_ref().is_some_and(|id| !id.is_empty()),
             "{HOST_ID_ANNOTATION} is empty; set it to a name for this host"
         );
-        self.reclaim_policy = match text(&object["reclaimPolicy"], "reclaimPolicy")? {
-            Some(policy) => Some(
-                policy
-                    .parse()
-                    .map_err(|reason| anyhow!("reclaimPolicy is wrong: {reason}"))?,
-            ),
-            // Under a stable name, the host cannot know whether it was the one that created the data.
-            None => self.host_id.is_some().then_some(ReclaimPolicy::Retain),
-        };
+        // Under a stable name, the host cannot know whether it was the one that created the data.
+        let has_stable_name = self.host_id.is_some() || self.names_data_after_claim();
+        self.reclaim_policy = parse_policy(object, "reclaimPolicy")?
+            .or(has_stable_name.then_some(ReclaimPolicy::Retain));
         Ok(())
+    }
+
+    /// Returns whether a parameter, such as a subdirectory, is a template of the claim's name alone.
+    /// Every host then gets the same data for the same volume name.
+    fn names_data_after_claim(&self) -> bool {
+        let has_any = |value: &str, signs: &[&str]| signs.iter().any(|sign| value.contains(sign));
+        self.parameters.values().any(|value| {
+            has_any(value, &["${pvc.", ".PVC", "csi.storage.k8s.io/pvc/"])
+                && !has_any(value, &["${pv.", ".PVName", "csi.storage.k8s.io/pv/"])
+        })
     }
 
     /// Returns the parameters for the volume with this name.
@@ -173,11 +179,22 @@ impl Class {
                     .or_insert_with(|| template.into());
             }
             if let Some(value) = parameters.get_mut(&key) {
+                // The host ID keeps two hosts from sharing the directory `NAMESPACE/NAME`.
+                if let Some(host_id) = &self.host_id {
+                    *value = value.replace("${pvc.namespace}", host_id);
+                }
                 *value = secret_keys::fill_in_claim(value, volume);
             }
         }
         parameters
     }
+}
+
+fn parse_policy(object: &Value, key: &str) -> anyhow::Result<Option<ReclaimPolicy>> {
+    let policy = text(&object[key], key)?.map(|policy| policy.parse());
+    policy
+        .transpose()
+        .map_err(|reason| anyhow!("{key} is wrong: {reason}"))
 }
 
 pub(super) fn is_fs_type_key(key: &str) -> bool {
@@ -210,6 +227,13 @@ fn check_metadata(metadata: &Value, top_level_keys: &[&str]) -> anyhow::Result<(
         ensure!(
             !annotations.contains(&key),
             "{key} belongs under metadata.annotations"
+        );
+    }
+    for key in [default, beta_default, DEFAULT_SNAPSHOT_ANNOTATION] {
+        let value = &metadata["annotations"][key];
+        ensure!(
+            value.is_null() || value.is_boolean() || value == "true" || value == "false",
+            "{key} must be \"true\" or \"false\""
         );
     }
     if let Some(key) = keys_of(metadata).find(|key| closest_match(key, ["annotations"]).is_some()) {

@@ -58,12 +58,13 @@ impl Classes {
         }
     }
 
-    /// Returns whether a StorageClass may have this name. If that cannot be told, using the class
-    /// reports why.
-    pub(super) async fn has(&self, name: &str) -> bool {
-        self.read()
-            .await
-            .map_or(true, |catalog| catalog.may_have(Kind::Storage, name))
+    /// Returns the host ID of a StorageClass, or `None` if it has none or no longer exists.
+    pub(super) async fn host_id(&self, class: &str) -> anyhow::Result<Option<String>> {
+        let catalog = self.read().await?;
+        if !catalog.may_have(Kind::Storage, class) {
+            return Ok(None);
+        }
+        Ok(catalog.class(Kind::Storage, class)?.host_id.clone())
     }
 
     /// Completes a new volume's settings from its class, or else from the default class, if there
@@ -130,6 +131,7 @@ impl Classes {
             class.name,
             class.driver
         );
+        request = request.deletion_policy(class.reclaim_policy.unwrap_or_default());
         for (key, value) in &class.parameters {
             request = request.parameter(key, value);
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use nodeplug::csi::AccessMode;
-use nodeplug::volume::DataSource;
+use nodeplug::volume::{DataSource, ReclaimPolicy};
 use nodeplug_util::spelling::suggest;
 
 use crate::control::volumes::Settings;
@@ -97,6 +97,9 @@ pub(super) fn parse(options: BTreeMap<String, String>) -> Result<Settings, Strin
         return Err(
             "handle imports an existing volume, so omit size, parameter.KEY and from-…".into(),
         );
+    }
+    if settings.handle.is_some() && settings.reclaim_policy == Some(ReclaimPolicy::Delete) {
+        return Err("the host never deletes an imported volume, so omit reclaim-policy".into());
     }
     if settings.handle.is_none() && !settings.attributes.is_empty() {
         return Err("attribute.KEY requires handle; a new volume takes parameter.KEY".into());

@@ -91,7 +91,11 @@ async fn create(
     }
 
     let settings = options::parse(options).inspect_err(|reason| {
-        tracing::warn!(by = %caller, "{}", printable(&format!("cannot create {name}: {reason}")));
+        tracing::warn!(
+            by = caller.to_string(),
+            "{}",
+            printable(&format!("cannot create {name}: {reason}"))
+        );
     })?;
     // Wait only if a driver is expected, so that a mistyped driver name fails at once.
     let is_driver_expected = agent.node.csi().list().len() < agent.csi_endpoints.len().max(1);
@@ -139,6 +143,7 @@ async fn mount(
 ) -> EngineResult {
     let Request { name, id, .. } = Request::parse(&body)?;
     let path = mounts::mount(&agent, caller, &name, &id).await?;
+    agent.usage.forget(&name);
     Ok(Json(json!({"Mountpoint": path})))
 }
 

@@ -57,8 +57,8 @@ impl Driver for DirectoryDriver {
         source: csi::Source,
     ) -> Result<Created, Failure> {
         let source = match source {
-            csi::Source::Snapshot(id) => self.store.snapshots().volume(&id)?,
-            csi::Source::Volume(id) => self.store.volume(&id)?,
+            csi::Source::Snapshot(id) => (self.store.snapshots().volume(&id)?, id),
+            csi::Source::Volume(id) => (self.store.volume(&id)?, id),
         };
         self.create_volume(volume, Some(source)).await
     }
@@ -178,7 +178,7 @@ impl DirectoryDriver {
     async fn create_volume(
         &self,
         volume: NewVolume,
-        source: Option<StoredVolume>,
+        source: Option<(StoredVolume, String)>,
     ) -> Result<Created, Failure> {
         let stored = self.store.volume(volume.name())?;
         let is_block = volume.accesses().iter().any(|access| access.is_block());
@@ -203,7 +203,15 @@ impl DirectoryDriver {
                 return Err(io::Error::new(ErrorKind::AlreadyExists, reason));
             }
             match source {
-                Some(source) if stored.check_exists().is_err() => stored.copy_from(&source)?,
+                Some((source, id)) if stored.check_exists().is_err() => {
+                    source.check_exists()?;
+                    stored.set_source(&id)?;
+                    stored.copy_from(&source)?;
+                }
+                Some((_, id)) if !stored.source().is_ok_and(|(earlier, _)| earlier == id) => {
+                    let reason = "a volume of this name exists, and is not a copy of this source";
+                    return Err(io::Error::new(ErrorKind::AlreadyExists, reason));
+                }
                 _ => stored.create()?,
             }
             stored.set_size(size)?;

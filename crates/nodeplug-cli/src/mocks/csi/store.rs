@@ -31,7 +31,7 @@ pub(super) struct Store {
 pub(super) struct StoredVolume {
     pub(super) dir: PathBuf,
     size_file: PathBuf,
-    /// Contains the ID of the volume that a snapshot was taken of.
+    /// Contains the ID of the volume or the snapshot that this is a copy of.
     source_file: PathBuf,
     /// Where a copy is built before it is renamed to `dir`.
     unfinished_dir: PathBuf,
@@ -109,7 +109,7 @@ impl StoredVolume {
         write_file(&self.size_file, &bytes.to_string())
     }
 
-    /// Returns the ID of a snapshot's volume, and the time at which the snapshot was taken.
+    /// Returns the ID of a copy's source, and the time at which the copy was made.
     pub(super) fn source(&self) -> io::Result<(String, SystemTime)> {
         let file = &self.source_file;
         Ok((fs::read_to_string(file)?, fs::metadata(file)?.modified()?))

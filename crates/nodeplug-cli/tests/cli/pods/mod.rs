@@ -101,5 +101,5 @@ fn the_archives_match_their_checksums_and_contain_static_executables() {
     let output = CommandOutput::run(&mut shell)
         .warns("-probe-timeout")
         .prints("nodeplug-image.tar: OK");
-    assert_eq!(output.stdout.matches(": OK").count(), 5);
+    assert_eq!(output.stdout.matches(": OK").count(), 6);
 }

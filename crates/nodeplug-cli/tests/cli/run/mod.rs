@@ -1,5 +1,6 @@
 //! `nodeplug run`, except for its behaviour in a cluster.
 
+mod config;
 mod descriptors;
 mod hangs;
 mod logs;

@@ -12,10 +12,18 @@ use super::*;
 /// The mount ID that Podman sends for every container.
 const PODMAN_MOUNT_ID: &str = "2f73349cfc4630255319c6c8dfc1b46a8996ace9d14d8e07563b165915918ec2";
 
-/// Returns a node that serves the volume plugin socket and has the volume `data`.
-fn node_with_engine_socket() -> Node {
+/// Returns a node that serves the volume plugin socket and has the volume `data`. A failed
+/// mount is not retried.
+pub(super) fn node_with_engine_socket() -> Node {
+    node_with_engine_socket_and_flags("--engine-mount-wait 0s")
+}
+
+pub(super) fn node_with_engine_socket_and_flags(flags: &str) -> Node {
     let root = Root::new();
-    let flags = format!("--serve-volumes {}", root.path("engines.sock").display());
+    let flags = format!(
+        "--serve-volumes {} {flags}",
+        root.path("engines.sock").display()
+    );
     let node = Node::in_root(root, &flags);
     let options = json!({"driver": DRIVER, "size": "1Gi"});
     node.engine_call("Create", &json!({"Name": "data", "Opts": options}))
@@ -25,7 +33,7 @@ fn node_with_engine_socket() -> Node {
 }
 
 impl Node {
-    fn send_engine_request(&self, method: &str, body: &Value) -> UnixStream {
+    pub(super) fn send_engine_request(&self, method: &str, body: &Value) -> UnixStream {
         http_post(
             &self.root.path("engines.sock"),
             &format!("/VolumeDriver.{method}"),
@@ -35,7 +43,7 @@ impl Node {
 
     /// Sends a request and waits for the response. For the status 500, returns the `Err` field as
     /// the error.
-    fn engine_call(&self, method: &str, body: &Value) -> Result<Value, String> {
+    pub(super) fn engine_call(&self, method: &str, body: &Value) -> Result<Value, String> {
         let (status, body) = read_http_response(self.send_engine_request(method, body)).unwrap();
         let body: Value = serde_json::from_str(&body).unwrap();
         match status {
@@ -47,7 +55,7 @@ impl Node {
 
     /// Sends `Mount` or `Unmount` for `data`, and asserts that it succeeds.
     #[track_caller]
-    fn engine_call_ok(&self, method: &str, id: &str) {
+    pub(super) fn engine_call_ok(&self, method: &str, id: &str) {
         self.engine_call(method, &json!({"Name": "data", "ID": id}))
             .unwrap();
     }
@@ -174,18 +182,25 @@ fn a_reboot_releases_the_mounts_of_containers_that_never_unmounted() {
 }
 
 #[test]
-fn the_error_after_a_missing_unmount_request_names_a_command_that_fixes_it() {
+fn a_missing_unmount_request_does_not_block_the_removal() {
     let node = node_with_engine_socket();
     node.engine_call_ok("Mount", "crashed");
+    node.take_calls();
 
-    let error = node
-        .engine_call("Remove", &json!({"Name": "data"}))
-        .unwrap_err();
-
-    let (_, command) = error.rsplit_once("nodeplug volume ").unwrap();
-    node.run_volume_command(command).succeeds();
     node.engine_call("Remove", &json!({"Name": "data"}))
         .unwrap();
+
+    assert_eq!(node.take_calls(), [UNPUBLISH, UNSTAGE, DETACH, DELETE]);
+}
+
+#[test]
+fn an_engines_size_has_dockers_units() {
+    let node = node_with_engine_socket();
+
+    node.engine_call("Create", &json!({"Name": "b", "Opts": {"size": "500m"}}))
+        .unwrap();
+
+    assert_eq!(node.inspect("b")["capacity"], 500 << 20);
 }
 
 #[test]
@@ -213,7 +228,7 @@ fn the_get_path_and_list_requests_describe_a_mounted_volume() {
 fn the_error_for_an_unknown_option_lists_the_valid_options() {
     let node = node_with_engine_socket();
 
-    let error = node.engine_call("Create", &json!({"Name": "b", "Opts": {"sise": "1Gi"}}));
+    let error = node.engine_call("Create", &json!({"Name": "b", "Opts": {"colour": "red"}}));
 
     assert!(error.unwrap_err().contains("driver, size"));
 }
@@ -319,7 +334,7 @@ fn an_unmount_that_hangs_is_answered_and_finishes_in_the_background() {
 
 #[test]
 fn get_is_answered_while_the_host_is_too_busy_for_mounts() {
-    let node = node_with_engine_socket();
+    let node = node_with_engine_socket_and_flags("--engine-mount-wait 110s");
     let limit = rustix::process::Rlimit {
         current: Some(256),
         maximum: Some(256),

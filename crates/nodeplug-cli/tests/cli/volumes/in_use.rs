@@ -452,3 +452,27 @@ fn a_chrooted_process_on_the_same_disk_does_not_block_the_removal() {
         root.run("volume remove data").succeeds();
     });
 }
+
+#[test]
+#[ignore = "mounts: run scripts/cluster-tests"]
+fn a_process_that_is_chrooted_into_the_volume_blocks_the_removal_after_a_lazy_unmount() {
+    in_mount_namespace(|| {
+        let root = Root::new();
+        let _host = start_host_with_sample_volume(&root);
+        let target = mount(&root, "--owner a");
+        let jail = target.join("jail");
+        fs::create_dir(&jail).unwrap();
+        fs::copy("/bin/busybox", jail.join("busybox")).unwrap();
+        let script = "echo ready; exec /busybox sleep 999";
+        let daemon = Process::spawn(
+            Command::new("chroot")
+                .arg(jail)
+                .args(["/busybox", "sh", "-c", script]),
+        );
+        daemon.wait_for_log("ready");
+        unmount(&target, UnmountFlags::DETACH).unwrap();
+        root.run("volume unmount data --owner a").succeeds();
+
+        root.run("volume remove data").fails(1, "has a file open");
+    });
+}

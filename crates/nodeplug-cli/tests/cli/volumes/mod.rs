@@ -4,19 +4,27 @@
 //! mount, and a *record* is the file in which the host stores a volume's state. A mount is *lost*
 //! if it is in the record but is missing or broken, for example after a reboot.
 
+mod boot;
+mod classes;
 mod commands;
 mod crashes;
+mod docker;
+mod doctor;
 mod drivers;
 mod engines;
 mod failed_calls;
 mod faults;
 mod hangs;
 mod in_use;
+mod monitoring;
+mod moving;
 mod podman;
 mod records;
+mod retention;
 mod safety;
 mod samples;
 mod settings;
+mod snapshots;
 mod third_party;
 
 use std::os::unix::net::UnixStream;
@@ -101,9 +109,11 @@ impl Node {
         self.driver.script().storage
     }
 
-    /// Returns the volume calls that the driver has logged, and clears the call log.
+    /// Returns the volume calls that the driver has logged, and clears the call log. The host
+    /// measures usage whenever it is asked for a list, so those calls are left out.
     fn take_calls(&self) -> Vec<&'static str> {
-        let calls = self.storage().called_methods();
+        let mut calls = self.storage().called_methods();
+        calls.retain(|method| *method != "NodeGetVolumeStats");
         self.driver.edit(|script| script.storage.requests.clear());
         calls
     }
@@ -177,6 +187,13 @@ impl Node {
         volumes
             .find(|volume| volume["name"] == "data")
             .unwrap_or_default()
+    }
+
+    #[track_caller]
+    fn inspect(&self, name: &str) -> Value {
+        self.run_volume_command(&format!("inspect {name} -o json"))
+            .succeeds()
+            .json()
     }
 
     #[track_caller]

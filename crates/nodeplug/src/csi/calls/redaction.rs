@@ -30,9 +30,14 @@ const HARMLESS_OPTIONS: &str = "\
     subvol sync tcp timeo uid umask vers wsize";
 /// If a message contains a key that ends in one of these suffixes, as in `apiToken=VALUE`, the
 /// value is redacted even if the host has never seen it.
-const SECRET_KEY_SUFFIXES: [&str; 10] = [
+const SECRET_KEY_SUFFIXES: [&str; 15] = [
     "accesskey",
+    "accountkey",
+    "adminkey",
     "apikey",
+    "credentials",
+    "encryptionkey",
+    "userkey",
     "privatekey",
     "password",
     "passwd",
@@ -108,9 +113,12 @@ pub(crate) fn redact_settings(settings: &BTreeMap<String, String>) -> BTreeMap<S
     let redact = |(key, value): (&String, &String)| {
         let plain_key = key.to_ascii_lowercase().replace(['-', '_'], "");
         let mut secrets = Secrets::none();
-        if SECRET_KEY_SUFFIXES
-            .iter()
-            .any(|suffix| plain_key.ends_with(suffix))
+        // A switch such as `bypass` only happens to end like a secret's key.
+        let is_switch = ["true", "false"].contains(&value.as_str());
+        if !is_switch
+            && SECRET_KEY_SUFFIXES
+                .iter()
+                .any(|suffix| plain_key.ends_with(suffix))
         {
             secrets.0.insert(key.clone(), value.clone());
         }
@@ -168,7 +176,7 @@ fn find_labelled_secrets(message: &str) -> Vec<&str> {
 
     let mut found = Vec::new();
     for key in SECRET_KEY_SUFFIXES {
-        for separator in ["=", "=\"", "='", "\":\"", "\": \"", "\\\":\\\""] {
+        for separator in ["=", " = ", "=\"", "='", "\":\"", "\": \"", "\\\":\\\""] {
             let label = format!("{key}{separator}");
             let labels = lowercase.match_indices(&label);
             found.extend(labels.map(|(start, _)| word_at(start + label.len())));

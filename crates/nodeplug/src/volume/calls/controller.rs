@@ -4,6 +4,7 @@ use nodeplug_wire::proto::csi::volume_content_source::{self, SnapshotSource, Vol
 
 use super::{CallContext, FailedCall, build_target, ignore_not_found};
 use crate::csi;
+use crate::runtime::lock;
 use crate::volume::error::{Error, ErrorKind};
 use crate::volume::machine::{Failure, Origin, Progress, Reply};
 use crate::volume::options::{DataSource, ResolvedSource};
@@ -11,6 +12,22 @@ use crate::volume::parameters;
 use crate::volume::secrets::SecretUse;
 
 impl CallContext<'_> {
+    /// Under a stable name, `CreateVolume` may return a volume that has been imported under another
+    /// name. With two records, the removal of one would delete the data of the other.
+    fn check_handle_is_free(&self, handle: &str) -> Result<(), FailedCall> {
+        let driver = &self.volume.driver;
+        match lock(&self.shared.table).name_for_handle(driver, handle) {
+            Some(other) if other != self.volume.name => Err(FailedCall {
+                failure: Failure::Duplicate,
+                error: Error::conflict(format!(
+                    "{driver} returned the volume that this host already has as {other}; use that \
+                     volume, or choose another name"
+                )),
+            }),
+            _ => Ok(()),
+        }
+    }
+
     pub(super) async fn create(&self) -> Result<Reply, FailedCall> {
         let Origin::Created {
             request_name,
@@ -31,7 +48,11 @@ impl CallContext<'_> {
         let creating = self
             .driver
             .create_from(&request_name, &settings, source, &secrets);
-        let error = match creating.await {
+        let result = creating.await;
+        if let Ok((created, _)) = &result {
+            self.check_handle_is_free(&created.handle)?;
+        }
+        let error = match result {
             Ok((created, false)) if wants_copy => return Ok(Reply::CreatedEmpty(created)),
             Ok((created, _)) => return Ok(Reply::Created(created)),
             Err(error) => error,

@@ -39,6 +39,8 @@ pub(crate) enum Failure {
     /// The driver cannot create a volume with these settings, so no earlier attempt can have
     /// created one.
     CannotCreate,
+    /// `CreateVolume` returned a volume that another record already has.
+    Duplicate,
     /// The call failed with a final error, and is known to have had an effect.
     PartialEffect,
     Uncertain,
@@ -181,6 +183,7 @@ impl Volume {
             Failure::Uncertain => self.creation = Progress::Uncertain,
             Failure::NotSent if self.creation == Progress::Planned => self.mark_removed(),
             Failure::NotSent => {}
+            Failure::Duplicate => self.mark_removed(),
             Failure::CannotCreate if self.removal.is_some() => self.mark_removed(),
             // The volume may exist, and its record is the only place that stores the name under
             // which it was requested.

@@ -16,7 +16,8 @@ use crate::runtime::lock;
 use crate::volume::error::{Error, ErrorKind};
 use crate::volume::manager::Manager;
 use crate::volume::operations::interrupted_error;
-use crate::volume::request::{DataFate, Removal};
+use crate::volume::options::ReclaimPolicy;
+use crate::volume::request::{DataAction, Removal};
 use crate::volume::secrets::SecretRef;
 
 /// The delays between the calls that ask whether a snapshot has become ready.
@@ -29,6 +30,7 @@ pub struct SnapshotRequest {
     pub(super) volume: String,
     pub(super) parameters: BTreeMap<String, String>,
     pub(super) secret: Option<SecretRef>,
+    pub(super) deletion_policy: ReclaimPolicy,
 }
 
 impl SnapshotRequest {
@@ -38,12 +40,20 @@ impl SnapshotRequest {
             volume: name.into(),
             parameters: BTreeMap::new(),
             secret: None,
+            deletion_policy: ReclaimPolicy::Delete,
         }
     }
 
     /// Adds a driver-specific setting, like an entry in a VolumeSnapshotClass's `parameters`.
     pub fn parameter(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         self.parameters.insert(key.into(), value.into());
+        self
+    }
+
+    /// With `Retain`, [`Manager::remove_snapshot`] refuses to delete the snapshot. The default is
+    /// `Delete`.
+    pub fn deletion_policy(mut self, policy: ReclaimPolicy) -> Self {
+        self.deletion_policy = policy;
         self
     }
 
@@ -132,10 +142,21 @@ impl Manager {
     ///
     /// # Errors
     ///
-    /// Returns [`Conflict`](ErrorKind::Conflict) while a volume is being restored from the snapshot,
-    /// or the driver's error. After [`Uncertain`](ErrorKind::Uncertain) the manager keeps retrying.
+    /// Returns [`Conflict`](ErrorKind::Conflict) if the snapshot's deletion policy is `Retain` or a
+    /// volume is being restored from it, or the driver's error. After [`Uncertain`](ErrorKind::Uncertain) the manager keeps retrying.
     pub async fn remove_snapshot(&self, name: &str) -> Result<Removal, Error> {
-        let remove = |guard| requests::remove(guard, DataFate::Deleted);
+        let remove = |guard| requests::remove(guard, DataAction::FollowPolicy);
+        self.run_snapshot_request("remove the snapshot", name, remove)
+            .await
+    }
+
+    /// Like [`remove_snapshot`](Self::remove_snapshot), but ignores the deletion policy.
+    ///
+    /// # Errors
+    ///
+    /// Returns the other errors of `remove_snapshot`.
+    pub async fn delete_snapshot(&self, name: &str) -> Result<Removal, Error> {
+        let remove = |guard| requests::remove(guard, DataAction::Delete);
         self.run_snapshot_request("remove the snapshot", name, remove)
             .await
     }
@@ -146,7 +167,7 @@ impl Manager {
     ///
     /// Returns an error if there is no such snapshot, or if its record cannot be deleted.
     pub async fn forget_snapshot(&self, name: &str) -> Result<(), Error> {
-        let forget = |guard| requests::remove(guard, DataFate::Kept);
+        let forget = |guard| requests::remove(guard, DataAction::Keep);
         self.run_snapshot_request("forget the snapshot", name, forget)
             .await
             .map(drop)

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::csi;
 use crate::volume::layout;
+use crate::volume::options::ReclaimPolicy;
 use crate::volume::secrets::SecretRef;
 use crate::volume::template::Template;
 
@@ -46,6 +47,7 @@ pub(super) struct Creation {
     pub(super) volume_handle: String,
     pub(super) parameters: BTreeMap<String, String>,
     pub(super) secret: Option<SecretRef>,
+    pub(super) deletion_policy: ReclaimPolicy,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -15,7 +15,8 @@ use crate::volume::error::{Error, ErrorKind};
 use crate::volume::layout::request_name;
 use crate::volume::locking::VolumeGuard;
 use crate::volume::operations::unsupported_error;
-use crate::volume::request::{DataFate, Removal, check_text_length, validate_and_normalize_path};
+use crate::volume::options::ReclaimPolicy;
+use crate::volume::request::{DataAction, Removal, check_text_length, validate_and_normalize_path};
 use crate::volume::template::{Template, check_can_be_copied};
 
 const RETRY_HINT: &str = "the host keeps trying, and the request is safe to repeat";
@@ -85,6 +86,7 @@ async fn record_new_snapshot(
         volume_handle: volume.csi.handle.clone(),
         parameters: request.parameters,
         secret: request.secret,
+        deletion_policy: request.deletion_policy,
     });
     let mut entry = Entry::new(snapshot, Revision::Missing);
     guard.save_intent(&mut entry).await?;
@@ -164,12 +166,27 @@ pub(super) async fn import(
     Ok(SnapshotStatus::new(&entry))
 }
 
-pub(super) async fn remove(guard: SnapshotGuard, data: DataFate) -> Result<Removal, Error> {
+pub(super) async fn remove(guard: SnapshotGuard, data: DataAction) -> Result<Removal, Error> {
     let mut entry = guard.entry()?;
-    if data == DataFate::Kept || entry.snapshot.created_as.is_none() {
+    if data == DataAction::Keep || entry.snapshot.created_as.is_none() {
         entry.snapshot.is_removed = true;
         guard.save_intent(&mut entry).await?;
         return Ok(Removal::Forgotten);
+    }
+    let snapshot = &entry.snapshot;
+    let is_retained = snapshot
+        .created_as
+        .iter()
+        .any(|it| it.deletion_policy == ReclaimPolicy::Retain);
+    if data == DataAction::FollowPolicy
+        && is_retained
+        && snapshot.phase == Phase::Ready
+        && !snapshot.removing
+    {
+        return Err(Error::conflict(
+            "its deletion policy is Retain. To delete it, add --delete-data. To drop only the \
+             host's record, run `nodeplug snapshot forget`",
+        ));
     }
     if let Some(handle) = &entry.snapshot.handle {
         lock(&guard.shared.table).check_not_being_copied(&entry.snapshot.driver, handle)?;
@@ -190,8 +207,8 @@ pub(super) async fn remove(guard: SnapshotGuard, data: DataFate) -> Result<Remov
     };
     match &entry.snapshot.created_as {
         Some(creation) if entry.snapshot.handle.is_none() => Err(error.with_hint(format!(
-            "an earlier attempt may have created a snapshot named {}, and only this call returns \
-             its handle. To abandon that snapshot, run `nodeplug snapshot forget {}`",
+            "an earlier attempt may have created a snapshot named {} on the storage system, and \
+             the host cannot delete it until the driver answers. To abandon that snapshot, run `nodeplug snapshot forget {}`",
             creation.name, guard.name
         ))),
         _ => Err(error),
