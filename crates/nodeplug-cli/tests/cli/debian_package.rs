@@ -16,7 +16,10 @@ fn unpack_package() -> Root {
         "$0/scripts/make-deb" program 1.0.0 nodeplug.deb
         dpkg-deb --extract nodeplug.deb files"#;
     let mut shell = Command::new("sh");
-    shell.args(["-ec", script]).arg(repository_root()).arg(NODEPLUG);
+    shell
+        .args(["-ec", script])
+        .arg(repository_root())
+        .arg(NODEPLUG);
     CommandOutput::run(shell.current_dir(root.path(""))).succeeds();
     root
 }
@@ -25,12 +28,18 @@ fn unpack_package() -> Root {
 #[ignore = "needs dpkg and systemd: run scripts/cluster-tests"]
 fn systemd_accepts_the_units() {
     let root = unpack_package();
-    let units = ["nodeplug.service", "nodeplug.socket"].map(|unit| root.path("files/lib/systemd/system").join(unit));
+    let units = ["nodeplug.service", "nodeplug.socket"]
+        .map(|unit| root.path("files/lib/systemd/system").join(unit));
     // systemd checks that the program exists.
     let service = fs::read_to_string(&units[0]).unwrap();
     fs::write(&units[0], service.replace("/usr/bin/nodeplug", NODEPLUG)).unwrap();
 
-    let output = CommandOutput::run(Command::new("systemd-analyze").args(["verify", "--man=no"]).args(units)).succeeds();
+    let output = CommandOutput::run(
+        Command::new("systemd-analyze")
+            .args(["verify", "--man=no"])
+            .args(units),
+    )
+    .succeeds();
 
     assert!(!output.stderr.contains("nodeplug"), "{output:?}");
 }
@@ -39,9 +48,15 @@ fn systemd_accepts_the_units() {
 #[ignore = "needs dpkg and systemd: run scripts/cluster-tests"]
 fn the_package_has_manual_pages_completions_and_a_config_file_that_starts_a_host() {
     let root = unpack_package();
-    for file in ["man/man1/nodeplug-volume-create.1.gz", "bash-completion/completions/nodeplug"] {
+    for file in [
+        "man/man1/nodeplug-volume-create.1.gz",
+        "bash-completion/completions/nodeplug",
+    ] {
         assert!(root.path("files/usr/share").join(file).exists(), "{file}");
     }
 
-    let _host = root.start_host(&format!("--config {}", root.path("files/etc/nodeplug/config.yaml").display()));
+    let _host = root.start_host(&format!(
+        "--config {}",
+        root.path("files/etc/nodeplug/config.yaml").display()
+    ));
 }

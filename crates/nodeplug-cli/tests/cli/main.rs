@@ -4,6 +4,7 @@
 mod cdi;
 mod check;
 mod clients;
+mod debian_package;
 mod devices;
 mod doctor;
 mod dra;

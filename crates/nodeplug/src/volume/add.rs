@@ -26,7 +26,6 @@ pub(super) async fn add(
     mut definition: Definition,
 ) -> Result<Status, Error> {
     let shared = &Arc::clone(name_guard.shared());
-    reuse::check_not_a_copy(shared, name_guard.name(), &definition)?;
     template::resolve_source(shared, name_guard.name(), &mut definition)?;
     let volume = build_volume(name_guard.name(), definition)?;
     check_secrets(shared, &volume).await?;
@@ -244,7 +243,7 @@ fn failed_earlier_error(existing: &Volume) -> Error {
     ))
 }
 
-fn differing_setting(existing: &Volume, requested: &Volume) -> Option<&'static str> {
+pub(super) fn differing_setting(existing: &Volume, requested: &Volume) -> Option<&'static str> {
     let (access, requested_access) = (&existing.csi.access, &requested.csi.access);
     let mut settings = vec![
         ("driver", existing.driver == requested.driver),

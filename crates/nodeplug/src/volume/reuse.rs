@@ -5,39 +5,25 @@
 
 use std::collections::BTreeMap;
 
-use super::add::update_from_repeated_request;
+use super::add::{differing_setting, update_from_repeated_request};
 use super::error::Error;
 use super::locking::VolumeGuard;
 use super::machine::{Origin, UnsavedChanges, Volume};
 use super::operations;
-use super::request::Definition;
-use super::shared::Shared;
 use super::status::Status;
-use crate::runtime::lock;
-
-/// Refuses to restore or to clone into the name of a retained volume. The caller would otherwise get
-/// the retained data, and believe that it is the source's.
-pub(super) fn check_not_a_copy(
-    shared: &Shared,
-    name: &str,
-    definition: &Definition,
-) -> Result<(), Error> {
-    let is_retained = lock(&shared.table)
-        .get(name)
-        .is_some_and(|entry| entry.volume.is_retained);
-    match &definition.copy_of {
-        Some(source) if is_retained => Err(Error::conflict(format!(
-            "the data of an earlier volume of this name was retained, so nothing would be copied \
-             from {source}. To use the retained data, omit the source. {}",
-            fresh_start_advice(name)
-        ))),
-        _ => Ok(()),
-    }
-}
 
 pub(super) async fn reuse(mut guard: VolumeGuard, requested: Volume) -> Result<Status, Error> {
     let retained = guard.volume();
     let advice = fresh_start_advice(&retained.name);
+    if let Some(source) = &requested.options.source
+        && !is_recreation_of_copy(retained, &requested)
+    {
+        return Err(Error::conflict(format!(
+            "the data of an earlier volume of this name was retained, so nothing would be copied \
+             from {}. To use the retained data, omit the source. {advice}",
+            source.name
+        )));
+    }
     if let Some(setting) = differing_fixed_setting(retained, &requested) {
         return Err(Error::conflict(format!(
             "the data of an earlier volume of this name was retained, and its {setting} cannot \
@@ -65,6 +51,15 @@ pub(super) async fn reuse(mut guard: VolumeGuard, requested: Volume) -> Result<S
     };
     guard.change_desired_state(apply_settings).await?;
     Ok(guard.entry.status())
+}
+
+/// Returns whether a request that names a source only changes another setting. A Compose file keeps
+/// the source that its volume once started from. Any other request with a source asks for a restore,
+/// and must not get the retained data in its place.
+fn is_recreation_of_copy(retained: &Volume, requested: &Volume) -> bool {
+    requested.creator.is_some()
+        && requested.options.source == retained.options.source
+        && differing_setting(retained, requested).is_some()
 }
 
 fn take_over_settings(volume: &mut Volume, requested: Volume) {
@@ -95,7 +90,7 @@ fn take_over_settings(volume: &mut Volume, requested: Volume) {
         .clone()
         .or(volume.options.class.take());
     volume.options.ownership = requested.options.ownership;
-    volume.options.source = None;
+    volume.options.source.clone_from(&requested.options.source);
     update_from_repeated_request(volume, requested);
     volume.is_retained = false;
     volume.mark_unsaved(UnsavedChanges::Intent);

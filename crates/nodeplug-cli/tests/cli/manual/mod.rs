@@ -7,7 +7,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use nodeplug_testkit::isolation::{in_lab, repository_root};
+use nodeplug_testkit::isolation::{in_docker_lab, in_lab, repository_root};
 use nodeplug_testkit::{Process, eventually};
 use page::Page;
 
@@ -51,6 +51,23 @@ fn the_volumes_page_output_matches() {
 #[ignore = "needs the lab: run scripts/cluster-tests"]
 fn the_podman_guide_output_matches() {
     run_page_without_cluster(PODMAN);
+}
+
+#[test]
+#[ignore = "needs the lab: run scripts/cluster-tests"]
+fn the_podman_guide_output_matches_with_docker() {
+    let for_docker = |text: &str| {
+        // The lab's Docker is too old for CDI devices.
+        let (volumes, _) = text.split_once("## A device").unwrap();
+        volumes
+            .replace("$ podman run", "$ docker run --network none")
+            .replace("$ podman", "$ docker")
+            .replace(
+                "/run/nodeplug/volumes.sock",
+                "/run/docker/plugins/nodeplug.sock",
+            )
+    };
+    in_docker_lab(|| Page::read(PODMAN).map(for_docker).run_commands(&[]));
 }
 
 #[test]

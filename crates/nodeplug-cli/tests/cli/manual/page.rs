@@ -60,6 +60,12 @@ impl Page {
         }
     }
 
+    /// Returns the page with its text changed by `edit`.
+    pub(super) fn map(mut self, edit: impl FnOnce(&str) -> String) -> Self {
+        self.text = edit(&self.text);
+        self
+    }
+
     pub(super) fn text(&self) -> &str {
         &self.text
     }

@@ -144,3 +144,19 @@ fn an_engine_may_retain_a_volume_that_the_cli_created() {
 
     assert_eq!(node.list_entry()["state"], "retained");
 }
+
+#[test]
+fn an_engine_recreates_a_restored_volume_only_if_another_option_has_changed() {
+    let node = node_with_classes(&format!("{CLASS}reclaimPolicy: Retain\n"));
+    node.create("source", "--size 1Gi");
+    let options = |size: &str| json!({"class": "nas", "from-volume": "source", "size": size});
+    engine_create(&node, &options("1g")).unwrap();
+    engine_remove(&node);
+    node.take_calls();
+
+    let error = engine_create(&node, &options("1g")).unwrap_err();
+    assert!(error.contains("nothing would be copied"), "{error}");
+
+    engine_create(&node, &options("2g")).unwrap();
+    assert_eq!(node.take_calls(), ["ControllerExpandVolume"]);
+}
