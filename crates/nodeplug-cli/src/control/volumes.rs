@@ -53,6 +53,8 @@ pub(crate) struct Added {
     pub(crate) status: Status,
     /// Whether the volume is a retained one, with its earlier data.
     pub(crate) reused: bool,
+    /// Whether the volume was there before the request.
+    pub(crate) existed: bool,
 }
 
 /// Everything that is known about a volume, except its secrets.

@@ -84,19 +84,11 @@ async fn build_definition(
     } else if let Some(source) = &settings.source
         && settings.class.is_none()
     {
-        // A copy inherits its source's class and settings, but no record has the class's host ID.
-        let volumes = agent.node.volumes();
-        let class = match source {
-            DataSource::Snapshot(name) => volumes
-                .snapshot(name)
-                .and_then(|it| it.class().map(String::from)),
-            DataSource::Volume(name) => volumes
-                .get(name)
-                .and_then(|it| it.class().map(String::from)),
-            _ => None,
-        };
-        if let Some(class) = class {
-            settings.host_id = agent.classes.host_id(&class).await?;
+        if let Some((class, has_parameters)) = find_class_of_source(agent, source) {
+            agent
+                .classes
+                .apply_to_copy(&class, name, !has_parameters, &mut settings)
+                .await?;
         }
     } else if settings.class.is_some() || settings.driver.is_empty() {
         agent.classes.apply(name, &mut settings).await?;
@@ -106,6 +98,25 @@ async fn build_definition(
         settings.driver = find_sole_driver(agent, wait).await?;
     }
     Ok(settings.into_definition())
+}
+
+/// Returns the class of a copy's source, and whether the host knows the source's parameters.
+fn find_class_of_source(agent: &Agent, source: &DataSource) -> Option<(String, bool)> {
+    let volumes = agent.node.volumes();
+    match source {
+        DataSource::Snapshot(name) => {
+            let snapshot = volumes.snapshot(name)?;
+            Some((
+                snapshot.class()?.to_owned(),
+                snapshot.has_volume_parameters(),
+            ))
+        }
+        DataSource::Volume(name) => {
+            let volume = volumes.get(name)?;
+            Some((volume.class()?.to_owned(), !volume.is_imported()))
+        }
+        _ => None,
+    }
 }
 
 async fn find_sole_driver(agent: &Agent, wait: Duration) -> anyhow::Result<String> {

@@ -153,7 +153,6 @@ fn is_attached_chroot(root: &Path) -> bool {
 }
 
 /// Returns the IDs of the mounts in all mount namespaces.
-#[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
 fn attached_mount_ids() -> io::Result<HashSet<u64>> {
     let other_tables = MountTable::read_other_namespaces()?.map(|(_, table)| table);
     let mut ids = HashSet::new();

@@ -115,13 +115,18 @@ fn differing_fixed_setting(retained: &Volume, requested: &Volume) -> Option<&'st
     let (access, requested_access) = (&retained.csi.access, &requested.csi.access);
     let has_other_class =
         requested.options.class.is_some() && requested.options.class != retained.options.class;
+    let has_other_parameters = parameters(retained) != parameters(requested);
+    let secrets = &requested.options.secrets;
+    let has_other_secrets = !secrets.is_empty() && *secrets != retained.options.secrets;
     if retained.driver != requested.driver {
         Some("driver")
     } else if requested.origin == Origin::Imported {
         Some("handle")
-    } else if has_other_class && parameters(retained) != parameters(requested) {
+    } else if has_other_class && (has_other_parameters || has_other_secrets) {
         // That class may describe another server, and its Secrets must not be sent to this one.
         Some("class")
+    } else if has_other_parameters && has_other_secrets {
+        Some("parameters and Secrets")
     } else if access.is_block != requested_access.is_block {
         Some("choice of block or file system")
     } else if !requested_access.fs_type.is_empty() && access.fs_type != requested_access.fs_type {

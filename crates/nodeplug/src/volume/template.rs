@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::error::Error;
 use super::machine::{Origin, Progress, Volume};
 use super::operations::check_not_node_only;
-use super::options::{DataSource, Options, ResolvedSource};
+use super::options::{DataSource, Options, ReclaimPolicy, ResolvedSource};
 use super::parameters;
 use super::request::{Definition, Source};
 use super::shared::Shared;
@@ -20,7 +20,7 @@ use crate::runtime::lock;
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(super) struct Template {
     pub(super) size: Option<u64>,
-    parameters: BTreeMap<String, String>,
+    pub(super) parameters: BTreeMap<String, String>,
     /// `None` if it is not known whether the source was a block volume.
     block: Option<bool>,
     fs_type: String,
@@ -47,9 +47,11 @@ pub(super) struct CopySource {
 
 impl Template {
     pub(super) fn from_volume(volume: &Volume) -> Self {
-        let parameters = match &volume.origin {
-            Origin::Created { parameters, .. } => parameters.clone(),
-            Origin::Imported | Origin::NodeOnly => BTreeMap::new(),
+        let (parameters, reclaim_policy) = match &volume.origin {
+            Origin::Created { parameters, .. } => {
+                (parameters.clone(), volume.options.reclaim_policy)
+            }
+            Origin::Imported | Origin::NodeOnly => (BTreeMap::new(), ReclaimPolicy::Retain),
         };
         Self {
             size: volume.size(),
@@ -60,6 +62,7 @@ impl Template {
             secrets_file: volume.secrets_file.clone(),
             options: Options {
                 source: None,
+                reclaim_policy,
                 ..volume.options.clone()
             },
         }
@@ -88,10 +91,19 @@ pub(super) fn resolve_source(
     let Some(source_name) = definition.copy_of.clone() else {
         return Ok(());
     };
-    let source = match (find_earlier_copy(shared, name, &source_name), &source_name) {
+    let current = match &source_name {
+        DataSource::Snapshot(snapshot) => shared.snapshots.copy_source(snapshot),
+        DataSource::Volume(volume) => find_volume(shared, volume),
+    };
+    let source = match (find_earlier_copy(shared, name, &source_name), current) {
+        (Some(earlier), Ok(current)) if earlier.handle != current.handle => {
+            return Err(Error::conflict(format!(
+                "a volume of this name was copied from an earlier version of {source_name}; choose \
+                 another name, or omit the source"
+            )));
+        }
         (Some(earlier), _) => Ok(earlier),
-        (None, DataSource::Snapshot(snapshot)) => shared.snapshots.copy_source(snapshot),
-        (None, DataSource::Volume(volume)) => find_volume(shared, volume),
+        (None, current) => current,
     };
     let source = source.map_err(|error| match definition.host_id {
         Some(_) => error.with_hint("if this volume existed before the host was reinstalled, omit the source to find its data"),

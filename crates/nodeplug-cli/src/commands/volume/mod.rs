@@ -146,10 +146,15 @@ pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
     match args.command {
         Command::Create(create) => {
             let (name, settings) = create.into_request();
-            let policy = settings.reclaim_policy;
+            let (policy, is_copy) = (settings.reclaim_policy, settings.source.is_some());
             let volume: Added = host
                 .post_volume_request(routes::ADD_VOLUME, &name, settings)
                 .await?;
+            if is_copy && volume.existed {
+                output::warn(
+                    "the volume already exists, so nothing was copied; to copy again, choose another name",
+                );
+            }
             if policy.is_some_and(|policy| policy != volume.status.reclaim_policy()) {
                 output::warn(
                     "the reclaim policy stays Retain; to change it, run `nodeplug volume update`",

@@ -17,6 +17,7 @@ pub(super) fn added(
     Added {
         status: volume,
         reused,
+        ..
     }: &Added,
 ) -> String {
     let verb = if *reused {

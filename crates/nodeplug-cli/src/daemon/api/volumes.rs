@@ -133,6 +133,9 @@ pub(super) async fn add(
     Json(request): Json<Request<Settings>>,
 ) -> ApiResult<Added> {
     let before = agent.node.volumes().get(&request.name);
+    let existed = before
+        .as_ref()
+        .is_some_and(|volume| volume.handle().is_some());
     let reused = before.is_some_and(|volume| volume.state() == volume::State::Retained);
     let adding = volumes::add(
         &agent,
@@ -144,7 +147,13 @@ pub(super) async fn add(
     );
     adding
         .await
-        .map(|status| Json(Added { status, reused }))
+        .map(|status| {
+            Json(Added {
+                status,
+                reused,
+                existed,
+            })
+        })
         .map_err(|reason| ApiError(printable(&reason)))
 }
 

@@ -63,12 +63,16 @@ impl fmt::Display for Kind {
 }
 
 impl Kind {
-    pub(super) fn is_marked_as_default(self, object: &Value) -> bool {
-        let keys: &[&str] = match self {
+    fn default_annotations(self) -> &'static [&'static str] {
+        match self {
             Self::Storage => &DEFAULT_STORAGE_ANNOTATIONS,
             Self::Snapshot => &[DEFAULT_SNAPSHOT_ANNOTATION],
-        };
-        let mut values = keys
+        }
+    }
+
+    pub(super) fn is_marked_as_default(self, object: &Value) -> bool {
+        let mut values = self
+            .default_annotations()
             .iter()
             .map(|key| &object["metadata"]["annotations"][key]);
         values.any(|value| value == "true" || value == true)
@@ -103,7 +107,7 @@ impl Class {
                 suggest(key, "keys", known_keys)
             );
         }
-        check_metadata(&object["metadata"], known_keys)?;
+        check_metadata(kind, &object["metadata"], known_keys)?;
         let driver = text(&object[driver_key], driver_key)?
             .with_context(|| format!("it has no {driver_key}"))?;
         check_driver_name(&driver)
@@ -211,7 +215,24 @@ fn keys_of(object: &Value) -> impl Iterator<Item = &str> {
 }
 
 /// Rejects the mistakes in `metadata` that would silently disable a setting.
-fn check_metadata(metadata: &Value, top_level_keys: &[&str]) -> anyhow::Result<()> {
+fn check_metadata(kind: Kind, metadata: &Value, top_level_keys: &[&str]) -> anyhow::Result<()> {
+    ensure!(
+        metadata["annotations"].is_null() || metadata["annotations"].is_object(),
+        "metadata.annotations must be a map, with a line `KEY: VALUE` for each and a space after the colon"
+    );
+    for key in keys_of(&metadata["annotations"]) {
+        ensure!(
+            !top_level_keys
+                .iter()
+                .any(|known| known.eq_ignore_ascii_case(key)),
+            "{key} is under annotations; indent it like metadata"
+        );
+        ensure!(
+            !key.ends_with("is-default-class") || kind.default_annotations().contains(&key),
+            "unknown annotation {key:?}; did you mean {}?",
+            kind.default_annotations()[0]
+        );
+    }
     let [default, beta_default] = DEFAULT_STORAGE_ANNOTATIONS;
     let annotations = [
         HOST_ID_ANNOTATION,
@@ -257,10 +278,17 @@ fn parse_parameters(parameters: &Value) -> anyhow::Result<BTreeMap<String, Strin
     let mut parsed = BTreeMap::new();
     for key in keys_of(parameters) {
         // One level of indentation too many would turn `Retain` into a parameter that has no effect.
+        let is_policy = ["reclaimPolicy", "deletionPolicy"]
+            .iter()
+            .any(|it| it.eq_ignore_ascii_case(key));
+        // Some drivers have a parameter `mountOptions`, whose value is text.
         ensure!(
-            !["reclaimPolicy", "mountOptions"].contains(&key)
-                || (key == "mountOptions" && parameters[key].is_string()),
+            !is_policy && (key != "mountOptions" || parameters[key].is_string()),
             "{key} is under parameters; indent it like parameters itself"
+        );
+        ensure!(
+            key != HOST_ID_ANNOTATION && !key.ends_with("/is-default-class"),
+            "{key} belongs under metadata.annotations"
         );
         let value = text(&parameters[key], &format!("the parameter {key}"))?;
         parsed.insert(key.to_owned(), value.unwrap_or_default());

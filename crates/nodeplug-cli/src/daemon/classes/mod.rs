@@ -58,13 +58,27 @@ impl Classes {
         }
     }
 
-    /// Returns the host ID of a StorageClass, or `None` if it has none or no longer exists.
-    pub(super) async fn host_id(&self, class: &str) -> anyhow::Result<Option<String>> {
+    /// Adds the settings that a copy cannot inherit from its source's record: the class's host ID, and
+    /// its parameters if the source was imported. Does nothing if the class no longer exists.
+    pub(super) async fn apply_to_copy(
+        &self,
+        class: &str,
+        volume: &str,
+        needs_parameters: bool,
+        settings: &mut Settings,
+    ) -> anyhow::Result<()> {
         let catalog = self.read().await?;
         if !catalog.may_have(Kind::Storage, class) {
-            return Ok(None);
+            return Ok(());
         }
-        Ok(catalog.class(Kind::Storage, class)?.host_id.clone())
+        let class = catalog.class(Kind::Storage, class)?;
+        settings.host_id.clone_from(&class.host_id);
+        for (key, value) in class.parameters_for(volume) {
+            if needs_parameters && !class::is_fs_type_key(&key) {
+                settings.parameters.entry(key).or_insert(value);
+            }
+        }
+        Ok(())
     }
 
     /// Completes a new volume's settings from its class, or else from the default class, if there

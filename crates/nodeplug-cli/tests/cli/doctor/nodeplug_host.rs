@@ -31,6 +31,19 @@ fn a_host_that_has_stopped_is_an_error() {
 
     assert_findings(
         &root.run(DOCTOR).fails(1, ""),
-        &["error kubelet-down the kubelet"],
+        &["error kubelet-down the plugin host"],
+    );
+}
+
+#[test]
+fn a_host_that_hangs_is_an_error() {
+    let root = Root::new();
+    let host = root.start_host("");
+
+    host.signal(rustix::process::Signal::STOP);
+
+    assert_findings(
+        &root.run(DOCTOR).fails(1, ""),
+        &["error kubelet-down the plugin host"],
     );
 }

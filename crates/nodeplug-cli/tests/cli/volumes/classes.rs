@@ -117,6 +117,11 @@ fn a_mistake_in_a_class_names_the_file_and_the_nearest_key_and_changes_nothing()
             "parameters: {csi.storage.k8s.io/fstyp: xfs}",
             "did you mean csi.storage.k8s.io/fstype?",
         ),
+        ("parameters: {reclaimpolicy: Retain}", "indent it"),
+        (
+            "parameters: {nodeplug/host-id: a}",
+            "under metadata.annotations",
+        ),
         ("parameters: [", "not valid YAML"),
     ] {
         node.root
@@ -202,11 +207,15 @@ fn a_mistake_in_the_default_class_does_not_give_a_volume_without_a_class() {
     for annotation in [
         r#"storageclass.kubernetes.io/is-default-clas: "true""#,
         r#"storageclass.kubernetes.io/is-default-class: "Yes""#,
+        r#"storageclass.kubernetes.io/is-default-class:"true""#,
+        r#"snapshot.storage.kubernetes.io/is-default-class: "true""#,
+        r#"is-default-class: "true""#,
+        "reclaimPolicy: Retain",
     ] {
         let node = node_with_classes(&with_annotation(annotation));
 
         node.run_volume_command("create data")
-            .fails(1, "is-default-class");
+            .fails(1, "nas.yaml is not valid");
     }
 }
 
@@ -313,4 +322,68 @@ fn an_import_with_an_unknown_class_is_refused() {
         .unwrap_err();
 
     assert!(error.contains("no StorageClass absent"), "{error}");
+}
+
+#[test]
+fn a_copy_of_a_moved_volume_is_retained_and_gets_the_parameters_of_its_class() {
+    let node = node_with_classes(&format!("{CLASS}parameters: {{server: attic}}\n"));
+    node.run_volume_command("create data --class nas")
+        .succeeds();
+    let file = node.root.write("saved", node.inspect("data").to_string());
+    node.run_volume_command("forget data").succeeds();
+    node.run_volume_command(&format!("import data --file {file}"))
+        .succeeds();
+    node.root
+        .run("snapshot create monday --volume data")
+        .succeeds();
+
+    for (name, source) in [
+        ("clone", "--from-volume data"),
+        ("restored", "--from-snapshot monday"),
+    ] {
+        node.run_volume_command(&format!("create {name} {source}"))
+            .succeeds();
+
+        let copy = node.inspect(name);
+        assert_eq!(copy["reclaimPolicy"], "Retain");
+        assert_eq!(copy["parameters"]["server"], "attic");
+    }
+}
+
+#[test]
+fn a_repeated_snapshot_request_can_protect_the_snapshot() {
+    let node = node_with_classes(CLASS);
+    node.create("data", "");
+    node.root
+        .run("snapshot create monday --volume data")
+        .succeeds();
+    let class = format!(
+        "{{kind: VolumeSnapshotClass, metadata: {{name: kept}}, driver: {DRIVER}, deletionPolicy: Retain}}"
+    );
+    node.root.write("classes/kept.yaml", class);
+
+    node.root
+        .run("snapshot create monday --volume data --class kept")
+        .succeeds();
+
+    node.root
+        .run("snapshot remove monday")
+        .fails(1, "--delete-data");
+}
+
+#[test]
+fn a_retained_volume_does_not_get_the_secret_of_another_class() {
+    let node = node_with_classes(&format!(
+        "{CLASS}{SECRET_PARAMETERS}reclaimPolicy: Retain\n---\n{SECRET}"
+    ));
+    let other = format!("{CLASS}{SECRET_PARAMETERS}---\n{SECRET}")
+        .replace("login", "other")
+        .replace("name: nas", "name: other");
+    node.root.write("classes/other.yaml", other);
+    node.run_volume_command("create data --class nas")
+        .succeeds();
+    node.run_volume_command("remove data").succeeds();
+
+    node.run_volume_command("create data --class other")
+        .fails(1, "its class cannot change");
 }

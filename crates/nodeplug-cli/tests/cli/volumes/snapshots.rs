@@ -179,3 +179,17 @@ fn forget_keeps_the_snapshot() {
     assert_eq!(node.storage().snapshots.len(), 1);
     assert!(snapshot_state(&node).is_null());
 }
+
+#[test]
+fn a_repeated_restore_says_that_it_copies_nothing_and_is_refused_for_a_newer_snapshot() {
+    let node = node_with_snapshot();
+    let restore = "create copy --from-snapshot monday";
+    node.run_volume_command(restore).succeeds();
+    node.run_volume_command(restore).warns("nothing was copied");
+
+    node.root.run("snapshot remove monday").succeeds();
+    node.root.run(TAKE).succeeds();
+
+    node.run_volume_command(restore)
+        .fails(1, "an earlier version");
+}

@@ -64,7 +64,11 @@ pub struct HostFacts {
 
 impl HostFacts {
     pub(crate) fn is_nodeplug_root(&self) -> bool {
-        self.hosted.is_some() || self.state == HostState::NodeplugStopped
+        self.hosted.is_some()
+            || matches!(
+                self.state,
+                HostState::NodeplugStopped | HostState::NodeplugHangs
+            )
     }
 }
 
@@ -110,6 +114,8 @@ pub(crate) enum HostState {
     KubeletStopped,
     /// `nodeplug run` has run in this root, but is not running now.
     NodeplugStopped,
+    /// `nodeplug run` accepts connections in this root, but does not respond.
+    NodeplugHangs,
     /// The root has no sign of a plugin host, or we lack permission to check.
     #[default]
     Unknown,

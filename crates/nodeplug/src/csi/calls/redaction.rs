@@ -111,15 +111,16 @@ pub(crate) fn redact_mount_flags(volume: &Volume) -> Vec<String> {
 pub(crate) fn redact_settings(settings: &BTreeMap<String, String>) -> BTreeMap<String, String> {
     let no_volume = Volume::new("", Access::default());
     let redact = |(key, value): (&String, &String)| {
-        let plain_key = key.to_ascii_lowercase().replace(['-', '_'], "");
+        let plain_key = key.to_ascii_lowercase().replace(['-', '_', '.'], "");
+        let is_secret_key = plain_key == "key"
+            || plain_key.contains("password")
+            || SECRET_KEY_SUFFIXES
+                .iter()
+                .any(|suffix| plain_key.ends_with(suffix));
         let mut secrets = Secrets::none();
         // A switch such as `bypass` only happens to end like a secret's key.
         let is_switch = ["true", "false"].contains(&value.as_str());
-        if !is_switch
-            && SECRET_KEY_SUFFIXES
-                .iter()
-                .any(|suffix| plain_key.ends_with(suffix))
-        {
+        if is_secret_key && !is_switch {
             secrets.0.insert(key.clone(), value.clone());
         }
         (

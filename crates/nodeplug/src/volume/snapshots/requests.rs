@@ -115,10 +115,19 @@ async fn resume_creation(
         ));
     };
 
-    if snapshot.phase == Phase::Failed {
+    let has_failed = snapshot.phase == Phase::Failed;
+    if has_failed {
         // The user may have corrected a setting. The name for the driver stays the same.
         (creation.parameters, creation.secret) = (request.parameters, request.secret);
         snapshot.phase = Phase::Creating;
+    }
+    // As with a volume, a repeated request may protect the snapshot, but not take that away.
+    let becomes_retained = request.deletion_policy == ReclaimPolicy::Retain
+        && creation.deletion_policy != ReclaimPolicy::Retain;
+    if becomes_retained {
+        creation.deletion_policy = ReclaimPolicy::Retain;
+    }
+    if has_failed || becomes_retained {
         guard.save_intent(&mut entry).await?;
     }
     Ok(entry)

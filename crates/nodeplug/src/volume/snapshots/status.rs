@@ -29,6 +29,8 @@ pub struct SnapshotStatus {
     volume: Option<String>,
     volume_handle: Option<String>,
     class: Option<String>,
+    #[serde(skip)]
+    has_volume_parameters: bool,
     state: SnapshotState,
     error: Option<String>,
     size: Option<u64>,
@@ -78,11 +80,18 @@ impl SnapshotStatus {
             handle: snapshot.handle,
             volume,
             volume_handle,
+            has_volume_parameters: !snapshot.template.parameters.is_empty(),
             class: snapshot.template.options.class,
             error: entry.error.as_ref().map(ToString::to_string),
             size: snapshot.size,
             created_at: snapshot.created_at,
         }
+    }
+
+    /// Returns whether the snapshot's volume was created with parameters, which a restored volume
+    /// inherits. The parameters of an imported volume are not known.
+    pub fn has_volume_parameters(&self) -> bool {
+        self.has_volume_parameters
     }
 
     /// Describes a snapshot that the host has no record of. Its name is empty.

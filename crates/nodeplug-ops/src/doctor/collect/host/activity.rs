@@ -137,9 +137,8 @@ async fn state_from_files(node: &LocalNode) -> HostState {
     if read_inode(node, node.dirs.root.join(LOCK_FILE))
         .await
         .is_some()
-        && nodeplug_host::is_absent(node).await
     {
-        return HostState::NodeplugStopped;
+        return nodeplug_host::state_without_answer(node).await;
     }
     HostState::Unknown
 }

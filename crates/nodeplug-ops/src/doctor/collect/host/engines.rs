@@ -21,6 +21,7 @@ use crate::doctor::facts::engines::{Engine, EngineFacts, HostedVolumes, VolumePl
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const DOCKER_SOCKET_DIR: &str = "/run/docker/plugins";
 const DOCKER_SPEC_DIRS: [&str; 2] = ["/etc/docker/plugins", "/usr/lib/docker/plugins"];
+const PODMAN_PROGRAMS: [&str; 2] = ["/usr/bin/podman", "/usr/local/bin/podman"];
 const PODMAN_DEFAULT_TIMEOUT_SECONDS: u64 = 5;
 
 #[derive(Default, Deserialize)]
@@ -43,7 +44,7 @@ struct PodmanEngine {
     volume_path: Option<PathBuf>,
 }
 
-/// Returns the facts on both engines, and the files that could not be read.
+/// Returns the facts on the engines, and the files that could not be read.
 pub(super) fn collect(
     host: &HostRoot,
     hosted: &HostedVolumes,
@@ -54,7 +55,15 @@ pub(super) fn collect(
         hosted,
         unread,
     };
-    (vec![reader.docker(), reader.podman()], reader.unread)
+    let mut engines = vec![reader.docker()];
+    // nodeplug's package configures Podman even if Podman is not installed.
+    let has_podman = PODMAN_PROGRAMS
+        .iter()
+        .any(|program| host.resolve(program).exists());
+    if has_podman || env::var_os("CONTAINERS_CONF").is_some() {
+        engines.push(reader.podman());
+    }
+    (engines, reader.unread)
 }
 
 struct Reader<'a> {
@@ -204,7 +213,7 @@ impl Reader<'_> {
         parse(&text).unwrap_or_else(|_| {
             let reason = "it has a syntax error, which the engine reports when it starts";
             self.unread
-                .push(UnreadFact::optional(&file.to_string_lossy(), reason));
+                .push(UnreadFact::optional(file.to_string_lossy(), reason));
             T::default()
         })
     }
@@ -214,7 +223,7 @@ impl Reader<'_> {
             && error.kind() != io::ErrorKind::NotFound
         {
             self.unread
-                .push(UnreadFact::optional(&path.to_string_lossy(), error));
+                .push(UnreadFact::optional(path.to_string_lossy(), error));
         }
         result.ok()
     }
@@ -260,6 +269,7 @@ mod tests {
     fn a_podman_drop_in_overrides_the_main_file_and_an_invalid_one_is_reported() {
         let host = FakeHost::new();
         let _socket = UnixListener::bind(host.path("/new.sock")).unwrap();
+        host.write_file("/usr/bin/podman", "");
         let config = |socket: &str| format!("[engine.volume_plugins]\nnodeplug = '{socket}'\n");
         host.write_file("/etc/containers/containers.conf", &config("/old.sock"));
         host.write_file(

@@ -17,7 +17,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::locate::{CONTROL_SOCKET, LocalNode};
 use crate::doctor::facts::engines::HostedVolumes;
-use crate::doctor::facts::host::HostedPlugin;
+use crate::doctor::facts::host::{HostState, HostedPlugin};
 
 const DEADLINE: Duration = Duration::from_secs(2);
 const MAX_RESPONSE_BYTES: usize = 64 << 20;
@@ -38,11 +38,14 @@ pub(super) async fn fetch_volumes(node: &LocalNode) -> Option<HostedVolumes> {
     get(node, "/volumes").await
 }
 
-/// Whether it is certain that no `nodeplug run` is listening in the root.
-pub(super) async fn is_absent(node: &LocalNode) -> bool {
+/// Returns the state of a `nodeplug run` that has not answered.
+pub(super) async fn state_without_answer(node: &LocalNode) -> HostState {
     use io::ErrorKind::{ConnectionRefused, NotFound};
-    let result = connect(node).await;
-    result.is_err_and(|error| matches!(error.kind(), NotFound | ConnectionRefused))
+    match connect(node).await.map_err(|error| error.kind()) {
+        Ok(_) => HostState::NodeplugHangs,
+        Err(NotFound | ConnectionRefused) => HostState::NodeplugStopped,
+        Err(_) => HostState::Unknown,
+    }
 }
 
 async fn connect(node: &LocalNode) -> io::Result<UnixStream> {

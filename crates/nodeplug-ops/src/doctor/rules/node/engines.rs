@@ -129,8 +129,10 @@ fn check_engine(facts: &EngineFacts, report: &mut Report) {
 }
 
 fn hidden_volume_finding(engine: Engine, volume: &HostedVolume, is_only_engine: bool) -> Finding {
-    // With two engines, the other one may be the volume's user.
-    let severity = if is_only_engine && volume.was_created_by_engine() {
+    // With two engines, the other one may be the volume's user. But only Docker creates a local
+    // volume in place of ours.
+    let severity = if (is_only_engine || engine == Engine::Docker) && volume.was_created_by_engine()
+    {
         Severity::Error
     } else {
         Severity::Warning

@@ -28,6 +28,9 @@ const RESTART_COMMAND: &str = "systemctl restart kubelet";
 pub(crate) fn check_not_down(context: &NodeContext<'_>) -> Option<Finding> {
     let host = context.node.host.as_deref();
     let (subject, evidence) = match host.and_then(down_evidence_from_host) {
+        Some(evidence) if host.is_some_and(HostFacts::is_nodeplug_root) => {
+            ("the plugin host", evidence)
+        }
         Some(evidence) => (SUBJECT, evidence),
         None => (
             context.node.name.as_str(),
@@ -42,9 +45,19 @@ pub(crate) fn check_not_down(context: &NodeContext<'_>) -> Option<Finding> {
             );
             (
                 "the plugin host",
-                Fix::with_command("Start the host:", command),
+                Fix::with_command(
+                    "Start nodeplug.service if it is installed, or else run:",
+                    command,
+                ),
             )
         }
+        Some(host) if host.state == HostState::NodeplugHangs => (
+            "the plugin host",
+            Fix::with_command(
+                "Restart the host. Its volumes stay mounted:",
+                "systemctl restart nodeplug",
+            ),
+        ),
         _ => ("the kubelet", fix_by_reading_log()),
     };
     let message = format!("{program} has stopped or is not responding, so no plugin can be used");
@@ -65,6 +78,9 @@ fn down_evidence_from_host(host: &HostFacts) -> Option<String> {
         HostState::Running | HostState::Unknown => None,
         HostState::Hangs => Some(format!(
             "the kubelet has a socket in {root}, but does not respond on it"
+        )),
+        HostState::NodeplugHangs => Some(format!(
+            "nodeplug has a socket in {root}, but does not respond on it"
         )),
         HostState::KubeletStopped => Some(format!("the kubelet that used {root} is not running")),
         HostState::NodeplugStopped => Some(format!(
