@@ -84,10 +84,11 @@ async fn build_definition(
     } else if let Some(source) = &settings.source
         && settings.class.is_none()
     {
-        if let Some((class, has_parameters)) = find_class_of_source(agent, source) {
+        // A copy inherits its source's settings, but an imported source has no parameters.
+        if let Some(class) = find_class_of_source_without_parameters(agent, source) {
             agent
                 .classes
-                .apply_to_copy(&class, name, !has_parameters, &mut settings)
+                .add_parameters(&class, name, &mut settings)
                 .await?;
         }
     } else if settings.class.is_some() || settings.driver.is_empty() {
@@ -100,20 +101,18 @@ async fn build_definition(
     Ok(settings.into_definition())
 }
 
-/// Returns the class of a copy's source, and whether the host knows the source's parameters.
-fn find_class_of_source(agent: &Agent, source: &DataSource) -> Option<(String, bool)> {
+fn find_class_of_source_without_parameters(agent: &Agent, source: &DataSource) -> Option<String> {
     let volumes = agent.node.volumes();
     match source {
         DataSource::Snapshot(name) => {
-            let snapshot = volumes.snapshot(name)?;
-            Some((
-                snapshot.class()?.to_owned(),
-                snapshot.has_volume_parameters(),
-            ))
+            let snapshot = volumes
+                .snapshot(name)
+                .filter(|it| !it.has_volume_parameters())?;
+            snapshot.class().map(String::from)
         }
         DataSource::Volume(name) => {
-            let volume = volumes.get(name)?;
-            Some((volume.class()?.to_owned(), !volume.is_imported()))
+            let volume = volumes.get(name).filter(Status::is_imported)?;
+            volume.class().map(String::from)
         }
         _ => None,
     }

@@ -123,7 +123,8 @@ impl Definition {
     /// Derives the name for `CreateVolume` from `host_id` and the volume's name, instead of adding
     /// random digits. A host that has lost its records then gets the same volume again.
     ///
-    /// Two hosts with the same ID share their volumes, so use a different ID on each host.
+    /// Two hosts with the same ID share their volumes, so use a different ID on each host. A
+    /// [copy](Self::copy_of) always gets random digits, so that it cannot overwrite an earlier volume.
     pub fn host_id(mut self, host_id: impl Into<String>) -> Self {
         self.host_id = Some(host_id.into());
         self

@@ -105,10 +105,14 @@ pub(super) fn resolve_source(
         (Some(earlier), _) => Ok(earlier),
         (None, current) => current,
     };
-    let source = source.map_err(|error| match definition.host_id {
-        Some(_) => error.with_hint("if this volume existed before the host was reinstalled, omit the source to find its data"),
-        None => error,
-    })?;
+    // A copy never gets a stable name. If the driver already had a volume of that name, it would
+    // return that volume's data as the copy, or would copy the source over it.
+    let had_host_id = definition.host_id.take().is_some();
+    let source = source.map_err(|error| if had_host_id {
+        error.with_hint(
+            "if this copy existed before the host was reinstalled, find it with `nodeplug volume list --all`, and import it",
+        )
+    } else { error })?;
     inherit(name, definition, &source)
         .map_err(|reason| Error::invalid(format!("{source_name} {reason}")))?;
     definition.options.source = Some(ResolvedSource {

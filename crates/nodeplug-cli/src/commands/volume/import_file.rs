@@ -7,7 +7,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use k8s_openapi::api::core::v1::{PersistentVolume, SecretReference};
 use nodeplug::csi::AccessMode;
 use nodeplug::volume::{SecretRef, SecretUse};
-use nodeplug_util::spelling::suggest;
+use nodeplug_util::spelling::{closest_match, suggest};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -37,6 +37,8 @@ const SETTING_KEYS: [&str; 14] = [
     "gid",
     "mode",
 ];
+/// The keys of a PersistentVolume's `spec` that an import reads, besides `csi`.
+const SPEC_KEYS: [&str; 4] = ["accessModes", "capacity", "mountOptions", "volumeMode"];
 const CSI_KEYS: [&str; 10] = [
     "driver",
     "volumeHandle",
@@ -115,7 +117,7 @@ pub(super) fn check_nothing_is_redacted(settings: &Settings) -> anyhow::Result<(
 fn from_inspected(object: Value) -> anyhow::Result<Settings> {
     for key in object.as_object().into_iter().flat_map(|map| map.keys()) {
         if !SETTING_KEYS.contains(&key.as_str())
-            && let Some(closest) = nodeplug_util::spelling::closest_match(key, SETTING_KEYS)
+            && let Some(closest) = closest_match(key, SETTING_KEYS)
         {
             bail!("unknown key {key:?}; did you mean {closest}?");
         }
@@ -162,6 +164,15 @@ fn from_persistent_volume(mut object: Value) -> anyhow::Result<Settings> {
             "unknown key spec.csi.{key}; {}",
             suggest(key, "keys", &CSI_KEYS)
         );
+    }
+    for key in object["spec"]
+        .as_object()
+        .into_iter()
+        .flat_map(|map| map.keys())
+    {
+        if let Some(closest) = closest_match(key, SPEC_KEYS) {
+            bail!("unknown key spec.{key}; did you mean {closest}?");
+        }
     }
     // Kubernetes accepts a plain number of bytes here.
     if let Some(size) = object

@@ -94,6 +94,10 @@ impl Catalog {
     fn add_file(&mut self, file: &Path) -> anyhow::Result<()> {
         check_not_world_writable(file)?;
         let text = input::into_text(StateFile::new(file.to_owned()).read(MAX_FILE_BYTES)?)?;
+        // A full disk or a crash may have truncated the file of the default class.
+        if text.trim().is_empty() {
+            bail!("it is empty; restore it, or delete it");
+        }
         for (first_line, document) in manifests::documents(&text) {
             if let Err(error) = self.add_document(file, document) {
                 let error = format!(
@@ -109,6 +113,9 @@ impl Catalog {
     fn add_document(&mut self, file: &Path, document: &str) -> anyhow::Result<()> {
         manifests::for_each_object(document, &mut |object| match object {
             Ok(object) => self.add_object(file, document, &object),
+            Err(error) if format!("{error:#}").contains("has no kind") => {
+                bail!("it has no kind, such as StorageClass")
+            }
             // The parser's message may quote the document.
             Err(_) if document.contains("Secret") => bail!(
                 "it is not valid YAML; check its indentation, and put quotes around a value that \

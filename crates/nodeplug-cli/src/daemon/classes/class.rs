@@ -262,7 +262,8 @@ fn check_metadata(kind: Kind, metadata: &Value, top_level_keys: &[&str]) -> anyh
     }
     for key in keys_of(&metadata["annotations"]).filter(|key| !annotations.contains(key)) {
         if let Some(closest) = closest_match(key, annotations)
-            .or(key.starts_with("nodeplug").then_some(HOST_ID_ANNOTATION))
+            .or((key.starts_with("nodeplug") || key.ends_with("host-id"))
+                .then_some(HOST_ID_ANNOTATION))
         {
             bail!("unknown annotation {key:?}; did you mean {closest}?");
         }

@@ -58,23 +58,20 @@ impl Classes {
         }
     }
 
-    /// Adds the settings that a copy cannot inherit from its source's record: the class's host ID, and
-    /// its parameters if the source was imported. Does nothing if the class no longer exists.
-    pub(super) async fn apply_to_copy(
+    /// Adds a class's parameters, for the copy of a volume whose own parameters are not known. Does
+    /// nothing if the class no longer exists.
+    pub(super) async fn add_parameters(
         &self,
         class: &str,
         volume: &str,
-        needs_parameters: bool,
         settings: &mut Settings,
     ) -> anyhow::Result<()> {
         let catalog = self.read().await?;
         if !catalog.may_have(Kind::Storage, class) {
             return Ok(());
         }
-        let class = catalog.class(Kind::Storage, class)?;
-        settings.host_id.clone_from(&class.host_id);
-        for (key, value) in class.parameters_for(volume) {
-            if needs_parameters && !class::is_fs_type_key(&key) {
+        for (key, value) in catalog.class(Kind::Storage, class)?.parameters_for(volume) {
+            if !class::is_fs_type_key(&key) {
                 settings.parameters.entry(key).or_insert(value);
             }
         }

@@ -211,6 +211,7 @@ fn a_mistake_in_the_default_class_does_not_give_a_volume_without_a_class() {
         r#"snapshot.storage.kubernetes.io/is-default-class: "true""#,
         r#"is-default-class: "true""#,
         "reclaimPolicy: Retain",
+        "host-id: attic",
     ] {
         let node = node_with_classes(&with_annotation(annotation));
 
@@ -386,4 +387,30 @@ fn a_retained_volume_does_not_get_the_secret_of_another_class() {
 
     node.run_volume_command("create data --class other")
         .fails(1, "its class cannot change");
+}
+
+#[test]
+fn a_copy_never_has_the_stable_name_of_an_earlier_volume() {
+    let node = node_with_classes(&with_annotation("nodeplug/host-id: attic"));
+    node.run_volume_command("create data --class nas")
+        .succeeds();
+    node.root
+        .run("snapshot create monday --volume data")
+        .succeeds();
+
+    for _ in 0..2 {
+        node.run_volume_command("forget data").succeeds();
+        node.run_volume_command("create data --class nas --from-snapshot monday")
+            .succeeds();
+    }
+
+    assert_eq!(node.storage().volumes.len(), 3);
+}
+
+#[test]
+fn an_empty_file_is_not_taken_for_the_absence_of_a_default_class() {
+    let node = node_with_classes("");
+
+    node.run_volume_command("create data")
+        .fails(1, "nas.yaml: it is empty");
 }

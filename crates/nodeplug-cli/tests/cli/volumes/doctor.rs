@@ -67,7 +67,11 @@ fn a_host_that_no_longer_serves_the_engine_is_an_error() {
 #[test]
 fn a_local_volume_of_the_same_name_is_an_error() {
     let node = node_with_engine_socket();
+    // `podman volume reload` creates this directory for a plugin's volume.
     std::fs::create_dir_all(node.root.path("local/data/_data")).unwrap();
+    assert_eq!(diagnose(&node, &working_config(&node)), [""; 0]);
+
+    node.root.write("local/data/_data/note", "");
 
     assert_eq!(
         diagnose(&node, &working_config(&node)),
@@ -98,5 +102,13 @@ fn a_damaged_record_is_reported() {
     node.restore_record(&node.read_record()[..50]);
     node.root.wait_for_state(DRIVER, "registered");
 
-    assert_eq!(diagnose(&node, ""), ["warning volume-files-invalid"]);
+    assert_eq!(diagnose(&node, ""), ["warning host-warning"]);
+}
+
+#[test]
+fn a_mistyped_csi_endpoint_is_reported_before_any_volume_exists() {
+    let node = Node::in_root(Root::new(), "--csi-endpoint /no/driver.sock");
+    node.root.wait_for_warning("/no/driver.sock");
+
+    assert_eq!(diagnose(&node, ""), ["warning host-warning"]);
 }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "camelCase")]
 pub(crate) struct HostedVolumes {
     pub(crate) volumes: Vec<HostedVolume>,
-    /// The damaged records, and the mistakes in the files of `run --classes`.
+    /// The host's warnings, such as an absent driver, a damaged record or a mistake in a class.
     pub(crate) warnings: Vec<String>,
     /// The sockets on which the host serves container engines. The host of an earlier release does
     /// not report them.

@@ -169,9 +169,9 @@ impl Reader<'_> {
         };
         let names = self.hosted.volumes.iter().map(|volume| &volume.name);
         let is_local = |name: &&String| {
-            self.host
-                .resolve(local_volume_dir.join(name).join("_data"))
-                .is_dir()
+            let files = fs::read_dir(self.host.resolve(local_volume_dir.join(name).join("_data")));
+            // `podman volume reload` creates an empty directory for a plugin's volume too.
+            files.is_ok_and(|mut files| engine == Engine::Docker || files.next().is_some())
         };
         EngineFacts {
             engine,

@@ -25,6 +25,7 @@ const MAX_RESPONSE_BYTES: usize = 64 << 20;
 #[derive(Deserialize)]
 struct Status {
     plugins: Vec<HostedPlugin>,
+    warnings: Vec<String>,
 }
 
 /// Returns the plugins of `nodeplug run`, or `None` if it is not running or does not respond.
@@ -33,9 +34,19 @@ pub(super) async fn fetch_plugins(node: &LocalNode) -> Option<Vec<HostedPlugin>>
     Some(status.plugins)
 }
 
-/// Returns the volumes of `nodeplug run`, or `None` if it is not running. This has no deadline.
+/// Returns the volumes and the warnings of `nodeplug run`, or `None` if it is not running. This has no deadline.
 pub(super) async fn fetch_volumes(node: &LocalNode) -> Option<HostedVolumes> {
-    get(node, "/volumes").await
+    let (status, volumes) = tokio::join!(
+        get::<Status>(node, "/status"),
+        get::<HostedVolumes>(node, "/volumes")
+    );
+    let mut volumes = volumes?;
+    for warning in status?.warnings {
+        if !volumes.warnings.contains(&warning) {
+            volumes.warnings.push(warning);
+        }
+    }
+    Some(volumes)
 }
 
 /// Returns the state of a `nodeplug run` that has not answered.

@@ -1,6 +1,6 @@
 //! Checks the volumes of `nodeplug run`.
 //!
-//! Codes: `volume-driver-missing`, `volume-unhealthy`, `volume-files-invalid`.
+//! Codes: `volume-driver-missing`, `volume-unhealthy`, `host-warning`.
 
 use std::collections::BTreeMap;
 
@@ -46,9 +46,9 @@ pub(super) fn check(hosted: &HostedVolumes, plugins: &[HostedPlugin], report: &m
         );
     }
     if !hosted.warnings.is_empty() {
-        let message = "the host cannot use some of its records or class files";
-        let fix = "Correct the files that are named above. The host reads them again on its own.";
-        let finding = Finding::warning("volume-files-invalid", "the plugin host", message, fix);
+        let message = "the host has warnings about its drivers, its records or its classes";
+        let fix = "Follow the advice in each warning. `nodeplug status` and `nodeplug volume list` show them all.";
+        let finding = Finding::warning("host-warning", "the plugin host", message, fix);
         report.add(finding.with_evidence(&hosted.warnings));
     }
 }

@@ -15,7 +15,6 @@ use crate::doctor::facts::objects::Node;
 use crate::doctor::report::{Finding, Fix, Report, Severity};
 use crate::doctor::rules::chain::format_age;
 use crate::doctor::rules::plugin::RespondingPlugin;
-use crate::doctor::shell::quote;
 
 const SUBJECT: &str = "the kubelet";
 const DRA_GATE: &str = "DynamicResourceAllocation";
@@ -38,19 +37,13 @@ pub(crate) fn check_not_down(context: &NodeContext<'_>) -> Option<Finding> {
         ),
     };
     let (program, fix) = match host {
-        Some(host) if host.state == HostState::NodeplugStopped => {
-            let command = format!(
-                "nodeplug run --root-dir {}",
-                quote(host.dirs.root.display())
-            );
-            (
-                "the plugin host",
-                Fix::with_command(
-                    "Start nodeplug.service if it is installed, or else run:",
-                    command,
-                ),
-            )
-        }
+        Some(host) if host.state == HostState::NodeplugStopped => (
+            "the plugin host",
+            Fix::with_command(
+                "Start `nodeplug run` with its usual settings. If it is installed as a service:",
+                "systemctl start nodeplug",
+            ),
+        ),
         Some(host) if host.state == HostState::NodeplugHangs => (
             "the plugin host",
             Fix::with_command(
