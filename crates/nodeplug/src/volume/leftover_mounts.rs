@@ -108,7 +108,7 @@ fn describe_mount(point: &Path, pid: Option<u32>, files: Files) -> String {
 
 /// Returns a process that has a file open on the volume's local file system, through a mount that
 /// is in no mount table. A lazy unmount leaves such a mount. The kernel no longer says which
-/// directory it shows, so it is assumed to show the volume.
+/// directory it shows, so it is assumed to show the volume, unless the file still has its path.
 #[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
 fn find_file_on_detached_mount(identities: &BTreeSet<String>) -> io::Result<Option<u32>> {
     let mount_id_on_same_disk = |link: &Path| {
@@ -124,10 +124,14 @@ fn find_file_on_detached_mount(identities: &BTreeSet<String>) -> io::Result<Opti
     for process in Process::all()? {
         // A process's mount table omits the mount that contains its chroot directory.
         let root = process.file_path("root");
-        let chroot_mount_id = mount_id_on_same_disk(&root).filter(|_| is_attached_chroot(&root));
+        let chroot_mount_id = mount_id_on_same_disk(&root).filter(|_| still_has_its_path(&root));
         for link in process.open_file_links().chain(process.mapped_file_links()) {
             let id = mount_id_on_same_disk(&link);
             if id == chroot_mount_id || id.is_none_or(|id| attached.contains(&id)) {
+                continue;
+            }
+            // The file was opened in a mount namespace that has ended, or that the host cannot see.
+            if still_has_its_path(&link) {
                 continue;
             }
             // A container may have started or exited since the mount tables were read.
@@ -140,16 +144,16 @@ fn find_file_on_detached_mount(identities: &BTreeSet<String>) -> io::Result<Opti
     Ok(None)
 }
 
-/// Returns whether a process's `root` link shows a chroot directory that still has its path. After a
-/// lazy unmount, the link shows a path that starts at the detached mount, and so leads elsewhere.
+/// Returns whether the path that a link in `/proc` shows leads to the linked file. After a lazy
+/// unmount, the link shows a path that starts at the detached mount, and so leads elsewhere.
 #[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
-fn is_attached_chroot(root: &Path) -> bool {
+fn still_has_its_path(link: &Path) -> bool {
     let file_id = |path: &Path| {
         let file = statx(CWD, path, AtFlags::STATX_DONT_SYNC, StatxFlags::INO).ok()?;
         Some((file.stx_dev_major, file.stx_dev_minor, file.stx_ino))
     };
-    root.read_link()
-        .is_ok_and(|dir| dir != Path::new("/") && file_id(&dir) == file_id(root))
+    link.read_link()
+        .is_ok_and(|path| file_id(&path) == file_id(link))
 }
 
 /// Returns the IDs of the mounts in all mount namespaces.

@@ -476,3 +476,23 @@ fn a_process_that_is_chrooted_into_the_volume_blocks_the_removal_after_a_lazy_un
         root.run("volume remove data").fails(1, "has a file open");
     });
 }
+
+#[test]
+#[ignore = "mounts: run scripts/cluster-tests"]
+fn a_log_file_from_a_mount_namespace_that_has_ended_does_not_block_the_removal() {
+    in_namespaces(|| {
+        let root = Root::new();
+        let _host = start_host_with_sample_volume(&root);
+        let script = r#"exec 3>"$0"; exec unshare --mount sh -c 'echo ready; exec sleep 999'"#;
+        let daemon = Process::spawn(
+            Command::new("unshare")
+                .args(["--mount", "sh", "-c", script])
+                .arg(root.path("daemon.log")),
+        );
+        daemon.wait_for_log("ready");
+        mount(&root, "--owner a");
+        root.run("volume unmount data --owner a --force").succeeds();
+
+        root.run("volume remove data").succeeds();
+    });
+}
