@@ -112,3 +112,17 @@ fn a_mistyped_csi_endpoint_is_reported_before_any_volume_exists() {
 
     assert_eq!(diagnose(&node, ""), ["warning host-warning"]);
 }
+
+#[test]
+fn a_driver_without_a_registrar_is_called_even_if_it_has_no_volumes() {
+    let root = Root::new();
+    let socket = root.path("driver.sock");
+    let driver = root.spawn(&format!("mock csi --endpoint {}", socket.display()));
+    let _host = root.start_host(&format!("--csi-endpoint {}", socket.display()));
+    root.wait_for_state("csi.example.com", "registered");
+    root.run("doctor").succeeds().prints("csi.example.com");
+
+    driver.signal(rustix::process::Signal::STOP);
+
+    root.run("doctor").fails(1, "").prints("plugin-hangs");
+}

@@ -139,6 +139,11 @@ pub(crate) struct HostedPlugin {
     pub(crate) path: PathBuf,
     pub(crate) state: String,
     pub(crate) error: Option<String>,
+    #[serde(rename = "type", default)]
+    pub(crate) plugin_type: Option<String>,
+    /// The result of calling a driver that the host knows through `--csi-endpoint`.
+    #[serde(default)]
+    pub(crate) endpoint_probe: Option<Result<(), FailedCall>>,
 }
 
 /// A socket in the registry or in the device plugin directory, and how it responded.

@@ -21,7 +21,19 @@ use crate::doctor::facts::engines::{Engine, EngineFacts, HostedVolumes, VolumePl
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const DOCKER_SOCKET_DIR: &str = "/run/docker/plugins";
 const DOCKER_SPEC_DIRS: [&str; 2] = ["/etc/docker/plugins", "/usr/lib/docker/plugins"];
-const PODMAN_PROGRAMS: [&str; 2] = ["/usr/bin/podman", "/usr/local/bin/podman"];
+/// The paths that show that Docker is installed.
+const DOCKER_PATHS: [&str; 4] = [
+    "/etc/docker",
+    "/var/lib/docker",
+    "/run/docker.sock",
+    "/usr/bin/dockerd",
+];
+/// The paths that show that Podman is installed. The last exists once Podman has run as root.
+const PODMAN_PATHS: [&str; 3] = [
+    "/usr/bin/podman",
+    "/usr/local/bin/podman",
+    "/var/lib/containers/storage",
+];
 const PODMAN_DEFAULT_TIMEOUT_SECONDS: u64 = 5;
 
 #[derive(Default, Deserialize)]
@@ -55,12 +67,13 @@ pub(super) fn collect(
         hosted,
         unread,
     };
-    let mut engines = vec![reader.docker()];
-    // nodeplug's package configures Podman even if Podman is not installed.
-    let has_podman = PODMAN_PROGRAMS
-        .iter()
-        .any(|program| host.resolve(program).exists());
-    if has_podman || env::var_os("CONTAINERS_CONF").is_some() {
+    // nodeplug's package configures both engines, whether or not they are installed.
+    let has_any = |paths: &[&str]| paths.iter().any(|path| host.resolve(path).exists());
+    let mut engines = Vec::new();
+    if has_any(&DOCKER_PATHS) {
+        engines.push(reader.docker());
+    }
+    if has_any(&PODMAN_PATHS) || env::var_os("CONTAINERS_CONF").is_some() {
         engines.push(reader.podman());
     }
     (engines, reader.unread)
@@ -266,6 +279,20 @@ mod tests {
     }
 
     #[test]
+    fn the_packages_files_alone_do_not_show_that_an_engine_is_installed() {
+        let host = FakeHost::new();
+        let socket = "/run/docker/plugins/nodeplug.sock";
+        let _socket = UnixListener::bind(host.path(socket)).unwrap();
+        let config = format!("[engine.volume_plugins]\nnodeplug = '{socket}'\n");
+        host.write_file(
+            "/etc/containers/containers.conf.d/50-nodeplug.conf",
+            &config,
+        );
+
+        assert!(collect(&host.root(), &hosted(socket)).0.is_empty());
+    }
+
+    #[test]
     fn a_podman_drop_in_overrides_the_main_file_and_an_invalid_one_is_reported() {
         let host = FakeHost::new();
         let _socket = UnixListener::bind(host.path("/new.sock")).unwrap();
@@ -280,8 +307,8 @@ mod tests {
 
         let (engines, unread) = collect(&host.root(), &hosted("/new.sock"));
 
-        assert_eq!(engines[1].plugins[0].host_socket, Some("/new.sock".into()));
-        assert_eq!(engines[1].timeout_seconds, Some(5));
+        assert_eq!(engines[0].plugins[0].host_socket, Some("/new.sock".into()));
+        assert_eq!(engines[0].timeout_seconds, Some(5));
         assert_eq!(unread[0].what, "/etc/containers/containers.conf.d/2.conf");
     }
 }

@@ -4,11 +4,14 @@
 use std::io;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use http::Request;
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper::body::Bytes;
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
+use nodeplug_wire::handshake::Caller;
+use nodeplug_wire::proto::registration::CSI_PLUGIN;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::net::UnixStream;
@@ -17,7 +20,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::locate::{CONTROL_SOCKET, LocalNode};
 use crate::doctor::facts::engines::HostedVolumes;
-use crate::doctor::facts::host::{HostState, HostedPlugin};
+use crate::doctor::facts::host::{FailedCall, HostState, HostedPlugin, REGISTRY_DIR};
 
 const DEADLINE: Duration = Duration::from_secs(2);
 const MAX_RESPONSE_BYTES: usize = 64 << 20;
@@ -30,8 +33,30 @@ struct Status {
 
 /// Returns the plugins of `nodeplug run`, or `None` if it is not running or does not respond.
 pub(super) async fn fetch_plugins(node: &LocalNode) -> Option<Vec<HostedPlugin>> {
-    let status: Status = timeout(DEADLINE, get(node, "/status")).await.ok()??;
+    let mut status: Status = timeout(DEADLINE, get(node, "/status")).await.ok()??;
+    join_all(
+        status
+            .plugins
+            .iter_mut()
+            .map(|plugin| probe_csi_endpoint(node, plugin)),
+    )
+    .await;
     Some(status.plugins)
+}
+
+/// Calls a driver that has no socket in the registry, where the other probes would have found it.
+async fn probe_csi_endpoint(node: &LocalNode, plugin: &mut HostedPlugin) {
+    let is_registered_driver =
+        plugin.state == "registered" && plugin.plugin_type.as_deref() == Some(CSI_PLUGIN);
+    if is_registered_driver
+        && !plugin.path.iter().any(|part| part == REGISTRY_DIR)
+        && let Ok(socket) = node.kubelet_view.resolve_with_deadline(&plugin.path).await
+    {
+        let response = Caller::with_deadline(DEADLINE)
+            .get_driver_name(&socket)
+            .await;
+        plugin.endpoint_probe = Some(response.map(drop).map_err(FailedCall::from));
+    }
 }
 
 /// Returns the volumes and the warnings of `nodeplug run`, or `None` if it is not running. This has no deadline.

@@ -1,8 +1,12 @@
 //! Checks the volumes of `nodeplug run`.
 //!
-//! Codes: `volume-driver-missing`, `volume-unhealthy`, `host-warning`.
+//! Codes: `volume-driver-missing`, `volume-unhealthy`, `host-warning`, and `plugin-hangs` for a
+//! driver that has no registrar.
 
 use std::collections::BTreeMap;
+
+use nodeplug_wire::handshake::CallFailureKind;
+use nodeplug_wire::proto::registration::CSI_PLUGIN;
 
 use crate::doctor::facts::engines::{HostedVolume, HostedVolumes};
 use crate::doctor::facts::host::HostedPlugin;
@@ -10,6 +14,9 @@ use crate::doctor::report::{Finding, Fix, Report, Severity};
 use crate::doctor::shell::quote;
 
 pub(super) fn check(hosted: &HostedVolumes, plugins: &[HostedPlugin], report: &mut Report) {
+    for plugin in plugins {
+        check_csi_endpoint(plugin, report);
+    }
     let is_registered = |driver: &str| {
         plugins
             .iter()
@@ -50,6 +57,24 @@ pub(super) fn check(hosted: &HostedVolumes, plugins: &[HostedPlugin], report: &m
         let fix = "Follow the advice in each warning. `nodeplug status` and `nodeplug volume list` show them all.";
         let finding = Finding::warning("host-warning", "the plugin host", message, fix);
         report.add(finding.with_evidence(&hosted.warnings));
+    }
+}
+
+fn check_csi_endpoint(plugin: &HostedPlugin, report: &mut Report) {
+    let (Some(name), Some(response)) = (&plugin.name, &plugin.endpoint_probe) else {
+        return;
+    };
+    match response {
+        Ok(()) => report.add_healthy_once(CSI_PLUGIN, name, plugin.path.display()),
+        Err(failure) if failure.kind == CallFailureKind::Inaccessible => {
+            report.skip(format!("the driver {name}"), &failure.message);
+        }
+        Err(failure) => {
+            let message = format!("the driver does not respond at {}", plugin.path.display());
+            let fix = "Read the driver's log, and restart the driver.";
+            let finding = Finding::error("plugin-hangs", name, message, fix);
+            report.add(finding.with_evidence([&failure.message]).with_plugin(name));
+        }
     }
 }
 
