@@ -126,6 +126,9 @@ pub(crate) struct Settings {
     /// Only a class sets this.
     #[serde(skip)]
     pub(crate) host_id: Option<String>,
+    /// The options of a copy, as an engine sent them.
+    #[serde(skip)]
+    pub(crate) engine_options: Option<String>,
 }
 
 impl Settings {
@@ -168,6 +171,11 @@ impl Settings {
         definition = apply(definition, self.uid, Definition::uid);
         definition = apply(definition, self.gid, Definition::gid);
         definition = apply(definition, self.mode, Definition::mode);
+        definition = apply(
+            definition,
+            self.engine_options.as_deref(),
+            Definition::user_options,
+        );
         apply(definition, self.host_id, Definition::host_id)
     }
 }

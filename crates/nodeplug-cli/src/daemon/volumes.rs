@@ -84,13 +84,7 @@ async fn build_definition(
     } else if let Some(source) = &settings.source
         && settings.class.is_none()
     {
-        // A copy inherits its source's settings, but an imported source has no parameters.
-        if let Some(class) = find_class_of_source_without_parameters(agent, source) {
-            agent
-                .classes
-                .add_parameters(&class, name, &mut settings)
-                .await?;
-        }
+        complete_copy(agent, name, &source.clone(), &mut settings).await?;
     } else if settings.class.is_some() || settings.driver.is_empty() {
         agent.classes.apply(name, &mut settings).await?;
     }
@@ -101,21 +95,39 @@ async fn build_definition(
     Ok(settings.into_definition())
 }
 
-fn find_class_of_source_without_parameters(agent: &Agent, source: &DataSource) -> Option<String> {
-    let volumes = agent.node.volumes();
-    match source {
-        DataSource::Snapshot(name) => {
-            let snapshot = volumes
-                .snapshot(name)
-                .filter(|it| !it.has_volume_parameters())?;
-            snapshot.class().map(String::from)
+/// Adds the settings that a copy cannot inherit, because its source was imported.
+async fn complete_copy(
+    agent: &Agent,
+    name: &str,
+    source: &DataSource,
+    settings: &mut Settings,
+) -> anyhow::Result<()> {
+    let (volumes, classes) = (agent.node.volumes(), &agent.classes);
+    if let DataSource::Snapshot(snapshot) = source
+        && let Some(snapshot) = volumes.snapshot(snapshot)
+    {
+        let driver = snapshot.driver();
+        if snapshot.volume().is_none() && settings.driver.is_empty() {
+            classes
+                .apply_default_of_driver(driver, name, settings)
+                .await?;
+        } else if let Some(class) = snapshot
+            .class()
+            .filter(|_| !snapshot.has_volume_parameters())
+        {
+            classes
+                .add_parameters(class, driver, name, settings)
+                .await?;
         }
-        DataSource::Volume(name) => {
-            let volume = volumes.get(name).filter(Status::is_imported)?;
-            volume.class().map(String::from)
-        }
-        _ => None,
+    } else if let DataSource::Volume(volume) = source
+        && let Some(volume) = volumes.get(volume).filter(Status::is_imported)
+        && let Some(class) = volume.class()
+    {
+        classes
+            .add_parameters(class, volume.driver(), name, settings)
+            .await?;
     }
+    Ok(())
 }
 
 async fn find_sole_driver(agent: &Agent, wait: Duration) -> anyhow::Result<String> {

@@ -93,7 +93,7 @@ pub(super) async fn finish_creation(guard: &mut VolumeGuard) -> Result<(), Error
         }
         _ => return Ok(()),
     };
-    let action = if volume.options.has_stable_name {
+    let action = if volume.may_have_earlier_data() {
         "left it untouched, because it may contain earlier data"
     } else {
         "is deleting it"
@@ -243,7 +243,7 @@ fn failed_earlier_error(existing: &Volume) -> Error {
     ))
 }
 
-pub(super) fn differing_setting(existing: &Volume, requested: &Volume) -> Option<&'static str> {
+fn differing_setting(existing: &Volume, requested: &Volume) -> Option<&'static str> {
     let (access, requested_access) = (&existing.csi.access, &requested.csi.access);
     let mut settings = vec![
         ("driver", existing.driver == requested.driver),

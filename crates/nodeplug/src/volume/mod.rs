@@ -60,6 +60,7 @@ pub use health::is_mount_alive;
 pub use manager::Manager;
 pub use node_request::{NodeMount, NodeMountRequest};
 pub use options::{DataSource, ReclaimPolicy};
+pub use parameters::names_data_after_claim;
 pub use request::{Definition, MountRequest, Removal, RemoveRequest, User};
 pub use secrets::{SecretRef, SecretStore, SecretUse};
 pub use secrets_file::{parse as parse_secrets, read as read_secrets_file};

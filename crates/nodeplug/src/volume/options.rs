@@ -20,6 +20,9 @@ pub(crate) struct Options {
     /// Whether the name for `CreateVolume` is the same on a reinstalled host. The call may then
     /// return a volume that already contains data.
     pub(crate) has_stable_name: bool,
+    /// For a copy, the SHA-256 of [its user's options](super::Definition::user_options).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) request_digest: Option<String>,
 }
 
 impl Options {

@@ -15,7 +15,8 @@ const METADATA_KEYS: [&str; 3] = ["pv/name", "pvc/name", "pvc/namespace"];
 
 const PV_NAME_KEY: &str = "csi.storage.k8s.io/pv/name";
 const PVC_NAME_KEY: &str = "csi.storage.k8s.io/pvc/name";
-/// As the value of [`PV_NAME_KEY`], this stands for the name in the `CreateVolume` request.
+/// In the value of [`PV_NAME_KEY`] or [`PVC_NAME_KEY`], this stands for the name in the
+/// `CreateVolume` request.
 const PV_NAME_TEMPLATE: &str = "${pv.name}";
 
 /// Returns the parameters to send in the `CreateVolume` request that has this name.
@@ -23,24 +24,37 @@ pub(super) fn for_request(
     mut parameters: BTreeMap<String, String>,
     request_name: &str,
 ) -> BTreeMap<String, String> {
-    if let Some(value) = parameters.get_mut(PV_NAME_KEY) {
-        *value = value.replace(PV_NAME_TEMPLATE, request_name);
+    for key in [PV_NAME_KEY, PVC_NAME_KEY] {
+        if let Some(value) = parameters.get_mut(key) {
+            *value = value.replace(PV_NAME_TEMPLATE, request_name);
+        }
     }
     parameters
 }
 
-/// Adapts a volume's parameters for its copy `name`. With the source's own names, a driver that
-/// names directories after them would give both volumes the same directory.
-pub(super) fn for_copy(
-    mut parameters: BTreeMap<String, String>,
-    name: &str,
-) -> BTreeMap<String, String> {
-    for (key, value) in [(PV_NAME_KEY, PV_NAME_TEMPLATE), (PVC_NAME_KEY, name)] {
-        if let Some(inherited) = parameters.get_mut(key) {
-            value.clone_into(inherited);
+/// Replaces the names in a copy's parameters with the random name of its request. A driver that
+/// names directories after them would otherwise write the copy over its source, or over an earlier
+/// volume of the same name.
+pub(super) fn use_random_names(parameters: &mut BTreeMap<String, String>) {
+    for key in [PV_NAME_KEY, PVC_NAME_KEY] {
+        if let Some(name) = parameters.get_mut(key) {
+            PV_NAME_TEMPLATE.clone_into(name);
         }
     }
-    parameters
+}
+
+/// Returns whether a parameter of a StorageClass, such as a subdirectory, is a template of the
+/// claim's name alone. Every host then gets the same data for the same volume name.
+pub fn names_data_after_claim(parameters: &BTreeMap<String, String>) -> bool {
+    let has_any = |value: &str, signs: &[&str]| signs.iter().any(|sign| value.contains(sign));
+    let has_random_claim_name = parameters
+        .get(PVC_NAME_KEY)
+        .is_some_and(|name| name.contains(PV_NAME_TEMPLATE));
+    !has_random_claim_name
+        && parameters.values().any(|value| {
+            has_any(value, &["${pvc.", ".PVC", "csi.storage.k8s.io/pvc/"])
+                && !has_any(value, &["${pv.", ".PVName", "csi.storage.k8s.io/pv/"])
+        })
 }
 
 /// Applies the file system type parameter, and rejects reserved parameters that would have no
@@ -60,6 +74,13 @@ pub(super) fn apply_reserved_parameters(volume: &mut NewVolume) -> Result<(), Er
             if !volume.access.is_block {
                 fs_type.clone_from(value);
             }
+        } else if key
+            .replace(['-', '_'], "")
+            .eq_ignore_ascii_case("reclaimPolicy")
+        {
+            return Err(Error::invalid(format!(
+                "the parameter {key} would have no effect; set the volume's reclaim policy instead"
+            )));
         } else if let Some(name) = key.strip_prefix(RESERVED_PREFIX)
             && !METADATA_KEYS.contains(&name)
         {

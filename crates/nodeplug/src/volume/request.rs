@@ -129,6 +129,16 @@ impl Definition {
         self.host_id = Some(host_id.into());
         self
     }
+
+    /// Records a digest of the options that a user wrote for a [copy](Self::copy_of), for a caller
+    /// that removes and recreates a volume whenever those options change, as Compose does.
+    ///
+    /// Adding a copy under the name of a retained volume normally fails, because nothing would be
+    /// copied. If the source is the same and these options have changed, the volume is reused.
+    pub fn user_options(mut self, options: &str) -> Self {
+        self.options.request_digest = Some(super::layout::sha256(options));
+        self
+    }
 }
 
 /// How to remove a volume. See [`Manager::remove_with`](super::Manager::remove_with).

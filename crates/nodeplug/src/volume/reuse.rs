@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use super::add::{differing_setting, update_from_repeated_request};
+use super::add::update_from_repeated_request;
 use super::error::Error;
 use super::locking::VolumeGuard;
 use super::machine::{Origin, UnsavedChanges, Volume};
@@ -57,9 +57,12 @@ pub(super) async fn reuse(mut guard: VolumeGuard, requested: Volume) -> Result<S
 /// the source that its volume once started from. Any other request with a source asks for a restore,
 /// and must not get the retained data in its place.
 fn is_recreation_of_copy(retained: &Volume, requested: &Volume) -> bool {
-    requested.creator.is_some()
-        && requested.options.source == retained.options.source
-        && differing_setting(retained, requested).is_some()
+    let (retained, requested) = (&retained.options, &requested.options);
+    let digests = Option::zip(
+        retained.request_digest.as_ref(),
+        requested.request_digest.as_ref(),
+    );
+    requested.source == retained.source && digests.is_some_and(|(old, new)| old != new)
 }
 
 fn take_over_settings(volume: &mut Volume, requested: Volume) {
@@ -73,8 +76,8 @@ fn take_over_settings(volume: &mut Volume, requested: Volume) {
     if requested.options.has_stable_name && !volume.options.has_stable_name {
         tracing::warn!(
             volume = name,
-            "the retained volume was created without a host ID, so a reinstalled host will not find \
-             it by its name"
+            "the retained volume has no stable name, so a reinstalled host will not find it by the \
+             host ID"
         );
     }
 
@@ -91,6 +94,10 @@ fn take_over_settings(volume: &mut Volume, requested: Volume) {
         .or(volume.options.class.take());
     volume.options.ownership = requested.options.ownership;
     volume.options.source.clone_from(&requested.options.source);
+    volume
+        .options
+        .request_digest
+        .clone_from(&requested.options.request_digest);
     update_from_repeated_request(volume, requested);
     volume.is_retained = false;
     volume.mark_unsaved(UnsavedChanges::Intent);

@@ -42,9 +42,13 @@ fn check_creator(volume: &Volume, creator: &str) -> Result<(), Error> {
     if volume.creator.as_deref() == Some(creator) {
         return Ok(());
     }
+    let condition = match volume.origin {
+        Origin::Imported => "To drop the host's record and keep the data",
+        _ => "If its data is no longer needed",
+    };
     Err(Error::conflict(format!(
         "it is not known to have been created by {creator}, and only the creator may remove it. \
-         If its data is no longer needed, run `nodeplug volume remove {}`",
+         {condition}, run `nodeplug volume remove {}`",
         volume.name
     )))
 }
@@ -120,7 +124,7 @@ fn choose_removal(volume: &Volume, data: DataAction) -> Result<Removal, Error> {
         DataAction::Delete => Removal::Deleted,
         // This host has never received the volume. Under a stable name it may be an earlier volume
         // that contains data, and the next creation finds it again.
-        _ if !is_created && volume.options.has_stable_name => Removal::Forgotten,
+        _ if !is_created && volume.may_have_earlier_data() => Removal::Forgotten,
         _ if !is_created || volume.removal.is_some() => Removal::Deleted,
         _ if volume.options.reclaim_policy == ReclaimPolicy::Retain => Removal::Retained,
         _ => Removal::Deleted,

@@ -62,6 +62,7 @@ impl Template {
             secrets_file: volume.secrets_file.clone(),
             options: Options {
                 source: None,
+                request_digest: None,
                 reclaim_policy,
                 ..volume.options.clone()
             },
@@ -113,8 +114,18 @@ pub(super) fn resolve_source(
             "if this copy existed before the host was reinstalled, find it with `nodeplug volume list --all`, and import it",
         )
     } else { error })?;
-    inherit(name, definition, &source)
+    inherit(definition, &source)
         .map_err(|reason| Error::invalid(format!("{source_name} {reason}")))?;
+    if let Source::New(new) = &mut definition.source {
+        parameters::use_random_names(&mut new.parameters);
+    }
+    if had_host_id {
+        tracing::warn!(
+            volume = name,
+            "a host ID does not find a copy again; back up the host's records, or import the copy \
+             after a reinstallation"
+        );
+    }
     definition.options.source = Some(ResolvedSource {
         name: source_name,
         handle: source.handle,
@@ -162,7 +173,7 @@ fn find_volume(shared: &Shared, name: &str) -> Result<CopySource, Error> {
 }
 
 /// An error continues a sentence that starts with the source's name.
-fn inherit(name: &str, definition: &mut Definition, source: &CopySource) -> Result<(), String> {
+fn inherit(definition: &mut Definition, source: &CopySource) -> Result<(), String> {
     let Source::New(new) = &mut definition.source else {
         return Err("cannot be copied into an imported volume; omit the handle".into());
     };
@@ -211,7 +222,7 @@ fn inherit(name: &str, definition: &mut Definition, source: &CopySource) -> Resu
     definition
         .reclaim_policy
         .get_or_insert(inherited.reclaim_policy);
-    for (key, value) in parameters::for_copy(template.parameters, name) {
+    for (key, value) in template.parameters {
         new.parameters.entry(key).or_insert(value);
     }
     if new.access.mount_flags.is_empty() {

@@ -170,6 +170,10 @@ fn from_persistent_volume(mut object: Value) -> anyhow::Result<Settings> {
         .into_iter()
         .flat_map(|map| map.keys())
     {
+        ensure!(
+            !CSI_KEYS.contains(&key.as_str()),
+            "spec.{key} has no effect; indent it to put it under spec.csi"
+        );
         if let Some(closest) = closest_match(key, SPEC_KEYS) {
             bail!("unknown key spec.{key}; did you mean {closest}?");
         }

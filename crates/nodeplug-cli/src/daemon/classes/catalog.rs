@@ -95,8 +95,9 @@ impl Catalog {
         check_not_world_writable(file)?;
         let text = input::into_text(StateFile::new(file.to_owned()).read(MAX_FILE_BYTES)?)?;
         // A full disk or a crash may have truncated the file of the default class.
-        if text.trim().is_empty() {
-            bail!("it is empty; restore it, or delete it");
+        let is_blank = |line: &str| line.is_empty() || line == "---" || line.starts_with('#');
+        if text.lines().map(str::trim).all(is_blank) {
+            bail!("it is empty, or has only comments; restore it, or delete it");
         }
         for (first_line, document) in manifests::documents(&text) {
             if let Err(error) = self.add_document(file, document) {
@@ -104,6 +105,12 @@ impl Catalog {
                     "{}, in the document at line {first_line}: {error}",
                     file.display()
                 );
+                // After a stray `---`, this document has the last settings of the class before it.
+                if let Some(previous) = self.classes.last_mut().filter(|it| it.file == file)
+                    && !document.contains("kind")
+                {
+                    previous.class = Err(error.clone());
+                }
                 self.file_errors.push(error);
             }
         }
@@ -168,7 +175,8 @@ impl Catalog {
         } else {
             Kind::Snapshot
         };
-        let class = Class::parse(kind, &name, object);
+        let class =
+            check_policy_is_not_repeated(document).and_then(|()| Class::parse(kind, &name, object));
         self.classes.push(ClassEntry {
             kind,
             name,
@@ -191,6 +199,7 @@ impl Catalog {
                 .iter()
                 .filter_map(|entry| entry.values.clone().err()),
         );
+        errors.sort();
         errors.dedup();
         errors
     }
@@ -340,4 +349,19 @@ fn check_not_world_writable(path: &Path) -> io::Result<fs::Metadata> {
         ));
     }
     Ok(metadata)
+}
+
+/// The parser keeps the last value of a repeated key, which might replace `Retain` with `Delete`.
+fn check_policy_is_not_repeated(document: &str) -> anyhow::Result<()> {
+    for key in ["reclaimPolicy", "deletionPolicy"] {
+        if document
+            .lines()
+            .filter(|line| line.starts_with(key))
+            .count()
+            > 1
+        {
+            bail!("it has {key} twice; remove one of them");
+        }
+    }
+    Ok(())
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use anyhow::{Context, anyhow, bail, ensure};
-use nodeplug::volume::{ReclaimPolicy, SecretRef, SecretUse};
+use nodeplug::volume::{ReclaimPolicy, SecretRef, SecretUse, names_data_after_claim};
 use nodeplug_util::spelling::{closest_match, suggest};
 use nodeplug_wire::names::check_driver_name;
 use serde_json::Value;
@@ -107,6 +107,9 @@ impl Class {
                 suggest(key, "keys", known_keys)
             );
         }
+        for key in keys_of(object) {
+            check_no_nested_policy(key, &object[key])?;
+        }
         check_metadata(kind, &object["metadata"], known_keys)?;
         let driver = text(&object[driver_key], driver_key)?
             .with_context(|| format!("it has no {driver_key}"))?;
@@ -149,20 +152,10 @@ impl Class {
             "{HOST_ID_ANNOTATION} is empty; set it to a name for this host"
         );
         // Under a stable name, the host cannot know whether it was the one that created the data.
-        let has_stable_name = self.host_id.is_some() || self.names_data_after_claim();
+        let has_stable_name = self.host_id.is_some() || names_data_after_claim(&self.parameters);
         self.reclaim_policy = parse_policy(object, "reclaimPolicy")?
             .or(has_stable_name.then_some(ReclaimPolicy::Retain));
         Ok(())
-    }
-
-    /// Returns whether a parameter, such as a subdirectory, is a template of the claim's name alone.
-    /// Every host then gets the same data for the same volume name.
-    fn names_data_after_claim(&self) -> bool {
-        let has_any = |value: &str, signs: &[&str]| signs.iter().any(|sign| value.contains(sign));
-        self.parameters.values().any(|value| {
-            has_any(value, &["${pvc.", ".PVC", "csi.storage.k8s.io/pvc/"])
-                && !has_any(value, &["${pv.", ".PVName", "csi.storage.k8s.io/pv/"])
-        })
     }
 
     /// Returns the parameters for the volume with this name.
@@ -195,6 +188,10 @@ impl Class {
 }
 
 fn parse_policy(object: &Value, key: &str) -> anyhow::Result<Option<ReclaimPolicy>> {
+    ensure!(
+        object.get(key) != Some(&Value::Null),
+        "{key} has no value; set it to Retain or Delete"
+    );
     let policy = text(&object[key], key)?.map(|policy| policy.parse());
     policy
         .transpose()
@@ -214,6 +211,36 @@ fn keys_of(object: &Value) -> impl Iterator<Item = &str> {
         .flat_map(|map| map.keys().map(String::as_str))
 }
 
+/// Returns a key's letters in lower case, so that `host_id` and `hostId` are equal.
+fn letters_of(key: &str) -> String {
+    let letters = key.chars().filter(char::is_ascii_alphabetic);
+    letters.collect::<String>().to_ascii_lowercase()
+}
+
+/// Rejects a policy anywhere below the top-level key `parent`, however it is spelled. One level of
+/// indentation too many would silently turn `Retain` into `Delete`.
+fn check_no_nested_policy(parent: &str, value: &Value) -> anyhow::Result<()> {
+    for item in value.as_array().into_iter().flatten() {
+        check_no_nested_policy(parent, item)?;
+    }
+    // The output of `kubectl get` may list the name of every field in `managedFields`.
+    for key in keys_of(value).filter(|key| *key != "managedFields") {
+        let letters = letters_of(key);
+        for policy in ["reclaimPolicy", "deletionPolicy"] {
+            // Comparing the first letters keeps a driver's own `retentionPolicy` valid.
+            let is_similar =
+                letters.get(..1) == policy.get(..1) && closest_match(&letters, [policy]).is_some();
+            ensure!(
+                !is_similar,
+                "{key} is under {parent}, where it has no effect; spell it {policy}, and indent it \
+                 like {parent} itself"
+            );
+        }
+        check_no_nested_policy(parent, &value[key])?;
+    }
+    Ok(())
+}
+
 /// Rejects the mistakes in `metadata` that would silently disable a setting.
 fn check_metadata(kind: Kind, metadata: &Value, top_level_keys: &[&str]) -> anyhow::Result<()> {
     ensure!(
@@ -228,7 +255,7 @@ fn check_metadata(kind: Kind, metadata: &Value, top_level_keys: &[&str]) -> anyh
             "{key} is under annotations; indent it like metadata"
         );
         ensure!(
-            !key.ends_with("is-default-class") || kind.default_annotations().contains(&key),
+            !key.contains("is-default") || kind.default_annotations().contains(&key),
             "unknown annotation {key:?}; did you mean {}?",
             kind.default_annotations()[0]
         );
@@ -249,11 +276,15 @@ fn check_metadata(kind: Kind, metadata: &Value, top_level_keys: &[&str]) -> anyh
             !annotations.contains(&key),
             "{key} belongs under metadata.annotations"
         );
+        ensure!(
+            !letters_of(key).ends_with("hostid"),
+            "{key} has no effect there; put {HOST_ID_ANNOTATION} under metadata.annotations"
+        );
     }
     for key in [default, beta_default, DEFAULT_SNAPSHOT_ANNOTATION] {
-        let value = &metadata["annotations"][key];
+        let value = metadata["annotations"].get(key);
         ensure!(
-            value.is_null() || value.is_boolean() || value == "true" || value == "false",
+            value.is_none_or(|value| value.is_boolean() || value == "true" || value == "false"),
             "{key} must be \"true\" or \"false\""
         );
     }
@@ -261,9 +292,9 @@ fn check_metadata(kind: Kind, metadata: &Value, top_level_keys: &[&str]) -> anyh
         bail!("unknown key metadata.{key}; did you mean annotations?");
     }
     for key in keys_of(&metadata["annotations"]).filter(|key| !annotations.contains(key)) {
-        if let Some(closest) = closest_match(key, annotations)
-            .or((key.starts_with("nodeplug") || key.ends_with("host-id"))
-                .then_some(HOST_ID_ANNOTATION))
+        if let Some(closest) = closest_match(key, annotations).or((key.starts_with("nodeplug")
+            || letters_of(key).ends_with("hostid"))
+        .then_some(HOST_ID_ANNOTATION))
         {
             bail!("unknown annotation {key:?}; did you mean {closest}?");
         }
@@ -278,13 +309,9 @@ fn parse_parameters(parameters: &Value) -> anyhow::Result<BTreeMap<String, Strin
     );
     let mut parsed = BTreeMap::new();
     for key in keys_of(parameters) {
-        // One level of indentation too many would turn `Retain` into a parameter that has no effect.
-        let is_policy = ["reclaimPolicy", "deletionPolicy"]
-            .iter()
-            .any(|it| it.eq_ignore_ascii_case(key));
         // Some drivers have a parameter `mountOptions`, whose value is text.
         ensure!(
-            !is_policy && (key != "mountOptions" || parameters[key].is_string()),
+            key != "mountOptions" || parameters[key].is_string(),
             "{key} is under parameters; indent it like parameters itself"
         );
         ensure!(

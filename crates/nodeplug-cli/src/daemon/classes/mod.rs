@@ -63,6 +63,7 @@ impl Classes {
     pub(super) async fn add_parameters(
         &self,
         class: &str,
+        driver: &str,
         volume: &str,
         settings: &mut Settings,
     ) -> anyhow::Result<()> {
@@ -70,10 +71,34 @@ impl Classes {
         if !catalog.may_have(Kind::Storage, class) {
             return Ok(());
         }
-        for (key, value) in catalog.class(Kind::Storage, class)?.parameters_for(volume) {
+        let class = catalog.class(Kind::Storage, class)?;
+        ensure!(
+            class.driver == driver,
+            "the source has the class {}, which on this host is for {}; choose a class for {driver}",
+            class.name,
+            class.driver
+        );
+        for (key, value) in class.parameters_for(volume) {
             if !class::is_fs_type_key(&key) {
                 settings.parameters.entry(key).or_insert(value);
             }
+        }
+        Ok(())
+    }
+
+    /// Applies the default class, if there is one and it is for `driver`.
+    pub(super) async fn apply_default_of_driver(
+        &self,
+        driver: &str,
+        volume: &str,
+        settings: &mut Settings,
+    ) -> anyhow::Result<()> {
+        let catalog = self.read().await?;
+        if catalog
+            .default_storage_class()?
+            .is_some_and(|class| class.driver == driver)
+        {
+            self.apply(volume, settings).await?;
         }
         Ok(())
     }

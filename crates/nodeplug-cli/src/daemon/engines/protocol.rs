@@ -90,13 +90,15 @@ async fn create(
         return Ok(Json(json!({})));
     }
 
-    let settings = options::parse(options).inspect_err(|reason| {
+    let options_as_sent = json!(options).to_string();
+    let mut settings = options::parse(options).inspect_err(|reason| {
         tracing::warn!(
             by = caller.to_string(),
             "{}",
             printable(&format!("cannot create {name}: {reason}"))
         );
     })?;
+    settings.engine_options = settings.source.is_some().then_some(options_as_sent);
     // Wait only if a driver is expected, so that a mistyped driver name fails at once.
     let is_driver_expected = agent.node.csi().list().len() < agent.csi_endpoints.len().max(1);
     let wait = if is_driver_expected {

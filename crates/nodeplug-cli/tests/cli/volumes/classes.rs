@@ -122,6 +122,11 @@ fn a_mistake_in_a_class_names_the_file_and_the_nearest_key_and_changes_nothing()
             "parameters: {nodeplug/host-id: a}",
             "under metadata.annotations",
         ),
+        ("parameters: {reclaim-polcy: Retain}", "indent it"),
+        ("allowedTopologies: [{reclaimPolicy: Retain}]", "indent it"),
+        ("reclaimPolicy:", "has no value"),
+        ("reclaimPolicy: Retain\nreclaimPolicy: Delete", "twice"),
+        ("---\nreclaimPolicy: Retain", "has no kind"),
         ("parameters: [", "not valid YAML"),
     ] {
         node.root
@@ -211,7 +216,13 @@ fn a_mistake_in_the_default_class_does_not_give_a_volume_without_a_class() {
         r#"snapshot.storage.kubernetes.io/is-default-class: "true""#,
         r#"is-default-class: "true""#,
         "reclaimPolicy: Retain",
+        "reclaimPolcy: Retain",
         "host-id: attic",
+        "hostId: attic",
+        "storageclass.kubernetes.io/is-default-class:",
+        r#"storageclass.kubernetes.io/is-default: "true""#,
+        "a: b\n  host_id: attic",
+        "a: b\n  reclaimpolicy: Retain",
     ] {
         let node = node_with_classes(&with_annotation(annotation));
 
@@ -409,8 +420,102 @@ fn a_copy_never_has_the_stable_name_of_an_earlier_volume() {
 
 #[test]
 fn an_empty_file_is_not_taken_for_the_absence_of_a_default_class() {
-    let node = node_with_classes("");
+    for text in ["", "---\n", "# The class for the NAS\n"] {
+        node_with_classes(text)
+            .run_volume_command("create data")
+            .fails(1, "nas.yaml: it is empty");
+    }
+}
 
-    node.run_volume_command("create data")
-        .fails(1, "nas.yaml: it is empty");
+const NAMED_AFTER_CLAIM: &str = "parameters: {subDir: '${pvc.metadata.name}'}\n";
+
+#[test]
+fn a_copy_does_not_get_the_directory_of_an_earlier_volume_of_its_name() {
+    let node = node_with_classes(&format!("{CLASS}{NAMED_AFTER_CLAIM}"));
+    let has_plain_name = || {
+        node.storage()
+            .last_request(CREATE)
+            .contains(r#"pvc/name": "data""#)
+    };
+    node.run_volume_command("create data --class nas")
+        .succeeds();
+    assert!(has_plain_name());
+    node.root
+        .run("snapshot create monday --volume data")
+        .succeeds();
+
+    for flags in ["", "--class nas"] {
+        node.run_volume_command("forget data").succeeds();
+        node.run_volume_command(&format!("create data --from-snapshot monday {flags}"))
+            .succeeds();
+
+        assert!(!has_plain_name());
+        assert!(
+            node.storage()
+                .last_request(CREATE)
+                .contains(r#"pvc/name": "data-"#)
+        );
+    }
+}
+
+#[test]
+fn removing_a_failed_creation_does_not_delete_a_directory_that_is_named_after_the_claim() {
+    let node = node_with_classes(&format!("{CLASS}{NAMED_AFTER_CLAIM}"));
+    node.fail_call(CREATE, tonic::Status::internal("no"));
+    node.run_volume_command("create data --class nas")
+        .fails(1, CREATE);
+    node.take_calls();
+
+    node.run_volume_command("remove data").succeeds();
+
+    assert_eq!(node.take_calls(), [""; 0]);
+}
+
+#[test]
+fn a_volume_from_an_imported_snapshot_gets_the_default_class_or_else_is_retained() {
+    let default = with_annotation(r#"storageclass.kubernetes.io/is-default-class: "true""#);
+    for (class, name) in [
+        (default + "reclaimPolicy: Retain\n", json!("nas")),
+        (CLASS.into(), Value::Null),
+    ] {
+        let node = node_with_classes(&class);
+        node.create("source", "");
+        node.root
+            .run("snapshot create monday --volume source")
+            .succeeds();
+        let handle = node.storage().snapshots.keys().next().unwrap().clone();
+        node.root.run("snapshot forget monday").succeeds();
+        node.root
+            .run(&format!(
+                "snapshot import found --driver {DRIVER} --handle {handle}"
+            ))
+            .succeeds();
+
+        node.run_volume_command("create data --from-snapshot found")
+            .succeeds();
+
+        node.root
+            .run("snapshot remove found --delete-data")
+            .fails(1, "it was imported");
+        assert_eq!(node.inspect("data")["class"], name);
+        assert_eq!(node.inspect("data")["reclaimPolicy"], "Retain");
+    }
+}
+
+#[test]
+fn a_copy_does_not_get_the_parameters_of_another_drivers_class() {
+    let node = node_with_classes(CLASS);
+    node.run_volume_command("create data --class nas")
+        .succeeds();
+    let file = node.root.write("saved", node.inspect("data").to_string());
+    node.run_volume_command("forget data").succeeds();
+    node.run_volume_command(&format!("import data --file {file}"))
+        .succeeds();
+    node.root.write(
+        "classes/nas.yaml",
+        CLASS.replace(DRIVER, "other.example.com"),
+    );
+
+    node.run_volume_command("create copy --from-volume data")
+        .fails(1, "is for other.example.com");
 }

@@ -62,6 +62,12 @@ fn a_persistent_volume_is_imported() {
     node.run_volume_command(&format!("import data --file {misspelled}"))
         .fails(2, "did you mean volumeAttributes?");
 
+    let misplaced = node
+        .root
+        .write("bad.yaml", format!("{text}  readOnly: true\n"));
+    node.run_volume_command(&format!("import data --file {misplaced}"))
+        .fails(2, "put it under spec.csi");
+
     let file = node.root.write("pv.yaml", text);
     node.run_volume_command(&format!("import data --file {file}"))
         .succeeds();

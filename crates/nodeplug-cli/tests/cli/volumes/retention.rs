@@ -160,3 +160,41 @@ fn an_engine_recreates_a_restored_volume_only_if_another_option_has_changed() {
     engine_create(&node, &options("2g")).unwrap();
     assert_eq!(node.take_calls(), ["ControllerExpandVolume"]);
 }
+
+#[test]
+fn an_engines_repeated_restore_is_refused_even_if_the_class_has_changed() {
+    let class = format!("{CLASS}reclaimPolicy: Retain\n");
+    let node = node_with_classes(&class);
+    node.create("source", "--size 1Gi");
+    let options = json!({"class": "nas", "from-volume": "source"});
+    engine_create(&node, &options).unwrap();
+    engine_remove(&node);
+    node.root
+        .write("classes/nas.yaml", class + "parameters: {tier: fast}\n");
+
+    let error = engine_create(&node, &options).unwrap_err();
+
+    assert!(error.contains("nothing would be copied"), "{error}");
+}
+
+#[test]
+fn an_engine_recreates_a_restored_volume_with_the_size_that_it_was_expanded_to() {
+    let node = node_with_classes(&format!("{CLASS}reclaimPolicy: Retain\n"));
+    node.create("source", "--size 1Gi");
+    let options = |size: &str| json!({"class": "nas", "from-volume": "source", "size": size});
+    engine_create(&node, &options("1g")).unwrap();
+    node.run_volume_command("expand data --size 2Gi").succeeds();
+    engine_remove(&node);
+    node.take_calls();
+
+    engine_create(&node, &options("2g")).unwrap();
+
+    assert_eq!(node.take_calls(), [""; 0]);
+}
+
+#[test]
+fn a_reclaim_policy_that_is_given_as_a_parameter_is_refused() {
+    Node::new()
+        .run_volume_command("create data --parameter reclaimPolicy=Retain")
+        .fails(1, "set the volume's reclaim policy");
+}

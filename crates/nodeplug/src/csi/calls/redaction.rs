@@ -30,11 +30,13 @@ const HARMLESS_OPTIONS: &str = "\
     subvol sync tcp timeo uid umask vers wsize";
 /// If a message contains a key that ends in one of these suffixes, as in `apiToken=VALUE`, the
 /// value is redacted even if the host has never seen it.
-const SECRET_KEY_SUFFIXES: [&str; 15] = [
+const SECRET_KEY_SUFFIXES: [&str; 18] = [
     "accesskey",
     "accountkey",
     "adminkey",
     "apikey",
+    "authkey",
+    "clientkey",
     "credentials",
     "encryptionkey",
     "userkey",
@@ -45,6 +47,7 @@ const SECRET_KEY_SUFFIXES: [&str; 15] = [
     "passphrase",
     "secret",
     "secretkey",
+    "sshkey",
     "token",
 ];
 
@@ -112,8 +115,16 @@ pub(crate) fn redact_settings(settings: &BTreeMap<String, String>) -> BTreeMap<S
     let no_volume = Volume::new("", Access::default());
     let redact = |(key, value): (&String, &String)| {
         let plain_key = key.to_ascii_lowercase().replace(['-', '_', '.'], "");
+        // A key such as `secretName` says where a secret is, and another host needs that value.
+        let is_reference = ["name", "namespace", "path", "file", "ref", "url"]
+            .iter()
+            .any(|suffix| plain_key.ends_with(suffix));
         let is_secret_key = plain_key == "key"
-            || plain_key.contains("password")
+            || plain_key.contains("passw")
+            || (["secret", "token"]
+                .iter()
+                .any(|word| plain_key.contains(word))
+                && !is_reference)
             || SECRET_KEY_SUFFIXES
                 .iter()
                 .any(|suffix| plain_key.ends_with(suffix));
@@ -198,6 +209,27 @@ fn find_labelled_secrets(message: &str) -> Vec<&str> {
 mod tests {
     use super::*;
     use crate::csi::Access;
+
+    #[test]
+    fn a_setting_is_redacted_if_its_key_names_a_secret_and_not_a_reference_to_one() {
+        let redacted = |key: &str| {
+            let settings = BTreeMap::from([(key.to_owned(), "hunter22".to_owned())]);
+            redact_settings(&settings)[key] != "hunter22"
+        };
+        for key in [
+            "key",
+            "db.password.in",
+            "passwd_in",
+            "chap_secret_in",
+            "sshKey",
+            "authKey",
+        ] {
+            assert!(redacted(key), "{key}");
+        }
+        for key in ["server", "secretName", "secret-namespace", "tokenPath"] {
+            assert!(!redacted(key), "{key}");
+        }
+    }
 
     fn redact_with_flags(flags: &str, message: &str) -> String {
         let volume = Volume::new("a", Access::file_system().mount_flags([flags]));

@@ -117,7 +117,7 @@ impl Volume {
         self.csi = volume;
         self.creation = Progress::Done;
         if self.is_too_small() || self.lacks_source_data {
-            self.removal = Some(if self.options.has_stable_name {
+            self.removal = Some(if self.may_have_earlier_data() {
                 // The volume may be an earlier one that contains data, so drop only the record.
                 Progress::Done
             } else {

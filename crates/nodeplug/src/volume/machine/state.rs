@@ -259,6 +259,15 @@ impl Volume {
         }
     }
 
+    /// Returns whether `CreateVolume` may return the data of an earlier volume of the same name.
+    pub(crate) fn may_have_earlier_data(&self) -> bool {
+        let is_named_after_claim = matches!(
+            &self.origin,
+            Origin::Created { parameters, .. } if crate::volume::names_data_after_claim(parameters)
+        );
+        self.options.has_stable_name || is_named_after_claim
+    }
+
     /// Returns an owner for which the volume is published, if there is one.
     pub(crate) fn any_published_owner(&self) -> Option<&str> {
         let mut mounts = self.mounts.iter();

@@ -151,6 +151,8 @@ pub(super) async fn import(
     }
 
     let mut snapshot = Snapshot::new(guard.name.clone(), driver, Template::default());
+    // The policy of the snapshot's volume is unknown, so a restored volume gets the safe one.
+    snapshot.template.options.reclaim_policy = ReclaimPolicy::Retain;
     if let Some(file) = secrets_file {
         snapshot.template.secrets_file = Some(validate_and_normalize_path("secrets file", &file)?);
     }
@@ -177,6 +179,12 @@ pub(super) async fn import(
 
 pub(super) async fn remove(guard: SnapshotGuard, data: DataAction) -> Result<Removal, Error> {
     let mut entry = guard.entry()?;
+    if data == DataAction::Delete && entry.snapshot.created_as.is_none() {
+        return Err(Error::conflict(
+            "it was imported, and the host deletes only snapshots that it has taken; delete it on \
+             the storage system",
+        ));
+    }
     if data == DataAction::Keep || entry.snapshot.created_as.is_none() {
         entry.snapshot.is_removed = true;
         guard.save_intent(&mut entry).await?;
