@@ -14,7 +14,7 @@ use super::machine::{
 };
 use super::operations::unsupported_error;
 use super::options::{DataSource, ReclaimPolicy};
-use super::parameters::apply_reserved_parameters;
+use super::parameters::{apply_reserved_parameters, is_same_request};
 use super::request::{Definition, Source, check_text_length, validate_and_normalize_path};
 use super::shared::Shared;
 use super::status::Status;
@@ -197,6 +197,9 @@ pub(super) fn update_from_repeated_request(existing: &mut Volume, requested: Vol
     }
     existing.secrets_file = requested.secrets_file.or(existing.secrets_file.take());
     existing.options.secrets.extend(requested.options.secrets);
+    if requested.options.request_digest.is_some() {
+        existing.options.request_digest = requested.options.request_digest;
+    }
     if requested.options.reclaim_policy == ReclaimPolicy::Retain {
         existing.options.reclaim_policy = ReclaimPolicy::Retain;
     }
@@ -290,7 +293,10 @@ fn differing_setting(existing: &Volume, requested: &Volume) -> Option<&'static s
                 size == requested_size
                     || (requested_size.is_some() && existing.expanded_to == *requested_size),
             ),
-            ("set of parameters", parameters == requested_parameters),
+            (
+                "set of parameters",
+                is_same_request(parameters, requested_parameters),
+            ),
         ]),
         (Origin::Imported, Origin::Imported) => settings.extend([
             ("handle", existing.csi.handle == requested.csi.handle),

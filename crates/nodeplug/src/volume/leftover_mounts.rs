@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use nodeplug_util::disk::{MountEntry, MountTable, mount_point};
 use nodeplug_util::procfs::Process;
-use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
+use rustix::fs::{AtFlags, CWD, FileType, StatxFlags, statx};
 
 use super::error::Error;
 use super::fs_ops;
@@ -125,7 +125,8 @@ fn find_file_on_detached_mount(identities: &BTreeSet<String>) -> io::Result<Opti
         // A process's mount table omits the mount that contains its chroot directory.
         let root = process.file_path("root");
         let chroot_mount_id = mount_id_on_same_disk(&root).filter(|_| still_has_its_path(&root));
-        for link in process.open_file_links().chain(process.mapped_file_links()) {
+        let links = process.open_file_links().chain(process.mapped_file_links());
+        for link in links.chain([root]) {
             let id = mount_id_on_same_disk(&link);
             if id == chroot_mount_id || id.is_none_or(|id| attached.contains(&id)) {
                 continue;
@@ -149,11 +150,17 @@ fn find_file_on_detached_mount(identities: &BTreeSet<String>) -> io::Result<Opti
 #[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
 fn still_has_its_path(link: &Path) -> bool {
     let file_id = |path: &Path| {
-        let file = statx(CWD, path, AtFlags::STATX_DONT_SYNC, StatxFlags::INO).ok()?;
-        Some((file.stx_dev_major, file.stx_dev_minor, file.stx_ino))
+        let wanted = StatxFlags::INO | StatxFlags::NLINK | StatxFlags::TYPE;
+        let file = statx(CWD, path, AtFlags::STATX_DONT_SYNC, wanted).ok()?;
+        let has_one_name =
+            file.stx_nlink == 1 || FileType::from_raw_mode(file.stx_mode.into()).is_dir();
+        has_one_name.then_some((file.stx_dev_major, file.stx_dev_minor, file.stx_ino))
     };
-    link.read_link()
-        .is_ok_and(|path| file_id(&path) == file_id(link))
+    // A symlink or a hard link could lead into the volume by coincidence.
+    link.read_link().is_ok_and(|path| {
+        file_id(&path).is_some_and(|id| Some(id) == file_id(link))
+            && path.canonicalize().is_ok_and(|real| real == path)
+    })
 }
 
 /// Returns the IDs of the mounts in all mount namespaces.

@@ -43,6 +43,16 @@ pub(super) fn use_random_names(parameters: &mut BTreeMap<String, String>) {
     }
 }
 
+/// Returns whether `requested` repeats the `recorded` parameters, which may be those of a copy.
+pub(super) fn is_same_request(
+    recorded: &BTreeMap<String, String>,
+    requested: &BTreeMap<String, String>,
+) -> bool {
+    let mut for_copy = requested.clone();
+    use_random_names(&mut for_copy);
+    recorded == requested || *recorded == for_copy
+}
+
 /// Returns whether a parameter of a StorageClass, such as a subdirectory, is a template of the
 /// claim's name alone. Every host then gets the same data for the same volume name.
 pub fn names_data_after_claim(parameters: &BTreeMap<String, String>) -> bool {

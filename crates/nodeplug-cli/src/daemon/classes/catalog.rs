@@ -107,7 +107,7 @@ impl Catalog {
                 );
                 // After a stray `---`, this document has the last settings of the class before it.
                 if let Some(previous) = self.classes.last_mut().filter(|it| it.file == file)
-                    && !document.contains("kind")
+                    && error.contains("it has no kind")
                 {
                     previous.class = Err(error.clone());
                 }
@@ -356,7 +356,7 @@ fn check_policy_is_not_repeated(document: &str) -> anyhow::Result<()> {
     for key in ["reclaimPolicy", "deletionPolicy"] {
         if document
             .lines()
-            .filter(|line| line.starts_with(key))
+            .filter(|line| line.trim_start_matches(['"', '\'']).starts_with(key))
             .count()
             > 1
         {

@@ -255,7 +255,8 @@ fn check_metadata(kind: Kind, metadata: &Value, top_level_keys: &[&str]) -> anyh
             "{key} is under annotations; indent it like metadata"
         );
         ensure!(
-            !key.contains("is-default") || kind.default_annotations().contains(&key),
+            !(key.ends_with("is-default-class") || key.ends_with("is-default"))
+                || kind.default_annotations().contains(&key),
             "unknown annotation {key:?}; did you mean {}?",
             kind.default_annotations()[0]
         );

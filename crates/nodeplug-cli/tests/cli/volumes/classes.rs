@@ -126,7 +126,11 @@ fn a_mistake_in_a_class_names_the_file_and_the_nearest_key_and_changes_nothing()
         ("allowedTopologies: [{reclaimPolicy: Retain}]", "indent it"),
         ("reclaimPolicy:", "has no value"),
         ("reclaimPolicy: Retain\nreclaimPolicy: Delete", "twice"),
-        ("---\nreclaimPolicy: Retain", "has no kind"),
+        (
+            "---\nreclaimPolicy: Retain # any kind of data",
+            "has no kind",
+        ),
+        ("reclaimPolicy: Retain\n'reclaimPolicy': Delete", "twice"),
         ("parameters: [", "not valid YAML"),
     ] {
         node.root

@@ -479,6 +479,29 @@ fn a_process_that_is_chrooted_into_the_volume_blocks_the_removal_after_a_lazy_un
 
 #[test]
 #[ignore = "mounts: run scripts/cluster-tests"]
+fn an_open_file_blocks_the_removal_even_if_a_symlink_gives_it_the_same_path_on_the_host() {
+    in_namespaces(|| {
+        let root = Root::new();
+        let _host = start_host_with_sample_volume(&root);
+        let target = mount(&root, "--owner a");
+        // After the lazy unmount, /proc shows the file under this path.
+        let path = root.path("database");
+        let in_volume = path.strip_prefix("/").unwrap();
+        fs::create_dir_all(target.join(in_volume).parent().unwrap()).unwrap();
+        let _file = fs::File::create(target.join(in_volume)).unwrap();
+        let handle = root.run("volume inspect data -o json").json()["handle"].take();
+        let stored = root.path("sample-volumes").join(handle.as_str().unwrap());
+        std::os::unix::fs::symlink(stored.join(in_volume), &path).unwrap();
+        assert!(path.exists());
+        unmount(&target, UnmountFlags::DETACH).unwrap();
+        root.run("volume unmount data --owner a").succeeds();
+
+        root.run("volume remove data").fails(1, "has a file open");
+    });
+}
+
+#[test]
+#[ignore = "mounts: run scripts/cluster-tests"]
 fn a_log_file_from_a_mount_namespace_that_has_ended_does_not_block_the_removal() {
     in_namespaces(|| {
         let root = Root::new();
