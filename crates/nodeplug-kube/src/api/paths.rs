@@ -14,6 +14,8 @@ pub const CSINODES: &str = "/apis/storage.k8s.io/v1/csinodes";
 pub const CSIDRIVERS: &str = "/apis/storage.k8s.io/v1/csidrivers";
 /// The StorageClasses.
 pub const STORAGE_CLASSES: &str = "/apis/storage.k8s.io/v1/storageclasses";
+/// The VolumeAttachments.
+pub const VOLUME_ATTACHMENTS: &str = "/apis/storage.k8s.io/v1/volumeattachments";
 /// The Leases that kubelets renew, each named after its node.
 pub const NODE_LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
 

@@ -115,4 +115,24 @@ impl ClusterConfig {
         let client = run_blocking(move || config::build_client(self.source.load(self.context)?));
         client.await.map_err(ConnectError)
     }
+
+    /// Like [`connect_once`](Self::connect_once), but impersonates a user and its groups, as
+    /// kubectl's flags `--as` and `--as-group` do.
+    ///
+    /// # Errors
+    ///
+    /// Returns an error if there is no usable configuration.
+    pub async fn connect_once_as(
+        self,
+        user: String,
+        groups: Vec<String>,
+    ) -> Result<kube::Client, ConnectError> {
+        let client = run_blocking(move || {
+            let mut config = self.source.load(self.context)?;
+            config.auth_info.impersonate = Some(user);
+            config.auth_info.impersonate_groups = Some(groups);
+            config::build_client(config)
+        });
+        client.await.map_err(ConnectError)
+    }
 }

@@ -96,6 +96,8 @@ pub struct ResourceSlice {
 pub struct ResourceSliceSpec {
     /// The name of the driver that publishes the slice.
     pub driver: String,
+    /// The node that has the devices. It is empty if several nodes can use them.
+    pub node_name: String,
 }
 
 impl ResourceClaim {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Deserializer, Serialize};
 
 /// An object's labels, or a selector that requires exactly these labels.
@@ -31,6 +31,8 @@ pub struct Metadata {
     pub creation_timestamp: Option<Timestamp>,
     /// Set once the object's deletion has been requested.
     pub deletion_timestamp: Option<Timestamp>,
+    /// The seconds between the request for the deletion and `deletion_timestamp`.
+    pub deletion_grace_period_seconds: Option<i64>,
     /// The finalizers, which block the deletion.
     pub finalizers: Vec<String>,
     /// The objects that own this object.
@@ -76,8 +78,12 @@ pub struct Condition {
     pub kind: String,
     /// `True`, `False` or `Unknown`.
     pub status: String,
+    /// A short reason, such as `Unschedulable`.
+    pub reason: String,
     /// The explanation for a human reader.
     pub message: String,
+    /// When the status last changed.
+    pub last_transition_time: Option<Timestamp>,
 }
 
 impl Metadata {
@@ -89,6 +95,17 @@ impl Metadata {
     /// Returns whether the object's deletion has been requested.
     pub fn is_being_deleted(&self) -> bool {
         self.deletion_timestamp.is_some()
+    }
+
+    /// Returns when the object's deletion was requested.
+    pub fn deletion_requested_at(&self) -> Option<Timestamp> {
+        let grace = SignedDuration::from_secs(self.deletion_grace_period_seconds.unwrap_or(0));
+        self.deletion_timestamp?.checked_sub(grace).ok()
+    }
+
+    /// Returns the owner that is the object's controller.
+    pub fn controller(&self) -> Option<&OwnerReference> {
+        self.owner_references.iter().find(|owner| owner.controller)
     }
 
     /// Returns whether the object with this UID is one of the owners.

@@ -16,6 +16,7 @@
 //! # Ok::<(), serde_json::Error>(())
 //! ```
 
+mod claim;
 mod dra;
 mod lease;
 mod meta;
@@ -29,6 +30,10 @@ mod storage;
 mod version;
 mod volume;
 
+pub use claim::{
+    ClaimResources, DataSource, ModifyVolumeStatus, PersistentVolumeClaim,
+    PersistentVolumeClaimSpec, PersistentVolumeClaimStatus,
+};
 pub use dra::{
     AllocatedDevice, AllocatedDevices, Allocation, ResourceClaim, ResourceClaimStatus,
     ResourceSlice, ResourceSliceSpec,
@@ -36,8 +41,11 @@ pub use dra::{
 pub use lease::Lease;
 pub use meta::{Condition, Labels, Metadata, ObjectReference, OwnerReference};
 pub use node::{AttachedVolume, Node, NodeInfo, NodeSpec, NodeStatus, Taint};
-pub use node_selector::{NodeSelector, Requirement};
-pub use pod::{ContainerState, ContainerStatus, Pod, PodStatus, Running, Terminated, Waiting};
+pub use node_selector::{LabelSelector, NodeSelector, Requirement};
+pub use pod::{
+    ContainerState, ContainerStatus, Pod, PodStatus, ResourceHealth, ResourceStatus, Running,
+    Terminated, Waiting,
+};
 pub use pod_spec::{
     Container, ContainerClaim, EnvVar, PodResourceClaim, PodSecurityContext, PodSpec, Resources,
     Toleration, VolumeDevice, VolumeMount,
@@ -46,10 +54,11 @@ pub use quantity::Quantity;
 pub use secret::Secret;
 pub use storage::{
     CsiDriver, CsiDriverSpec, CsiNode, CsiNodeDriver, CsiNodeSpec, StorageClass, TokenRequest,
-    VolumeAttachment, VolumeAttachmentStatus, VolumeError, VolumeLimit,
+    TopologyRequirement, TopologyTerm, VolumeAttachment, VolumeAttachmentSource,
+    VolumeAttachmentSpec, VolumeAttachmentStatus, VolumeError, VolumeLimit,
 };
 pub use version::{Version, minor_version};
 pub use volume::{
-    BindingStatus, CsiSource, FlexSource, HostPath, PersistentVolume, PersistentVolumeClaim,
-    PersistentVolumeClaimSpec, PersistentVolumeSpec, Volume, VolumeNodeAffinity,
+    CsiSource, FlexSource, HostPath, PersistentVolume, PersistentVolumeSpec,
+    PersistentVolumeStatus, StorageSize, Volume, VolumeNodeAffinity,
 };

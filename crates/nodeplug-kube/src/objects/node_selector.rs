@@ -1,4 +1,4 @@
-//! The node affinity of a pod or of a PersistentVolume.
+//! Selectors: the node affinity of a pod or of a PersistentVolume, and label selectors.
 
 use std::fmt;
 
@@ -30,6 +30,25 @@ pub struct Requirement {
     key: String,
     operator: String,
     values: Vec<String>,
+}
+
+/// A Kubernetes `LabelSelector`.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct LabelSelector {
+    /// The labels that must have exactly these values.
+    pub match_labels: Labels,
+    match_expressions: Vec<Requirement>,
+}
+
+impl LabelSelector {
+    /// Returns whether an object with these labels is selected.
+    pub fn matches(&self, labels: &Labels) -> bool {
+        let value_of = |key: &str| labels.get(key).map(String::as_str);
+        (self.match_labels.iter()).all(|(key, value)| value_of(key) == Some(value))
+            && (self.match_expressions.iter()).all(|it| it.is_met_by(value_of(&it.key)))
+    }
 }
 
 impl NodeSelector {
@@ -116,6 +135,16 @@ impl Requirement {
             ("Lt", Some(value), Some(bound)) => value < bound,
             _ => false,
         }
+    }
+}
+
+/// Shows the first term, which is usually the only one.
+impl fmt::Display for NodeSelector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let terms = self.non_empty_terms().take(1);
+        let requirements =
+            terms.flat_map(|term| term.match_expressions.iter().chain(&term.match_fields));
+        f.write_str(&Vec::from_iter(requirements.map(Requirement::to_string)).join(" and "))
     }
 }
 

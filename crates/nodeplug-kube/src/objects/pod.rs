@@ -32,6 +32,8 @@ pub struct Pod {
 pub struct PodStatus {
     /// `Pending`, `Running`, `Succeeded`, `Failed` or `Unknown`.
     pub phase: String,
+    /// A short reason for the phase, such as `Evicted`.
+    pub reason: String,
     /// The explanation of the phase, such as why the kubelet rejected the pod.
     pub message: String,
     /// When the kubelet accepted the pod.
@@ -63,6 +65,31 @@ pub struct ContainerStatus {
     pub state: ContainerState,
     /// The state in which the previous run ended.
     pub last_state: ContainerState,
+    /// The health of the container's devices, if the kubelet reports it.
+    pub allocated_resources_status: Vec<ResourceStatus>,
+}
+
+/// The health of the devices that a container has of one resource or claim.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct ResourceStatus {
+    /// The resource's name, or `claim:` followed by the pod's name for the claim.
+    pub name: String,
+    /// One entry for each device.
+    pub resources: Vec<ResourceHealth>,
+}
+
+/// The health of one device.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct ResourceHealth {
+    /// The device's ID.
+    #[serde(rename = "resourceID")]
+    pub resource_id: String,
+    /// `Healthy`, `Unhealthy` or `Unknown`.
+    pub health: String,
 }
 
 /// The state of a container. At most one of the fields is set.
@@ -168,18 +195,38 @@ impl Pod {
     }
 
     /// Returns whether the kubelet is still setting up the pod's volumes and resource claims. Once
-    /// the setup has finished, the pod's Events about those volumes and claims are obsolete.
+    /// the setup has finished, the pod's Events about those volumes and claims are obsolete. The
+    /// kubelet repeats the setup after a reboot, while the pod's phase stays `Running`.
     pub fn is_being_prepared(&self) -> bool {
         let are_all_being_created = self
             .container_statuses()
             .all(ContainerStatus::is_being_created);
-        self.is_scheduled() && self.is_pending() && !self.has_sandbox() && are_all_being_created
+        let is_first_start = self.is_pending() && !self.has_sandbox() && are_all_being_created;
+        let has_lost_sandbox = self.status.phase == "Running"
+            && self.has_no_running_container()
+            && Condition::find(&self.status.conditions, "PodReadyToStartContainers")
+                .is_some_and(|condition| !condition.is_true());
+        self.is_scheduled() && !self.is_being_deleted() && (is_first_start || has_lost_sandbox)
     }
 
     /// Returns the statuses of all containers, starting with the init containers.
     pub fn container_statuses(&self) -> impl Iterator<Item = &ContainerStatus> {
         let init = self.status.init_container_statuses.iter();
         init.chain(&self.status.container_statuses)
+    }
+
+    /// Returns the resource and the ID of each of the pod's devices that is reported as unhealthy.
+    pub fn unhealthy_devices(&self) -> impl Iterator<Item = (&str, &str)> {
+        let resources = self
+            .container_statuses()
+            .flat_map(|it| &it.allocated_resources_status);
+        resources.flat_map(|resource| {
+            let unhealthy = resource
+                .resources
+                .iter()
+                .filter(|it| it.health == "Unhealthy");
+            unhealthy.map(|it| (resource.name.as_str(), it.resource_id.as_str()))
+        })
     }
 
     /// Returns the status of the container or init container with this name.

@@ -18,6 +18,8 @@ use super::volume::Volume;
 pub struct PodSpec {
     /// The node that the pod is bound to. It is empty until the pod is scheduled.
     pub node_name: String,
+    /// The scheduler that is responsible for the pod.
+    pub scheduler_name: String,
     /// The labels that the pod's node must have.
     pub node_selector: Labels,
     affinity: Affinity,
@@ -131,6 +133,8 @@ pub struct VolumeMount {
     pub mount_path: String,
     /// The directory of the volume that is mounted. Empty means its root.
     pub sub_path: String,
+    /// Whether the container may only read the volume.
+    pub read_only: bool,
     /// `None`, `HostToContainer` or `Bidirectional`. Empty means `None`.
     pub mount_propagation: String,
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::meta::{Metadata, null_as_default};
+use super::meta::{Labels, Metadata, null_as_default};
 
 /// A StorageClass.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,6 +17,28 @@ pub struct StorageClass {
     pub provisioner: String,
     /// `Immediate` or `WaitForFirstConsumer`.
     pub volume_binding_mode: String,
+    /// The places where the class's volumes may be created. Empty means anywhere.
+    pub allowed_topologies: Vec<TopologyTerm>,
+}
+
+/// An entry in a StorageClass's `allowedTopologies`.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct TopologyTerm {
+    /// The requirements, all of which a node must meet.
+    pub match_label_expressions: Vec<TopologyRequirement>,
+}
+
+/// A label that must have one of the listed values.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct TopologyRequirement {
+    /// The label's key.
+    pub key: String,
+    /// The allowed values.
+    pub values: Vec<String>,
 }
 
 /// A CSIDriver, which tells Kubernetes how to call a driver.
@@ -120,8 +142,32 @@ pub struct VolumeLimit {
 pub struct VolumeAttachment {
     /// The standard metadata.
     pub metadata: Metadata,
+    /// The volume and the node.
+    pub spec: VolumeAttachmentSpec,
     /// The state that the attacher reports.
     pub status: VolumeAttachmentStatus,
+}
+
+/// A VolumeAttachment's `spec`.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct VolumeAttachmentSpec {
+    /// The name of the CSI driver.
+    pub attacher: String,
+    /// The node to attach the volume to.
+    pub node_name: String,
+    /// The volume.
+    pub source: VolumeAttachmentSource,
+}
+
+/// A VolumeAttachment's `spec.source`.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct VolumeAttachmentSource {
+    /// The PersistentVolume's name. It is empty for an inline volume that is migrated to CSI.
+    pub persistent_volume_name: String,
 }
 
 /// A VolumeAttachment's `status`.
@@ -135,6 +181,8 @@ pub struct VolumeAttachmentStatus {
     pub attachment_metadata: BTreeMap<String, String>,
     /// The error of the last attempt to attach the volume.
     pub attach_error: Option<VolumeError>,
+    /// The error of the last attempt to detach the volume.
+    pub detach_error: Option<VolumeError>,
 }
 
 /// An error that an attacher reports.
@@ -151,6 +199,25 @@ impl StorageClass {
     /// a pod.
     pub fn waits_for_first_consumer(&self) -> bool {
         self.volume_binding_mode == "WaitForFirstConsumer"
+    }
+
+    /// Returns whether a claim that names no class gets this one.
+    pub fn is_default(&self) -> bool {
+        let mut annotations = self.metadata.annotations.iter();
+        annotations
+            .any(|(key, value)| key.ends_with("kubernetes.io/is-default-class") && value == "true")
+    }
+
+    /// Returns whether `allowedTopologies` includes a node with these labels.
+    pub fn allows_node(&self, labels: &Labels) -> bool {
+        let is_met = |it: &TopologyRequirement| {
+            labels
+                .get(&it.key)
+                .is_some_and(|value| it.values.contains(value))
+        };
+        self.allowed_topologies.is_empty()
+            || (self.allowed_topologies.iter())
+                .any(|term| term.match_label_expressions.iter().all(is_met))
     }
 }
 

@@ -1,14 +1,18 @@
-//! A pod's volumes, PersistentVolumes and PersistentVolumeClaims.
+//! A pod's volumes, and PersistentVolumes.
 //!
 //! In-tree volume sources are kept as JSON, because the translation to CSI works on JSON.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use super::claim::BETA_CLASS_ANNOTATION;
 use super::meta::{Metadata, ObjectReference, null_as_default};
 use super::node_selector::NodeSelector;
+use super::quantity::Quantity;
 
 /// An entry in a pod's `spec.volumes`.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -86,7 +90,7 @@ pub struct PersistentVolume {
     /// The desired state.
     pub spec: PersistentVolumeSpec,
     /// The status, which shows whether the volume is bound.
-    pub status: BindingStatus,
+    pub status: PersistentVolumeStatus,
 }
 
 /// A PersistentVolume's `spec`.
@@ -96,6 +100,13 @@ pub struct PersistentVolume {
 pub struct PersistentVolumeSpec {
     /// The access modes, such as `ReadWriteOnce`.
     pub access_modes: Vec<String>,
+    /// The volume's size.
+    pub capacity: StorageSize,
+    /// The volume's StorageClass.
+    #[serde(deserialize_with = "null_as_default")]
+    pub storage_class_name: String,
+    /// `Retain`, `Delete` or `Recycle`.
+    pub persistent_volume_reclaim_policy: String,
     /// `Filesystem` or `Block`. Empty means `Filesystem`.
     pub volume_mode: String,
     /// The mount options.
@@ -122,38 +133,27 @@ pub struct VolumeNodeAffinity {
     pub required: Option<NodeSelector>,
 }
 
-/// A PersistentVolumeClaim.
+/// A list of resources, of which only `storage` is kept.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[serde(default)]
 #[non_exhaustive]
-pub struct PersistentVolumeClaim {
-    /// The standard metadata.
-    pub metadata: Metadata,
-    /// The desired state.
-    pub spec: PersistentVolumeClaimSpec,
-    /// The status, which shows whether the claim is bound.
-    pub status: BindingStatus,
+pub struct StorageSize {
+    /// The size.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub storage: Option<Quantity>,
 }
 
-/// A PersistentVolumeClaim's `spec`.
+/// A PersistentVolume's `status`.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
-pub struct PersistentVolumeClaimSpec {
-    /// The claim's PersistentVolume. It is empty until one has been chosen.
-    pub volume_name: String,
-    /// The claim's StorageClass.
-    #[serde(deserialize_with = "null_as_default")]
-    pub storage_class_name: String,
-}
-
-/// The `status` of a PersistentVolume or of a PersistentVolumeClaim.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-#[non_exhaustive]
-pub struct BindingStatus {
-    /// The phase, such as `Pending`, `Bound` or `Released`.
+pub struct PersistentVolumeStatus {
+    /// The phase, such as `Available`, `Bound` or `Released`.
     pub phase: String,
+    /// The explanation of the phase `Failed`.
+    pub message: String,
+    /// When the phase last changed.
+    pub last_phase_transition_time: Option<Timestamp>,
 }
 
 impl Volume {
@@ -202,6 +202,12 @@ impl Volume {
 }
 
 impl PersistentVolume {
+    /// Returns the volume's StorageClass. As in Kubernetes, the beta annotation takes precedence.
+    pub fn class_name(&self) -> &str {
+        let annotation = self.metadata.annotations.get(BETA_CLASS_ANNOTATION);
+        annotation.unwrap_or(&self.spec.storage_class_name)
+    }
+
     /// Returns the volume as a manifest, which [`migration`](crate::migration) can translate.
     pub fn to_manifest(&self) -> Value {
         json!({
@@ -225,7 +231,20 @@ impl PersistentVolumeSpec {
     }
 }
 
-impl BindingStatus {
+impl StorageSize {
+    /// Returns the size in bytes, or `None` if it is absent or not a whole number.
+    pub fn bytes(&self) -> Option<u64> {
+        self.storage.as_ref()?.count()
+    }
+}
+
+impl fmt::Display for StorageSize {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.storage.as_ref().map_or("0", Quantity::as_str))
+    }
+}
+
+impl PersistentVolumeStatus {
     /// Returns whether the phase is `Bound`.
     pub fn is_bound(&self) -> bool {
         self.phase == "Bound"

@@ -37,7 +37,9 @@ use collect::host::Collector;
 pub use collect::host::locate::Overrides;
 pub use error::Error;
 pub use facts::host::HostFacts;
-pub use report::{Finding, Fix, Healthy, Link, LinkState, Report, Severity, Skipped, Unconfirmed};
+pub use report::{
+    Finding, Fix, Healthy, Link, LinkState, Report, Severity, Skipped, Stall, Unconfirmed,
+};
 
 /// A privileged pod that collects the facts on the examined node. It is deleted afterwards.
 #[derive(Debug)]

@@ -1,6 +1,5 @@
 //! Extracts the few fields that the survey keeps from each Pod and PersistentVolume.
 
-use k8s_openapi::jiff::Timestamp;
 use nodeplug_kube::objects::{self, PersistentVolume, Pod};
 use serde_json::json;
 
@@ -103,14 +102,6 @@ impl Reference {
     }
 }
 
-/// Returns the pod's start time if it is still pending and has no sandbox yet.
-pub(super) fn waiting_since(pod: &Pod) -> Option<Timestamp> {
-    if pod.has_sandbox() || !pod.is_pending() {
-        return None;
-    }
-    pod.status.start_time
-}
-
 #[cfg(test)]
 mod tests {
     use nodeplug_kube::migration::InTreePlugin;
@@ -191,22 +182,6 @@ mod tests {
         let plugin = InTreePlugin::AwsEbs;
         assert_eq!(source("vol-1"), Source::InTree(plugin));
         assert_eq!(source("aws://a/b"), Source::Untranslatable(plugin));
-    }
-
-    #[test]
-    fn a_pod_waits_from_its_start_until_it_has_a_sandbox() {
-        let is_waiting = |phase: &str, has_sandbox: &str| {
-            let status = json!({
-                "phase": phase,
-                "startTime": "2026-01-01T12:00:00Z",
-                "conditions": [{"type": "PodReadyToStartContainers", "status": has_sandbox}],
-            });
-            let pod = Pod::deserialize(json!({"metadata": {}, "spec": {}, "status": status}));
-            waiting_since(&pod.unwrap()).is_some()
-        };
-        assert!(is_waiting("Pending", "False"));
-        assert!(!is_waiting("Pending", "True"));
-        assert!(!is_waiting("Running", "False"));
     }
 
     #[test]

@@ -2,12 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use k8s_openapi::jiff::Timestamp;
 use nodeplug_kube::api::{Client, Error, paths};
 use nodeplug_kube::migration::{InTreePlugin, RemovedPlugin};
 use nodeplug_kube::objects::{self, CsiNode, PersistentVolume, Pod, StorageClass};
 
-use super::pod_volume::{ClaimName, PodVolume, Reference, Volume, waiting_since};
+use super::pod_volume::{ClaimName, PodVolume, Reference, Volume};
 use super::volume::{Source, VolumeUse};
 use super::{Progress, list_each, live_pods_path};
 
@@ -42,8 +41,6 @@ pub struct Volumes {
     counts: Counts,
     /// The volumes in use. Unbound PersistentVolumeClaims are skipped.
     pub uses: Vec<VolumeUse>,
-    /// The start time of each pod that has no sandbox yet, keyed by `namespace/name`.
-    pub waiting_pods: HashMap<String, Timestamp>,
 }
 
 impl Survey {
@@ -119,11 +116,11 @@ pub async fn list_provisioners(client: &Client) -> Result<BTreeMap<String, Strin
 pub async fn list_volumes(client: &Client, progress: Progress<'_>) -> Result<Volumes, Error> {
     let (persistent, pods) = tokio::try_join!(
         list_persistent_volumes(client, progress),
-        list_pods(client, progress),
+        list_pod_volumes(client, progress),
     )?;
 
     let mut uses = Vec::new();
-    for pod_volume in pods.volumes {
+    for pod_volume in pods {
         let volume = match &pod_volume.reference {
             Reference::Inline(volume) => Some(volume),
             Reference::Claim(claim) => persistent.by_claim.get(claim),
@@ -135,7 +132,6 @@ pub async fn list_volumes(client: &Client, progress: Progress<'_>) -> Result<Vol
     Ok(Volumes {
         counts: persistent.counts,
         uses,
-        waiting_pods: pods.waiting,
     })
 }
 
@@ -206,25 +202,12 @@ async fn list_persistent_volumes(
     Ok(volumes)
 }
 
-/// The information that the survey keeps about Pods.
-#[derive(Default)]
-struct Pods {
-    volumes: Vec<PodVolume>,
-    waiting: HashMap<String, Timestamp>,
-}
-
-impl Pods {
-    fn add(&mut self, pod: &Pod) {
-        self.volumes.extend(PodVolume::all_in_pod(pod));
-        if let Some(since) = waiting_since(pod) {
-            self.waiting.insert(pod.metadata.full_name(), since);
-        }
-    }
-}
-
-async fn list_pods(client: &Client, progress: Progress<'_>) -> Result<Pods, Error> {
-    let mut pods = Pods::default();
-    let scheduled_pods_path = live_pods_path("spec.nodeName!=");
-    list_each(client, &scheduled_pods_path, progress, |pod| pods.add(&pod)).await?;
-    Ok(pods)
+async fn list_pod_volumes(
+    client: &Client,
+    progress: Progress<'_>,
+) -> Result<Vec<PodVolume>, Error> {
+    let mut volumes = Vec::new();
+    let keep = |pod: Pod| volumes.extend(PodVolume::all_in_pod(&pod));
+    list_each(client, &live_pods_path("spec.nodeName!="), progress, keep).await?;
+    Ok(volumes)
 }

@@ -164,6 +164,9 @@ fn render_entry(Entry { finding, nodes }: &Entry<'_>) -> String {
     if !nodes.is_empty() {
         text += &wrap::prose(&paint(DIMMED, " where: "), &render_node_list(nodes));
     }
+    if let Some(stall) = &finding.stall {
+        text += &wrap::prose(&paint(DIMMED, " stage: "), &stall.to_string());
+    }
     text += &wrap::prose(&paint(DIMMED, "   why: "), &finding.message);
 
     let mut label = "  seen: ";

@@ -110,7 +110,9 @@ async fn read_publish_context(
     let object_name = ObjectName::VolumeAttachment(name);
     let problem = match cluster.client.send(Method::GET, &path, None).await {
         Ok(Some(json)) => {
-            let VolumeAttachment { metadata, status } = object_name.parse(json)?;
+            let VolumeAttachment {
+                metadata, status, ..
+            } = object_name.parse(json)?;
             match status.attach_error {
                 _ if metadata.is_being_deleted() => "is being deleted".to_owned(),
                 _ if status.attached => return Ok(status.attachment_metadata),

@@ -9,6 +9,31 @@ const FATAL_PREFIXES: [&str; 4] = [
     "flag provided but not defined",
     "error: unexpected argument",
 ];
+/// What a program prints when it cannot use a volume, in lower case.
+const VOLUME_ERRORS: [&str; 12] = [
+    "transport endpoint is not connected",
+    "stale file handle",
+    "stale nfs file handle",
+    "input/output error",
+    "no space left on device",
+    "disk quota exceeded",
+    "read-only file system",
+    "lost+found",
+    "permission denied",
+    "operation not permitted",
+    "not writable",
+    "accessdeniedexception",
+];
+/// What a CSI sidecar prints when it cannot do its work.
+const SIDECAR_ERRORS: [&str; 7] = [
+    "is forbidden",
+    "Still connecting",
+    "error retrieving resource lock",
+    "Failed to watch",
+    "failed to list",
+    "failed probing CSI driver",
+    "trivial handler",
+];
 const MAX_ERROR_LINES: usize = 5;
 
 #[derive(Debug, Clone, Default)]
@@ -51,6 +76,20 @@ impl Log {
             Some(index) => vec![lines[index]],
             None => lines[lines.len().saturating_sub(MAX_ERROR_LINES)..].to_vec(),
         }
+    }
+
+    /// Returns the last line that reports an error of a file system.
+    pub(crate) fn volume_error_line(&self) -> Option<&str> {
+        self.lines().rev().find(|line| {
+            let line = line.to_lowercase();
+            VOLUME_ERRORS.iter().any(|error| line.contains(error))
+        })
+    }
+
+    /// Returns a recent line in which a CSI sidecar reports that it cannot do its work.
+    pub(crate) fn sidecar_error_line(&self) -> Option<&str> {
+        let mut recent = self.lines().rev().take(4 * MAX_ERROR_LINES);
+        recent.find(|line| SIDECAR_ERRORS.iter().any(|error| line.contains(error)))
     }
 
     /// Returns the latest state of the registration. This recognizes the messages of upstream's

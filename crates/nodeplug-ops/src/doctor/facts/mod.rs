@@ -7,12 +7,16 @@
 //! | `node` | A node's objects, its pods, and the events and logs of its plugin pods |
 //! | `host` | What is visible only on the node: its kubelet, its sockets and its limits |
 //! | `engines` | The volumes of `nodeplug run`, and the container engines that use them |
-//! | `pod`, `volume` | A pod, and the claims and volumes that it references |
+//! | `pod`, `volume`, `claim` | A pod, and the claims and volumes that it references |
+//! | `controller` | The workload that provisions, attaches and resizes a driver's volumes |
+//! | `stage` | The stage of its life that a pod has reached |
 //! | `objects` | The fields of Kubernetes' objects that `doctor` uses |
 //! | `plugin_spec`, `log` | What a plugin's pod spec and its log reveal about the plugin |
 //! | `context` | Which DaemonSet and which pod run each plugin |
 
+mod claim;
 mod context;
+pub(super) mod controller;
 pub(super) mod engines;
 pub(super) mod host;
 mod installed;
@@ -22,9 +26,12 @@ pub(super) mod objects;
 mod plugin_spec;
 mod pod;
 mod snapshot;
+mod stage;
 mod volume;
 
+pub(crate) use claim::{ClaimFacts, ClaimSource, ClaimUser, driver_of, migrated_plugin};
 pub(crate) use context::{NodeContext, Workload, contains_whole_name};
+pub(crate) use controller::{ControllerFacts, DriverController, Sidecar};
 pub(crate) use installed::InstalledPlugins;
 pub(crate) use log::{Log, RegistrationState};
 #[cfg(test)]
@@ -33,4 +40,5 @@ pub(crate) use node::{NodeFacts, listed_drivers};
 pub(crate) use plugin_spec::{Location, PluginKind, PluginSpec, REGISTRATION_PATH_FLAG, Role};
 pub(crate) use pod::{DraClaim, PodFacts};
 pub(crate) use snapshot::{ReadFailure, ReadResult, Scope, Snapshot, UnreadFact};
-pub(crate) use volume::{Backend, ClaimFacts, CsiVolume, VolumeFacts};
+pub(crate) use stage::{PodStage, Stage, is_failing};
+pub(crate) use volume::{AttachmentFacts, Backend, CsiVolume, VolumeFacts};

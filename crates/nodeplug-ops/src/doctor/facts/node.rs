@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 
 use super::host::HostFacts;
-use super::objects::{CsiNode, CsiNodeDriver, Event, Lease, Metadata, Node, Pod, ResourceSlice};
+use super::objects::{
+    CsiNode, CsiNodeDriver, Event, Lease, Metadata, Node, Pod, ResourceSlice, VolumeAttachment,
+};
 use super::{Log, PluginSpec, ReadFailure, ReadResult};
 use crate::survey::{Source, VolumeUse};
 
@@ -18,6 +20,8 @@ pub(crate) struct NodeFacts {
     pub(crate) pods: ReadResult<Vec<Pod>>,
     pub(crate) volume_uses: ReadResult<Vec<VolumeUse>>,
     pub(crate) slices: ReadResult<Vec<ResourceSlice>>,
+    /// The node's VolumeAttachments, if a pod may be waiting because of the node's attach limit.
+    pub(crate) attachments: Vec<VolumeAttachment>,
     /// The facts from the node itself, if `doctor` or its debug pod has run there.
     pub(crate) host: Option<Box<HostFacts>>,
     /// Keyed by the UID of a plugin's pod or DaemonSet.
@@ -37,6 +41,7 @@ impl NodeFacts {
             pods: Ok(Vec::new()),
             volume_uses: Ok(Vec::new()),
             slices: Ok(Vec::new()),
+            attachments: Vec::new(),
             host: None,
             events: HashMap::new(),
             logs: HashMap::new(),

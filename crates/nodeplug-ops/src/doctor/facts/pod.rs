@@ -1,7 +1,10 @@
 //! One pod, with the objects that it references.
 
-use super::objects::{DeviceClass, Event, Pod, ResourceClaim};
-use super::{ReadResult, VolumeFacts};
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::objects::{DeviceClass, Event, Node, Pod, PodOwner, ResourceClaim, ResourceSlice};
+use super::{Log, ReadResult, VolumeFacts};
 
 pub(crate) struct PodFacts {
     pub(crate) pod: Pod,
@@ -9,6 +12,16 @@ pub(crate) struct PodFacts {
     /// Only the volumes that may need a plugin.
     pub(crate) volumes: Vec<VolumeFacts>,
     pub(crate) claims: Vec<DraClaim>,
+    /// The DeviceClasses, if the pod is waiting for DRA devices or for an extended resource.
+    pub(crate) device_classes: ReadResult<Vec<DeviceClass>>,
+    /// The ResourceSlices that belong to no single node. They are read along with `device_classes`.
+    pub(crate) shared_slices: ReadResult<Vec<ResourceSlice>>,
+    /// Every Node, if the pod is not scheduled and a volume limits where it can run.
+    pub(crate) nodes: ReadResult<Arc<Vec<Node>>>,
+    /// The pod's Deployment, if another pod has one of its volumes.
+    pub(crate) deployment: Option<PodOwner>,
+    /// The logs of the containers that have a volume and keep exiting, by container name.
+    pub(crate) logs: HashMap<String, Log>,
 }
 
 pub(crate) struct DraClaim {
@@ -17,11 +30,24 @@ pub(crate) struct DraClaim {
     /// The name of the ResourceClaim. `None` until it has been created from its template.
     pub(crate) name: Option<String>,
     pub(crate) claim: ReadResult<Option<ResourceClaim>>,
-    /// The DeviceClasses. They are read only for a ResourceClaim that is not allocated.
-    pub(crate) classes: ReadResult<Vec<DeviceClass>>,
 }
 
 impl PodFacts {
+    /// Returns the facts of a pod that has no events and refers to nothing.
+    pub(crate) fn new(pod: Pod) -> Self {
+        Self {
+            pod,
+            events: Ok(Vec::new()),
+            volumes: Vec::new(),
+            claims: Vec::new(),
+            device_classes: Ok(Vec::new()),
+            shared_slices: Ok(Vec::new()),
+            nodes: Ok(Arc::default()),
+            deployment: None,
+            logs: HashMap::new(),
+        }
+    }
+
     pub(crate) fn may_need_plugin(pod: &Pod) -> bool {
         let spec = &pod.spec;
         spec.volumes.iter().any(VolumeFacts::may_need_plugin)

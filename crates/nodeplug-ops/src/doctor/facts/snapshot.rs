@@ -1,6 +1,6 @@
 //! The snapshot, which is the only input of the rules.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::fmt::Display;
 
 use k8s_openapi::jiff::Timestamp;
@@ -36,9 +36,6 @@ pub(crate) enum Scope {
         nodes: Vec<NodeFacts>,
         /// The UIDs of the DaemonSets whose pods were listed. `nodes` contains no other pods.
         listed_daemonsets: HashSet<String>,
-        /// For each pod that has not started, the time at which it began to wait. Keyed by
-        /// `namespace/name`.
-        waiting_since: HashMap<String, Timestamp>,
     },
 }
 

@@ -1,13 +1,13 @@
 //! One volume of a pod: its PersistentVolumeClaim, its PersistentVolume, its backend and its
 //! attachment.
 
-use k8s_openapi::api::core::v1::{self as core, PersistentVolume};
+use k8s_openapi::api::core::v1 as core;
 use nodeplug_kube::migration::{self, Controller, InTreePlugin, RemovedPlugin, Route};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::ReadResult;
-use super::objects::{Claim, CsiNode, Event, NodeSelector, StorageClass, Volume, VolumeAttachment};
+use super::objects::{CsiNode, Node, NodeSelector, PersistentVolume, Volume, VolumeAttachment};
+use super::{ClaimFacts, ControllerFacts, ReadResult};
 
 pub(crate) struct VolumeFacts {
     /// The volume's name in the pod spec.
@@ -21,16 +21,20 @@ pub(crate) struct VolumeFacts {
     /// unbound.
     pub(crate) backend: Option<ReadResult<Backend>>,
     pub(crate) attachment: ReadResult<Option<VolumeAttachment>>,
+    /// The other nodes that have the volume, if it is not attached to the pod's node.
+    pub(crate) other_nodes: Vec<AttachmentFacts>,
+    /// The driver's controller, if the volume is waiting for its attacher.
+    pub(crate) controller: ControllerFacts,
 }
 
-pub(crate) struct ClaimFacts {
-    pub(crate) name: String,
-    pub(crate) claim: ReadResult<Option<Claim>>,
-    pub(crate) volume: ReadResult<Option<PersistentVolume>>,
-    /// The PersistentVolumeClaim's events. Like the StorageClasses in `classes`, they are read only
-    /// if the claim is not bound.
-    pub(crate) events: ReadResult<Vec<Event>>,
-    pub(crate) classes: ReadResult<Vec<StorageClass>>,
+/// A node that a volume is attached to.
+pub(crate) struct AttachmentFacts {
+    pub(crate) node_name: String,
+    pub(crate) node: ReadResult<Option<Node>>,
+    /// `None` if the volume is not a CSI volume, or if the VolumeAttachments could not be listed.
+    pub(crate) attachment: Option<VolumeAttachment>,
+    /// The driver's controller, if the volume is being detached.
+    pub(crate) controller: ControllerFacts,
 }
 
 /// The driver or plugin that mounts a volume on one node.
@@ -64,21 +68,7 @@ impl VolumeFacts {
     /// its StorageClass, either directly or through CSI migration. A bound claim never matches,
     /// because the StorageClasses are not read for it.
     pub(crate) fn will_be_provisioned_by(&self, driver: &str) -> bool {
-        let Some(ClaimFacts {
-            claim: Ok(Some(claim)),
-            classes: Ok(classes),
-            ..
-        }) = &self.claim
-        else {
-            return false;
-        };
-        let name = &claim.spec.storage_class_name;
-        let Some(class) = classes.iter().find(|class| class.metadata.name == *name) else {
-            return false;
-        };
-        let is_migrated_to_driver =
-            |plugin: &InTreePlugin| plugin.name() == class.provisioner && plugin.driver() == driver;
-        class.provisioner == driver || InTreePlugin::ALL.iter().any(is_migrated_to_driver)
+        self.claim.as_ref().and_then(ClaimFacts::provisioner) == Some(driver)
     }
 
     /// Returns `None` for a volume that never needs a plugin.
@@ -94,6 +84,8 @@ impl VolumeFacts {
             inline: core::Volume::deserialize(object).ok()?,
             backend: None,
             attachment: Ok(None),
+            other_nodes: Vec::new(),
+            controller: ControllerFacts::NotRead,
         })
     }
 
@@ -111,20 +103,37 @@ impl VolumeFacts {
         types.any(|name| volume.source.contains_key(name))
     }
 
-    fn persistent_volume(&self) -> Option<&PersistentVolume> {
-        self.claim.as_ref()?.volume.as_ref().ok()?.as_ref()
+    pub(crate) fn persistent_volume(&self) -> Option<&PersistentVolume> {
+        self.claim.as_ref()?.known_volume()
     }
 
-    /// Returns the node affinity of the PersistentVolume.
+    /// Returns the name that the kubelet's events use for the volume.
+    pub(crate) fn name_in_events(&self) -> &str {
+        self.persistent_volume()
+            .map_or(&self.name, |volume| &volume.metadata.name)
+    }
+
+    /// Returns the nodes that can reach the PersistentVolume, according to its node affinity or else
+    /// its zone label.
     pub(crate) fn affinity(&self) -> Option<NodeSelector> {
-        let required = &self
-            .persistent_volume()?
-            .spec
-            .as_ref()?
-            .node_affinity
-            .as_ref()?
-            .required;
-        NodeSelector::deserialize(json!(required)).ok()
+        let volume = self.persistent_volume()?;
+        if let Some(affinity) = volume.spec.required_affinity() {
+            return Some(affinity.clone());
+        }
+        const ZONE_KEYS: [&str; 2] = [
+            "topology.kubernetes.io/zone",
+            "failure-domain.beta.kubernetes.io/zone",
+        ];
+        let zones = ZONE_KEYS
+            .iter()
+            .find_map(|key| volume.metadata.labels.get(*key))?;
+        let zones = Vec::from_iter(zones.split("__"));
+        let terms = ZONE_KEYS.map(
+            |key| json!({"matchExpressions": [{"key": key, "operator": "In", "values": zones}]}),
+        );
+        // The scheduler lets a node without a zone use any volume.
+        let no_zone = json!({"matchExpressions": ZONE_KEYS.map(|key| json!({"key": key, "operator": "DoesNotExist"}))});
+        NodeSelector::deserialize(json!({"nodeSelectorTerms": [terms[0], terms[1], no_zone]})).ok()
     }
 
     pub(crate) fn csi(&self) -> Option<&CsiVolume> {
@@ -142,7 +151,9 @@ impl VolumeFacts {
         controller: &ReadResult<Controller>,
         csinode: Option<&CsiNode>,
     ) {
-        let (volume, source, name) = match (&self.claim, self.persistent_volume()) {
+        let manifest = self.persistent_volume().map(PersistentVolume::to_manifest);
+        let persistent = manifest.and_then(|it| core::PersistentVolume::deserialize(it).ok());
+        let (volume, source, name) = match (&self.claim, &persistent) {
             (None, _) => (
                 migration::Volume::Inline(&self.inline, namespace),
                 json!(self.inline),
@@ -196,6 +207,6 @@ fn backend_from_route(route: Route) -> Backend {
     }
 }
 
-fn volume_name(volume: &PersistentVolume) -> String {
+fn volume_name(volume: &core::PersistentVolume) -> String {
     volume.metadata.name.clone().unwrap_or_default()
 }

@@ -102,6 +102,7 @@ impl Report {
             self.skip_once(&skipped.subject, skipped.reason);
         }
         self.has_skipped_required_check |= part.has_skipped_required_check;
+        self.has_step_in_progress |= part.has_step_in_progress;
     }
 
     pub(crate) fn downgrade_to_warnings(&mut self) {

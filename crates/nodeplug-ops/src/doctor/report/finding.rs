@@ -5,11 +5,11 @@ use std::fmt::Display;
 use nodeplug_util::text::printable;
 use serde::Serialize;
 
-use super::Fix;
+use super::{Fix, Stall};
 
 /// Limits on the evidence of one finding, so that a plugin's log cannot flood the report.
 const MAX_QUOTED_LINES: usize = 8;
-const MAX_QUOTED_CHARS: usize = 400;
+const MAX_QUOTED_CHARS: usize = 1500;
 
 /// How serious a [`Finding`] is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -35,6 +35,9 @@ pub struct Finding {
     /// How to fix the problem.
     #[serde(flatten)]
     pub fix: Fix,
+    /// The stage in which a pod, a claim or a volume is stuck.
+    #[serde(flatten)]
+    pub stall: Option<Stall>,
     /// The log lines or event messages that show the problem. They come from other programs, so
     /// they are escaped and truncated.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -72,6 +75,7 @@ impl Finding {
             subject: escape(subject),
             message: escape(message),
             fix: fix.into(),
+            stall: None,
             evidence: Vec::new(),
             plugin: None,
             nodes: Vec::new(),
@@ -105,6 +109,22 @@ impl Finding {
         self
     }
 
+    /// Appends a clause that starts with "because" to the message.
+    pub(crate) fn with_cause_text(mut self, cause: &str) -> Self {
+        self.message += &escape(format!(", because {cause}"));
+        self
+    }
+
+    pub(crate) fn with_stall(mut self, stall: Stall) -> Self {
+        self.stall = Some(stall);
+        self
+    }
+
+    pub(crate) fn with_severity(mut self, severity: Severity) -> Self {
+        self.severity = severity;
+        self
+    }
+
     pub(crate) fn with_evidence(
         mut self,
         lines: impl IntoIterator<Item = impl AsRef<str>>,
@@ -117,7 +137,9 @@ impl Finding {
 
     pub(super) fn add_evidence(&mut self, line: impl AsRef<str>) {
         let line = line.as_ref().trim().replace('\t', " ");
-        let line = printable(&truncate_middle(&line, MAX_QUOTED_CHARS));
+        let line = truncate_middle(&line, MAX_QUOTED_CHARS);
+        // Escape each character alone, because `printable` would cut off the end of a long text.
+        let line = String::from_iter(line.chars().map(|c| printable(c.encode_utf8(&mut [0; 4]))));
         // Escaping can make the line too long again.
         let line = truncate_middle(&line, MAX_QUOTED_CHARS);
         if !line.is_empty() && self.evidence.len() < MAX_QUOTED_LINES {

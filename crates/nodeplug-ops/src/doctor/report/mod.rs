@@ -6,6 +6,7 @@ mod finding;
 mod fix;
 mod link;
 mod merge;
+mod stall;
 
 use std::fmt::Display;
 use std::path::Path;
@@ -18,6 +19,8 @@ pub use entries::{Healthy, Skipped, Unconfirmed};
 pub use finding::{Finding, Severity};
 pub use fix::Fix;
 pub use link::{Link, LinkState};
+pub use stall::Stall;
+pub(crate) use stall::format_age;
 
 /// The type that is reported for a plugin when only its pod is known.
 pub(crate) const UNKNOWN_TYPE: &str = "unknown";
@@ -63,6 +66,9 @@ pub struct Report {
     pub missed_sockets: bool,
     #[serde(skip)]
     has_skipped_required_check: bool,
+    /// Whether a step is still within the time that it normally takes.
+    #[serde(skip)]
+    pub(super) has_step_in_progress: bool,
 }
 
 impl Report {
@@ -74,7 +80,7 @@ impl Report {
     /// Whether the diagnosis is incomplete: sockets were not examined, a required object could not
     /// be read, or a step that a pod or a node depends on is still in progress.
     pub fn is_inconclusive(&self) -> bool {
-        self.missed_sockets || self.has_skipped_required_check
+        self.missed_sockets || self.has_skipped_required_check || self.has_step_in_progress
     }
 }
 
@@ -185,6 +191,7 @@ impl Report {
         self.skipped.extend(other.skipped);
         self.missed_sockets |= other.missed_sockets;
         self.has_skipped_required_check |= other.has_skipped_required_check;
+        self.has_step_in_progress |= other.has_step_in_progress;
     }
 
     pub(super) fn sort(&mut self) {

@@ -9,9 +9,10 @@
 //!
 //! ```text
 //! pod ─┬─ readiness, taints
-//!      ├─ volume ─ claim ─ csidriver ─ csi ─ PLUGIN ─ csinode ─ attachment ─ mount
+//!      ├─ volume ─ claim ─ csidriver ─ csi ─ PLUGIN ─ csinode ─ attachment ─ mount ─ usage ─ resize
 //!      ├─ device ─ PLUGIN ─ allocatable
-//!      └─ dra ─ PLUGIN
+//!      ├─ dra ─ PLUGIN
+//!      └─ termination, or container, or stuck
 //!
 //! PLUGIN = placement ─ driver_pod ─ directories ─ endpoint ─ registration
 //! ```
@@ -20,8 +21,10 @@
 
 use std::fmt::Display;
 
+use crate::doctor::facts::objects::Event;
 use crate::doctor::facts::{ReadFailure, ReadResult};
-use crate::doctor::report::{Finding, LinkState, Report};
+pub(crate) use crate::doctor::report::format_age;
+use crate::doctor::report::{Finding, LinkState, Report, Severity};
 
 /// The links of one dependency, such as one volume.
 pub(crate) struct Chain<'r> {
@@ -89,7 +92,8 @@ impl Chain<'_> {
         text: impl Display,
     ) -> ChainResult<T> {
         self.add_link(link, LinkState::Unknown, &text);
-        self.report.skip_required(&self.dependency, text);
+        self.report.skip_once(&self.dependency, text);
+        self.report.has_step_in_progress = true;
         Err(ChainError::Unknown)
     }
 
@@ -107,6 +111,18 @@ impl Chain<'_> {
         })
     }
 
+    /// Returns an object's events. If they could not be read, records that and returns none.
+    pub(crate) fn events<'a>(&mut self, read: &'a ReadResult<Vec<Event>>) -> &'a [Event] {
+        self.ok_or_record_skipped(read).map_or(&[], Vec::as_slice)
+    }
+
+    /// Adds a warning that does not end the chain.
+    pub(crate) fn warn(&mut self, link: &str, finding: Finding) {
+        self.add_link(link, LinkState::Broken, finding.code);
+        self.report
+            .add_once(finding.with_severity(Severity::Warning));
+    }
+
     /// Returns a fact that only adds evidence. If the fact could not be read, records it as skipped
     /// and returns `None`.
     pub(crate) fn ok_or_record_skipped<'a, T>(&mut self, read: &'a ReadResult<T>) -> Option<&'a T> {
@@ -114,14 +130,5 @@ impl Chain<'_> {
             self.report.skip_once(what, reason);
         }
         read.as_ref().ok()
-    }
-}
-
-/// Formats a number of seconds as an age, rounded down to one unit, much as kubectl does.
-pub(crate) fn format_age(seconds: i64) -> String {
-    match seconds.max(0) {
-        seconds @ ..120 => format!("{seconds} s"),
-        seconds @ ..7200 => format!("{} min", seconds / 60),
-        seconds => format!("{} h", seconds / 3600),
     }
 }

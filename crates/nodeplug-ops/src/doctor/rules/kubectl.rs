@@ -3,13 +3,42 @@
 use serde_json::Value;
 
 use crate::doctor::facts::Workload;
-use crate::doctor::facts::objects::Metadata;
+use crate::doctor::facts::objects::{Metadata, Pod};
 use crate::doctor::shell::quote;
 
 /// Returns a command on one object, such as `kubectl delete -n shop pod/web`.
 pub(crate) fn command(verb: &str, kind: &str, object: &Metadata) -> String {
-    let name = quote(format!("{kind}/{}", object.name));
-    format!("kubectl {verb} -n {} {name}", quote(&object.namespace))
+    command_by_name(verb, kind, &object.namespace, &object.name)
+}
+
+/// Like [`command`]. `namespace` is empty for an object that has none.
+pub(crate) fn command_by_name(verb: &str, kind: &str, namespace: &str, name: &str) -> String {
+    let name = quote(format!("{kind}/{name}"));
+    match namespace {
+        "" => format!("kubectl {verb} {name}"),
+        _ => format!("kubectl {verb} -n {} {name}", quote(namespace)),
+    }
+}
+
+/// Returns the command that examines a pod.
+pub(crate) fn examine_pod(namespace: &str, name: &str) -> String {
+    format!(
+        "nodeplug doctor --pod {}",
+        quote(format!("{namespace}/{name}"))
+    )
+}
+
+/// Returns the command that prints the log of a container, from before its restart if it has one.
+pub(crate) fn logs(pod: &Pod, container: &str) -> String {
+    let status = pod.container_status(container);
+    let has_restarted =
+        status.is_some_and(|it| it.running_since().is_some() && it.restart_count > 0);
+    let flag = if has_restarted { " --previous" } else { "" };
+    format!(
+        "{} -c {}{flag}",
+        command("logs", "pod", &pod.metadata),
+        quote(container)
+    )
 }
 
 /// Returns a command that edits the workload's DaemonSet or StatefulSet. For any other pod, the

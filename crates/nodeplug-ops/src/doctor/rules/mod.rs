@@ -15,6 +15,7 @@
 mod chain;
 pub(super) mod cluster;
 mod device;
+mod known_errors;
 mod kubectl;
 mod node;
 mod plugin;
@@ -27,7 +28,6 @@ use crate::doctor::facts::{NodeContext, NodeFacts, PodFacts, Scope, Snapshot};
 use crate::doctor::report::Report;
 use cluster::causes::ClusterAnalysis;
 use node::host;
-use pod::stuck;
 
 /// Evaluates every rule that applies to the snapshot's scope.
 pub(super) fn run(snapshot: &Snapshot) -> Report {
@@ -73,12 +73,10 @@ pub(super) fn run(snapshot: &Snapshot) -> Report {
         Scope::Cluster {
             nodes,
             listed_daemonsets,
-            waiting_since,
         } => {
             report.node_count = Some(nodes.len());
             ClusterAnalysis::new(&snapshot.installed, nodes, snapshot.now)
                 .check(listed_daemonsets, &mut report);
-            stuck::check_waiting_pods(nodes, waiting_since, snapshot.now, &mut report);
         }
     }
     report.sort();

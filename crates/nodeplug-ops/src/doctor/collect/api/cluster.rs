@@ -7,7 +7,6 @@
 use std::collections::{HashMap, HashSet};
 
 use futures_util::future::join_all;
-use k8s_openapi::jiff::Timestamp;
 use nodeplug_kube::api::paths;
 use nodeplug_kube::migration::Controller;
 
@@ -25,7 +24,6 @@ struct ClusterLists {
     controller: Controller,
     /// Every node with its CSINode and the volumes of its pods.
     nodes: Vec<NodeFacts>,
-    waiting_pods: HashMap<String, Timestamp>,
 }
 
 pub(crate) async fn collect(access: &Access) -> Result<Snapshot, FailedStep> {
@@ -84,7 +82,6 @@ pub(crate) async fn collect(access: &Access) -> Result<Snapshot, FailedStep> {
         scope: Scope::Cluster {
             nodes,
             listed_daemonsets,
-            waiting_since: cluster.waiting_pods,
         },
         unread,
     })
@@ -203,6 +200,5 @@ async fn read_cluster_lists(reader: &Reader<'_>) -> Result<ClusterLists, FailedS
     Ok(ClusterLists {
         controller: Controller::for_release(release),
         nodes: nodes.collect(),
-        waiting_pods: volumes.waiting_pods,
     })
 }

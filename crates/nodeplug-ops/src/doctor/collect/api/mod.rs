@@ -1,7 +1,11 @@
 //! Collects facts from the API server.
 
+mod attachment_facts;
+mod claim_facts;
 pub(crate) mod cluster;
+mod controller_facts;
 pub(crate) mod debug_pod;
+mod lists;
 mod node_facts;
 pub(crate) mod node_objects;
 mod pod_facts;
@@ -53,9 +57,13 @@ fn label_selector(labels: &BTreeMap<String, String>) -> String {
 }
 
 async fn read_events(reader: &Reader<'_>, object: &Metadata) -> ReadResult<Vec<Event>> {
-    let events = paths::in_namespace(&object.namespace, "events");
+    // The events of an object that has no namespace, such as a PersistentVolume, are in `default`.
+    let namespace = Some(object.namespace.as_str())
+        .filter(|it| !it.is_empty())
+        .unwrap_or("default");
+    let events = paths::in_namespace(namespace, "events");
     let path = paths::with_field_selector(&events, &format!("involvedObject.uid={}", object.uid));
     reader
-        .list(&format!("the events of {}", object.namespace), &path)
+        .list(&format!("the events of {namespace}"), &path)
         .await
 }

@@ -8,10 +8,11 @@ use tokio::time::timeout;
 
 use super::node_objects::{read_csinode, read_node, read_volume_uses};
 use super::reader::{Reader, encode};
-use super::{dra_api_path, read_events};
+use super::{dra_api_path, lists, read_events};
 use crate::doctor::facts::objects::{Container, Node, Pod, ResourceSlice};
 use crate::doctor::facts::{
-    InstalledPlugins, Log, NodeFacts, PluginSpec, ReadFailure, ReadResult, Role,
+    InstalledPlugins, Log, NodeFacts, PluginSpec, PodFacts, ReadFailure, ReadResult, Role,
+    VolumeFacts,
 };
 
 /// The deadline for reading one log. It is short, because the API server fetches logs from the
@@ -47,6 +48,25 @@ pub(super) async fn read(
     );
     facts.volume_uses = uses;
     facts
+}
+
+/// Adds the node's VolumeAttachments, if its attach limit may be what one of `pods` is waiting for.
+pub(super) async fn add_attachments(reader: &Reader<'_>, facts: &mut NodeFacts, pods: &[PodFacts]) {
+    let may_be_at_limit = |pod: &PodFacts| {
+        let has_failed = |it: &VolumeFacts| matches!(&it.attachment, Ok(Some(it)) if it.status.attach_error.is_some());
+        pod.pod
+            .scheduler_message()
+            .is_some_and(|it| it.contains("max volume count"))
+            || pod.volumes.iter().any(has_failed)
+    };
+    if pods.iter().any(may_be_at_limit)
+        && let Ok(attachments) = lists::attachments(reader).await
+    {
+        let on_node = attachments
+            .iter()
+            .filter(|it| it.spec.node_name == facts.name);
+        facts.attachments = on_node.cloned().collect();
+    }
 }
 
 /// Reads the logs of the node's plugin pods, the events of those that are not running, and the
@@ -87,7 +107,9 @@ pub(super) async fn read_events_and_logs(
         .map(|object| async { (object.uid.clone(), read_events(reader, object).await) });
     let logs = log_containers.into_iter().map(|(pod, container)| async {
         let key = (pod.metadata.uid.clone(), container.name.clone());
-        (key, read_log(reader, pod, container).await)
+        // A registrar may exit a few times while its driver starts.
+        let is_driver = PluginSpec(&pod.spec).role(container) == Role::Driver;
+        (key, read_log(reader, pod, &container.name, is_driver).await)
     });
     let (events, logs) = tokio::join!(join_all(events), join_all(logs));
     facts.events.extend(events);
@@ -137,16 +159,22 @@ fn has_useful_log(pod: &Pod, container: &Container) -> bool {
     has_run && !is_done && PluginSpec(&pod.spec).role(container) != Role::Other
 }
 
-async fn read_log(reader: &Reader<'_>, pod: &Pod, container: &Container) -> ReadResult<Log> {
-    // If the driver has been restarted, its error is in the log of the previous run.
-    let status = pod.container_status(&container.name);
-    let previous = PluginSpec(&pod.spec).role(container) == Role::Driver
-        && status.is_some_and(|status| status.is_crash_looping(reader.now()));
+/// With `prefer_crash`, reads the log of the previous run if the container has just been restarted,
+/// because that log has the error.
+pub(super) async fn read_log(
+    reader: &Reader<'_>,
+    pod: &Pod,
+    container: &str,
+    prefer_crash: bool,
+) -> ReadResult<Log> {
+    let status = pod.container_status(container);
+    let previous =
+        prefer_crash && status.is_some_and(|status| status.is_crash_looping(reader.now()));
     let path = format!(
         "/api/v1/namespaces/{}/pods/{}/log?container={}&previous={previous}&tailLines={MAX_LOG_LINES}&limitBytes={MAX_LOG_BYTES}",
         encode(&pod.metadata.namespace),
         encode(&pod.metadata.name),
-        encode(&container.name),
+        encode(container),
     );
 
     let what = format!("the log of {}", pod.metadata.full_name());

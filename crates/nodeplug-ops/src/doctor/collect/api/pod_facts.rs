@@ -1,14 +1,14 @@
-//! Reads one pod, with the PersistentVolumeClaims, PersistentVolumes and ResourceClaims that it
-//! references.
+//! Reads one pod, with the objects that its current stage depends on.
 
 use futures_util::future::join_all;
 use nodeplug_kube::api::paths;
 
+use super::node_facts::read_log;
 use super::reader::{Reader, encode};
-use super::{dra_api_path, read_events};
-use crate::doctor::facts::objects::{Pod, ResourceClaim, Volume};
+use super::{attachment_facts, claim_facts, dra_api_path, lists, read_events};
+use crate::doctor::facts::objects::{OwnerKind, Pod, PodOwner, Volume};
 use crate::doctor::facts::{
-    ClaimFacts, CsiVolume, DraClaim, InstalledPlugins, NodeFacts, PodFacts, ReadResult, VolumeFacts,
+    DraClaim, InstalledPlugins, NodeFacts, PodFacts, VolumeFacts, is_failing,
 };
 
 /// Reads the facts that do not depend on the pod's node. [`add_node_dependent_facts`] reads the
@@ -18,7 +18,7 @@ pub(super) async fn read(reader: &Reader<'_>, installed: &InstalledPlugins, pod:
         .spec
         .volumes
         .iter()
-        .map(|volume| read_volume(reader, &pod, volume));
+        .map(|volume| Box::pin(read_volume(reader, installed, &pod, volume)));
     let claims = pod.spec.resource_claims.iter().map(|claim| {
         let mut statuses = pod.status.resource_claim_statuses.iter();
         let from_template = statuses.find(|status| status.name == claim.name);
@@ -26,24 +26,49 @@ pub(super) async fn read(reader: &Reader<'_>, installed: &InstalledPlugins, pod:
             .resource_claim_name
             .as_ref()
             .or_else(|| from_template?.resource_claim_name.as_ref());
-        read_dra_claim(reader, installed, &pod, claim.name.clone(), name.cloned())
+        (claim.name.clone(), name.cloned())
+    });
+    let for_extended_resources = pod.status.extended_resource_claim_status.iter();
+    let claims = claims
+        .chain(for_extended_resources.map(|it| {
+            (
+                "for extended resources".to_owned(),
+                it.resource_claim_name.clone(),
+            )
+        }))
+        .map(|(name_in_pod, name)| read_dra_claim(reader, installed, &pod, name_in_pod, name));
+    let logs = pod.spec.all_containers().filter_map(|container| {
+        let status = pod.container_status(&container.name)?;
+        let has_crashed = is_failing(status, reader.now()) && status.last_termination().is_some();
+        let log = async {
+            Some((
+                container.name.clone(),
+                read_log(reader, &pod, &container.name, true).await.ok()?,
+            ))
+        };
+        (has_crashed && !container.volume_mounts.is_empty()).then_some(log)
     });
 
-    let (events, volumes, claims) = tokio::join!(
+    let (events, volumes, claims, logs) = tokio::join!(
         read_events(reader, &pod.metadata),
         join_all(volumes),
-        join_all(claims)
+        join_all(claims),
+        join_all(logs)
     );
-    PodFacts {
+    let mut facts = PodFacts {
         volumes: volumes.into_iter().flatten().collect(),
-        pod,
         events,
         claims,
-    }
+        logs: logs.into_iter().flatten().collect(),
+        ..PodFacts::new(pod)
+    };
+    add_device_classes(reader, installed, &mut facts).await;
+    facts
 }
 
-/// Determines the backend of each volume on `node`. If the kubelet is still setting up the pod,
-/// also reads each volume's VolumeAttachment.
+/// Determines the backend of each volume on `node`, and reads what keeps the pod from being
+/// scheduled or its volumes from being attached. These reads come last, because their lists may be
+/// so long that they use up the deadline.
 pub(super) async fn add_node_dependent_facts(
     facts: &mut PodFacts,
     reader: &Reader<'_>,
@@ -58,95 +83,125 @@ pub(super) async fn add_node_dependent_facts(
         );
     }
     if facts.pod.is_being_prepared() {
-        let volumes = facts.volumes.iter_mut();
-        join_all(volumes.map(|volume| read_attachment(reader, volume, &node.name))).await;
+        let has_multi_attach_event = facts
+            .events
+            .iter()
+            .flatten()
+            .any(|it| it.message.contains("Multi-Attach"));
+        let attachments = facts.volumes.iter_mut().map(|volume| {
+            Box::pin(attachment_facts::add(
+                reader,
+                installed,
+                volume,
+                &node.name,
+                has_multi_attach_event,
+            ))
+        });
+        join_all(attachments).await;
+    } else if !facts.pod.is_scheduled() && facts.volumes.iter().any(limits_nodes) {
+        facts.nodes = lists::nodes(reader).await;
+    }
+
+    let is_shared = |volume: &VolumeFacts| {
+        volume
+            .claim
+            .iter()
+            .any(|claim| claim.users.iter().flatten().count() > 1)
+    };
+    if facts.volumes.iter().any(is_shared) {
+        facts.deployment = read_deployment(reader, &facts.pod).await;
     }
 }
 
+/// Whether the volume can be used or created only on some nodes.
+fn limits_nodes(volume: &VolumeFacts) -> bool {
+    let class = volume.claim.as_ref().and_then(|claim| claim.class());
+    volume.affinity().is_some() || class.is_some_and(|class| class.waits_for_first_consumer())
+}
+
 /// Returns `None` for a volume that never needs a plugin, such as a ConfigMap.
-async fn read_volume(reader: &Reader<'_>, pod: &Pod, volume: &Volume) -> Option<VolumeFacts> {
+async fn read_volume(
+    reader: &Reader<'_>,
+    installed: &InstalledPlugins,
+    pod: &Pod,
+    volume: &Volume,
+) -> Option<VolumeFacts> {
     let mut facts = VolumeFacts::new(volume)?;
-    if let Some(claim) = volume.claim_name(&pod.metadata.name) {
-        facts.claim = Some(read_claim(reader, &pod.metadata.namespace, claim).await);
+    if let Some(name) = volume.claim_name(&pod.metadata.name) {
+        let mut claim = claim_facts::read(reader, installed, &pod.metadata.namespace, &name).await;
+        let is_for_one_pod = claim
+            .known_claim()
+            .is_some_and(|it| it.spec.access_modes == ["ReadWriteOncePod"]);
+        if is_for_one_pod && pod.is_pending() {
+            claim_facts::add_users(reader, &mut claim).await;
+        }
+        facts.claim = Some(claim);
     }
     Some(facts)
 }
 
-async fn read_claim(reader: &Reader<'_>, namespace: &str, name: String) -> ClaimFacts {
-    let claims = paths::in_namespace(namespace, "persistentvolumeclaims");
-    let path = paths::object(&claims, &name);
-    let mut facts = ClaimFacts {
-        claim: reader.get(&format!("the claim {name}"), &path).await,
+/// A Deployment names each ReplicaSet after itself and the hash of the pod template.
+async fn read_deployment(reader: &Reader<'_>, pod: &Pod) -> Option<PodOwner> {
+    let hash = pod.metadata.labels.get("pod-template-hash")?;
+    let name = pod
+        .metadata
+        .controller()?
+        .name
+        .strip_suffix(&format!("-{hash}"))?;
+    let path = paths::object(
+        &OwnerKind::Deployment.collection(Some(&pod.metadata.namespace)),
         name,
-        volume: Ok(None),
-        events: Ok(Vec::new()),
-        classes: Ok(Vec::new()),
-    };
-    let Ok(Some(claim)) = &facts.claim else {
-        return facts;
-    };
-
-    let volume_name = &claim.spec.volume_name;
-    if !volume_name.is_empty() {
-        let path = paths::object(paths::PERSISTENT_VOLUMES, volume_name);
-        facts.volume = reader
-            .get(&format!("the PersistentVolume {volume_name}"), &path)
-            .await;
-    }
-    if claim.status.phase != "Bound" {
-        (facts.events, facts.classes) = tokio::join!(
-            read_events(reader, &claim.metadata),
-            reader.list("the StorageClasses", paths::STORAGE_CLASSES),
-        );
-    }
-    facts
-}
-
-async fn read_attachment(reader: &Reader<'_>, volume: &mut VolumeFacts, node: &str) {
-    let Some(CsiVolume {
-        driver,
-        handle: Some(handle),
-        ..
-    }) = volume.csi()
-    else {
-        return;
-    };
-    // No field selector can find a VolumeAttachment, so compute its name.
-    let name = nodeplug_kube::pods::attachment_name(handle, driver, node);
-    let path = format!("/apis/storage.k8s.io/v1/volumeattachments/{name}");
-    volume.attachment = reader.get("the VolumeAttachments", &path).await;
+    );
+    reader.get("the pod's Deployment", &path).await.ok()?
 }
 
 async fn read_dra_claim(
     reader: &Reader<'_>,
     installed: &InstalledPlugins,
     pod: &Pod,
-    reference: String,
+    name_in_pod: String,
     name: Option<String>,
 ) -> DraClaim {
-    let api = dra_api_path(installed);
-    let mut claim: ReadResult<Option<ResourceClaim>> = Ok(None);
+    let mut claim = Ok(None);
     if let Some(name) = &name {
-        let path = format!(
-            "{api}/namespaces/{}/resourceclaims/{}",
-            encode(&pod.metadata.namespace),
-            encode(name)
+        let claims = format!(
+            "{}/namespaces/{}/resourceclaims",
+            dra_api_path(installed),
+            encode(&pod.metadata.namespace)
         );
         claim = reader
-            .get(&format!("the ResourceClaim {name}"), &path)
-            .await;
-    }
-
-    let mut classes = Ok(Vec::new());
-    if matches!(&claim, Ok(Some(claim)) if claim.allocated_drivers().is_none()) {
-        classes = reader
-            .list("the DeviceClasses", &format!("{api}/deviceclasses"))
+            .get(
+                &format!("the ResourceClaim {name}"),
+                &paths::object(&claims, name),
+            )
             .await;
     }
     DraClaim {
-        name_in_pod: reference,
+        name_in_pod,
         name,
         claim,
-        classes,
     }
+}
+
+/// Adds the DeviceClasses and the shared ResourceSlices, if the pod is waiting for devices that DRA
+/// may have to allocate.
+async fn add_device_classes(
+    reader: &Reader<'_>,
+    installed: &InstalledPlugins,
+    facts: &mut PodFacts,
+) {
+    let is_unallocated =
+        |it: &DraClaim| matches!(&it.claim, Ok(Some(claim)) if claim.allocated_drivers().is_none());
+    let waits_for_resource =
+        !facts.pod.is_scheduled() && !facts.pod.spec.peak_device_counts().is_empty();
+    if !waits_for_resource && !facts.claims.iter().any(is_unallocated) {
+        return;
+    }
+    let api = dra_api_path(installed);
+    let classes = format!("{api}/deviceclasses");
+    let slices = paths::with_field_selector(&format!("{api}/resourceslices"), "spec.nodeName=");
+    (facts.device_classes, facts.shared_slices) = tokio::join!(
+        reader.once(&classes, reader.list("the DeviceClasses", &classes)),
+        reader.once(&slices, reader.list("the ResourceSlices", &slices)),
+    );
 }

@@ -1,12 +1,16 @@
 //! Reads objects and logs from the API server. A failed read is stored as a value and does not
 //! abort the examination, so that a user with few permissions still gets the rest of the report.
 
+use std::any::Any;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 pub(crate) use nodeplug_kube::api::paths::encode;
 use nodeplug_kube::{ApiClient, api};
 use serde::de::DeserializeOwned;
+use tokio::sync::OnceCell;
 use tokio::time::{Instant, timeout_at};
 
 use crate::command_client;
@@ -17,6 +21,8 @@ pub(crate) struct Reader<'a> {
     client: api::Client,
     pub(crate) progress: Progress<'a>,
     deadline: Option<Instant>,
+    /// The results of [`once`](Self::once). Each value is a `OnceCell`.
+    shared_reads: Mutex<HashMap<String, Arc<dyn Any + Send + Sync>>>,
 }
 
 impl<'a> Reader<'a> {
@@ -25,6 +31,7 @@ impl<'a> Reader<'a> {
             client: command_client(transport),
             progress,
             deadline: None,
+            shared_reads: Mutex::default(),
         }
     }
 
@@ -47,6 +54,28 @@ impl<'a> Reader<'a> {
     /// Returns the current time by the API server's clock, to within a second.
     pub(crate) fn now(&self) -> Timestamp {
         self.client.server_time()
+    }
+
+    /// Runs only the first `read` that has this key, and gives its result to every caller. Many pods
+    /// may depend on the same list.
+    pub(crate) async fn once<T: Clone + Send + Sync + 'static>(
+        &self,
+        key: &str,
+        read: impl Future<Output = T>,
+    ) -> T {
+        let read = Box::pin(read);
+        let cell = {
+            let mut reads = self
+                .shared_reads
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner);
+            let cell = reads.entry(key.to_owned());
+            Arc::clone(cell.or_insert_with(|| Arc::new(OnceCell::<T>::new())))
+        };
+        match cell.downcast::<OnceCell<T>>() {
+            Ok(cell) => cell.get_or_init(|| read).await.clone(),
+            Err(_) => read.await,
+        }
     }
 
     /// Reads an object, or returns `None` if it does not exist. `what` describes it in messages.
@@ -93,6 +122,18 @@ impl<'a> Reader<'a> {
         let listing = survey::list_each_up_to(count, &client, path, self.progress, visit);
         self.run_request(what, listing).await?;
         Ok(objects)
+    }
+
+    /// Passes each object of a list to `visit`.
+    pub(crate) async fn for_each<T: DeserializeOwned>(
+        &self,
+        what: &str,
+        path: &str,
+        visit: impl FnMut(T),
+    ) -> ReadResult<()> {
+        let client = self.client();
+        let listing = survey::list_each_up_to(usize::MAX, &client, path, self.progress, visit);
+        self.run_request(what, listing).await
     }
 
     /// Runs `request`, which reads `what`, under the reader's overall deadline if it has one.

@@ -4,6 +4,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use k8s_openapi::jiff::Timestamp;
 use kube::Client;
 use nodeplug_kube::api::paths;
 
@@ -13,7 +14,10 @@ use super::{label_selector, node_facts, pod_facts, read_installed};
 use crate::doctor::collect::access::Access;
 use crate::doctor::error::FailedStep;
 use crate::doctor::facts::objects::{Node, Pod};
-use crate::doctor::facts::{InstalledPlugins, NodeFacts, PodFacts, Scope, Snapshot, UnreadFact};
+use crate::doctor::facts::{
+    InstalledPlugins, NodeFacts, PluginKind, PluginSpec, PodFacts, PodStage, Scope, Snapshot,
+    Stage, UnreadFact,
+};
 use crate::doctor::report::Report;
 use crate::doctor::rules::pod::candidate;
 
@@ -95,7 +99,7 @@ async fn collect_pod(
     };
 
     let mut unread = Vec::new();
-    let (mut pod, node) = match pod.node().map(String::from) {
+    let (mut pod, mut node) = match pod.node().map(String::from) {
         Some(node) => tokio::join!(
             pod_facts::read(reader, &installed, pod),
             node_facts::read(reader, &installed, &node)
@@ -107,6 +111,7 @@ async fn collect_pod(
         }
     };
     pod_facts::add_node_dependent_facts(&mut pod, reader, &installed, &node).await;
+    node_facts::add_attachments(reader, &mut node, std::slice::from_ref(&pod)).await;
 
     let pod = Box::new(pod);
     Ok(Snapshot {
@@ -160,12 +165,11 @@ async fn collect_node(reader: &Reader<'_>, name: &str) -> Result<Snapshot, Faile
 
     let mut unread = Vec::new();
     let pods = node.pods.iter().flatten();
-    let mut waiting = Vec::from_iter(
-        pods.filter(|pod| pod.is_being_prepared() && PodFacts::may_need_plugin(pod)),
-    );
+    let mut waiting =
+        Vec::from_iter(pods.filter(|pod| may_wait_for_volume_or_device(pod, reader.now())));
     if waiting.len() > MAX_WAITING_PODS {
         let subject = format!(
-            "{} more pods that have not started",
+            "{} more pods that are not running",
             waiting.len() - MAX_WAITING_PODS
         );
         unread.push(UnreadFact::optional(
@@ -187,4 +191,20 @@ async fn collect_node(reader: &Reader<'_>, name: &str) -> Result<Snapshot, Faile
         scope: Scope::Node { node, waiting },
         unread,
     })
+}
+
+/// Whether a pod may be stuck because of a volume or a device. A plugin's own pod is checked as part
+/// of its plugin.
+fn may_wait_for_volume_or_device(pod: &Pod, now: Timestamp) -> bool {
+    let Some(current) = PodStage::of(pod, now).filter(|_| {
+        PluginSpec(&pod.spec)
+            .kind()
+            .is_none_or(|it| it == PluginKind::MaybePlugin)
+    }) else {
+        return false;
+    };
+    match current.stage {
+        Stage::Mount => PodFacts::may_need_plugin(pod) || current.is_overdue(pod, now),
+        _ => PodFacts::may_need_plugin(pod) && current.is_overdue(pod, now),
+    }
 }

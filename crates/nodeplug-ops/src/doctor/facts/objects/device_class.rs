@@ -12,8 +12,9 @@ pub(crate) struct DeviceClass {
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Spec {
+    extended_resource_name: Option<String>,
     selectors: Vec<Selector>,
 }
 
@@ -30,6 +31,13 @@ struct Cel {
 }
 
 impl DeviceClass {
+    /// Whether DRA serves requests for this extended resource with the class's devices.
+    pub(crate) fn serves_resource(&self, resource: &str) -> bool {
+        self.spec.extended_resource_name.as_deref() == Some(resource)
+            || resource.strip_prefix("deviceclass.resource.kubernetes.io/")
+                == Some(&self.metadata.name)
+    }
+
     /// Returns the driver that the class selects, if a selector has the usual form
     /// `device.driver == "NAME"`.
     pub(crate) fn driver(&self) -> Option<&str> {

@@ -6,11 +6,13 @@
 use nodeplug_util::spelling;
 use nodeplug_wire::proto::registration::DRA_PLUGIN;
 
-use crate::doctor::facts::objects::{Event, ResourceClaim};
-use crate::doctor::facts::{
-    DraClaim, NodeContext, PodFacts, RegistrationState, contains_whole_name,
+use crate::doctor::facts::objects::{
+    DeviceClass, Event, RETRY_SECONDS, ResourceClaim, seconds_since,
 };
-use crate::doctor::report::{Finding, LinkState};
+use crate::doctor::facts::{
+    DraClaim, NodeContext, PodFacts, RegistrationState, Stage, contains_whole_name,
+};
+use crate::doctor::report::{Finding, Fix, LinkState, Stall};
 use crate::doctor::rules::chain::{Chain, ChainResult, fail_link};
 use crate::doctor::rules::kubectl;
 use crate::doctor::rules::plugin::driver_pod::{self, DriverPod};
@@ -31,13 +33,14 @@ pub(crate) fn check_claim(
     let name = facts.name.as_ref().unwrap_or(&facts.name_in_pod);
     let subject = format!("{namespace}/{name}");
     let Some(claim) = chain.require(LINK, &facts.claim)? else {
-        let events = chain
-            .ok_or_record_skipped(&pod.events)
-            .map(Vec::as_slice)
-            .unwrap_or_default();
-        let failure = Event::latest(events, |event| {
-            event.reason == "FailedResourceClaimCreation"
-        });
+        let failure = Event::latest_of(chain.events(&pod.events), &["FailedResourceClaimCreation"]);
+        let age = seconds_since(pod.pod.metadata.creation_timestamp, context.now);
+        if facts.name.is_none() && failure.is_none() && age < RETRY_SECONDS {
+            return chain.stop_as_inconclusive(
+                LINK,
+                "the claim has not been created from its template yet",
+            );
+        }
         let finding = Finding::error(
             "claim-not-allocated",
             subject,
@@ -57,7 +60,7 @@ pub(crate) fn check_claim(
     };
 
     let Some(drivers) = claim.allocated_drivers() else {
-        return diagnose_unallocated_claim(chain, context, pod, facts, claim, &subject);
+        return diagnose_unallocated_claim(chain, context, pod, claim, &subject);
     };
     chain.pass_link(
         LINK,
@@ -82,7 +85,6 @@ fn diagnose_unallocated_claim(
     chain: &mut Chain<'_>,
     context: &NodeContext<'_>,
     pod: &PodFacts,
-    facts: &DraClaim,
     claim: &ResourceClaim,
     subject: &str,
 ) -> ChainResult {
@@ -103,7 +105,7 @@ fn diagnose_unallocated_claim(
         );
     }
 
-    let classes = chain.require(LINK, &facts.classes)?;
+    let classes = chain.require(LINK, &pod.device_classes)?;
     for name in claim.required_device_classes() {
         let Some(class) = classes.iter().find(|class| class.metadata.name == name) else {
             let similar_name = spelling::closest_match(
@@ -121,28 +123,63 @@ fn diagnose_unallocated_claim(
                 "kubectl get deviceclasses",
             );
         };
-        let Some(driver) = class.driver().filter(|_| context.has_node()) else {
-            continue;
-        };
-        if !chain
-            .require(LINK, &context.node.slices)?
-            .iter()
-            .any(|slice| slice.spec.driver == driver)
-        {
-            check_driver(chain, context, driver, false)?;
-            let message = format!(
-                "{driver} has published no devices for {}",
-                context.node.name
-            );
-            return fail_as_unallocated(
-                message,
-                "Check that the driver is installed, and check its log. To list the published \
-                 devices:",
-                "kubectl get resourceslices",
-            );
-        }
+        check_devices_are_published(chain, context, pod, class, subject)?;
     }
+    check_scheduler_message(chain, pod, subject)
+}
 
+/// Checks an extended resource that DRA serves with the devices of `class`.
+pub(crate) fn check_extended_resource(
+    chain: &mut Chain<'_>,
+    context: &NodeContext<'_>,
+    pod: &PodFacts,
+    class: &DeviceClass,
+    resource: &str,
+) -> ChainResult {
+    chain.pass_link(
+        "class",
+        format!("DRA serves it with the DeviceClass {}", class.metadata.name),
+    );
+    check_devices_are_published(chain, context, pod, class, resource)?;
+    check_scheduler_message(chain, pod, resource)
+}
+
+/// Fails if the class's driver has published no devices that the node can use.
+fn check_devices_are_published(
+    chain: &mut Chain<'_>,
+    context: &NodeContext<'_>,
+    pod: &PodFacts,
+    class: &DeviceClass,
+    subject: &str,
+) -> ChainResult {
+    let Some(driver) = class.driver().filter(|_| context.has_node()) else {
+        return Ok(());
+    };
+    let local = chain.require(LINK, &context.node.slices)?;
+    let shared = chain.require(LINK, &pod.shared_slices)?;
+    if local
+        .iter()
+        .chain(shared)
+        .any(|slice| slice.spec.driver == driver)
+    {
+        return Ok(());
+    }
+    check_driver(chain, context, driver, false)?;
+    let message = format!(
+        "{driver} has published no devices for {}",
+        context.node.name
+    );
+    let fix = Fix::with_command(
+        "Check that the driver is installed, and check its log. To list the published devices:",
+        "kubectl get resourceslices",
+    );
+    fail_link(
+        LINK,
+        Finding::error("claim-not-allocated", subject, message, fix),
+    )
+}
+
+fn check_scheduler_message(chain: &mut Chain<'_>, pod: &PodFacts, subject: &str) -> ChainResult {
     // The scheduler allocates a claim last, so the claim also stays unallocated when the pod is
     // unschedulable for any other reason.
     if !pod
@@ -153,11 +190,17 @@ fn diagnose_unallocated_claim(
         chain.pass_link(LINK, "will be allocated once the pod is scheduled");
         return Ok(());
     }
-    fail_as_unallocated(
-        "no node has free devices that match the claim".into(),
+    let fix = Fix::with_command(
         "Compare the claim with the published devices and the other claims:",
         "kubectl get resourceslices,resourceclaims -A",
-    )
+    );
+    let finding = Finding::error(
+        "claim-not-allocated",
+        subject,
+        "no node has free devices that match the claim",
+        fix,
+    );
+    fail_link(LINK, finding.with_evidence(pod.pod.scheduler_message()))
 }
 
 /// Checks a DRA driver on the node. Returns the driver's pod, if it is known.
@@ -210,10 +253,7 @@ fn check_prepared(
     driver_pod: Option<&DriverPod<'_, '_>>,
 ) -> ChainResult {
     const LINK: &str = "preparation";
-    let events = chain
-        .ok_or_record_skipped(&pod.events)
-        .map(Vec::as_slice)
-        .unwrap_or_default();
+    let events = chain.events(&pod.events);
     let Some(event) = Event::latest(events, |event| {
         event.reason == "FailedPrepareDynamicResources"
             && !event.is_superseded_by_later_startup_step(events)
@@ -232,7 +272,14 @@ fn check_prepared(
         );
         return fail_link(
             LINK,
-            finding.with_evidence([&event.message]).with_plugin(driver),
+            finding
+                .with_evidence([&event.message])
+                .with_plugin(driver)
+                .with_stall(Stall::new(
+                    Stage::DevicePreparation,
+                    event.first_time(),
+                    context.now,
+                )),
         );
     }
     if !contains_whole_name(&event.message, driver) {

@@ -1,7 +1,7 @@
 //! Checks a device resource: whether the node has allocatable devices, and if not, the state of the
 //! device plugin.
 //!
-//! Code: `not-enough-devices`.
+//! Codes: `not-enough-devices`, `devices-unhealthy`.
 
 pub(super) mod allocatable;
 pub(super) mod dra;
@@ -15,8 +15,8 @@ use super::plugin::driver_pod::DriverPod;
 use super::plugin::instance::{Instance, Presence};
 use super::plugin::{directories, placement, registration};
 use crate::doctor::facts::objects::Pod;
-use crate::doctor::facts::{NodeContext, PluginKind};
-use crate::doctor::report::Finding;
+use crate::doctor::facts::{NodeContext, PluginKind, PodFacts, Stage};
+use crate::doctor::report::{Finding, Fix, Stall};
 
 const LINK: &str = "devices";
 /// The number of seconds for which the kubelet keeps a resource's capacity after its plugin exits.
@@ -74,10 +74,25 @@ pub(crate) fn check_resource(
 pub(crate) fn check_request(
     chain: &mut Chain<'_>,
     context: &NodeContext<'_>,
-    pod: &Pod,
+    facts: &PodFacts,
     resource: &str,
     requested: u64,
 ) -> ChainResult {
+    let pod = &facts.pod;
+    // A node that advertises the resource itself serves it with its device plugin, even if a
+    // DeviceClass has that name too.
+    let is_advertised = context
+        .node
+        .known_node()
+        .is_some_and(|node| node.allocatable(resource) > 0);
+    if let Some(class) = facts
+        .device_classes
+        .iter()
+        .flatten()
+        .find(|it| it.serves_resource(resource) && !is_advertised)
+    {
+        return dra::check_extended_resource(chain, context, facts, class, resource);
+    }
     let allocatable = check_resource(chain, context, resource)?;
     let pod_has_devices = pod.is_scheduled() && !pod.has_terminated();
     // This node is only the closest match for an unscheduled pod. If the scheduler's message does
@@ -101,6 +116,23 @@ pub(crate) fn check_request(
         return Ok(());
     }
     let node = &context.node.name;
+    if let Some(finding) = check_health(context, resource)
+        && context
+            .node
+            .known_node()
+            .is_some_and(|it| requested <= it.capacity(resource).saturating_sub(in_use))
+    {
+        let message = format!(
+            "the pod requests {requested} and other pods use {in_use}, but {}",
+            finding.message
+        );
+        return fail_link(
+            "free devices",
+            Finding::error(finding.code, resource, message, finding.fix)
+                .with_evidence(scheduler_message)
+                .with_plugin(resource),
+        );
+    }
     let message = format!(
         "the pod requests {requested}, but {node} has {allocatable} allocatable, of which other pods \
          use {in_use}"
@@ -118,5 +150,53 @@ pub(crate) fn check_request(
             .with_command(command)
             .with_evidence(scheduler_message)
             .with_plugin(resource),
+    )
+}
+
+/// Returns a warning if some of the node's devices of this resource are unhealthy. The kubelet counts
+/// such a device in the Node's capacity, but not as allocatable.
+pub(crate) fn check_health(context: &NodeContext<'_>, resource: &str) -> Option<Finding> {
+    let node = context.node.known_node()?;
+    let (capacity, allocatable) = (node.capacity(resource), node.allocatable(resource));
+    let unhealthy = capacity
+        .checked_sub(allocatable)
+        .filter(|&count| count > 0 && allocatable > 0)?;
+    let verb = if unhealthy == 1 { "is" } else { "are" };
+    let message = format!(
+        "{unhealthy} of the {capacity} devices on {} {verb} unhealthy",
+        node.name()
+    );
+    let workload = placement::select_workload(context, context.device_workloads(resource));
+    let advice = "Find the device in the plugin's log, and reset or replace it. Many plugins mark a device as healthy again only after they are restarted";
+    let fix = match workload.and_then(|it| it.pod) {
+        Some(pod) => Fix::with_command(
+            format!("{advice}:"),
+            kubectl::command("logs", "pod", &pod.metadata),
+        ),
+        None => format!("{advice}.").into(),
+    };
+    Some(Finding::warning("devices-unhealthy", resource, message, fix).with_plugin(resource))
+}
+
+/// Returns a finding if the kubelet reports that one of the pod's own devices is unhealthy.
+pub(crate) fn check_allocated_health(context: &NodeContext<'_>, pod: &Pod) -> Option<Finding> {
+    let (resource, device) = pod
+        .unhealthy_devices()
+        .next()
+        .filter(|_| !pod.has_terminated())?;
+    let message = format!(
+        "the device {device} of the pod {} is unhealthy",
+        pod.metadata.full_name()
+    );
+    let fix = Fix::with_command(
+        "Kubernetes does not move such a pod. Delete it, so that its replacement gets a healthy device:",
+        kubectl::command("delete", "pod", &pod.metadata),
+    );
+    Some(
+        Finding::error("devices-unhealthy", resource, message, fix).with_stall(Stall::new(
+            Stage::Use,
+            None,
+            context.now,
+        )),
     )
 }

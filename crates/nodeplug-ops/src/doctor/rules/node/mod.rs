@@ -71,7 +71,13 @@ impl NodeCheck {
                 )?;
                 csi::check_links_up_to_registration(chain, context, driver).map(drop)
             }
-            Self::Resource(resource) => device::check_resource(chain, context, resource).map(drop),
+            Self::Resource(resource) => {
+                device::check_resource(chain, context, resource)?;
+                if let Some(finding) = device::check_health(context, resource) {
+                    chain.warn("health", finding);
+                }
+                Ok(())
+            }
             Self::DraDriver(driver) => dra::check_driver(chain, context, driver, false).map(drop),
             Self::Workload(name) => match context
                 .workloads
@@ -85,7 +91,7 @@ impl NodeCheck {
     }
 }
 
-/// Runs every check of the node. `waiting_pods` lists the pods on the node that have not started.
+/// Runs every check of the node. `waiting_pods` lists the pods on the node that may be stuck.
 pub(crate) fn check(context: &NodeContext<'_>, waiting_pods: &[PodFacts], report: &mut Report) {
     if NodeCheck::Readiness.run(context, report) {
         return;
@@ -117,7 +123,7 @@ pub(crate) fn check(context: &NodeContext<'_>, waiting_pods: &[PodFacts], report
 
     for facts in waiting_pods {
         let mut pod_report = Report::default();
-        pod::check_waiting_pod(context, facts, &mut pod_report);
+        pod::check(context, facts, &mut pod_report);
         report.merge_failures(
             &format!("pod {}", facts.pod.metadata.full_name()),
             pod_report,

@@ -5,10 +5,22 @@
 
 use super::kubelet;
 use crate::doctor::facts::NodeContext;
-use crate::doctor::report::Finding;
+use crate::doctor::report::{Finding, Fix};
 use crate::doctor::rules::chain::{Chain, ChainResult, fail_link, fail_link_if_some};
+use crate::doctor::shell::quote;
 
 const LINK: &str = "kubelet";
+
+/// Returns the fix for pods and volumes that are stuck on a node that is down.
+pub(crate) fn fix_for_down_node(node: &str) -> Fix {
+    Fix::with_command(
+        "Bring the node back. Or make sure that the machine is powered off, and then mark it as out of service, which releases its pods and volumes. On a machine that is still running, that can corrupt data:",
+        format!(
+            "kubectl taint node {} node.kubernetes.io/out-of-service=nodeshutdown:NoExecute",
+            quote(node)
+        ),
+    )
+}
 
 pub(crate) fn check(chain: &mut Chain<'_>, context: &NodeContext<'_>) -> ChainResult {
     let name = &context.node.name;

@@ -260,16 +260,7 @@ impl<'s, 'a> DriverPod<'s, 'a> {
             error_lines.extend(exit.message.lines());
         }
 
-        let previous_flag = if status.running_since().is_some() {
-            " --previous"
-        } else {
-            ""
-        };
-        let command = format!(
-            "{} -c {}{previous_flag}",
-            kubectl::command("logs", "pod", &self.pod.metadata),
-            quote(&container.name)
-        );
+        let command = kubectl::logs(self.pod, &container.name);
         self.error(
             "driver-crashes",
             message,

@@ -2,16 +2,18 @@
 //! status.
 
 pub(crate) mod candidate;
+mod container;
 pub(super) mod stuck;
+mod termination;
 
-use super::chain::run_chain;
+use super::chain::{fail_link_if_some, run_chain};
 use super::device::{self, dra};
 use super::node::{readiness, select_check_for_plugin_pod, taints};
 use super::plugin::csi;
 use super::volume;
-use crate::doctor::facts::objects::{POD_START_SECONDS, Pod, seconds_between};
-use crate::doctor::facts::{NodeContext, PodFacts};
-use crate::doctor::report::Report;
+use crate::doctor::facts::objects::Pod;
+use crate::doctor::facts::{NodeContext, PodFacts, PodStage, Stage};
+use crate::doctor::report::{Report, Stall};
 
 /// The result of checking a pod's node.
 #[derive(PartialEq)]
@@ -23,35 +25,64 @@ enum NodeState {
     Down,
 }
 
+/// Checks a pod. `report` must have no other findings, because they all get the pod's stage.
 pub(crate) fn check(context: &NodeContext<'_>, facts: &PodFacts, report: &mut Report) {
-    let mut has_found_cause = false;
-    if depends_on_node(&facts.pod) {
-        let node_state = check_node(context, &facts.pod, report);
-        if node_state == NodeState::Down {
-            return;
-        }
-        has_found_cause =
-            check_dependencies(context, facts, report) || node_state == NodeState::Tainted;
-        if let Some(node_check) = select_check_for_plugin_pod(context, &facts.pod) {
-            has_found_cause |= node_check.run(context, report);
-        }
-    }
-    if !has_found_cause {
+    let pod = &facts.pod;
+    let current = PodStage::of(pod, context.now);
+    let is_stuck_terminating =
+        current.is_some_and(|it| it.stage == Stage::Termination && it.is_overdue(pod, context.now));
+    let has_found_cause = if is_stuck_terminating {
+        run_chain(report, "pod", |_| {
+            fail_link_if_some(
+                "deletion",
+                termination::check_finalizers_and_node(context, facts),
+            )
+        })
+    } else {
+        run_chain(report, "volumes", |_| {
+            fail_link_if_some("node affinity", volume::topology::check(facts))
+        })
+    };
+
+    if !has_found_cause
+        && !(depends_on_node(pod) && check_node_and_dependencies(context, facts, report))
+    {
         run_chain(report, "pod", |chain| {
             stuck::check_state(chain, context, facts)
         });
+    }
+    if let Some(current) = current {
+        for finding in report.findings.iter_mut().filter(|it| it.is_error()) {
+            finding
+                .stall
+                .get_or_insert_with(|| Stall::new(current.stage, current.since, context.now));
+        }
     }
 }
 
-/// Checks a pod that is scheduled on a Ready node, but has not started.
-pub(crate) fn check_waiting_pod(context: &NodeContext<'_>, facts: &PodFacts, report: &mut Report) {
-    let created = facts.pod.metadata.creation_timestamp.unwrap_or(context.now);
-    let is_overdue = seconds_between(created, context.now) > POD_START_SECONDS;
-    if !check_dependencies(context, facts, report) && is_overdue {
-        run_chain(report, "pod", |chain| {
-            stuck::check_state(chain, context, facts)
-        });
+/// Returns whether a cause was found.
+fn check_node_and_dependencies(
+    context: &NodeContext<'_>,
+    facts: &PodFacts,
+    report: &mut Report,
+) -> bool {
+    let node_state = check_node(context, &facts.pod, report);
+    if node_state == NodeState::Down {
+        return true;
     }
+    let mut has_found_cause =
+        check_dependencies(context, facts, report) || node_state == NodeState::Tainted;
+    if let Some(node_check) = select_check_for_plugin_pod(context, &facts.pod) {
+        return node_check.run(context, report) || has_found_cause;
+    }
+    for volume in &facts.pod.spec.volumes {
+        if !facts.volumes.iter().any(|it| it.name == volume.name) {
+            has_found_cause |= run_chain(report, format!("volume {}", volume.name), |chain| {
+                volume::check_built_in(chain, context, facts, &volume.name)
+            });
+        }
+    }
+    has_found_cause
 }
 
 /// Whether the pod still needs its node. A terminated pod does not, with two exceptions: the pod is
@@ -111,10 +142,12 @@ fn check_dependencies(context: &NodeContext<'_>, facts: &PodFacts, report: &mut 
             volume::check(chain, context, facts, volume)
         });
     }
-    if context.has_node() && pod.status.extended_resource_claim_status.is_none() {
+    let needs_devices =
+        !pod.is_being_deleted() && pod.status.extended_resource_claim_status.is_none();
+    if context.has_node() && needs_devices {
         for (resource, requested) in pod.spec.peak_device_counts() {
             is_broken |= run_chain(report, format!("resource {resource}"), |chain| {
-                device::check_request(chain, context, pod, resource, requested)
+                device::check_request(chain, context, facts, resource, requested)
             });
         }
     }
@@ -124,4 +157,7 @@ fn check_dependencies(context: &NodeContext<'_>, facts: &PodFacts, report: &mut 
         });
     }
     is_broken
+        | run_chain(report, "devices", |_| {
+            fail_link_if_some("health", device::check_allocated_health(context, pod))
+        })
 }

@@ -1,179 +1,244 @@
-//! Finds pods that are not running, although no other rule has found a problem.
+//! Checks the pod's own status, after the rules for its dependencies have found no cause. A pod
+//! that is stuck always gets an error here.
 //!
-//! Code: `pod-stuck`.
+//! Codes: `pod-stuck`, `pod-rejected`.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
-
-use k8s_openapi::jiff::Timestamp;
-
-use crate::doctor::facts::objects::{Event, POD_START_SECONDS, Pod, seconds_between};
-use crate::doctor::facts::{NodeContext, NodeFacts, PodFacts};
-use crate::doctor::report::{Finding, Fix, Report};
+use super::{container, termination};
+use crate::doctor::facts::objects::{Condition, Event, POD_START_SECONDS, Pod, seconds_since};
+use crate::doctor::facts::{NodeContext, PodFacts, PodStage, Stage, is_failing};
+use crate::doctor::report::{Finding, Fix, Severity, Stall};
 use crate::doctor::rules::chain::{Chain, ChainResult, fail_link};
-use crate::doctor::rules::kubectl;
+use crate::doctor::rules::volume::topology;
+use crate::doctor::rules::{known_errors, kubectl};
 use crate::doctor::shell::quote;
 
 const LINK: &str = "state";
-/// How many seconds a deleted pod may remain after its grace period before it counts as stuck.
-const TERMINATION_TIMEOUT_SECONDS: i64 = 30;
+pub(crate) const CODE: &str = "pod-stuck";
+/// After this many seconds a pod is stuck, even if one of its steps still appears to make progress.
+const MAX_PROGRESS_SECONDS: i64 = 600;
 
-/// Returns the finding for the pod `name`. `examined_pod` is the pod's object if its dependencies
-/// have been checked. Otherwise the fix suggests running `doctor` on the pod.
-fn stuck_finding(name: &str, examined_pod: Option<&Pod>, why: &str) -> Finding {
-    let message = format!("{why}, and no plugin problem was found that explains it");
-    let command = match examined_pod {
-        Some(pod) => kubectl::command("describe", "pod", &pod.metadata),
-        None => format!("nodeplug doctor --pod {}", quote(name)),
-    };
-    let fix = Fix::with_command("Examine the pod and its events to find the cause:", command);
-    Finding::warning("pod-stuck", name, message, fix)
-}
-
-/// Checks the status of a pod whose chains are not broken.
 pub(crate) fn check_state(
     chain: &mut Chain<'_>,
     context: &NodeContext<'_>,
     facts: &PodFacts,
 ) -> ChainResult {
     let pod = &facts.pod;
-    let fail_as_stuck = |why: &str, evidence: Option<&str>| {
-        let finding = stuck_finding(&pod.metadata.full_name(), Some(pod), why);
-        fail_link(LINK, finding.with_evidence(evidence))
+    let Some(current) = PodStage::of(pod, context.now) else {
+        return check_unstuck(chain, pod);
     };
+    let events = chain.events(&facts.events);
+    let waited = seconds_since(current.since, context.now);
+    let is_overdue = current.is_overdue(pod, context.now);
+    let is_in_progress = chain.report.has_step_in_progress && waited < MAX_PROGRESS_SECONDS;
 
-    if let Some(deadline) = pod.metadata.deletion_timestamp
-        && seconds_between(deadline, context.now) > TERMINATION_TIMEOUT_SECONDS
-    {
-        return fail_as_stuck("the pod is stuck in Terminating", None);
-    }
-    if pod.status.phase == "Failed" {
-        return fail_as_stuck(
-            "the pod has failed",
-            Some(pod.status.message.as_str()).filter(|message| !message.is_empty()),
-        );
-    }
-    if let Some(message) = pod.scheduler_message() {
-        return fail_as_stuck("the pod is not scheduled", Some(message));
-    }
-    for status in pod
+    let failing = pod
         .container_statuses()
-        .filter(|status| !status.is_being_created())
-    {
-        if let Some(waiting) = &status.state.waiting {
-            let message = format!("{}: {}", waiting.reason, waiting.message);
-            return fail_as_stuck(
-                &format!("the pod's container {} is not running", status.name),
-                Some(&message),
-            );
+        .find(|it| is_failing(it, context.now));
+    let finding = match (current.stage, failing) {
+        (Stage::Admission, _) => Some(rejected_finding(pod)),
+        (Stage::Termination, _) if is_overdue => Some(termination::finding(context, facts, events)),
+        (Stage::Termination, _) => {
+            return chain.stop_as_inconclusive(LINK, "the pod is being deleted");
         }
+        (Stage::ContainerStart, Some(status)) => {
+            container::check(context, facts, status).or_else(|| {
+                let name = &status.name;
+                Some(match container::start_error(status) {
+                    Some(error) => {
+                        let finding =
+                            finding(pod, &format!("the pod's container {name} cannot start"));
+                        let is_about_image = status
+                            .waiting_reason()
+                            .is_some_and(|it| it.contains("Image"));
+                        if is_about_image {
+                            finding.with_evidence([error]).with_group_key("image")
+                        } else {
+                            known_errors::explain(finding, &error, &pod.metadata.namespace)
+                        }
+                    }
+                    None => {
+                        let exit = status.last_termination().map(|it| {
+                            format!("it exited with status {} ({})", it.exit_code, it.reason)
+                        });
+                        let fix = Fix::with_command(
+                            "Read the container's log:",
+                            kubectl::logs(pod, name),
+                        );
+                        Finding::error(
+                            CODE,
+                            pod.metadata.full_name(),
+                            format!("the pod's container {name} keeps exiting"),
+                            fix,
+                        )
+                        .with_evidence(exit)
+                        .with_group_key("crash")
+                    }
+                })
+            })
+        }
+        _ if !is_overdue || is_in_progress => None,
+        (Stage::Scheduling, _) => unscheduled_finding(facts, waited),
+        _ => unstarted_finding(context, facts, current, events),
+    };
+    match finding {
+        Some(finding) => fail_link(LINK, finding),
+        None => chain.stop_as_inconclusive(LINK, "the pod has not started yet"),
     }
+}
 
-    if pod.is_being_prepared() {
-        let events = chain
-            .ok_or_record_skipped(&facts.events)
-            .map(Vec::as_slice)
-            .unwrap_or_default();
-        let failure = Event::latest(events, |event| {
-            event.is_warning() && event.reason != "FailedScheduling"
-        });
-        // If the report is inconclusive, an earlier chain may have explained this event already,
-        // for example as a mount that the kubelet has not retried yet. Do not report the pod as
-        // stuck in that case.
-        if let Some(event) = failure.filter(|_| !chain.report.is_inconclusive()) {
-            return fail_as_stuck("the pod has not started", Some(&event.message));
-        }
-    }
+fn check_unstuck(chain: &mut Chain<'_>, pod: &Pod) -> ChainResult {
     match pod.status.phase.as_str() {
         "Running" => chain.pass_link(LINK, "the pod is Running"),
         "Succeeded" => chain.pass_link(LINK, "the pod has completed"),
+        "Failed" => chain.warn(
+            LINK,
+            finding(pod, "the pod has failed").with_evidence([&pod.status.message]),
+        ),
         _ => return chain.stop_as_inconclusive(LINK, "the pod has not started yet"),
     }
     Ok(())
 }
 
-/// Finds the pods in a cluster that are waiting for their volumes on nodes that seem healthy.
-///
-/// `waiting_since` maps each pod to the time when it started waiting. Call this after the node
-/// checks, because it ignores the nodes that already have an error.
-pub(crate) fn check_waiting_pods(
-    nodes: &[NodeFacts],
-    waiting_since: &HashMap<String, Timestamp>,
-    now: Timestamp,
-    report: &mut Report,
-) {
-    let is_overdue = |pod: &str| {
-        let since = waiting_since.get(pod);
-        since.is_some_and(|&since| seconds_between(since, now) > POD_START_SECONDS)
-    };
-
-    let mut nodes_with_errors = HashSet::new();
-    for finding in &report.findings {
-        if finding.is_error() {
-            nodes_with_errors.extend(&finding.nodes);
-            nodes_with_errors.extend(finding.is_missing_driver().then_some(&finding.subject));
-        }
-    }
-    let mut overdue_pods = BTreeSet::new();
-    for node in nodes
-        .iter()
-        .filter(|node| !nodes_with_errors.contains(&node.name))
-    {
-        let pods = node
-            .volume_uses
-            .iter()
-            .flatten()
-            .map(|used| used.pod.as_str());
-        overdue_pods.extend(pods.filter(|pod| is_overdue(pod)));
-    }
-
-    let Some(&first) = overdue_pods.first() else {
-        return;
-    };
-    let why = match overdue_pods.len() - 1 {
-        0 => "the pod has a plugin's volume and has been waiting to start for over a minute".into(),
-        count => format!(
-            "the pod and {count} more have a plugin's volume and have been waiting to start for \
-             over a minute"
-        ),
-    };
-    report.add(stuck_finding(first, None, &why).with_evidence(overdue_pods.iter().skip(1)));
+fn finding(pod: &Pod, message: &str) -> Finding {
+    let fix = Fix::with_command(
+        "Examine the pod and its events to find the cause:",
+        kubectl::command("describe", "pod", &pod.metadata),
+    );
+    Finding::error(CODE, pod.metadata.full_name(), message, fix)
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::survey::{Source, VolumeUse};
+fn rejected_finding(pod: &Pod) -> Finding {
+    let message = format!(
+        "the kubelet on {} refused to admit the pod, and never retries that. After a reboot, this happens if the pod is admitted before its device plugin has registered",
+        pod.spec.node_name
+    );
+    let fix = Fix::with_command(
+        "Once the node has the devices or the free attachments, delete the pod, and create it again if no controller does:",
+        kubectl::command("delete", "pod", &pod.metadata),
+    );
+    let finding = Finding::error("pod-rejected", pod.metadata.full_name(), message, fix);
+    finding
+        .with_evidence([format!("{}: {}", pod.status.reason, pod.status.message)])
+        .with_group_key(&pod.status.reason)
+}
 
-    /// Checks a node whose pod `shop/web` has waited since `time`. It is 12:00 now.
-    fn check_pod(time: &str, mut report: Report) -> Vec<String> {
-        let at = |time: &str| format!("2026-01-01T{time}Z").parse().unwrap();
-        let mut node = NodeFacts::empty("n");
-        node.volume_uses = Ok(vec![VolumeUse {
-            pod: "shop/web".into(),
-            node: "n".into(),
-            volume: "v".into(),
-            source: Source::Csi("d".into()),
-        }]);
-        let waiting = HashMap::from([("shop/web".to_owned(), at(time))]);
-
-        check_waiting_pods(&[node], &waiting, at("12:00:00"), &mut report);
-        report.finding_summaries()
-    }
-
-    #[test]
-    fn a_pod_is_stuck_after_a_minute() {
-        assert_eq!(check_pod("11:59:30", Report::default()), [""; 0]);
-        assert_eq!(
-            check_pod("11:58:00", Report::default()),
-            ["pod-stuck shop/web"]
+fn unscheduled_finding(facts: &PodFacts, waited: i64) -> Option<Finding> {
+    let pod = &facts.pod;
+    let Some(message) = pod.scheduler_message() else {
+        let message = format!(
+            "the scheduler {} has not placed the pod, and has reported no reason",
+            pod.spec.scheduler_name
+        );
+        return (waited > POD_START_SECONDS)
+            .then(|| finding(pod, &message).with_group_key(&pod.spec.scheduler_name));
+    };
+    if Condition::find(&pod.status.conditions, "PodScheduled")
+        .is_some_and(|it| it.reason == "SchedulingGated")
+    {
+        let finding = finding(
+            pod,
+            "a scheduling gate holds the pod back, which may be intended",
+        );
+        return Some(
+            finding
+                .with_severity(Severity::Warning)
+                .with_group_key("gate"),
         );
     }
+    Some(
+        topology::explain_scheduler_message(facts, message).unwrap_or_else(|| {
+            let finding = finding(pod, "the scheduler has found no node for the pod");
+            finding
+                .with_evidence([message])
+                .with_group_key(&known_errors::without_names(message))
+        }),
+    )
+}
 
-    #[test]
-    fn a_pod_on_a_node_with_a_known_cause_is_not_reported_again() {
-        let mut report = Report::default();
-        report.add(Finding::error("driver-crashes", "d", "", "").with_nodes(["n"]));
+/// Explains a scheduled pod whose containers have not been created.
+fn unstarted_finding(
+    context: &NodeContext<'_>,
+    facts: &PodFacts,
+    current: PodStage,
+    events: &[Event],
+) -> Option<Finding> {
+    let pod = &facts.pod;
+    let stall = |stage| Stall::new(stage, current.since, context.now);
+    let waited = seconds_since(current.since, context.now);
+    let pull = Event::latest_of(events, &["Pulling", "Pulled"]).filter(|it| it.reason == "Pulling");
+    let warning = Event::latest(events, |it| {
+        it.is_warning()
+            && it.reason != "FailedScheduling"
+            && it.time() >= pull.and_then(Event::time)
+    });
 
-        assert_eq!(check_pod("11:58:00", report), ["driver-crashes d"]);
+    let (stage, message, evidence) = match (warning, pull) {
+        (Some(event), _)
+            if ["FailedCreatePodSandBox", "NetworkNotReady"].contains(&event.reason.as_str()) =>
+        {
+            (
+                Stage::Sandbox,
+                "the container runtime cannot create the pod's sandbox".to_owned(),
+                Some(event),
+            )
+        }
+        (None, Some(_)) if waited < MAX_PROGRESS_SECONDS => return None,
+        (None, Some(event)) => (
+            Stage::ContainerStart,
+            "the node is still pulling the pod's image".to_owned(),
+            Some(event),
+        ),
+        (None, None) if waited <= POD_START_SECONDS => return None,
+        _ if pod.status.start_time.is_none() => (
+            Stage::Admission,
+            format!(
+                "the kubelet on {} has not accepted the pod",
+                pod.spec.node_name
+            ),
+            warning,
+        ),
+        _ if current.stage == Stage::Mount => {
+            (Stage::Mount, describe_wait_for_volumes(facts), warning)
+        }
+        _ => (
+            current.stage,
+            "the kubelet has not created the pod's containers".to_owned(),
+            warning,
+        ),
+    };
+    let key = evidence
+        .map(|it| known_errors::without_names(&it.message))
+        .unwrap_or_default();
+    let mut finding = finding(pod, &message).with_evidence(evidence.map(|it| &it.message));
+    if evidence.is_none() {
+        let advice = format!(
+            "The pod has no event about this. Look for it in the kubelet's log on {}:",
+            pod.spec.node_name
+        );
+        finding.fix = Fix::with_command(
+            advice,
+            format!(
+                "journalctl -u kubelet -n 20 -g {}",
+                quote(&pod.metadata.uid)
+            ),
+        );
     }
+    Some(finding.with_stall(stall(stage)).with_group_key(&key))
+}
+
+fn describe_wait_for_volumes(facts: &PodFacts) -> String {
+    let names = Vec::from_iter(facts.volumes.iter().map(|it| it.name_in_events()));
+    if names.is_empty() {
+        return "the kubelet has not finished setting up the pod's volumes and its sandbox"
+            .to_owned();
+    }
+    let mut message = format!(
+        "the kubelet has not finished setting up the pod, and may be waiting for a mount of {} that hangs",
+        names.join(", ")
+    );
+    let security = &facts.pod.spec.security_context;
+    if security.fs_group.is_some() && security.fs_group_change_policy != "OnRootMismatch" {
+        message += ". The pod also sets fsGroup without fsGroupChangePolicy: OnRootMismatch, so the kubelet first changes the owner of every file, which can take hours";
+    }
+    message
 }

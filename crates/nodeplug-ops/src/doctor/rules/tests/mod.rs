@@ -449,11 +449,10 @@ fn waiting_pod(events: &[(&str, &str)]) -> PodFacts {
         pod: parse(&json!({
             "metadata": {"name": "w", "creationTimestamp": "2026-01-01T11:00:00Z"},
             "spec": {"nodeName": "n"},
-            "status": {"phase": "Pending"},
+            "status": {"phase": "Pending", "startTime": "2026-01-01T11:00:00Z"},
         })),
         events: Ok(events.collect()),
-        volumes: Vec::new(),
-        claims: Vec::new(),
+        ..PodFacts::new(Default::default())
     }
 }
 
@@ -481,14 +480,12 @@ fn a_failed_mount_is_obsolete_after_a_later_sandbox_event() {
 /// to it.
 fn check_unbound_claim(created: &str) -> Report {
     let facts = ClaimFacts {
-        name: "data".into(),
         claim: Ok(parse(&json!({
             "metadata": {"name": "data", "creationTimestamp": created},
             "spec": {"volumeName": "pv"},
         }))),
         volume: Ok(parse(&json!({"metadata": {"name": "pv"}}))),
-        events: Ok(Vec::new()),
-        classes: Ok(Vec::new()),
+        ..ClaimFacts::absent("shop", "data")
     };
     let installed = InstalledPlugins::empty();
     let node = NodeFacts::empty("n");
@@ -496,7 +493,7 @@ fn check_unbound_claim(created: &str) -> Report {
 
     let mut report = Report::default();
     run_chain(&mut report, "volume", |chain| {
-        claim::check(chain, &context, &waiting_pod(&[]).pod, &facts).map(drop)
+        claim::check_for_pod(chain, &context, &waiting_pod(&[]).pod, &facts).map(drop)
     });
     report
 }

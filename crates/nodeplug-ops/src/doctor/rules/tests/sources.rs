@@ -1,7 +1,7 @@
 //! Tests that evaluate whole snapshots. Most of them describe one problem twice, with facts from
 //! the API server and with facts from the node, and expect the same finding.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use nodeplug_kube::migration::InTreePlugin;
 use nodeplug_wire::handshake::CallFailureKind;
@@ -50,14 +50,10 @@ fn evaluate_pod(cluster: &Cluster, pod: PodFacts) -> Report {
     evaluate(installed, Scope::Pod { pod, node })
 }
 
-/// Evaluates a cluster that consists of `nodes`, in which the pod `shop/web` has waited for an
-/// hour.
 fn evaluate_cluster(installed: InstalledPlugins, nodes: Vec<NodeFacts>) -> Report {
-    let since = "2026-01-01T11:00:00Z".parse().unwrap();
     let scope = Scope::Cluster {
         nodes,
         listed_daemonsets: HashSet::from(["set".to_owned()]),
-        waiting_since: HashMap::from([("shop/web".to_owned(), since)]),
     };
     evaluate(installed, scope)
 }
@@ -234,7 +230,6 @@ fn a_dra_driver_that_the_kubelet_does_not_know_is_not_registered() {
         name_in_pod: "gpu".into(),
         name: None,
         claim: Ok(parse(&json!({"status": {"allocation": allocation}}))),
-        classes: Ok(Vec::new()),
     });
 
     assert_same_finding(
@@ -341,23 +336,6 @@ fn a_migrated_volume_needs_its_driver() {
         ],
         "migrated-without-driver",
         "the node is missing ebs.csi.aws.com, which the pod shop/web needs",
-    );
-}
-
-#[test]
-fn a_pod_that_waits_with_no_known_cause_is_stuck() {
-    let cluster = Cluster::healthy();
-    let (installed, mut node) = cluster.facts();
-    node.lease = Ok(None);
-    node.volume_uses = Ok(vec![volume_use(Source::Csi(DRIVER.into()))]);
-
-    assert_same_finding(
-        [
-            evaluate_pod(&cluster, waiting_pod(&[("FailedMount", NOW)])),
-            evaluate_cluster(installed, vec![node]),
-        ],
-        "pod-stuck",
-        "no plugin problem was found that explains it",
     );
 }
 

@@ -4,21 +4,29 @@
 
 use std::collections::BTreeSet;
 
+use super::controller::Awaited;
 use super::csidriver::{self, AttachRequirement};
-use super::mount;
-use crate::doctor::facts::objects::{VolumeAttachment, seconds_between};
-use crate::doctor::facts::{CsiVolume, NodeContext, PodFacts, VolumeFacts};
-use crate::doctor::report::Finding;
+use super::{mount, other_node};
+use crate::doctor::facts::objects::{Event, RETRY_SECONDS, VolumeAttachment, seconds_since};
+use crate::doctor::facts::{
+    CsiVolume, NodeContext, PodFacts, PodStage, Sidecar, Stage, VolumeFacts,
+};
+use crate::doctor::report::{Finding, Fix, Stall};
 use crate::doctor::rules::chain::{Chain, ChainResult, fail_link, format_age};
-use crate::doctor::rules::kubectl;
-use crate::doctor::shell::quote;
+use crate::doctor::rules::{known_errors, kubectl};
 use crate::survey::Source;
 
 const LINK: &str = "attachment";
-/// The seconds allowed for the controller manager to create a VolumeAttachment.
-const CONTROLLER_DELAY_SECONDS: i64 = 5;
+/// The seconds allowed for an attacher to notice a VolumeAttachment.
+const PICK_UP_SECONDS: i64 = 10;
 /// The seconds allowed for a cloud to attach a disk.
 const ATTACH_DELAY_SECONDS: i64 = 120;
+
+/// Returns the stall of a pod that is waiting for an attachment.
+pub(super) fn stall(context: &NodeContext<'_>, pod: &PodFacts) -> Stall {
+    let since = PodStage::of(&pod.pod, context.now).and_then(|it| it.since);
+    Stall::new(Stage::Attach, since, context.now)
+}
 
 /// Fails if the pod's volumes that use `driver` would exceed the node's volume limit.
 pub(crate) fn check_limit(
@@ -34,7 +42,7 @@ pub(crate) fn check_limit(
 
     let pod_name = pod.pod.metadata.full_name();
     let mut other_pods_volumes = BTreeSet::new();
-    for used in chain.require("volume limit", &context.node.volume_uses)? {
+    for used in chain.require("attach limit", &context.node.volume_uses)? {
         let used_driver = match &used.source {
             Source::Csi(name) => name,
             Source::InTree(plugin) | Source::Untranslatable(plugin) => plugin.driver(),
@@ -47,6 +55,21 @@ pub(crate) fn check_limit(
             other_pods_volumes.insert(used.volume.as_str());
         }
     }
+    // The scheduler also counts the volumes that are still attached, although no pod uses them.
+    let is_own = |name: &str| {
+        pod.volumes
+            .iter()
+            .any(|volume| volume.name_in_events() == name)
+    };
+    let attached = context
+        .node
+        .attachments
+        .iter()
+        .filter(|it| it.spec.attacher == driver);
+    let leftovers = Vec::from_iter(attached.filter(|it| {
+        let name = it.spec.source.persistent_volume_name.as_str();
+        !name.is_empty() && !other_pods_volumes.contains(name) && !is_own(name)
+    }));
     let own_volumes = pod
         .volumes
         .iter()
@@ -63,23 +86,43 @@ pub(crate) fn check_limit(
         .filter(|volume| !other_pods_volumes.contains(volume.name.as_str()))
         .count()
         + unbound_claims;
-    if added == 0 || other_pods_volumes.len() + added <= usize::try_from(limit).unwrap_or(0) {
+    if added == 0
+        || other_pods_volumes.len() + leftovers.len() + added <= usize::try_from(limit).unwrap_or(0)
+    {
         return Ok(());
     }
 
     let node = &context.node.name;
-    let message = format!(
-        "the driver's volume limit on {node} is {limit}. Other pods there use {}, and this pod \
-         needs {added} more",
+    let mut message = format!(
+        "the driver's attach limit on {node} is {limit}. Other pods there use {}, and this pod needs {added} more",
         other_pods_volumes.len()
     );
-    let advice = "Add a node, raise the driver's limit, or move one of the node's pods:";
-    let command = kubectl::list_pods_on_node(node);
+    let mut fix = Fix::with_command(
+        "Add a node, raise the driver's limit, or move one of the node's pods:",
+        kubectl::list_pods_on_node(node),
+    );
+    if let Some(first) = leftovers.first() {
+        message += &format!(
+            ". The VolumeAttachments that no pod uses count too, and the node has {}",
+            leftovers.len()
+        );
+        fix = Fix::with_command(
+            "Find out why those volumes are not detached:",
+            kubectl::command("describe", "volumeattachment", &first.metadata),
+        );
+    }
+    let evidence = leftovers.iter().map(|it| {
+        let error = it
+            .status
+            .detach_error
+            .as_ref()
+            .map_or("no pod uses it", |error| &error.message);
+        format!("{}: {error}", it.spec.source.persistent_volume_name)
+    });
+    let finding = Finding::error("volume-limit-reached", driver, message, fix);
     fail_link(
-        "volume limit",
-        Finding::error("volume-limit-reached", driver, message, advice)
-            .with_command(command)
-            .with_plugin(driver),
+        "attach limit",
+        finding.with_evidence(evidence).with_plugin(driver),
     )
 }
 
@@ -97,6 +140,9 @@ pub(crate) fn check(
     }
     let attachment = chain.require(LINK, &facts.attachment)?;
     match attachment {
+        Some(attachment) if attachment.metadata.is_being_deleted() => {
+            return other_node::diagnose_detach(chain, context, attachment, &facts.controller);
+        }
         Some(attachment) if attachment.status.attached => {
             chain.pass_link(
                 LINK,
@@ -108,72 +154,105 @@ pub(crate) fn check(
         _ => {}
     }
 
+    other_node::check(chain, context, pod, facts)?;
     // A pod that sets `nodeName` bypasses the scheduler, so nothing has enforced the limit.
     check_limit(chain, context, pod, &volume.driver)?;
     match attachment {
         Some(attachment) => {
-            diagnose_pending_attachment(chain, context, attachment, &volume.driver, requirement)
+            diagnose_pending_attachment(chain, context, pod, facts, attachment, requirement)
         }
         None => diagnose_missing_attachment(chain, context, pod, volume),
     }
+}
+
+/// Checks the attachment of a volume that an in-tree plugin or a Flexvolume driver attaches.
+pub(super) fn check_by_events(
+    chain: &mut Chain<'_>,
+    context: &NodeContext<'_>,
+    pod: &PodFacts,
+    facts: &VolumeFacts,
+) -> ChainResult {
+    let name = facts.name_in_events();
+    let event = mount::latest_failure_event(
+        chain,
+        pod,
+        name,
+        &["FailedAttachVolume", "SuccessfulAttachVolume"],
+    );
+    let Some(event) = event.filter(|it| Event::is_warning(it)) else {
+        return Ok(());
+    };
+    other_node::check(chain, context, pod, facts)?;
+    let advice = "Fix the error above. kube-controller-manager retries on its own.";
+    let finding = Finding::error(
+        "attach-fails",
+        format!("volume {name}"),
+        format!("the volume {name} cannot be attached"),
+        advice,
+    );
+    let finding = known_errors::explain(finding, &event.message, &pod.pod.metadata.namespace);
+    fail_link(
+        LINK,
+        finding.with_stall(stall(context, pod).waiting_for("kube-controller-manager")),
+    )
 }
 
 /// Explains why a VolumeAttachment exists but its volume is not attached.
 fn diagnose_pending_attachment(
     chain: &mut Chain<'_>,
     context: &NodeContext<'_>,
+    pod: &PodFacts,
+    facts: &VolumeFacts,
     attachment: &VolumeAttachment,
-    driver: &str,
     requirement: AttachRequirement,
 ) -> ChainResult {
-    let describe_command = format!(
-        "kubectl describe volumeattachment {}",
-        quote(&attachment.metadata.name)
+    let (driver, volume) = (&attachment.spec.attacher, facts.name_in_events());
+    let since = attachment.metadata.creation_timestamp;
+    let (stall, waited) = (
+        Stall::new(Stage::Attach, since, context.now),
+        seconds_since(since, context.now),
     );
-    if let Some(error) = &attachment.status.attach_error {
+    let error = attachment
+        .status
+        .attach_error
+        .as_ref()
+        .map(|it| &it.message);
+    if let Some(error) =
+        error.filter(|it| !known_errors::is_transient(it) || waited >= ATTACH_DELAY_SECONDS)
+    {
         let finding = Finding::error(
             "attach-fails",
             driver,
-            "the driver's controller failed to attach the volume",
+            format!("the driver's controller failed to attach the volume {volume}"),
             "Fix the error that the attacher reports above. The attacher retries on its own.",
         );
-        return fail_link(
-            LINK,
-            finding.with_evidence([&error.message]).with_plugin(driver),
-        );
+        let finding = known_errors::explain(finding, error, &pod.pod.metadata.namespace);
+        return fail_link(LINK, finding.with_plugin(driver).with_stall(stall));
     }
 
     // An attacher adds its finalizer to the VolumeAttachment before it calls the driver, so a
     // finalizer shows that an attacher has started work.
     let has_attacher = !attachment.metadata.finalizers.is_empty();
-    let waited = seconds_between(
-        attachment
-            .metadata
-            .creation_timestamp
-            .unwrap_or(context.now),
-        context.now,
-    );
-    if has_attacher && waited < ATTACH_DELAY_SECONDS {
+    if waited
+        < if has_attacher {
+            ATTACH_DELAY_SECONDS
+        } else {
+            PICK_UP_SECONDS
+        }
+    {
         return chain.stop_as_inconclusive(
             LINK,
-            format!(
-                "the driver has been attaching the volume for {}",
-                format_age(waited)
-            ),
+            format!("the volume has been attaching for {}", format_age(waited)),
         );
     }
     if requirement == AttachRequirement::Assumed && !has_attacher {
-        let consequence =
-            "the pod is therefore waiting for a VolumeAttachment that no attacher handles";
-        return fail_link(
-            csidriver::LINK,
-            csidriver::missing_finding(
-                driver,
-                consequence,
-                "the driver does not attach volumes",
-                &["attachRequired: false"],
-            ),
+        let finding = csidriver::missing_finding(
+            driver,
+            "the pod is therefore waiting for a VolumeAttachment that no attacher handles",
+            "the driver does not attach volumes",
+            &["attachRequired: false"],
         );
+        return fail_link(csidriver::LINK, finding.with_stall(stall));
     }
 
     let state = if has_attacher {
@@ -181,18 +260,27 @@ fn diagnose_pending_attachment(
     } else {
         "no attacher has picked up"
     };
-    let message = format!(
-        "{state} the volume's VolumeAttachment after {}",
-        format_age(waited)
-    );
     let advice = "Check that the driver's controller is running with its csi-attacher sidecar. If \
                   the driver does not attach volumes, its CSIDriver needs attachRequired: false.";
-    fail_link(
-        LINK,
-        Finding::error("attachment-not-served", driver, message, advice)
-            .with_command(describe_command)
-            .with_plugin(driver),
+    let symptom = Finding::error(
+        "attachment-not-served",
+        driver,
+        format!("{state} the VolumeAttachment of {volume}"),
+        advice,
     )
+    .with_command(kubectl::command(
+        "describe",
+        "volumeattachment",
+        &attachment.metadata,
+    ))
+    .with_plugin(driver)
+    .with_stall(stall);
+    let awaited = Awaited {
+        facts: &facts.controller,
+        driver,
+        sidecar: Sidecar::Attacher,
+    };
+    fail_link(LINK, awaited.explain(chain, context, symptom))
 }
 
 /// Explains why the volume has no VolumeAttachment.
@@ -202,50 +290,40 @@ fn diagnose_missing_attachment(
     pod: &PodFacts,
     volume: &CsiVolume,
 ) -> ChainResult {
-    let driver = &volume.driver;
-    if let Some(event) =
-        mount::latest_failure_event(chain, pod, &volume.name, &["FailedAttachVolume"])
-    {
-        let advice = "If the volume is attached to another node, stop the pod that uses it there:";
-        let finding = Finding::error(
-            "attach-fails",
-            driver,
-            "Kubernetes has not created a VolumeAttachment for the volume",
-            advice,
-        );
-        return fail_link(
-            LINK,
-            finding
-                .with_command("kubectl get volumeattachments".into())
-                .with_evidence([&event.message])
-                .with_plugin(driver),
-        );
-    }
-
-    let waited = seconds_between(
-        pod.pod.metadata.creation_timestamp.unwrap_or(context.now),
-        context.now,
+    let (driver, stall) = (
+        &volume.driver,
+        stall(context, pod).waiting_for("kube-controller-manager"),
     );
-    if waited < CONTROLLER_DELAY_SECONDS {
+    if stall.stuck_seconds < Some(RETRY_SECONDS) {
         return chain.stop_as_inconclusive(
             LINK,
             "the pod is new, and its volume has no VolumeAttachment yet",
         );
     }
-    let message = format!(
-        "the volume still has no VolumeAttachment after {}",
-        format_age(waited)
-    );
-    let finding = Finding::error(
-        "attachment-not-served",
-        driver,
-        message,
-        "Check that kube-controller-manager is running, and check the pod's events:",
-    );
-    fail_link(
-        LINK,
-        finding
-            .with_command(kubectl::command("describe", "pod", &pod.pod.metadata))
-            .with_plugin(driver),
-    )
+    let finding =
+        match mount::latest_failure_event(chain, pod, &volume.name, &["FailedAttachVolume"]) {
+            Some(event) => Finding::error(
+                "attach-fails",
+                driver,
+                format!(
+                    "Kubernetes has not created a VolumeAttachment for the volume {}",
+                    volume.name
+                ),
+                Fix::with_command(
+                    "If the volume is attached to another node, stop the pod that uses it there:",
+                    "kubectl get volumeattachments",
+                ),
+            )
+            .with_evidence([&event.message]),
+            None => Finding::error(
+                "attachment-not-served",
+                driver,
+                format!("the volume {} still has no VolumeAttachment", volume.name),
+                Fix::with_command(
+                    "Check that kube-controller-manager is running, and check the pod's events:",
+                    kubectl::command("describe", "pod", &pod.pod.metadata),
+                ),
+            ),
+        };
+    fail_link(LINK, finding.with_plugin(driver).with_stall(stall))
 }

@@ -1,237 +1,145 @@
-//! Checks a PersistentVolumeClaim: whether it is bound, and if not, what should have provided its
-//! volume.
+//! Checks a PersistentVolumeClaim: whether it exists, whether its pod may use it, and whether it is
+//! bound.
 //!
-//! Code: `claim-not-bound`.
+//! Codes: `claim-not-bound`, which `binding` and `provisioning` report too, and `claim-in-use`.
 
-use nodeplug_util::spelling;
-
-use crate::doctor::facts::objects::{Claim, Event, Pod, StorageClass, seconds_between};
-use crate::doctor::facts::{ClaimFacts, NodeContext};
-use crate::doctor::report::Finding;
-use crate::doctor::rules::chain::{Chain, ChainResult, fail_link};
+use super::{binding, deletion, provisioning};
+use crate::doctor::facts::objects::{Claim, Pod};
+use crate::doctor::facts::{ClaimFacts, ClaimUser, NodeContext, Stage};
+use crate::doctor::report::{Finding, Fix, Stall};
+use crate::doctor::rules::chain::{Chain, ChainResult, fail_link, fail_link_if_some};
 use crate::doctor::rules::kubectl;
 use crate::doctor::shell::quote;
 
-const LINK: &str = "claim";
-/// The seconds allowed for a new claim to be bound. The PersistentVolume controller resyncs every
-/// claim every 15 seconds, and may need two rounds.
-const BIND_DELAY_SECONDS: i64 = 30;
+pub(super) const LINK: &str = "claim";
+pub(super) const NOT_BOUND: &str = "claim-not-bound";
 
 /// The states in which a claim is not the problem.
 pub(crate) enum ClaimState<'a> {
     Bound,
-    /// The claim is not bound yet. `provisioner` will create its volume once the pod is scheduled.
+    /// The claim is not bound yet. `provisioner` will create its volume once a pod is scheduled.
     WaitsForFirstConsumer {
         provisioner: &'a str,
     },
 }
 
-pub(crate) fn check<'f>(
+/// Checks the claim of a pod's volume.
+pub(crate) fn check_for_pod<'f>(
     chain: &mut Chain<'_>,
     context: &NodeContext<'_>,
     pod: &Pod,
     facts: &'f ClaimFacts,
 ) -> ChainResult<ClaimState<'f>> {
-    let name = &facts.name;
-    let namespace = &pod.metadata.namespace;
+    let is_ephemeral = pod.spec.volumes.iter().any(|it| {
+        it.is_ephemeral() && it.claim_name(&pod.metadata.name).as_ref() == Some(&facts.name)
+    });
     let Some(claim) = chain.require(LINK, &facts.claim)? else {
-        let finding = Finding::error(
-            "claim-not-bound",
-            format!("{namespace}/{name}"),
-            "the PersistentVolumeClaim does not exist",
-            "Create the claim, or change the pod to use an existing one:",
-        );
-        return fail_link(
-            LINK,
-            finding.with_command(format!("kubectl get pvc -n {}", quote(namespace))),
-        );
+        return fail_link(LINK, missing_finding(facts, is_ephemeral));
     };
 
-    let volume = &claim.spec.volume_name;
-    if claim.status.phase == "Bound" {
-        chain.pass_link(LINK, format!("{name} is bound to {volume}"));
-        return Ok(ClaimState::Bound);
-    }
-
-    let events = chain
-        .ok_or_record_skipped(&facts.events)
-        .map(Vec::as_slice)
-        .unwrap_or_default();
-    if !volume.is_empty() {
-        let mismatch = Event::latest(events, Event::is_warning).map(|event| &event.message);
-        let created = claim.metadata.creation_timestamp;
-        let is_new =
-            created.is_some_and(|time| seconds_between(time, context.now) < BIND_DELAY_SECONDS);
-        if is_new && mismatch.is_none() && matches!(facts.volume, Ok(Some(_))) {
-            return chain.stop_as_inconclusive(
+    if !pod.is_scheduled() || pod.is_being_prepared() {
+        if claim.metadata.is_being_deleted() {
+            let finding =
+                deletion::claim_finding(chain, context, claim, facts, Some(&pod.metadata.name));
+            return fail_link(LINK, finding);
+        }
+        if is_ephemeral && !claim.metadata.is_controlled_by(&pod.metadata.uid) {
+            let message = "the pod's ephemeral volume needs a claim of this name, but this claim was not created for the pod";
+            let advice =
+                "Rename the pod or its volume. Or delete the claim, which may delete its data.";
+            return fail_link(
                 LINK,
-                format!("{name} is new, and is not bound to {volume} yet"),
+                Finding::error("claim-in-use", facts.full_name(), message, advice),
             );
         }
-
-        let why = match &facts.volume {
-            Ok(None) => "does not exist",
-            _ => "does not match the claim, or is bound to another claim",
-        };
-        let finding = not_bound_finding(
-            claim,
-            format!("the claim refers to the PersistentVolume {volume}, which {why}"),
-            "Create or correct that PersistentVolume:",
-        );
-        return fail_link(
-            LINK,
-            finding
-                .with_command(format!("kubectl describe pv {}", quote(volume)))
-                .with_evidence(mismatch),
-        );
+        fail_link_if_some(LINK, check_single_pod_access(pod, claim, facts))?;
     }
-
-    let class = find_class(chain, claim, facts)?;
-    let is_provisioning = events
-        .iter()
-        .any(|event| event.reason.contains("Provisioning"));
-    let has_no_volume_to_bind = pod
-        .scheduler_message()
-        .is_some_and(|message| message.contains("available persistent volumes"));
-    if class.waits_for_first_consumer()
-        && !is_provisioning
-        && !pod.is_scheduled()
-        && !has_no_volume_to_bind
-    {
-        chain.pass_link(
-            LINK,
-            format!("{name} will be bound once the pod is scheduled"),
-        );
-        return Ok(ClaimState::WaitsForFirstConsumer {
-            provisioner: &class.provisioner,
-        });
-    }
-    fail_link(
-        LINK,
-        not_provisioned_finding(context, pod, claim, class, events),
+    check_bound(
+        chain,
+        context,
+        claim,
+        facts,
+        ClaimUser::from_pod(pod).as_ref(),
     )
 }
 
-/// Returns the claim's StorageClass. Fails if the claim names none, or if the class does not exist
-/// or cannot be read.
-fn find_class<'f>(
+/// Checks that the claim is bound. `user` is the pod that waits for it, if there is one.
+pub(crate) fn check_bound<'f>(
     chain: &mut Chain<'_>,
+    context: &NodeContext<'_>,
     claim: &Claim,
     facts: &'f ClaimFacts,
-) -> ChainResult<&'f StorageClass> {
-    let name = &claim.spec.storage_class_name;
-    let fail_without_class = |message: String| {
-        let advice = "Create a matching PersistentVolume, or recreate the claim with an existing \
-                      StorageClass:";
-        fail_link(
+    user: Option<&ClaimUser>,
+) -> ChainResult<ClaimState<'f>> {
+    let volume = &claim.spec.volume_name;
+    if volume.is_empty() {
+        return provisioning::check(chain, context, claim, facts, user);
+    }
+    let is_lost = claim.status.phase == "Lost"
+        || (claim.status.is_bound() && matches!(facts.volume, Ok(None)));
+    if is_lost {
+        let message = format!(
+            "the claim is Lost: its PersistentVolume {volume} has been deleted, or now belongs to another claim"
+        );
+        let advice = format!(
+            "If the data still exists on the storage system, recreate the PersistentVolume {volume} with the same source and with this claim in its claimRef. Otherwise recreate the claim, which gets an empty volume."
+        );
+        let finding = Finding::error(NOT_BOUND, facts.full_name(), message, advice);
+        return fail_link(
             LINK,
-            not_bound_finding(claim, message, advice)
-                .with_command("kubectl get storageclasses".into()),
-        )
-    };
-    if name.is_empty() {
-        return fail_without_class(
-            "the claim has no StorageClass, and no PersistentVolume matches it".into(),
+            finding.with_stall(Stall::new(Stage::Binding, None, context.now)),
         );
     }
-    let Some(classes) = chain.ok_or_record_skipped(&facts.classes) else {
-        return fail_without_class(format!(
-            "the StorageClass {name} has not provided a volume for the claim"
-        ));
-    };
-
-    match classes.iter().find(|class| class.metadata.name == *name) {
-        Some(class) => Ok(class),
-        None => {
-            let nearest = spelling::closest_match(
-                name,
-                classes.iter().map(|class| class.metadata.name.as_str()),
-            );
-            fail_without_class(format!(
-                "the StorageClass {name} does not exist, and no PersistentVolume matches the \
-                 claim{}",
-                spelling::did_you_mean(nearest)
-            ))
-        }
+    if !claim.status.is_bound() {
+        return binding::diagnose_named_volume(chain, context, claim, facts);
     }
+    chain.pass_link(LINK, format!("{} is bound to {volume}", facts.name));
+    Ok(ClaimState::Bound)
 }
 
-fn not_provisioned_finding(
-    context: &NodeContext<'_>,
-    pod: &Pod,
-    claim: &Claim,
-    class: &StorageClass,
-    events: &[Event],
-) -> Finding {
-    let (class_name, provisioner) = (&class.metadata.name, &class.provisioner);
-    let describe_command = kubectl::command("describe", "pvc", &claim.metadata);
-
-    if let Some(failure) = Event::latest(events, Event::is_warning) {
-        let finding = not_bound_finding(
-            claim,
-            format!("{provisioner} failed to provision the claim's volume"),
-            "Fix the error that the provisioner reports above. The provisioner retries on its own.",
-        );
-        return finding.with_evidence([&failure.message]);
-    }
-    if class.waits_for_first_consumer() && pod.is_scheduled() {
-        let message = format!(
-            "the StorageClass {class_name} uses WaitForFirstConsumer, which needs the scheduler, \
-             but the pod sets nodeName and bypasses it"
-        );
-        return not_bound_finding(
-            claim,
-            message,
-            "Recreate the pod with a nodeSelector instead of nodeName.",
-        );
-    }
-    if provisioner == "kubernetes.io/no-provisioner" {
-        let message = format!(
-            "the StorageClass {class_name} has no provisioner, and no PersistentVolume matches \
-             the claim"
-        );
-        return not_bound_finding(
-            claim,
-            message,
-            "Create a PersistentVolume with the claim's class, size and access mode. To list the \
-             existing ones:",
+fn missing_finding(facts: &ClaimFacts, is_ephemeral: bool) -> Finding {
+    let namespace = quote(&facts.namespace);
+    let fix = if is_ephemeral {
+        Fix::with_command(
+            "kube-controller-manager creates the claim of an ephemeral volume. To see why it has not:",
+            format!("kubectl get events -n {namespace} --field-selector reason=FailedBinding"),
         )
-        .with_command("kubectl get pv".into());
-    }
-    if events.iter().any(|event| event.reason == "Provisioning") {
-        let message = format!(
-            "{provisioner} has started to provision the claim's volume, but has not finished"
-        );
-        return not_bound_finding(
-            claim,
-            message,
-            "If the claim stays Pending, check the log of the driver's controller.",
+    } else {
+        Fix::with_command(
+            "Create the claim in the pod's namespace, or change the pod to use an existing one:",
+            format!("kubectl get pvc -n {namespace}"),
         )
-        .with_command(describe_command);
-    }
-
-    let known_drivers = context.csi_drivers();
-    let nearest = spelling::closest_match(provisioner, known_drivers.iter().copied())
-        .filter(|_| !known_drivers.contains(provisioner.as_str()));
-    let message = format!(
-        "the StorageClass {class_name} uses the provisioner {provisioner}, but no provisioner of \
-         that name has picked up the claim{}",
-        spelling::did_you_mean(nearest)
-    );
-    not_bound_finding(
-        claim,
-        message,
-        "Check the provisioner's name, and that the driver's controller is running with its \
-         csi-provisioner sidecar:",
-    )
-    .with_command(describe_command)
-}
-
-fn not_bound_finding(claim: &Claim, message: String, advice: &str) -> Finding {
+    };
     Finding::error(
-        "claim-not-bound",
-        claim.metadata.full_name(),
-        message,
-        advice,
+        NOT_BOUND,
+        facts.full_name(),
+        "the PersistentVolumeClaim does not exist",
+        fix,
     )
+}
+
+fn check_single_pod_access(pod: &Pod, claim: &Claim, facts: &ClaimFacts) -> Option<Finding> {
+    if claim.spec.access_modes != ["ReadWriteOncePod"] {
+        return None;
+    }
+    let mut users = facts.users.iter().flatten();
+    let holder = users.find(|user| user.is_active() && user.name != pod.metadata.name)?;
+    // If both pods have bypassed the scheduler, the older one has the claim.
+    if pod.is_scheduled() && holder.created_at > pod.metadata.creation_timestamp {
+        return None;
+    }
+    let message = format!(
+        "the claim {} is ReadWriteOncePod, and the pod {} on {} already uses it",
+        facts.name, holder.name, holder.node
+    );
+    let fix = Fix::with_command(
+        "Stop that pod, or give each pod its own claim. A Deployment with such a claim needs the strategy Recreate. To see the pod:",
+        kubectl::command_by_name("get", "pod", &facts.namespace, &holder.name),
+    );
+    Some(Finding::error(
+        "claim-in-use",
+        format!("{}/{}", facts.namespace, holder.name),
+        message,
+        fix,
+    ))
 }

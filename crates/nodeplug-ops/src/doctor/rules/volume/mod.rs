@@ -3,10 +3,19 @@
 //! unknown.
 
 mod attachment;
+mod binding;
 pub(super) mod claim;
+mod controller;
 mod csidriver;
+pub(super) mod deletion;
+pub(super) mod duplicates;
 pub(super) mod in_tree;
 pub(super) mod mount;
+pub(super) mod other_node;
+mod provisioning;
+pub(super) mod resize;
+pub(super) mod topology;
+pub(super) mod usage;
 
 use std::collections::BTreeSet;
 
@@ -16,7 +25,10 @@ use nodeplug_wire::names::check_driver_name;
 
 use super::chain::{Chain, ChainResult, fail_link};
 use super::plugin::csi;
-use crate::doctor::facts::{Backend, CsiVolume, NodeContext, NodeFacts, PodFacts, VolumeFacts};
+use crate::doctor::facts::{
+    Backend, ClaimFacts, ControllerFacts, CsiVolume, NodeContext, NodeFacts, PodFacts, PodStage,
+    Stage, VolumeFacts, migrated_plugin,
+};
 use crate::doctor::report::Report;
 use crate::survey::Source;
 use claim::ClaimState;
@@ -29,51 +41,91 @@ pub(crate) fn check(
     pod: &PodFacts,
     facts: &VolumeFacts,
 ) -> ChainResult {
-    let mut name_in_events = facts.name.as_str();
     if let Some(claim) = &facts.claim {
         if let ClaimState::WaitsForFirstConsumer { provisioner } =
-            claim::check(chain, context, &pod.pod, claim)?
+            claim::check_for_pod(chain, context, &pod.pod, claim)?
         {
-            return check_provisioner(chain, context, pod, provisioner);
+            return check_provisioner(chain, context, pod, claim, provisioner);
         }
-        let volume = chain.require(LINK, &claim.volume)?;
-        name_in_events = volume
-            .as_ref()
-            .and_then(|volume| volume.metadata.name.as_deref())
-            .unwrap_or_default();
+        chain.require(LINK, &claim.volume)?;
     }
-    let Some(backend) = &facts.backend else {
-        return chain.stop_as_inconclusive(LINK, "the claim's PersistentVolume no longer exists");
-    };
+    check_backend(chain, context, pod, facts)?;
 
-    match chain.require(LINK, backend)? {
-        Backend::Csi(volume) => check_csi_volume(chain, context, pod, facts, volume),
+    if pod.pod.status.phase != "Running"
+        || pod.pod.is_being_prepared()
+        || pod.pod.is_being_deleted()
+    {
+        return Ok(());
+    }
+    usage::check(chain, context, pod, facts)?;
+    let Some(claim_facts) = &facts.claim else {
+        return Ok(());
+    };
+    if let Some(claim) = claim_facts
+        .known_claim()
+        .filter(|it| it.metadata.is_being_deleted())
+    {
+        let finding = deletion::claim_finding(chain, context, claim, claim_facts, None);
+        return fail_link("deletion", finding);
+    }
+    let events = chain.events(&pod.events);
+    resize::check(chain, context, claim_facts, events)
+}
+
+/// Checks a volume that needs no plugin, such as a Secret or a hostPath, by the kubelet's events.
+pub(crate) fn check_built_in(
+    chain: &mut Chain<'_>,
+    context: &NodeContext<'_>,
+    pod: &PodFacts,
+    name: &str,
+) -> ChainResult {
+    if pod.pod.is_being_prepared() {
+        return mount::check(chain, context, pod, name, None, None);
+    }
+    usage::check_remount(chain, context, pod, name);
+    Ok(())
+}
+
+fn check_backend(
+    chain: &mut Chain<'_>,
+    context: &NodeContext<'_>,
+    pod: &PodFacts,
+    facts: &VolumeFacts,
+) -> ChainResult {
+    let name = facts.name_in_events();
+    let Some(backend) = &facts.backend else {
+        return chain
+            .stop_as_inconclusive(LINK, "the claim's PersistentVolume cannot be interpreted");
+    };
+    let flex_driver = match chain.require(LINK, backend)? {
+        Backend::Csi(volume) => return check_csi_volume(chain, context, pod, facts, volume),
+        Backend::Removed(plugin) => {
+            return fail_link(LINK, in_tree::removed_finding(context.node, *plugin, name));
+        }
+        Backend::Untranslatable { plugin, reason } => {
+            return fail_link(LINK, in_tree::untranslatable_finding(*plugin, name, reason));
+        }
         Backend::InTree(plugin) => {
             chain.pass_link(LINK, format!("the kubelet mounts it with {plugin}"));
-            Ok(())
+            None
         }
         Backend::Flex { driver } => {
             chain.pass_link(LINK, format!("uses the Flexvolume driver {driver}"));
-            if pod.pod.is_being_prepared() {
-                mount::check(chain, pod, name_in_events, driver, None)?;
-                chain.report.add_unconfirmed_once(
-                    FLEX_PLUGIN,
-                    driver,
-                    "",
-                    "its executable can only be checked on the node, with --image",
-                );
-            }
-            Ok(())
+            Some(driver.as_str())
         }
-        Backend::Removed(plugin) => fail_link(
-            LINK,
-            in_tree::removed_finding(context.node, *plugin, name_in_events),
-        ),
-        Backend::Untranslatable { plugin, reason } => fail_link(
-            LINK,
-            in_tree::untranslatable_finding(*plugin, name_in_events, reason),
-        ),
+    };
+
+    if pod.pod.is_being_prepared() {
+        attachment::check_by_events(chain, context, pod, facts)?;
+        mount::check(chain, context, pod, name, flex_driver, None)?;
+        if let Some(driver) = flex_driver {
+            let reason = "its executable can only be checked on the node, with --image";
+            chain
+                .report
+                .add_unconfirmed_once(FLEX_PLUGIN, driver, "", reason);
+        }
     }
+    Ok(())
 }
 
 fn check_csi_volume(
@@ -99,7 +151,21 @@ fn check_csi_volume(
     check_limit_if_unscheduled(chain, context, pod, driver)?;
     if pod.pod.is_being_prepared() {
         attachment::check(chain, context, pod, facts, volume, attach_requirement)?;
-        mount::check(chain, pod, &volume.name, driver, driver_pod.as_ref())?;
+        mount::check(
+            chain,
+            context,
+            pod,
+            &volume.name,
+            Some(driver),
+            driver_pod.as_ref(),
+        )?;
+    }
+    let is_overdue = PodStage::of(&pod.pod, context.now)
+        .is_some_and(|it| it.stage == Stage::Mount && it.is_overdue(&pod.pod, context.now));
+    match duplicates::check_within_pod(pod, facts, volume) {
+        Some(finding) if is_overdue => return fail_link("handle", finding),
+        Some(finding) => chain.warn("handle", finding),
+        None => {}
     }
     Ok(())
 }
@@ -110,14 +176,21 @@ fn check_provisioner(
     chain: &mut Chain<'_>,
     context: &NodeContext<'_>,
     pod: &PodFacts,
+    claim: &ClaimFacts,
     provisioner: &str,
 ) -> ChainResult {
     // Skip a provisioner that is not a CSI driver. Its name usually has a slash, as in
-    // `kubernetes.io/no-provisioner`, and so is not a valid driver name.
-    if check_driver_name(provisioner).is_err() || !context.has_node() {
+    // `kubernetes.io/no-provisioner`, and so is not a valid driver name. Otherwise it has a
+    // controller, and no CSIDriver.
+    let has_only_a_controller = matches!(claim.controller, ControllerFacts::Found(_))
+        && !context.csi_drivers().contains(provisioner);
+    if check_driver_name(provisioner).is_err() || has_only_a_controller || !context.has_node() {
         return Ok(());
     }
-    csi::check_installed(chain, context, provisioner, None)?;
+    let migrated_from = claim
+        .class()
+        .and_then(|class| migrated_plugin(&class.provisioner));
+    csi::check_installed(chain, context, provisioner, migrated_from)?;
     csi::check_links_up_to_registration(chain, context, provisioner)?;
     check_limit_if_unscheduled(chain, context, pod, provisioner)
 }

@@ -1,14 +1,14 @@
 //! Checks the last step in preparing a volume: the result of the kubelet's attempt to mount it.
 //!
-//! Codes: `mount-fails`, `mounts-not-shared`.
+//! Codes: `mount-fails`, `fs-group-slow`, `mounts-not-shared`.
 
-use crate::doctor::facts::PodFacts;
-use crate::doctor::facts::objects::{Event, seconds_between};
-use crate::doctor::report::Finding;
+use crate::doctor::facts::objects::{Event, POD_START_SECONDS, seconds_between, seconds_since};
+use crate::doctor::facts::{NodeContext, PodFacts, PodStage, Stage};
+use crate::doctor::report::{Finding, Stall};
 use crate::doctor::rules::chain::{Chain, ChainResult, fail_link};
-use crate::doctor::rules::kubectl;
 use crate::doctor::rules::plugin::driver_pod::DriverPod;
 use crate::doctor::rules::plugin::registration;
+use crate::doctor::rules::{known_errors, kubectl};
 
 const LINK: &str = "mount";
 /// Text in the kubelet's event when the driver is not registered.
@@ -26,10 +26,14 @@ pub(crate) fn latest_failure_event<'p>(
     volume: &str,
     reasons: &[&str],
 ) -> Option<&'p Event> {
-    let volume_mention = format!("for volume \"{volume}\"");
+    let mentions = [
+        format!("for volume \"{volume}\""),
+        format!("volume {volume} has volumeMode"),
+    ];
     let events = chain.ok_or_record_skipped(&pod.events)?;
     let failure = Event::latest(events, |event| {
-        reasons.contains(&event.reason.as_str()) && event.message.contains(&volume_mention)
+        reasons.contains(&event.reason.as_str())
+            && mentions.iter().any(|it| event.message.contains(it))
     });
     failure.filter(|event| !event.is_superseded_by_later_startup_step(events))
 }
@@ -47,18 +51,28 @@ pub(crate) fn predates_registration(event: &Event, plugin: Option<&DriverPod<'_,
 }
 
 /// Checks the mount of one volume, for a pod that is waiting for its volumes. `volume` is the name
-/// that events use for it.
+/// that events use for it. `driver` is `None` if the kubelet mounts the volume itself.
 pub(crate) fn check(
     chain: &mut Chain<'_>,
+    context: &NodeContext<'_>,
     pod: &PodFacts,
     volume: &str,
-    driver: &str,
+    driver: Option<&str>,
     driver_pod: Option<&DriverPod<'_, '_>>,
 ) -> ChainResult {
     let Some(event) = latest_failure_event(chain, pod, volume, &["FailedMount", "FailedMapVolume"])
     else {
-        return Ok(());
+        return check_fs_group(chain, context, pod, volume);
     };
+    let since = PodStage::of(&pod.pod, context.now).and_then(|it| it.since);
+    if known_errors::is_transient(&event.message)
+        && seconds_since(since, context.now) < POD_START_SECONDS
+    {
+        return chain.stop_as_inconclusive(
+            LINK,
+            "the first attempt has failed, and the kubelet is retrying",
+        );
+    }
 
     // Starting the driver resolves only two failures: that the driver was not registered, and that
     // the kubelet could not connect to it. An error that the driver itself returned still applies
@@ -69,44 +83,77 @@ pub(crate) fn check(
         return chain.stop_as_inconclusive(LINK, NOT_RETRIED_YET);
     }
 
-    let finding = match driver_pod {
-        Some(driver_pod) if is_unknown_to_kubelet => registration::lost_finding(
-            driver_pod,
-            "the driver is no longer registered with the kubelet",
-        ),
-        _ => mount_failure_finding(event, volume, driver, driver_pod),
+    let subject = driver.map_or_else(|| format!("volume {volume}"), String::from);
+    let advice = "Fix the error in the event above. The kubelet retries within 2 minutes.";
+    let message = format!("the kubelet cannot mount the volume {volume}");
+    let mut finding = Finding::error("mount-fails", subject, message, advice);
+    finding = match driver_pod {
+        Some(pod) if is_unknown_to_kubelet => {
+            registration::lost_finding(pod, "the driver is no longer registered with the kubelet")
+                .with_evidence([&event.message])
+        }
+        Some(pod) if found_no_driver => {
+            finding.fix = "Restart the driver:".into();
+            finding
+                .with_cause_text("nothing responds on the driver's socket")
+                .with_command(pod.restart_command())
+                .with_evidence([&event.message])
+        }
+        _ => {
+            if let Some(pod) = driver_pod.filter(|_| event.message.contains("rpc error")) {
+                finding.message += ": its call to the driver fails";
+                finding = finding.with_command(kubectl::command(
+                    "logs --all-containers",
+                    "pod",
+                    &pod.pod.metadata,
+                ));
+            }
+            known_errors::explain(finding, &event.message, &pod.pod.metadata.namespace)
+        }
     };
-    fail_link(
-        LINK,
-        finding.with_evidence([&event.message]).with_plugin(driver),
-    )
+    if let Some(driver) = driver {
+        finding = finding.with_plugin(driver);
+    }
+    fail_link(LINK, finding)
 }
 
-fn mount_failure_finding(
-    event: &Event,
+/// Since 1.33, the kubelet reports a change of ownership that has taken 30 s.
+fn check_fs_group(
+    chain: &mut Chain<'_>,
+    context: &NodeContext<'_>,
+    pod: &PodFacts,
     volume: &str,
-    driver: &str,
-    driver_pod: Option<&DriverPod<'_, '_>>,
-) -> Finding {
-    let finding = |why: &str, advice: &str| {
-        let message = format!("the kubelet cannot mount the volume {volume}{why}");
-        Finding::error("mount-fails", driver, message, advice)
+) -> ChainResult {
+    let events = chain.events(&pod.events);
+    let is_about_volume = |event: &&Event| {
+        event.reason == "VolumePermissionChangeInProgress"
+            && (event.message.contains(&format!("/{volume}/"))
+                || event.message.contains(&format!("/{volume} ")))
+            && !event.is_superseded_by_later_startup_step(events)
     };
-    let default_advice = "Fix the error in the event above. The kubelet retries within 2 minutes.";
-
-    match driver_pod {
-        Some(pod) if event.message.contains(NO_CONNECTION) => finding(
-            ", because nothing responds on the driver's socket",
-            "Restart the driver:",
-        )
-        .with_command(pod.restart_command()),
-        Some(pod) if event.message.contains("rpc error") => {
-            finding(", because its call to the driver fails", default_advice).with_command(
-                kubectl::command("logs --all-containers", "pod", &pod.pod.metadata),
-            )
-        }
-        _ => finding("", default_advice),
-    }
+    let reports = events.iter().filter(is_about_volume);
+    let Some(latest) = reports.clone().max_by_key(|it| it.time()) else {
+        return Ok(());
+    };
+    let message = format!(
+        "the volume {volume} is mounted, but the kubelet is still giving each of its files to the pod's fsGroup"
+    );
+    let advice = "Wait, because a restart begins that work again. For later starts, set fsGroupChangePolicy: OnRootMismatch in the pod's securityContext.";
+    let finding = Finding::error(
+        "fs-group-slow",
+        pod.pod.metadata.full_name(),
+        message,
+        advice,
+    );
+    let stall = Stall::new(
+        Stage::FsGroup,
+        reports.filter_map(Event::first_time).min(),
+        context.now,
+    );
+    fail_link(
+        "fsGroup",
+        finding.with_evidence([&latest.message]).with_stall(stall),
+    )
 }
 
 /// Warns about a driver whose mounts do not propagate out of its container. Pods that use the

@@ -1,0 +1,151 @@
+//! The stages in the life of a pod, a volume or a device, and the stage that a pod is waiting in.
+
+use k8s_openapi::jiff::Timestamp;
+
+use super::objects::{Condition, ContainerStatus, Pod, RETRY_SECONDS, seconds_since};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Stage {
+    PodCreation,
+    Provisioning,
+    Binding,
+    Scheduling,
+    Admission,
+    Attach,
+    Mount,
+    FsGroup,
+    DevicePreparation,
+    Sandbox,
+    ContainerStart,
+    Use,
+    Resize,
+    Termination,
+    Unmount,
+    Detach,
+    Deletion,
+}
+
+impl Stage {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::PodCreation => "pod creation",
+            Self::Provisioning => "provisioning",
+            Self::Binding => "binding",
+            Self::Scheduling => "scheduling",
+            Self::Admission => "admission",
+            Self::Attach => "attach",
+            Self::Mount => "mount",
+            Self::FsGroup => "fsGroup",
+            Self::DevicePreparation => "device preparation",
+            Self::Sandbox => "sandbox creation",
+            Self::ContainerStart => "container start",
+            Self::Use => "use",
+            Self::Resize => "resize",
+            Self::Termination => "termination",
+            Self::Unmount => "unmount",
+            Self::Detach => "detach",
+            Self::Deletion => "deletion",
+        }
+    }
+
+    /// Returns the component that normally completes the stage.
+    pub(crate) fn component(self) -> Option<&'static str> {
+        Some(match self {
+            Self::PodCreation | Self::Binding | Self::Deletion => "kube-controller-manager",
+            Self::Provisioning => "the provisioner",
+            Self::Scheduling => "the scheduler",
+            Self::Attach | Self::Detach => "the driver's attacher",
+            Self::Resize => "the driver's resizer",
+            Self::Use => return None,
+            _ => "the kubelet",
+        })
+    }
+}
+
+/// The first stage that a pod has not completed.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct PodStage {
+    pub(crate) stage: Stage,
+    pub(crate) since: Option<Timestamp>,
+}
+
+impl PodStage {
+    /// Returns `None` for a pod that is running normally, or that has run and finished.
+    pub(crate) fn of(pod: &Pod, now: Timestamp) -> Option<Self> {
+        let changed =
+            |kind: &str| Condition::find(&pod.status.conditions, kind)?.last_transition_time;
+        let created = pod.metadata.creation_timestamp;
+        let (stage, since) = if pod.is_being_deleted() {
+            (Stage::Termination, pod.metadata.deletion_requested_at())
+        } else if was_rejected(pod) {
+            (Stage::Admission, pod.status.start_time)
+        } else if pod.has_terminated() {
+            return None;
+        } else if !pod.is_scheduled() {
+            (Stage::Scheduling, created)
+        } else if pod.is_being_prepared() {
+            (
+                Stage::Mount,
+                changed("PodReadyToStartContainers").or(changed("PodScheduled")),
+            )
+        } else if pod
+            .container_statuses()
+            .any(|status| is_failing(status, now) || status.is_being_created())
+        {
+            (Stage::ContainerStart, changed("ContainersReady"))
+        } else {
+            return None;
+        };
+        Some(Self {
+            stage,
+            since: since.or(created),
+        })
+    }
+
+    /// Whether the pod has been in this stage for so long that it may be stuck.
+    pub(crate) fn is_overdue(self, pod: &Pod, now: Timestamp) -> bool {
+        match self.stage {
+            Stage::Termination => {
+                seconds_since(pod.metadata.deletion_timestamp, now) > RETRY_SECONDS
+            }
+            Stage::Admission => true,
+            // An init container may run for any length of time.
+            Stage::ContainerStart
+                if pod
+                    .container_statuses()
+                    .all(|status| !is_failing(status, now)) =>
+            {
+                pod.has_no_running_container() && seconds_since(self.since, now) > RETRY_SECONDS
+            }
+            _ => seconds_since(self.since, now) > RETRY_SECONDS,
+        }
+    }
+}
+
+/// Whether the kubelet has refused to admit the pod, because of its devices or its volumes.
+fn was_rejected(pod: &Pod) -> bool {
+    let reason = pod.status.reason.as_str();
+    let lacks_devices = reason.starts_with("OutOf") && reason.contains('/');
+    pod.status.phase == "Failed"
+        && (lacks_devices
+            || [
+                "UnexpectedAdmissionError",
+                "VolumeAttachmentLimitExceeded",
+                "TopologyAffinityError",
+            ]
+            .contains(&reason))
+}
+
+/// Whether the container cannot be created, or keeps exiting.
+pub(crate) fn is_failing(status: &ContainerStatus, now: Timestamp) -> bool {
+    let is_between_restarts = status.restart_count > 0
+        && status
+            .state
+            .terminated
+            .as_ref()
+            .is_some_and(|exit| exit.exit_code != 0);
+    let waits_after_error = status
+        .waiting_reason()
+        .is_some_and(|reason| !["ContainerCreating", "PodInitializing"].contains(&reason));
+    waits_after_error || is_between_restarts || status.is_crash_looping(now)
+}
