@@ -208,6 +208,14 @@ impl PersistentVolume {
         annotation.unwrap_or(&self.spec.storage_class_name)
     }
 
+    /// Returns whether the volume's deletion has been requested, or is due because its claim has been
+    /// deleted.
+    pub fn should_be_deleted(&self) -> bool {
+        let is_due = self.status.phase == "Released"
+            && self.spec.persistent_volume_reclaim_policy == "Delete";
+        is_due || self.status.phase == "Failed" || self.metadata.is_being_deleted()
+    }
+
     /// Returns the volume as a manifest, which [`migration`](crate::migration) can translate.
     pub fn to_manifest(&self) -> Value {
         json!({

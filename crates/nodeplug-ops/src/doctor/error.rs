@@ -21,7 +21,7 @@ pub(crate) enum FailedStep {
     OpenHostRoot { path: PathBuf, source: io::Error },
     #[error(
         "no kubelet is running here, and none of the usual roots has a plugins_registry; \
-         pass --root-dir or --host-root, or use the API server with --pod, --node or --cluster"
+         pass --root-dir or --host-root, or use the API server with a pod's name, -n NAMESPACE or --cluster"
     )]
     FindRoot,
     #[error("cannot read {}; check the kubelet's root directory, and run as root", path.display())]
@@ -41,6 +41,8 @@ pub(crate) enum FailedStep {
         "there is no pod {name} in the namespace {namespace}; check its name, its namespace (as NAMESPACE/NAME) and the context"
     )]
     NoSuchPod { namespace: String, name: String },
+    #[error("there is no {0}; check its name, its namespace and the context")]
+    NoSuchObject(String),
     #[error("there is no node {0}; `kubectl get nodes` lists them")]
     NoSuchNode(String),
     #[error("interrupted, and the diagnostic pod was not deleted: {reason}; run: {command}")]

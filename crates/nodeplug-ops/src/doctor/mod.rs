@@ -32,11 +32,12 @@ mod shell;
 
 pub use collect::access::Access;
 use collect::api::debug_pod::{DEFAULT_NAMESPACE, DebugPodConfig};
-pub use collect::api::target::Target;
+pub use collect::api::target::{ObjectName, Target};
 use collect::host::Collector;
 pub use collect::host::locate::Overrides;
 pub use error::Error;
 pub use facts::host::HostFacts;
+pub use facts::objects::OwnerKind;
 pub use report::{
     Finding, Fix, Healthy, Link, LinkState, Report, Severity, Skipped, Stall, Unconfirmed,
 };
@@ -89,11 +90,11 @@ pub async fn collect_host_facts(
     Ok(collector.collect_host_facts(run_flex_init).await)
 }
 
-/// Examines a pod or a node through the API server. Checks each of its chains of dependencies in
-/// order, up to the first broken link.
+/// Examines a target through the API server. Checks each of its chains of dependencies in order, up
+/// to the first broken link.
 ///
-/// Once credentials are loaded this takes less than 5 s. With a `debug_pod` it takes up to 150 s
-/// more. Objects that the user may not read are reported as skipped.
+/// Once credentials are loaded, one object takes less than 5 s. With a `debug_pod` it takes up to
+/// 150 s more. Objects that the user may not read are reported as skipped.
 ///
 /// To stop early, make the `interrupt` future complete. The debug pod is then deleted before this
 /// function returns. If this function's future is dropped instead, a background task deletes the
@@ -104,7 +105,7 @@ pub async fn collect_host_facts(
 /// Fails if there is no cluster, if the target does not exist or cannot be read, or if `interrupt`
 /// completes.
 pub async fn examine(
-    target: Target<'_>,
+    target: Target,
     access: &Access,
     debug_pod: Option<DebugPod>,
     interrupt: impl Future<Output = ()>,
@@ -126,19 +127,6 @@ pub async fn examine(
     let mut report = rules::run(&collecting.await?);
     report.merge(collection_report);
     report.sort();
-    report.add_kubectl_flags(&access.kubectl_flags());
-    Ok(report)
-}
-
-/// Finds the nodes that are missing a driver, and groups them by cause. Dropping the future cancels
-/// its requests.
-///
-/// # Errors
-///
-/// Fails if no cluster is found, or if its Nodes, CSINodes, PersistentVolumes or Pods cannot be
-/// listed.
-pub async fn examine_cluster(access: &Access) -> Result<Report, Error> {
-    let mut report = rules::run(&collect::api::cluster::collect(access).await?);
     report.add_kubectl_flags(&access.kubectl_flags());
     Ok(report)
 }

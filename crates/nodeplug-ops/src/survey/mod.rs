@@ -14,7 +14,8 @@ use serde::de::DeserializeOwned;
 
 pub use one_node::list_volume_uses_on_node;
 pub use volume::{Source, VolumeUse};
-pub use whole_cluster::{Node, Survey, Volumes, list_csinodes, list_provisioners, list_volumes};
+pub use whole_cluster::{Node, Survey, list_csinodes, list_provisioners};
+pub(crate) use whole_cluster::{PersistentVolumes, PodVolumes, Volumes};
 
 /// A callback that receives the number of objects in each page.
 pub type Progress<'a> = &'a (dyn Fn(usize) + Sync);

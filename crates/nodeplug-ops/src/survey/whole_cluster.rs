@@ -37,10 +37,10 @@ pub struct Node {
 
 /// The volumes of a whole cluster.
 #[derive(Debug, Default)]
-pub struct Volumes {
+pub(crate) struct Volumes {
     counts: Counts,
     /// The volumes in use. Unbound PersistentVolumeClaims are skipped.
-    pub uses: Vec<VolumeUse>,
+    pub(crate) uses: Vec<VolumeUse>,
 }
 
 impl Survey {
@@ -108,31 +108,35 @@ pub async fn list_provisioners(client: &Client) -> Result<BTreeMap<String, Strin
     Ok(provisioners)
 }
 
-/// Lists the PersistentVolumes and the Pods. Dropping the future cancels its requests.
-///
-/// # Errors
-///
-/// Returns the same errors as [`Survey::collect`].
-pub async fn list_volumes(client: &Client, progress: Progress<'_>) -> Result<Volumes, Error> {
-    let (persistent, pods) = tokio::try_join!(
-        list_persistent_volumes(client, progress),
-        list_pod_volumes(client, progress),
+async fn list_volumes(client: &Client, progress: Progress<'_>) -> Result<Volumes, Error> {
+    let (mut persistent, mut pods) = (PersistentVolumes::default(), PodVolumes::default());
+    let pods_path = live_pods_path("spec.nodeName!=");
+    tokio::try_join!(
+        list_each(client, paths::PERSISTENT_VOLUMES, progress, |volume| {
+            persistent.add(&volume)
+        }),
+        list_each(client, &pods_path, progress, |pod| pods.add(&pod)),
     )?;
+    Ok(Volumes::new(persistent, pods))
+}
 
-    let mut uses = Vec::new();
-    for pod_volume in pods {
-        let volume = match &pod_volume.reference {
-            Reference::Inline(volume) => Some(volume),
-            Reference::Claim(claim) => persistent.by_claim.get(claim),
-        };
-        if let Some(volume) = volume.cloned() {
-            uses.push(pod_volume.into_use(volume));
+impl Volumes {
+    pub(crate) fn new(persistent: PersistentVolumes, pods: PodVolumes) -> Self {
+        let mut uses = Vec::new();
+        for pod_volume in pods.0 {
+            let volume = match &pod_volume.reference {
+                Reference::Inline(volume) => Some(volume),
+                Reference::Claim(claim) => persistent.by_claim.get(claim),
+            };
+            if let Some(volume) = volume.cloned() {
+                uses.push(pod_volume.into_use(volume));
+            }
+        }
+        Self {
+            counts: persistent.counts,
+            uses,
         }
     }
-    Ok(Volumes {
-        counts: persistent.counts,
-        uses,
-    })
 }
 
 /// Lists the CSINodes, keyed by name. Dropping the future cancels its requests.
@@ -154,7 +158,7 @@ pub async fn list_csinodes(
 
 /// The information that the survey keeps about PersistentVolumes.
 #[derive(Default)]
-struct PersistentVolumes {
+pub(crate) struct PersistentVolumes {
     by_claim: HashMap<ClaimName, Volume>,
     counts: Counts,
 }
@@ -168,7 +172,7 @@ struct Counts {
 }
 
 impl PersistentVolumes {
-    fn add(&mut self, object: &PersistentVolume) {
+    pub(crate) fn add(&mut self, object: &PersistentVolume) {
         let Some(volume) = Volume::from_persistent_volume(object) else {
             return;
         };
@@ -192,22 +196,14 @@ impl PersistentVolumes {
     }
 }
 
-async fn list_persistent_volumes(
-    client: &Client,
-    progress: Progress<'_>,
-) -> Result<PersistentVolumes, Error> {
-    let mut volumes = PersistentVolumes::default();
-    let keep = |object| volumes.add(&object);
-    list_each(client, paths::PERSISTENT_VOLUMES, progress, keep).await?;
-    Ok(volumes)
-}
+/// The information that the survey keeps about Pods.
+#[derive(Default)]
+pub(crate) struct PodVolumes(Vec<PodVolume>);
 
-async fn list_pod_volumes(
-    client: &Client,
-    progress: Progress<'_>,
-) -> Result<Vec<PodVolume>, Error> {
-    let mut volumes = Vec::new();
-    let keep = |pod: Pod| volumes.extend(PodVolume::all_in_pod(&pod));
-    list_each(client, &live_pods_path("spec.nodeName!="), progress, keep).await?;
-    Ok(volumes)
+impl PodVolumes {
+    pub(crate) fn add(&mut self, pod: &Pod) {
+        if pod.is_scheduled() && !pod.has_terminated() {
+            self.0.extend(PodVolume::all_in_pod(pod));
+        }
+    }
 }

@@ -1,6 +1,7 @@
 //! `nodeplug doctor`: its flags and its exit status. The rules are in `nodeplug_ops::doctor`.
 
 mod render;
+mod target;
 mod wrap;
 
 use std::path::PathBuf;
@@ -8,7 +9,7 @@ use std::process::ExitCode;
 
 use clap::ArgGroup;
 use clap::builder::NonEmptyStringValueParser;
-use nodeplug_ops::doctor::{self, DebugPod, Overrides, Report, Target};
+use nodeplug_ops::doctor::{self, DebugPod, ObjectName, Overrides, Report, Target};
 use nodeplug_util::text::with_causes;
 use nodeplug_wire::names::{InvalidName, check_node_name};
 
@@ -22,31 +23,45 @@ use crate::terminal::{interrupts, spinner};
 const LOCAL_NODE_FLAGS: [&str; 4] = ["host_root", "node_name", "run_flex_init", "host_facts"];
 
 #[derive(Debug, clap::Args)]
-#[command(group = ArgGroup::new("remote").conflicts_with("cluster").conflicts_with_all(LOCAL_NODE_FLAGS))]
-#[command(group = ArgGroup::new("through_api").args(["pod", "node", "cluster"]))]
+#[command(group = ArgGroup::new("one_object").args(["target", "pod", "node"]))]
+#[command(group = ArgGroup::new("through_api").args(["target", "pod", "node", "all_namespaces", "cluster"]).conflicts_with_all(LOCAL_NODE_FLAGS))]
 #[command(
-    after_help = "Without --pod, --node or --cluster, doctor examines the node that it runs on. \
+    after_help = "With no object, namespace or cluster to examine, doctor examines the node that it runs on. \
 In that case --root-dir defaults to the root directory of the running kubelet."
 )]
 pub(crate) struct Args {
-    /// Find out why this pod is stuck, using the API server
-    #[arg(long, value_name = "[NAMESPACE/]NAME", group = "remote", value_parser = PodName::parse)]
-    pod: Option<PodName>,
-    /// The pod's namespace [default: the namespace of the kubeconfig context]
-    #[arg(short, long, value_name = "NAME", requires = "through_api", value_parser = NonEmptyStringValueParser::new())]
+    /// The pod to examine, or another object, such as pvc/data. The types are pod, pvc, pv, node,
+    /// deploy, rs, sts, ds and job
+    #[arg(value_name = "[TYPE/]NAME", num_args = 1..=2)]
+    target: Vec<String>,
+    /// The object's namespace [default: the namespace of the kubeconfig context]. With no object,
+    /// list every stuck pod and claim of this namespace
+    #[arg(short, long, value_name = "NAME", conflicts_with_all = LOCAL_NODE_FLAGS, conflicts_with = "all_namespaces", value_parser = parse_namespace)]
     namespace: Option<String>,
-    /// Examine the plugins of this node, using the API server
-    #[arg(long, value_name = "NAME", group = "remote", value_parser = parse_node_name)]
+    /// List every stuck pod, claim and volume, grouped by cause
+    #[arg(short = 'A', long)]
+    all_namespaces: bool,
+    /// Like -A, and also examine the plugins of every node
+    #[arg(long)]
+    cluster: bool,
+    /// Examine this pod
+    #[arg(long, value_name = "[NAMESPACE/]NAME", value_parser = PodName::parse)]
+    pod: Option<PodName>,
+    /// Examine the plugins and the stuck pods of this node
+    #[arg(long, value_name = "NAME", value_parser = parse_node_name)]
     node: Option<String>,
-    /// With --pod or --node, also run checks on the node, in a privileged pod that runs this image
-    #[arg(long, value_name = "IMAGE", requires = "remote", value_parser = NonEmptyStringValueParser::new())]
+    /// For a pod or a node, also run checks on the node, in a privileged pod that runs this image
+    #[arg(long, value_name = "IMAGE", requires = "one_object", conflicts_with_all = ["all_namespaces", "cluster"], value_parser = NonEmptyStringValueParser::new())]
     image: Option<String>,
     /// The namespace of the --image pod [default: kube-system]
     #[arg(long, value_name = "NAME", requires = "image", value_parser = NonEmptyStringValueParser::new())]
     image_namespace: Option<String>,
-    /// Examine every node using the API server, and group the nodes by problem
-    #[arg(long, conflicts_with_all = LOCAL_NODE_FLAGS)]
-    cluster: bool,
+    /// The user to impersonate
+    #[arg(long = "as", value_name = "USER", value_parser = NonEmptyStringValueParser::new())]
+    user: Option<String>,
+    /// A group to impersonate. May be repeated
+    #[arg(long = "as-group", value_name = "GROUP", requires = "user")]
+    groups: Vec<String>,
     /// Where the node's file system is mounted, such as /host under `kubectl debug node`
     #[arg(
         long,
@@ -101,6 +116,11 @@ impl PodName {
     }
 }
 
+fn parse_namespace(text: &str) -> Result<String, &'static str> {
+    check_node_name(text).map_err(|_| "expected the name of a namespace, in lower case")?;
+    Ok(text.to_owned())
+}
+
 fn parse_node_name(text: &str) -> Result<String, InvalidName> {
     let name = text.strip_prefix("node/").unwrap_or(text);
     check_node_name(name)?;
@@ -111,6 +131,8 @@ pub(crate) async fn run(args: Args, dirs: RootArgs) -> anyhow::Result<ExitCode> 
     let access = doctor::Access {
         kubeconfig: args.access.kubeconfig.clone(),
         context: args.access.context.clone(),
+        user: args.user.clone(),
+        groups: args.groups.clone(),
         progress: Box::new(spinner::start_object_counter()),
     };
     let result = if let Some(target) = remote_target(&args)? {
@@ -119,8 +141,6 @@ pub(crate) async fn run(args: Args, dirs: RootArgs) -> anyhow::Result<ExitCode> 
             namespace: args.image_namespace.clone(),
         });
         doctor::examine(target, &access, debug_pod, interrupts::listen()?).await
-    } else if args.cluster {
-        doctor::examine_cluster(&access).await
     } else {
         // Every socket on the node is called concurrently, which needs many file descriptors.
         descriptors::raise_limit();
@@ -138,15 +158,32 @@ pub(crate) async fn run(args: Args, dirs: RootArgs) -> anyhow::Result<ExitCode> 
     Ok(exit_status(&report))
 }
 
-/// Returns the pod or the node to examine through the API server, if the flags name one.
-fn remote_target(args: &Args) -> Result<Option<Target<'_>>, InconclusiveError> {
-    let Some(pod) = &args.pod else {
-        return Ok(args.node.as_deref().map(Target::Node));
+/// Returns what to examine through the API server, if the arguments name anything.
+fn remote_target(args: &Args) -> Result<Option<Target>, InconclusiveError> {
+    let namespace = args.namespace.as_ref();
+    let target = if let Some(pod) = &args.pod {
+        let namespace = resolve_namespace(pod, namespace)?.cloned();
+        Target::Pod(ObjectName {
+            namespace,
+            name: pod.name.clone(),
+        })
+    } else if !args.target.is_empty() {
+        target::parse(&args.target, namespace.map(String::as_str)).map_err(InconclusiveError)?
+    } else if let Some(node) = &args.node {
+        Target::Node(node.clone())
+    } else if args.cluster {
+        Target::Cluster
+    } else if args.all_namespaces {
+        Target::AllNamespaces
+    } else {
+        return Ok(namespace.cloned().map(Target::Namespace));
     };
-    Ok(Some(Target::Pod {
-        namespace: resolve_namespace(pod, args.namespace.as_ref())?.map(String::as_str),
-        name: &pod.name,
-    }))
+    if args.image.is_some() && !matches!(target, Target::Pod(_) | Target::Node(_)) {
+        return Err(InconclusiveError(
+            "--image examines one node, so name a pod or a node".into(),
+        ));
+    }
+    Ok(Some(target))
 }
 
 async fn print_host_facts(overrides: Overrides, run_flex_init: bool) -> anyhow::Result<ExitCode> {

@@ -9,6 +9,7 @@ use crate::terminal::output::{DIMMED, ERROR, SUCCESS, WARN, format_count, paint}
 /// The JSON output has no limit.
 const MAX_SHOWN_PER_KIND: usize = 10;
 const MAX_SHOWN_NODES: usize = 5;
+const MAX_SHOWN_AFFECTED: usize = 20;
 const UNCONFIRMED: &str = "unconfirmed";
 
 /// A finding as it is displayed. In a cluster report, it may represent the same finding on several
@@ -45,10 +46,7 @@ fn render_heading(report: &Report) -> String {
             return format!("nodeplug root {root}");
         }
         (None, None, Some(root)) => return format!("Kubelet root {root}"),
-        (None, None, None) => format!(
-            "Cluster of {}",
-            format_count(report.node_count.unwrap_or(0), "node")
-        ),
+        (None, None, None) => report.title.clone().unwrap_or_default(),
     };
     match &report.root {
         Some(root) => format!("{subject}, kubelet root {root}"),
@@ -138,12 +136,18 @@ fn collect_entries(report: &Report) -> Vec<Entry<'_>> {
 
 fn render_entries_with_same_code(entries: &[Entry<'_>]) -> String {
     let mut text = String::new();
-    for entry in entries.iter().take(MAX_SHOWN_PER_KIND) {
+    // A list of stuck objects is shown in full.
+    let with_objects = entries
+        .iter()
+        .filter(|it| !it.finding.affects.is_empty())
+        .count();
+    let shown = MAX_SHOWN_PER_KIND.max(with_objects);
+    for entry in entries.iter().take(shown) {
         text += &render_entry(entry);
     }
 
-    if let Some(first_hidden) = entries.get(MAX_SHOWN_PER_KIND) {
-        let hidden = entries.len() - MAX_SHOWN_PER_KIND;
+    if let Some(first_hidden) = entries.get(shown) {
+        let hidden = entries.len() - shown;
         let code = first_hidden.finding.code;
         text += &format!("\nand {hidden} more {code}; use -o json to list them\n");
     }
@@ -163,6 +167,14 @@ fn render_entry(Entry { finding, nodes }: &Entry<'_>) -> String {
     }
     if !nodes.is_empty() {
         text += &wrap::prose(&paint(DIMMED, " where: "), &render_node_list(nodes));
+    }
+    let mut label = "   for: ";
+    for object in finding.affects.iter().take(MAX_SHOWN_AFFECTED) {
+        text += &wrap::prose(&paint(DIMMED, label), object);
+        label = "        ";
+    }
+    if let Some(hidden @ 1..) = finding.affects.len().checked_sub(MAX_SHOWN_AFFECTED) {
+        text += &format!("{label}and {hidden} more; use -o json to list them\n");
     }
     if let Some(stall) = &finding.stall {
         text += &wrap::prose(&paint(DIMMED, " stage: "), &stall.to_string());

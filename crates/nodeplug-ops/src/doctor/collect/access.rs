@@ -17,6 +17,10 @@ pub struct Access {
     pub kubeconfig: Option<PathBuf>,
     /// The kubeconfig context to use instead of the current context.
     pub context: Option<String>,
+    /// The user to impersonate.
+    pub user: Option<String>,
+    /// The groups to impersonate along with `user`.
+    pub groups: Vec<String>,
     /// Called with the number of objects in each page that is read from the API server.
     pub progress: Box<dyn Fn(usize) + Send + Sync>,
 }
@@ -34,7 +38,18 @@ impl Access {
     pub(crate) async fn connect(&self) -> Result<Client, ConnectError> {
         let config =
             ClusterConfig::like_kubectl(self.kubeconfig.as_deref(), self.context.as_deref());
-        config.connect_once().await
+        self.connect_to(config).await
+    }
+
+    async fn connect_to(&self, config: ClusterConfig) -> Result<Client, ConnectError> {
+        match &self.user {
+            Some(user) => {
+                config
+                    .connect_once_as(user.clone(), self.groups.clone())
+                    .await
+            }
+            None => config.connect_once().await,
+        }
     }
 
     pub(crate) async fn connect_with(
@@ -47,7 +62,7 @@ impl Access {
                 let root = Arc::clone(root);
                 let resolve = move |path: &Path| root.resolve(path);
                 let config = ClusterConfig::in_root(file, self.context.as_deref(), resolve);
-                config.connect_once().await
+                self.connect_to(config).await
             }
         }
     }
@@ -60,6 +75,12 @@ impl Access {
         }
         if let Some(context) = &self.context {
             flags += &format!(" --context {}", quote(context));
+        }
+        if let Some(user) = &self.user {
+            flags += &format!(" --as {}", quote(user));
+        }
+        for group in &self.groups {
+            flags += &format!(" --as-group {}", quote(group));
         }
         flags
     }
@@ -81,7 +102,9 @@ impl Access {
             .settings()
             .and_then(|settings| settings.kubeconfig.clone());
         match kubelet_kubeconfig {
-            Some(file) if self.kubeconfig.is_none() && self.context.is_none() => {
+            Some(file)
+                if self.kubeconfig.is_none() && self.context.is_none() && self.user.is_none() =>
+            {
                 let kubelet_credentials = Credentials::InFileSystem(&node.kubelet_view, file);
                 if node.host_root.is_our_root() {
                     vec![Credentials::User, kubelet_credentials]

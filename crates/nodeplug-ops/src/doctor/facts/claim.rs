@@ -30,7 +30,7 @@ pub(crate) struct ClaimFacts {
 
 /// The object that a claim's data is copied from.
 pub(crate) enum ClaimSource {
-    Snapshot(ReadResult<Option<VolumeSnapshot>>),
+    Snapshot(Box<ReadResult<Option<VolumeSnapshot>>>),
     Claim(Box<ReadResult<Option<Claim>>>),
 }
 

@@ -8,6 +8,7 @@
 //! | `host` | What is visible only on the node: its kubelet, its sockets and its limits |
 //! | `engines` | The volumes of `nodeplug run`, and the container engines that use them |
 //! | `pod`, `volume`, `claim` | A pod, and the claims and volumes that it references |
+//! | `group` | The pods, claims and volumes of a namespace, a cluster or one object |
 //! | `controller` | The workload that provisions, attaches and resizes a driver's volumes |
 //! | `stage` | The stage of its life that a pod has reached |
 //! | `objects` | The fields of Kubernetes' objects that `doctor` uses |
@@ -18,6 +19,7 @@ mod claim;
 mod context;
 pub(super) mod controller;
 pub(super) mod engines;
+pub(super) mod group;
 pub(super) mod host;
 mod installed;
 mod log;

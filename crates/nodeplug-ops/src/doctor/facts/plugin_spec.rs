@@ -87,6 +87,12 @@ impl<'a> PluginSpec<'a> {
         }
     }
 
+    /// Whether the pod is known to be a plugin.
+    pub(crate) fn is_plugin(self) -> bool {
+        self.kind()
+            .is_some_and(|kind| kind != PluginKind::MaybePlugin)
+    }
+
     pub(crate) fn registrar(self) -> Option<&'a Container> {
         self.0.all_containers().find(|container| {
             let mut args = container.command.iter().chain(&container.args);

@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::objects::{DeviceClass, Event, Node, Pod, PodOwner, ResourceClaim, ResourceSlice};
+use super::objects::{
+    DeviceClass, Event, Node, Pod, PodOwner, ResourceClaim, ResourceSlice, Volume,
+};
 use super::{Log, ReadResult, VolumeFacts};
 
 pub(crate) struct PodFacts {
@@ -53,6 +55,14 @@ impl PodFacts {
         spec.volumes.iter().any(VolumeFacts::may_need_plugin)
             || !spec.peak_device_counts().is_empty()
             || !spec.resource_claims.is_empty()
+    }
+
+    /// Whether the pod is running, and has a volume whose mount could die.
+    pub(crate) fn has_mounted_volumes(pod: &Pod) -> bool {
+        let may_die = |volume: &Volume| {
+            VolumeFacts::may_need_plugin(volume) || volume.source.contains_key("nfs")
+        };
+        pod.status.phase == "Running" && pod.spec.volumes.iter().any(may_die)
     }
 
     /// Returns the CSI drivers that the pod is known to need.

@@ -6,6 +6,7 @@ use std::fmt::Display;
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::group::GroupFacts;
 use super::{InstalledPlugins, NodeFacts, PodFacts};
 
 /// Everything that one examination has collected.
@@ -24,18 +25,21 @@ pub(crate) struct Snapshot {
 pub(crate) enum Scope {
     /// A pod and its node. For an unscheduled pod, this is the node that matches it most closely.
     Pod { pod: Box<PodFacts>, node: NodeFacts },
-    /// A node, and the pods that are waiting to start on it.
+    /// A node, and the pods on it that may be stuck.
     Node {
         node: NodeFacts,
         waiting: Vec<PodFacts>,
     },
     /// The plugins that have a socket or an executable on a node. Their pods are not known.
     Host { node: NodeFacts },
-    /// Every node of a cluster.
+    /// Several pods, claims and volumes.
+    Group(GroupFacts),
+    /// Every node of a cluster, and its stuck pods, claims and volumes.
     Cluster {
         nodes: Vec<NodeFacts>,
         /// The UIDs of the DaemonSets whose pods were listed. `nodes` contains no other pods.
         listed_daemonsets: HashSet<String>,
+        group: GroupFacts,
     },
 }
 

@@ -105,6 +105,15 @@ impl Report {
         self.has_step_in_progress |= part.has_step_in_progress;
     }
 
+    /// Copies the checks that `part` has skipped, except those of steps that are merely in progress.
+    pub(crate) fn merge_unreadable(&mut self, part: &Self) {
+        let is_chain = |subject: &str| part.chain.iter().any(|link| link.of == subject);
+        for skipped in part.skipped.iter().filter(|it| !is_chain(&it.subject)) {
+            self.skip_once(&skipped.subject, &skipped.reason);
+        }
+        self.has_skipped_required_check |= part.has_skipped_required_check;
+    }
+
     pub(crate) fn downgrade_to_warnings(&mut self) {
         for finding in &mut self.findings {
             finding.severity = Severity::Warning;

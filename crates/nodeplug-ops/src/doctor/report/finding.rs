@@ -45,6 +45,10 @@ pub struct Finding {
     /// The name of the affected driver or resource, if it is known.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub plugin: Option<String>,
+    /// In a report on several objects, those that have this problem, such as `pod shop/web`. The
+    /// message describes the first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub affects: Vec<String>,
     /// In a cluster report, the nodes that share this cause. The message describes the first node.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub nodes: Vec<String>,
@@ -78,6 +82,7 @@ impl Finding {
             stall: None,
             evidence: Vec::new(),
             plugin: None,
+            affects: Vec::new(),
             nodes: Vec::new(),
             cause: None,
             is_about_one_node: false,
@@ -156,6 +161,10 @@ impl Finding {
     /// problem.
     pub(crate) fn full_group_key(&self) -> String {
         format!("{} {}", self.code, self.group_key)
+    }
+
+    pub(crate) fn add_affected(&mut self, objects: impl IntoIterator<Item = impl Display>) {
+        self.affects.extend(objects.into_iter().map(escape));
     }
 
     pub(crate) fn with_nodes(mut self, nodes: impl IntoIterator<Item = impl Display>) -> Self {

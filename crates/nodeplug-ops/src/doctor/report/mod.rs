@@ -8,6 +8,7 @@ mod link;
 mod merge;
 mod stall;
 
+use std::cmp::Reverse;
 use std::fmt::Display;
 use std::path::Path;
 
@@ -44,6 +45,9 @@ pub struct Report {
     /// The pod as `namespace/name`, if a pod was examined.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pod: Option<String>,
+    /// What was examined, if that was a namespace, a cluster, a claim, a volume or a workload.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub title: Option<String>,
     /// The number of nodes, if a cluster was examined.
     #[serde(rename = "nodes", skip_serializing_if = "Option::is_none")]
     pub node_count: Option<usize>,
@@ -56,7 +60,8 @@ pub struct Report {
     pub healthy: Vec<Healthy>,
     /// The plugins that seem to work, but whose registration could not be confirmed.
     pub unconfirmed: Vec<Unconfirmed>,
-    /// The problems. Errors come before warnings, and each group is sorted by code and subject.
+    /// The problems. Errors come before warnings, and a problem that affects more objects comes
+    /// first. Otherwise they are sorted by code and subject.
     pub findings: Vec<Finding>,
     /// The checks that could not be run.
     pub skipped: Vec<Skipped>,
@@ -88,6 +93,10 @@ impl Report {
 impl Report {
     pub(super) fn set_pod(&mut self, pod: &str) {
         self.pod = Some(escape(pod));
+    }
+
+    pub(super) fn set_title(&mut self, title: &str) {
+        self.title = Some(escape(title));
     }
 
     pub(super) fn set_node(&mut self, name: &str) {
@@ -196,7 +205,12 @@ impl Report {
 
     pub(super) fn sort(&mut self) {
         self.findings.sort_by_cached_key(|finding| {
-            (!finding.is_error(), finding.code, finding.subject.clone())
+            (
+                !finding.is_error(),
+                Reverse(finding.affects.len()),
+                finding.code,
+                finding.subject.clone(),
+            )
         });
         let key = |plugin: &Healthy| (plugin.plugin_type.clone(), plugin.name.clone());
         self.healthy.sort_by_cached_key(key);

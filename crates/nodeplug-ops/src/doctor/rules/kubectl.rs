@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use crate::doctor::facts::Workload;
+use crate::doctor::facts::group::{MemberKind, MemberName};
 use crate::doctor::facts::objects::{Metadata, Pod};
 use crate::doctor::shell::quote;
 
@@ -26,6 +27,15 @@ pub(crate) fn examine_pod(namespace: &str, name: &str) -> String {
         "nodeplug doctor --pod {}",
         quote(format!("{namespace}/{name}"))
     )
+}
+
+/// Returns the command that examines a member of a group.
+pub(crate) fn examine(member: &MemberName) -> String {
+    let command = command_by_name("", &member.kubectl_kind(), &member.namespace, &member.name);
+    match member.kind {
+        MemberKind::Attachment => command.replacen("kubectl ", "kubectl describe", 1),
+        _ => command.replacen("kubectl ", "nodeplug doctor", 1),
+    }
 }
 
 /// Returns the command that prints the log of a container, from before its restart if it has one.

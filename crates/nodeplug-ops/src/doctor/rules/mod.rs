@@ -6,16 +6,18 @@
 //! | Folder | Subject |
 //! | --- | --- |
 //! | `pod/` | A pod: its dependencies, and its own state |
-//! | `volume/` | The stages of a volume: claim, CSIDriver, attachment and mount |
+//! | `volume/` | The stages of a volume, from provisioning to deletion |
 //! | `device/` | Device resources and DRA claims |
 //! | `plugin/` | A plugin: its pod, its sockets and its registration |
 //! | `node/` | A node: its kubelet, its taints and its limits |
+//! | `group/` | Several pods, claims and volumes, grouped by cause |
 //! | `cluster/` | The comparison of nodes, and their grouping by cause |
 
 mod chain;
 pub(super) mod cluster;
 mod device;
-mod known_errors;
+mod group;
+pub(super) mod known_errors;
 mod kubectl;
 mod node;
 mod plugin;
@@ -48,12 +50,24 @@ pub(super) fn run(snapshot: &Snapshot) -> Report {
             }
             let context = build_context(snapshot, node, std::slice::from_ref(pod));
             pod::check(&context, pod, &mut report);
+            if node.host.is_none() && PodFacts::has_mounted_volumes(&pod.pod) {
+                pod::skip_mounts(&mut report);
+            }
             merge_host_checks(&context, &mut report);
         }
         Scope::Node { node, waiting } => {
             report.set_node(&node.name);
             let context = build_context(snapshot, node, waiting);
             node::check(&context, waiting, &mut report);
+            if node.host.is_none()
+                && node
+                    .pods
+                    .iter()
+                    .flatten()
+                    .any(PodFacts::has_mounted_volumes)
+            {
+                pod::skip_mounts(&mut report);
+            }
             merge_host_checks(&context, &mut report);
         }
         Scope::Host { node } => {
@@ -70,13 +84,16 @@ pub(super) fn run(snapshot: &Snapshot) -> Report {
                 plugin::csinode::check_needed(node, &mut report);
             }
         }
+        Scope::Group(facts) => group::check(snapshot, facts, &mut report),
         Scope::Cluster {
             nodes,
             listed_daemonsets,
+            group,
         } => {
             report.node_count = Some(nodes.len());
             ClusterAnalysis::new(&snapshot.installed, nodes, snapshot.now)
                 .check(listed_daemonsets, &mut report);
+            group::check(snapshot, group, &mut report);
         }
     }
     report.sort();

@@ -117,11 +117,11 @@ async fn read_source(reader: &Reader<'_>, claim: &Claim) -> Option<ClaimSource> 
                 encode(namespace)
             );
             let what = format!("the VolumeSnapshot {}", source.name);
-            Some(ClaimSource::Snapshot(
+            Some(ClaimSource::Snapshot(Box::new(
                 reader
                     .get(&what, &paths::object(&collection, &source.name))
                     .await,
-            ))
+            )))
         }
         "PersistentVolumeClaim" => Some(ClaimSource::Claim(Box::new(
             read_claim(reader, namespace, &source.name).await,

@@ -8,38 +8,31 @@ use std::collections::{HashMap, HashSet};
 
 use futures_util::future::join_all;
 use nodeplug_kube::api::paths;
-use nodeplug_kube::migration::Controller;
 
 use super::reader::Reader;
+use super::scan::{self, Scan};
 use super::{label_selector, node_facts, read_installed};
-use crate::doctor::collect::access::Access;
 use crate::doctor::error::FailedStep;
 use crate::doctor::facts::objects::{DaemonSet, Lease, Node, Pod};
-use crate::doctor::facts::{NodeFacts, ReadResult, Scope, Snapshot, UnreadFact};
+use crate::doctor::facts::{NodeFacts, PluginSpec, ReadResult, Scope, Snapshot, UnreadFact};
 use crate::doctor::rules::cluster::causes::ClusterAnalysis;
-use crate::survey::{self, VolumeUse};
+use crate::survey::{self, PersistentVolumes, PodVolumes, VolumeUse, Volumes};
 
-/// The result of the cluster-wide list requests.
-struct ClusterLists {
-    controller: Controller,
-    /// Every node with its CSINode and the volumes of its pods.
-    nodes: Vec<NodeFacts>,
-}
-
-pub(crate) async fn collect(access: &Access) -> Result<Snapshot, FailedStep> {
-    let client = access.connect().await.map_err(FailedStep::ReadCluster)?;
-    let reader = Reader::new(client, &access.progress);
-    let (cluster, (mut installed, leases)) =
-        tokio::try_join!(read_cluster_lists(&reader), async {
+pub(super) async fn collect(reader: &Reader<'_>) -> Result<Snapshot, FailedStep> {
+    let ((mut nodes, scan), (installed, leases)) =
+        tokio::try_join!(read_cluster_lists(reader), async {
             Ok(tokio::join!(
-                read_installed(&reader),
-                read_stale_leases(&reader)
+                read_installed(reader),
+                read_stale_leases(reader)
             ))
         })?;
-    installed.controller = Ok(cluster.controller);
-    let mut nodes = cluster.nodes;
+    installed
+        .minor_version
+        .clone()
+        .map_err(FailedStep::ReadObject)?;
+    let title = format!("Cluster of {}", scan::count(nodes.len(), "node"));
+    let (group, mut unread) = scan.examine(reader, &installed, &title).await;
 
-    let mut unread = Vec::new();
     match leases {
         Ok(mut leases) => {
             for node in &mut nodes {
@@ -57,7 +50,7 @@ pub(crate) async fn collect(access: &Access) -> Result<Snapshot, FailedStep> {
         .flatten()
         .filter(|daemonset| unhealthy_uids.contains(&daemonset.metadata.uid));
     let listed_daemonsets = add_daemonset_pods(
-        &reader,
+        reader,
         unhealthy_daemonsets.collect(),
         &mut nodes,
         &mut unread,
@@ -71,8 +64,7 @@ pub(crate) async fn collect(access: &Access) -> Result<Snapshot, FailedStep> {
         .enumerate()
         .filter(|(index, _)| sample_indices.contains(index));
     join_all(
-        sampled_nodes
-            .map(|(_, facts)| node_facts::read_events_and_logs(&reader, &installed, facts)),
+        sampled_nodes.map(|(_, facts)| node_facts::read_events_and_logs(reader, &installed, facts)),
     )
     .await;
 
@@ -82,6 +74,7 @@ pub(crate) async fn collect(access: &Access) -> Result<Snapshot, FailedStep> {
         scope: Scope::Cluster {
             nodes,
             listed_daemonsets,
+            group,
         },
         unread,
     })
@@ -160,28 +153,37 @@ async fn read_stale_leases(reader: &Reader<'_>) -> ReadResult<HashMap<String, Le
     Ok(by_name.collect())
 }
 
-async fn read_cluster_lists(reader: &Reader<'_>) -> Result<ClusterLists, FailedStep> {
-    let (client, progress) = (&reader.client(), reader.progress);
-    let (nodes, (release, mut csinodes, volumes)) = tokio::try_join!(
+/// Returns every node with its CSINode and the volumes of its pods, and what may be stuck.
+async fn read_cluster_lists(reader: &Reader<'_>) -> Result<(Vec<NodeFacts>, Scan), FailedStep> {
+    let (mut persistent, mut pod_volumes) = (PersistentVolumes::default(), PodVolumes::default());
+    // A plugin's own pod is checked as part of its node.
+    let include_pod = |pod: &Pod| {
+        pod_volumes.add(pod);
+        !PluginSpec(&pod.spec).is_plugin()
+    };
+    let keep_node = |mut node: Node| {
+        // No rule reads the annotations, and they take several kilobytes per object.
+        node.metadata.annotations.clear();
+        Some(node)
+    };
+    let (nodes, mut csinodes, scan) = tokio::try_join!(
         async {
             reader
-                .list_filtered("the Nodes", paths::NODES, |mut node: Node| {
-                    // No rule reads the annotations, and they take several kilobytes per object.
-                    node.metadata.annotations.clear();
-                    Some(node)
-                })
+                .list_filtered("the Nodes", paths::NODES, keep_node)
                 .await
                 .map_err(FailedStep::ReadObject)
         },
         async {
-            let lists = tokio::try_join!(
-                client.server_minor_version(),
-                survey::list_csinodes(client, progress),
-                survey::list_volumes(client, progress)
-            );
-            lists.map_err(FailedStep::Request)
+            survey::list_csinodes(&reader.client(), reader.progress)
+                .await
+                .map_err(FailedStep::Request)
         },
+        scan::scan(reader, None, include_pod, |volume| persistent.add(volume)),
     )?;
+    if let Some(failure) = &scan.volumes_failure {
+        return Err(FailedStep::ReadObject(failure.clone()));
+    }
+    let volumes = Volumes::new(persistent, pod_volumes);
 
     let mut uses_by_node = HashMap::<String, Vec<VolumeUse>>::new();
     for volume_use in volumes.uses {
@@ -197,8 +199,5 @@ async fn read_cluster_lists(reader: &Reader<'_>) -> Result<ClusterLists, FailedS
         facts.node = Ok(Some(node));
         facts
     });
-    Ok(ClusterLists {
-        controller: Controller::for_release(release),
-        nodes: nodes.collect(),
-    })
+    Ok((nodes.collect(), scan))
 }

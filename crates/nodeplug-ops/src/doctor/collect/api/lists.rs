@@ -37,9 +37,24 @@ pub(super) async fn claim_users(reader: &Reader<'_>, namespace: &str) -> Shared<
     reader.once(&claim_users_key(namespace), read).await
 }
 
+/// Returns what decides whether a claim can be bound to the volume, unless the volume is bound.
+pub(super) fn keep_if_unbound(mut volume: PersistentVolume) -> Option<PersistentVolume> {
+    if volume.status.is_bound() {
+        return None;
+    }
+    volume.spec.storage_class_name = volume.class_name().to_owned();
+    volume.metadata.annotations.clear();
+    volume.spec.csi = None;
+    volume.spec.other.clear();
+    Some(volume)
+}
+
 pub(super) async fn unbound_volumes(reader: &Reader<'_>) -> Shared<PersistentVolume> {
-    let keep = |volume: PersistentVolume| (!volume.status.is_bound()).then_some(volume);
-    let read = reader.list_filtered("the PersistentVolumes", paths::PERSISTENT_VOLUMES, keep);
+    let read = reader.list_filtered(
+        "the PersistentVolumes",
+        paths::PERSISTENT_VOLUMES,
+        keep_if_unbound,
+    );
     reader
         .once(UNBOUND_VOLUMES_KEY, async { read.await.map(Arc::new) })
         .await

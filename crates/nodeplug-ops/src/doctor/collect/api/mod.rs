@@ -2,14 +2,17 @@
 
 mod attachment_facts;
 mod claim_facts;
-pub(crate) mod cluster;
+mod cluster;
 mod controller_facts;
 pub(crate) mod debug_pod;
+mod group;
 mod lists;
 mod node_facts;
 pub(crate) mod node_objects;
 mod pod_facts;
-mod reader;
+pub(crate) mod reader;
+mod scan;
+mod suspects;
 pub(crate) mod target;
 #[cfg(test)]
 mod tests;

@@ -50,18 +50,17 @@ pub(super) async fn read(
     facts
 }
 
-/// Adds the node's VolumeAttachments, if its attach limit may be what one of `pods` is waiting for.
-pub(super) async fn add_attachments(reader: &Reader<'_>, facts: &mut NodeFacts, pods: &[PodFacts]) {
-    let may_be_at_limit = |pod: &PodFacts| {
-        let has_failed = |it: &VolumeFacts| matches!(&it.attachment, Ok(Some(it)) if it.status.attach_error.is_some());
-        pod.pod
-            .scheduler_message()
-            .is_some_and(|it| it.contains("max volume count"))
-            || pod.volumes.iter().any(has_failed)
-    };
-    if pods.iter().any(may_be_at_limit)
-        && let Ok(attachments) = lists::attachments(reader).await
-    {
+/// Whether the attach limit of its node may be what the pod is waiting for.
+pub(super) fn may_be_at_attach_limit(pod: &PodFacts) -> bool {
+    let has_failed = |it: &VolumeFacts| matches!(&it.attachment, Ok(Some(it)) if it.status.attach_error.is_some());
+    pod.pod
+        .scheduler_message()
+        .is_some_and(|it| it.contains("max volume count"))
+        || pod.volumes.iter().any(has_failed)
+}
+
+pub(super) async fn add_attachments(reader: &Reader<'_>, facts: &mut NodeFacts) {
+    if let Ok(attachments) = lists::attachments(reader).await {
         let on_node = attachments
             .iter()
             .filter(|it| it.spec.node_name == facts.name);

@@ -1,15 +1,21 @@
 //! Reads one pod, with the objects that its current stage depends on.
 
+use std::sync::Arc;
+
 use futures_util::future::join_all;
 use nodeplug_kube::api::paths;
 
 use super::node_facts::read_log;
 use super::reader::{Reader, encode};
-use super::{attachment_facts, claim_facts, dra_api_path, lists, read_events};
-use crate::doctor::facts::objects::{OwnerKind, Pod, PodOwner, Volume};
+use super::{attachment_facts, claim_facts, dra_api_path, label_selector, lists, read_events};
+use crate::doctor::facts::objects::{Node, OwnerKind, Pod, PodOwner, Volume};
 use crate::doctor::facts::{
-    DraClaim, InstalledPlugins, NodeFacts, PodFacts, VolumeFacts, is_failing,
+    DraClaim, InstalledPlugins, NodeFacts, PodFacts, UnreadFact, VolumeFacts, is_failing,
 };
+use crate::doctor::rules::pod::candidate;
+
+/// The maximum number of nodes that are compared to find the best match for an unscheduled pod.
+const MAX_CANDIDATE_NODES: usize = 1000;
 
 /// Reads the facts that do not depend on the pod's node. [`add_node_dependent_facts`] reads the
 /// rest.
@@ -64,6 +70,47 @@ pub(super) async fn read(reader: &Reader<'_>, installed: &InstalledPlugins, pod:
     };
     add_device_classes(reader, installed, &mut facts).await;
     facts
+}
+
+/// Returns the pod's node, or else the node that best matches the pod. The name is empty if no node
+/// matches.
+pub(super) async fn choose_node(
+    reader: &Reader<'_>,
+    installed: &InstalledPlugins,
+    pod: &PodFacts,
+    unread: &mut Vec<UnreadFact>,
+) -> String {
+    if let Some(node) = pod.pod.node() {
+        return node.to_owned();
+    }
+    let path = format!(
+        "{}?labelSelector={}",
+        paths::NODES,
+        label_selector(&pod.pod.spec.node_selector)
+    );
+    let keep = |mut node: Node| {
+        node.metadata.annotations.clear();
+        Some(node)
+    };
+    let read = async {
+        reader
+            .list_first(MAX_CANDIDATE_NODES, "the Nodes", &path, keep)
+            .await
+            .map(Arc::new)
+    };
+    let nodes = reader.once(&path, read).await.unwrap_or_else(|failure| {
+        unread.push(UnreadFact::required(failure.what, failure.reason));
+        Arc::default()
+    });
+    if nodes.len() >= MAX_CANDIDATE_NODES {
+        let reason = format!(
+            "only the first {MAX_CANDIDATE_NODES} nodes were compared; --cluster examines all of them"
+        );
+        unread.push(UnreadFact::optional("the other nodes", reason));
+    }
+    candidate::best_match(pod, installed, &nodes)
+        .map_or("", Node::name)
+        .to_owned()
 }
 
 /// Determines the backend of each volume on `node`, and reads what keeps the pod from being

@@ -78,6 +78,15 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// Stores a result for [`once`](Self::once) that a wider list has already provided.
+    pub(crate) fn remember<T: Send + Sync + 'static>(&self, key: &str, value: T) {
+        let mut reads = self
+            .shared_reads
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        reads.insert(key.to_owned(), Arc::new(OnceCell::new_with(Some(value))));
+    }
+
     /// Reads an object, or returns `None` if it does not exist. `what` describes it in messages.
     pub(crate) async fn get<T: DeserializeOwned>(
         &self,

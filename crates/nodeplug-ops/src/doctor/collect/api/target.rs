@@ -1,61 +1,98 @@
-//! Collects the snapshot of one pod or one node.
+//! Collects the snapshot of what the user has asked about.
 
 use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use k8s_openapi::jiff::Timestamp;
-use kube::Client;
 use nodeplug_kube::api::paths;
+use serde::{Deserialize, Serialize};
 
 use super::debug_pod::DebugPodConfig;
 use super::reader::Reader;
-use super::{label_selector, node_facts, pod_facts, read_installed};
+use super::{cluster, group, node_facts, pod_facts, read_installed, scan};
 use crate::doctor::collect::access::Access;
 use crate::doctor::error::FailedStep;
-use crate::doctor::facts::objects::{Node, Pod};
+use crate::doctor::facts::group::{MemberKind, MemberName};
+use crate::doctor::facts::objects::{OwnerKind, Pod};
 use crate::doctor::facts::{
-    InstalledPlugins, NodeFacts, PluginKind, PluginSpec, PodFacts, PodStage, Scope, Snapshot,
-    Stage, UnreadFact,
+    NodeFacts, PluginSpec, PodFacts, PodStage, Scope, Snapshot, Stage, UnreadFact,
 };
 use crate::doctor::report::Report;
-use crate::doctor::rules::pod::candidate;
 
-/// The deadline for all reads together, so that the report is ready within 5 s.
+/// The deadline for all reads about one object, so that the report is ready within 5 s.
 const READ_DEADLINE: Duration = Duration::from_millis(4500);
-/// The maximum number of a node's pending pods that are examined.
+/// The maximum number of a node's stuck pods that are examined.
 const MAX_WAITING_PODS: usize = 20;
-/// The maximum number of nodes that are compared to find the best match for an unscheduled pod.
-const MAX_CANDIDATE_NODES: usize = 1000;
 
-/// The object to examine.
-#[derive(Debug, Clone, Copy)]
-pub enum Target<'a> {
+/// What to examine through the API server.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Target {
     /// A pod, and everything that it depends on.
-    Pod {
-        /// The pod's namespace. The default is the namespace of the kubeconfig context.
-        namespace: Option<&'a str>,
-        /// The pod's name.
-        name: &'a str,
-    },
-    /// The node with this name, and every plugin that it has or should have.
-    Node(&'a str),
+    Pod(ObjectName),
+    /// A PersistentVolumeClaim, and its pods.
+    Claim(ObjectName),
+    /// The PersistentVolume with this name, its claim and its pods.
+    Volume(String),
+    /// A workload, and its pods.
+    Owner(OwnerKind, ObjectName),
+    /// The node with this name, every plugin that it has or should have, and its stuck pods.
+    Node(String),
+    /// Every stuck pod, claim and volume of this namespace.
+    Namespace(String),
+    /// Every stuck pod, claim and volume.
+    AllNamespaces,
+    /// The same as `AllNamespaces`, and the plugins of every node.
+    Cluster,
+}
+
+/// The name of an object in a namespace.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ObjectName {
+    /// The default is the namespace of the kubeconfig context.
+    pub namespace: Option<String>,
+    /// The object's name.
+    pub name: String,
+}
+
+impl ObjectName {
+    fn namespace(&self) -> &str {
+        self.namespace.as_deref().unwrap_or("default")
+    }
 }
 
 /// Collects the snapshot. With a `debug_pod`, it includes the facts from the node itself. Problems
 /// with that pod concern this run and not the cluster, so they are written to `run_report`.
 pub(crate) async fn collect(
     access: &Access,
-    target: Target<'_>,
+    mut target: Target,
     debug_pod: Option<&DebugPodConfig>,
     interrupt: impl Future<Output = ()>,
     run_report: &mut Report,
 ) -> Result<Snapshot, FailedStep> {
     let mut interrupt = pin!(interrupt);
+    let connect_and_read = async {
+        let client = access.connect().await.map_err(FailedStep::ReadCluster)?;
+        if let Target::Pod(object) | Target::Claim(object) | Target::Owner(_, object) = &mut target
+        {
+            object
+                .namespace
+                .get_or_insert_with(|| client.default_namespace().to_owned());
+        }
+        let mut reader = Reader::new(client.clone(), &access.progress);
+        if !matches!(
+            target,
+            Target::Namespace(_) | Target::AllNamespaces | Target::Cluster
+        ) {
+            reader = reader.with_timeout(READ_DEADLINE);
+        }
+        Ok::<_, FailedStep>((client, read(&reader, &target).await?))
+    };
     let (client, mut snapshot) = tokio::select! {
         biased;
         () = &mut interrupt => return Err(FailedStep::Interrupted),
-        read = connect_and_read(access, target) => read?,
+        read = connect_and_read => read?,
     };
 
     if let Some(debug_pod) = debug_pod
@@ -67,20 +104,58 @@ pub(crate) async fn collect(
     Ok(snapshot)
 }
 
-async fn connect_and_read(
-    access: &Access,
-    target: Target<'_>,
-) -> Result<(Client, Snapshot), FailedStep> {
-    let client = access.connect().await.map_err(FailedStep::ReadCluster)?;
-    let reader = Reader::new(client.clone(), &access.progress).with_timeout(READ_DEADLINE);
-    let snapshot = match target {
-        Target::Pod { namespace, name } => {
-            let namespace = namespace.unwrap_or(client.default_namespace());
-            collect_pod(&reader, namespace, name).await?
-        }
-        Target::Node(name) => collect_node(&reader, name).await?,
+pub(crate) async fn read(reader: &Reader<'_>, target: &Target) -> Result<Snapshot, FailedStep> {
+    let member =
+        |kind, object: &ObjectName| MemberName::new(kind, object.namespace(), &object.name);
+    let named = match target {
+        Target::Pod(pod) => return Box::pin(collect_pod(reader, pod.namespace(), &pod.name)).await,
+        Target::Node(name) => return Box::pin(collect_node(reader, name)).await,
+        Target::Namespace(name) => return Box::pin(collect_namespaces(reader, Some(name))).await,
+        Target::AllNamespaces => return Box::pin(collect_namespaces(reader, None)).await,
+        Target::Cluster => return Box::pin(cluster::collect(reader)).await,
+        Target::Claim(claim) => member(MemberKind::Claim, claim),
+        Target::Owner(kind, owner) => member(MemberKind::Owner(*kind), owner),
+        Target::Volume(name) => MemberName::new(MemberKind::Volume, "", name),
     };
-    Ok((client, snapshot))
+    let (installed, mut unread) = (read_installed(reader).await, Vec::new());
+    let facts = Box::pin(group::collect_named(reader, &installed, named, &mut unread)).await?;
+    Ok(Snapshot {
+        now: reader.now(),
+        installed,
+        scope: Scope::Group(facts),
+        unread,
+    })
+}
+
+async fn collect_namespaces(
+    reader: &Reader<'_>,
+    namespace: Option<&str>,
+) -> Result<Snapshot, FailedStep> {
+    let (scan, installed) = tokio::join!(
+        scan::scan(reader, namespace, |_| true, |_| {}),
+        read_installed(reader)
+    );
+    let scan = scan?;
+    // A list succeeds even if its namespace does not exist.
+    if let Some(name) = namespace.filter(|_| scan.pod_count + scan.claim_count == 0) {
+        let path = paths::object("/api/v1/namespaces", name);
+        if let Ok(None) = reader
+            .get::<serde::de::IgnoredAny>("the namespace", &path)
+            .await
+        {
+            return Err(FailedStep::NoSuchObject(format!("namespace {name}")));
+        }
+    }
+    let title = namespace.map_or("All namespaces".to_owned(), |name| {
+        format!("Namespace {name}")
+    });
+    let (facts, unread) = scan.examine(reader, &installed, &title).await;
+    Ok(Snapshot {
+        now: reader.now(),
+        installed,
+        scope: Scope::Group(facts),
+        unread,
+    })
 }
 
 async fn collect_pod(
@@ -106,12 +181,20 @@ async fn collect_pod(
         ),
         None => {
             let pod = pod_facts::read(reader, &installed, pod).await;
-            let node = read_candidate_node(reader, &installed, &pod, &mut unread).await;
+            let node = match pod_facts::choose_node(reader, &installed, &pod, &mut unread)
+                .await
+                .as_str()
+            {
+                "" => NodeFacts::empty(""),
+                name => node_facts::read(reader, &installed, name).await,
+            };
             (pod, node)
         }
     };
     pod_facts::add_node_dependent_facts(&mut pod, reader, &installed, &node).await;
-    node_facts::add_attachments(reader, &mut node, std::slice::from_ref(&pod)).await;
+    if node_facts::may_be_at_attach_limit(&pod) {
+        node_facts::add_attachments(reader, &mut node).await;
+    }
 
     let pod = Box::new(pod);
     Ok(Snapshot {
@@ -120,38 +203,6 @@ async fn collect_pod(
         scope: Scope::Pod { pod, node },
         unread,
     })
-}
-
-/// Reads the node that best matches an unscheduled pod.
-async fn read_candidate_node(
-    reader: &Reader<'_>,
-    installed: &InstalledPlugins,
-    pod: &PodFacts,
-    unread: &mut Vec<UnreadFact>,
-) -> NodeFacts {
-    let selector = label_selector(&pod.pod.spec.node_selector);
-    let path = format!("{}?labelSelector={selector}", paths::NODES);
-    let nodes = match reader
-        .list_first::<Node>(MAX_CANDIDATE_NODES, "the Nodes", &path, Some)
-        .await
-    {
-        Ok(nodes) => nodes,
-        Err(failure) => {
-            unread.push(UnreadFact::required(failure.what, failure.reason));
-            Vec::new()
-        }
-    };
-    if nodes.len() >= MAX_CANDIDATE_NODES {
-        let reason = format!(
-            "only the first {MAX_CANDIDATE_NODES} nodes were compared; --cluster examines all of them"
-        );
-        unread.push(UnreadFact::optional("the other nodes", reason));
-    }
-
-    match candidate::best_match(pod, installed, &nodes) {
-        Some(node) => node_facts::read(reader, installed, node.name()).await,
-        None => NodeFacts::empty(""),
-    }
 }
 
 async fn collect_node(reader: &Reader<'_>, name: &str) -> Result<Snapshot, FailedStep> {
@@ -196,11 +247,8 @@ async fn collect_node(reader: &Reader<'_>, name: &str) -> Result<Snapshot, Faile
 /// Whether a pod may be stuck because of a volume or a device. A plugin's own pod is checked as part
 /// of its plugin.
 fn may_wait_for_volume_or_device(pod: &Pod, now: Timestamp) -> bool {
-    let Some(current) = PodStage::of(pod, now).filter(|_| {
-        PluginSpec(&pod.spec)
-            .kind()
-            .is_none_or(|it| it == PluginKind::MaybePlugin)
-    }) else {
+    let Some(current) = PodStage::of(pod, now).filter(|_| !PluginSpec(&pod.spec).is_plugin())
+    else {
         return false;
     };
     match current.stage {

@@ -5,7 +5,7 @@ use nodeplug_kube::objects::{Condition, LabelSelector, Metadata, PodSpec};
 use serde::{Deserialize, Serialize};
 
 /// A kind of object that creates pods.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "these are Kubernetes' names")]
 pub enum OwnerKind {
     Deployment,

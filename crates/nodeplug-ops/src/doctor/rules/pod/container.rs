@@ -149,10 +149,10 @@ fn check_crash(
         .filter(|it| line.contains(it.mount_path.trim_end_matches('/')))
         .max_by_key(|it| it.mount_path.len());
     // Many errors of these two kinds are about the image's own files, so they must name the mount.
-    let may_be_guessed =
-        !(is_about_permissions && line.contains('/')) && !has_any(&["read-only file system"]);
+    let needs_name =
+        (is_about_permissions && line.contains('/')) || has_any(&["read-only file system"]);
     let persistent = || mounts().find(|mount| facts.volumes.iter().any(|it| it.name == mount.name));
-    let mount = named.or_else(|| persistent().filter(|_| may_be_guessed))?;
+    let mount = named.or_else(|| persistent().filter(|_| !needs_name))?;
 
     let (state, advice) = if is_about_permissions {
         (

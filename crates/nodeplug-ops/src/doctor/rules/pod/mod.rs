@@ -44,9 +44,9 @@ pub(crate) fn check(context: &NodeContext<'_>, facts: &PodFacts, report: &mut Re
         })
     };
 
-    if !has_found_cause
-        && !(depends_on_node(pod) && check_node_and_dependencies(context, facts, report))
-    {
+    let has_found_cause = has_found_cause
+        || (depends_on_node(pod) && check_node_and_dependencies(context, facts, report));
+    if !has_found_cause {
         run_chain(report, "pod", |chain| {
             stuck::check_state(chain, context, facts)
         });
@@ -58,6 +58,13 @@ pub(crate) fn check(context: &NodeContext<'_>, facts: &PodFacts, report: &mut Re
                 .get_or_insert_with(|| Stall::new(current.stage, current.since, context.now));
         }
     }
+}
+
+/// Records that the mounts of running pods were not checked. The API server shows nothing of a mount
+/// that has died.
+pub(crate) fn skip_mounts(report: &mut Report) {
+    let reason = "only the node can show whether they still respond; examine a pod or a node with --image, or run doctor on the node";
+    report.skip_once("the mounts of running pods", reason);
 }
 
 /// Returns whether a cause was found.

@@ -54,6 +54,7 @@ fn evaluate_cluster(installed: InstalledPlugins, nodes: Vec<NodeFacts>) -> Repor
     let scope = Scope::Cluster {
         nodes,
         listed_daemonsets: HashSet::from(["set".to_owned()]),
+        group: Default::default(),
     };
     evaluate(installed, scope)
 }

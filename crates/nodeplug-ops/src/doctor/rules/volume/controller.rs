@@ -12,16 +12,16 @@ use crate::doctor::rules::{known_errors, kubectl};
 use crate::doctor::shell::quote;
 
 /// A controller, and the work that is waiting for it.
-pub(super) struct Awaited<'a> {
-    pub(super) facts: &'a ControllerFacts,
-    pub(super) driver: &'a str,
-    pub(super) sidecar: Sidecar,
+pub(crate) struct Awaited<'a> {
+    pub(crate) facts: &'a ControllerFacts,
+    pub(crate) driver: &'a str,
+    pub(crate) sidecar: Sidecar,
 }
 
 impl Awaited<'_> {
     /// Returns the finding for a controller that does not work, with `symptom` as its consequence.
     /// Otherwise returns `symptom`, with what is known about the controller.
-    pub(super) fn explain(
+    pub(crate) fn explain(
         &self,
         chain: &mut Chain<'_>,
         context: &NodeContext<'_>,

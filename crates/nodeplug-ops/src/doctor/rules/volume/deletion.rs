@@ -1,6 +1,6 @@
-//! Explains why a claim or a PersistentVolume is not deleted.
+//! Explains why a claim is stuck Terminating.
 //!
-//! Codes: `claim-terminating`, `volume-not-deleted`.
+//! Code: `claim-terminating`.
 
 use crate::doctor::facts::objects::{Claim, seconds_since};
 use crate::doctor::facts::{ClaimFacts, NodeContext, Stage};

@@ -5,7 +5,7 @@
 mod attachment;
 mod binding;
 pub(super) mod claim;
-mod controller;
+pub(super) mod controller;
 mod csidriver;
 pub(super) mod deletion;
 pub(super) mod duplicates;

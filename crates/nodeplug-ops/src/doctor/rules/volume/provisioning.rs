@@ -308,6 +308,7 @@ fn check_source(claim: &Claim, facts: &ClaimFacts) -> Option<Finding> {
     let (state, advice) = match &facts.source {
         Some(ClaimSource::Snapshot(snapshot)) => match snapshot
             .as_ref()
+            .as_ref()
             .ok()?
             .as_ref()
             .map(|it| it.status.as_ref())

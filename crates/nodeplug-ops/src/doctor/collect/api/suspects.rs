@@ -1,0 +1,194 @@
+//! Sorts the objects that may be stuck by their symptom, and chooses which of them to examine.
+
+use std::collections::{BTreeMap, HashSet};
+
+use k8s_openapi::jiff::Timestamp;
+
+use crate::doctor::facts::group::{MemberKind, MemberName, Symptom};
+use crate::doctor::facts::objects::{
+    Claim, Event, Metadata, OwnerKind, PersistentVolume, Pod, RETRY_SECONDS, StorageClass,
+    VolumeAttachment, seconds_since,
+};
+use crate::doctor::facts::{PodStage, Stage};
+use crate::doctor::rules::known_errors;
+
+#[derive(Default)]
+pub(super) struct Suspects(BTreeMap<Symptom, Objects>);
+
+#[derive(Default)]
+struct Objects {
+    since: Option<Timestamp>,
+    names: Vec<MemberName>,
+}
+
+/// The objects that have one symptom.
+pub(super) struct Selection {
+    pub(super) symptom: Symptom,
+    pub(super) since: Option<Timestamp>,
+    pub(super) chosen: Vec<MemberName>,
+    pub(super) others: Vec<MemberName>,
+}
+
+impl Suspects {
+    fn add(
+        &mut self,
+        name: MemberName,
+        stage: Option<Stage>,
+        details: &str,
+        since: Option<Timestamp>,
+    ) {
+        let details = format!("{} {} {details}", name.kubectl_kind(), name.namespace);
+        let objects = self.0.entry(Symptom { stage, details }).or_default();
+        objects.since = [objects.since, since].into_iter().flatten().min();
+        objects.names.push(name);
+    }
+
+    /// Adds an object that shows no symptom, but that the user has asked about.
+    pub(super) fn add_unsuspected(&mut self, name: MemberName) {
+        self.add(name, None, "", None);
+    }
+
+    pub(super) fn merge(&mut self, other: Self) {
+        self.0.extend(other.0);
+    }
+
+    /// Adds the pod if it may be stuck, and returns whether it has.
+    pub(super) fn add_pod(&mut self, pod: &Pod, now: Timestamp) -> bool {
+        let (stage, since) = match PodStage::of(pod, now).filter(|it| it.is_overdue(pod, now)) {
+            Some(current) => (current.stage, current.since),
+            None if !pod.has_terminated() && pod.unhealthy_devices().next().is_some() => {
+                (Stage::Use, None)
+            }
+            None => return false,
+        };
+        let owner = pod.metadata.controller().map_or("", |owner| &owner.name);
+        let reason = pod
+            .container_statuses()
+            .find_map(|it| it.waiting_reason())
+            .or(pod.scheduler_message());
+        let details = format!(
+            "{owner} {}",
+            known_errors::without_names(reason.unwrap_or_default())
+        );
+        self.add(
+            name_of(MemberKind::Pod, &pod.metadata),
+            Some(stage),
+            &details,
+            since,
+        );
+        true
+    }
+
+    pub(super) fn add_claim(&mut self, claim: &Claim, classes: &[StorageClass], now: Timestamp) {
+        let metadata = &claim.metadata;
+        let class = classes
+            .iter()
+            .find(|class| class.metadata.name == claim.class_name());
+        // Until the scheduler has chosen a node, such a claim is stuck only if its pod is.
+        let waits_for_pod = class.is_some_and(StorageClass::waits_for_first_consumer)
+            && claim.selected_node().is_none()
+            && claim.spec.volume_name.is_empty();
+        let (stage, since) = if metadata.is_being_deleted() {
+            (Stage::Deletion, metadata.deletion_timestamp)
+        } else if claim.is_being_resized() || claim.status.modify_volume_status.is_some() {
+            (Stage::Resize, None)
+        } else if !claim.status.is_bound() && !waits_for_pod {
+            (Stage::Binding, metadata.creation_timestamp)
+        } else {
+            return;
+        };
+        if since.is_none() || seconds_since(since, now) > RETRY_SECONDS {
+            self.add(
+                name_of(MemberKind::Claim, metadata),
+                Some(stage),
+                claim.class_name(),
+                since,
+            );
+        }
+    }
+
+    pub(super) fn add_volume(&mut self, volume: &PersistentVolume, now: Timestamp) {
+        let since = volume
+            .metadata
+            .deletion_timestamp
+            .or(volume.status.last_phase_transition_time);
+        if volume.should_be_deleted()
+            && (since.is_none() || seconds_since(since, now) > RETRY_SECONDS)
+        {
+            let details = format!("{} {}", volume.class_name(), volume.status.phase);
+            self.add(
+                name_of(MemberKind::Volume, &volume.metadata),
+                Some(Stage::Deletion),
+                &details,
+                since,
+            );
+        }
+    }
+
+    pub(super) fn add_attachment(&mut self, attachment: &VolumeAttachment, now: Timestamp) {
+        let since = attachment.metadata.deletion_timestamp;
+        if seconds_since(since, now) > RETRY_SECONDS {
+            let name = name_of(MemberKind::Attachment, &attachment.metadata);
+            self.add(name, Some(Stage::Detach), &attachment.spec.attacher, since);
+        }
+    }
+
+    /// Adds the object of a warning that its own status does not show.
+    pub(super) fn add_event(&mut self, event: &Event, now: Timestamp) {
+        let object = &event.involved_object;
+        let kind = match (object.kind.as_str(), event.reason.as_str()) {
+            _ if !event.is_recent(now) || known_errors::is_transient(&event.message) => return,
+            ("Pod", "FailedMount" | "VolumeConditionAbnormal") => MemberKind::Pod,
+            ("PersistentVolumeClaim", "VolumeConditionAbnormal") => MemberKind::Claim,
+            (kind, "FailedCreate") => match OwnerKind::from_name(kind) {
+                Some(kind) => MemberKind::Owner(kind),
+                None => return,
+            },
+            _ => return,
+        };
+        self.add(
+            MemberName::new(kind, &object.namespace, &object.name),
+            None,
+            &event.reason,
+            None,
+        );
+    }
+
+    /// Chooses at most `budget` objects. Each symptom gets one before any gets a second, and the
+    /// symptoms that have lasted longest come first.
+    pub(super) fn select(self, mut budget: usize) -> Vec<Selection> {
+        let mut symptoms = Vec::from_iter(self.0);
+        symptoms.sort_by_key(|(symptom, objects)| (symptom.stage.is_none(), objects.since));
+        // An object that is stuck may also have an event.
+        let mut seen = HashSet::new();
+        let mut selections = Vec::from_iter(symptoms.into_iter().map(|(symptom, mut objects)| {
+            objects.names.retain(|name| seen.insert(name.clone()));
+            objects.names.sort_by(|a, b| b.cmp(a));
+            Selection {
+                symptom,
+                since: objects.since,
+                chosen: Vec::new(),
+                others: objects.names,
+            }
+        }));
+
+        while budget > 0 && selections.iter().any(|it| !it.others.is_empty()) {
+            for selection in selections
+                .iter_mut()
+                .filter(|it| !it.others.is_empty())
+                .take(budget)
+            {
+                selection.chosen.extend(selection.others.pop());
+                budget -= 1;
+            }
+        }
+        for selection in &mut selections {
+            selection.others.reverse();
+        }
+        selections
+    }
+}
+
+pub(super) fn name_of(kind: MemberKind, object: &Metadata) -> MemberName {
+    MemberName::new(kind, &object.namespace, &object.name)
+}
