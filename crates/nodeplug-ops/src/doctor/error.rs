@@ -47,6 +47,12 @@ pub(crate) enum FailedStep {
     NoSuchNode(String),
     #[error("interrupted, and the diagnostic pod was not deleted: {reason}; run: {command}")]
     PodLeftBehind { reason: String, command: String },
+    #[error("it is not a complete file from `nodeplug doctor --save`")]
+    ParseSavedFacts(#[source] serde_json::Error),
+    #[error("it is not a file from `nodeplug doctor --save`")]
+    NotSavedFacts,
+    #[error("it has version {0} of the format; upgrade nodeplug")]
+    NewerSavedFacts(u64),
     #[error("interrupted")]
     Interrupted,
 

@@ -2,7 +2,7 @@
 //!
 //! An examination has three steps:
 //!
-//! 1. `collect/` reads a snapshot of facts from the API server, from the node, or from both. All
+//! 1. `collect/` reads a snapshot of facts from the API server, the node or a saved file. All
 //!    I/O happens here. The facts are the plain data in `facts/`.
 //! 2. `rules/` evaluates the snapshot. Each rule is a pure, synchronous function, and does not know
 //!    which collector supplied its facts.
@@ -19,7 +19,8 @@
 //!    `mod.rs`. `rules/plugin/duplicates.rs` is a short one to copy. If the rule checks one step in
 //!    setting up a volume or a device, add it as a link to a chain of dependencies. See
 //!    `rules/chain.rs`.
-//! 3. Test it on hand-built facts, as `rules/tests/` does.
+//! 3. Test it on a few Kubernetes objects, as `tests/` does, or on hand-built facts, as
+//!    `rules/tests/` does. If it reads a new kind of object, add that to `collect/saved/record.rs`.
 //! 4. Add a heading for its finding code to `docs/doctor.md`. In the CLI's `tests/cli/doctor/` or
 //!    `tests/cli/pods/stuck/`, add a test that causes the real problem.
 
@@ -35,6 +36,7 @@ use collect::api::debug_pod::{DEFAULT_NAMESPACE, DebugPodConfig};
 pub use collect::api::target::{ObjectName, Target};
 use collect::host::Collector;
 pub use collect::host::locate::Overrides;
+pub use collect::saved::Recording;
 pub use error::Error;
 pub use facts::host::HostFacts;
 pub use facts::objects::OwnerKind;
@@ -129,4 +131,13 @@ pub async fn examine(
     report.sort();
     report.add_kubectl_flags(&access.kubectl_flags());
     Ok(report)
+}
+
+/// Repeats an examination on the facts that a [`Recording`] has saved. This needs no cluster.
+///
+/// # Errors
+///
+/// Fails if `text` is not such a file, or has a newer format.
+pub async fn examine_saved(text: &str) -> Result<Report, Error> {
+    Ok(rules::run(&collect::saved::collect(text).await?))
 }

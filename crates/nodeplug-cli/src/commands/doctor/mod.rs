@@ -1,6 +1,7 @@
 //! `nodeplug doctor`: its flags and its exit status. The rules are in `nodeplug_ops::doctor`.
 
 mod render;
+mod saved;
 mod target;
 mod wrap;
 
@@ -19,6 +20,7 @@ use crate::flags::root::{RootArgs, default_root};
 use crate::terminal::exit::InconclusiveError;
 use crate::terminal::output::{Output, print_data};
 use crate::terminal::{interrupts, spinner};
+use saved::SaveFile;
 
 const LOCAL_NODE_FLAGS: [&str; 4] = ["host_root", "node_name", "run_flex_init", "host_facts"];
 
@@ -62,6 +64,12 @@ pub(crate) struct Args {
     /// A group to impersonate. May be repeated
     #[arg(long = "as-group", value_name = "GROUP", requires = "user")]
     groups: Vec<String>,
+    /// Also write the facts that were read to this file, without Secrets or environment values
+    #[arg(long, value_name = "FILE", conflicts_with = "host_facts")]
+    save: Option<PathBuf>,
+    /// Examine the facts in a file from --save, instead of a cluster
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["through_api", "namespace", "save", "user"], conflicts_with_all = LOCAL_NODE_FLAGS)]
+    from: Option<PathBuf>,
     /// Where the node's file system is mounted, such as /host under `kubectl debug node`
     #[arg(
         long,
@@ -128,7 +136,14 @@ fn parse_node_name(text: &str) -> Result<String, InvalidName> {
 }
 
 pub(crate) async fn run(args: Args, dirs: RootArgs) -> anyhow::Result<ExitCode> {
+    if let Some(file) = &args.from {
+        let report = saved::examine(file).await?;
+        args.output.print(&report, render::render)?;
+        return Ok(exit_status(&report));
+    }
+    let save = args.save.as_deref().map(SaveFile::prepare).transpose()?;
     let access = doctor::Access {
+        recording: save.as_ref().map(SaveFile::recording),
         kubeconfig: args.access.kubeconfig.clone(),
         context: args.access.context.clone(),
         user: args.user.clone(),
@@ -155,6 +170,7 @@ pub(crate) async fn run(args: Args, dirs: RootArgs) -> anyhow::Result<ExitCode> 
 
     let report = result.map_err(to_exit_error)?;
     args.output.print(&report, render::render)?;
+    save.map(SaveFile::write).transpose()?;
     Ok(exit_status(&report))
 }
 

@@ -6,8 +6,10 @@ use std::sync::Arc;
 use kube::Client;
 use nodeplug_kube::{ClusterConfig, ConnectError};
 
+use super::api::reader::Reader;
 use super::host::host_root::HostRoot;
 use super::host::locate::LocalNode;
+use super::saved::Recording;
 use crate::doctor::shell::quote;
 
 /// The user's settings for the cluster, and the progress callback.
@@ -21,6 +23,8 @@ pub struct Access {
     pub user: Option<String>,
     /// The groups to impersonate along with `user`.
     pub groups: Vec<String>,
+    /// Receives a copy of the facts that are read.
+    pub recording: Option<Recording>,
     /// Called with the number of objects in each page that is read from the API server.
     pub progress: Box<dyn Fn(usize) + Send + Sync>,
 }
@@ -39,6 +43,13 @@ impl Access {
         let config =
             ClusterConfig::like_kubectl(self.kubeconfig.as_deref(), self.context.as_deref());
         self.connect_to(config).await
+    }
+
+    pub(crate) fn reader(&self, client: Client) -> Reader<'_> {
+        match &self.recording {
+            Some(recording) => Reader::new(recording.wrap(client), &self.progress),
+            None => Reader::new(client, &self.progress),
+        }
     }
 
     async fn connect_to(&self, config: ClusterConfig) -> Result<Client, ConnectError> {

@@ -7,3 +7,4 @@
 pub(super) mod access;
 pub(super) mod api;
 pub(super) mod host;
+pub(super) mod saved;

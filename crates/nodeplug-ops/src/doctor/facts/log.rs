@@ -1,6 +1,10 @@
 //! Interprets the tail of a container's log, especially the log of a registrar: the sidecar that
 //! registers a CSI driver with the kubelet.
 
+use std::collections::BTreeSet;
+
+use super::contains_whole_name;
+
 /// The prefixes of a line that reports a crash. The lines after it are a stack trace or a usage
 /// text, which are less useful.
 const FATAL_PREFIXES: [&str; 4] = [
@@ -76,6 +80,32 @@ impl Log {
             Some(index) => vec![lines[index]],
             None => lines[lines.len().saturating_sub(MAX_ERROR_LINES)..].to_vec(),
         }
+    }
+
+    /// Returns a log from which the rules draw the same conclusions, with as few lines as possible.
+    /// `names` are those of the known drivers and resources.
+    pub(crate) fn lines_that_rules_read(&self, names: &BTreeSet<String>) -> String {
+        let mut kept = self.error_lines();
+        kept.extend(
+            self.volume_error_line()
+                .into_iter()
+                .chain(self.sidecar_error_line())
+                .chain(self.waiting_for_driver_line()),
+        );
+        let is_read = |line: &&str| {
+            kept.contains(line)
+                || parse_registration_state(line).is_some()
+                || Self::new((*line).into()).driver_name().is_some()
+        };
+        let mentioned = names
+            .iter()
+            .map(String::as_str)
+            .filter(|name| contains_whole_name(&self.0, name));
+        let lines = Vec::from_iter(self.lines().filter(is_read));
+        // The last lines are quoted, so the names go first.
+        let unlisted =
+            mentioned.filter(|name| !lines.iter().any(|line| contains_whole_name(line, name)));
+        Vec::from_iter(unlisted.chain(lines.iter().copied())).join("\n")
     }
 
     /// Returns the last line that reports an error of a file system.

@@ -1,7 +1,11 @@
 //! Interprets a plugin's pod spec: the role of each container, and the location of its sockets.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use nodeplug_wire::names::check_driver_name;
+
+use super::contains_whole_name;
 use super::host::REGISTRY_DIR;
 use super::objects::{Container, PodSpec};
 
@@ -184,17 +188,7 @@ impl<'a> PluginSpec<'a> {
 
     /// Returns the driver's name, if one of the usual flags or environment variables sets it.
     pub(super) fn configured_driver_name(self) -> Option<String> {
-        self.0.containers.iter().find_map(|container| {
-            let mut variables = container
-                .env
-                .iter()
-                .filter(|variable| !variable.value.is_empty());
-            let variable = variables.find(|variable| variable.name.ends_with("DRIVER_NAME"));
-            let flag = ["drivername", "driver-name", "driver_name"]
-                .iter()
-                .find_map(|name| flag_value(container, name));
-            flag.or_else(|| Some(variable?.value.clone()))
-        })
+        self.0.containers.iter().find_map(driver_name_in)
     }
 
     /// Returns candidates for the driver's name, most likely first. The registration path comes
@@ -212,6 +206,39 @@ impl<'a> PluginSpec<'a> {
             names.extend(path.split(['/', '\\']).map(String::from));
         }
         names
+    }
+
+    /// Returns arguments that say as much about the plugin as the container's own arguments and
+    /// environment do, and nothing else. `names` are those of the known drivers and resources.
+    pub(crate) fn identifying_arguments(
+        container: &Container,
+        names: &BTreeSet<String>,
+    ) -> Vec<String> {
+        let mut arguments = Vec::new();
+        for flag in [
+            REGISTRATION_PATH_FLAG,
+            "csi-address",
+            "plugin-registration-path",
+        ] {
+            arguments.extend(flag_value(container, flag).map(|path| format!("--{flag}={path}")));
+        }
+        let driver = driver_name_in(container).filter(|name| check_driver_name(name).is_ok());
+        arguments.extend(driver.map(|name| format!("--drivername={name}")));
+        arguments.extend(
+            flag_value(container, "name")
+                .filter(|it| names.contains(it))
+                .map(|name| format!("--name={name}")),
+        );
+
+        let mut settings = command_words(container);
+        settings.extend(container.env.iter().map(|variable| variable.value.clone()));
+        let is_mentioned = |name: &&String| {
+            settings
+                .iter()
+                .any(|setting| contains_whole_name(setting, name))
+        };
+        arguments.extend(names.iter().filter(is_mentioned).cloned());
+        arguments
     }
 
     /// Returns the pod's arguments, environment variable values and host paths.
@@ -291,6 +318,18 @@ impl<'a> PluginSpec<'a> {
             .find(|candidate| candidate.name == volume)?;
         Some(&volume.host_path.as_ref()?.path)
     }
+}
+
+fn driver_name_in(container: &Container) -> Option<String> {
+    let mut variables = container
+        .env
+        .iter()
+        .filter(|variable| !variable.value.is_empty());
+    let variable = variables.find(|variable| variable.name.ends_with("DRIVER_NAME"));
+    let flag = ["drivername", "driver-name", "driver_name"]
+        .iter()
+        .find_map(|name| flag_value(container, name));
+    flag.or_else(|| Some(variable?.value.clone()))
 }
 
 fn is_named_as_sidecar(container: &Container) -> bool {

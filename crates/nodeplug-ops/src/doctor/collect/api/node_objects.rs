@@ -60,9 +60,12 @@ pub(crate) async fn read_local_node(
     let mut first_error = None;
     for credentials in access.credentials_to_try(node) {
         let read = async {
-            let reader = Reader::new(access.connect_with(credentials).await?, &access.progress);
+            let reader = access.reader(access.connect_with(credentials).await?);
             let reader = reader.with_timeout(deadline.saturating_duration_since(Instant::now()));
-            read_by_name(&reader, node.name.as_deref().ok_or(ReadError::NoNodeName)?).await
+            let read =
+                read_by_name(&reader, node.name.as_deref().ok_or(ReadError::NoNodeName)?).await?;
+            check_is_this_machine(&read.0.node)?;
+            Ok::<_, ReadError>(read)
         };
         let error = match read.await {
             Ok(read) => return Ok(read),
@@ -80,7 +83,17 @@ pub(crate) async fn read_local_node(
     Err(first_error.unwrap_or(ReadError::NoNodeName))
 }
 
-async fn read_by_name(
+/// The objects of another machine say nothing about this one, so compare the boot IDs.
+fn check_is_this_machine(node: &objects::Node) -> Result<(), ReadError> {
+    let local_boot = nodeplug_util::procfs::boot_id();
+    let node_boot = node.status.node_info.boot_id.as_str();
+    if !local_boot.is_empty() && !node_boot.is_empty() && node_boot != local_boot {
+        return Err(ReadError::BootIdMismatch(node.name().into()));
+    }
+    Ok(())
+}
+
+pub(crate) async fn read_by_name(
     reader: &Reader<'_>,
     name: &str,
 ) -> Result<(NodeObjects, ReadResult<NodeVolumes>), ReadError> {
@@ -93,13 +106,6 @@ async fn read_by_name(
     let Some(node) = node? else {
         return Err(ReadError::NoSuchNode(name.into()));
     };
-    // The objects of another machine say nothing about this one, so compare the boot IDs.
-    let local_boot = nodeplug_util::procfs::boot_id();
-    let node_boot = node.status.node_info.boot_id.as_str();
-    if !local_boot.is_empty() && !node_boot.is_empty() && node_boot != local_boot {
-        return Err(ReadError::BootIdMismatch(name.into()));
-    }
-
     let volumes = release.map(Controller::for_release).and_then(|controller| {
         Ok(NodeVolumes {
             controller,

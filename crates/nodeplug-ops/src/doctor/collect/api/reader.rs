@@ -21,6 +21,8 @@ pub(crate) struct Reader<'a> {
     client: api::Client,
     pub(crate) progress: Progress<'a>,
     deadline: Option<Instant>,
+    /// Replaces the API server's clock.
+    fixed_time: Option<Timestamp>,
     /// The results of [`once`](Self::once). Each value is a `OnceCell`.
     shared_reads: Mutex<HashMap<String, Arc<dyn Any + Send + Sync>>>,
 }
@@ -31,6 +33,7 @@ impl<'a> Reader<'a> {
             client: command_client(transport),
             progress,
             deadline: None,
+            fixed_time: None,
             shared_reads: Mutex::default(),
         }
     }
@@ -38,6 +41,12 @@ impl<'a> Reader<'a> {
     /// Sets one overall deadline for all later reads.
     pub(crate) fn with_timeout(mut self, timeout: Duration) -> Self {
         self.deadline = Some(Instant::now() + timeout);
+        self
+    }
+
+    /// Stops the clock, for facts that were saved at that time.
+    pub(crate) fn at_time(mut self, time: Timestamp) -> Self {
+        self.fixed_time = Some(time);
         self
     }
 
@@ -53,7 +62,7 @@ impl<'a> Reader<'a> {
 
     /// Returns the current time by the API server's clock, to within a second.
     pub(crate) fn now(&self) -> Timestamp {
-        self.client.server_time()
+        self.fixed_time.unwrap_or_else(|| self.client.server_time())
     }
 
     /// Runs only the first `read` that has this key, and gives its result to every caller. Many pods

@@ -80,7 +80,7 @@ pub(crate) async fn collect(
                 .namespace
                 .get_or_insert_with(|| client.default_namespace().to_owned());
         }
-        let mut reader = Reader::new(client.clone(), &access.progress);
+        let mut reader = access.reader(client.clone());
         if !matches!(
             target,
             Target::Namespace(_) | Target::AllNamespaces | Target::Cluster
@@ -100,6 +100,9 @@ pub(crate) async fn collect(
     {
         let host = debug_pod.run(&client, node, interrupt, run_report).await?;
         node.host = host.map(Box::new);
+    }
+    if let Some(recording) = &access.recording {
+        recording.describe(Some(target), &snapshot);
     }
     Ok(snapshot)
 }

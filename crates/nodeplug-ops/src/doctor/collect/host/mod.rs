@@ -80,61 +80,11 @@ impl Collector {
             self.read_cluster(access)
         );
 
-        fn not_read<T>(what: &str) -> ReadResult<T> {
-            Err(ReadFailure {
-                what: what.into(),
-                reason: "doctor reads this only with --pod, --node or --cluster".into(),
-            })
+        let snapshot = build_snapshot(self.node.name.as_deref(), host, objects, Timestamp::now());
+        if let Some(recording) = &access.recording {
+            recording.describe(None, &snapshot);
         }
-        // A host that serves only Docker or Podman has no cluster, so nothing is skipped.
-        let expects_cluster = !host.is_nodeplug_root() || self.node.name.is_some();
-        let mut node = NodeFacts {
-            lease: not_read("the node's Lease"),
-            pods: not_read("the node's pods"),
-            slices: not_read("the node's ResourceSlices"),
-            host: Some(Box::new(host)),
-            ..NodeFacts::empty(self.node.name.as_deref().unwrap_or_default())
-        };
-
-        let mut unread = Vec::new();
-        let volumes = match objects {
-            Ok((objects, volumes)) => {
-                node.node = Ok(Some(objects.node));
-                node.csinode = Ok(objects.csinode);
-                if let Err(failure) = &volumes {
-                    let what = "the volumes of this node's pods";
-                    unread.push(UnreadFact::optional(what, &failure.reason));
-                }
-                volumes
-            }
-            Err(reason) => {
-                let what = "the cluster".to_owned();
-                if expects_cluster {
-                    unread.push(UnreadFact::optional(&what, &reason));
-                }
-                let failure = ReadFailure { what, reason };
-                node.node = Err(failure.clone());
-                node.csinode = Err(failure.clone());
-                Err(failure)
-            }
-        };
-        let (controller, uses) = match volumes {
-            Ok(volumes) => (Ok(volumes.controller), Ok(volumes.uses)),
-            Err(failure) => (Err(failure.clone()), Err(failure)),
-        };
-        node.volume_uses = uses;
-
-        Snapshot {
-            now: Timestamp::now(),
-            installed: InstalledPlugins {
-                daemonsets: not_read("the DaemonSets"),
-                csidrivers: not_read("the CSIDrivers"),
-                minor_version: not_read("the server's version"),
-                controller,
-            },
-            scope: Scope::Host { node },
-            unread,
-        }
+        snapshot
     }
 
     /// Reads the node's objects and its pods' volumes. The error is the reason why the cluster
@@ -221,6 +171,71 @@ impl Collector {
             facts.unread.push(unread);
         }
         facts
+    }
+}
+
+/// Combines the facts of the local node with its objects in the cluster, or with the reason why those
+/// could not be read.
+pub(crate) fn build_snapshot(
+    name: Option<&str>,
+    host: HostFacts,
+    objects: Result<(NodeObjects, ReadResult<NodeVolumes>), String>,
+    now: Timestamp,
+) -> Snapshot {
+    fn not_read<T>(what: &str) -> ReadResult<T> {
+        Err(ReadFailure {
+            what: what.into(),
+            reason: "doctor reads this only through the API server".into(),
+        })
+    }
+    // A host that serves only Docker or Podman has no cluster, so nothing is skipped.
+    let expects_cluster = !host.is_nodeplug_root() || name.is_some();
+    let mut node = NodeFacts {
+        lease: not_read("the node's Lease"),
+        pods: not_read("the node's pods"),
+        slices: not_read("the node's ResourceSlices"),
+        host: Some(Box::new(host)),
+        ..NodeFacts::empty(name.unwrap_or_default())
+    };
+
+    let mut unread = Vec::new();
+    let volumes = match objects {
+        Ok((objects, volumes)) => {
+            node.node = Ok(Some(objects.node));
+            node.csinode = Ok(objects.csinode);
+            if let Err(failure) = &volumes {
+                let what = "the volumes of this node's pods";
+                unread.push(UnreadFact::optional(what, &failure.reason));
+            }
+            volumes
+        }
+        Err(reason) => {
+            let what = "the cluster".to_owned();
+            if expects_cluster {
+                unread.push(UnreadFact::optional(&what, &reason));
+            }
+            let failure = ReadFailure { what, reason };
+            node.node = Err(failure.clone());
+            node.csinode = Err(failure.clone());
+            Err(failure)
+        }
+    };
+    let (controller, uses) = match volumes {
+        Ok(volumes) => (Ok(volumes.controller), Ok(volumes.uses)),
+        Err(failure) => (Err(failure.clone()), Err(failure)),
+    };
+    node.volume_uses = uses;
+
+    Snapshot {
+        now,
+        installed: InstalledPlugins {
+            daemonsets: not_read("the DaemonSets"),
+            csidrivers: not_read("the CSIDrivers"),
+            minor_version: not_read("the server's version"),
+            controller,
+        },
+        scope: Scope::Host { node },
+        unread,
     }
 }
 
