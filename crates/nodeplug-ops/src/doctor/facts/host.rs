@@ -1,6 +1,7 @@
 //! The facts that are visible only on the node itself.
 //!
-//! The debug pod that `doctor --image` starts prints these facts as JSON. All paths are as the
+//! The debug pod that `doctor --image` starts prints these facts as JSON, and `doctor --save` stores
+//! them, so a new field needs a default. All paths are as the
 //! kubelet sees them, unless a field says otherwise.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,7 +16,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use super::UnreadFact;
 use super::engines::{EngineFacts, HostedVolumes};
 
-/// The version of this program. The format of the facts may change with any version.
+/// The version of this program. A debug pod of another version may not collect the same facts.
 pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// The registry: the subdirectory of the kubelet's root that it watches for registration sockets.
@@ -32,6 +33,7 @@ pub(crate) const INACCESSIBLE_PROCESSES_REASON: &str = "some of the node's proce
 
 /// A node's kubelet, sockets, Flexvolume drivers and inotify usage.
 #[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct HostFacts {
     /// The version of the program that collected the facts.
     pub(crate) version: String,
@@ -54,6 +56,10 @@ pub struct HostFacts {
     pub(crate) may_hide_sockets: bool,
     pub(crate) unwatched: Vec<UnwatchedSocket>,
     pub(crate) flex_drivers: Vec<FlexDriver>,
+    /// The Flexvolume drivers that are installed only in a directory that the kubelet does not use.
+    pub(crate) unwatched_flex_drivers: Vec<UnwatchedFlexDriver>,
+    /// The volumes of pods whose mounts have a problem.
+    pub(crate) broken_mounts: Vec<BrokenMount>,
     pub(crate) inotify: Vec<InotifyUsage>,
     pub(crate) hung: Vec<HungPath>,
     pub(crate) mounts_in_registry: Vec<String>,
@@ -272,6 +278,35 @@ pub(crate) enum FlexState {
     },
     /// Contains the error message.
     Broken(String),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct UnwatchedFlexDriver {
+    pub(crate) name: String,
+    /// The directory that contains the driver's own directory.
+    #[serde(serialize_with = "lossy")]
+    pub(crate) dir: PathBuf,
+}
+
+/// A pod's volume that is mounted, but cannot be used.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct BrokenMount {
+    pub(crate) pod_uid: String,
+    /// The pod's namespace and name, if the node shows them.
+    pub(crate) pod: Option<(String, String)>,
+    /// The name of the PersistentVolume, or of the inline volume.
+    pub(crate) volume: String,
+    pub(crate) problem: MountProblem,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) enum MountProblem {
+    /// Contains the error.
+    Dead(String),
+    Hangs,
+    /// The kernel has made the file system read-only after it was mounted for writing.
+    RemountedReadOnly,
+    Full,
 }
 
 /// How much of one inotify limit the kubelet's user is using.

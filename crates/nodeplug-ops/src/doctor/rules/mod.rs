@@ -54,6 +54,7 @@ pub(super) fn run(snapshot: &Snapshot) -> Report {
                 pod::skip_mounts(&mut report);
             }
             merge_host_checks(&context, &mut report);
+            node::pod_mounts::check(&context, Some(&pod.pod), &mut report);
         }
         Scope::Node { node, waiting } => {
             report.set_node(&node.name);
@@ -69,6 +70,7 @@ pub(super) fn run(snapshot: &Snapshot) -> Report {
                 pod::skip_mounts(&mut report);
             }
             merge_host_checks(&context, &mut report);
+            node::pod_mounts::check(&context, None, &mut report);
         }
         Scope::Host { node } => {
             let context = build_context(snapshot, node, &[]);
@@ -76,6 +78,7 @@ pub(super) fn run(snapshot: &Snapshot) -> Report {
                 report.set_node(&node.name);
             }
             host::check(&context, &mut report);
+            node::pod_mounts::check(&context, None, &mut report);
             // These checks come last, because they ignore the drivers that already have an error.
             if let Ok(controller) = &snapshot.installed.controller {
                 // Check in-tree volumes first, so that `check_needed` does not report the same

@@ -1,5 +1,6 @@
 //! Lists the Flexvolume drivers, and tests whether each one can be run.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -13,13 +14,22 @@ use nodeplug_util::text::with_causes;
 use rustix::io::Errno;
 
 use super::activity::Activity;
-use super::locate::LocalNode;
+use super::locate::{DEFAULT_VOLUME_PLUGINS, LocalNode};
 use super::socket_probe;
 use crate::doctor::facts::UnreadFact;
-use crate::doctor::facts::host::{FlexDriver, FlexState, HostFacts, HungPath};
+use crate::doctor::facts::host::{FlexDriver, FlexState, HostFacts, HungPath, UnwatchedFlexDriver};
 
 /// The deadline for `init`. It is short enough for the examination of a node to end within 5 s.
 const INIT_DEADLINE: Duration = Duration::from_secs(3);
+
+/// Where distributions, and the installers of drivers, expect the kubelet's Flexvolume directory.
+const WELL_KNOWN_DIRS: [&str; 5] = [
+    DEFAULT_VOLUME_PLUGINS,
+    "/var/lib/kubelet/volumeplugins",
+    "/home/kubernetes/flexvolume",
+    "/etc/kubernetes/volumeplugins",
+    "/opt/libexec/kubernetes/kubelet-plugins/volume/exec",
+];
 
 /// What is wrong with a driver.
 #[derive(Debug, thiserror::Error)]
@@ -39,6 +49,7 @@ enum DriverError {
 pub(super) struct Drivers {
     /// The name of each driver, and the result of testing it.
     results: Vec<(String, Result<TestOutcome, DriverError>)>,
+    unwatched: Vec<UnwatchedFlexDriver>,
     hung: Option<HungPath>,
     unread: Vec<UnreadFact>,
 }
@@ -73,16 +84,48 @@ async fn try_collect(node: &LocalNode, run_init: bool) -> Result<Drivers, HungPa
     let results = names
         .iter()
         .map(|name| test_driver(node, &dir, name, run_init));
-    let results = join_all(results).await;
+    let (results, unwatched) = tokio::join!(join_all(results), find_unwatched(node, &names));
     Ok(Drivers {
+        unwatched,
         results: names.into_iter().zip(results).collect(),
         hung: None,
         unread,
     })
 }
 
+/// Finds the drivers that are in another distribution's directory, and not among the kubelet's `names`.
+async fn find_unwatched(node: &LocalNode, names: &[String]) -> Vec<UnwatchedFlexDriver> {
+    // Without the kubelet's settings, its own directory is only a guess.
+    if node.settings().is_none() {
+        return Vec::new();
+    }
+    let mut dirs = BTreeSet::from(WELL_KNOWN_DIRS.map(PathBuf::from));
+    dirs.insert(node.dirs.root_on_host.join("volumeplugins"));
+    let listings = dirs.into_iter().map(async |dir| {
+        let resolved = node.host_root.resolve_with_deadline(&dir).await.ok()?;
+        let to_list = resolved.clone();
+        let (found, _) = disk::run(&resolved, move || list_drivers(Path::new(""), to_list))
+            .await
+            .ok()?;
+        let missing = found
+            .into_iter()
+            .filter(|name| name.contains('/') && !names.contains(name));
+        Some(Vec::from_iter(missing.map(|name| UnwatchedFlexDriver {
+            name,
+            dir: dir.clone(),
+        })))
+    });
+    join_all(listings)
+        .await
+        .into_iter()
+        .flatten()
+        .flatten()
+        .collect()
+}
+
 impl Drivers {
     pub(super) fn add_to(self, facts: &mut HostFacts, activity: &Activity) {
+        facts.unwatched_flex_drivers = self.unwatched;
         facts.hung.extend(self.hung);
         facts.unread.extend(self.unread);
         for (name, result) in self.results {

@@ -32,7 +32,8 @@ pub(crate) const WELL_KNOWN_ROOTS: [&str; 7] = [
 /// The name of the socket, in its root directory, on which `nodeplug run` serves its control API.
 pub(crate) const CONTROL_SOCKET: &str = "nodeplug.sock";
 
-const DEFAULT_VOLUME_PLUGINS: &str = "/usr/libexec/kubernetes/kubelet-plugins/volume/exec";
+pub(super) const DEFAULT_VOLUME_PLUGINS: &str =
+    "/usr/libexec/kubernetes/kubelet-plugins/volume/exec";
 
 /// The user's settings for the node. Each one that is `None` is detected automatically. All paths
 /// except `host_root` are as the node sees them.

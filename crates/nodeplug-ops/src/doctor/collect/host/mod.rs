@@ -13,6 +13,7 @@ mod kubelet;
 pub(crate) mod locate;
 mod mounts;
 mod nodeplug_host;
+mod pod_mounts;
 mod probes;
 mod socket_probe;
 mod sockets;
@@ -113,7 +114,8 @@ impl Collector {
         };
 
         let node_for_inotify = Arc::clone(node);
-        let (endpoints, volumes, flex, activity, inotify) = tokio::join!(
+        let (mounts, endpoints, volumes, flex, activity, inotify) = tokio::join!(
+            timeout_at(deadline, pod_mounts::collect(node)),
             probes::probe_all(node, deadline, &mut facts),
             timeout_at(deadline, collect_volumes_and_engines(node)),
             timeout_at(deadline, flex::collect(node, run_flex_init)),
@@ -131,6 +133,14 @@ impl Collector {
         });
         for (socket, endpoint) in facts.sockets.iter_mut().zip(endpoints) {
             socket.is_connected = endpoint.and_then(|file| activity.is_connected_to(file.ino()));
+        }
+        match mounts {
+            Ok(Ok(broken)) => facts.broken_mounts = broken,
+            Ok(Err(unread)) => facts.unread.push(unread),
+            Err(_) => facts.unread.push(UnreadFact::optional(
+                pod_mounts::SUBJECT,
+                "listing them took too long",
+            )),
         }
         match flex {
             Ok(flex) => flex.add_to(&mut facts, &activity),

@@ -7,6 +7,7 @@ pub(super) mod host;
 mod hosted_volumes;
 mod inotify;
 mod kubelet;
+pub(super) mod pod_mounts;
 pub(super) mod readiness;
 pub(super) mod taints;
 

@@ -1,17 +1,33 @@
 //! Finds Flexvolume drivers that the kubelet cannot run.
 //!
-//! Code: `flex-driver-broken`.
+//! Codes: `flex-driver-broken`, `flex-driver-misplaced`.
 
 use nodeplug::flex::PLUGIN_TYPE;
 
 use super::RespondingPlugin;
-use crate::doctor::facts::host::{FlexDriver, FlexState, HostFacts};
+use crate::doctor::facts::host::{FlexDriver, FlexState, HostFacts, UnwatchedFlexDriver};
 use crate::doctor::report::{Finding, Fix, Report};
 use crate::doctor::shell::quote;
 
 /// Reports the broken drivers, and returns the drivers whose `init` succeeded.
 pub(crate) fn check(host: &HostFacts, report: &mut Report) -> Vec<RespondingPlugin> {
     let dir = &host.dirs.volume_plugins;
+    for UnwatchedFlexDriver {
+        name,
+        dir: wrong_dir,
+    } in &host.unwatched_flex_drivers
+    {
+        let message = format!(
+            "the Flexvolume driver is installed in {}, but the kubelet looks in {}",
+            wrong_dir.display(),
+            dir.display()
+        );
+        let advice = "If pods need the driver, install it in the kubelet's directory. Most installers have a setting for that.";
+        report.add(
+            Finding::warning("flex-driver-misplaced", name, message, advice).with_plugin(name),
+        );
+    }
+
     let mut working = Vec::new();
     for FlexDriver { name, state } in &host.flex_drivers {
         match state {
