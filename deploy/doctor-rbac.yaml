@@ -1,4 +1,4 @@
-# The permissions that `nodeplug doctor` needs to diagnose a node through the API server. All of them are read-only. To
+# The permissions that `nodeplug doctor` needs to diagnose pods, claims and nodes through the API server. All of them are read-only. To
 # grant them to a user, run:
 #
 #   kubectl create clusterrolebinding nodeplug-doctor --clusterrole=nodeplug-doctor --user=NAME
@@ -14,10 +14,14 @@ rules:
     verbs: [get, list]
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
   - {apiGroups: [""], resources: [events], verbs: [list]}
-  - {apiGroups: [apps], resources: [daemonsets], verbs: [list]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [get]}
+  - {apiGroups: [apps], resources: [daemonsets, deployments, statefulsets], verbs: [get, list]}
+  - {apiGroups: [apps], resources: [replicasets], verbs: [get]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [get]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list]}
   - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [get, list]}
   - {apiGroups: [storage.k8s.io], resources: [csidrivers, storageclasses], verbs: [list]}
-  - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [get]}
+  - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [get, list]}
+  - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [get]}
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get]}
   - {apiGroups: [resource.k8s.io], resources: [resourceslices, deviceclasses], verbs: [list]}

@@ -30,6 +30,8 @@ mod facts;
 mod report;
 mod rules;
 mod shell;
+#[cfg(test)]
+mod tests;
 
 pub use collect::access::Access;
 use collect::api::debug_pod::{DEFAULT_NAMESPACE, DebugPodConfig};

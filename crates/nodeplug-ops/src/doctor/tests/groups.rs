@@ -1,0 +1,113 @@
+//! Tests of namespaces, clusters and workloads.
+
+use super::*;
+
+/// Returns a cluster with `count` pods that wait for the same Secret, and one that cannot be scheduled.
+fn with_stuck_pods(count: usize) -> Cluster {
+    let mut cluster = Cluster::healthy().creating();
+    for name in (0..count).map(|index| format!("shop/app-{index}")) {
+        let error = r#"failed for volume "pv-data" : secret "login" not found"#;
+        cluster =
+            cluster
+                .with_copy("pods", "shop/web", &name)
+                .with_event(&name, "FailedMount", error);
+    }
+    cluster.unscheduled("Insufficient cpu")
+}
+
+fn causes(report: &Report) -> Vec<(&str, usize)> {
+    report
+        .findings
+        .iter()
+        .map(|it| (it.subject.as_str(), it.affects.len()))
+        .collect()
+}
+
+#[test]
+fn stuck_pods_are_grouped_by_cause_with_the_largest_group_first() {
+    for target in [
+        json!({"namespace": "shop"}),
+        json!("allNamespaces"),
+        json!("cluster"),
+    ] {
+        let report = with_stuck_pods(3).examine(target);
+
+        assert_eq!(causes(&report), [("Secret shop/login", 3), ("shop/web", 1)]);
+    }
+}
+
+#[test]
+fn every_pod_is_listed_even_if_only_a_sample_is_examined() {
+    let report = with_stuck_pods(150).examine(json!("allNamespaces"));
+
+    assert_eq!(
+        causes(&report),
+        [("Secret shop/login", 150), ("shop/web", 1)]
+    );
+}
+
+#[test]
+fn a_namespace_does_not_show_the_problems_of_another() {
+    let cluster = with_stuck_pods(1).with("pods", "other/idle", "status: {phase: Succeeded}");
+
+    assert_eq!(causes(&cluster.examine(json!({"namespace": "other"}))), []);
+}
+
+#[test]
+fn a_claim_and_its_pod_share_one_finding() {
+    let report = Cluster::healthy()
+        .unbound()
+        .examine(json!({"namespace": "shop"}));
+
+    let mut affected = assert_only_error(&report, "claim-not-bound", &[]).affects;
+    affected.sort();
+    assert_eq!(affected, ["pod shop/web", "pvc shop/data"]);
+}
+
+#[test]
+fn a_claim_that_waits_for_its_first_pod_is_not_stuck() {
+    let cluster = Cluster::healthy().unbound().with_pod("null").with(
+        "storageclasses",
+        "fast",
+        "volumeBindingMode: WaitForFirstConsumer",
+    );
+
+    for target in [
+        json!("allNamespaces"),
+        json!({"claim": {"namespace": "shop", "name": "data"}}),
+    ] {
+        let report = cluster.examine(target);
+        assert!(
+            report.findings.is_empty() && !report.is_inconclusive(),
+            "{report:#?}"
+        );
+    }
+}
+
+#[test]
+fn a_workload_reports_its_stuck_pods_and_the_pods_that_it_cannot_create() {
+    let examine = |cluster: Cluster| {
+        cluster.examine(json!({"owner": ["StatefulSet", {"namespace": "shop", "name": "db"}]}))
+    };
+    let cluster = Cluster::healthy().with(
+        "statefulsets",
+        "shop/db",
+        "spec: {selector: {matchLabels: {app: db}}}",
+    );
+
+    assert_only_error(
+        &examine(
+            cluster
+                .clone()
+                .with_event("shop/db", "FailedCreate", "exceeded quota"),
+        ),
+        "pods-not-created",
+        &["ResourceQuota"],
+    );
+    assert!(examine(cluster.clone().creating()).findings.is_empty());
+    assert_only_error(
+        &examine(cluster.creating().with_pod("metadata: {labels: {app: db}}")),
+        "pod-stuck",
+        &["pod shop/web"],
+    );
+}
