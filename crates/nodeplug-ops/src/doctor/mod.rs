@@ -21,7 +21,7 @@
 //!    `rules/chain.rs`.
 //! 3. Test it on a few Kubernetes objects, as `tests/` does, or on hand-built facts, as
 //!    `rules/tests/` does. If it reads a new kind of object, add that to `collect/saved/record.rs`.
-//! 4. Add a heading for its finding code to `docs/doctor.md`. In the CLI's `tests/cli/doctor/` or
+//! 4. Add a heading for its finding code to `docs/findings.md`. In the CLI's `tests/cli/doctor/` or
 //!    `tests/cli/pods/stuck/`, add a test that causes the real problem.
 
 mod collect;

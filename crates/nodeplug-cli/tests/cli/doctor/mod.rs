@@ -28,7 +28,7 @@ fn doctor(flags: &str) -> CommandOutput {
 
 /// Asserts that `doctor` reported exactly the `expected` findings. Each is written as
 /// `severity code subject`, where a path is shortened to its last component. Each finding must also
-/// have a fix, and a heading in `docs/doctor.md`.
+/// have a fix, and a heading in `docs/findings.md`.
 #[track_caller]
 fn assert_findings(output: &CommandOutput, expected: &[&str]) {
     let mut found = BTreeSet::new();
@@ -47,7 +47,7 @@ fn assert_findings(output: &CommandOutput, expected: &[&str]) {
 }
 
 pub(crate) fn assert_code_is_documented(code: &str) {
-    let manual = fs::read_to_string(repository_root().join("docs/doctor.md")).unwrap();
+    let manual = fs::read_to_string(repository_root().join("docs/findings.md")).unwrap();
     let heading = format!("### {code}\n");
     assert!(manual.contains(&heading), "{code} is not in the manual");
 }

@@ -25,7 +25,7 @@ const READ_ONLY_COMMANDS: [&str; 7] = [
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(180);
 
 /// Patterns for output that differs between runs.
-const VARIABLE_OUTPUT_PATTERNS: [&str; 6] = [
+const VARIABLE_OUTPUT_PATTERNS: [&str; 7] = [
     // A log timestamp.
     r"\d{4}-\d\d-\d\dT[\d:.]+Z",
     // A pod's UID.
@@ -36,6 +36,8 @@ const VARIABLE_OUTPUT_PATTERNS: [&str; 6] = [
     r"csi-example-[a-z0-9]{5}\b",
     // The temporary root of `check`.
     r"\S*/check\w{6}/",
+    // How long an object has been stuck.
+    r", for \d+[ms], ",
     // An age, with its column's padding.
     r"(?m) +(\d+m)?\d+[ms]( {2,}|$)",
 ];
