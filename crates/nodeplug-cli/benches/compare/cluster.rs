@@ -7,7 +7,7 @@ use serde_json::Value;
 
 pub(crate) const NODES_PATH: &str = "/api/v1/nodes";
 pub(crate) const CSINODES_PATH: &str = "/apis/storage.k8s.io/v1/csinodes";
-const CONCURRENT_WRITES: usize = 32;
+pub(crate) const CONCURRENT_WRITES: usize = 32;
 
 /// Creates an object, and returns its metadata.
 pub(crate) async fn create(client: &Client, path: &str, object: Value) -> Value {

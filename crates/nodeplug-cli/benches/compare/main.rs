@@ -5,6 +5,7 @@
 mod allocation;
 mod chart;
 mod cluster;
+mod cost;
 mod figure;
 mod hosts;
 mod library;
@@ -12,6 +13,7 @@ mod migration;
 mod pod_volumes;
 mod program;
 mod registrar;
+mod stuck_pods;
 mod table;
 mod untaint;
 mod volumes;
@@ -35,7 +37,7 @@ struct Args {
     #[arg(long, hide = true)]
     crowd: Option<String>,
     /// The parts to run
-    #[arg(default_values = ["pods", "hosts", "library", "volumes", "registrar", "untaint", "migration"])]
+    #[arg(default_values = ["pods", "hosts", "library", "volumes", "registrar", "untaint", "migration", "doctor"])]
     parts: Vec<String>,
 }
 
@@ -78,6 +80,11 @@ async fn main() {
     }
     if is_selected("migration") {
         migration::compare(&mut table).await;
+    } else if is_selected("doctor") {
+        migration::create_nodes().await;
+    }
+    if is_selected("doctor") {
+        stuck_pods::compare(&mut table).await;
     }
 
     if let Some(file) = args.chart {

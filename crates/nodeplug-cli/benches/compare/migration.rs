@@ -2,22 +2,19 @@
 //! kubectl.
 
 use std::process::Command;
-use std::time::{Duration, Instant};
 
-use nodeplug_testkit::{Process, usage};
 use serde_json::{Value, json};
 
 use crate::cluster::{CSINODES_PATH, NODES_PATH, create_all};
+use crate::cost::Cost;
 use crate::figure::{Figure, format_count};
 use crate::program::nodeplug;
 use crate::table::Table;
 
-const NODES: usize = 5000;
+pub(crate) const NODES: usize = 5000;
 const VOLUMES: usize = 20_000;
 /// A fixed path is safe, because the lab (the isolated test cluster) has a private `/run`.
 const MANIFESTS_PATH: &str = "/run/volumes.yaml";
-/// How often a process's peak memory is sampled. It can be read only while the process runs.
-const SAMPLING_PERIOD: Duration = Duration::from_millis(2);
 
 pub(crate) async fn compare(table: &mut Table) {
     for count in [2000, VOLUMES] {
@@ -79,42 +76,12 @@ fn csinode(index: usize) -> Value {
     })
 }
 
-async fn fill_cluster() {
+pub(crate) async fn create_nodes() {
     create_all(NODES_PATH, (0..NODES).map(node)).await;
     create_all(CSINODES_PATH, (0..NODES).map(csinode)).await;
+}
+
+async fn fill_cluster() {
+    create_nodes().await;
     create_all("/api/v1/persistentvolumes", (0..VOLUMES).map(volume)).await;
-}
-
-/// The time and the memory of one run of a command.
-struct Cost {
-    time: Duration,
-    /// In MiB.
-    peak_memory: f64,
-}
-
-impl Cost {
-    /// Runs a command, which must succeed.
-    fn measure(command: &mut Command) -> Self {
-        let started = Instant::now();
-        let mut process = Process::spawn(command);
-        let mut peak_memory = 0_f64;
-        while process.is_running() {
-            peak_memory = peak_memory.max(usage::memory(process.id()).peak);
-            std::thread::sleep(SAMPLING_PERIOD);
-        }
-
-        assert_eq!(process.wait(), Some(0));
-        Self {
-            time: started.elapsed(),
-            peak_memory,
-        }
-    }
-
-    fn time_figure(&self, label: &str) -> Figure {
-        Figure::time(label, self.time)
-    }
-
-    fn memory_figure(&self, label: &str) -> Figure {
-        Figure::new(label, self.peak_memory, "MiB")
-    }
 }

@@ -5,7 +5,9 @@ use std::{env, fs};
 
 use nodeplug_testkit::lab::{self, NODE};
 
-use super::diagnosis::{wait_for_clean_report, wait_for_findings, wait_for_only_finding};
+use super::diagnosis::{
+    skipped_checks, wait_for_clean_report, wait_for_findings, wait_for_only_finding,
+};
 use super::manifests::{Driver, IMAGE, Pod};
 use super::{doctor_command, wait_until_running};
 use crate::fixture::{CommandOutput, NODEPLUG};
@@ -41,10 +43,6 @@ fn kubectl_nodeplug(args: &str) -> CommandOutput {
 fn the_shipped_role_is_sufficient_and_missing_permissions_are_reported() {
     with_images(|| {
         Driver::new("healthy").install_with_workload();
-        Driver::new("attach")
-            .with(|driver| driver.csidriver["attachRequired"] = true.into())
-            .install_with_workload();
-        Pod::with_claim_of_class("unbound", "none").create();
         deploy("doctor-rbac.yaml");
         let shipped_role_flag = create_user_with_role("nodeplug-doctor");
         lab::kubectl("create clusterrole few --verb=get --resource=pods,persistentvolumeclaims");
@@ -52,20 +50,24 @@ fn the_shipped_role_is_sufficient_and_missing_permissions_are_reported() {
 
         wait_for_clean_report(&format!("{shipped_role_flag} --pod healthy"));
         wait_for_clean_report(&format!("{shipped_role_flag} --cluster"));
+        Driver::new("attach")
+            .with(|driver| driver.csidriver["attachRequired"] = true.into())
+            .install_with_workload();
+        Pod::with_claim_of_class("unbound", "none").create();
         for (flags, code) in [
             ("--pod unbound", "claim-not-bound"),
             ("--pod attach", "attachment-not-served"),
             ("--node lab-node", "attachment-not-served"),
         ] {
             let diagnosis = wait_for_findings(&format!("{shipped_role_flag} {flags}"), &[code]);
-            assert_eq!(diagnosis.report["skipped"], serde_json::json!([]));
+            assert_eq!(skipped_checks(&diagnosis.report), [""; 0]);
         }
 
-        CommandOutput::run(&mut doctor_command(&format!(
-            "{minimal_role_flag} --pod attach"
-        )))
+        CommandOutput::run(&mut doctor_command(
+            "--as system:serviceaccount:default:few healthy",
+        ))
         .fails(2, "")
-        .prints("cannot read the PersistentVolume attach")
+        .prints("cannot read the PersistentVolume healthy")
         .prints("Incomplete: no findings");
         CommandOutput::run(&mut doctor_command(&format!(
             "{minimal_role_flag} --node {NODE}"

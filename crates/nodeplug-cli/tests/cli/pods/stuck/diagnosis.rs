@@ -3,7 +3,7 @@
 
 use std::process::Command;
 
-use nodeplug_testkit::settles_within;
+use nodeplug_testkit::{lab, settles_within};
 use serde_json::Value;
 
 use super::doctor_command;
@@ -25,15 +25,33 @@ pub(super) fn wait_for_only_finding(pod: &str, code: &str) -> Diagnosis {
     wait_for_findings(&format!("--pod default/{pod}"), &[code])
 }
 
-/// Waits until `doctor` reports no findings, no skipped checks and no unconfirmed plugins.
+/// Waits until `doctor` reports no findings and no unconfirmed plugins, and has skipped only what the
+/// API server cannot show.
 #[track_caller]
 pub(super) fn wait_for_clean_report(flags: &str) -> Diagnosis {
     let diagnosis = wait_for_report(flags, |output| {
         let report = output.json();
         let is_empty = |list: &str| report[list].as_array().unwrap().is_empty();
-        output.code == 0 && ["findings", "skipped", "unconfirmed"].map(is_empty) == [true; 3]
+        output.code == 0
+            && is_empty("findings")
+            && is_empty("unconfirmed")
+            && skipped_checks(&report).is_empty()
     });
-    diagnosis.assert_contains("No problem found")
+    let has_mounts = diagnosis.report["skipped"][0].is_object();
+    diagnosis.assert_contains(if has_mounts {
+        "no findings, but 1 check skipped"
+    } else {
+        "No problem found"
+    })
+}
+
+/// Returns the subjects of the skipped checks, except the one that needs access to the node.
+pub(super) fn skipped_checks(report: &Value) -> Vec<&str> {
+    let skipped = report["skipped"].as_array().unwrap().iter();
+    let subjects = skipped.map(|check| check["subject"].as_str().unwrap());
+    subjects
+        .filter(|subject| *subject != "the mounts of running pods")
+        .collect()
 }
 
 /// Waits until the findings have exactly the `expected` codes, which must be sorted.
@@ -57,7 +75,8 @@ fn wait_for_report(flags: &str, is_expected: impl Fn(&CommandOutput) -> bool) ->
     let as_json = || CommandOutput::run(doctor_command(flags).args(["-o", "json"]));
     let has_settled = settles_within(POD_DEADLINE, || is_expected(&as_json()));
 
-    let output = as_json();
+    let saved = lab::file_path("facts.json");
+    let output = CommandOutput::run(doctor_command(flags).args(["-o", "json", "--save", &saved]));
     let text = CommandOutput::run(&mut doctor_command(flags)).stdout;
     // The harness shows the report if this test fails, here or later.
     eprintln!("{text}");
@@ -72,6 +91,7 @@ fn wait_for_report(flags: &str, is_expected: impl Fn(&CommandOutput) -> bool) ->
     );
 
     let report = output.json();
+    assert_saved_facts_give_same_findings(&saved, &report);
     for finding in report["findings"].as_array().unwrap() {
         let code = finding["code"].as_str().unwrap();
         assert_code_is_documented(code);
@@ -86,6 +106,19 @@ fn wait_for_report(flags: &str, is_expected: impl Fn(&CommandOutput) -> bool) ->
         assert!(!line.contains(char::is_control), "not escaped: {line:?}");
     }
     Diagnosis { report, text }
+}
+
+#[track_caller]
+fn assert_saved_facts_give_same_findings(file: &str, report: &Value) {
+    let findings = |report: &Value| {
+        let findings = report["findings"].as_array().unwrap().iter();
+        Vec::from_iter(findings.map(|it| {
+            ["code", "subject", "message", "evidence", "affects"].map(|key| it[key].clone())
+        }))
+    };
+    let mut command = doctor_command("-o json --from");
+    let from_file = CommandOutput::run(command.arg(file).env("KUBECONFIG", "/dev/null")).json();
+    assert_eq!(findings(&from_file), findings(report));
 }
 
 impl Diagnosis {

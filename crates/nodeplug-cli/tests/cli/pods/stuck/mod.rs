@@ -16,6 +16,7 @@ mod node;
 mod paths;
 mod placement;
 mod registration;
+mod stages;
 mod volumes;
 
 use std::process::Command;

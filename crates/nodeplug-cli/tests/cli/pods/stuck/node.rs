@@ -40,8 +40,7 @@ fn an_unrelated_failure_is_reported_as_pod_stuck_and_a_not_ready_node_is_reporte
         let mut pod = Pod::new("own-fault");
         pod.spec["containers"][0]["image"] = "lab.invalid/none:1".into();
         pod.create();
-        wait_for_only_finding("own-fault", "pod-stuck")
-            .assert_contains("no plugin problem was found");
+        wait_for_only_finding("own-fault", "pod-stuck").assert_contains("stage: container start");
 
         fs::remove_file(lab::file_path("cni/lab.conflist")).unwrap();
         wait_for_findings(&format!("--node {NODE}"), &["node-not-ready"])

@@ -84,7 +84,7 @@ fn an_unbound_claim_an_unserved_attachment_and_a_full_node_are_explained() {
             .assert_contains("csi-provisioner");
         wait_for_only_finding("attach", "attachment-not-served").assert_contains("csi-attacher");
         wait_for_only_finding("one-more", "volume-limit-reached")
-            .assert_contains("volume limit on lab-node is 1.");
+            .assert_contains("attach limit on lab-node is 1.");
         wait_for_only_finding("bare", "csidriver-missing")
             .assert_contains("a VolumeAttachment that no attacher handles");
         wait_until_running("full");
