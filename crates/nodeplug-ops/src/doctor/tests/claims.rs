@@ -33,6 +33,7 @@ fn a_waiting_claim_is_traced_to_each_problem_of_the_controller() {
         &["Deployment csi/disks is running", "-c csi-provisioner"],
     );
     with_pod(CRASHING)
+        .with_claim("metadata: {creationTimestamp: JUST_NOW}")
         .with_log("csi/disks-1/plugin", "cannot log in")
         .assert_error(
             "controller-not-running",

@@ -77,7 +77,7 @@ pub(super) fn finding(context: &NodeContext<'_>, facts: &PodFacts, events: &[Eve
     let (pod, state) = (&facts.pod, describe(context, facts));
     let read_log = |advice: &str| {
         let advice = format!(
-            "{advice} The kubelet reports that only in its log, so run this on {}:",
+            "{advice} The error is only in the kubelet's log, so run this on {}:",
             pod.spec.node_name
         );
         Fix::with_command(
@@ -142,7 +142,7 @@ pub(super) fn finding(context: &NodeContext<'_>, facts: &PodFacts, events: &[Eve
         steps.join(", or has not ")
     );
     let fix = read_log(
-        "Fix the error that the driver returns. Deleting the pod with --force would leave the volume mounted and attached.",
+        "Fix the error that the driver returns, because deleting the pod with --force would leave the volume mounted and attached.",
     );
     let stall = Stall::new(
         Stage::Unmount,

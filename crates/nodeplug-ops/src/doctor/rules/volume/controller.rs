@@ -19,6 +19,11 @@ pub(crate) struct Awaited<'a> {
 }
 
 impl Awaited<'_> {
+    /// Whether the controller is known not to work, so that waiting longer would not help.
+    pub(crate) fn is_broken(&self, context: &NodeContext<'_>) -> bool {
+        matches!(self.facts, ControllerFacts::Found(it) if it.names_driver && self.find_problem(context, it).is_some())
+    }
+
     /// Returns the finding for a controller that does not work, with `symptom` as its consequence.
     /// Otherwise returns `symptom`, with what is known about the controller.
     pub(crate) fn explain(

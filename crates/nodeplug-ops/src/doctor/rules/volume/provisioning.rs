@@ -89,7 +89,16 @@ pub(super) fn check<'f>(
     } else {
         RETRY_SECONDS
     };
-    if failure.is_none_or(|it| known_errors::is_transient(&it.message)) && waited < allowed {
+    let awaited = Awaited {
+        facts: &facts.controller,
+        driver: provisioner,
+        sidecar: Sidecar::Provisioner,
+    };
+    let is_broken = awaited.is_broken(context);
+    if !is_broken
+        && failure.is_none_or(|it| known_errors::is_transient(&it.message))
+        && waited < allowed
+    {
         return chain.stop_as_inconclusive(
             LINK,
             format!(
@@ -108,7 +117,7 @@ pub(super) fn check<'f>(
         finding
             .with_evidence(failure.map(|it| &it.message))
             .with_stall(stall)
-    } else if let Some(failure) = failure {
+    } else if let Some(failure) = failure.filter(|_| !is_broken) {
         let finding = Finding::error(
             NOT_BOUND,
             provisioner,
@@ -132,12 +141,9 @@ pub(super) fn check<'f>(
     } else {
         let symptom =
             unserved_finding(context, facts, class, provisioner, is_working).with_stall(stall);
-        let awaited = Awaited {
-            facts: &facts.controller,
-            driver: provisioner,
-            sidecar: Sidecar::Provisioner,
-        };
-        awaited.explain(chain, context, symptom)
+        awaited
+            .explain(chain, context, symptom)
+            .with_evidence(failure.map(|it| &it.message))
     };
     fail_link(LINK, finding)
 }
