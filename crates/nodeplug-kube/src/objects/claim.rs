@@ -41,6 +41,9 @@ pub struct PersistentVolumeClaimSpec {
     pub resources: ClaimResources,
     /// The labels that the volume must have.
     pub selector: Option<LabelSelector>,
+    /// The VolumeAttributesClass that the volume should have.
+    #[serde(deserialize_with = "null_as_default")]
+    pub volume_attributes_class_name: String,
     /// The object whose data the volume starts with. The API server copies `dataSource` here.
     pub data_source_ref: Option<DataSource>,
 }
@@ -80,6 +83,9 @@ pub struct PersistentVolumeClaimStatus {
     pub conditions: Vec<Condition>,
     /// The state of a resize, such as `NodeResizePending`, under the key `storage`.
     pub allocated_resource_statuses: BTreeMap<String, String>,
+    /// The VolumeAttributesClass that the volume has.
+    #[serde(deserialize_with = "null_as_default")]
+    pub current_volume_attributes_class_name: String,
     /// Set while a change of the claim's VolumeAttributesClass is not complete.
     pub modify_volume_status: Option<ModifyVolumeStatus>,
 }
@@ -109,6 +115,14 @@ impl PersistentVolumeClaim {
             .annotations
             .get("volume.kubernetes.io/selected-node");
         annotation.map(String::as_str)
+    }
+
+    /// Returns whether the claim is bound, and requests a VolumeAttributesClass that its volume lacks.
+    pub fn is_being_modified(&self) -> bool {
+        let wanted = &self.spec.volume_attributes_class_name;
+        let differs =
+            !wanted.is_empty() && *wanted != self.status.current_volume_attributes_class_name;
+        self.status.is_bound() && (differs || self.status.modify_volume_status.is_some())
     }
 
     /// Returns whether the claim is bound, and requests more than its volume has.

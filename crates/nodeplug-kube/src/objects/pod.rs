@@ -198,9 +198,12 @@ impl Pod {
     /// the setup has finished, the pod's Events about those volumes and claims are obsolete. The
     /// kubelet repeats the setup after a reboot, while the pod's phase stays `Running`.
     pub fn is_being_prepared(&self) -> bool {
-        let are_all_being_created = self
-            .container_statuses()
-            .all(ContainerStatus::is_being_created);
+        let are_all_being_created = self.container_statuses().all(|status| {
+            matches!(
+                status.waiting_reason(),
+                Some("ContainerCreating" | "PodInitializing")
+            )
+        });
         let is_first_start = self.is_pending() && !self.has_sandbox() && are_all_being_created;
         let has_lost_sandbox = self.status.phase == "Running"
             && self.has_no_running_container()

@@ -105,6 +105,12 @@ pub struct PersistentVolumeSpec {
     /// The volume's StorageClass.
     #[serde(deserialize_with = "null_as_default")]
     pub storage_class_name: String,
+    /// The volume's VolumeAttributesClass.
+    #[serde(
+        deserialize_with = "null_as_default",
+        skip_serializing_if = "String::is_empty"
+    )]
+    pub volume_attributes_class_name: String,
     /// `Retain`, `Delete` or `Recycle`.
     pub persistent_volume_reclaim_policy: String,
     /// `Filesystem` or `Block`. Empty means `Filesystem`.

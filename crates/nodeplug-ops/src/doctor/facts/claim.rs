@@ -8,7 +8,10 @@ use k8s_openapi::jiff::Timestamp;
 use nodeplug_kube::migration::InTreePlugin;
 
 use super::objects::{Claim, Event, Node, PersistentVolume, Pod, StorageClass, VolumeSnapshot};
-use super::{ControllerFacts, ReadResult};
+use super::{ControllerFacts, PodStage, ReadResult};
+
+/// The provisioner of a class whose volumes are all created by hand.
+pub(crate) const NO_PROVISIONER: &str = "kubernetes.io/no-provisioner";
 
 pub(crate) struct ClaimFacts {
     pub(crate) namespace: String,
@@ -47,12 +50,14 @@ pub(crate) struct ClaimUser {
     /// The name of the pod's controller, such as its ReplicaSet.
     pub(crate) owner: Option<String>,
     pub(crate) scheduler_message: Option<String>,
+    /// The pod's stage, if it may be stuck there.
+    pub(crate) overdue: Option<PodStage>,
     pub(crate) claims: Vec<String>,
 }
 
 impl ClaimUser {
     /// Returns `None` if the pod has no claim.
-    pub(crate) fn from_pod(pod: &Pod) -> Option<Self> {
+    pub(crate) fn from_pod(pod: &Pod, now: Timestamp) -> Option<Self> {
         let volumes = pod.spec.volumes.iter();
         let claims =
             Vec::from_iter(volumes.filter_map(|volume| volume.claim_name(&pod.metadata.name)));
@@ -64,6 +69,7 @@ impl ClaimUser {
             deletion_deadline: pod.metadata.deletion_timestamp,
             owner: pod.metadata.controller().map(|owner| owner.name.clone()),
             scheduler_message: pod.scheduler_message().map(String::from),
+            overdue: PodStage::of(pod, now).filter(|it| it.is_overdue(pod, now)),
             claims,
         })
     }

@@ -83,9 +83,18 @@ impl Log {
     }
 
     /// Returns a log from which the rules draw the same conclusions, with as few lines as possible.
-    /// `names` are those of the known drivers and resources.
-    pub(crate) fn lines_that_rules_read(&self, names: &BTreeSet<String>) -> String {
-        let mut kept = self.error_lines();
+    /// `names` are those of the known drivers and resources. With `may_be_quoted`, the result includes
+    /// the last lines.
+    pub(crate) fn lines_that_rules_read(
+        &self,
+        names: &BTreeSet<String>,
+        may_be_quoted: bool,
+    ) -> String {
+        let mut kept = if may_be_quoted {
+            self.error_lines()
+        } else {
+            Vec::new()
+        };
         kept.extend(
             self.volume_error_line()
                 .into_iter()

@@ -23,6 +23,7 @@ pub(super) mod group;
 pub(super) mod host;
 mod installed;
 mod log;
+mod masking;
 mod node;
 pub(super) mod objects;
 mod plugin_spec;
@@ -31,16 +32,19 @@ mod snapshot;
 mod stage;
 mod volume;
 
-pub(crate) use claim::{ClaimFacts, ClaimSource, ClaimUser, driver_of, migrated_plugin};
+pub(crate) use claim::{
+    ClaimFacts, ClaimSource, ClaimUser, NO_PROVISIONER, driver_of, migrated_plugin,
+};
 pub(crate) use context::{NodeContext, Workload, contains_whole_name};
 pub(crate) use controller::{ControllerFacts, DriverController, Sidecar};
 pub(crate) use installed::InstalledPlugins;
 pub(crate) use log::{Log, RegistrationState};
+pub(crate) use masking::mask_secrets;
 #[cfg(test)]
 pub(crate) use node::csinode_with_drivers;
 pub(crate) use node::{NodeFacts, listed_drivers};
 pub(crate) use plugin_spec::{Location, PluginKind, PluginSpec, REGISTRATION_PATH_FLAG, Role};
 pub(crate) use pod::{DraClaim, PodFacts};
 pub(crate) use snapshot::{ReadFailure, ReadResult, Scope, Snapshot, UnreadFact};
-pub(crate) use stage::{PodStage, Stage, is_failing};
+pub(crate) use stage::{PodStage, Stage, is_failing, was_rejected};
 pub(crate) use volume::{AttachmentFacts, Backend, CsiVolume, VolumeFacts};

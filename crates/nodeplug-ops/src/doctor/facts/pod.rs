@@ -3,9 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::objects::{
-    DeviceClass, Event, Node, Pod, PodOwner, ResourceClaim, ResourceSlice, Volume,
-};
+use super::objects::{DeviceClass, Event, Node, Pod, PodOwner, ResourceClaim, ResourceSlice};
 use super::{Log, ReadResult, VolumeFacts};
 
 pub(crate) struct PodFacts {
@@ -59,10 +57,7 @@ impl PodFacts {
 
     /// Whether the pod is running, and has a volume whose mount could die.
     pub(crate) fn has_mounted_volumes(pod: &Pod) -> bool {
-        let may_die = |volume: &Volume| {
-            VolumeFacts::may_need_plugin(volume) || volume.source.contains_key("nfs")
-        };
-        pod.status.phase == "Running" && pod.spec.volumes.iter().any(may_die)
+        pod.status.phase == "Running" && pod.spec.volumes.iter().any(VolumeFacts::may_need_plugin)
     }
 
     /// Returns the CSI drivers that the pod is known to need.

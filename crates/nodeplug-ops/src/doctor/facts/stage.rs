@@ -90,9 +90,17 @@ impl PodStage {
             )
         } else if pod
             .container_statuses()
-            .any(|status| is_failing(status, now) || status.is_being_created())
+            .any(|it| is_failing(it, now) || it.state.waiting.is_some())
         {
-            (Stage::ContainerStart, changed("ContainersReady"))
+            (
+                Stage::ContainerStart,
+                changed("ContainersReady").max(changed("Initialized")),
+            )
+        } else if pod.container_statuses().next().is_some() && pod.has_no_running_container() {
+            let exits = pod
+                .container_statuses()
+                .filter_map(|it| it.last_termination()?.finished_at);
+            (Stage::ContainerStart, exits.max())
         } else {
             return None;
         };
@@ -110,20 +118,26 @@ impl PodStage {
             }
             Stage::Admission => true,
             // An init container may run for any length of time.
-            Stage::ContainerStart
-                if pod
-                    .container_statuses()
-                    .all(|status| !is_failing(status, now)) =>
-            {
-                pod.has_no_running_container() && seconds_since(self.since, now) > RETRY_SECONDS
-            }
+            Stage::ContainerStart if runs_healthy_init_container(pod, now) => false,
             _ => seconds_since(self.since, now) > RETRY_SECONDS,
         }
     }
 }
 
+fn runs_healthy_init_container(pod: &Pod, now: Timestamp) -> bool {
+    let mut regular = pod
+        .spec
+        .init_containers
+        .iter()
+        .filter(|it| pod.spec.is_regular_init_container(it));
+    regular.any(|container| {
+        pod.container_status(&container.name)
+            .is_some_and(|it| it.running_since().is_some() && !is_failing(it, now))
+    })
+}
+
 /// Whether the kubelet has refused to admit the pod, because of its devices or its volumes.
-fn was_rejected(pod: &Pod) -> bool {
+pub(crate) fn was_rejected(pod: &Pod) -> bool {
     let reason = pod.status.reason.as_str();
     let lacks_devices = reason.starts_with("OutOf") && reason.contains('/');
     pod.status.phase == "Failed"
@@ -147,5 +161,7 @@ pub(crate) fn is_failing(status: &ContainerStatus, now: Timestamp) -> bool {
     let waits_after_error = status
         .waiting_reason()
         .is_some_and(|reason| !["ContainerCreating", "PodInitializing"].contains(&reason));
-    waits_after_error || is_between_restarts || status.is_crash_looping(now)
+    let has_just_restarted =
+        status.is_crash_looping(now) && seconds_since(status.running_since(), now) < RETRY_SECONDS;
+    waits_after_error || is_between_restarts || has_just_restarted
 }

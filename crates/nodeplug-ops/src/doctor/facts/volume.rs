@@ -71,7 +71,7 @@ impl VolumeFacts {
         self.claim.as_ref().and_then(ClaimFacts::provisioner) == Some(driver)
     }
 
-    /// Returns `None` for a volume that never needs a plugin.
+    /// Returns `None` for a volume that needs neither a plugin nor a storage server.
     pub(crate) fn new(volume: &Volume) -> Option<Self> {
         if !Self::may_need_plugin(volume) {
             return None;
@@ -99,6 +99,9 @@ impl VolumeFacts {
             "ephemeral",
             "csi",
             "flexVolume",
+            "nfs",
+            "iscsi",
+            "fc",
         ]);
         types.any(|name| volume.source.contains_key(name))
     }

@@ -6,10 +6,12 @@ use nodeplug_util::text::printable;
 use serde::Serialize;
 
 use super::{Fix, Stall};
+use crate::doctor::facts::mask_secrets;
 
 /// Limits on the evidence of one finding, so that a plugin's log cannot flood the report.
 const MAX_QUOTED_LINES: usize = 8;
 const MAX_QUOTED_CHARS: usize = 1500;
+const MAX_LOG_LINE_CHARS: usize = 400;
 
 /// How serious a [`Finding`] is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -140,8 +142,17 @@ impl Finding {
         self
     }
 
+    /// Adds lines of a log as evidence. They are cut shorter than an event is.
+    pub(crate) fn with_log(self, lines: Vec<&str>) -> Self {
+        self.with_evidence(
+            lines
+                .into_iter()
+                .map(|line| truncate_middle(&mask_secrets(line), MAX_LOG_LINE_CHARS)),
+        )
+    }
+
     pub(super) fn add_evidence(&mut self, line: impl AsRef<str>) {
-        let line = line.as_ref().trim().replace('\t', " ");
+        let line = mask_secrets(line.as_ref().trim()).replace('\t', " ");
         let line = truncate_middle(&line, MAX_QUOTED_CHARS);
         // Escape each character alone, because `printable` would cut off the end of a long text.
         let line = String::from_iter(line.chars().map(|c| printable(c.encode_utf8(&mut [0; 4]))));

@@ -15,6 +15,12 @@ struct KnownError {
     advice: &'static str,
 }
 
+const DEAD_MOUNT_SIGNS: [&str; 3] = [
+    "transport endpoint is not connected",
+    "stale file handle",
+    "stale nfs file handle",
+];
+
 /// The first match wins, so a specific error comes before a general one.
 const KNOWN_ERRORS: [KnownError; 24] = [
     KnownError {
@@ -50,7 +56,7 @@ const KNOWN_ERRORS: [KnownError; 24] = [
     KnownError {
         signs: &["no volume plugin matched"],
         cause: "the kubelet has no plugin for this type of volume",
-        advice: "Install the Flexvolume driver in the kubelet's volume plugin directory, or recreate the volume with a CSI driver.",
+        advice: "Install the Flexvolume driver in the kubelet's volume plugin directory, or create a new PersistentVolume that uses a CSI driver.",
     },
     KnownError {
         signs: &[
@@ -72,11 +78,7 @@ const KNOWN_ERRORS: [KnownError; 24] = [
         advice: "Run lsblk on the node to see what holds the device. If it is multipathd, add the device to the blacklist in /etc/multipath.conf.",
     },
     KnownError {
-        signs: &[
-            "transport endpoint is not connected",
-            "stale file handle",
-            "stale nfs file handle",
-        ],
+        signs: &DEAD_MOUNT_SIGNS,
         cause: "the volume's mount on the node is dead: its FUSE server has exited, or its NFS export has changed",
         advice: "Delete every pod on the node that uses the volume, so that the kubelet unmounts it and mounts it again.",
     },
@@ -103,7 +105,7 @@ const KNOWN_ERRORS: [KnownError; 24] = [
     KnownError {
         signs: &["reason given by server: no such file", "mount error(2)"],
         cause: "the path does not exist on the file server",
-        advice: "Create the directory on the server, or recreate the PersistentVolume with the right path.",
+        advice: "Create the directory on the server, or recreate the PersistentVolume with the right path. Set its reclaim policy to Retain first, so that no data is deleted.",
     },
     KnownError {
         signs: &["failed to resolve", "could not resolve", "no such host"],
@@ -158,7 +160,7 @@ const KNOWN_ERRORS: [KnownError; 24] = [
             "only support readwriteonce",
         ],
         cause: "the driver does not support the claim's access mode or volume mode",
-        advice: "Recreate the claim with ReadWriteOnce, or with a class for shared file storage.",
+        advice: "Create a new claim with ReadWriteOnce, or with a class for shared file storage. Deleting a bound claim deletes its data, unless its volume's reclaim policy is Retain.",
     },
     KnownError {
         signs: &[
@@ -226,6 +228,24 @@ pub(crate) fn explain(mut finding: Finding, error: &str, namespace: &str) -> Fin
         without_names(error)
     };
     finding.with_evidence([error]).with_group_key(&key)
+}
+
+/// Like [`explain`], for an error that is not about a volume. It adds no evidence.
+pub(crate) fn explain_missing_object(finding: Finding, error: &str, namespace: &str) -> Finding {
+    match MissingObject::parse(error, namespace) {
+        Some(object) => object
+            .explain(finding)
+            .with_group_key(&format!("{}/{}", object.namespace, object.name)),
+        None => finding,
+    }
+}
+
+/// Whether this error shows that a mount has lost its server.
+pub(crate) fn is_dead_mount(error: &str) -> bool {
+    let lower_case = error.to_lowercase();
+    DEAD_MOUNT_SIGNS
+        .iter()
+        .any(|sign| lower_case.contains(sign))
 }
 
 /// Whether a step that fails with this error commonly succeeds a few seconds later.

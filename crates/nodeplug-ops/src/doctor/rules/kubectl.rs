@@ -38,6 +38,14 @@ pub(crate) fn examine(member: &MemberName) -> String {
     }
 }
 
+/// Returns the command that prints the kubelet's last log lines about a pod, on the pod's node.
+pub(crate) fn kubelet_log(pod: &Pod) -> String {
+    format!(
+        "journalctl -u kubelet -n 20 -g {}",
+        quote(&pod.metadata.uid)
+    )
+}
+
 /// Returns the command that prints the log of a container, from before its restart if it has one.
 pub(crate) fn logs(pod: &Pod, container: &str) -> String {
     let status = pod.container_status(container);

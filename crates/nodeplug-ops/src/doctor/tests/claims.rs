@@ -237,3 +237,13 @@ fn a_volume_that_is_not_deleted_is_explained() {
             .is_empty()
     );
 }
+
+#[test]
+fn a_change_of_the_attributes_class_that_nothing_picks_up_is_stuck() {
+    Cluster::healthy()
+        .with_claim("spec: {volumeAttributesClassName: gold}")
+        .assert_error(
+            "resize-stuck",
+            &["VolumeAttributesClass gold", "no resizer"],
+        );
+}

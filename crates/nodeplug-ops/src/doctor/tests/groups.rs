@@ -92,7 +92,7 @@ fn a_workload_reports_its_stuck_pods_and_the_pods_that_it_cannot_create() {
     let cluster = Cluster::healthy().with(
         "statefulsets",
         "shop/db",
-        "spec: {selector: {matchLabels: {app: db}}}",
+        "{spec: {replicas: 2, selector: {matchLabels: {app: db}}}, status: {replicas: 1}}",
     );
 
     assert_only_error(
@@ -110,4 +110,42 @@ fn a_workload_reports_its_stuck_pods_and_the_pods_that_it_cannot_create() {
         "pod-stuck",
         &["pod shop/web"],
     );
+}
+
+#[test]
+fn a_claim_with_many_healthy_pods_still_shows_its_stuck_one() {
+    let mut cluster = Cluster::healthy();
+    for index in 0..30 {
+        cluster = cluster.with_copy("pods", "shop/web", &format!("shop/app-{index}"));
+    }
+
+    let report = cluster
+        .creating()
+        .examine(json!({"claim": {"namespace": "shop", "name": "data"}}));
+
+    assert_only_error(&report, "pod-stuck", &["pod shop/web"]);
+}
+
+#[test]
+fn the_pods_of_a_node_that_is_down_are_listed() {
+    let cluster = Cluster::healthy()
+        .with("nodes", "n1", "status: {conditions: [{type: Ready, status: Unknown}]}")
+        .with_pod("status: {conditions: [{type: Ready, status: 'False'}], containerStatuses: [{name: app, ready: true, state: {running: {startedAt: AN_HOUR_AGO}}}]}");
+
+    for target in ["allNamespaces", "cluster"] {
+        assert_only_error(
+            &cluster.examine(json!(target)),
+            "node-not-ready",
+            &["pod shop/web"],
+        );
+    }
+}
+
+#[test]
+fn a_claim_whose_pod_is_within_its_grace_period_is_not_stuck() {
+    let cluster = Cluster::healthy()
+        .with_claim("metadata: {deletionTimestamp: AN_HOUR_AGO}")
+        .with_pod("metadata: {deletionTimestamp: NOW}");
+
+    assert!(!cluster.examine(json!("allNamespaces")).has_errors());
 }

@@ -77,7 +77,7 @@ fn a_long_event_is_quoted_in_full() {
 #[test]
 fn a_pod_that_is_starting_or_has_finished_has_no_error() {
     let is_new = "metadata: {creationTimestamp: JUST_NOW}";
-    let slow_init = "status: {phase: Pending, initContainerStatuses: [{name: init, state: {running: {startedAt: AN_HOUR_AGO}}}], containerStatuses: [{name: app, state: {waiting: {reason: PodInitializing}}}]}";
+    let slow_init = "spec: {initContainers: [{name: init}]}\nstatus: {phase: Pending, initContainerStatuses: [{name: init, state: {running: {startedAt: AN_HOUR_AGO}}}], containerStatuses: [{name: app, state: {waiting: {reason: PodInitializing}}}]}";
     let cache_error = r#"failed for volume "pv-data" : failed to sync secret cache"#;
     for cluster in [
         Cluster::healthy().creating().with_pod(is_new),
@@ -251,4 +251,42 @@ fn a_resource_that_dra_serves_from_a_shared_slice_needs_no_device_plugin() {
 fn a_rejected_pod_and_an_unhealthy_device_of_a_running_pod_are_errors() {
     Cluster::healthy().with_pod("status: {phase: Failed, reason: UnexpectedAdmissionError, message: no healthy devices, containerStatuses: null}").assert_error("pod-rejected", &["no healthy devices"]);
     with_container("allocatedResourcesStatus: [{name: a.com/gpu, resources: [{resourceID: gpu-2, health: Unhealthy}]}]").assert_error("devices-unhealthy", &["gpu-2"]);
+}
+
+#[test]
+fn a_container_that_waits_again_or_beside_a_running_one_is_stuck() {
+    let waiting = "state: {waiting: {reason: ContainerCreating}}";
+    let beside_sidecar = format!(
+        "{{spec: {{initContainers: [{{name: proxy, restartPolicy: Always}}]}}, status: {{initContainerStatuses: [{{name: proxy, state: {{running: {{startedAt: AN_HOUR_AGO}}}}}}], containerStatuses: [{{name: app, {waiting}}}]}}}}"
+    );
+    for cluster in [
+        with_container(&format!(
+            "{waiting}, lastState: {{terminated: {{reason: ContainerStatusUnknown}}}}"
+        )),
+        with_container("state: {terminated: {exitCode: 255}}"),
+        Cluster::healthy().with_pod(&beside_sidecar),
+    ] {
+        cluster.assert_error("pod-stuck", &[]);
+        assert!(cluster.examine(json!("allNamespaces")).has_errors());
+    }
+}
+
+#[test]
+fn a_mistyped_command_is_not_taken_for_a_missing_mount_program() {
+    let finding = with_container(
+        "state: {waiting: {reason: RunContainerError, message: executable file not found}}",
+    )
+    .assert_error("pod-stuck", &[]);
+
+    assert!(!finding.fix.advice.contains("nfs"));
+}
+
+#[test]
+fn a_dead_mount_of_a_running_pod_is_an_error_and_its_password_is_hidden() {
+    let error =
+        r#"failed for volume "pv-data" : -o password=hunter2 transport endpoint is not connected"#;
+
+    Cluster::healthy()
+        .with_event("shop/web", "FailedMount", error)
+        .assert_error("volume-unusable", &["password=[redacted] transport"]);
 }

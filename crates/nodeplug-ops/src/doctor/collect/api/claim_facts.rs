@@ -7,7 +7,7 @@ use super::reader::{Reader, encode};
 use super::{controller_facts, lists, read_events};
 use crate::doctor::facts::objects::{Claim, PersistentVolume};
 use crate::doctor::facts::{
-    ClaimFacts, ClaimSource, InstalledPlugins, ReadResult, Sidecar, driver_of,
+    ClaimFacts, ClaimSource, InstalledPlugins, NO_PROVISIONER, ReadResult, Sidecar, driver_of,
 };
 
 pub(super) async fn read(
@@ -89,9 +89,7 @@ async fn add_provisioning_facts(
         facts.selected_node = read_node(reader, node).await;
     }
 
-    let provisioner = facts
-        .provisioner()
-        .filter(|name| *name != "kubernetes.io/no-provisioner");
+    let provisioner = facts.provisioner().filter(|name| *name != NO_PROVISIONER);
     let controller = async {
         let driver = provisioner?;
         Some(controller_facts::read(reader, installed, driver, Sidecar::Provisioner).await)

@@ -159,7 +159,11 @@ async fn read_cluster_lists(reader: &Reader<'_>) -> Result<(Vec<NodeFacts>, Scan
     // A plugin's own pod is checked as part of its node.
     let include_pod = |pod: &Pod| {
         pod_volumes.add(pod);
-        !PluginSpec(&pod.spec).is_plugin()
+        let has_daemonset = pod
+            .metadata
+            .controller()
+            .is_some_and(|it| it.kind == "DaemonSet");
+        !(has_daemonset && PluginSpec(&pod.spec).is_plugin())
     };
     let keep_node = |mut node: Node| {
         // No rule reads the annotations, and they take several kilobytes per object.

@@ -10,6 +10,7 @@ use super::reader::Reader;
 use super::suspects::{Selection, Suspects, name_of};
 use super::{
     attachment_facts, claim_facts, controller_facts, lists, node_facts, pod_facts, read_events,
+    scan,
 };
 use crate::doctor::error::FailedStep;
 use crate::doctor::facts::group::{
@@ -53,7 +54,7 @@ pub(super) async fn examine(
             match member {
                 Ok(member) => sample.examined.extend(member.map(|member| (name, member))),
                 Err(failure) => {
-                    unread.push(UnreadFact::optional(failure.what, failure.reason));
+                    unread.push(UnreadFact::required(failure.what, failure.reason));
                     sample.others.push(name);
                 }
             }
@@ -116,6 +117,13 @@ pub(super) async fn collect_named(
     has_mounted_volumes |= members.any(
         |(_, it)| matches!(it, Member::Pod(facts, _) if PodFacts::has_mounted_volumes(&facts.pod)),
     );
+    let mut shared_handles = Vec::new();
+    if let Member::Volume(facts) = &member {
+        match scan::find_shared_handle(reader, &facts.volume).await {
+            Ok(shared) => shared_handles.extend(shared),
+            Err(failure) => unread.push(UnreadFact::optional(failure.what, failure.reason)),
+        }
+    }
     let title = title(&name);
     let symptom = Symptom {
         stage: None,
@@ -135,7 +143,7 @@ pub(super) async fn collect_named(
         is_named: true,
         samples,
         has_mounted_volumes,
-        shared_handles: Vec::new(),
+        shared_handles,
     })
 }
 
@@ -156,7 +164,7 @@ async fn add_users(
     for user in lists::claim_users(reader, namespace).await?.iter() {
         if user.claims.contains(claim) && (!user.has_terminated || user.deletion_deadline.is_some())
         {
-            suspects.add_unsuspected(MemberName::new(MemberKind::Pod, namespace, &user.name));
+            suspects.add_user(namespace, user);
         }
     }
     Ok(())

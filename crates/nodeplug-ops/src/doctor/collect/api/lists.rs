@@ -27,7 +27,7 @@ pub(super) async fn storage_classes(reader: &Reader<'_>) -> ReadResult<Vec<Stora
 pub(super) async fn claim_users(reader: &Reader<'_>, namespace: &str) -> Shared<ClaimUser> {
     let read = async {
         let mut users = Vec::new();
-        let keep = |pod: Pod| users.extend(ClaimUser::from_pod(&pod));
+        let keep = |pod: Pod| users.extend(ClaimUser::from_pod(&pod, reader.now()));
         let path = paths::in_namespace(namespace, "pods");
         reader
             .for_each(&format!("the pods of {namespace}"), &path, keep)

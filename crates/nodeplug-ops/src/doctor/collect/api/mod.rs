@@ -12,7 +12,7 @@ pub(crate) mod node_objects;
 mod pod_facts;
 pub(crate) mod reader;
 mod scan;
-mod suspects;
+pub(crate) mod suspects;
 pub(crate) mod target;
 #[cfg(test)]
 mod tests;

@@ -130,7 +130,7 @@ async fn scan_pods(
             suspects.add_pod(&pod, reader.now());
         }
         has_mounts = has_mounts || PodFacts::has_mounted_volumes(&pod);
-        if let Some(user) = ClaimUser::from_pod(&pod) {
+        if let Some(user) = ClaimUser::from_pod(&pod, reader.now()) {
             users.entry(pod.metadata.namespace).or_default().push(user);
         }
     };
@@ -208,6 +208,17 @@ async fn scan_volumes(
         volumes: it.iter().map(|it| it.1.clone()).collect(),
     });
     Ok((suspects, shared.collect()))
+}
+
+/// Returns the PersistentVolumes that have the handle of `volume`, if it is not the only one.
+pub(super) async fn find_shared_handle(
+    reader: &Reader<'_>,
+    volume: &PersistentVolume,
+) -> ReadResult<Option<SharedHandle>> {
+    let (_, shared) = scan_volumes(reader, None, |_| {}).await?;
+    Ok(shared
+        .into_iter()
+        .find(|it| it.volumes.contains(&volume.metadata.name)))
 }
 
 async fn scan_attachments(reader: &Reader<'_>, namespace: Option<&str>) -> ReadResult<Suspects> {

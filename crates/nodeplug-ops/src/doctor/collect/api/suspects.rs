@@ -6,11 +6,15 @@ use k8s_openapi::jiff::Timestamp;
 
 use crate::doctor::facts::group::{MemberKind, MemberName, Symptom};
 use crate::doctor::facts::objects::{
-    Claim, Event, Metadata, OwnerKind, PersistentVolume, Pod, RETRY_SECONDS, StorageClass,
-    VolumeAttachment, seconds_since,
+    Claim, Condition, Event, Metadata, OwnerKind, PersistentVolume, Pod, RETRY_SECONDS,
+    StorageClass, VolumeAttachment, seconds_since,
 };
-use crate::doctor::facts::{PodStage, Stage};
+use crate::doctor::facts::{ClaimUser, PodStage, Stage};
 use crate::doctor::rules::known_errors;
+
+/// The reasons of the events that [`Suspects::add_event`] uses.
+pub(crate) const SUSPICIOUS_EVENTS: [&str; 3] =
+    ["FailedMount", "VolumeConditionAbnormal", "FailedCreate"];
 
 #[derive(Default)]
 pub(super) struct Suspects(BTreeMap<Symptom, Objects>);
@@ -48,6 +52,17 @@ impl Suspects {
         self.add(name, None, "", None);
     }
 
+    /// Adds a pod that the user has asked about through its claim.
+    pub(super) fn add_user(&mut self, namespace: &str, user: &ClaimUser) {
+        let name = MemberName::new(MemberKind::Pod, namespace, &user.name);
+        self.add(
+            name,
+            user.overdue.map(|it| it.stage),
+            "",
+            user.overdue.and_then(|it| it.since),
+        );
+    }
+
     pub(super) fn merge(&mut self, other: Self) {
         self.0.extend(other.0);
     }
@@ -58,6 +73,13 @@ impl Suspects {
             Some(current) => (current.stage, current.since),
             None if !pod.has_terminated() && pod.unhealthy_devices().next().is_some() => {
                 (Stage::Use, None)
+            }
+            // The node controller marks the pods of a node that is down as not ready, while their
+            // containers keep their last status.
+            None if is_unready_with_ready_containers(pod) => {
+                let name = name_of(MemberKind::Pod, &pod.metadata);
+                self.add(name, Some(Stage::Use), &pod.spec.node_name, None);
+                return true;
             }
             None => return false,
         };
@@ -90,18 +112,20 @@ impl Suspects {
             && claim.spec.volume_name.is_empty();
         let (stage, since) = if metadata.is_being_deleted() {
             (Stage::Deletion, metadata.deletion_timestamp)
-        } else if claim.is_being_resized() || claim.status.modify_volume_status.is_some() {
+        } else if claim.is_being_resized() || claim.is_being_modified() {
             (Stage::Resize, None)
         } else if !claim.status.is_bound() && !waits_for_pod {
             (Stage::Binding, metadata.creation_timestamp)
         } else {
             return;
         };
+        let conditions = claim.status.conditions.iter().map(|it| it.kind.as_str());
+        let details = Vec::from_iter(conditions.chain([claim.class_name()])).join(" ");
         if since.is_none() || seconds_since(since, now) > RETRY_SECONDS {
             self.add(
                 name_of(MemberKind::Claim, metadata),
                 Some(stage),
-                claim.class_name(),
+                &details,
                 since,
             );
         }
@@ -191,4 +215,11 @@ impl Suspects {
 
 pub(super) fn name_of(kind: MemberKind, object: &Metadata) -> MemberName {
     MemberName::new(kind, &object.namespace, &object.name)
+}
+
+fn is_unready_with_ready_containers(pod: &Pod) -> bool {
+    let is_unready =
+        Condition::find(&pod.status.conditions, "Ready").is_some_and(|it| !it.is_true());
+    let statuses = &pod.status.container_statuses;
+    pod.status.phase == "Running" && is_unready && statuses.iter().all(|it| it.ready)
 }

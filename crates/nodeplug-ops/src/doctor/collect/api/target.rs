@@ -256,6 +256,7 @@ fn may_wait_for_volume_or_device(pod: &Pod, now: Timestamp) -> bool {
     };
     match current.stage {
         Stage::Mount => PodFacts::may_need_plugin(pod) || current.is_overdue(pod, now),
+        Stage::Termination => current.is_overdue(pod, now),
         _ => PodFacts::may_need_plugin(pod) && current.is_overdue(pod, now),
     }
 }

@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 
 use super::route::Route;
 use super::{FORMAT, LocalNode, SavedFacts, redact};
+use crate::doctor::collect::api::suspects::SUSPICIOUS_EVENTS;
 use crate::doctor::collect::api::target::Target;
 use crate::doctor::facts::objects::{self, Metadata};
 use crate::doctor::facts::{Scope, Snapshot};
@@ -113,9 +114,15 @@ impl Recording {
                 (None, Value::Array(items)) => items,
                 (None, _) => Vec::new(),
             };
+            // The list of all warnings has many that no rule reads, such as the URL of a failing probe.
+            let is_list_of_warnings = route.parameter("fieldSelector") == Some("type=Warning");
+            let is_read = |object: &Value| {
+                !is_list_of_warnings || SUSPICIOUS_EVENTS.iter().any(|it| object["reason"] == *it)
+            };
             let known = state.objects.entry(route.resource.clone()).or_default();
             for object in objects
                 .into_iter()
+                .filter(is_read)
                 .filter_map(|object| keep_known_fields(&route.resource, object))
             {
                 let text = |key: &str| {

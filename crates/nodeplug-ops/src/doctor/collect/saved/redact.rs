@@ -1,14 +1,14 @@
 //! Removes what could be secret from the saved facts, and keeps what the rules need.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::SavedFacts;
 use crate::doctor::facts::controller::may_be_controller;
-use crate::doctor::facts::objects::{DeviceClass, PodSpec};
-use crate::doctor::facts::{Log, PluginSpec};
+use crate::doctor::facts::objects::{DeviceClass, Pod, PodSpec};
+use crate::doctor::facts::{Log, PluginKind, PluginSpec, mask_secrets};
 
 /// The fields whose text a user chooses freely, and that no rule reads. `args` is replaced instead.
 const REMOVED_FIELDS: [&str; 8] = [
@@ -33,7 +33,8 @@ const KEPT_ANNOTATIONS: [&str; 6] = [
 
 pub(super) fn redact(facts: &mut SavedFacts) {
     let names = plugin_names(facts);
-    let mut plugin_pods = HashSet::new();
+    // The plugins' pods, each with the containers whose last log lines a finding may quote.
+    let mut plugin_pods = HashMap::new();
     for object in facts.objects.values_mut().flatten() {
         let metadata = &object["metadata"];
         let name = format!(
@@ -50,20 +51,55 @@ pub(super) fn redact(facts: &mut SavedFacts) {
             .pointer_mut(path)
             .is_some_and(|spec| replace_arguments(spec, &names))
         {
-            plugin_pods.insert(name);
+            plugin_pods.insert(name, quotable_containers(object));
+        } else {
+            remove_termination_messages(object);
         }
         remove_fields(object);
     }
     for (key, text) in &mut facts.logs {
-        let is_plugin = key
-            .rsplit_once('/')
-            .is_some_and(|(pod, _)| plugin_pods.contains(pod));
+        let (pod, container) = key.rsplit_once('/').unwrap_or_default();
         let log = Log::new(std::mem::take(text));
-        *text = if is_plugin {
-            log.lines_that_rules_read(&names)
-        } else {
-            log.volume_error_line().unwrap_or_default().to_owned()
-        };
+        *text = mask_secrets(&match plugin_pods.get(pod) {
+            Some(quotable) => {
+                log.lines_that_rules_read(&names, quotable.iter().any(|it| it == container))
+            }
+            None => log.volume_error_line().unwrap_or_default().to_owned(),
+        });
+    }
+}
+
+/// Returns the containers that have exited, or all containers of a device plugin, whose log explains
+/// why it has found no devices.
+fn quotable_containers(pod: &Value) -> Vec<String> {
+    let pod = Pod::deserialize(pod).unwrap_or_default();
+    let is_device_plugin = PluginSpec(&pod.spec)
+        .kind()
+        .is_some_and(|kind| kind != PluginKind::Csi);
+    let quotable = pod
+        .container_statuses()
+        .filter(|it| is_device_plugin || it.last_termination().is_some());
+    quotable.map(|status| status.name.clone()).collect()
+}
+
+/// A program writes its own termination message, or leaves the end of its log there. Only the error of
+/// a container that could not be started is kept.
+fn remove_termination_messages(pod: &mut Value) {
+    for list in ["containerStatuses", "initContainerStatuses"] {
+        let statuses = pod
+            .pointer_mut(&format!("/status/{list}"))
+            .and_then(Value::as_array_mut);
+        for status in statuses.into_iter().flatten() {
+            for state in ["/state/terminated", "/lastState/terminated"] {
+                if let Some(Value::Object(exit)) = status.pointer_mut(state)
+                    && !exit
+                        .get("reason")
+                        .is_some_and(|it| it == "StartError" || it == "ContainerCannotRun")
+                {
+                    exit.remove("message");
+                }
+            }
+        }
     }
 }
 
@@ -160,6 +196,7 @@ fn remove_fields(value: &mut Value) {
                         .any(|prefix| name.starts_with(prefix))
                 });
             }
+            ("message", Value::String(text)) => *text = mask_secrets(text),
             // A label may have an empty value.
             ("labels" | "matchLabels", _) => {}
             ("nodeSelector", Value::Object(labels)) if labels.values().all(Value::is_string) => {}

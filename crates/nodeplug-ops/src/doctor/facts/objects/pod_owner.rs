@@ -102,6 +102,13 @@ impl PodOwner {
         self.spec.strategy.kind == "RollingUpdate"
     }
 
+    /// This is false for a Job, which has no pod between two attempts.
+    pub(crate) fn should_have_pods_but_has_none(&self, kind: OwnerKind) -> bool {
+        kind != OwnerKind::Job
+            && self.lacks_pods(kind)
+            && self.status.replicas + self.status.current_number_scheduled == 0
+    }
+
     /// Whether the object has fewer pods than it should have.
     pub(crate) fn lacks_pods(&self, kind: OwnerKind) -> bool {
         let status = &self.status;

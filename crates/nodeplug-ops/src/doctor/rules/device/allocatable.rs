@@ -52,7 +52,7 @@ pub(crate) fn no_devices_finding(node: &Node, plugin: &Instance<'_>) -> Finding 
     let log = plugin.pod().and_then(|pod| pod.workload.log());
     plugin
         .error("no-allocatable-devices", message, fix)
-        .with_evidence(log.map(Log::error_lines).unwrap_or_default())
+        .with_log(log.map(Log::error_lines).unwrap_or_default())
 }
 
 /// Checks each resource that has capacity on the Node, and each resource whose plugin responds.

@@ -189,7 +189,7 @@ pub(crate) fn check_allocated_health(context: &NodeContext<'_>, pod: &Pod) -> Op
         pod.metadata.full_name()
     );
     let fix = Fix::with_command(
-        "Kubernetes does not move such a pod. Delete it, so that its replacement gets a healthy device:",
+        "Kubernetes does not move such a pod. Delete it, so that its replacement gets a healthy device. That loses the data in its emptyDir and ephemeral volumes:",
         kubectl::command("delete", "pod", &pod.metadata),
     );
     Some(

@@ -11,7 +11,7 @@ use super::volume::{claim, deletion, duplicates, other_node, resize, usage};
 use super::{build_context, kubectl};
 use crate::doctor::facts::group::{GroupFacts, Member, MemberName, Sample, SharedHandle};
 use crate::doctor::facts::objects::{RETRY_SECONDS, seconds_since};
-use crate::doctor::facts::{ClaimFacts, NodeContext, NodeFacts, Snapshot};
+use crate::doctor::facts::{ClaimFacts, NodeContext, NodeFacts, Snapshot, Stage};
 use crate::doctor::report::{Finding, Fix, LinkState, Report, Severity, Stall};
 use crate::doctor::rules::chain::{Chain, ChainResult, fail_link, fail_link_if_some};
 
@@ -76,7 +76,9 @@ fn check_sample(
                 finding.add_affected(&sample.others);
             }
         }
-        (Some(stage), [] | [_, _, ..]) => {
+        (Some(stage), [] | [_, _, ..])
+            if seconds_since(sample.since, snapshot.now) >= stuck::MAX_PROGRESS_SECONDS =>
+        {
             let message = format!(
                 "these objects are waiting in the stage {}. There are too many to examine each of them",
                 stage.name()
@@ -93,8 +95,12 @@ fn check_sample(
                 .or_insert(finding)
                 .add_affected(&sample.others);
         }
+        (Some(stage), _) if stage != Stage::Use => report.skip_required(
+            &format!("some objects in the stage {}", stage.name()),
+            format!("there are too many to examine each, such as the {first}"),
+        ),
         _ => report.skip_once(
-            "some objects that are probably healthy",
+            "some objects that show no problem",
             format!("there are too many to examine each, such as the {first}"),
         ),
     }
@@ -149,7 +155,14 @@ fn check_claim(
         return Ok(());
     };
     if claim.metadata.is_being_deleted() {
-        if seconds_since(claim.metadata.deletion_timestamp, context.now) < RETRY_SECONDS {
+        // The deletion waits for the grace period of each pod that is stopping.
+        let deadlines = facts
+            .users
+            .iter()
+            .flatten()
+            .filter_map(|user| user.deletion_deadline);
+        let due = deadlines.max().max(claim.metadata.deletion_timestamp);
+        if seconds_since(due, context.now) < RETRY_SECONDS {
             return chain.stop_as_inconclusive("deletion", "the claim is being deleted");
         }
         let finding = deletion::claim_finding(chain, context, claim, facts, None);

@@ -3,13 +3,14 @@
 //! Code: `pods-not-created`.
 
 use crate::doctor::facts::group::OwnerFacts;
-use crate::doctor::facts::objects::{Condition, Event};
+use crate::doctor::facts::objects::{Condition, Event, POD_START_SECONDS, seconds_since};
 use crate::doctor::facts::{NodeContext, Stage};
-use crate::doctor::report::{Finding, Stall};
+use crate::doctor::report::{Finding, Fix, Stall};
 use crate::doctor::rules::chain::{Chain, ChainResult, fail_link};
-use crate::doctor::rules::known_errors;
+use crate::doctor::rules::{known_errors, kubectl};
 
 const LINK: &str = "pods";
+const CODE: &str = "pods-not-created";
 
 pub(super) fn check(
     chain: &mut Chain<'_>,
@@ -34,19 +35,39 @@ pub(super) fn check(
         .max_by_key(|it| it.time())
         .filter(|_| owner.lacks_pods(*kind));
 
+    let subject = format!("{kind} {}", owner.metadata.full_name());
     let failure = condition.map(|it| (&it.message, it.last_transition_time));
     let Some((error, since)) = failure.or(event.map(|it| (&it.message, it.first_time()))) else {
+        let created = owner.metadata.creation_timestamp;
+        if owner.should_have_pods_but_has_none(*kind)
+            && seconds_since(created, context.now) > POD_START_SECONDS
+        {
+            let fix = Fix::with_command(
+                "Check that kube-controller-manager is running, and read the workload's events:",
+                kubectl::command("describe", &kind.lower_case(), &owner.metadata),
+            );
+            let finding = Finding::error(
+                CODE,
+                subject,
+                "the workload has none of its pods, and reports no error",
+                fix,
+            );
+            return fail_link(
+                LINK,
+                finding.with_stall(Stall::new(Stage::PodCreation, None, context.now)),
+            );
+        }
         chain.pass_link(LINK, "it has not failed to create a pod");
         return Ok(());
     };
     let advice = if error.contains("quota") {
         "Raise the ResourceQuota that the error names, or request less. The controller retries on its own."
     } else {
-        "Fix what the error above refuses. The controller retries on its own."
+        "Fix the error above. The controller retries on its own."
     };
-    let subject = format!("{kind} {}", owner.metadata.full_name());
+
     let finding = Finding::error(
-        "pods-not-created",
+        CODE,
         subject,
         "the API server refuses the workload's new pods or their claims",
         advice,

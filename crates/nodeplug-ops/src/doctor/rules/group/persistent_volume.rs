@@ -44,7 +44,16 @@ pub(super) fn check(
         phase
     };
     let subject = format!("PersistentVolume {name}");
-    if waited < RETRY_SECONDS {
+    let allowed = if volume.status.is_bound() {
+        RETRY_SECONDS
+    } else {
+        DELETION_SECONDS
+    };
+    let event = Event::latest(chain.events(&facts.events), Event::is_warning).map(|it| &it.message);
+    // The provisioner fails at first, until the volume has been detached.
+    let has_lasting_error =
+        facts.attachments.is_empty() && event.is_some_and(|it| !it.contains("attached"));
+    if waited < allowed && !has_lasting_error {
         return chain.stop_as_inconclusive(LINK, "the volume is being deleted");
     }
 
@@ -89,7 +98,6 @@ pub(super) fn check(
 
     let driver = driver_of(volume).unwrap_or("its volume plugin");
     let stall = stall.waiting_for("the provisioner");
-    let event = Event::latest(chain.events(&facts.events), Event::is_warning).map(|it| &it.message);
     if let Some(error) = event.or(Some(&volume.status.message).filter(|it| !it.is_empty())) {
         let advice = "Fix the error above. Or delete the data on the storage system yourself, and then delete the PersistentVolume.";
         let finding = Finding::error(
@@ -102,9 +110,6 @@ pub(super) fn check(
             LINK,
             known_errors::explain(finding, error, "default").with_stall(stall),
         );
-    }
-    if waited < DELETION_SECONDS {
-        return chain.stop_as_inconclusive(LINK, "the volume is being deleted");
     }
 
     if !volume.metadata.is_being_deleted()

@@ -22,7 +22,9 @@ pub(crate) fn check(context: &NodeContext<'_>, pod: Option<&Pod>, report: &mut R
 fn finding(mount: &BrokenMount) -> Finding {
     let restart = |advice: &str| match &mount.pod {
         Some((namespace, name)) => Fix::with_command(
-            format!("{advice} A pod without a controller is not recreated:"),
+            format!(
+                "{advice} That loses the data in emptyDir and ephemeral volumes, and a pod without a controller is not recreated:"
+            ),
             kubectl::command_by_name("delete", "pod", namespace, name),
         ),
         None => advice.into(),

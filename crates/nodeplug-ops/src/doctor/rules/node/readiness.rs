@@ -38,7 +38,7 @@ pub(crate) fn check(chain: &mut Chain<'_>, context: &NodeContext<'_>) -> ChainRe
         return chain.stop_as_inconclusive(LINK, "no kubelet has ever reported this node's status");
     };
     if !ready.is_true() {
-        let message = "the Node is NotReady, so no pod can start on it";
+        let message = "the Node is NotReady, so no pod can start or stop on it, and the status of its pods is stale";
         let finding = Finding::error(
             "node-not-ready",
             name,

@@ -267,7 +267,7 @@ impl<'s, 'a> DriverPod<'s, 'a> {
             "Fix the error that made the container exit. To read its full log:",
         )
         .with_command(command)
-        .with_evidence(error_lines)
+        .with_log(error_lines)
         .with_group_key(&format!("{} {how}", container.name))
     }
 

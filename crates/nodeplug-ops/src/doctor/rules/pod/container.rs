@@ -94,9 +94,15 @@ pub(super) fn check(
         .volume_mounts
         .iter()
         .filter(|it| !it.sub_path.is_empty());
-    let mount = sub_path
-        .clone()
-        .find(|it| error.contains(&it.name) || error.contains(&it.mount_path));
+    let mount = sub_path.clone().find(|it| {
+        error.contains(&it.name) || error.contains(it.mount_path.trim_start_matches('/'))
+    });
+    let mount = mount.or_else(|| {
+        sub_path
+            .clone()
+            .next()
+            .filter(|_| error.contains("volume-subpaths"))
+    });
     let (problem, advice) = match mount {
         Some(mount) => (
             format!(

@@ -12,7 +12,7 @@ use super::node::{readiness, select_check_for_plugin_pod, taints};
 use super::plugin::csi;
 use super::volume;
 use crate::doctor::facts::objects::Pod;
-use crate::doctor::facts::{NodeContext, PodFacts, PodStage, Stage};
+use crate::doctor::facts::{DraClaim, NodeContext, PodFacts, PodStage, Stage, was_rejected};
 use crate::doctor::report::{Report, Stall};
 
 /// The result of checking a pod's node.
@@ -45,7 +45,8 @@ pub(crate) fn check(context: &NodeContext<'_>, facts: &PodFacts, report: &mut Re
     };
 
     let has_found_cause = has_found_cause
-        || (depends_on_node(pod) && check_node_and_dependencies(context, facts, report));
+        || (depends_on_node(pod, is_stuck_terminating)
+            && check_node_and_dependencies(context, facts, report));
     if !has_found_cause {
         run_chain(report, "pod", |chain| {
             stuck::check_state(chain, context, facts)
@@ -93,15 +94,9 @@ fn check_node_and_dependencies(
 }
 
 /// Whether the pod still needs its node. A terminated pod does not, with two exceptions: the pod is
-/// being deleted, so its volumes must be unmounted, or it failed before any container ran, so the
-/// node may be the cause.
-fn depends_on_node(pod: &Pod) -> bool {
-    let has_run_a_container = pod.container_statuses().any(|status| {
-        status
-            .last_termination()
-            .is_some_and(|exit| exit.started_at.is_some())
-    });
-    !pod.has_terminated() || pod.is_being_deleted() || !has_run_a_container
+/// stuck Terminating, so its volumes may still be mounted, or the kubelet has rejected it.
+fn depends_on_node(pod: &Pod, is_stuck_terminating: bool) -> bool {
+    !pod.has_terminated() || is_stuck_terminating || was_rejected(pod)
 }
 
 fn check_node(context: &NodeContext<'_>, pod: &Pod, report: &mut Report) -> NodeState {
@@ -158,7 +153,9 @@ fn check_dependencies(context: &NodeContext<'_>, facts: &PodFacts, report: &mut 
             });
         }
     }
-    for claim in &facts.claims {
+    // The claim of a template is deleted as soon as its pod has terminated.
+    let is_released = |claim: &&DraClaim| pod.has_terminated() && matches!(claim.claim, Ok(None));
+    for claim in facts.claims.iter().filter(|claim| !is_released(claim)) {
         is_broken |= run_chain(report, format!("claim {}", claim.name_in_pod), |chain| {
             dra::check_claim(chain, context, facts, claim)
         });

@@ -4,18 +4,19 @@
 //! Codes: `pod-stuck`, `pod-rejected`.
 
 use super::{container, termination};
-use crate::doctor::facts::objects::{Condition, Event, POD_START_SECONDS, Pod, seconds_since};
+use crate::doctor::facts::objects::{
+    Condition, ContainerStatus, Event, POD_START_SECONDS, Pod, seconds_since,
+};
 use crate::doctor::facts::{NodeContext, PodFacts, PodStage, Stage, is_failing};
 use crate::doctor::report::{Finding, Fix, Severity, Stall};
-use crate::doctor::rules::chain::{Chain, ChainResult, fail_link};
+use crate::doctor::rules::chain::{Chain, ChainResult, fail_link, fail_link_if_some};
 use crate::doctor::rules::volume::topology;
 use crate::doctor::rules::{known_errors, kubectl};
-use crate::doctor::shell::quote;
 
 const LINK: &str = "state";
 pub(crate) const CODE: &str = "pod-stuck";
 /// After this many seconds a pod is stuck, even if one of its steps still appears to make progress.
-const MAX_PROGRESS_SECONDS: i64 = 600;
+pub(crate) const MAX_PROGRESS_SECONDS: i64 = 600;
 
 pub(crate) fn check_state(
     chain: &mut Chain<'_>,
@@ -24,7 +25,7 @@ pub(crate) fn check_state(
 ) -> ChainResult {
     let pod = &facts.pod;
     let Some(current) = PodStage::of(pod, context.now) else {
-        return check_unstuck(chain, pod);
+        return check_unstuck(chain, context, facts);
     };
     let events = chain.events(&facts.events);
     let waited = seconds_since(current.since, context.now);
@@ -40,42 +41,10 @@ pub(crate) fn check_state(
         (Stage::Termination, _) => {
             return chain.stop_as_inconclusive(LINK, "the pod is being deleted");
         }
-        (Stage::ContainerStart, Some(status)) => {
-            container::check(context, facts, status).or_else(|| {
-                let name = &status.name;
-                Some(match container::start_error(status) {
-                    Some(error) => {
-                        let finding =
-                            finding(pod, &format!("the pod's container {name} cannot start"));
-                        let is_about_image = status
-                            .waiting_reason()
-                            .is_some_and(|it| it.contains("Image"));
-                        if is_about_image {
-                            finding.with_evidence([error]).with_group_key("image")
-                        } else {
-                            known_errors::explain(finding, &error, &pod.metadata.namespace)
-                        }
-                    }
-                    None => {
-                        let exit = status.last_termination().map(|it| {
-                            format!("it exited with status {} ({})", it.exit_code, it.reason)
-                        });
-                        let fix = Fix::with_command(
-                            "Read the container's log:",
-                            kubectl::logs(pod, name),
-                        );
-                        Finding::error(
-                            CODE,
-                            pod.metadata.full_name(),
-                            format!("the pod's container {name} keeps exiting"),
-                            fix,
-                        )
-                        .with_evidence(exit)
-                        .with_group_key("crash")
-                    }
-                })
-            })
-        }
+        (Stage::ContainerStart, Some(status)) => Some(
+            container::check(context, facts, status)
+                .unwrap_or_else(|| failing_container_finding(pod, status)),
+        ),
         _ if !is_overdue || is_in_progress => None,
         (Stage::Scheduling, _) => unscheduled_finding(facts, waited),
         _ => unstarted_finding(context, facts, current, events),
@@ -86,7 +55,21 @@ pub(crate) fn check_state(
     }
 }
 
-fn check_unstuck(chain: &mut Chain<'_>, pod: &Pod) -> ChainResult {
+fn check_unstuck(
+    chain: &mut Chain<'_>,
+    context: &NodeContext<'_>,
+    facts: &PodFacts,
+) -> ChainResult {
+    let pod = &facts.pod;
+    if pod.status.phase == "Failed" {
+        let mut unstarted = pod
+            .container_statuses()
+            .filter(|it| it.state.terminated.is_some() && container::start_error(it).is_some());
+        fail_link_if_some(
+            LINK,
+            unstarted.find_map(|status| container::check(context, facts, status)),
+        )?;
+    }
     match pod.status.phase.as_str() {
         "Running" => chain.pass_link(LINK, "the pod is Running"),
         "Succeeded" => chain.pass_link(LINK, "the pod has completed"),
@@ -105,6 +88,38 @@ fn finding(pod: &Pod, message: &str) -> Finding {
         kubectl::command("describe", "pod", &pod.metadata),
     );
     Finding::error(CODE, pod.metadata.full_name(), message, fix)
+}
+
+fn failing_container_finding(pod: &Pod, status: &ContainerStatus) -> Finding {
+    let name = &status.name;
+    if let Some(error) = container::start_error(status) {
+        let finding = finding(pod, &format!("the pod's container {name} cannot start"));
+        let is_about_image = status
+            .waiting_reason()
+            .is_some_and(|it| it.contains("Image"));
+        let key = if is_about_image {
+            "image".to_owned()
+        } else {
+            known_errors::without_names(&error)
+        };
+        return known_errors::explain_missing_object(
+            finding.with_group_key(&key),
+            &error,
+            &pod.metadata.namespace,
+        )
+        .with_evidence([error]);
+    }
+    let exit = status
+        .last_termination()
+        .map(|it| format!("it exited with status {} ({})", it.exit_code, it.reason));
+    let fix = Fix::with_command("Read the container's log:", kubectl::logs(pod, name));
+    let finding = Finding::error(
+        CODE,
+        pod.metadata.full_name(),
+        format!("the pod's container {name} keeps exiting"),
+        fix,
+    );
+    finding.with_evidence(exit).with_group_key("crash")
 }
 
 fn rejected_finding(pod: &Pod) -> Finding {
@@ -182,7 +197,14 @@ fn unstarted_finding(
                 Some(event),
             )
         }
-        (None, Some(_)) if waited < MAX_PROGRESS_SECONDS => return None,
+        (None, Some(event)) if seconds_since(event.time(), context.now) < MAX_PROGRESS_SECONDS => {
+            return None;
+        }
+        (Some(event), _)
+            if known_errors::is_transient(&event.message) && waited <= POD_START_SECONDS =>
+        {
+            return None;
+        }
         (None, Some(event)) => (
             Stage::ContainerStart,
             "the node is still pulling the pod's image".to_owned(),
@@ -215,13 +237,7 @@ fn unstarted_finding(
             "The pod has no event about this. Look for it in the kubelet's log on {}:",
             pod.spec.node_name
         );
-        finding.fix = Fix::with_command(
-            advice,
-            format!(
-                "journalctl -u kubelet -n 20 -g {}",
-                quote(&pod.metadata.uid)
-            ),
-        );
+        finding.fix = Fix::with_command(advice, kubectl::kubelet_log(pod));
     }
     Some(finding.with_stall(stall(stage)).with_group_key(&key))
 }

@@ -9,8 +9,8 @@ use super::stuck;
 use crate::doctor::facts::objects::{Event, seconds_since};
 use crate::doctor::facts::{NodeContext, PodFacts, Stage};
 use crate::doctor::report::{Finding, Fix, Stall, format_age};
+use crate::doctor::rules::kubectl;
 use crate::doctor::rules::node::readiness;
-use crate::doctor::shell::quote;
 
 /// Returns a clause such as "the pod has been stuck Terminating for 12m".
 fn describe(context: &NodeContext<'_>, facts: &PodFacts) -> String {
@@ -80,13 +80,7 @@ pub(super) fn finding(context: &NodeContext<'_>, facts: &PodFacts, events: &[Eve
             "{advice} The error is only in the kubelet's log, so run this on {}:",
             pod.spec.node_name
         );
-        Fix::with_command(
-            advice,
-            format!(
-                "journalctl -u kubelet -n 20 -g {}",
-                quote(&pod.metadata.uid)
-            ),
-        )
+        Fix::with_command(advice, kubectl::kubelet_log(pod))
     };
 
     let failed_kill =

@@ -184,6 +184,12 @@ fn mismatches(claim: &Claim, volume: &PersistentVolume) -> Vec<Mismatch> {
             spec.volume_mode, wanted.volume_mode
         ));
     }
+    if spec.volume_attributes_class_name != wanted.volume_attributes_class_name {
+        texts.push(format!(
+            "has the VolumeAttributesClass {:?}, while the claim has {:?}",
+            spec.volume_attributes_class_name, wanted.volume_attributes_class_name
+        ));
+    }
     let uses_selector = !is_reserved_for_claim && wanted.volume_name.is_empty();
     if uses_selector
         && wanted

@@ -4,7 +4,7 @@
 //! Codes: `claim-not-bound`, which `binding` and `provisioning` report too, and `claim-in-use`.
 
 use super::{binding, deletion, provisioning};
-use crate::doctor::facts::objects::{Claim, Pod};
+use crate::doctor::facts::objects::{Claim, Pod, RETRY_SECONDS, seconds_since};
 use crate::doctor::facts::{ClaimFacts, ClaimUser, NodeContext, Stage};
 use crate::doctor::report::{Finding, Fix, Stall};
 use crate::doctor::rules::chain::{Chain, ChainResult, fail_link, fail_link_if_some};
@@ -34,6 +34,14 @@ pub(crate) fn check_for_pod<'f>(
         it.is_ephemeral() && it.claim_name(&pod.metadata.name).as_ref() == Some(&facts.name)
     });
     let Some(claim) = chain.require(LINK, &facts.claim)? else {
+        if is_ephemeral
+            && seconds_since(pod.metadata.creation_timestamp, context.now) < RETRY_SECONDS
+        {
+            return chain.stop_as_inconclusive(
+                LINK,
+                "the claim has not been created from its template yet",
+            );
+        }
         return fail_link(LINK, missing_finding(facts, is_ephemeral));
     };
 
@@ -59,7 +67,7 @@ pub(crate) fn check_for_pod<'f>(
         context,
         claim,
         facts,
-        ClaimUser::from_pod(pod).as_ref(),
+        ClaimUser::from_pod(pod, context.now).as_ref(),
     )
 }
 

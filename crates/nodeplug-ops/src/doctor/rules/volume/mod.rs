@@ -82,8 +82,7 @@ pub(crate) fn check_built_in(
     if pod.pod.is_being_prepared() {
         return mount::check(chain, context, pod, name, None, None);
     }
-    usage::check_remount(chain, context, pod, name);
-    Ok(())
+    usage::check_remount(chain, context, pod, name)
 }
 
 fn check_backend(

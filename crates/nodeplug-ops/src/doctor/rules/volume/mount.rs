@@ -136,7 +136,7 @@ fn check_fs_group(
         return Ok(());
     };
     let message = format!(
-        "the volume {volume} is mounted, but the kubelet is still giving each of its files to the pod's fsGroup"
+        "the volume {volume} is mounted, but the kubelet is still changing the group of its files to the pod's fsGroup"
     );
     let advice = "Wait, because a restart begins that work again. For later starts, set fsGroupChangePolicy: OnRootMismatch in the pod's securityContext.";
     let finding = Finding::error(

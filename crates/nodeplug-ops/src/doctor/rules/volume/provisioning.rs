@@ -8,14 +8,13 @@ use super::claim::{ClaimState, LINK, NOT_BOUND};
 use super::controller::Awaited;
 use crate::doctor::facts::objects::{Claim, Event, RETRY_SECONDS, StorageClass, seconds_since};
 use crate::doctor::facts::{
-    ClaimFacts, ClaimSource, ClaimUser, ControllerFacts, NodeContext, Sidecar, Stage,
-    migrated_plugin,
+    ClaimFacts, ClaimSource, ClaimUser, ControllerFacts, NO_PROVISIONER, NodeContext, Sidecar,
+    Stage, migrated_plugin,
 };
 use crate::doctor::report::{Finding, Fix, Stall};
 use crate::doctor::rules::chain::{Chain, ChainResult, fail_link};
 use crate::doctor::rules::{known_errors, kubectl};
 
-const NO_PROVISIONER: &str = "kubernetes.io/no-provisioner";
 /// The seconds allowed for a storage system to create a volume.
 const PROVISIONING_SECONDS: i64 = 120;
 
@@ -27,6 +26,10 @@ pub(super) fn check<'f>(
     user: Option<&ClaimUser>,
 ) -> ChainResult<ClaimState<'f>> {
     let created = claim.metadata.creation_timestamp;
+    // Without its class, a claim that waits for its first pod cannot be told from one that is stuck.
+    if user.is_none() && !claim.class_name().is_empty() {
+        chain.require(LINK, &facts.classes)?;
+    }
     let Some((class, provisioner)) = facts.class().zip(facts.provisioner()) else {
         return diagnose_without_provisioner(
             chain,
@@ -42,7 +45,12 @@ pub(super) fn check<'f>(
         || events.iter().any(|it| it.reason.contains("Provisioning"));
     let mut since = created;
     if class.waits_for_first_consumer() {
-        since = since.max(user.and_then(|user| user.created_at));
+        let attempts = events
+            .iter()
+            .filter(|it| it.reason.contains("Provisioning"));
+        since = since
+            .max(user.and_then(|user| user.created_at))
+            .max(attempts.filter_map(Event::first_time).min());
         if !has_started && user.is_some_and(ClaimUser::is_active) {
             return fail_link(
                 LINK,

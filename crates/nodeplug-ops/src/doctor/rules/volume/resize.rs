@@ -80,7 +80,7 @@ pub(crate) fn check(
             "the volume"
         };
         let advice = if status.ends_with("Infeasible") && !is_nodes_turn {
-            "The driver has refused this size for good. Lower the claim's request, to no less than its current size."
+            "The driver cannot provide this size. Lower the claim's request, to no less than its current size."
         } else {
             "Fix the error above. If the driver can only expand a volume that is not in use, stop the claim's pods. Kubernetes retries on its own."
         };
@@ -126,7 +126,7 @@ pub(crate) fn check(
         Finding::error(CODE, driver, format!("{summary}: the volume is larger now, but the kubelet has not expanded its file system"), advice).with_stall(stall)
     } else if !has_started && volume_size >= claim.spec.resources.requests.bytes() {
         let message = format!(
-            "{summary}: its PersistentVolume's capacity was raised by hand, so the resizer sees nothing to do"
+            "{summary}: its PersistentVolume's capacity was raised by hand, so the resizer assumes that the volume is already expanded"
         );
         let advice = format!(
             "Set the capacity of {} back to {}, or request a larger size in the claim.",
@@ -164,39 +164,48 @@ fn check_modification(
     claim: &Claim,
     facts: &ClaimFacts,
 ) -> ChainResult {
-    let Some(modification) = &claim.status.modify_volume_status else {
+    if !claim.is_being_modified() {
         return Ok(());
-    };
-    let class = &modification.target_volume_attributes_class_name;
-    let error = Condition::find(&claim.status.conditions, "ModifyVolumeError");
-    let state = match modification.status.as_str() {
-        "Pending" => "that class does not exist",
-        "InProgress" if error.is_none() => {
+    }
+    let modification = claim.status.modify_volume_status.as_ref();
+    let class = modification.map_or(&claim.spec.volume_attributes_class_name, |it| {
+        &it.target_volume_attributes_class_name
+    });
+    let condition = |kind: &str| Condition::find(&claim.status.conditions, kind);
+    let event = Event::latest_of(chain.events(&facts.events), &["VolumeModifyFailed"]);
+    let error = condition("ModifyVolumeError")
+        .map(|it| &it.message)
+        .or(event.map(|it| &it.message));
+    let since = condition("ModifyingVolume").and_then(|it| it.last_transition_time);
+
+    let state = match modification.map(|it| it.status.as_str()) {
+        Some("Pending") => "that class does not exist",
+        Some("InProgress")
+            if error.is_none()
+                && since.is_some()
+                && seconds_since(since, context.now) < RESIZE_SECONDS =>
+        {
             return chain
                 .stop_as_inconclusive(LINK, format!("{class} is being applied to {}", facts.name));
         }
-        _ => "the driver has failed to apply it",
+        Some(_) => "the driver has not applied it",
+        None => "no resizer has picked up the request",
     };
     let message = format!(
         "the claim {} requests the VolumeAttributesClass {class}, but {state}",
         facts.full_name()
     );
-    let advice = "Create the class, or set the claim's volumeAttributesClassName to a class that the driver accepts.";
+    let advice = "Check that the class exists, that the driver accepts its parameters, and that the driver's csi-resizer sidecar is running.";
     let finding = Finding::error(
         CODE,
         format!("VolumeAttributesClass {class}"),
         message,
         advice,
     );
-    let stall = Stall::new(
-        Stage::Resize,
-        error.and_then(|it| it.last_transition_time),
-        context.now,
-    );
     fail_link(
         LINK,
         finding
-            .with_evidence(error.map(|it| &it.message))
-            .with_stall(stall),
+            .with_evidence(error)
+            .with_stall(Stall::new(Stage::Resize, since, context.now)),
     )
 }

@@ -31,8 +31,7 @@ pub(super) fn check(
     {
         return fail_link(LINK, finding);
     }
-    check_remount(chain, context, pod, volume.name_in_events());
-    Ok(())
+    check_remount(chain, context, pod, volume.name_in_events())
 }
 
 /// Returns a finding if the driver's last report about the volume's condition is abnormal.
@@ -63,7 +62,7 @@ pub(super) fn check_remount(
     context: &NodeContext<'_>,
     pod: &PodFacts,
     volume: &str,
-) {
+) -> ChainResult {
     let started = pod
         .pod
         .container_statuses()
@@ -77,18 +76,33 @@ pub(super) fn check_remount(
         .filter(is_current)
         .filter(|it| !known_errors::is_transient(&it.message))
     {
+        let (subject, namespace) = (pod.pod.metadata.full_name(), &pod.pod.metadata.namespace);
+        if known_errors::is_dead_mount(&event.message) {
+            let finding = Finding::error(
+                CODE,
+                format!("volume {volume}"),
+                format!("the pod {subject} cannot use the volume"),
+                "",
+            );
+            let stall = Stall::new(Stage::Use, event.first_time(), context.now);
+            return fail_link(
+                LINK,
+                known_errors::explain(finding, &event.message, namespace).with_stall(stall),
+            );
+        }
         let message = format!(
             "the pod is running, but its volume {volume} is no longer updated, and the pod may not start again: the kubelet cannot mount the volume"
         );
         let finding = Finding::warning(
             "mount-fails",
-            pod.pod.metadata.full_name(),
+            subject,
             message,
             "Fix the error in the event above.",
         );
         chain.warn(
             LINK,
-            known_errors::explain(finding, &event.message, &pod.pod.metadata.namespace),
+            known_errors::explain(finding, &event.message, namespace),
         );
     }
+    Ok(())
 }
