@@ -22,6 +22,6 @@ rules:
   - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [get, list]}
   - {apiGroups: [storage.k8s.io], resources: [csidrivers, storageclasses], verbs: [list]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [get, list]}
-  - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [get]}
-  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get]}
+  - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [get, list]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, list]}
   - {apiGroups: [resource.k8s.io], resources: [resourceslices, deviceclasses], verbs: [list]}

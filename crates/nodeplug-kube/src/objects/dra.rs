@@ -76,6 +76,8 @@ pub struct AllocatedDevices {
 pub struct AllocatedDevice {
     /// The name of the device's driver.
     pub driver: String,
+    /// The device's name in its pool.
+    pub device: String,
 }
 
 /// A ResourceSlice, in which a driver publishes its devices.

@@ -27,6 +27,8 @@ pub(crate) struct ClaimFacts {
     /// The Node that the scheduler has chosen for the claim's new volume.
     pub(crate) selected_node: ReadResult<Option<Node>>,
     pub(crate) source: Option<ClaimSource>,
+    /// The claim's snapshots that are not ready, if they keep it from being deleted.
+    pub(crate) unready_snapshots: Vec<VolumeSnapshot>,
     /// The driver's controller, if the claim is waiting for its provisioner or its resizer.
     pub(crate) controller: ControllerFacts,
 }
@@ -94,6 +96,7 @@ impl ClaimFacts {
             unbound_volumes: Ok(Arc::default()),
             selected_node: Ok(None),
             source: None,
+            unready_snapshots: Vec::new(),
             controller: ControllerFacts::NotRead,
         }
     }

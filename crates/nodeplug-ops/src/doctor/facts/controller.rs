@@ -108,8 +108,7 @@ pub(crate) fn select_controller<'w>(
     other_drivers: &[&str],
     sidecar: Sidecar,
 ) -> Option<&'w (OwnerKind, PodOwner)> {
-    let words = driver.split(['.', '/', '-']);
-    let words = Vec::from_iter(words.filter(|word| word.len() > 2 && !COMMON_WORDS.contains(word)));
+    let words = distinctive_words(driver);
     let score = |workload: &PodOwner| {
         if names_driver(workload, driver) {
             return usize::MAX;
@@ -127,12 +126,16 @@ pub(crate) fn select_controller<'w>(
             .map(|it| it.image.as_str());
         let text = workload.metadata.full_name() + " " + &Vec::from_iter(images).join(" ");
         let shared = words.iter().filter(|word| text.contains(**word)).count();
-        // One word of several is often only the vendor, as `aws` is in the names of both EBS and EFS.
-        if shared * 2 > words.len()
-            || words
-                .first()
-                .is_some_and(|word| workload.metadata.name.contains(word))
-        {
+        // A shared word may be only the vendor, as `aws` is in the names of both EBS and EFS.
+        let mut first_words = other_drivers
+            .iter()
+            .filter_map(|other| distinctive_words(other).into_iter().next());
+        let is_named_after_other =
+            first_words.any(|word| !words.contains(&word) && workload.metadata.name.contains(word));
+        let is_named_after_driver = words
+            .first()
+            .is_some_and(|word| workload.metadata.name.contains(word));
+        if is_named_after_driver || (shared * 2 >= words.len() && !is_named_after_other) {
             shared
         } else {
             0
@@ -148,4 +151,11 @@ pub(crate) fn select_controller<'w>(
             sidecar.find_in(workload.template()).is_some(),
         )
     })
+}
+
+fn distinctive_words(driver: &str) -> Vec<&str> {
+    let words = driver.split(['.', '/', '-']);
+    words
+        .filter(|word| word.len() > 2 && !COMMON_WORDS.contains(word))
+        .collect()
 }

@@ -14,7 +14,8 @@ const FATAL_PREFIXES: [&str; 4] = [
     "error: unexpected argument",
 ];
 /// What a program prints when it cannot use a volume, in lower case.
-const VOLUME_ERRORS: [&str; 12] = [
+const VOLUME_ERRORS: [&str; 13] = [
+    "is a directory",
     "transport endpoint is not connected",
     "stale file handle",
     "stale nfs file handle",
@@ -84,11 +85,12 @@ impl Log {
 
     /// Returns a log from which the rules draw the same conclusions, with as few lines as possible.
     /// `names` are those of the known drivers and resources. With `may_be_quoted`, the result includes
-    /// the last lines.
+    /// the last lines. With `is_controller`, it includes the recent errors.
     pub(crate) fn lines_that_rules_read(
         &self,
         names: &BTreeSet<String>,
         may_be_quoted: bool,
+        is_controller: bool,
     ) -> String {
         let mut kept = if may_be_quoted {
             self.error_lines()
@@ -101,6 +103,7 @@ impl Log {
                 .chain(self.sidecar_error_line())
                 .chain(self.waiting_for_driver_line()),
         );
+        kept.extend(self.recent_errors().filter(|_| is_controller));
         let is_read = |line: &&str| {
             kept.contains(line)
                 || parse_registration_state(line).is_some()
@@ -123,6 +126,25 @@ impl Log {
             let line = line.to_lowercase();
             VOLUME_ERRORS.iter().any(|error| line.contains(error))
         })
+    }
+
+    /// Returns the last error that names `object`.
+    pub(crate) fn error_line_about(&self, object: &str) -> Option<&str> {
+        self.recent_errors()
+            .find(|line| !object.is_empty() && contains_whole_name(line, object))
+    }
+
+    /// Returns the last lines that report an error, newest first.
+    fn recent_errors(&self) -> impl Iterator<Item = &str> {
+        let is_error = |line: &&str| {
+            ["error", "Error", "failed", "Failed"]
+                .iter()
+                .any(|word| line.contains(word))
+        };
+        self.lines()
+            .rev()
+            .filter(is_error)
+            .take(4 * MAX_ERROR_LINES)
     }
 
     /// Returns a recent line in which a CSI sidecar reports that it cannot do its work.

@@ -16,6 +16,8 @@ pub(crate) struct PodFacts {
     pub(crate) device_classes: ReadResult<Vec<DeviceClass>>,
     /// The ResourceSlices that belong to no single node. They are read along with `device_classes`.
     pub(crate) shared_slices: ReadResult<Vec<ResourceSlice>>,
+    /// The allocated ResourceClaims of all namespaces, if the scheduler has found no free device.
+    pub(crate) allocated_claims: Arc<Vec<ResourceClaim>>,
     /// Every Node, if the pod is not scheduled and a volume limits where it can run.
     pub(crate) nodes: ReadResult<Arc<Vec<Node>>>,
     /// The pod's Deployment, if another pod has one of its volumes.
@@ -43,6 +45,7 @@ impl PodFacts {
             device_classes: Ok(Vec::new()),
             shared_slices: Ok(Vec::new()),
             nodes: Ok(Arc::default()),
+            allocated_claims: Arc::default(),
             deployment: None,
             logs: HashMap::new(),
         }

@@ -152,7 +152,7 @@ impl Finding {
     }
 
     pub(super) fn add_evidence(&mut self, line: impl AsRef<str>) {
-        let line = mask_secrets(line.as_ref().trim()).replace('\t', " ");
+        let line = mask_secrets(line.as_ref().trim()).replace(['\t', '\n'], " ");
         let line = truncate_middle(&line, MAX_QUOTED_CHARS);
         // Escape each character alone, because `printable` would cut off the end of a long text.
         let line = String::from_iter(line.chars().map(|c| printable(c.encode_utf8(&mut [0; 4]))));

@@ -123,7 +123,7 @@ const KNOWN_ERRORS: [KnownError; 24] = [
             "invalid credentials",
             "failed to refresh cached credentials",
         ],
-        cause: "the storage system does not accept the driver's credentials",
+        cause: "the driver's credentials are wrong, or lack a permission on the storage system",
         advice: "Correct the credentials in the driver's Secret, or grant its cloud identity the permission that the error names.",
     },
     KnownError {

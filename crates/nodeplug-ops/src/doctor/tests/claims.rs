@@ -36,17 +36,17 @@ fn a_waiting_claim_is_traced_to_each_problem_of_the_controller() {
         .with_claim("metadata: {creationTimestamp: JUST_NOW}")
         .with_log("csi/disks-1/plugin", "cannot log in")
         .assert_error(
-            "controller-not-running",
+            "controller-fails",
             &["Deployment csi/disks", "cannot log in", "shop/data"],
         );
     with_pod("null")
         .with("deployments", "csi/disks", "spec: {replicas: 0}")
-        .assert_error("controller-not-running", &["kubectl scale"]);
+        .assert_error("controller-fails", &["kubectl scale"]);
     with_pod("{spec: {nodeName: null}, status: {phase: Pending}}")
-        .assert_error("controller-not-running", &["scheduling"]);
+        .assert_error("controller-fails", &["scheduling"]);
     cluster
         .with_log("csi/disks-1/csi-provisioner", "storageclasses is forbidden")
-        .assert_error("controller-not-running", &["ServiceAccount csi/csi"]);
+        .assert_error("controller-fails", &["ServiceAccount csi/csi"]);
 }
 
 #[test]
@@ -182,7 +182,7 @@ fn each_half_of_a_resize_is_checked() {
     resizing
         .clone()
         .with_controller()
-        .assert_error("controller-not-running", &["no csi-resizer sidecar"]);
+        .assert_error("controller-fails", &["no csi-resizer sidecar"]);
     resizing
         .clone()
         .with_volume("spec: {capacity: {storage: 2Gi}}")
@@ -246,4 +246,46 @@ fn a_change_of_the_attributes_class_that_nothing_picks_up_is_stuck() {
             "resize-stuck",
             &["VolumeAttributesClass gold", "no resizer"],
         );
+}
+
+#[test]
+fn a_controller_is_found_by_its_vendor_and_its_error_about_the_claim_is_quoted() {
+    let cluster = Cluster::healthy()
+        .unbound()
+        .with_controller()
+        .with(
+            "deployments",
+            "csi/disks",
+            "spec: {template: {spec: {containers: [{name: csi-provisioner, image: acme/csi}]}}}",
+        )
+        .with("csidrivers", "disk.example.com", "null");
+    let with_provisioner = |name: &str| {
+        cluster
+            .clone()
+            .with("storageclasses", "fast", &format!("provisioner: {name}"))
+    };
+    let log =
+        "error provisioning \"shop/data\": selfLink was empty\nerror provisioning \"shop/other\"";
+
+    with_provisioner("block.csi.acme.com")
+        .with_log("csi/disks-1/csi-provisioner", log)
+        .assert_error(
+            "controller-fails",
+            &["appears to be", "selfLink", "Upgrade it"],
+        );
+    with_provisioner("block.csi.other.com").assert_error("claim-not-bound", &["No workload"]);
+}
+
+#[test]
+fn a_failed_snapshot_that_holds_a_claim_is_named() {
+    let cluster = Cluster::healthy()
+        .with_pod("null")
+        .with_claim("metadata: {deletionTimestamp: AN_HOUR_AGO, finalizers: [snapshot.storage.kubernetes.io/pvc-as-source-protection]}")
+        .with("volumesnapshots", "shop/monday", "{spec: {source: {persistentVolumeClaimName: data}}, status: {error: {message: no class}}}");
+
+    assert_only_error(
+        &cluster.examine(json!("allNamespaces")),
+        "claim-terminating",
+        &["VolumeSnapshot shop/monday", "no class"],
+    );
 }

@@ -177,6 +177,7 @@ fn a_crash_is_blamed_on_a_volume_only_if_the_log_points_to_it() {
     };
 
     crashing("mkdir /data/db: Permission denied").assert_error("volume-unusable", &["fsGroup"]);
+    crashing("Is a directory: '/data'").with_pod("spec: {containers: [{name: app, volumeMounts: [{name: data, mountPath: /data, subPath: a.yml}]}]}").assert_error("volume-unusable", &["subPath"]);
     crashing("write failed: No space left on device").assert_error("volume-unusable", &["is full"]);
     crashing("open /etc/app.conf: permission denied").assert_error("pod-stuck", &["keeps exiting"]);
 }
@@ -244,7 +245,7 @@ fn a_resource_that_dra_serves_from_a_shared_slice_needs_no_device_plugin() {
     cluster.assert_error("claim-not-allocated", &["has published no devices"]);
     cluster
         .with("resourceslices", "all", "spec: {driver: gpu.a.com}")
-        .assert_error("claim-not-allocated", &["no node has free devices"]);
+        .with("resourceclaims", "lab/first", "status: {allocation: {devices: {results: [{driver: gpu.a.com, device: gpu-0}]}}, reservedFor: [{name: trainer}]}").assert_error("claim-not-allocated", &["no node has free devices", "lab/first", "trainer"]);
 }
 
 #[test]

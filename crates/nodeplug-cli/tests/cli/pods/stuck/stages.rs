@@ -79,12 +79,11 @@ fn each_stage_before_a_pod_runs_is_explained_and_listed_by_cause() {
         wait_for_only_finding("far-away", "volume-unreachable").assert_contains("zone In (south)");
         wait_for_only_finding("sub-path", "container-mount-fails")
             .assert_contains("subPath missing");
-        wait_for_findings("pvc/unprovisioned", &["controller-not-running"])
-            .assert_contains("no login");
+        wait_for_findings("pvc/unprovisioned", &["controller-fails"]).assert_contains("no login");
         wait_for_findings("deploy/controller", &["pod-stuck"]);
         let codes = [
             "container-mount-fails",
-            "controller-not-running",
+            "controller-fails",
             "mount-fails",
             "pod-stuck",
             "volume-unreachable",

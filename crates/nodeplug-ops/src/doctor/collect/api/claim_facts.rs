@@ -5,7 +5,7 @@ use nodeplug_kube::api::paths;
 use super::node_objects::read_node;
 use super::reader::{Reader, encode};
 use super::{controller_facts, lists, read_events};
-use crate::doctor::facts::objects::{Claim, PersistentVolume};
+use crate::doctor::facts::objects::{Claim, PersistentVolume, VolumeSnapshot};
 use crate::doctor::facts::{
     ClaimFacts, ClaimSource, InstalledPlugins, NO_PROVISIONER, ReadResult, Sidecar, driver_of,
 };
@@ -28,6 +28,23 @@ pub(super) async fn read(
     );
     if claim.metadata.is_being_deleted() || claim.is_being_resized() {
         add_users(reader, &mut facts).await;
+    }
+    if claim.metadata.is_being_deleted()
+        && claim
+            .metadata
+            .finalizers
+            .iter()
+            .any(|it| it.starts_with("snapshot."))
+    {
+        let keep = |it: VolumeSnapshot| {
+            let is_ready = it.status.as_ref().is_some_and(|status| status.ready_to_use);
+            (it.spec.source.persistent_volume_claim_name == name && !is_ready).then_some(it)
+        };
+        // These only add evidence, so a failure is ignored.
+        facts.unready_snapshots = reader
+            .list_filtered("the VolumeSnapshots", &snapshots_path(namespace), keep)
+            .await
+            .unwrap_or_default();
     }
     if claim.spec.volume_name.is_empty() {
         add_provisioning_facts(reader, installed, &claim, &mut facts).await;
@@ -110,10 +127,7 @@ async fn read_source(reader: &Reader<'_>, claim: &Claim) -> Option<ClaimSource> 
         .unwrap_or(&claim.metadata.namespace);
     match source.kind.as_str() {
         "VolumeSnapshot" => {
-            let collection = format!(
-                "/apis/snapshot.storage.k8s.io/v1/namespaces/{}/volumesnapshots",
-                encode(namespace)
-            );
+            let collection = snapshots_path(namespace);
             let what = format!("the VolumeSnapshot {}", source.name);
             Some(ClaimSource::Snapshot(Box::new(
                 reader
@@ -126,4 +140,11 @@ async fn read_source(reader: &Reader<'_>, claim: &Claim) -> Option<ClaimSource> 
         ))),
         _ => None,
     }
+}
+
+fn snapshots_path(namespace: &str) -> String {
+    format!(
+        "/apis/snapshot.storage.k8s.io/v1/namespaces/{}/volumesnapshots",
+        encode(namespace)
+    )
 }

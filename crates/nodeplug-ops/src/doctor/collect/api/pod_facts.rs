@@ -8,7 +8,7 @@ use nodeplug_kube::api::paths;
 use super::node_facts::read_log;
 use super::reader::{Reader, encode};
 use super::{attachment_facts, claim_facts, dra_api_path, label_selector, lists, read_events};
-use crate::doctor::facts::objects::{Node, OwnerKind, Pod, PodOwner, Volume};
+use crate::doctor::facts::objects::{Node, OwnerKind, Pod, PodOwner, ResourceClaim, Volume};
 use crate::doctor::facts::{
     DraClaim, InstalledPlugins, NodeFacts, PodFacts, UnreadFact, VolumeFacts, is_failing,
 };
@@ -251,4 +251,22 @@ async fn add_device_classes(
         reader.once(&classes, reader.list("the DeviceClasses", &classes)),
         reader.once(&slices, reader.list("the ResourceSlices", &slices)),
     );
+    if facts
+        .pod
+        .scheduler_message()
+        .is_some_and(|it| it.contains("cannot allocate"))
+    {
+        let path = format!("{api}/resourceclaims");
+        let keep = |claim: ResourceClaim| claim.status.allocation.is_some().then_some(claim);
+        // These only add evidence, so a failure is ignored.
+        let read = async {
+            Arc::new(
+                reader
+                    .list_filtered("the ResourceClaims", &path, keep)
+                    .await
+                    .unwrap_or_default(),
+            )
+        };
+        facts.allocated_claims = reader.once(&path, read).await;
+    }
 }

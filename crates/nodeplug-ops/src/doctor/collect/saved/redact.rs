@@ -51,7 +51,9 @@ pub(super) fn redact(facts: &mut SavedFacts) {
             .pointer_mut(path)
             .is_some_and(|spec| replace_arguments(spec, &names))
         {
-            plugin_pods.insert(name, quotable_containers(object));
+            let is_controller =
+                may_be_controller(&PodSpec::deserialize(&object["spec"]).unwrap_or_default());
+            plugin_pods.insert(name, (quotable_containers(object), is_controller));
         } else {
             remove_termination_messages(object);
         }
@@ -61,9 +63,11 @@ pub(super) fn redact(facts: &mut SavedFacts) {
         let (pod, container) = key.rsplit_once('/').unwrap_or_default();
         let log = Log::new(std::mem::take(text));
         *text = mask_secrets(&match plugin_pods.get(pod) {
-            Some(quotable) => {
-                log.lines_that_rules_read(&names, quotable.iter().any(|it| it == container))
-            }
+            Some((quotable, is_controller)) => log.lines_that_rules_read(
+                &names,
+                quotable.iter().any(|it| it == container),
+                *is_controller,
+            ),
             None => log.volume_error_line().unwrap_or_default().to_owned(),
         });
     }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 #[serde(default)]
 pub(crate) struct VolumeSnapshot {
     pub(crate) metadata: Metadata,
+    pub(crate) spec: Spec,
     /// `None` until the snapshot controller has seen the snapshot.
     pub(crate) status: Option<Status>,
 }
@@ -16,4 +17,16 @@ pub(crate) struct VolumeSnapshot {
 pub(crate) struct Status {
     pub(crate) ready_to_use: bool,
     pub(crate) error: Option<VolumeError>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Spec {
+    pub(crate) source: Source,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Source {
+    pub(crate) persistent_volume_claim_name: String,
 }

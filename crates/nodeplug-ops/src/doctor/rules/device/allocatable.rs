@@ -19,7 +19,9 @@ use crate::doctor::shell::quote;
 pub(crate) fn no_devices_finding(node: &Node, plugin: &Instance<'_>) -> Finding {
     let resource = plugin.name;
     let why = match node.capacity(resource) {
-        0 if !node.has_resource(resource) => "the node has never had it".to_owned(),
+        0 if !node.has_resource(resource) => {
+            "no plugin has ever registered the resource on this node".to_owned()
+        }
         0 => "the plugin has found no devices, or is not registered".to_owned(),
         count => format!(
             "all {count} devices are unhealthy, or the kubelet has lost the plugin's ListAndWatch \
@@ -166,7 +168,7 @@ mod tests {
 
         let finding = no_devices_finding(&Node::default(), &plugin);
 
-        assert!(finding.message.contains("has never had it"));
+        assert!(finding.message.contains("has ever registered"));
         assert!(
             json!(finding)
                 .to_string()

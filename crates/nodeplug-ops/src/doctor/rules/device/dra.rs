@@ -200,7 +200,26 @@ fn check_scheduler_message(chain: &mut Chain<'_>, pod: &PodFacts, subject: &str)
         "no node has free devices that match the claim",
         fix,
     );
-    fail_link(LINK, finding.with_evidence(pod.pod.scheduler_message()))
+    let holders = pod.allocated_claims.iter().filter_map(|claim| {
+        let device = claim.status.allocation.as_ref()?.devices.results.first()?;
+        let user = claim
+            .status
+            .reserved_for
+            .first()
+            .map_or("no pod".to_owned(), |it| format!("the pod {}", it.name));
+        Some(format!(
+            "the device {} of {} is allocated to the claim {}, which {user} uses",
+            device.device,
+            device.driver,
+            claim.metadata.full_name()
+        ))
+    });
+    fail_link(
+        LINK,
+        finding
+            .with_evidence(pod.pod.scheduler_message())
+            .with_evidence(holders),
+    )
 }
 
 /// Checks a DRA driver on the node. Returns the driver's pod, if it is known.

@@ -109,8 +109,13 @@ pub(crate) fn check_request(
         .require("free devices", &context.node.pods)?
         .iter()
         .filter(|other| other.is_scheduled() && !other.has_terminated());
-    let in_use = active_pods
-        .filter_map(|other| other.spec.peak_device_counts().get(resource).copied())
+    let holders = Vec::from_iter(
+        active_pods
+            .filter_map(|other| Some((other, *other.spec.peak_device_counts().get(resource)?))),
+    );
+    let in_use = holders
+        .iter()
+        .map(|(_, count)| *count)
         .fold(0, u64::saturating_add);
     if requested <= allocatable.saturating_sub(in_use) {
         return Ok(());
@@ -149,6 +154,9 @@ pub(crate) fn check_request(
         finding
             .with_command(command)
             .with_evidence(scheduler_message)
+            .with_evidence(holders.iter().map(|(other, count)| {
+                format!("the pod {} uses {count}", other.metadata.full_name())
+            }))
             .with_plugin(resource),
     )
 }

@@ -204,7 +204,7 @@ fn show_member(name: &MemberName, member: &Member, part: &Report, report: &mut R
 
 fn shared_handle_finding(shared: &SharedHandle) -> Finding {
     let message = format!(
-        "the PersistentVolumes {} have the same volumeHandle {}. A node takes them for one volume, so a pod may get the wrong data, or never start",
+        "the PersistentVolumes {} have the same volumeHandle {}. A node treats them as one volume, so a pod may get the wrong data, or never start",
         shared.volumes.join(", "),
         shared.handle
     );

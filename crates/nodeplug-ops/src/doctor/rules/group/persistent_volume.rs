@@ -142,6 +142,7 @@ pub(super) fn check(
         facts: &facts.controller,
         driver,
         sidecar: Sidecar::Provisioner,
+        object: name,
     };
     fail_link(LINK, awaited.explain(chain, context, symptom))
 }

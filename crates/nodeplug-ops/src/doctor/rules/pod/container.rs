@@ -106,7 +106,7 @@ pub(super) fn check(
     let (problem, advice) = match mount {
         Some(mount) => (
             format!(
-                "the subPath {} of the volume {} cannot be mounted at {}",
+                "the subPath {} of the volume {:?} cannot be mounted at {}",
                 mount.sub_path, mount.name, mount.mount_path
             ),
             "Check that the subPath exists in the volume, or that root on the node may create it. A subPath that is missing is created as a directory, so it cannot replace a file. Then delete the pod.",
@@ -160,7 +160,13 @@ fn check_crash(
     let persistent = || mounts().find(|mount| facts.volumes.iter().any(|it| it.name == mount.name));
     let mount = named.or_else(|| persistent().filter(|_| !needs_name))?;
 
-    let (state, advice) = if is_about_permissions {
+    let (state, advice) = if has_any(&["is a directory"]) {
+        named.filter(|it| !it.sub_path.is_empty())?;
+        (
+            "lacks the mount's subPath, so the kubelet has mounted an empty directory in place of a file",
+            "Correct subPath. For a ConfigMap or a Secret, it must be one of the keys. Then delete the pod.",
+        )
+    } else if is_about_permissions {
         (
             "does not let the container's user write",
             permission_advice(&facts.pod),
@@ -192,7 +198,7 @@ fn check_crash(
         None => facts.pod.metadata.full_name(),
     };
     let message = format!(
-        "the container {} keeps exiting, and its log suggests that the volume {} at {} {state}",
+        "the container {} keeps exiting, and its log suggests that the volume {:?} at {} {state}",
         container.name, mount.name, mount.mount_path
     );
     let finding = Finding::error(usage::CODE, subject, message, advice).with_evidence([line]);

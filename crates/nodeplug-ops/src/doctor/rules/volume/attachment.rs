@@ -233,13 +233,18 @@ fn diagnose_pending_attachment(
     // An attacher adds its finalizer to the VolumeAttachment before it calls the driver, so a
     // finalizer shows that an attacher has started work.
     let has_attacher = !attachment.metadata.finalizers.is_empty();
-    if waited
-        < if has_attacher {
-            ATTACH_DELAY_SECONDS
-        } else {
-            PICK_UP_SECONDS
-        }
-    {
+    let awaited = Awaited {
+        facts: &facts.controller,
+        driver,
+        sidecar: Sidecar::Attacher,
+        object: &attachment.metadata.name,
+    };
+    let allowed = if has_attacher && !awaited.is_broken(context) {
+        ATTACH_DELAY_SECONDS
+    } else {
+        PICK_UP_SECONDS
+    };
+    if waited < allowed {
         return chain.stop_as_inconclusive(
             LINK,
             format!("the volume has been attaching for {}", format_age(waited)),
@@ -255,13 +260,17 @@ fn diagnose_pending_attachment(
         return fail_link(csidriver::LINK, finding.with_stall(stall));
     }
 
-    let state = if has_attacher {
-        "the driver's controller has not completed"
+    let (state, advice) = if has_attacher {
+        (
+            "the driver's controller has not completed",
+            "Read the logs of the driver's controller and its csi-attacher sidecar. To see the attachment:",
+        )
     } else {
-        "no attacher has picked up"
+        (
+            "no attacher has picked up",
+            "Check that the driver's controller is running with its csi-attacher sidecar. If the driver does not attach volumes, its CSIDriver needs attachRequired: false.",
+        )
     };
-    let advice = "Check that the driver's controller is running with its csi-attacher sidecar. If \
-                  the driver does not attach volumes, its CSIDriver needs attachRequired: false.";
     let symptom = Finding::error(
         "attachment-not-served",
         driver,
@@ -275,11 +284,7 @@ fn diagnose_pending_attachment(
     ))
     .with_plugin(driver)
     .with_stall(stall);
-    let awaited = Awaited {
-        facts: &facts.controller,
-        driver,
-        sidecar: Sidecar::Attacher,
-    };
+
     fail_link(LINK, awaited.explain(chain, context, symptom))
 }
 

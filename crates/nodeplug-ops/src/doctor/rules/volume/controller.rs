@@ -1,6 +1,6 @@
 //! Checks the driver's controller, when a stage is waiting for one of its sidecars.
 //!
-//! Code: `controller-not-running`.
+//! Code: `controller-fails`.
 
 use crate::doctor::facts::objects::{Event, Pod};
 use crate::doctor::facts::{
@@ -16,9 +16,19 @@ pub(crate) struct Awaited<'a> {
     pub(crate) facts: &'a ControllerFacts,
     pub(crate) driver: &'a str,
     pub(crate) sidecar: Sidecar,
+    /// The name by which the sidecar's log refers to the waiting object.
+    pub(crate) object: &'a str,
 }
 
 impl Awaited<'_> {
+    /// Ignores the errors that concern only the waiting object.
+    pub(crate) fn without_object(&self) -> Self {
+        Self {
+            object: "",
+            ..*self
+        }
+    }
+
     /// Whether the controller is known not to work, so that waiting longer would not help.
     pub(crate) fn is_broken(&self, context: &NodeContext<'_>) -> bool {
         matches!(self.facts, ControllerFacts::Found(it) if it.names_driver && self.find_problem(context, it).is_some())
@@ -77,11 +87,11 @@ impl Awaited<'_> {
             "appears to be"
         };
         let message = format!(
-            "this {role} the controller of {}, and {problem}. As a result, {}",
+            "the {subject} {role} the controller of {}, and {problem}. The result is that {}",
             self.driver, symptom.message
         );
         let mut finding =
-            Finding::error("controller-not-running", subject, message, fix).with_evidence(evidence);
+            Finding::error("controller-fails", &subject, message, fix).with_evidence(evidence);
         finding.stall = symptom.stall;
         finding
     }
@@ -154,14 +164,22 @@ impl Awaited<'_> {
                 )
             });
         };
-        let line = controller.logs.get(&container.name)?.sidecar_error_line()?;
+        let log = controller.logs.get(&container.name)?;
+        let line = log
+            .error_line_about(self.object)
+            .filter(|it| !known_errors::is_transient(it))
+            .or(log.sidecar_error_line())?;
         let advice = if line.contains("is forbidden") {
             format!(
                 "Grant the ServiceAccount {}/{} the permission that the log names. To read the log:",
                 metadata.namespace, pod.spec.service_account_name
             )
         } else {
-            "Fix the error in the log above. To read the whole log:".to_owned()
+            if line.contains("selfLink was empty") {
+                "This provisioner is too old for Kubernetes 1.20 and later. Upgrade it. To read its log:"
+            } else {
+                "Fix the error in the log above. To read the whole log:"
+            }.to_owned()
         };
         let fix = Fix::with_command(advice, kubectl::logs(pod, &container.name));
         Some((

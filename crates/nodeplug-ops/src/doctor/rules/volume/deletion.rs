@@ -50,7 +50,7 @@ pub(crate) fn claim_finding(
         .iter()
         .find(|it| *it != CLAIM_PROTECTION);
 
-    let stall = Stall::new(Stage::Deletion, since, context.now);
+    let mut stall = Stall::new(Stage::Deletion, since, context.now);
     let finding = if let Some(holder) = holders.first() {
         let state = if holder.has_terminated {
             ", although that pod has finished"
@@ -77,7 +77,31 @@ pub(crate) fn claim_finding(
             .iter()
             .map(|it| format!("the pod {} also uses the claim", it.name));
         Finding::error("claim-terminating", facts.full_name(), message, fix).with_evidence(others)
+    } else if let Some(snapshot) = facts.unready_snapshots.first() {
+        stall = stall.waiting_for("the snapshot controller");
+        message += &format!(
+            ". Its VolumeSnapshot {} is not ready, and keeps the claim from being deleted",
+            snapshot.metadata.name
+        );
+        let fix = Fix::with_command(
+            format!(
+                "Let the snapshot finish. Or delete it, so that the claim's deletion continues with no snapshot. {loses_data}"
+            ),
+            kubectl::command("delete", "volumesnapshot", &snapshot.metadata),
+        );
+        let error = snapshot
+            .status
+            .iter()
+            .filter_map(|it| Some(&it.error.as_ref()?.message));
+        Finding::error(
+            "claim-terminating",
+            format!("VolumeSnapshot {}", snapshot.metadata.full_name()),
+            message,
+            fix,
+        )
+        .with_evidence(error)
     } else if let Some(finalizer) = other_finalizer {
+        stall = stall.waiting_for("the finalizer's controller");
         message += &format!(". It has the finalizer {finalizer}");
         let advice = if finalizer.contains("snapshot") {
             "A snapshot of the claim is not ready yet. Wait for that VolumeSnapshot, or delete it."

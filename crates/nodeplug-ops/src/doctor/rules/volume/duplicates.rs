@@ -26,11 +26,11 @@ pub(super) fn check_within_pod(
     })?;
     let (first, second) = (other.name_in_events(), volume.name_in_events());
 
-    let consequence = "The kubelet takes them for one volume, so it either waits for the second for ever or mounts the first in its place";
+    let consequence = "The kubelet treats them as one volume, so it either never mounts the second or mounts the first in its place";
     let names = format!("the pod's volumes {} and {}", other.name, volume.name);
     if first == second {
         let message = format!(
-            "{names} use the same claim. The kubelet mounts one, and waits for the other for ever"
+            "{names} use the same claim. The kubelet mounts one, and keeps waiting for the other"
         );
         let advice = "List the claim once under the pod's volumes, and refer to that volume from each volumeMount.";
         return pod

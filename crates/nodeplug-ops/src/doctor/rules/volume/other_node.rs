@@ -207,6 +207,7 @@ pub(crate) fn diagnose_detach<T>(
             facts: controller,
             driver,
             sidecar: Sidecar::Attacher,
+            object: &attachment.metadata.name,
         };
         return fail_link(LINK, awaited.explain(chain, context, symptom));
     };

@@ -101,8 +101,10 @@ pub(super) fn check<'f>(
         facts: &facts.controller,
         driver: provisioner,
         sidecar: Sidecar::Provisioner,
+        object: &facts.full_name(),
     };
-    let is_broken = awaited.is_broken(context);
+    // An error in the controller's log is only a copy of the event.
+    let is_broken = awaited.without_object().is_broken(context);
     if !is_broken
         && failure.is_none_or(|it| known_errors::is_transient(&it.message))
         && waited < allowed
@@ -424,7 +426,7 @@ fn unserved_finding(
         .map(|name| format!(" (did you mean {name}?)"))
         .unwrap_or_default();
     let message = format!(
-        "the StorageClass {class_name} uses the provisioner {provisioner}{hint}, but no provisioner of that name has picked up the claim {claim}"
+        "the StorageClass {class_name} uses the provisioner {provisioner}{hint}, but no provisioner of that name has reported on the claim {claim}"
     );
     let advice = "Check the provisioner's name, and that the driver's controller is running with its csi-provisioner sidecar:";
     Finding::error(

@@ -152,6 +152,7 @@ pub(crate) fn check(
             facts: &facts.controller,
             driver,
             sidecar: Sidecar::Resizer,
+            object: &facts.full_name(),
         }
         .explain(chain, context, symptom)
     };

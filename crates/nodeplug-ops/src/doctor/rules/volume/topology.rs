@@ -54,10 +54,20 @@ pub(crate) fn explain_scheduler_message(pod: &PodFacts, message: &str) -> Option
     ]) {
         let limit = pod.volumes.iter().find_map(Limit::from_volume)?;
         let advice = "The scheduler's message above gives the reasons for those nodes. Free resources on one of them, or add such a node.";
-        limit.finding(
-            "and the scheduler has ruled out every such node",
-            advice.into(),
-        )
+        let nodes = pod
+            .nodes
+            .iter()
+            .flat_map(|nodes| nodes.iter())
+            .filter(|node| limit.allows(node));
+        let names = nodes
+            .take(5)
+            .map(|node| format!("{} can reach the volume", node.name()));
+        limit
+            .finding(
+                "and the scheduler has ruled out every such node",
+                advice.into(),
+            )
+            .with_evidence(names)
     } else if has_any(&["did not have enough free storage"]) {
         let claim = unbound()?;
         let (driver, size) = (
