@@ -13,6 +13,7 @@ use nodeplug_kube::api::{Client, Error, paths};
 use serde::de::DeserializeOwned;
 
 pub use one_node::list_volume_uses_on_node;
+pub(crate) use one_node::read_volume_uses_of;
 pub use volume::{Source, VolumeUse};
 pub use whole_cluster::{Node, Survey, list_csinodes, list_provisioners};
 pub(crate) use whole_cluster::{PersistentVolumes, PodVolumes, Volumes};

@@ -26,7 +26,21 @@ pub async fn list_volume_uses_on_node(
     let keep = |pod: Pod| volumes.extend(PodVolume::all_in_pod(&pod));
     let pods_path = live_pods_path(&format!("spec.nodeName={node}"));
     list_each(client, &pods_path, progress, keep).await?;
+    resolve_claims(client, volumes).await
+}
 
+/// Like [`list_volume_uses_on_node`], for pods that have already been listed.
+pub(crate) async fn read_volume_uses_of(
+    client: &Client,
+    pods: &[Pod],
+) -> Result<Vec<VolumeUse>, Error> {
+    let live = pods
+        .iter()
+        .filter(|pod| pod.is_scheduled() && !pod.has_terminated());
+    resolve_claims(client, live.flat_map(PodVolume::all_in_pod).collect()).await
+}
+
+async fn resolve_claims(client: &Client, volumes: Vec<PodVolume>) -> Result<Vec<VolumeUse>, Error> {
     // A node is authorized to get the PersistentVolumeClaims and PersistentVolumes of its pods by
     // name, but not to list them.
     let claims = volumes.iter().filter_map(|volume| match &volume.reference {

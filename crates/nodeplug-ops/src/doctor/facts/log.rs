@@ -85,12 +85,12 @@ impl Log {
 
     /// Returns a log from which the rules draw the same conclusions, with as few lines as possible.
     /// `names` are those of the known drivers and resources. With `may_be_quoted`, the result includes
-    /// the last lines. With `is_controller`, it includes the recent errors.
+    /// the last lines. It includes the last error about each of the `objects`.
     pub(crate) fn lines_that_rules_read(
         &self,
         names: &BTreeSet<String>,
         may_be_quoted: bool,
-        is_controller: bool,
+        objects: &[String],
     ) -> String {
         let mut kept = if may_be_quoted {
             self.error_lines()
@@ -103,7 +103,11 @@ impl Log {
                 .chain(self.sidecar_error_line())
                 .chain(self.waiting_for_driver_line()),
         );
-        kept.extend(self.recent_errors().filter(|_| is_controller));
+        kept.extend(
+            objects
+                .iter()
+                .filter_map(|object| self.error_line_about(object)),
+        );
         let is_read = |line: &&str| {
             kept.contains(line)
                 || parse_registration_state(line).is_some()
@@ -131,7 +135,7 @@ impl Log {
     /// Returns the last error that names `object`.
     pub(crate) fn error_line_about(&self, object: &str) -> Option<&str> {
         self.recent_errors()
-            .find(|line| !object.is_empty() && contains_whole_name(line, object))
+            .find(|line| contains_whole_name(line, object))
     }
 
     /// Returns the last lines that report an error, newest first.

@@ -92,9 +92,23 @@ impl PodStage {
             .container_statuses()
             .any(|it| is_failing(it, now) || it.state.waiting.is_some())
         {
+            // Each init container that starts or succeeds is progress.
+            let steps = pod
+                .status
+                .init_container_statuses
+                .iter()
+                .filter(|it| !is_failing(it, now));
+            let last_step = steps
+                .filter_map(|it| {
+                    it.running_since()
+                        .or_else(|| it.state.terminated.as_ref()?.finished_at)
+                })
+                .max();
             (
                 Stage::ContainerStart,
-                changed("ContainersReady").max(changed("Initialized")),
+                changed("ContainersReady")
+                    .max(changed("Initialized"))
+                    .max(last_step),
             )
         } else if pod.container_statuses().next().is_some() && pod.has_no_running_container() {
             let exits = pod
@@ -161,7 +175,11 @@ pub(crate) fn is_failing(status: &ContainerStatus, now: Timestamp) -> bool {
     let waits_after_error = status
         .waiting_reason()
         .is_some_and(|reason| !["ContainerCreating", "PodInitializing"].contains(&reason));
-    let has_just_restarted =
-        status.is_crash_looping(now) && seconds_since(status.running_since(), now) < RETRY_SECONDS;
+    let has_failed = status
+        .last_termination()
+        .is_some_and(|exit| exit.exit_code != 0);
+    let has_just_restarted = status.is_crash_looping(now)
+        && ((has_failed && !status.ready)
+            || seconds_since(status.running_since(), now) < RETRY_SECONDS);
     waits_after_error || is_between_restarts || has_just_restarted
 }

@@ -239,13 +239,11 @@ fn a_volume_that_is_not_deleted_is_explained() {
 }
 
 #[test]
-fn a_change_of_the_attributes_class_that_nothing_picks_up_is_stuck() {
-    Cluster::healthy()
-        .with_claim("spec: {volumeAttributesClassName: gold}")
-        .assert_error(
-            "resize-stuck",
-            &["VolumeAttributesClass gold", "no resizer"],
-        );
+fn a_change_of_the_attributes_class_is_an_error_once_the_resizer_has_seen_it() {
+    let requested = Cluster::healthy().with_claim("spec: {volumeAttributesClassName: gold}");
+    assert!(!requested.examine_pod().findings[0].is_error());
+
+    requested.with_claim("status: {modifyVolumeStatus: {status: Pending, targetVolumeAttributesClassName: gold}}").assert_error("resize-stuck", &["VolumeAttributesClass gold", "does not exist"]);
 }
 
 #[test]

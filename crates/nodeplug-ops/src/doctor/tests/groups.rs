@@ -149,3 +149,25 @@ fn a_claim_whose_pod_is_within_its_grace_period_is_not_stuck() {
 
     assert!(!cluster.examine(json!("allNamespaces")).has_errors());
 }
+
+#[test]
+fn a_workload_without_pods_is_an_error_unless_its_old_pod_is_still_stopping() {
+    let examine = |cluster: &Cluster| {
+        cluster.examine(json!({"owner": ["Deployment", {"namespace": "shop", "name": "wiki"}]}))
+    };
+    let cluster = Cluster::healthy().with(
+        "deployments",
+        "shop/wiki",
+        "spec: {selector: {matchLabels: {app: wiki}}}",
+    );
+
+    assert_only_error(
+        &examine(&cluster),
+        "pods-not-created",
+        &["none of its pods"],
+    );
+    assert!(
+        !examine(&cluster.with_pod("metadata: {labels: {app: wiki}, deletionTimestamp: NOW}"))
+            .has_errors()
+    );
+}

@@ -89,7 +89,13 @@ fn a_pod_that_is_starting_or_has_finished_has_no_error() {
         Cluster::healthy()
             .creating()
             .with_pod("metadata: {creationTimestamp: '2026-01-01T11:57:00Z'}")
-            .with_event("shop/web", "Pulling", ""),
+            .with_event("shop/web", "Pulling", "")
+            .with("events", "shop/web.Pulling", is_new),
+        Cluster::healthy().with_pod(
+            &slow_init
+                .replace("{name: init}", "{name: init, restartPolicy: Always}")
+                .replace("AN_HOUR_AGO", "JUST_NOW"),
+        ),
         Cluster::healthy()
             .unscheduled("Insufficient cpu")
             .with_pod(is_new),

@@ -74,21 +74,25 @@ pub(super) async fn collect_named(
     let member = Box::pin(read_member(reader, installed, &name))
         .await
         .map_err(FailedStep::ReadObject)?;
-    let Some(member) = member else {
+    let Some(mut member) = member else {
         return Err(FailedStep::NoSuchObject(name.to_string()));
     };
 
     let mut related = Suspects::default();
     let mut has_mounted_volumes = false;
-    let finding_pods = match &member {
+    let finding_pods = match &mut member {
         Member::Owner(facts) => {
+            let mut has_pods = false;
             let visit = |pod: Pod| {
+                has_pods = true;
                 has_mounted_volumes |= PodFacts::has_mounted_volumes(&pod);
                 if !related.add_pod(&pod, reader.now()) && !pod.has_terminated() {
                     related.add_unsuspected(name_of(MemberKind::Pod, &pod.metadata));
                 }
             };
-            for_each_pod(reader, &facts.owner, visit).await
+            let listing = for_each_pod(reader, &facts.owner, visit).await;
+            facts.has_pods = has_pods || listing.is_err();
+            listing
         }
         Member::Claim(facts) => {
             add_users(reader, &facts.namespace, &facts.name, &mut related).await
@@ -291,5 +295,6 @@ async fn read_owner(
         kind,
         owner,
         events,
+        has_pods: true,
     }))))
 }

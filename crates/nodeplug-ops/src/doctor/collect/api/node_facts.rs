@@ -42,9 +42,10 @@ pub(super) async fn read(
         slices,
         ..NodeFacts::empty(name)
     };
+    let pods = facts.pods.clone().ok();
     let ((), uses) = tokio::join!(
         read_events_and_logs(reader, installed, &mut facts),
-        read_volume_uses(reader, name)
+        read_volume_uses(reader, name, pods.as_deref())
     );
     facts.volume_uses = uses;
     facts
@@ -127,7 +128,11 @@ async fn read_pods(reader: &Reader<'_>, node: &str) -> ReadResult<Vec<Pod>> {
     let what = "the node's pods";
     let (on_node, unscheduled) = tokio::join!(
         reader.list::<Pod>(what, &on_node_path),
-        reader.list(what, &unscheduled_path)
+        // The server has no index for this list, so it is slow in a large cluster.
+        reader.once(
+            &unscheduled_path,
+            reader.list::<Pod>(what, &unscheduled_path)
+        )
     );
     let mut pods = on_node?;
     // With a kubelet's credentials, listing unscheduled pods is forbidden, so ignore an error here.

@@ -101,7 +101,7 @@ pub(crate) async fn read_by_name(
         read_node(reader, name),
         read_csinode(reader, name),
         read_minor_version(reader),
-        read_volume_uses(reader, name),
+        read_volume_uses(reader, name, None),
     );
     let Some(node) = node? else {
         return Err(ReadError::NoSuchNode(name.into()));
@@ -142,9 +142,11 @@ pub(crate) async fn read_minor_version(reader: &Reader<'_>) -> ReadResult<u32> {
     reader.run_request("the server's version", release).await
 }
 
+/// `pods` are the node's pods, if they have already been listed.
 pub(crate) async fn read_volume_uses(
     reader: &Reader<'_>,
     node: &str,
+    pods: Option<&[objects::Pod]>,
 ) -> ReadResult<Vec<VolumeUse>> {
     /// Each PersistentVolumeClaim takes two consecutive requests: one for the claim, and one for
     /// its PersistentVolume. With the client's default limit on requests in flight, reading the
@@ -153,7 +155,12 @@ pub(crate) async fn read_volume_uses(
     const MAX_IN_FLIGHT: u16 = 128;
 
     let client = reader.client().max_in_flight(MAX_IN_FLIGHT);
-    let uses = survey::list_volume_uses_on_node(&client, node, reader.progress);
+    let uses = async {
+        match pods {
+            Some(pods) => survey::read_volume_uses_of(&client, pods).await,
+            None => survey::list_volume_uses_on_node(&client, node, reader.progress).await,
+        }
+    };
     reader
         .run_request("the volumes of the node's pods", uses)
         .await

@@ -12,6 +12,8 @@ use crate::doctor::facts::objects::{
 use crate::doctor::facts::{ClaimUser, PodStage, Stage};
 use crate::doctor::rules::known_errors;
 
+/// How many objects with one symptom are examined, if there are too many to examine them all.
+const SAMPLE_SIZE: usize = 10;
 /// The reasons of the events that [`Suspects::add_event`] uses.
 pub(crate) const SUSPICIOUS_EVENTS: [&str; 3] =
     ["FailedMount", "VolumeConditionAbnormal", "FailedCreate"];
@@ -196,7 +198,9 @@ impl Suspects {
             }
         }));
 
-        while budget > 0 && selections.iter().any(|it| !it.others.is_empty()) {
+        let total: usize = selections.iter().map(|it| it.others.len()).sum();
+        let rounds = if total > budget { SAMPLE_SIZE } else { total };
+        for _ in 0..rounds {
             for selection in selections
                 .iter_mut()
                 .filter(|it| !it.others.is_empty())

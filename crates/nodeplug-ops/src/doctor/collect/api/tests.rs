@@ -57,7 +57,10 @@ async fn the_claims_of_a_full_node_are_read_concurrently_and_once_each() {
         (200, body)
     });
 
-    assert_eq!(read_volume_uses(&reader, "n").await.unwrap().len(), 220);
+    assert_eq!(
+        read_volume_uses(&reader, "n", None).await.unwrap().len(),
+        220
+    );
     assert_eq!(requests.load(Ordering::Relaxed), 1 + 2 * 110);
 }
 

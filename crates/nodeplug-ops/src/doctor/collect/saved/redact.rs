@@ -3,11 +3,14 @@
 use std::collections::{BTreeSet, HashMap};
 
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::SavedFacts;
 use crate::doctor::facts::controller::may_be_controller;
-use crate::doctor::facts::objects::{DeviceClass, Pod, PodSpec};
+use crate::doctor::facts::objects::{
+    Claim, DeviceClass, PersistentVolume, Pod, PodSpec, VolumeAttachment,
+};
 use crate::doctor::facts::{Log, PluginKind, PluginSpec, mask_secrets};
 
 /// The fields whose text a user chooses freely, and that no rule reads. `args` is replaced instead.
@@ -32,7 +35,7 @@ const KEPT_ANNOTATIONS: [&str; 6] = [
 ];
 
 pub(super) fn redact(facts: &mut SavedFacts) {
-    let names = plugin_names(facts);
+    let (names, waiting) = (plugin_names(facts), waiting_objects(facts));
     // The plugins' pods, each with the containers whose last log lines a finding may quote.
     let mut plugin_pods = HashMap::new();
     for object in facts.objects.values_mut().flatten() {
@@ -66,11 +69,37 @@ pub(super) fn redact(facts: &mut SavedFacts) {
             Some((quotable, is_controller)) => log.lines_that_rules_read(
                 &names,
                 quotable.iter().any(|it| it == container),
-                *is_controller,
+                if *is_controller { &waiting } else { &[] },
             ),
             None => log.volume_error_line().unwrap_or_default().to_owned(),
         });
     }
+}
+
+/// Returns the objects that may be waiting for a driver's controller, named as its log names them.
+fn waiting_objects(facts: &SavedFacts) -> Vec<String> {
+    fn parse<T: DeserializeOwned>(facts: &SavedFacts, resource: &str) -> impl Iterator<Item = T> {
+        facts
+            .objects
+            .get(resource)
+            .into_iter()
+            .flatten()
+            .filter_map(|it| T::deserialize(it).ok())
+    }
+
+    let claims = parse::<Claim>(facts, "persistentvolumeclaims")
+        .filter(|it| !it.status.is_bound() || it.is_being_resized());
+    let volumes = parse::<PersistentVolume>(facts, "persistentvolumes")
+        .filter(PersistentVolume::should_be_deleted);
+    let attachments = parse::<VolumeAttachment>(facts, "volumeattachments")
+        .filter(|it| !it.status.attached || it.metadata.is_being_deleted());
+    let others = volumes
+        .map(|it| it.metadata.name)
+        .chain(attachments.map(|it| it.metadata.name));
+    claims
+        .map(|it| it.metadata.full_name())
+        .chain(others)
+        .collect()
 }
 
 /// Returns the containers that have exited, or all containers of a device plugin, whose log explains

@@ -31,6 +31,7 @@ pub(crate) struct Spec {
     pub(crate) selector: LabelSelector,
     template: Template,
     strategy: Strategy,
+    paused: bool,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -105,6 +106,7 @@ impl PodOwner {
     /// This is false for a Job, which has no pod between two attempts.
     pub(crate) fn should_have_pods_but_has_none(&self, kind: OwnerKind) -> bool {
         kind != OwnerKind::Job
+            && !self.spec.paused
             && self.lacks_pods(kind)
             && self.status.replicas + self.status.current_number_scheduled == 0
     }

@@ -156,12 +156,17 @@ fn check_claim(
     };
     if claim.metadata.is_being_deleted() {
         // The deletion waits for the grace period of each pod that is stopping.
-        let deadlines = facts
+        let holders = facts
             .users
             .iter()
             .flatten()
-            .filter_map(|user| user.deletion_deadline);
-        let due = deadlines.max().max(claim.metadata.deletion_timestamp);
+            .filter(|user| !user.node.is_empty());
+        let deadlines = Option::<Vec<_>>::from_iter(holders.map(|user| user.deletion_deadline));
+        let due = deadlines
+            .into_iter()
+            .flatten()
+            .max()
+            .max(claim.metadata.deletion_timestamp);
         if seconds_since(due, context.now) < RETRY_SECONDS {
             return chain.stop_as_inconclusive("deletion", "the claim is being deleted");
         }

@@ -21,6 +21,7 @@ pub(super) fn check(
         kind,
         owner,
         events,
+        ..
     } = facts;
     let condition =
         Condition::find(&owner.status.conditions, "ReplicaFailure").filter(|it| it.is_true());
@@ -38,9 +39,15 @@ pub(super) fn check(
     let subject = format!("{kind} {}", owner.metadata.full_name());
     let failure = condition.map(|it| (&it.message, it.last_transition_time));
     let Some((error, since)) = failure.or(event.map(|it| (&it.message, it.first_time()))) else {
-        let created = owner.metadata.creation_timestamp;
+        let changes = owner
+            .status
+            .conditions
+            .iter()
+            .filter_map(|it| it.last_transition_time);
+        let changed = changes.max().max(owner.metadata.creation_timestamp);
         if owner.should_have_pods_but_has_none(*kind)
-            && seconds_since(created, context.now) > POD_START_SECONDS
+            && seconds_since(changed, context.now) > POD_START_SECONDS
+            && !facts.has_pods
         {
             let fix = Fix::with_command(
                 "Check that kube-controller-manager is running, and read the workload's events:",

@@ -51,8 +51,9 @@ pub(super) fn check(
     };
     let event = Event::latest(chain.events(&facts.events), Event::is_warning).map(|it| &it.message);
     // The provisioner fails at first, until the volume has been detached.
-    let has_lasting_error =
-        facts.attachments.is_empty() && event.is_some_and(|it| !it.contains("attached"));
+    let has_lasting_error = facts.attachments.is_empty()
+        && waited >= RETRY_SECONDS
+        && event.is_some_and(|it| !it.contains("attached") && !known_errors::is_transient(it));
     if waited < allowed && !has_lasting_error {
         return chain.stop_as_inconclusive(LINK, "the volume is being deleted");
     }

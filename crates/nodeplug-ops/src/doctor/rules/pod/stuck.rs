@@ -197,7 +197,14 @@ fn unstarted_finding(
                 Some(event),
             )
         }
-        (None, Some(event)) if seconds_since(event.time(), context.now) < MAX_PROGRESS_SECONDS => {
+        (Some(event), _)
+            if event.message.starts_with("Startup probe") && waited < MAX_PROGRESS_SECONDS =>
+        {
+            return None;
+        }
+        (None, Some(event))
+            if seconds_since(event.first_time(), context.now) < MAX_PROGRESS_SECONDS =>
+        {
             return None;
         }
         (Some(event), _)

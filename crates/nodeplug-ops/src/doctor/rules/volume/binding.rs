@@ -223,7 +223,7 @@ fn other_claim(claim: &Claim, volume: &PersistentVolume) -> Option<Mismatch> {
         });
     }
     let fix = Fix::with_command(
-        "If this claim should get the deleted claim's data, remove the volume's claimRef:",
+        "If this claim should get the deleted claim's data, first make sure that the volume's reclaim policy is Retain. Then remove its claimRef:",
         kubectl::command_by_name("patch", "pv", "", &volume.metadata.name)
             + r#" -p '{"spec": {"claimRef": null}}'"#,
     );

@@ -21,17 +21,10 @@ pub(crate) struct Awaited<'a> {
 }
 
 impl Awaited<'_> {
-    /// Ignores the errors that concern only the waiting object.
-    pub(crate) fn without_object(&self) -> Self {
-        Self {
-            object: "",
-            ..*self
-        }
-    }
-
-    /// Whether the controller is known not to work, so that waiting longer would not help.
+    /// Whether the controller's pod is known not to work, so that waiting longer would not help. An
+    /// error in its log may be old, so it does not count.
     pub(crate) fn is_broken(&self, context: &NodeContext<'_>) -> bool {
-        matches!(self.facts, ControllerFacts::Found(it) if it.names_driver && self.find_problem(context, it).is_some())
+        matches!(self.facts, ControllerFacts::Found(it) if it.names_driver && self.find_problem_of_pod(context, it).is_some())
     }
 
     /// Returns the finding for a controller that does not work, with `symptom` as its consequence.
@@ -62,7 +55,10 @@ impl Awaited<'_> {
             controller.kind,
             controller.object.metadata.full_name()
         );
-        let Some((problem, evidence, fix)) = self.find_problem(context, controller) else {
+        let Some((problem, evidence, fix)) = self
+            .find_problem_of_pod(context, controller)
+            .or_else(|| self.find_logged_error(controller))
+        else {
             let pod = controller.pods.first();
             if let Some((pod, container)) =
                 pod.and_then(|pod| Some((pod, self.sidecar.find_in(&pod.spec)?)))
@@ -96,7 +92,7 @@ impl Awaited<'_> {
         finding
     }
 
-    fn find_problem(
+    fn find_problem_of_pod(
         &self,
         context: &NodeContext<'_>,
         controller: &DriverController,
@@ -152,7 +148,7 @@ impl Awaited<'_> {
         }
 
         let sidecar = self.sidecar.name();
-        let Some(container) = self.sidecar.find_in(&pod.spec) else {
+        if self.sidecar.find_in(&pod.spec).is_none() {
             let advice = format!(
                 "Enable the csi-{sidecar} sidecar in the driver's chart. If the driver does not support that, turn the feature off in its CSIDriver or StorageClass."
             );
@@ -163,7 +159,17 @@ impl Awaited<'_> {
                     advice.into(),
                 )
             });
-        };
+        }
+        None
+    }
+
+    fn find_logged_error(
+        &self,
+        controller: &DriverController,
+    ) -> Option<(String, Vec<String>, Fix)> {
+        let pod = controller.pods.first()?;
+        let (metadata, name, sidecar) = (&pod.metadata, &pod.metadata.name, self.sidecar.name());
+        let container = self.sidecar.find_in(&pod.spec)?;
         let log = controller.logs.get(&container.name)?;
         let line = log
             .error_line_about(self.object)

@@ -103,8 +103,7 @@ pub(super) fn check<'f>(
         sidecar: Sidecar::Provisioner,
         object: &facts.full_name(),
     };
-    // An error in the controller's log is only a copy of the event.
-    let is_broken = awaited.without_object().is_broken(context);
+    let is_broken = awaited.is_broken(context);
     if !is_broken
         && failure.is_none_or(|it| known_errors::is_transient(&it.message))
         && waited < allowed

@@ -5,7 +5,7 @@
 use super::controller::Awaited;
 use crate::doctor::facts::objects::{Claim, Condition, Event, RETRY_SECONDS, seconds_since};
 use crate::doctor::facts::{ClaimFacts, NodeContext, Sidecar, Stage, driver_of};
-use crate::doctor::report::{Finding, Stall};
+use crate::doctor::report::{Finding, Severity, Stall};
 use crate::doctor::rules::chain::{Chain, ChainResult, fail_link};
 use crate::doctor::rules::known_errors;
 
@@ -192,12 +192,19 @@ fn check_modification(
         Some(_) => "the driver has not applied it",
         None => "no resizer has picked up the request",
     };
+    // Nothing records when the request was made, so it may be only a moment old.
+    let severity = if modification.is_some() {
+        Severity::Error
+    } else {
+        Severity::Warning
+    };
     let message = format!(
         "the claim {} requests the VolumeAttributesClass {class}, but {state}",
         facts.full_name()
     );
     let advice = "Check that the class exists, that the driver accepts its parameters, and that the driver's csi-resizer sidecar is running.";
-    let finding = Finding::error(
+    let finding = Finding::new(
+        severity,
         CODE,
         format!("VolumeAttributesClass {class}"),
         message,
