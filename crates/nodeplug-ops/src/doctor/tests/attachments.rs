@@ -86,10 +86,19 @@ fn a_failing_detach_is_reported_and_a_recent_one_is_in_progress() {
     detaching(
         "{metadata: {deletionTimestamp: JUST_NOW}, status: {detachError: {message: disk is busy}}}",
     )
-    .assert_error("detach-fails", &["from n2", "disk is busy"]);
+    .assert_error("detach-fails", &["from the node n2", "disk is busy"]);
     detaching("metadata: {deletionTimestamp: JUST_NOW}")
         .with_pod("metadata: {creationTimestamp: JUST_NOW}")
         .assert_no_finding();
+}
+
+#[test]
+fn a_failing_attach_is_traced_to_the_detach_from_a_deleted_node() {
+    attached_elsewhere()
+        .with("nodes", "n2", "null")
+        .with("volumeattachments", "on-n2", "{metadata: {deletionTimestamp: AN_HOUR_AGO}, status: {detachError: {message: no such node}}}")
+        .with("volumeattachments", &attachment_name("disk-1", "disk.example.com", "n1"), "status: {attachError: {message: in use}}")
+        .assert_error("detach-fails", &["no such node"]);
 }
 
 #[test]

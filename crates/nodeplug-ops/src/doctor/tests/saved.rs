@@ -36,3 +36,11 @@ fn a_resource_that_the_file_lacks_is_skipped_and_not_taken_for_empty() {
         "{report:#?}"
     );
 }
+
+#[test]
+fn a_file_of_version_1_still_gives_its_finding() {
+    let report = examine_text(include_str!("saved-facts-v1.json")).unwrap();
+
+    assert_only_error(&report, "volume-unusable", &["subPath", "Is a directory"]);
+    assert!(!report.is_inconclusive(), "{report:#?}");
+}

@@ -44,6 +44,8 @@ pub(super) async fn add(
         match &volume.attachment {
             Ok(Some(it)) if it.status.attached && !it.metadata.is_being_deleted() => return,
             Ok(Some(_)) => {
+                // Kubernetes stops counting an attachment once its Node has been deleted.
+                may_be_elsewhere = true;
                 volume.controller =
                     controller_facts::read(reader, installed, &driver, Sidecar::Attacher).await;
             }

@@ -18,6 +18,7 @@ pub(crate) use nodeplug_kube::objects::{
     Condition, Container, ContainerStatus, CsiDriver, CsiNode, CsiNodeDriver, Lease, Metadata,
     Node, NodeSelector, PersistentVolume, PersistentVolumeClaim as Claim, Pod, PodSpec,
     ResourceClaim, ResourceSlice, StorageClass, Taint, Terminated, Volume, VolumeAttachment,
+    VolumeMount,
 };
 pub use pod_owner::OwnerKind;
 pub(crate) use pod_owner::PodOwner;

@@ -98,10 +98,18 @@ fn diagnose_unallocated_claim(
     if pod.pod.is_scheduled() {
         let message =
             "only the scheduler allocates claims, but the pod sets nodeName and bypasses it";
-        return fail_as_unallocated(
-            message.into(),
+        let fix = Fix::with_command(
             "Recreate the pod with a nodeSelector instead of nodeName. To get its manifest:",
-            &kubectl::command("get -o yaml", "pod", &pod.pod.metadata),
+            kubectl::command("get -o yaml", "pod", &pod.pod.metadata),
+        );
+        let stall = Stall::new(
+            Stage::Scheduling,
+            pod.pod.metadata.creation_timestamp,
+            context.now,
+        );
+        return fail_link(
+            LINK,
+            Finding::error("claim-not-allocated", subject, message, fix).with_stall(stall),
         );
     }
 

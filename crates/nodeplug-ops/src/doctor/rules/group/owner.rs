@@ -64,7 +64,7 @@ pub(super) fn check(
                 finding.with_stall(Stall::new(Stage::PodCreation, None, context.now)),
             );
         }
-        chain.pass_link(LINK, "it has not failed to create a pod");
+        chain.pass_link(LINK, "the API server has accepted its pods");
         return Ok(());
     };
     let advice = if error.contains("quota") {

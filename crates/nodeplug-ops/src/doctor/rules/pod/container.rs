@@ -2,7 +2,7 @@
 //!
 //! Codes: `container-mount-fails`, `container-device-fails`, and `volume-unusable` for a crash.
 
-use crate::doctor::facts::objects::{Container, ContainerStatus, Pod};
+use crate::doctor::facts::objects::{Container, ContainerStatus, Pod, VolumeMount};
 use crate::doctor::facts::{NodeContext, PodFacts, Stage};
 use crate::doctor::report::{Finding, Stall};
 use crate::doctor::rules::known_errors;
@@ -158,10 +158,29 @@ fn check_crash(
     let needs_name =
         (is_about_permissions && line.contains('/')) || has_any(&["read-only file system"]);
     let persistent = || mounts().find(|mount| facts.volumes.iter().any(|it| it.name == mount.name));
-    let mount = named.or_else(|| persistent().filter(|_| !needs_name))?;
+    let mount = if has_any(&["is a directory"]) {
+        let is_key = |mount: &&VolumeMount| {
+            let mut volumes = facts
+                .pod
+                .spec
+                .volumes
+                .iter()
+                .filter(|it| it.name == mount.name);
+            volumes.any(|it| {
+                ["configMap", "secret", "projected"]
+                    .iter()
+                    .any(|kind| it.source.contains_key(*kind))
+            })
+        };
+        let has_sub_path = |mount: &&VolumeMount| !mount.sub_path.is_empty();
+        named
+            .filter(has_sub_path)
+            .or_else(|| mounts().filter(has_sub_path).find(is_key))?
+    } else {
+        named.or_else(|| persistent().filter(|_| !needs_name))?
+    };
 
     let (state, advice) = if has_any(&["is a directory"]) {
-        named.filter(|it| !it.sub_path.is_empty())?;
         (
             "lacks the mount's subPath, so the kubelet has mounted an empty directory in place of a file",
             "Correct subPath. For a ConfigMap or a Secret, it must be one of the keys. Then delete the pod.",

@@ -197,7 +197,7 @@ pub(crate) fn diagnose_detach<T>(
     }
 
     let Some(error) = error else {
-        let message = format!("no attacher has detached the volume {volume} from {node}");
+        let message = format!("no attacher has detached the volume {volume} from the node {node}");
         let fix = Fix::with_command(
             "Check that the driver's controller is running with its csi-attacher sidecar:",
             kubectl::command("describe", "volumeattachment", &attachment.metadata),
@@ -215,7 +215,7 @@ pub(crate) fn diagnose_detach<T>(
     let finding = Finding::error(
         "detach-fails",
         driver,
-        format!("the driver's controller fails to detach the volume {volume} from {node}"),
+        format!("the driver's controller fails to detach the volume {volume} from the node {node}"),
         advice,
     );
     fail_link(

@@ -298,7 +298,7 @@ fn bypassed_scheduler_finding(facts: &ClaimFacts, class: &StorageClass) -> Findi
         NOT_BOUND,
         facts.full_name(),
         message,
-        "Recreate the pod with a nodeSelector instead of nodeName.",
+        "Replace nodeName with a nodeSelector, in the pod or in its workload's template.",
     )
 }
 

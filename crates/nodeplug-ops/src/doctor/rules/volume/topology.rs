@@ -75,11 +75,11 @@ pub(crate) fn explain_scheduler_message(pod: &PodFacts, message: &str) -> Option
             &claim.known_claim()?.spec.resources.requests,
         );
         let why = format!(
-            "no CSIStorageCapacity of the class {} has {size} free for the claim {}",
+            "the driver publishes no capacity for the class {}, or none with {size} free for the claim {}",
             claim.class()?.metadata.name,
             claim.full_name()
         );
-        let advice = "Request less, or add storage. If the driver publishes no capacity, start its provisioner with --enable-capacity, or set storageCapacity: false in its CSIDriver:";
+        let advice = "If it publishes none, start its provisioner with --enable-capacity, or set storageCapacity: false in its CSIDriver. Otherwise request less, or add storage. To see what it publishes:";
         Finding::error(
             "no-storage-capacity",
             driver,
