@@ -100,6 +100,7 @@ fn the_archives_match_their_checksums_and_contain_static_executables() {
 
     let output = CommandOutput::run(&mut shell)
         .warns("-probe-timeout")
-        .prints("nodeplug-image.tar: OK");
-    assert_eq!(output.stdout.matches(": OK").count(), 6);
+        .prints("nodeplug-image.tar: OK")
+        .prints("nodeplug-krew.yaml: OK");
+    assert_eq!(output.stdout.matches(": OK").count(), 7);
 }
