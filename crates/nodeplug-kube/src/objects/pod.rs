@@ -59,6 +59,8 @@ pub struct ContainerStatus {
     pub name: String,
     /// Whether the container passes its readiness probe.
     pub ready: bool,
+    /// False for a running container until its startup probe has passed.
+    pub started: Option<bool>,
     /// How many times the container has been restarted.
     pub restart_count: u32,
     /// The current state.

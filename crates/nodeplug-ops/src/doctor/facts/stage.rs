@@ -131,7 +131,15 @@ impl PodStage {
                 seconds_since(pod.metadata.deletion_timestamp, now) > RETRY_SECONDS
             }
             Stage::Admission => true,
-            // An init container may run for any length of time.
+            // A container that is ready between its crashes keeps resetting the stage's time.
+            Stage::ContainerStart
+                if pod
+                    .container_statuses()
+                    .any(|it| it.is_crash_looping(now) && is_failing(it, now)) =>
+            {
+                true
+            }
+            // An init container may run, and a sidecar may take to start, any length of time.
             Stage::ContainerStart if runs_healthy_init_container(pod, now) => false,
             _ => seconds_since(self.since, now) > RETRY_SECONDS,
         }
@@ -139,14 +147,12 @@ impl PodStage {
 }
 
 fn runs_healthy_init_container(pod: &Pod, now: Timestamp) -> bool {
-    let mut regular = pod
-        .spec
-        .init_containers
-        .iter()
-        .filter(|it| pod.spec.is_regular_init_container(it));
-    regular.any(|container| {
-        pod.container_status(&container.name)
-            .is_some_and(|it| it.running_since().is_some() && !is_failing(it, now))
+    pod.spec.init_containers.iter().any(|container| {
+        pod.container_status(&container.name).is_some_and(|it| {
+            let holds_up_pod =
+                pod.spec.is_regular_init_container(container) || it.started == Some(false);
+            holds_up_pod && it.running_since().is_some() && !is_failing(it, now)
+        })
     })
 }
 
@@ -178,8 +184,11 @@ pub(crate) fn is_failing(status: &ContainerStatus, now: Timestamp) -> bool {
     let has_failed = status
         .last_termination()
         .is_some_and(|exit| exit.exit_code != 0);
+    // A container that the kubelet stops for its startup probe may exit with 0.
+    let awaits_startup_probe = status.running_since().is_some() && status.started == Some(false);
     let has_just_restarted = status.is_crash_looping(now)
         && ((has_failed && !status.ready)
+            || awaits_startup_probe
             || seconds_since(status.running_since(), now) < RETRY_SECONDS);
     waits_after_error || is_between_restarts || has_just_restarted
 }

@@ -297,3 +297,41 @@ fn a_dead_mount_of_a_running_pod_is_an_error_and_its_password_is_hidden() {
         .with_event("shop/web", "FailedMount", error)
         .assert_error("volume-unusable", &["password=[redacted] transport"]);
 }
+
+#[test]
+fn a_sub_path_is_blamed_for_a_directory_only_if_the_log_names_it() {
+    let crashing = |log| {
+        with_container("state: {waiting: {reason: CrashLoopBackOff}}, lastState: {terminated: {exitCode: 1}}")
+            .with_pod("spec: {volumes: [{name: config, configMap: {name: a}}, {name: login, secret: {secretName: b}}], containers: [{name: app, volumeMounts: [{name: config, mountPath: /c/app.toml, subPath: app.toml}, {name: login, mountPath: /s/key, subPath: key}]}]}")
+            .with_log("shop/web/app", log)
+    };
+
+    crashing("read /s/key: is a directory").assert_error("volume-unusable", &[r#"missing: "key""#]);
+    crashing("cat: read error: Is a directory")
+        .assert_error("pod-stuck", &["possible cause", "/c/app.toml", "/s/key"]);
+}
+
+fn with_unstarted_sidecar(status: &str) -> Cluster {
+    Cluster::healthy().with_pod(&format!(
+        "{{spec: {{initContainers: [{{name: proxy, restartPolicy: Always}}]}}, status: {{phase: Pending, initContainerStatuses: [{{name: proxy, started: false, {status}}}], containerStatuses: [{{name: app, state: {{waiting: {{reason: PodInitializing}}}}}}]}}}}"
+    ))
+}
+
+#[test]
+fn a_sidecar_may_take_long_to_pass_its_startup_probe() {
+    let cluster = with_unstarted_sidecar("state: {running: {startedAt: AN_HOUR_AGO}}");
+
+    assert!(!cluster.examine(json!("allNamespaces")).has_errors());
+}
+
+#[test]
+fn a_listing_has_a_container_that_is_running_between_its_restarts() {
+    for cluster in [
+        with_unstarted_sidecar("restartCount: 12, state: {running: {startedAt: '2026-01-01T11:58:00Z'}}, lastState: {terminated: {exitCode: 0, startedAt: '2026-01-01T11:53:00Z', finishedAt: '2026-01-01T11:57:59Z'}}"),
+        with_container("restartCount: 40, ready: true, state: {running: {startedAt: JUST_NOW}}, lastState: {terminated: {exitCode: 1, startedAt: '2026-01-01T11:53:40Z', finishedAt: '2026-01-01T11:54:50Z'}}")
+            .with_pod("status: {conditions: [{type: ContainersReady, status: 'True', lastTransitionTime: JUST_NOW}]}"),
+    ] {
+        cluster.assert_error("pod-stuck", &["keeps exiting"]);
+        assert!(cluster.examine(json!("allNamespaces")).has_errors());
+    }
+}

@@ -41,6 +41,6 @@ fn a_resource_that_the_file_lacks_is_skipped_and_not_taken_for_empty() {
 fn a_file_of_version_1_still_gives_its_finding() {
     let report = examine_text(include_str!("saved-facts-v1.json")).unwrap();
 
-    assert_only_error(&report, "volume-unusable", &["subPath", "Is a directory"]);
+    assert_only_error(&report, "pod-stuck", &["subPath", "Is a directory"]);
     assert!(!report.is_inconclusive(), "{report:#?}");
 }

@@ -158,34 +158,13 @@ fn check_crash(
     let needs_name =
         (is_about_permissions && line.contains('/')) || has_any(&["read-only file system"]);
     let persistent = || mounts().find(|mount| facts.volumes.iter().any(|it| it.name == mount.name));
-    let mount = if has_any(&["is a directory"]) {
-        let is_key = |mount: &&VolumeMount| {
-            let mut volumes = facts
-                .pod
-                .spec
-                .volumes
-                .iter()
-                .filter(|it| it.name == mount.name);
-            volumes.any(|it| {
-                ["configMap", "secret", "projected"]
-                    .iter()
-                    .any(|kind| it.source.contains_key(*kind))
-            })
-        };
-        let has_sub_path = |mount: &&VolumeMount| !mount.sub_path.is_empty();
-        named
-            .filter(has_sub_path)
-            .or_else(|| mounts().filter(has_sub_path).find(is_key))?
-    } else {
-        named.or_else(|| persistent().filter(|_| !needs_name))?
-    };
+    if has_any(&["is a directory"]) {
+        let finding = directory_finding(&facts.pod, container, named)?.with_evidence([line]);
+        return Some(finding.with_stall(Stall::new(Stage::Use, None, context.now)));
+    }
+    let mount = named.or_else(|| persistent().filter(|_| !needs_name))?;
 
-    let (state, advice) = if has_any(&["is a directory"]) {
-        (
-            "lacks the mount's subPath, so the kubelet has mounted an empty directory in place of a file",
-            "Correct subPath. For a ConfigMap or a Secret, it must be one of the keys. Then delete the pod.",
-        )
-    } else if is_about_permissions {
+    let (state, advice) = if is_about_permissions {
         (
             "does not let the container's user write",
             permission_advice(&facts.pod),
@@ -222,6 +201,58 @@ fn check_crash(
     );
     let finding = Finding::error(usage::CODE, subject, message, advice).with_evidence([line]);
     Some(finding.with_stall(Stall::new(Stage::Use, None, context.now)))
+}
+
+/// Explains a program that has found a directory in place of a file. `named` is the mount that its
+/// error names. Without one, any subPath of a ConfigMap or a Secret may be the cause, or none.
+fn directory_finding(
+    pod: &Pod,
+    container: &Container,
+    named: Option<&VolumeMount>,
+) -> Option<Finding> {
+    let has_keys = |mount: &VolumeMount| {
+        let kinds = ["configMap", "secret", "projected"];
+        pod.spec.volumes.iter().any(|volume| {
+            volume.name == mount.name && kinds.iter().any(|kind| volume.source.contains_key(*kind))
+        })
+    };
+    let named = named.filter(|it| !it.sub_path.is_empty());
+    let candidates: Vec<String> = container
+        .volume_mounts
+        .iter()
+        .filter(|it| match named {
+            Some(named) => named.mount_path == it.mount_path,
+            None => !it.sub_path.is_empty() && has_keys(it),
+        })
+        .map(|it| {
+            format!(
+                "{:?} of the volume {:?} at {}",
+                it.sub_path, it.name, it.mount_path
+            )
+        })
+        .collect();
+    if candidates.is_empty() {
+        return None;
+    }
+    let (code, verdict) = match named {
+        Some(_) => (usage::CODE, "its log suggests that this subPath is missing"),
+        None => (
+            super::stuck::CODE,
+            "its log does not say which file is a directory. One possible cause is a missing subPath",
+        ),
+    };
+    let message = format!(
+        "the container {} keeps exiting, and {verdict}: {}",
+        container.name,
+        candidates.join(", or ")
+    );
+    let advice = "Check that each subPath exists. For a ConfigMap or a Secret, it must be one of the keys, or the kubelet mounts an empty directory in place of a file. If they all exist, read the container's log.";
+    Some(Finding::error(
+        code,
+        pod.metadata.full_name(),
+        message,
+        advice,
+    ))
 }
 
 fn permission_advice(pod: &Pod) -> &'static str {
