@@ -16,14 +16,23 @@ const DOCTOR: &str = "doctor -o json --kubeconfig /no/cluster";
 fn a_mount_in_the_registry_is_a_warning() {
     in_namespaces(|| {
         let root = Root::new();
-        let _host = root.start_host("");
         let volume = root.path("plugins_registry/volume");
-        fs::create_dir(&volume).unwrap();
+        fs::create_dir_all(&volume).unwrap();
         let mount = Command::new("mount")
             .args(["-t", "tmpfs", "none"])
             .arg(&volume)
             .status();
         assert!(mount.unwrap().success());
+        // A host that starts after the mount always warns about it too, and `doctor` must not
+        // report it twice.
+        let _host = root.start_host("");
+        let status = root.run("status -o json").succeeds().json();
+        assert!(
+            status["warnings"][0]
+                .as_str()
+                .unwrap()
+                .ends_with("mount point")
+        );
 
         assert_findings(
             &root.run(DOCTOR).succeeds(),

@@ -10,9 +10,13 @@ pub(crate) fn check(host: &HostFacts, report: &mut Report) {
     for hung in &host.hung {
         report.add(hung_path_finding(hung));
     }
+    let message = if host.is_nodeplug_root() {
+        "the plugin host does not look for plugins inside this mount"
+    } else {
+        "the kubelet watches every directory in this mount, which can use up the node's inotify \
+         watches"
+    };
     for mount in &host.mounts_in_registry {
-        let message = "the kubelet watches every directory in this mount, which can use up the \
-                       node's inotify watches";
         let fix = "Change the program that creates this mount to use a path outside the registry, \
                    and unmount it.";
         report.add_warning("mount-in-registry", mount, message, fix);

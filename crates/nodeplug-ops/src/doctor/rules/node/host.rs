@@ -52,6 +52,7 @@ pub(crate) fn check(context: &NodeContext<'_>, report: &mut Report) {
 
     if let (Some(volumes), Some(plugins)) = (&host.volumes, &host.hosted) {
         hosted_volumes::check(volumes, plugins, report);
+        hosted_volumes::check_warnings(volumes, host, report);
         engines::check(volumes, &host.engines, report);
     }
 }

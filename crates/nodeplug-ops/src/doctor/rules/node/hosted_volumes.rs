@@ -9,7 +9,7 @@ use nodeplug_wire::handshake::CallFailureKind;
 use nodeplug_wire::proto::registration::CSI_PLUGIN;
 
 use crate::doctor::facts::engines::{HostedVolume, HostedVolumes};
-use crate::doctor::facts::host::HostedPlugin;
+use crate::doctor::facts::host::{HostFacts, HostedPlugin};
 use crate::doctor::report::{Finding, Fix, Report, Severity};
 use crate::doctor::shell::quote;
 
@@ -52,11 +52,20 @@ pub(super) fn check(hosted: &HostedVolumes, plugins: &[HostedPlugin], report: &m
                 .with_evidence([format!("its volumes: {}", volumes.join(", "))]),
         );
     }
-    if !hosted.warnings.is_empty() {
-        let message = "the host has warnings about its drivers, its records or its classes";
+}
+
+/// Quotes the host's own warnings, except those that `mount-in-registry` already reports.
+pub(super) fn check_warnings(hosted: &HostedVolumes, host: &HostFacts, report: &mut Report) {
+    let is_reported = |warning: &str| {
+        let mut mounts = host.mounts_in_registry.iter();
+        mounts.any(|mount| warning.contains(&format!("{mount}, which is a mount point")))
+    };
+    let warnings = Vec::from_iter(hosted.warnings.iter().filter(|it| !is_reported(it)));
+    if !warnings.is_empty() {
+        let message = "the host has warnings about its plugins, its records or its classes";
         let fix = "Follow the advice in each warning. `nodeplug status` and `nodeplug volume list` show them all.";
         let finding = Finding::warning("host-warning", "the plugin host", message, fix);
-        report.add(finding.with_evidence(&hosted.warnings));
+        report.add(finding.with_evidence(warnings));
     }
 }
 
