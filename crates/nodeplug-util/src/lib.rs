@@ -20,6 +20,7 @@ mod program;
 #[cfg(feature = "records")]
 pub mod records;
 pub mod retry;
+pub mod secrets;
 #[cfg(feature = "spelling")]
 pub mod spelling;
 mod task;

@@ -113,6 +113,12 @@ fn migrated_plugin_breakages<'a>(
     let (untranslatable_pods, translatable_pods): (Vec<_>, Vec<_>) =
         report.pods_at_risk.into_iter().partition(is_untranslatable);
 
+    let untranslatable_volumes = survey
+        .untranslatable_volumes
+        .get(&plugin)
+        .copied()
+        .unwrap_or(0);
+
     let lacks_driver = |node: &&str| {
         controller.migration_state(plugin, survey.csinode(node)) != MigrationState::Migrated
     };
@@ -132,7 +138,8 @@ fn migrated_plugin_breakages<'a>(
         advice: format!("install {} first", plugin.driver()),
     };
     if report.nodes.migrated.is_empty() {
-        driver_missing.volumes = report.volumes;
+        // An untranslatable volume is counted once, under the cause that a driver does not fix.
+        driver_missing.volumes = report.volumes - untranslatable_volumes;
         driver_missing.storage_classes = classes_with_provisioner(plugin.name(), classes);
     }
 
@@ -142,11 +149,7 @@ fn migrated_plugin_breakages<'a>(
         install: None,
         nodes: BTreeSet::new(),
         pods: untranslatable_pods,
-        volumes: survey
-            .untranslatable_volumes
-            .get(&plugin)
-            .copied()
-            .unwrap_or(0),
+        volumes: untranslatable_volumes,
         storage_classes: Vec::new(),
         advice: "run `nodeplug migration translate` to see which field to correct".into(),
     };

@@ -79,7 +79,8 @@ pub(crate) struct PersistentVolumeFacts {
 pub(crate) struct OwnerFacts {
     pub(crate) kind: OwnerKind,
     pub(crate) owner: PodOwner,
-    /// Whether a pod matches its selector, even one that is being deleted. True if that is unknown.
+    /// False only if it should have pods, and none matches its selector, not even one that is being
+    /// deleted.
     pub(crate) has_pods: bool,
     pub(crate) events: ReadResult<Vec<Event>>,
 }

@@ -3,6 +3,9 @@
 
 use std::collections::BTreeSet;
 
+use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::jiff::tz::TimeZone;
+
 use super::contains_whole_name;
 
 /// The prefixes of a line that reports a crash. The lines after it are a stack trace or a usage
@@ -40,6 +43,7 @@ const SIDECAR_ERRORS: [&str; 7] = [
     "trivial handler",
 ];
 const MAX_ERROR_LINES: usize = 5;
+const SECONDS_PER_DAY: i64 = 86_400;
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Log(String);
@@ -201,6 +205,20 @@ impl Log {
             Some(rest.split_once(" in /")?.0)
         })
     }
+}
+
+/// Returns how many seconds ago a klog line was written. Its header, such as `E1225 19:44:53`, has no
+/// year, and is in the container's time zone, which is nearly always UTC.
+pub(crate) fn klog_age_seconds(line: &str, now: Timestamp) -> Option<i64> {
+    let header = line.strip_prefix(['I', 'W', 'E', 'F'])?.get(..13)?;
+    let year = TimeZone::UTC.to_datetime(now).year();
+    let ages = [year, year - 1].map(|year| {
+        let time = Timestamp::strptime("%Y %m%d %T %z", format!("{year} {header} +0000")).ok()?;
+        Some(now.duration_since(time).as_secs())
+    });
+    ages.into_iter()
+        .flatten()
+        .find(|age| *age > -SECONDS_PER_DAY)
 }
 
 /// Whether this is a fatal klog line, which starts like `F1225 19:44:53`.

@@ -23,7 +23,7 @@ pub(super) mod group;
 pub(super) mod host;
 mod installed;
 mod log;
-mod masking;
+
 mod node;
 pub(super) mod objects;
 mod plugin_spec;
@@ -38,8 +38,8 @@ pub(crate) use claim::{
 pub(crate) use context::{NodeContext, Workload, contains_whole_name};
 pub(crate) use controller::{ControllerFacts, DriverController, Sidecar};
 pub(crate) use installed::InstalledPlugins;
-pub(crate) use log::{Log, RegistrationState};
-pub(crate) use masking::mask_secrets;
+pub(crate) use log::{Log, RegistrationState, klog_age_seconds};
+
 #[cfg(test)]
 pub(crate) use node::csinode_with_drivers;
 pub(crate) use node::{NodeFacts, listed_drivers};

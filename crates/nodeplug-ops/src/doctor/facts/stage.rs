@@ -149,9 +149,9 @@ impl PodStage {
 fn runs_healthy_init_container(pod: &Pod, now: Timestamp) -> bool {
     pod.spec.init_containers.iter().any(|container| {
         pod.container_status(&container.name).is_some_and(|it| {
-            let holds_up_pod =
-                pod.spec.is_regular_init_container(container) || it.started == Some(false);
-            holds_up_pod && it.running_since().is_some() && !is_failing(it, now)
+            let is_running_to_completion =
+                pod.spec.is_regular_init_container(container) && it.running_since().is_some();
+            (is_running_to_completion || awaits_startup_probe(it)) && !is_failing(it, now)
         })
     })
 }
@@ -185,10 +185,14 @@ pub(crate) fn is_failing(status: &ContainerStatus, now: Timestamp) -> bool {
         .last_termination()
         .is_some_and(|exit| exit.exit_code != 0);
     // A container that the kubelet stops for its startup probe may exit with 0.
-    let awaits_startup_probe = status.running_since().is_some() && status.started == Some(false);
+
     let has_just_restarted = status.is_crash_looping(now)
         && ((has_failed && !status.ready)
-            || awaits_startup_probe
+            || awaits_startup_probe(status)
             || seconds_since(status.running_since(), now) < RETRY_SECONDS);
     waits_after_error || is_between_restarts || has_just_restarted
+}
+
+fn awaits_startup_probe(status: &ContainerStatus) -> bool {
+    status.running_since().is_some() && status.started == Some(false)
 }

@@ -2,11 +2,11 @@
 
 use std::fmt::Display;
 
+use nodeplug_util::secrets::redact_labelled;
 use nodeplug_util::text::printable;
 use serde::Serialize;
 
 use super::{Fix, Stall};
-use crate::doctor::facts::mask_secrets;
 
 /// Limits on the evidence of one finding, so that a plugin's log cannot flood the report.
 const MAX_QUOTED_LINES: usize = 8;
@@ -147,12 +147,12 @@ impl Finding {
         self.with_evidence(
             lines
                 .into_iter()
-                .map(|line| truncate_middle(&mask_secrets(line), MAX_LOG_LINE_CHARS)),
+                .map(|line| truncate_middle(&redact_labelled(line), MAX_LOG_LINE_CHARS)),
         )
     }
 
     pub(super) fn add_evidence(&mut self, line: impl AsRef<str>) {
-        let line = mask_secrets(line.as_ref().trim()).replace(['\t', '\n'], " ");
+        let line = redact_labelled(line.as_ref().trim()).replace(['\t', '\n'], " ");
         let line = truncate_middle(&line, MAX_QUOTED_CHARS);
         // Escape each character alone, because `printable` would cut off the end of a long text.
         let line = String::from_iter(line.chars().map(|c| printable(c.encode_utf8(&mut [0; 4]))));

@@ -31,7 +31,7 @@ const KNOWN_ERRORS: [KnownError; 24] = [
     KnownError {
         signs: &["nodeaffinity check failed"],
         cause: "the pod's node does not match the PersistentVolume's node affinity",
-        advice: "Recreate the pod without nodeName, so that the scheduler chooses a node that can reach the volume.",
+        advice: "Remove nodeName from the pod's manifest or its workload's template, and recreate the pod, so that the scheduler chooses a node that can reach the volume.",
     },
     KnownError {
         signs: &[

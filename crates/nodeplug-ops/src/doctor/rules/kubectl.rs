@@ -21,6 +21,23 @@ pub(crate) fn command_by_name(verb: &str, kind: &str, namespace: &str, name: &st
     }
 }
 
+/// Returns the command that edits the pod's workload, if it has one whose template can be changed.
+pub(crate) fn edit_template(pod: &Pod) -> Option<String> {
+    let owner = pod.metadata.controller().filter(|it| it.kind != "Job")?;
+    // A Deployment names each of its ReplicaSets after itself and the hash of the template.
+    let hash = pod.metadata.labels.get("pod-template-hash");
+    let (kind, name) = match hash.and_then(|hash| owner.name.strip_suffix(&format!("-{hash}"))) {
+        Some(deployment) => ("deployment".to_owned(), deployment),
+        None => (owner.kind.to_lowercase(), owner.name.as_str()),
+    };
+    Some(command_by_name(
+        "edit",
+        &kind,
+        &pod.metadata.namespace,
+        name,
+    ))
+}
+
 /// Returns the command that examines a pod.
 pub(crate) fn examine_pod(namespace: &str, name: &str) -> String {
     format!(

@@ -241,7 +241,11 @@ fn a_volume_that_is_not_deleted_is_explained() {
 #[test]
 fn a_change_of_the_attributes_class_is_an_error_once_the_resizer_has_seen_it() {
     let requested = Cluster::healthy().with_claim("spec: {volumeAttributesClassName: gold}");
-    assert!(!requested.examine_pod().findings[0].is_error());
+    requested.assert_error("resize-stuck", &["no resizer has picked up"]);
+    requested
+        .clone()
+        .with_controller()
+        .assert_error("controller-fails", &["no csi-resizer sidecar"]);
 
     requested.with_claim("status: {modifyVolumeStatus: {status: Pending, targetVolumeAttributesClassName: gold}}").assert_error("resize-stuck", &["VolumeAttributesClass gold", "does not exist"]);
 }
@@ -286,4 +290,24 @@ fn a_failed_snapshot_that_holds_a_claim_is_named() {
         "claim-terminating",
         &["VolumeSnapshot shop/monday", "no class"],
     );
+}
+
+#[test]
+fn an_old_error_in_the_controllers_log_is_not_blamed() {
+    let cluster = Cluster::healthy().unbound().with_controller();
+    let logged = |time: &str, error: &str| {
+        cluster.clone().with_log(
+            "csi/disks-1/csi-provisioner",
+            &format!("E{time}.000001 1 a.go:1] {error}"),
+        )
+    };
+    let (general, about_claim) = (
+        "Failed to watch *v1.Pod",
+        r#"failed to provision "shop/data""#,
+    );
+
+    logged("0101 11:59:30", general).assert_error("controller-fails", &[general]);
+    logged("0101 11:50:00", general).assert_error("claim-not-bound", &["is running"]);
+    logged("0101 11:50:00", about_claim).assert_error("controller-fails", &[about_claim]);
+    logged("1231 11:50:00", about_claim).assert_error("claim-not-bound", &["is running"]);
 }

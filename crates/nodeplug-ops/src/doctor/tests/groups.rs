@@ -171,3 +171,70 @@ fn a_workload_without_pods_is_an_error_unless_its_old_pod_is_still_stopping() {
             .has_errors()
     );
 }
+
+#[test]
+fn a_workload_without_pods_is_listed_although_it_has_no_event() {
+    let cluster = Cluster::healthy().with(
+        "statefulsets",
+        "shop/db",
+        "spec: {selector: {matchLabels: {app: db}}}",
+    );
+
+    for target in [json!({"namespace": "shop"}), json!("allNamespaces")] {
+        assert_only_error(
+            &cluster.examine(target.clone()),
+            "pods-not-created",
+            &["StatefulSet shop/db"],
+        );
+        let scaled_down = cluster
+            .clone()
+            .with("statefulsets", "shop/db", "spec: {replicas: 0}");
+        assert_eq!(causes(&scaled_down.examine(target)), []);
+    }
+}
+
+#[test]
+fn a_deployment_and_its_replica_set_share_one_finding() {
+    let failure =
+        "status: {conditions: [{type: ReplicaFailure, status: 'True', message: exceeded quota}]}";
+    let cluster = Cluster::healthy()
+        .with("deployments", "shop/wiki", failure)
+        .with("replicasets", "shop/wiki-1", failure)
+        .with(
+            "replicasets",
+            "shop/wiki-1",
+            "metadata: {ownerReferences: [{kind: Deployment, name: wiki, controller: true}]}",
+        )
+        .with_event("shop/wiki-1", "FailedCreate", "exceeded quota")
+        .with(
+            "events",
+            "shop/wiki-1.FailedCreate",
+            "involvedObject: {kind: ReplicaSet}",
+        );
+
+    assert_eq!(
+        causes(&cluster.examine(json!("allNamespaces"))),
+        [("Deployment shop/wiki", 2)]
+    );
+}
+
+#[test]
+fn a_bound_claim_whose_volume_is_gone_is_listed_before_it_turns_lost() {
+    let report = Cluster::healthy()
+        .with_volume("null")
+        .examine(json!({"namespace": "shop"}));
+
+    assert_only_error(&report, "claim-not-bound", &["pv-data has been deleted"]);
+}
+
+#[test]
+fn a_node_reports_the_dead_mount_of_a_running_pod() {
+    let error = r#"failed for volume "pv-data" : transport endpoint is not connected"#;
+    let cluster = Cluster::healthy().with_pod("status: {containerStatuses: [{name: app, ready: true, state: {running: {startedAt: AN_HOUR_AGO}}}]}");
+    assert_eq!(causes(&cluster.examine(json!({"node": "n1"}))), []);
+
+    let report = cluster
+        .with_event("shop/web", "FailedMount", error)
+        .examine(json!({"node": "n1"}));
+    assert_only_error(&report, "volume-unusable", &["shop/web"]);
+}

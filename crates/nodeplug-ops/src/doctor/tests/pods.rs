@@ -335,3 +335,23 @@ fn a_listing_has_a_container_that_is_running_between_its_restarts() {
         assert!(cluster.examine(json!("allNamespaces")).has_errors());
     }
 }
+
+#[test]
+fn a_program_that_crashes_is_not_said_to_wait_for_the_kubelet() {
+    let finding = with_container(
+        "state: {waiting: {reason: CrashLoopBackOff}}, lastState: {terminated: {exitCode: 1}}",
+    )
+    .assert_error("pod-stuck", &["keeps exiting"]);
+
+    assert_eq!(finding.stall.unwrap().waits_for, None);
+}
+
+#[test]
+fn the_fix_for_a_deployments_pod_that_bypasses_the_scheduler_edits_the_deployment() {
+    Cluster::healthy()
+        .creating()
+        .with("resourceclaims", "shop/gpu", "{}")
+        .with_pod("spec: {volumes: null, resourceClaims: [{name: gpu, resourceClaimName: gpu}]}")
+        .with_pod("metadata: {labels: {pod-template-hash: 5d}, ownerReferences: [{kind: ReplicaSet, name: web-5d, controller: true}]}")
+        .assert_error("claim-not-allocated", &["kubectl edit -n shop deployment/web\""]);
+}

@@ -9,6 +9,8 @@ use std::collections::{BTreeMap, VecDeque};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 
+use nodeplug_util::secrets::{find_labelled, is_secret_key};
+
 use super::access::Access;
 use super::secrets::{Secrets, TOKENS_KEY};
 use super::volume::Volume;
@@ -28,28 +30,6 @@ const HARMLESS_OPTIONS: &str = "\
     nconnect nfsvers noacl noatime nobrl nodev nodiratime noexec nolock noperm noresvport \
     noserverino nosharesock nosuid nouuid port proto relatime retrans ro rsize rw sec size soft \
     subvol sync tcp timeo uid umask vers wsize";
-/// If a message contains a key that ends in one of these suffixes, as in `apiToken=VALUE`, the
-/// value is redacted even if the host has never seen it.
-const SECRET_KEY_SUFFIXES: [&str; 18] = [
-    "accesskey",
-    "accountkey",
-    "adminkey",
-    "apikey",
-    "authkey",
-    "clientkey",
-    "credentials",
-    "encryptionkey",
-    "userkey",
-    "privatekey",
-    "password",
-    "passwd",
-    "pass",
-    "passphrase",
-    "secret",
-    "secretkey",
-    "sshkey",
-    "token",
-];
 
 /// The secret values that have been sent to one driver, with the most recent last. They are kept
 /// only in memory.
@@ -92,7 +72,12 @@ impl SentSecrets {
         }
 
         let flags = sensitive_mount_values(&volume.access.mount_flags);
-        for value in flags.into_iter().chain(find_labelled_secrets(message)) {
+        // The labels matter after the host has restarted, because the secrets that it sent earlier
+        // were kept only in memory.
+        let labelled = find_labelled(message)
+            .into_iter()
+            .map(|range| &message[range]);
+        for value in flags.into_iter().chain(labelled) {
             if value.len() >= MIN_LENGTH_INSIDE_WORDS {
                 redactor.add_secret(value.as_bytes());
             } else {
@@ -119,19 +104,17 @@ pub(crate) fn redact_settings(settings: &BTreeMap<String, String>) -> BTreeMap<S
         let is_reference = ["name", "namespace", "path", "file", "ref", "url"]
             .iter()
             .any(|suffix| plain_key.ends_with(suffix));
-        let is_secret_key = plain_key == "key"
+        let is_secret = plain_key == "key"
             || plain_key.contains("passw")
             || (["secret", "token"]
                 .iter()
                 .any(|word| plain_key.contains(word))
                 && !is_reference)
-            || SECRET_KEY_SUFFIXES
-                .iter()
-                .any(|suffix| plain_key.ends_with(suffix));
+            || is_secret_key(key);
         let mut secrets = Secrets::none();
         // A switch such as `bypass` only happens to end like a secret's key.
         let is_switch = ["true", "false"].contains(&value.as_str());
-        if is_secret_key && !is_switch {
+        if is_secret && !is_switch {
             secrets.0.insert(key.clone(), value.clone());
         }
         (
@@ -171,38 +154,6 @@ fn sensitive_mount_values(mount_flags: &[String]) -> Vec<&str> {
         parts.extend(part);
     }
     parts
-}
-
-/// Returns the values that the message itself labels as secret: `password=VALUE`, `"password":
-/// "VALUE"`, the password in a URL, and JSON Web Tokens. This matters after the host has restarted,
-/// because the secrets that it sent earlier were kept only in memory.
-fn find_labelled_secrets(message: &str) -> Vec<&str> {
-    let ends_value = |c: char| c.is_whitespace() || ",;&\"'\\".contains(c);
-    let word_at = |start: usize| {
-        message[start..]
-            .split(ends_value)
-            .next()
-            .unwrap_or_default()
-    };
-    let lowercase = message.to_ascii_lowercase();
-
-    let mut found = Vec::new();
-    for key in SECRET_KEY_SUFFIXES {
-        for separator in ["=", " = ", "=\"", "='", "\":\"", "\": \"", "\\\":\\\""] {
-            let label = format!("{key}{separator}");
-            let labels = lowercase.match_indices(&label);
-            found.extend(labels.map(|(start, _)| word_at(start + label.len())));
-        }
-    }
-    for (start, scheme_end) in message.match_indices("://") {
-        let user_info = word_at(start + scheme_end.len()).rsplit_once('@');
-        found.extend(user_info.and_then(|(user_info, _)| Some(user_info.split_once(':')?.1)));
-    }
-    let jwt_candidates = message
-        .match_indices("eyJ")
-        .map(|(start, _)| word_at(start));
-    found.extend(jwt_candidates.filter(|word| word.matches('.').count() >= 2));
-    found
 }
 
 #[cfg(test)]

@@ -48,7 +48,7 @@ pub(super) async fn read(
     }
     if claim.spec.volume_name.is_empty() {
         add_provisioning_facts(reader, installed, &claim, &mut facts).await;
-    } else if claim.is_being_resized()
+    } else if (claim.is_being_resized() || claim.is_being_modified())
         && let Some(driver) = facts.known_volume().and_then(driver_of)
     {
         facts.controller =

@@ -74,25 +74,21 @@ pub(super) async fn collect_named(
     let member = Box::pin(read_member(reader, installed, &name))
         .await
         .map_err(FailedStep::ReadObject)?;
-    let Some(mut member) = member else {
+    let Some(member) = member else {
         return Err(FailedStep::NoSuchObject(name.to_string()));
     };
 
     let mut related = Suspects::default();
     let mut has_mounted_volumes = false;
-    let finding_pods = match &mut member {
+    let finding_pods = match &member {
         Member::Owner(facts) => {
-            let mut has_pods = false;
             let visit = |pod: Pod| {
-                has_pods = true;
                 has_mounted_volumes |= PodFacts::has_mounted_volumes(&pod);
                 if !related.add_pod(&pod, reader.now()) && !pod.has_terminated() {
                     related.add_unsuspected(name_of(MemberKind::Pod, &pod.metadata));
                 }
             };
-            let listing = for_each_pod(reader, &facts.owner, visit).await;
-            facts.has_pods = has_pods || listing.is_err();
-            listing
+            for_each_pod(reader, &facts.owner, visit).await
         }
         Member::Claim(facts) => {
             add_users(reader, &facts.namespace, &facts.name, &mut related).await
@@ -291,10 +287,14 @@ async fn read_owner(
         return Ok(None);
     };
     let events = read_events(reader, &owner.metadata).await;
+    let mut has_pods = !owner.should_have_pods_but_has_none(kind);
+    if !has_pods {
+        for_each_pod(reader, &owner, |_| has_pods = true).await?;
+    }
     Ok(Some(Member::Owner(Box::new(OwnerFacts {
         kind,
         owner,
         events,
-        has_pods: true,
+        has_pods,
     }))))
 }

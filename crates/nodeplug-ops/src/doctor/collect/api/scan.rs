@@ -1,16 +1,16 @@
 //! Lists the pods, claims and volumes of a namespace or a cluster, and keeps only what may be stuck.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use nodeplug_kube::api::paths;
 
 use super::reader::Reader;
-use super::suspects::Suspects;
+use super::suspects::{Suspects, name_of, warned_object};
 use super::{group, lists};
 use crate::doctor::error::FailedStep;
-use crate::doctor::facts::group::{GroupFacts, SharedHandle};
-use crate::doctor::facts::objects::{Claim, Event, PersistentVolume, Pod};
+use crate::doctor::facts::group::{GroupFacts, MemberKind, MemberName, SharedHandle};
+use crate::doctor::facts::objects::{Claim, Event, OwnerKind, PersistentVolume, Pod, PodOwner};
 use crate::doctor::facts::{
     ClaimUser, InstalledPlugins, PodFacts, ReadFailure, ReadResult, UnreadFact,
 };
@@ -35,18 +35,30 @@ pub(super) async fn scan(
     reader: &Reader<'_>,
     namespace: Option<&str>,
     include_pod: impl FnMut(&Pod) -> bool,
-    visit_volume: impl FnMut(&PersistentVolume),
+    mut visit_volume: impl FnMut(&PersistentVolume),
 ) -> Result<Scan, FailedStep> {
-    let (pods, claims, volumes, attachments, events) = tokio::join!(
+    let mut volume_names = HashSet::new();
+    let visit_volume = |volume: &PersistentVolume| {
+        volume_names.insert(volume.metadata.name.clone());
+        visit_volume(volume);
+    };
+    let (pods, claims, volumes, attachments, events, owners) = tokio::join!(
         scan_pods(reader, namespace, include_pod),
         scan_claims(reader, namespace),
         scan_volumes(reader, namespace, visit_volume),
         scan_attachments(reader, namespace),
         scan_events(reader, namespace),
+        scan_owners(reader, namespace),
     );
     let (mut suspects, pod_count, has_mounted_volumes) = pods.map_err(FailedStep::ReadObject)?;
-    let (claims, claim_count) = claims.map_err(FailedStep::ReadObject)?;
-    suspects.merge(claims);
+    let mut claims = claims.map_err(FailedStep::ReadObject)?;
+    // A claim's phase stays Bound until kube-controller-manager notices that its volume is gone.
+    for (claim, volume) in claims.bound {
+        if volumes.is_ok() && !volume_names.contains(&volume) {
+            claims.suspects.add_claim_without_volume(claim);
+        }
+    }
+    suspects.merge(claims.suspects);
 
     let mut facts = GroupFacts {
         has_mounted_volumes,
@@ -58,7 +70,7 @@ pub(super) async fn scan(
         suspects
     });
     let mut unread = Vec::new();
-    for optional in [volumes, attachments, events] {
+    for optional in [volumes, attachments, events, owners] {
         match optional {
             Ok(more) => suspects.merge(more),
             Err(failure) => unread.push(UnreadFact::optional(failure.what, failure.reason)),
@@ -68,7 +80,7 @@ pub(super) async fn scan(
         suspects,
         facts,
         pod_count,
-        claim_count,
+        claim_count: claims.count,
         unread,
         volumes_failure,
     })
@@ -144,15 +156,26 @@ async fn scan_pods(
     Ok((suspects, count, has_mounts))
 }
 
-async fn scan_claims(
-    reader: &Reader<'_>,
-    namespace: Option<&str>,
-) -> ReadResult<(Suspects, usize)> {
+#[derive(Default)]
+struct Claims {
+    suspects: Suspects,
+    count: usize,
+    /// Each bound claim, and the name of its PersistentVolume.
+    bound: Vec<(MemberName, String)>,
+}
+
+async fn scan_claims(reader: &Reader<'_>, namespace: Option<&str>) -> ReadResult<Claims> {
     let classes = lists::storage_classes(reader).await.unwrap_or_default();
-    let (mut suspects, mut count) = (Suspects::default(), 0);
+    let mut claims = Claims::default();
     let visit = |claim: Claim| {
-        count += 1;
-        suspects.add_claim(&claim, &classes, reader.now());
+        claims.count += 1;
+        claims.suspects.add_claim(&claim, &classes, reader.now());
+        if claim.status.is_bound() {
+            claims.bound.push((
+                name_of(MemberKind::Claim, &claim.metadata),
+                claim.spec.volume_name,
+            ));
+        }
     };
     reader
         .for_each(
@@ -161,7 +184,7 @@ async fn scan_claims(
             visit,
         )
         .await?;
-    Ok((suspects, count))
+    Ok(claims)
 }
 
 async fn scan_volumes(
@@ -233,8 +256,40 @@ async fn scan_attachments(reader: &Reader<'_>, namespace: Option<&str>) -> ReadR
 
 async fn scan_events(reader: &Reader<'_>, namespace: Option<&str>) -> ReadResult<Suspects> {
     let mut suspects = Suspects::default();
+    for_each_warned_object(reader, namespace, |name, event| {
+        suspects.add_warned(name, event)
+    })
+    .await?;
+    Ok(suspects)
+}
+
+/// Visits each object that has a recent warning which its own status does not show.
+pub(super) async fn for_each_warned_object(
+    reader: &Reader<'_>,
+    namespace: Option<&str>,
+    mut visit: impl FnMut(MemberName, &Event),
+) -> ReadResult<()> {
     let path = paths::with_field_selector(&collection(namespace, "events"), "type=Warning");
-    let visit = |event: Event| suspects.add_event(&event, reader.now());
-    reader.for_each("the warning events", &path, visit).await?;
+    let visit = |event: Event| {
+        if let Some(name) = warned_object(&event, reader.now()) {
+            visit(name, &event);
+        }
+    };
+    reader.for_each("the warning events", &path, visit).await
+}
+
+/// A workload without pods may have no event, because events expire and a controller may be down.
+async fn scan_owners(reader: &Reader<'_>, namespace: Option<&str>) -> ReadResult<Suspects> {
+    let mut suspects = Suspects::default();
+    for kind in [
+        OwnerKind::Deployment,
+        OwnerKind::StatefulSet,
+        OwnerKind::DaemonSet,
+    ] {
+        let visit = |owner: PodOwner| suspects.add_owner(kind, &owner);
+        reader
+            .for_each(&format!("the {kind}s"), &kind.collection(namespace), visit)
+            .await?;
+    }
     Ok(suspects)
 }

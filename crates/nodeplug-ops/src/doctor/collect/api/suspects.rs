@@ -6,7 +6,7 @@ use k8s_openapi::jiff::Timestamp;
 
 use crate::doctor::facts::group::{MemberKind, MemberName, Symptom};
 use crate::doctor::facts::objects::{
-    Claim, Condition, Event, Metadata, OwnerKind, PersistentVolume, Pod, RETRY_SECONDS,
+    Claim, Condition, Event, Metadata, OwnerKind, PersistentVolume, Pod, PodOwner, RETRY_SECONDS,
     StorageClass, VolumeAttachment, seconds_since,
 };
 use crate::doctor::facts::{ClaimUser, PodStage, Stage};
@@ -14,7 +14,7 @@ use crate::doctor::rules::known_errors;
 
 /// How many objects with one symptom are examined, if there are too many to examine them all.
 const SAMPLE_SIZE: usize = 10;
-/// The reasons of the events that [`Suspects::add_event`] uses.
+/// The reasons of the events that [`warned_object`] uses.
 pub(crate) const SUSPICIOUS_EVENTS: [&str; 3] =
     ["FailedMount", "VolumeConditionAbnormal", "FailedCreate"];
 
@@ -159,25 +159,20 @@ impl Suspects {
         }
     }
 
-    /// Adds the object of a warning that its own status does not show.
-    pub(super) fn add_event(&mut self, event: &Event, now: Timestamp) {
-        let object = &event.involved_object;
-        let kind = match (object.kind.as_str(), event.reason.as_str()) {
-            _ if !event.is_recent(now) || known_errors::is_transient(&event.message) => return,
-            ("Pod", "FailedMount" | "VolumeConditionAbnormal") => MemberKind::Pod,
-            ("PersistentVolumeClaim", "VolumeConditionAbnormal") => MemberKind::Claim,
-            (kind, "FailedCreate") => match OwnerKind::from_name(kind) {
-                Some(kind) => MemberKind::Owner(kind),
-                None => return,
-            },
-            _ => return,
-        };
-        self.add(
-            MemberName::new(kind, &object.namespace, &object.name),
-            None,
-            &event.reason,
-            None,
-        );
+    pub(super) fn add_claim_without_volume(&mut self, claim: MemberName) {
+        self.add(claim, Some(Stage::Binding), "lost", None);
+    }
+
+    pub(super) fn add_owner(&mut self, kind: OwnerKind, owner: &PodOwner) {
+        if owner.replica_failure().is_some() || owner.should_have_pods_but_has_none(kind) {
+            let name = name_of(MemberKind::Owner(kind), &owner.metadata);
+            self.add(name, Some(Stage::PodCreation), "", None);
+        }
+    }
+
+    /// Adds the [`warned_object`] of an event.
+    pub(super) fn add_warned(&mut self, name: MemberName, event: &Event) {
+        self.add(name, None, &event.reason, None);
     }
 
     /// Chooses at most `budget` objects. Each symptom gets one before any gets a second, and the
@@ -215,6 +210,19 @@ impl Suspects {
         }
         selections
     }
+}
+
+/// Returns the object of a recent warning that the object's own status does not show.
+pub(super) fn warned_object(event: &Event, now: Timestamp) -> Option<MemberName> {
+    let object = &event.involved_object;
+    let kind = match (object.kind.as_str(), event.reason.as_str()) {
+        _ if !event.is_recent(now) || known_errors::is_transient(&event.message) => return None,
+        ("Pod", "FailedMount" | "VolumeConditionAbnormal") => MemberKind::Pod,
+        ("PersistentVolumeClaim", "VolumeConditionAbnormal") => MemberKind::Claim,
+        (kind, "FailedCreate") => MemberKind::Owner(OwnerKind::from_name(kind)?),
+        _ => return None,
+    };
+    Some(MemberName::new(kind, &object.namespace, &object.name))
 }
 
 pub(super) fn name_of(kind: MemberKind, object: &Metadata) -> MemberName {

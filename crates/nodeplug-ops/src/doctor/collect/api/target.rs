@@ -1,5 +1,6 @@
 //! Collects the snapshot of what the user has asked about.
 
+use std::collections::HashSet;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -14,9 +15,10 @@ use super::{cluster, group, node_facts, pod_facts, read_installed, scan};
 use crate::doctor::collect::access::Access;
 use crate::doctor::error::FailedStep;
 use crate::doctor::facts::group::{MemberKind, MemberName};
-use crate::doctor::facts::objects::{OwnerKind, Pod};
+use crate::doctor::facts::objects::{Metadata, OwnerKind, Pod};
 use crate::doctor::facts::{
-    NodeFacts, PluginSpec, PodFacts, PodStage, Scope, Snapshot, Stage, UnreadFact,
+    InstalledPlugins, NodeFacts, PluginSpec, PodFacts, PodStage, ReadResult, Scope, Snapshot,
+    Stage, UnreadFact,
 };
 use crate::doctor::report::Report;
 
@@ -217,27 +219,30 @@ async fn collect_node(reader: &Reader<'_>, name: &str) -> Result<Snapshot, Faile
         Err(failure) => return Err(FailedStep::ReadObject(failure.clone())),
     }
 
-    let mut unread = Vec::new();
-    let pods = node.pods.iter().flatten();
-    let mut waiting =
-        Vec::from_iter(pods.filter(|pod| may_wait_for_volume_or_device(pod, reader.now())));
-    if waiting.len() > MAX_WAITING_PODS {
-        let subject = format!(
-            "{} more pods that are not running",
-            waiting.len() - MAX_WAITING_PODS
-        );
-        unread.push(UnreadFact::optional(
-            subject,
-            "use --pod to examine any one of them",
-        ));
-        waiting.truncate(MAX_WAITING_PODS);
-    }
-    let waiting = join_all(waiting.into_iter().map(async |pod| {
-        let mut facts = pod_facts::read(reader, &installed, pod.clone()).await;
-        pod_facts::add_node_dependent_facts(&mut facts, reader, &installed, &node).await;
-        facts
-    }))
-    .await;
+    let pods = || node.pods.iter().flatten();
+    let is_waiting = |pod: &&Pod| may_wait_for_volume_or_device(pod, reader.now());
+    let read_running = async {
+        let running = pods().filter(|pod| !is_waiting(pod));
+        match find_unhealthy_pods(reader, running).await {
+            Ok(unhealthy) => read_pods_of_node(reader, &installed, &node, unhealthy).await,
+            Err(failure) => (
+                Vec::new(),
+                Some(UnreadFact::optional(failure.what, failure.reason)),
+            ),
+        }
+    };
+    // The list of events may be slow, so the waiting pods do not wait for it.
+    let ((mut waiting, unread_waiting), (running, unread_running)) = tokio::join!(
+        read_pods_of_node(
+            reader,
+            &installed,
+            &node,
+            pods().filter(is_waiting).collect()
+        ),
+        read_running
+    );
+    waiting.extend(running);
+    let unread = unread_waiting.into_iter().chain(unread_running).collect();
 
     Ok(Snapshot {
         now: reader.now(),
@@ -245,6 +250,53 @@ async fn collect_node(reader: &Reader<'_>, name: &str) -> Result<Snapshot, Faile
         scope: Scope::Node { node, waiting },
         unread,
     })
+}
+
+/// Also returns a note if there are too many pods to read them all.
+async fn read_pods_of_node(
+    reader: &Reader<'_>,
+    installed: &InstalledPlugins,
+    node: &NodeFacts,
+    pods: Vec<&Pod>,
+) -> (Vec<PodFacts>, Option<UnreadFact>) {
+    let unread = (pods.len() > MAX_WAITING_PODS).then(|| {
+        let subject = format!(
+            "{} more pods that may be stuck",
+            pods.len() - MAX_WAITING_PODS
+        );
+        UnreadFact::optional(subject, "use --pod to examine any one of them")
+    });
+    let reads = pods.into_iter().take(MAX_WAITING_PODS).map(async |pod| {
+        let mut facts = pod_facts::read(reader, installed, pod.clone()).await;
+        pod_facts::add_node_dependent_facts(&mut facts, reader, installed, node).await;
+        facts
+    });
+    (join_all(reads).await, unread)
+}
+
+/// Returns the running pods that have an unhealthy device, or a recent warning about a volume.
+async fn find_unhealthy_pods<'p>(
+    reader: &Reader<'_>,
+    pods: impl Iterator<Item = &'p Pod>,
+) -> ReadResult<Vec<&'p Pod>> {
+    let mut pods = Vec::from_iter(
+        pods.filter(|pod| pod.status.phase == "Running" && PodFacts::may_need_plugin(pod)),
+    );
+    let mut warned = HashSet::new();
+    if pods.iter().any(|pod| PodFacts::has_mounted_volumes(pod)) {
+        scan::for_each_warned_object(reader, None, |name, _| _ = warned.insert(name)).await?;
+    }
+    pods.retain(|pod| {
+        let Metadata {
+            namespace, name, ..
+        } = &pod.metadata;
+        let is_warned = |kind, name: &str| warned.contains(&MemberName::new(kind, namespace, name));
+        let mut claims = pod.spec.volumes.iter().filter_map(|it| it.claim_name(name));
+        pod.unhealthy_devices().next().is_some()
+            || is_warned(MemberKind::Pod, name)
+            || claims.any(|claim| is_warned(MemberKind::Claim, &claim))
+    });
+    Ok(pods)
 }
 
 /// Whether a pod may be stuck because of a volume or a device. A plugin's own pod is checked as part

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use nodeplug_util::secrets::redact_labelled;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -11,7 +12,7 @@ use crate::doctor::facts::controller::may_be_controller;
 use crate::doctor::facts::objects::{
     Claim, DeviceClass, PersistentVolume, Pod, PodSpec, VolumeAttachment,
 };
-use crate::doctor::facts::{Log, PluginKind, PluginSpec, mask_secrets};
+use crate::doctor::facts::{Log, PluginKind, PluginSpec};
 
 /// The fields whose text a user chooses freely, and that no rule reads. `args` is replaced instead.
 const REMOVED_FIELDS: [&str; 8] = [
@@ -65,7 +66,7 @@ pub(super) fn redact(facts: &mut SavedFacts) {
     for (key, text) in &mut facts.logs {
         let (pod, container) = key.rsplit_once('/').unwrap_or_default();
         let log = Log::new(std::mem::take(text));
-        *text = mask_secrets(&match plugin_pods.get(pod) {
+        *text = redact_labelled(&match plugin_pods.get(pod) {
             Some((quotable, is_controller)) => log.lines_that_rules_read(
                 &names,
                 quotable.iter().any(|it| it == container),
@@ -88,7 +89,7 @@ fn waiting_objects(facts: &SavedFacts) -> Vec<String> {
     }
 
     let claims = parse::<Claim>(facts, "persistentvolumeclaims")
-        .filter(|it| !it.status.is_bound() || it.is_being_resized());
+        .filter(|it| !it.status.is_bound() || it.is_being_resized() || it.is_being_modified());
     let volumes = parse::<PersistentVolume>(facts, "persistentvolumes")
         .filter(PersistentVolume::should_be_deleted);
     let attachments = parse::<VolumeAttachment>(facts, "volumeattachments")
@@ -229,7 +230,7 @@ fn remove_fields(value: &mut Value) {
                         .any(|prefix| name.starts_with(prefix))
                 });
             }
-            ("message", Value::String(text)) => *text = mask_secrets(text),
+            ("message", Value::String(text)) => *text = redact_labelled(text),
             // A label may have an empty value.
             ("labels" | "matchLabels", _) => {}
             ("nodeSelector", Value::Object(labels)) if labels.values().all(Value::is_string) => {}

@@ -103,6 +103,11 @@ impl PodOwner {
         self.spec.strategy.kind == "RollingUpdate"
     }
 
+    /// Returns the condition in which a Deployment or a ReplicaSet reports that it cannot create a pod.
+    pub(crate) fn replica_failure(&self) -> Option<&Condition> {
+        Condition::find(&self.status.conditions, "ReplicaFailure").filter(|it| it.is_true())
+    }
+
     /// This is false for a Job, which has no pod between two attempts.
     pub(crate) fn should_have_pods_but_has_none(&self, kind: OwnerKind) -> bool {
         kind != OwnerKind::Job

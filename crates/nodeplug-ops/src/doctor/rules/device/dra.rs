@@ -98,10 +98,16 @@ fn diagnose_unallocated_claim(
     if pod.pod.is_scheduled() {
         let message =
             "only the scheduler allocates claims, but the pod sets nodeName and bypasses it";
-        let fix = Fix::with_command(
-            "Recreate the pod with a nodeSelector instead of nodeName. To get its manifest:",
-            kubectl::command("get -o yaml", "pod", &pod.pod.metadata),
-        );
+        let fix = match kubectl::edit_template(&pod.pod) {
+            Some(command) => Fix::with_command(
+                "Replace nodeName with a nodeSelector in the workload's pod template:",
+                command,
+            ),
+            None => Fix::with_command(
+                "Recreate the pod with a nodeSelector instead of nodeName. To get its manifest:",
+                kubectl::command("get -o yaml", "pod", &pod.pod.metadata),
+            ),
+        };
         let stall = Stall::new(
             Stage::Scheduling,
             pod.pod.metadata.creation_timestamp,

@@ -3,7 +3,7 @@
 //! Code: `pods-not-created`.
 
 use crate::doctor::facts::group::OwnerFacts;
-use crate::doctor::facts::objects::{Condition, Event, POD_START_SECONDS, seconds_since};
+use crate::doctor::facts::objects::{Event, POD_START_SECONDS, seconds_since};
 use crate::doctor::facts::{NodeContext, Stage};
 use crate::doctor::report::{Finding, Fix, Stall};
 use crate::doctor::rules::chain::{Chain, ChainResult, fail_link};
@@ -23,8 +23,7 @@ pub(super) fn check(
         events,
         ..
     } = facts;
-    let condition =
-        Condition::find(&owner.status.conditions, "ReplicaFailure").filter(|it| it.is_true());
+    let condition = owner.replica_failure();
     let events = chain.events(events);
     let last_success = Event::latest_of(events, &["SuccessfulCreate"]).and_then(Event::time);
     let is_failure = |it: &&Event| {
@@ -36,7 +35,18 @@ pub(super) fn check(
         .max_by_key(|it| it.time())
         .filter(|_| owner.lacks_pods(*kind));
 
-    let subject = format!("{kind} {}", owner.metadata.full_name());
+    // A Deployment repeats its ReplicaSet's error, and is the object that the user manages.
+    let subject = match owner
+        .metadata
+        .controller()
+        .filter(|it| it.kind == "Deployment")
+    {
+        Some(deployment) => format!(
+            "Deployment {}/{}",
+            owner.metadata.namespace, deployment.name
+        ),
+        None => format!("{kind} {}", owner.metadata.full_name()),
+    };
     let failure = condition.map(|it| (&it.message, it.last_transition_time));
     let Some((error, since)) = failure.or(event.map(|it| (&it.message, it.first_time()))) else {
         let changes = owner

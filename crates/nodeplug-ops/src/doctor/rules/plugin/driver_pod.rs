@@ -355,11 +355,15 @@ impl<'s, 'a> DriverPod<'s, 'a> {
         })?;
         let host_path = volume.host_path.as_ref()?;
 
-        let message = format!(
+        let mut message = format!(
             "the plugin's pod {} mounts the hostPath {}, which does not exist on the node",
             self.name(),
             host_path.path
         );
+        // The kubelet's error is the same in both cases.
+        if event.message.contains("type check failed") {
+            message += &format!(", or is not of the type {}", host_path.kind);
+        }
         let code = "driver-host-path-missing";
         let error = |advice: &str| self.error(code, message.clone(), advice);
         if let Some(fix) = kubelet_root::fix_for_wrong_root(self, &host_path.path) {
@@ -369,7 +373,7 @@ impl<'s, 'a> DriverPod<'s, 'a> {
             return Some(
                 error(
                     "Install the software that provides this path on the node, or correct the \
-                     path:",
+                     path or its type:",
                 )
                 .with_command(kubectl::edit(self.workload)),
             );

@@ -109,7 +109,7 @@ pub(super) fn check(
                 "the subPath {} of the volume {:?} cannot be mounted at {}",
                 mount.sub_path, mount.name, mount.mount_path
             ),
-            "Check that the subPath exists in the volume, or that root on the node may create it. A subPath that is missing is created as a directory, so it cannot replace a file. Then delete the pod.",
+            "Check that the subPath exists in the volume, or that root on the node may create it. A subPath that is missing is created as a directory, so it cannot replace a file. If the subPath is a file, the mountPath must name a file too, and not its directory. Then recreate the pod.",
         ),
         None => (
             "one of its volumes cannot be mounted in it".to_owned(),

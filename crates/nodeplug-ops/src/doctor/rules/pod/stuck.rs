@@ -41,10 +41,15 @@ pub(crate) fn check_state(
         (Stage::Termination, _) => {
             return chain.stop_as_inconclusive(LINK, "the pod is being deleted");
         }
-        (Stage::ContainerStart, Some(status)) => Some(
-            container::check(context, facts, status)
-                .unwrap_or_else(|| failing_container_finding(pod, status)),
-        ),
+        (Stage::ContainerStart, Some(status)) => {
+            Some(container::check(context, facts, status).unwrap_or_else(|| {
+                failing_container_finding(
+                    pod,
+                    status,
+                    Stall::new(current.stage, current.since, context.now),
+                )
+            }))
+        }
         _ if !is_overdue || is_in_progress => None,
         (Stage::Scheduling, _) => unscheduled_finding(facts, waited),
         _ => unstarted_finding(context, facts, current, events),
@@ -90,7 +95,7 @@ fn finding(pod: &Pod, message: &str) -> Finding {
     Finding::error(CODE, pod.metadata.full_name(), message, fix)
 }
 
-fn failing_container_finding(pod: &Pod, status: &ContainerStatus) -> Finding {
+fn failing_container_finding(pod: &Pod, status: &ContainerStatus, stall: Stall) -> Finding {
     let name = &status.name;
     if let Some(error) = container::start_error(status) {
         let finding = finding(pod, &format!("the pod's container {name} cannot start"));
@@ -119,7 +124,15 @@ fn failing_container_finding(pod: &Pod, status: &ContainerStatus) -> Finding {
         format!("the pod's container {name} keeps exiting"),
         fix,
     );
-    finding.with_evidence(exit).with_group_key("crash")
+    // The kubelet has started the container, so the fault is the program's own.
+    let stall = Stall {
+        waits_for: None,
+        ..stall
+    };
+    finding
+        .with_evidence(exit)
+        .with_stall(stall)
+        .with_group_key("crash")
 }
 
 fn rejected_finding(pod: &Pod) -> Finding {

@@ -5,11 +5,15 @@
 use crate::doctor::facts::objects::{Event, Pod};
 use crate::doctor::facts::{
     ControllerFacts, DriverController, Log, NodeContext, PodStage, Sidecar, Stage, is_failing,
+    klog_age_seconds,
 };
 use crate::doctor::report::{Finding, Fix};
 use crate::doctor::rules::chain::Chain;
 use crate::doctor::rules::{known_errors, kubectl};
 use crate::doctor::shell::quote;
+
+/// A sidecar that cannot reach the API server or its driver logs that at least this often.
+const REPEAT_SECONDS: i64 = 90;
 
 /// A controller, and the work that is waiting for it.
 pub(crate) struct Awaited<'a> {
@@ -57,7 +61,7 @@ impl Awaited<'_> {
         );
         let Some((problem, evidence, fix)) = self
             .find_problem_of_pod(context, controller)
-            .or_else(|| self.find_logged_error(controller))
+            .or_else(|| self.find_logged_error(context, controller, &symptom))
         else {
             let pod = controller.pods.first();
             if let Some((pod, container)) =
@@ -108,15 +112,10 @@ impl Awaited<'_> {
                 );
                 return Some(("it is scaled to 0 replicas".into(), Vec::new(), fix));
             }
-            let failures = controller
-                .object
-                .status
-                .conditions
-                .iter()
-                .filter(|it| it.kind == "ReplicaFailure");
+            let failure = controller.object.replica_failure();
             let evidence = warning
                 .into_iter()
-                .chain(failures.map(|it| it.message.clone()))
+                .chain(failure.map(|it| it.message.clone()))
                 .collect();
             let fix = Fix::with_command(
                 "Fix what keeps it from creating a pod:",
@@ -165,16 +164,28 @@ impl Awaited<'_> {
 
     fn find_logged_error(
         &self,
+        context: &NodeContext<'_>,
         controller: &DriverController,
+        symptom: &Finding,
     ) -> Option<(String, Vec<String>, Fix)> {
         let pod = controller.pods.first()?;
         let (metadata, name, sidecar) = (&pod.metadata, &pod.metadata.name, self.sidecar.name());
         let container = self.sidecar.find_in(&pod.spec)?;
         let log = controller.logs.get(&container.name)?;
-        let line = log
+        let is_within = |line: &str, seconds: Option<i64>| {
+            Option::zip(klog_age_seconds(line, context.now), seconds)
+                .is_none_or(|(age, seconds)| age <= seconds + REPEAT_SECONDS)
+        };
+        // An error from before the object began to wait is about an earlier operation.
+        let waited = symptom.stall.as_ref().and_then(|it| it.stuck_seconds);
+        let about_object = log
             .error_line_about(self.object)
-            .filter(|it| !known_errors::is_transient(it))
-            .or(log.sidecar_error_line())?;
+            .filter(|it| !known_errors::is_transient(it) && is_within(it, waited));
+        // A sidecar announces its trivial handler only once, and repeats the other errors.
+        let general = log
+            .sidecar_error_line()
+            .filter(|it| it.contains("trivial handler") || is_within(it, Some(0)));
+        let line = about_object.or(general)?;
         let advice = if line.contains("is forbidden") {
             format!(
                 "Grant the ServiceAccount {}/{} the permission that the log names. To read the log:",

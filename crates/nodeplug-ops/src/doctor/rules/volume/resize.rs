@@ -5,7 +5,7 @@
 use super::controller::Awaited;
 use crate::doctor::facts::objects::{Claim, Condition, Event, RETRY_SECONDS, seconds_since};
 use crate::doctor::facts::{ClaimFacts, NodeContext, Sidecar, Stage, driver_of};
-use crate::doctor::report::{Finding, Severity, Stall};
+use crate::doctor::report::{Finding, Stall};
 use crate::doctor::rules::chain::{Chain, ChainResult, fail_link};
 use crate::doctor::rules::known_errors;
 
@@ -192,28 +192,30 @@ fn check_modification(
         Some(_) => "the driver has not applied it",
         None => "no resizer has picked up the request",
     };
-    // Nothing records when the request was made, so it may be only a moment old.
-    let severity = if modification.is_some() {
-        Severity::Error
-    } else {
-        Severity::Warning
-    };
     let message = format!(
         "the claim {} requests the VolumeAttributesClass {class}, but {state}",
         facts.full_name()
     );
     let advice = "Check that the class exists, that the driver accepts its parameters, and that the driver's csi-resizer sidecar is running.";
-    let finding = Finding::new(
-        severity,
+    let finding = Finding::error(
         CODE,
         format!("VolumeAttributesClass {class}"),
         message,
         advice,
     );
-    fail_link(
-        LINK,
+    let finding =
         finding
             .with_evidence(error)
-            .with_stall(Stall::new(Stage::Resize, since, context.now)),
-    )
+            .with_stall(Stall::new(Stage::Resize, since, context.now));
+    let driver = facts.known_volume().and_then(driver_of);
+    let Some(driver) = driver.filter(|_| modification.is_none()) else {
+        return fail_link(LINK, finding);
+    };
+    let resizer = Awaited {
+        facts: &facts.controller,
+        driver,
+        sidecar: Sidecar::Resizer,
+        object: &facts.full_name(),
+    };
+    fail_link(LINK, resizer.explain(chain, context, finding))
 }
