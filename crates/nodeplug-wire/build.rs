@@ -11,6 +11,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         "device.proto",
         "dra_v1.proto",
         "dra_v1beta1.proto",
+        "dra_health.proto",
+        "pod_resources.proto",
     ];
     builder().compile_fds(protox::compile(kubelet_files, ["proto"])?)?;
 

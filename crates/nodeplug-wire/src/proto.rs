@@ -31,7 +31,7 @@ pub mod registration {
 }
 
 /// The subset of the Container Storage Interface (CSI) that nodeplug uses. It omits some calls,
-/// such as `GetCapacity` and the snapshot calls. A server method that you do not implement returns
+/// such as `GetCapacity`. A server method that you do not implement returns
 /// UNIMPLEMENTED.
 pub mod csi {
     tonic::include_proto!("csi.v1");
@@ -62,6 +62,11 @@ pub mod dra {
         pub const VERSION: &str = "v1.DRAPlugin";
     }
 
+    /// The service on which a driver reports the health of its devices.
+    pub mod health {
+        tonic::include_proto!("v1alpha1");
+    }
+
     /// The `v1beta1` service, for Kubernetes 1.32 and later.
     pub mod v1beta1 {
         tonic::include_proto!("k8s.io.kubelet.pkg.apis.dra.v1beta1");
@@ -69,4 +74,12 @@ pub mod dra {
         /// The entry for this service in a plugin's `supported_versions`.
         pub const VERSION: &str = "v1beta1.DRAPlugin";
     }
+}
+
+/// The PodResources API, which tells programs on the node which devices each container has.
+pub mod pod_resources {
+    tonic::include_proto!("v1");
+
+    /// The path of the API's socket in the host's root directory.
+    pub const SOCKET: &str = "pod-resources/kubelet.sock";
 }

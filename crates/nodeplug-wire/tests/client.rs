@@ -320,3 +320,19 @@ async fn an_undecodable_reply_is_reported_as_broken_and_not_as_refused() {
     assert_eq!(error.detail(), Detail::Broken);
     assert!(error.status().is_none());
 }
+
+#[tokio::test]
+async fn a_calls_deadline_is_sent_to_the_server() {
+    let socket = TempSocket::new();
+    let plugin = socket.serve(Script::csi("a"));
+    let request = nodeplug_wire::proto::csi::NodePublishVolumeRequest {
+        target_path: socket.path.with_file_name("target").display().to_string(),
+        ..Default::default()
+    };
+
+    let client = Client::connect(&socket.path).await.unwrap();
+    client.call_csi(request).await.unwrap();
+
+    let timeout = plugin.script().storage.publish_timeout;
+    assert_eq!(timeout.as_deref(), Some("120000m"));
+}

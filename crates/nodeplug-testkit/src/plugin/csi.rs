@@ -344,6 +344,10 @@ impl Node for Service {
         &self,
         request: Request<NodePublishVolumeRequest>,
     ) -> Result<Response<NodePublishVolumeResponse>> {
+        let timeout = request.metadata().get("grpc-timeout");
+        let timeout = timeout.map(|value| value.to_str().unwrap().to_owned());
+        self.script
+            .send_modify(|script| script.storage.publish_timeout = timeout);
         let request = request.into_inner();
 
         self.handle_volume_call(
@@ -384,7 +388,12 @@ impl Node for Service {
                 available: 70,
                 unit: volume_usage::Unit::Bytes.into(),
             }],
-            volume_condition: None,
+            volume_condition: self.script.borrow().storage.problem.clone().map(|message| {
+                VolumeCondition {
+                    abnormal: true,
+                    message,
+                }
+            }),
         };
         self.handle_volume_call(
             "NodeGetVolumeStats",

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use nodeplug_wire::proto::{csi, device, registration};
+use nodeplug_wire::proto::{csi, device, dra, registration};
 use tonic::Status;
 
 use super::storage::Storage;
@@ -44,12 +44,15 @@ pub struct Script {
     /// The names of the device requests in every ResourceClaim. A DRA driver's reply to
     /// `NodePrepareResources` has one device for each name.
     pub claim_request_names: Vec<&'static str>,
+    /// The report that `NodeWatchResources` sends, initially and after each change. If it is `None`,
+    /// the call returns UNIMPLEMENTED.
+    pub dra_health: Option<Vec<dra::health::DeviceHealth>>,
     /// Whether to serve like an unmodified tonic server, without the listener's `:authority`
     /// adapter. The server then rejects the `:authority` header that Go clients send.
     pub is_stock_tonic: bool,
     /// How long every call takes.
     pub delay: Duration,
-    /// Changing this number ends the open streams of `ListAndWatch`.
+    /// Changing this number ends the open streams of `ListAndWatch` and `NodeWatchResources`.
     pub stream_generation: u32,
     /// Methods that hang for as long as they are listed here.
     pub hanging: BTreeSet<&'static str>,

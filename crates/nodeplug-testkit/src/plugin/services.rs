@@ -8,13 +8,16 @@ use nodeplug_wire::proto::csi::identity_server::IdentityServer;
 use nodeplug_wire::proto::csi::node_server::NodeServer;
 use nodeplug_wire::proto::device::device_plugin_server::{DevicePlugin, DevicePluginServer};
 use nodeplug_wire::proto::device::*;
-use nodeplug_wire::proto::dra::v1;
+use nodeplug_wire::proto::dra::health::dra_resource_health_server::{
+    DraResourceHealth, DraResourceHealthServer,
+};
 use nodeplug_wire::proto::dra::v1beta1::dra_plugin_server::{DraPlugin, DraPluginServer};
+use nodeplug_wire::proto::dra::{health, v1};
 use nodeplug_wire::proto::registration;
 use nodeplug_wire::proto::registration::registration_server::{Registration, RegistrationServer};
 use tokio::sync::watch;
 use tonic::service::Routes;
-use tonic::{Request, Response, Result};
+use tonic::{Request, Response, Result, Status};
 
 use super::script::Script;
 
@@ -26,6 +29,7 @@ pub(super) fn routes(script: watch::Sender<Script>) -> Routes {
         .add_service(ControllerServer::new(service.clone()))
         .add_service(NodeServer::new(service.clone()))
         .add_service(DevicePluginServer::new(service.clone()))
+        .add_service(DraResourceHealthServer::new(service.clone()))
         .add_service(DraPluginServer::new(service))
 }
 
@@ -103,14 +107,10 @@ impl DevicePlugin for Service {
         &self,
         _: Request<Empty>,
     ) -> Result<Response<Self::ListAndWatchStream>> {
-        let changes = self.script.subscribe();
         let reply = |script: &Script| {
-            let lists = DeviceListStream {
-                changes,
-                generation: script.stream_generation,
-                last_sent: None,
-            };
-            lists.into_stream()
+            self.stream_changes(script, |script| ListAndWatchResponse {
+                devices: script.devices.clone(),
+            })
         };
         self.answer("ListAndWatch", reply).await
     }
@@ -153,36 +153,49 @@ impl DevicePlugin for Service {
     }
 }
 
-/// One open stream of `ListAndWatch`.
-struct DeviceListStream {
-    changes: watch::Receiver<Script>,
-    /// The value of [`Script::stream_generation`] when this stream was opened.
-    generation: u32,
-    last_sent: Option<Vec<Device>>,
+impl Service {
+    /// Sends the result of `read`, initially and after each change, until
+    /// [`Script::stream_generation`] changes.
+    fn stream_changes<T: Clone + PartialEq + Send + Sync + 'static>(
+        &self,
+        script: &Script,
+        read: fn(&Script) -> T,
+    ) -> BoxStream<'static, Result<T>> {
+        let generation = script.stream_generation;
+        let replies = stream::unfold(
+            (self.script.subscribe(), None),
+            move |(mut changes, last_sent)| async move {
+                let has_changed = |script: &Script| {
+                    script.stream_generation != generation || last_sent != Some(read(script))
+                };
+                let script = changes.wait_for(has_changed).await.ok()?;
+                let reply = (script.stream_generation == generation).then(|| read(&script))?;
+                drop(script);
+                Some((Ok(reply.clone()), (changes, Some(reply))))
+            },
+        );
+        replies.boxed()
+    }
 }
 
-impl DeviceListStream {
-    /// Waits for a device list that differs from the last one sent. Returns `None` once the stream
-    /// should end.
-    async fn next(&mut self) -> Option<Vec<Device>> {
-        let has_changed = |script: &Script| {
-            script.stream_generation != self.generation
-                || self.last_sent.as_ref() != Some(&script.devices)
-        };
-        let script = self.changes.wait_for(has_changed).await.ok()?;
-        if script.stream_generation != self.generation {
-            return None;
-        }
-        self.last_sent = Some(script.devices.clone());
-        Some(script.devices.clone())
-    }
+#[tonic::async_trait]
+impl DraResourceHealth for Service {
+    type NodeWatchResourcesStream = BoxStream<'static, Result<health::NodeWatchResourcesResponse>>;
 
-    fn into_stream(self) -> BoxStream<'static, Result<ListAndWatchResponse>> {
-        let lists = stream::unfold(self, |mut lists| async move {
-            let devices = lists.next().await?;
-            Some((Ok(ListAndWatchResponse { devices }), lists))
-        });
-        lists.boxed()
+    async fn node_watch_resources(
+        &self,
+        _: Request<health::NodeWatchResourcesRequest>,
+    ) -> Result<Response<Self::NodeWatchResourcesStream>> {
+        if self.script.borrow().dra_health.is_none() {
+            return Err(Status::unimplemented(""));
+        }
+        let report = |script: &Script| health::NodeWatchResourcesResponse {
+            devices: script.dra_health.clone().unwrap_or_default(),
+        };
+        self.answer("NodeWatchResources", |script| {
+            self.stream_changes(script, report)
+        })
+        .await
     }
 }
 
@@ -202,6 +215,7 @@ impl DraPlugin for Service {
             };
             let device = |request: &str| v1::Device {
                 request_names: vec![request.into()],
+                pool_name: "pool".into(),
                 device_name: format!("{}-{request}", claim.name),
                 cdi_device_ids: vec![format!("example.com/device={request}")],
                 ..Default::default()

@@ -41,6 +41,10 @@ pub struct Storage {
     pub snapshots_are_pending: bool,
     /// Whether `CreateVolume` ignores its source, as a driver without that feature may.
     pub ignores_content_source: bool,
+    /// If set, `NodeGetVolumeStats` reports an abnormal condition with this message.
+    pub problem: Option<String>,
+    /// The `grpc-timeout` header of the last `NodePublishVolume`.
+    pub publish_timeout: Option<String>,
     /// Each volume request so far, as the method name and the request's `Debug` output.
     pub requests: Vec<(&'static str, String)>,
     /// The calls that arrived out of order, such as a publish before the stage.

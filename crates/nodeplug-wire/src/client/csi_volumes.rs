@@ -2,9 +2,10 @@
 //! all.
 
 use prost::Message;
+use tonic::Request;
 
 use super::entry_limit::EntryLimit;
-use super::{Client, Error, limits};
+use super::{Client, Error, Method, limits};
 use crate::proto::csi::*;
 
 /// Field 1 of a reply contains the volume, the list of volumes or the publish context, depending on
@@ -67,13 +68,8 @@ impl_volume_call! {
 impl Client {
     /// Sends a CSI request for a volume or for the driver's capabilities.
     pub async fn call_csi<R: VolumeCall>(&self, request: R) -> Result<R::Reply, Error> {
-        let reply = self.send_with_entry_limits(
-            R::PATH,
-            request,
-            limits::KUBELET_MAX_MESSAGE_BYTES,
-            &ENTRY_LIMITS,
-        );
-        self.wait_for_reply(R::METHOD, limits::CSI_DEADLINE, reply)
-            .await
+        let method = Method::new(R::PATH, limits::CSI_DEADLINE)
+            .with_lists(limits::KUBELET_MAX_MESSAGE_BYTES, &ENTRY_LIMITS);
+        self.call(method, Request::new(request)).await
     }
 }

@@ -6,16 +6,13 @@ use tonic::{Request, Status, Streaming};
 
 use super::entry_limit::{EntryLimit, EntryLimitCodec};
 use super::error::FailedStep;
-use super::{Client, Error, limits};
-use crate::proto::device::device_plugin_client::DevicePluginClient;
-use crate::proto::device::registration_client::RegistrationClient;
+use super::{Client, Error, Method, limits};
 use crate::proto::device::{
     AllocateRequest, AllocateResponse, ContainerAllocateRequest, ContainerAllocateResponse,
     ContainerPreferredAllocationRequest, DevicePluginOptions, Empty, ListAndWatchResponse,
-    PreStartContainerRequest, PreferredAllocationRequest, PreferredAllocationResponse,
-    RegisterRequest,
+    PreStartContainerRequest, PreStartContainerResponse, PreferredAllocationRequest,
+    PreferredAllocationResponse, RegisterRequest,
 };
-use crate::transport::Connection;
 
 const LIST_AND_WATCH: &str = "ListAndWatch";
 
@@ -41,27 +38,33 @@ const CONTAINER_RESPONSE_LIMITS: &[EntryLimit] = &[EntryLimit {
     noun: "entries",
 }];
 
+const REGISTER: Method = Method::new("/v1beta1.Registration/Register", limits::REGISTER_DEADLINE);
+const GET_OPTIONS: Method = Method::new(
+    "/v1beta1.DevicePlugin/GetDevicePluginOptions",
+    limits::DEVICE_DEADLINE,
+);
+const GET_PREFERRED_ALLOCATION: Method = Method::new(
+    "/v1beta1.DevicePlugin/GetPreferredAllocation",
+    limits::PREFERRED_ALLOCATION_DEADLINE,
+)
+.with_lists(limits::MAX_DEVICE_MESSAGE_BYTES, CONTAINER_RESPONSE_LIMITS);
+const ALLOCATE: Method = Method::new("/v1beta1.DevicePlugin/Allocate", limits::DEVICE_DEADLINE)
+    .with_lists(limits::MAX_DEVICE_MESSAGE_BYTES, CONTAINER_RESPONSE_LIMITS);
+const PRE_START: Method = Method::new(
+    "/v1beta1.DevicePlugin/PreStartContainer",
+    limits::DEVICE_DEADLINE,
+);
+
 impl Client {
     /// Calls `Register`. A plugin makes this call on `kubelet.sock`.
     pub async fn register(&self, request: RegisterRequest) -> Result<(), Error> {
-        let limit = self.size_limit_or(limits::MAX_MESSAGE_BYTES);
-        let mut service =
-            RegistrationClient::new(self.connection.clone()).max_decoding_message_size(limit);
-        self.wait_for_reply(
-            "Register",
-            limits::REGISTER_DEADLINE,
-            service.register(request),
-        )
-        .await?;
+        let Empty {} = self.call(REGISTER, Request::new(request)).await?;
         Ok(())
     }
 
     /// Calls `GetDevicePluginOptions`.
     pub async fn get_device_plugin_options(&self) -> Result<DevicePluginOptions, Error> {
-        let mut service = self.device_plugin_client();
-        let reply = service.get_device_plugin_options(Empty {});
-        self.wait_for_reply("GetDevicePluginOptions", limits::DEVICE_DEADLINE, reply)
-            .await
+        self.call(GET_OPTIONS, Request::new(Empty {})).await
     }
 
     /// Calls `ListAndWatch`, and returns the first device list and the stream of later lists.
@@ -125,20 +128,11 @@ impl Client {
             must_include_device_ids: must_include,
             allocation_size: count.try_into().unwrap_or(i32::MAX),
         };
-        let reply = self.send_with_entry_limits::<PreferredAllocationResponse>(
-            "/v1beta1.DevicePlugin/GetPreferredAllocation",
-            PreferredAllocationRequest {
-                container_requests: vec![container],
-            },
-            limits::MAX_DEVICE_MESSAGE_BYTES,
-            CONTAINER_RESPONSE_LIMITS,
-        );
-        let response = self
-            .wait_for_reply(
-                "GetPreferredAllocation",
-                limits::PREFERRED_ALLOCATION_DEADLINE,
-                reply,
-            )
+        let request = PreferredAllocationRequest {
+            container_requests: vec![container],
+        };
+        let response: PreferredAllocationResponse = self
+            .call(GET_PREFERRED_ALLOCATION, Request::new(request))
             .await?;
         let preference = response.container_responses.into_iter().next();
         Ok(preference.unwrap_or_default().device_ids)
@@ -155,17 +149,10 @@ impl Client {
         device_ids: Vec<String>,
     ) -> Result<ContainerAllocateResponse, Error> {
         let container = ContainerAllocateRequest { device_ids };
-        let reply = self.send_with_entry_limits::<AllocateResponse>(
-            "/v1beta1.DevicePlugin/Allocate",
-            AllocateRequest {
-                container_requests: vec![container],
-            },
-            limits::MAX_DEVICE_MESSAGE_BYTES,
-            CONTAINER_RESPONSE_LIMITS,
-        );
-        let response = self
-            .wait_for_reply("Allocate", limits::DEVICE_DEADLINE, reply)
-            .await?;
+        let request = AllocateRequest {
+            container_requests: vec![container],
+        };
+        let response: AllocateResponse = self.call(ALLOCATE, Request::new(request)).await?;
         match response.container_responses.into_iter().next() {
             Some(container_response) => Ok(container_response),
             None => Err(Error::from_status(
@@ -177,16 +164,9 @@ impl Client {
 
     /// Calls `PreStartContainer`.
     pub async fn pre_start_container(&self, device_ids: Vec<String>) -> Result<(), Error> {
-        let mut service = self.device_plugin_client();
-        let reply = service.pre_start_container(PreStartContainerRequest { device_ids });
-        self.wait_for_reply("PreStartContainer", limits::DEVICE_DEADLINE, reply)
-            .await?;
+        let request = Request::new(PreStartContainerRequest { device_ids });
+        let PreStartContainerResponse {} = self.call(PRE_START, request).await?;
         Ok(())
-    }
-
-    fn device_plugin_client(&self) -> DevicePluginClient<Connection> {
-        let limit = self.size_limit_or(limits::MAX_MESSAGE_BYTES);
-        DevicePluginClient::new(self.connection.clone()).max_decoding_message_size(limit)
     }
 }
 

@@ -18,19 +18,22 @@ use std::time::Duration;
 
 use http::uri::PathAndQuery;
 use prost::Message;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
+use tonic::Request;
 use tonic::client::Grpc;
-use tonic::{Request, Response, Status};
 
 pub use csi_volumes::VolumeCall;
 pub use device::DeviceListStream;
-pub use dra::DraService;
+pub use dra::{DraHealthStream, DraService};
 use entry_limit::{EntryLimit, EntryLimitCodec};
 use error::FailedStep;
 pub use error::{Detail, Error};
 
 use crate::transport::Connection;
 use nodeplug_util::FileId;
+
+/// tonic panics if a timeout does not fit in the header.
+const LONGEST_GRPC_TIMEOUT: Duration = Duration::from_secs(u32::MAX as u64);
 
 /// A gRPC connection to a Unix socket. Clones share the connection, which closes when the last
 /// clone is dropped.
@@ -162,38 +165,64 @@ impl Client {
         self.size_limit.unwrap_or(default)
     }
 
-    /// Sends a request whose reply contains lists, and limits the number of entries in the reply.
-    /// The generated clients have no such limit.
-    async fn send_with_entry_limits<Reply: Message + Default + 'static>(
+    /// Makes a call that has one reply, and sends its deadline to the server as `grpc-timeout`. A
+    /// server that honours the header stops working on a call that nobody waits for any more.
+    async fn call<Reply: Message + Default + 'static>(
         &self,
-        path: &'static str,
-        request: impl Message + 'static,
-        default_size_limit: usize,
-        limits: &'static [EntryLimit],
-    ) -> Result<Response<Reply>, Status> {
-        let path = PathAndQuery::from_static(path);
-        self.grpc_client(default_size_limit)
-            .unary(Request::new(request), path, EntryLimitCodec::new(limits))
-            .await
+        method: Method,
+        mut request: Request<impl Message + 'static>,
+    ) -> Result<Reply, Error> {
+        let deadline = self.deadline.unwrap_or(method.deadline);
+        request.set_timeout(deadline.min(LONGEST_GRPC_TIMEOUT));
+        let (path, codec) = (
+            PathAndQuery::from_static(method.path),
+            EntryLimitCodec::new(method.entry_limits),
+        );
+        let (mut client, started) = (self.grpc_client(method.size_limit), Instant::now());
+        let method = method.name();
+        match timeout(deadline, client.unary(request, path, codec)).await {
+            Ok(Ok(response)) => Ok(response.into_inner()),
+            // A server that enforces the deadline may respond before our own timer is polled.
+            Ok(Err(status)) if started.elapsed() < deadline => {
+                Err(Error::from_status(method, status))
+            }
+            _ => Err(FailedStep::TimedOut { method, deadline }.into()),
+        }
     }
 
     fn grpc_client(&self, default_size_limit: usize) -> Grpc<Connection> {
         let limit = self.size_limit_or(default_size_limit);
         Grpc::new(self.connection.clone()).max_decoding_message_size(limit)
     }
+}
 
-    /// Waits for `reply` until the deadline. `method` is the name to use in error messages.
-    async fn wait_for_reply<T>(
-        &self,
-        method: &'static str,
-        default_deadline: Duration,
-        reply: impl Future<Output = Result<Response<T>, Status>>,
-    ) -> Result<T, Error> {
-        let deadline = self.deadline.unwrap_or(default_deadline);
-        match timeout(deadline, reply).await {
-            Ok(Ok(response)) => Ok(response.into_inner()),
-            Ok(Err(status)) => Err(Error::from_status(method, status)),
-            Err(_) => Err(FailedStep::TimedOut { method, deadline }.into()),
+/// A gRPC method, with the default limits on its reply.
+#[derive(Clone, Copy)]
+struct Method {
+    path: &'static str,
+    deadline: Duration,
+    size_limit: usize,
+    entry_limits: &'static [EntryLimit],
+}
+
+impl Method {
+    /// Describes a method whose reply is small.
+    const fn new(path: &'static str, deadline: Duration) -> Self {
+        Self {
+            path,
+            deadline,
+            size_limit: limits::MAX_MESSAGE_BYTES,
+            entry_limits: &[],
         }
+    }
+
+    /// Allows a larger reply, which contains lists.
+    const fn with_lists(mut self, size_limit: usize, entry_limits: &'static [EntryLimit]) -> Self {
+        (self.size_limit, self.entry_limits) = (size_limit, entry_limits);
+        self
+    }
+
+    fn name(self) -> &'static str {
+        self.path.rsplit('/').next().unwrap_or_default()
     }
 }
