@@ -35,8 +35,8 @@ const WORDS_OF_ERRORS: [&str; 6] = [
     "signature",
     "token",
 ];
-/// A shorter word after `Bearer` or `Basic` is prose, as in `basic authentication`.
-const MIN_HTTP_CREDENTIALS_LENGTH: usize = 16;
+/// A shorter word after one of those words, or after `Bearer` or `Basic`, is taken for prose.
+const MIN_TOKEN_LENGTH: usize = 16;
 
 /// Returns whether the key ends in a word that marks its value as secret. Case and separators do not
 /// matter, so `AWS_SECRET_ACCESS_KEY` matches.
@@ -49,28 +49,25 @@ pub fn is_secret_key(key: &str) -> bool {
 /// Returns the position of each value that follows a secret key, of the password in a URL, of HTTP
 /// credentials, and of each JSON Web Token. The ranges may overlap.
 pub fn find_labelled(text: &str) -> Vec<Range<usize>> {
-    let separators = text.match_indices(['=', ':']);
-    let mut found = Vec::from_iter(separators.filter_map(|(at, _)| value_of_secret_key(text, at)));
+    let lower_case = text.to_ascii_lowercase();
+    let separators = text.match_indices(['=', ':']).map(|(at, _)| at);
+    let mut found = find_each(separators, |at| value_of_secret_key(text, at));
 
-    for (at, scheme_end) in text.match_indices("://") {
-        let url = word_at(text, at + scheme_end.len());
+    for url in words_after(text, "://") {
         if let Some(end) = text[url.clone()].rfind('@')
             && let Some(colon) = text[url.start..url.start + end].find(':')
         {
             found.push(url.start + colon + 1..url.start + end);
         }
     }
-    let lower_case = text.to_ascii_lowercase();
     for scheme in ["bearer ", "basic "] {
-        for (at, _) in lower_case.match_indices(scheme) {
-            let word = word_at(text, at + scheme.len());
-            let is_in_header = lower_case[..at].ends_with("authorization: ");
-            found.extend(
-                Some(word).filter(|it| is_in_header || it.len() >= MIN_HTTP_CREDENTIALS_LENGTH),
-            );
-        }
+        found.extend(words_after(&lower_case, scheme).into_iter().filter(|word| {
+            word.len() >= MIN_TOKEN_LENGTH
+                || lower_case[..word.start - scheme.len()].ends_with("authorization: ")
+        }));
     }
-    let tokens = text.match_indices("eyJ").map(|(at, _)| word_at(text, at));
+    let starts = text.match_indices("eyJ").map(|(at, _)| at);
+    let tokens = find_each(starts, |at| Some(word_at(text, at))).into_iter();
     found.extend(tokens.filter(|word| text[word.clone()].matches('.').count() >= 2));
 
     found.retain(|range| !range.is_empty());
@@ -92,39 +89,74 @@ pub fn redact_labelled(text: &str) -> String {
     redacted + &text[done..]
 }
 
+/// Calls `find` at each position that is not inside its previous result. No text is scanned twice,
+/// so the time is linear even if a log repeats a label thousands of times.
+fn find_each(
+    positions: impl Iterator<Item = usize>,
+    find: impl Fn(usize) -> Option<Range<usize>>,
+) -> Vec<Range<usize>> {
+    let mut found: Vec<Range<usize>> = Vec::new();
+    for at in positions {
+        if found.last().is_none_or(|last| at >= last.end) {
+            found.extend(find(at));
+        }
+    }
+    found
+}
+
+fn words_after(text: &str, prefix: &str) -> Vec<Range<usize>> {
+    let starts = text.match_indices(prefix).map(|(at, _)| at + prefix.len());
+    find_each(starts, |at| Some(word_at(text, at)))
+}
+
 /// Returns the value after the `=` or `:` at `separator`, if the key before it is secret.
 fn value_of_secret_key(text: &str, separator: usize) -> Option<Range<usize>> {
-    let before = &text[..separator];
-    let unquoted = before.trim_end_matches(['"', '\'', '\\', ' ']);
-    let is_in_key = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-    let key = &unquoted[unquoted.trim_end_matches(is_in_key).len()..];
-    if !is_secret_key(key) {
+    let (before, is_colon) = (&text[..separator], text[separator..].starts_with(':'));
+    let up_to_key = before.trim_end_matches(['"', '\'', '\\', ' ']);
+    let before_key =
+        up_to_key.trim_end_matches(|c: char| c.is_ascii_alphanumeric() || "-_.".contains(c));
+    let key = &up_to_key[before_key.len()..];
+    // In `open /etc/db/password: is a directory`, the key is the name of a file.
+    if !is_secret_key(key) || (is_colon && before_key.ends_with('/')) {
         return None;
     }
 
-    let is_prose = text[separator..].starts_with(": ") && unquoted.len() == before.len();
-    if is_prose && WORDS_OF_ERRORS.contains(&key.to_ascii_lowercase().as_str()) {
-        return None;
-    }
     // In `password= ro`, the value is empty.
     let mut value = &text[separator + 1..];
-    if before.ends_with(' ') || text[separator..].starts_with(':') {
+    if before.ends_with(' ') || is_colon {
         value = value.trim_start_matches(' ');
     }
     let start = text.len() - value.len();
-    let quote = ["\"", "'", "\\\""]
+    if let Some(quote) = ["\"", "'", "\\\""]
         .into_iter()
-        .find(|it| value.starts_with(it));
-    let Some(quote) = quote else {
-        return Some(word_at(text, start));
+        .find(|it| value.starts_with(it))
+    {
+        return Some(quoted_text_at(text, start + quote.len(), quote));
+    }
+    // In `volume "db-secret" : not found`, the key is the name of an object.
+    if is_colon && up_to_key.len() < before.len() {
+        return None;
+    }
+    // A password in a mount option may contain any character but these.
+    let length = value.find(|c: char| c.is_whitespace() || c == ',' || c == '&');
+    let value = &value[..length.unwrap_or(value.len())];
+    let may_be_prose = text[separator..].starts_with(": ")
+        && WORDS_OF_ERRORS.contains(&key.to_ascii_lowercase().as_str());
+    let looks_random =
+        value.len() >= MIN_TOKEN_LENGTH && value.contains(|c: char| c.is_ascii_digit());
+    (!may_be_prose || looks_random).then_some(start..start + value.len())
+}
+
+/// Returns the text up to the closing `quote`, or to the end of a line that has been cut off.
+fn quoted_text_at(text: &str, start: usize, quote: &str) -> Range<usize> {
+    let is_end = |&at: &usize| {
+        let is_escaped = quote.len() == 1 && text[..at].ends_with('\\');
+        text[at..].starts_with('\n') || (text[at..].starts_with(quote) && !is_escaped)
     };
-    let start = start + quote.len();
-    let is_closing = |&at: &usize| quote.len() > 1 || !text[..start + at].ends_with('\\');
-    let length = text[start..]
-        .match_indices(quote)
-        .map(|(at, _)| at)
-        .find(is_closing);
-    Some(length.map_or_else(|| word_at(text, start), |length| start..start + length))
+    let mut positions = text[start..]
+        .char_indices()
+        .map(|(offset, _)| start + offset);
+    start..positions.find(is_end).unwrap_or(text.len())
 }
 
 fn word_at(text: &str, start: usize) -> Range<usize> {
@@ -145,6 +177,9 @@ mod tests {
             ("-o vers=3,Password={} ro", "a=bé"),
             ("AWS_SECRET_ACCESS_KEY={}", "a/b"),
             ("--api-key = {}", "abc"),
+            ("password={},ro", r#";a'b\c"d"#),
+            ("token: {}", "0123456789abcdef"),
+            ("password=\"{}", "cut off"),
             ("https://a.example/b?sv=1&sig={}&se=2", "abc%3D"),
             ("map[password:{} user:a]", "abc"),
             ("client_secret: {}", "abc"),
@@ -168,11 +203,21 @@ mod tests {
         for text in [
             r#"failed to get secret: secrets "login" not found"#,
             "failed to fetch token: forbidden",
+            r#"for volume "db-secret" : secret "db-secret" not found"#,
+            "open /data/api-key: permission denied",
             "wrong password for http://nas:80/a",
             "basic authentication failed",
             r#"key="shop/data" secretName=login password= ro"#,
         ] {
             assert_eq!(redact_labelled(text), text);
+        }
+    }
+
+    #[test]
+    fn a_repeated_label_gives_one_range() {
+        for label in ["token=", "eyJ.", "://a:b@"] {
+            let found = find_labelled(&label.repeat(100_000));
+            assert_eq!(found.len(), 1, "{label}");
         }
     }
 }

@@ -79,8 +79,7 @@ pub(crate) struct PersistentVolumeFacts {
 pub(crate) struct OwnerFacts {
     pub(crate) kind: OwnerKind,
     pub(crate) owner: PodOwner,
-    /// False only if it should have pods, and none matches its selector, not even one that is being
-    /// deleted.
+    /// False only if it should have pods, and has none that is pending, running or being deleted.
     pub(crate) has_pods: bool,
     pub(crate) events: ReadResult<Vec<Event>>,
 }

@@ -23,7 +23,6 @@ pub(super) mod group;
 pub(super) mod host;
 mod installed;
 mod log;
-
 mod node;
 pub(super) mod objects;
 mod plugin_spec;
@@ -39,7 +38,6 @@ pub(crate) use context::{NodeContext, Workload, contains_whole_name};
 pub(crate) use controller::{ControllerFacts, DriverController, Sidecar};
 pub(crate) use installed::InstalledPlugins;
 pub(crate) use log::{Log, RegistrationState, klog_age_seconds};
-
 #[cfg(test)]
 pub(crate) use node::csinode_with_drivers;
 pub(crate) use node::{NodeFacts, listed_drivers};

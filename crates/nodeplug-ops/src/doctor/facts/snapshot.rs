@@ -28,7 +28,7 @@ pub(crate) enum Scope {
     /// A node, and the pods on it that may be stuck.
     Node {
         node: NodeFacts,
-        waiting: Vec<PodFacts>,
+        pods: Vec<PodFacts>,
     },
     /// The plugins that have a socket or an executable on a node. Their pods are not known.
     Host { node: NodeFacts },

@@ -2,7 +2,9 @@
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::objects::{Condition, ContainerStatus, Pod, RETRY_SECONDS, seconds_since};
+use super::objects::{
+    Condition, ContainerStatus, Pod, RETRY_SECONDS, seconds_between, seconds_since,
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Stage {
@@ -184,15 +186,27 @@ pub(crate) fn is_failing(status: &ContainerStatus, now: Timestamp) -> bool {
     let has_failed = status
         .last_termination()
         .is_some_and(|exit| exit.exit_code != 0);
-    // A container that the kubelet stops for its startup probe may exit with 0.
-
     let has_just_restarted = status.is_crash_looping(now)
         && ((has_failed && !status.ready)
-            || awaits_startup_probe(status)
             || seconds_since(status.running_since(), now) < RETRY_SECONDS);
-    waits_after_error || is_between_restarts || has_just_restarted
+    waits_after_error
+        || is_between_restarts
+        || has_just_restarted
+        || keeps_failing_startup_probe(status)
 }
 
 fn awaits_startup_probe(status: &ContainerStatus) -> bool {
     status.running_since().is_some() && status.started == Some(false)
+}
+
+/// A container that the kubelet stops for its startup probe may have run for long, and may exit with 0.
+fn keeps_failing_startup_probe(status: &ContainerStatus) -> bool {
+    // A longer run had passed its probe, and was ended by something else, such as a reboot.
+    const LONGEST_PROBE_SECONDS: i64 = 3600;
+    let last_run = status
+        .last_termination()
+        .and_then(|run| Some(seconds_between(run.started_at?, run.finished_at?)));
+    awaits_startup_probe(status)
+        && status.restart_count >= 2
+        && last_run.is_some_and(|seconds| seconds < LONGEST_PROBE_SECONDS)
 }

@@ -56,10 +56,10 @@ pub(super) fn run(snapshot: &Snapshot) -> Report {
             merge_host_checks(&context, &mut report);
             node::pod_mounts::check(&context, Some(&pod.pod), &mut report);
         }
-        Scope::Node { node, waiting } => {
+        Scope::Node { node, pods } => {
             report.set_node(&node.name);
-            let context = build_context(snapshot, node, waiting);
-            node::check(&context, waiting, &mut report);
+            let context = build_context(snapshot, node, pods);
+            node::check(&context, pods, &mut report);
             if node.host.is_none()
                 && node
                     .pods

@@ -238,3 +238,40 @@ fn a_node_reports_the_dead_mount_of_a_running_pod() {
         .examine(json!({"node": "n1"}));
     assert_only_error(&report, "volume-unusable", &["shop/web"]);
 }
+
+#[test]
+fn an_evicted_pod_does_not_hide_a_workload_without_pods_but_its_deletion_does() {
+    let cluster = Cluster::healthy()
+        .with(
+            "deployments",
+            "shop/wiki",
+            "spec: {selector: {matchLabels: {app: wiki}}}",
+        )
+        .with_pod("{metadata: {labels: {app: wiki}}, status: {phase: Failed}}");
+    assert_only_error(
+        &cluster.examine(json!("allNamespaces")),
+        "pods-not-created",
+        &[],
+    );
+
+    let deleted = cluster.with(
+        "deployments",
+        "shop/wiki",
+        "metadata: {deletionTimestamp: NOW}",
+    );
+    assert_eq!(causes(&deleted.examine(json!("allNamespaces"))), []);
+}
+
+#[test]
+fn a_sidecar_that_keeps_failing_a_long_startup_probe_is_listed() {
+    let last_run = "{terminated: {startedAt: AN_HOUR_AGO, finishedAt: '2026-01-01T11:55:00Z'}}";
+    let cluster = Cluster::healthy()
+        .with_pod("{spec: {initContainers: [{name: proxy, restartPolicy: Always}]}, status: {phase: Pending, containerStatuses: [{name: app, state: {waiting: {reason: PodInitializing}}}]}}")
+        .with_pod(&format!("status: {{initContainerStatuses: [{{name: proxy, started: false, restartCount: 30, state: {{running: {{startedAt: JUST_NOW}}}}, lastState: {last_run}}}]}}"));
+
+    assert_only_error(
+        &cluster.examine(json!("allNamespaces")),
+        "pod-stuck",
+        &["proxy keeps exiting"],
+    );
+}

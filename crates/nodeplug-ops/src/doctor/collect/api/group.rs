@@ -1,9 +1,11 @@
 //! Reads the facts of each member of a group, and finds the members that belong to one object.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use nodeplug_kube::api::paths;
+use tokio::time::sleep;
 
 use super::controller_facts::for_each_pod;
 use super::reader::Reader;
@@ -288,8 +290,13 @@ async fn read_owner(
     };
     let events = read_events(reader, &owner.metadata).await;
     let mut has_pods = !owner.should_have_pods_but_has_none(kind);
-    if !has_pods {
-        for_each_pod(reader, &owner, |_| has_pods = true).await?;
+    // Nothing records when a StatefulSet was scaled up, so give its controller a moment.
+    for delay in [Duration::ZERO, Duration::from_secs(1)] {
+        if !has_pods {
+            sleep(delay).await;
+            let visit = |pod: Pod| has_pods |= !pod.has_terminated() || pod.is_being_deleted();
+            for_each_pod(reader, &owner, visit).await?;
+        }
     }
     Ok(Some(Member::Owner(Box::new(OwnerFacts {
         kind,

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use futures_util::future::join_all;
 use nodeplug_kube::api::paths;
 
 use super::reader::Reader;
@@ -17,6 +18,11 @@ use crate::doctor::facts::{
 
 /// The maximum number of objects that are examined one by one.
 const MAX_EXAMINED: usize = 100;
+const OWNER_KINDS: [OwnerKind; 3] = [
+    OwnerKind::Deployment,
+    OwnerKind::StatefulSet,
+    OwnerKind::DaemonSet,
+];
 
 /// The result of the list requests.
 pub(super) struct Scan {
@@ -48,7 +54,7 @@ pub(super) async fn scan(
         scan_volumes(reader, namespace, visit_volume),
         scan_attachments(reader, namespace),
         scan_events(reader, namespace),
-        scan_owners(reader, namespace),
+        join_all(OWNER_KINDS.map(|kind| scan_owners(reader, namespace, kind))),
     );
     let (mut suspects, pod_count, has_mounted_volumes) = pods.map_err(FailedStep::ReadObject)?;
     let mut claims = claims.map_err(FailedStep::ReadObject)?;
@@ -70,7 +76,7 @@ pub(super) async fn scan(
         suspects
     });
     let mut unread = Vec::new();
-    for optional in [volumes, attachments, events, owners] {
+    for optional in [volumes, attachments, events].into_iter().chain(owners) {
         match optional {
             Ok(more) => suspects.merge(more),
             Err(failure) => unread.push(UnreadFact::optional(failure.what, failure.reason)),
@@ -279,17 +285,15 @@ pub(super) async fn for_each_warned_object(
 }
 
 /// A workload without pods may have no event, because events expire and a controller may be down.
-async fn scan_owners(reader: &Reader<'_>, namespace: Option<&str>) -> ReadResult<Suspects> {
+async fn scan_owners(
+    reader: &Reader<'_>,
+    namespace: Option<&str>,
+    kind: OwnerKind,
+) -> ReadResult<Suspects> {
     let mut suspects = Suspects::default();
-    for kind in [
-        OwnerKind::Deployment,
-        OwnerKind::StatefulSet,
-        OwnerKind::DaemonSet,
-    ] {
-        let visit = |owner: PodOwner| suspects.add_owner(kind, &owner);
-        reader
-            .for_each(&format!("the {kind}s"), &kind.collection(namespace), visit)
-            .await?;
-    }
+    let visit = |owner: PodOwner| suspects.add_owner(kind, &owner);
+    reader
+        .for_each(&format!("the {kind}s"), &kind.collection(namespace), visit)
+        .await?;
     Ok(suspects)
 }

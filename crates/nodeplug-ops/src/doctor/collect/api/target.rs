@@ -24,8 +24,8 @@ use crate::doctor::report::Report;
 
 /// The deadline for all reads about one object, so that the report is ready within 5 s.
 const READ_DEADLINE: Duration = Duration::from_millis(4500);
-/// The maximum number of a node's stuck pods that are examined.
-const MAX_WAITING_PODS: usize = 20;
+/// The maximum number of a node's waiting pods that are examined, and also of its running pods.
+const MAX_EXAMINED_PODS: usize = 20;
 
 /// What to examine through the API server.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -223,16 +223,15 @@ async fn collect_node(reader: &Reader<'_>, name: &str) -> Result<Snapshot, Faile
     let is_waiting = |pod: &&Pod| may_wait_for_volume_or_device(pod, reader.now());
     let read_running = async {
         let running = pods().filter(|pod| !is_waiting(pod));
-        match find_unhealthy_pods(reader, running).await {
-            Ok(unhealthy) => read_pods_of_node(reader, &installed, &node, unhealthy).await,
-            Err(failure) => (
-                Vec::new(),
-                Some(UnreadFact::optional(failure.what, failure.reason)),
-            ),
-        }
+        let (unhealthy, listing) = find_unhealthy_pods(reader, running).await;
+        let (facts, too_many) = read_pods_of_node(reader, &installed, &node, unhealthy).await;
+        let failure = listing
+            .err()
+            .map(|it| UnreadFact::optional(it.what, it.reason));
+        (facts, too_many.into_iter().chain(failure))
     };
     // The list of events may be slow, so the waiting pods do not wait for it.
-    let ((mut waiting, unread_waiting), (running, unread_running)) = tokio::join!(
+    let ((waiting, unread_waiting), (running, unread_running)) = tokio::join!(
         read_pods_of_node(
             reader,
             &installed,
@@ -241,13 +240,16 @@ async fn collect_node(reader: &Reader<'_>, name: &str) -> Result<Snapshot, Faile
         ),
         read_running
     );
-    waiting.extend(running);
+
     let unread = unread_waiting.into_iter().chain(unread_running).collect();
 
     Ok(Snapshot {
         now: reader.now(),
         installed,
-        scope: Scope::Node { node, waiting },
+        scope: Scope::Node {
+            node,
+            pods: waiting.into_iter().chain(running).collect(),
+        },
         unread,
     })
 }
@@ -259,14 +261,14 @@ async fn read_pods_of_node(
     node: &NodeFacts,
     pods: Vec<&Pod>,
 ) -> (Vec<PodFacts>, Option<UnreadFact>) {
-    let unread = (pods.len() > MAX_WAITING_PODS).then(|| {
+    let unread = (pods.len() > MAX_EXAMINED_PODS).then(|| {
         let subject = format!(
             "{} more pods that may be stuck",
-            pods.len() - MAX_WAITING_PODS
+            pods.len() - MAX_EXAMINED_PODS
         );
         UnreadFact::optional(subject, "use --pod to examine any one of them")
     });
-    let reads = pods.into_iter().take(MAX_WAITING_PODS).map(async |pod| {
+    let reads = pods.into_iter().take(MAX_EXAMINED_PODS).map(async |pod| {
         let mut facts = pod_facts::read(reader, installed, pod.clone()).await;
         pod_facts::add_node_dependent_facts(&mut facts, reader, installed, node).await;
         facts
@@ -274,17 +276,19 @@ async fn read_pods_of_node(
     (join_all(reads).await, unread)
 }
 
-/// Returns the running pods that have an unhealthy device, or a recent warning about a volume.
+/// Returns the running pods that have an unhealthy device, or a recent warning about a volume. Also
+/// returns whether the warnings could be listed.
 async fn find_unhealthy_pods<'p>(
     reader: &Reader<'_>,
     pods: impl Iterator<Item = &'p Pod>,
-) -> ReadResult<Vec<&'p Pod>> {
+) -> (Vec<&'p Pod>, ReadResult<()>) {
     let mut pods = Vec::from_iter(
         pods.filter(|pod| pod.status.phase == "Running" && PodFacts::may_need_plugin(pod)),
     );
-    let mut warned = HashSet::new();
+    let (mut warned, mut listing) = (HashSet::new(), Ok(()));
     if pods.iter().any(|pod| PodFacts::has_mounted_volumes(pod)) {
-        scan::for_each_warned_object(reader, None, |name, _| _ = warned.insert(name)).await?;
+        listing =
+            scan::for_each_warned_object(reader, None, |name, _| _ = warned.insert(name)).await;
     }
     pods.retain(|pod| {
         let Metadata {
@@ -296,7 +300,7 @@ async fn find_unhealthy_pods<'p>(
             || is_warned(MemberKind::Pod, name)
             || claims.any(|claim| is_warned(MemberKind::Claim, &claim))
     });
-    Ok(pods)
+    (pods, listing)
 }
 
 /// Whether a pod may be stuck because of a volume or a device. A plugin's own pod is checked as part

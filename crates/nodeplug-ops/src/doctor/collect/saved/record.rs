@@ -24,11 +24,16 @@ use crate::doctor::facts::{Scope, Snapshot};
 #[derive(Clone, Default)]
 pub struct Recording(Arc<Mutex<State>>);
 
+/// Objects by namespace and name.
+type Objects = BTreeMap<(String, String), Value>;
+
 #[derive(Default)]
 struct State {
     facts: SavedFacts,
-    /// The objects by resource, and then by namespace and name. An object may be read twice.
-    objects: BTreeMap<String, BTreeMap<(String, String), Value>>,
+    /// The objects by resource. An object may be read twice.
+    objects: BTreeMap<String, Objects>,
+    /// The events from the list of all warnings.
+    warnings: Objects,
 }
 
 /// A transport that records what it receives.
@@ -39,7 +44,18 @@ impl Recording {
     /// data, no environment values, and no arguments of containers except the paths of plugins'
     /// sockets.
     pub fn finish(self) -> String {
-        let State { mut facts, objects } = std::mem::take(&mut *self.lock());
+        let State {
+            mut facts,
+            mut objects,
+            warnings,
+        } = std::mem::take(&mut *self.lock());
+        // The list also has the warnings of other nodes' pods. A node's own pods that have one have
+        // been examined, so their events were read again.
+        if let Some(events) = objects.get_mut("events")
+            && !matches!(facts.target, Some(Target::Node(_)))
+        {
+            events.extend(warnings);
+        }
         facts.nodeplug_doctor_facts = FORMAT;
         facts.objects = objects
             .into_iter()
@@ -119,7 +135,10 @@ impl Recording {
             let is_read = |object: &Value| {
                 !is_list_of_warnings || SUSPICIOUS_EVENTS.iter().any(|it| object["reason"] == *it)
             };
-            let known = state.objects.entry(route.resource.clone()).or_default();
+            let mut known = state.objects.entry(route.resource.clone()).or_default();
+            if is_list_of_warnings {
+                known = &mut state.warnings;
+            }
             for object in objects
                 .into_iter()
                 .filter(is_read)

@@ -112,6 +112,7 @@ impl PodOwner {
     pub(crate) fn should_have_pods_but_has_none(&self, kind: OwnerKind) -> bool {
         kind != OwnerKind::Job
             && !self.spec.paused
+            && !self.metadata.is_being_deleted()
             && self.lacks_pods(kind)
             && self.status.replicas + self.status.current_number_scheduled == 0
     }

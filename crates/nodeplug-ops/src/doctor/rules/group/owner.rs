@@ -54,7 +54,10 @@ pub(super) fn check(
             .conditions
             .iter()
             .filter_map(|it| it.last_transition_time);
-        let changed = changes.max().max(owner.metadata.creation_timestamp);
+        let changed = changes
+            .max()
+            .max(owner.metadata.creation_timestamp)
+            .max(last_success);
         if owner.should_have_pods_but_has_none(*kind)
             && seconds_since(changed, context.now) > POD_START_SECONDS
             && !facts.has_pods

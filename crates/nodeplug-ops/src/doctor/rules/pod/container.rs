@@ -216,7 +216,9 @@ fn directory_finding(
             volume.name == mount.name && kinds.iter().any(|kind| volume.source.contains_key(*kind))
         })
     };
-    let named = named.filter(|it| !it.sub_path.is_empty());
+    if named.is_some_and(|it| it.sub_path.is_empty()) {
+        return None;
+    }
     let candidates: Vec<String> = container
         .volume_mounts
         .iter()
@@ -238,7 +240,7 @@ fn directory_finding(
         Some(_) => (usage::CODE, "its log suggests that this subPath is missing"),
         None => (
             super::stuck::CODE,
-            "its log does not say which file is a directory. One possible cause is a missing subPath",
+            "its log names none of its subPaths. One possible cause is a missing subPath",
         ),
     };
     let message = format!(

@@ -204,11 +204,11 @@ fn an_endpoint_that_belongs_to_another_driver_is_an_error() {
     let (mut installed, node) = cluster.facts();
     let other = parse(&json!({"metadata": {"name": "b.com"}}));
     installed.csidrivers.as_mut().unwrap().push(other);
-    let waiting = Vec::new();
+    let pods = Vec::new();
 
     assert_same_finding(
         [
-            evaluate(installed, Scope::Node { node, waiting }),
+            evaluate(installed, Scope::Node { node, pods }),
             evaluate_on_node(&cluster, host_with_driver("b.com", &[])),
         ],
         "wrong-endpoint",
@@ -277,9 +277,9 @@ fn a_running_driver_must_be_in_the_csinode() {
 fn a_problem_that_both_the_pod_and_the_socket_show_is_reported_once() {
     let (installed, mut node) = cluster_with_unlisted_driver().facts();
     node.host = Some(Box::new(host_with_driver(DRIVER, &[])));
-    let waiting = Vec::new();
+    let pods = Vec::new();
 
-    let report = evaluate(installed, Scope::Node { node, waiting });
+    let report = evaluate(installed, Scope::Node { node, pods });
 
     assert_eq!(codes(&report), ["missing-from-csinode"]);
     let finding = &report.findings[0];
