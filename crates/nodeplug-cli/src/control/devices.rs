@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use nodeplug::device::{Allocation, Availability, Resource};
+use nodeplug::device::{Allocation, Resource};
 use serde::{Deserialize, Serialize};
 
 /// All device resources that a host knows about.
@@ -45,10 +45,10 @@ impl ResourceRow {
     /// Describes a resource, with the entries of `all_allocations` that belong to it.
     pub(crate) fn new(resource: &Resource, all_allocations: &[Allocation]) -> Self {
         // Once a plugin is offline, its last device list no longer shows the devices' health.
-        let is_ready = resource.availability() == Availability::Ready;
+
         let devices = resource.devices().iter().map(|device| DeviceRow {
             id: device.id().into(),
-            healthy: is_ready && device.is_healthy(),
+            healthy: device.is_healthy(),
             owner: resource.owner(device.id()).map(Into::into),
             numa_nodes: device.numa_nodes().into(),
         });

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use tokio::sync::watch;
 
-use super::calls::{Client, SharedState};
+use super::calls::{CallReport, Client, SharedState};
 use super::driver::Driver;
 use super::instance::Instance;
 use crate::handler::Handler;
@@ -74,6 +74,16 @@ impl Drivers {
     /// process. By default, controller calls go to the driver's endpoint.
     pub fn set_controller(&self, name: impl Into<String>, socket: impl Into<PathBuf>) {
         lock(&self.shared.connections).set_controller_socket(name.into(), socket.into());
+    }
+
+    /// Calls `observer` after each call that a [`Client`] has made. It must not block.
+    ///
+    /// ```
+    /// let drivers = nodeplug::csi::Drivers::new();
+    /// drivers.on_call(|call| println!("{} took {:?}", call.method(), call.duration()));
+    /// ```
+    pub fn on_call(&self, observer: impl Fn(&CallReport<'_>) + Send + 'static) {
+        self.shared.observers.add(Box::new(observer));
     }
 
     /// Returns a channel that is notified each time the driver with this name registers or becomes

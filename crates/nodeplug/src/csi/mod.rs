@@ -11,8 +11,8 @@ mod instance;
 mod table;
 
 pub use calls::{
-    Access, AccessMode, Attachment, Capabilities, Client, Error, ErrorKind, Expansion, NewVolume,
-    Secrets, Stats, Target, UnknownAccessMode, Usage, Volume,
+    Access, AccessMode, Attachment, CallReport, Capabilities, Client, Error, ErrorKind, Expansion,
+    NewVolume, NodeCapabilities, Secrets, Stats, Target, UnknownAccessMode, Usage, Volume,
 };
 pub(crate) use calls::{Snapshot, TOKENS_KEY, redact_mount_flags, redact_settings};
 pub use driver::Driver;

@@ -1,7 +1,10 @@
 //! Allocates and releases devices: takes the locks, reserves the devices, calls the plugin and
 //! stores the result.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
+
+use tokio::time::Instant;
 
 use super::allocation::Allocation;
 use super::error::Error;
@@ -60,23 +63,69 @@ impl Allocator {
     /// happens if an external change to the allocation file is merged in the meantime, and the
     /// change either assigns the reserved devices or adds an allocation for this owner.
     async fn try_allocate(&self, request: &Request) -> Result<Option<Allocation>, Error> {
-        let Request {
-            resource, owner, ..
-        } = request;
         let reservation = {
-            let _resource_lock = self.resource_locks.lock(resource.clone()).await;
+            let _resource_lock = self.resource_locks.lock(request.resource.clone()).await;
             reserve(&self.store.inventory, request).await?
         };
 
         let result = self.allocate_reserved(&reservation, request).await;
+        self.cancel_reservation_unless_stored(request, &reservation.device_ids, &result);
+        result
+    }
+
+    pub(super) async fn adopt(
+        &self,
+        request: &Request,
+        mut allocation: Allocation,
+    ) -> Result<Allocation, Error> {
+        let Request {
+            resource, owner, ..
+        } = request;
+        let _owner_lock = self.owner_locks.lock(owner.clone()).await;
+        if !self.store.is_in_sync() {
+            self.store.sync().await?;
+        }
+        let ids = allocation.device_ids.clone();
+        let conflict = || Error::AdoptionConflict {
+            resource: resource.clone(),
+            owner: owner.clone(),
+        };
+        if let Some(known) = self.existing_allocation(request)? {
+            let has_same_devices =
+                BTreeSet::from_iter(&known.device_ids) == BTreeSet::from_iter(&ids);
+            return if has_same_devices {
+                Ok(known)
+            } else {
+                Err(conflict())
+            };
+        }
+
+        {
+            let _resource_lock = self.resource_locks.lock(resource.clone()).await;
+            allocation.reuses = self
+                .store
+                .inventory
+                .edit(|inventory| inventory.reserve_devices(request, &ids, Instant::now()));
+        }
+        // A device that has another owner was not reserved, so the ledger refuses the allocation.
+        let result = self.store_allocation(allocation).await;
+        self.cancel_reservation_unless_stored(request, &ids, &result);
+        result?.ok_or_else(conflict)
+    }
+
+    fn cancel_reservation_unless_stored(
+        &self,
+        request: &Request,
+        device_ids: &[String],
+        result: &Result<Option<Allocation>, Error>,
+    ) {
         if !matches!(result, Ok(Some(_))) {
             self.store.inventory.edit(|inventory| {
                 inventory
                     .allocations
-                    .cancel_claims(resource, &reservation.device_ids, owner);
+                    .cancel_claims(&request.resource, device_ids, &request.owner);
             });
         }
-        result
     }
 
     pub(super) async fn release(&self, owner: &str) -> Result<Vec<Allocation>, Error> {
@@ -122,6 +171,11 @@ impl Allocator {
         } = reservation;
         let mut allocation = endpoint.allocate(request, device_ids).await?;
         allocation.reuses = shared_with.clone();
+        self.store_allocation(allocation).await
+    }
+
+    /// Returns `None` if the allocation's devices are not reserved for its owner.
+    async fn store_allocation(&self, allocation: Allocation) -> Result<Option<Allocation>, Error> {
         let change = Change::Add(StoredAllocation::new(allocation.clone()));
         match self.store.commit(change).await? {
             Outcome::Added => Ok(Some(allocation)),

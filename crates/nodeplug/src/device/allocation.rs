@@ -45,6 +45,9 @@ pub struct Allocation {
     /// The other owners whose devices this allocation reuses.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) reuses: Vec<String>,
+    /// Whether the plugin required `PreStartContainer` when it allocated the devices.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) pre_start_required: bool,
 }
 
 /// Identifies an allocation: an owner has at most one allocation of each resource. Keys are ordered
@@ -83,6 +86,7 @@ impl Allocation {
             annotations: reply.annotations,
             cdi_devices: cdi_devices.collect(),
             reuses: Vec::new(),
+            pre_start_required: false,
         }
     }
 

@@ -57,6 +57,10 @@ impl Endpoint {
         self.options.get_preferred_allocation_available
     }
 
+    pub(super) fn requires_pre_start(&self) -> bool {
+        self.options.pre_start_required
+    }
+
     /// Calls `ListAndWatch`, and waits for the first list without a deadline.
     pub(super) async fn list_and_watch(
         &self,
@@ -98,7 +102,10 @@ impl Endpoint {
             result.map_err(|error| self.wrap_call_error(error))?;
         }
         let (owner, device_ids) = (&request.owner, device_ids.to_vec());
-        Ok(Allocation::new(self.resource(), owner, device_ids, reply))
+        Ok(Allocation {
+            pre_start_required: self.options.pre_start_required,
+            ..Allocation::new(self.resource(), owner, device_ids, reply)
+        })
     }
 
     /// Calls `PreStartContainer` if the plugin requires it.

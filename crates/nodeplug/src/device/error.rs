@@ -71,6 +71,17 @@ pub enum Error {
         /// The number of devices that the owner has.
         held: usize,
     },
+    /// [`Manager::adopt`](super::Manager::adopt) contradicts an existing allocation.
+    #[error(
+        "cannot adopt these devices of {resource} for {owner}: another owner has one of them, or this owner has different ones; release the allocation that is wrong"
+    )]
+    #[non_exhaustive]
+    AdoptionConflict {
+        /// The resource's name.
+        resource: String,
+        /// The owner's name.
+        owner: String,
+    },
     /// A call to the plugin failed or timed out.
     #[error("a call to the plugin of {resource} failed, so the devices stay free")]
     #[non_exhaustive]
@@ -112,7 +123,7 @@ impl Error {
             Self::InvalidRequest(_) => ErrorKind::Invalid,
             Self::UnknownResource(_) | Self::Awaited(_) | Self::Offline(_) => ErrorKind::Absent,
             Self::TooFew { .. } => ErrorKind::Exhausted,
-            Self::CountDiffers { .. } => ErrorKind::Conflict,
+            Self::CountDiffers { .. } | Self::AdoptionConflict { .. } => ErrorKind::Conflict,
             Self::Call { source, .. } | Self::PreStart { source, .. } => source.kind(),
             Self::UnusableFile(_) | Self::Write(..) => ErrorKind::Disk,
             Self::Stopping | Self::Panicked => ErrorKind::Interrupted,

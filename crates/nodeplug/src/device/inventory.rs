@@ -10,10 +10,12 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use super::allocation::Allocation;
 use super::allocation_table::{AllocationTable, MergeOutcome};
 use super::endpoint::Endpoint;
 use super::error::Error;
 use super::file_content::FileContent;
+use super::request::Request;
 use super::resource::{Availability, DeviceList, Resource};
 use crate::runtime::lock;
 
@@ -60,11 +62,13 @@ struct Entry {
     listed_instances: BTreeMap<u64, ListedInstance>,
     /// The generation of the active instance.
     active_generation: Option<u64>,
-    /// The device list of the serving instance, or of the last one that served. `None` until an
-    /// instance has served.
+    /// The device list of the serving instance. While there is none, it is the last such list, with
+    /// no healthy device. `None` until an instance has served.
     last_list: Option<Arc<DeviceList>>,
     /// The time since which no instance has been serving. `None` while one is.
     offline_since: Option<Instant>,
+    /// Whether the last instance that served required `PreStartContainer`.
+    pre_start_required: Option<bool>,
 }
 
 /// An instance of a plugin, with its latest device list.
@@ -81,6 +85,7 @@ impl Entry {
             active_generation: None,
             last_list: None,
             offline_since: Some(now),
+            pre_start_required: None,
         }
     }
 
@@ -147,10 +152,17 @@ impl Entry {
     /// Updates `last_list` and `offline_since` after the instances have changed.
     fn refresh(&mut self, now: Instant) {
         if let Some(instance) = self.serving_instance() {
-            self.last_list = Some(instance.list.clone());
+            (self.last_list, self.pre_start_required) = (
+                Some(instance.list.clone()),
+                Some(instance.endpoint.requires_pre_start()),
+            );
             self.offline_since = None;
         } else if self.offline_since.is_none() {
             self.offline_since = Some(now);
+            self.last_list = self
+                .last_list
+                .take()
+                .map(|list| Arc::new(list.without_health()));
         }
     }
 }
@@ -184,6 +196,39 @@ impl Inventory {
             (Availability::Awaited, _) => Err(Error::Awaited(name.to_owned())),
             _ => Err(Error::Offline(name.to_owned())),
         }
+    }
+
+    /// Returns the instance on which to call `PreStartContainer` for an allocation. Returns `None` if
+    /// its plugin is absent, and is not known to require that call.
+    pub(super) fn endpoint_for_pre_start(
+        &self,
+        allocation: &Allocation,
+        now: Instant,
+    ) -> Result<Option<Endpoint>, Error> {
+        let last_known = self
+            .resources
+            .get(allocation.resource())
+            .and_then(|entry| entry.pre_start_required);
+        match self.ready_resource(allocation.resource(), now) {
+            Ok((_, endpoint)) => Ok(Some(endpoint)),
+            Err(absent) if last_known.unwrap_or(allocation.pre_start_required) => Err(absent),
+            Err(_) => Ok(None),
+        }
+    }
+
+    /// Reserves each device that the request may have, and returns the other owners that share them.
+    pub(super) fn reserve_devices(
+        &mut self,
+        request: &Request,
+        ids: &[String],
+        now: Instant,
+    ) -> Vec<String> {
+        // No plugin may have listed an adopted resource yet.
+        self.get_or_insert_entry(&request.resource, now);
+        let others = ids
+            .iter()
+            .flat_map(|id| self.allocations.reserve(request, id));
+        BTreeSet::from_iter(others).into_iter().collect()
     }
 
     /// Returns the next time that a grace period ends. At that time the resource's snapshot
@@ -288,7 +333,6 @@ mod tests {
     use nodeplug_wire::proto::device::{Device, HEALTHY, ListAndWatchResponse};
 
     use super::*;
-    use crate::device::Request;
 
     const GPU: &str = "example.com/gpu";
     const FIVE_MINUTES: Duration = Duration::from_secs(300);
@@ -332,7 +376,9 @@ mod tests {
         let list = DeviceList::from(ListAndWatchResponse { devices });
         let offline_at = Instant::now();
         let mut inventory = inventory_with_an_owner();
-        inventory.get_or_insert_entry(GPU, offline_at).last_list = Some(Arc::new(list));
+        let entry = inventory.get_or_insert_entry(GPU, offline_at);
+        (entry.last_list, entry.offline_since) = (Some(Arc::new(list)), None);
+        entry.refresh(offline_at);
 
         for (elapsed, capacity) in [
             (Duration::ZERO, 1),
@@ -343,6 +389,7 @@ mod tests {
             assert_eq!(resource.availability(), Availability::Offline);
             assert_eq!(resource.capacity(), capacity, "after {elapsed:?}");
             assert_eq!(resource.allocatable(), 0);
+            assert!(!resource.devices().iter().any(|device| device.is_healthy()));
         }
     }
 

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use super::allocate::Allocator;
 use super::allocation::Allocation;
 use super::error::Error;
+use super::existing::ExistingAllocation;
 use super::monitor::Monitor;
 use super::request::Request;
 use super::resource::{Availability, Resource};
@@ -82,6 +83,11 @@ impl Manager {
         let inventory = self.store.inventory.lock();
         let stored = inventory.allocations.iter();
         stored.map(|stored| stored.allocation.clone()).collect()
+    }
+
+    /// Returns one owner's allocations, ordered by resource.
+    pub fn allocations_of(&self, owner: &str) -> Vec<Allocation> {
+        self.store.inventory.lock().allocations.owned_by(owner)
     }
 
     /// Returns the reason why allocations are refused, if the file was unusable at the last check.
@@ -184,6 +190,33 @@ impl Manager {
             .map_err(interruption_error)?
     }
 
+    /// Records that `owner` already has these devices, for example from another plugin host. The
+    /// plugin is not called, and may be absent. The devices may also belong to the `reused_owners`,
+    /// as with [`Request::reuse`].
+    ///
+    /// Adopt every existing allocation before you allocate anything, because the manager takes the
+    /// devices for free until then. Dropping the future does not stop the work.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::InvalidRequest`] if a name is invalid. [`Error::AdoptionConflict`] if another owner
+    /// has one of the devices, or if `owner` has different ones. Also fails if the allocation file
+    /// cannot be written.
+    pub async fn adopt(
+        &self,
+        owner: &str,
+        existing: ExistingAllocation,
+        reused_owners: &[String],
+    ) -> Result<Allocation, Error> {
+        let (request, allocation) = existing.for_owner(owner, reused_owners)?;
+        self.monitor.start();
+        let allocator = self.allocator.clone();
+        let adopting = async move { allocator.adopt(&request, allocation).await };
+        run_to_completion(adopting)
+            .await
+            .map_err(interruption_error)?
+    }
+
     /// Calls `PreStartContainer` for an owner's devices, on each plugin that requires it. The
     /// kubelet does this before each start of a container, and does not start the container if the
     /// call fails.
@@ -193,15 +226,18 @@ impl Manager {
     /// # Errors
     ///
     /// [`Error::PreStart`] if the call fails. [`Error::Awaited`] or [`Error::Offline`] if a plugin
-    /// is absent, because the manager then cannot tell whether that plugin requires the call. In
-    /// each case the owner keeps its devices.
+    /// is absent, and required the call when it was last seen. In each case the owner keeps
+    /// its devices.
     pub async fn pre_start(&self, owner: &str) -> Result<(), Error> {
         let inventory = &self.store.inventory;
-        let allocations = inventory.lock().allocations.owned_by(owner);
-        for allocation in allocations {
-            let resource = allocation.resource().to_owned();
-            let (_, endpoint) = inventory.lock().ready_resource(&resource, Instant::now())?;
-            if let Err(source) = endpoint.pre_start(allocation.device_ids()).await {
+        for allocation in self.allocations_of(owner) {
+            let endpoint = inventory
+                .lock()
+                .endpoint_for_pre_start(&allocation, Instant::now())?;
+            if let Some(endpoint) = endpoint
+                && let Err(source) = endpoint.pre_start(allocation.device_ids()).await
+            {
+                let resource = allocation.resource;
                 return Err(Error::PreStart { resource, source });
             }
         }

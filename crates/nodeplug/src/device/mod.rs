@@ -17,6 +17,7 @@ mod allocation;
 mod allocation_table;
 mod endpoint;
 mod error;
+mod existing;
 mod file_content;
 mod handler;
 mod inventory;
@@ -33,6 +34,7 @@ mod watch;
 
 pub use allocation::{Allocation, DeviceNode, Mount};
 pub use error::Error;
+pub use existing::ExistingAllocation;
 pub use handler::Instance;
 pub use manager::Manager;
 pub use request::Request;

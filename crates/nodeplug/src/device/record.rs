@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::allocation::{Allocation, DeviceNode, Mount};
 
-/// The version that is written. Version 1 lacks `reuses`, and is read as if that list were empty.
-pub(super) const VERSION: u64 = 2;
+/// The version that is written. Version 1 lacks `reuses`, and versions 1 and 2 lack
+/// `preStartRequired`. They are read as if those fields were empty and false.
+pub(super) const VERSION: u64 = 3;
 
 /// The whole file. An unknown key is an error, because rewriting the file would lose it.
 #[derive(Deserialize)]
@@ -35,6 +36,8 @@ pub(super) struct AllocationRecord {
     cdi_devices: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     reuses: Vec<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pre_start_required: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -78,6 +81,7 @@ impl From<Allocation> for AllocationRecord {
             annotations: allocation.annotations,
             cdi_devices: allocation.cdi_devices,
             reuses: allocation.reuses,
+            pre_start_required: allocation.pre_start_required,
         }
     }
 }
@@ -104,6 +108,7 @@ impl AllocationRecord {
             annotations: self.annotations,
             cdi_devices: self.cdi_devices,
             reuses: self.reuses,
+            pre_start_required: self.pre_start_required,
         }
     }
 }

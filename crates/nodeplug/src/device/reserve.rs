@@ -1,7 +1,7 @@
 //! Chooses the devices for a request, and reserves them so that no other request takes them while
 //! `Allocate` runs.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 
 use tokio::time::Instant;
 
@@ -62,16 +62,12 @@ pub(super) async fn reserve(
     // Another thread may have just merged an allocation file that assigns one of the chosen
     // devices. That device keeps its owner, and `Store::commit` later reports this reservation as
     // superseded.
-    let mut shared_with = BTreeSet::new();
-    inventory.edit(|inventory| {
-        for id in &chosen {
-            shared_with.extend(inventory.allocations.reserve(request, id));
-        }
-    });
+    let shared_with =
+        inventory.edit(|inventory| inventory.reserve_devices(request, &chosen, Instant::now()));
     Ok(Reservation {
         endpoint: candidates.endpoint,
         device_ids: chosen,
-        shared_with: shared_with.into_iter().collect(),
+        shared_with,
     })
 }
 

@@ -57,7 +57,7 @@ impl Device {
         &self.id
     }
 
-    /// Whether the plugin reports the device as healthy.
+    /// Whether the plugin reports the device as healthy. This is false while the plugin is offline.
     pub fn is_healthy(&self) -> bool {
         self.is_healthy
     }
@@ -74,6 +74,19 @@ pub(super) struct DeviceList {
     devices: Vec<Device>,
     /// Counted once, so that [`Resource::allocatable`] does not have to scan a long list.
     healthy_count: usize,
+}
+
+impl DeviceList {
+    pub(super) fn without_health(&self) -> Self {
+        let unhealthy = |device: &Device| Device {
+            is_healthy: false,
+            ..device.clone()
+        };
+        Self {
+            devices: self.devices.iter().map(unhealthy).collect(),
+            healthy_count: 0,
+        }
+    }
 }
 
 impl From<ListAndWatchResponse> for DeviceList {
@@ -147,21 +160,12 @@ impl Resource {
 
     /// The number of healthy devices, allocated or not. This is 0 unless the resource is ready.
     pub fn allocatable(&self) -> usize {
-        if self.availability == Availability::Ready {
-            self.list.healthy_count
-        } else {
-            0
-        }
+        self.list.healthy_count
     }
 
     /// The allocatable devices that have no owner.
     pub fn free(&self) -> impl Iterator<Item = &Device> {
-        let devices = if self.availability == Availability::Ready {
-            self.devices()
-        } else {
-            &[]
-        };
-        devices
+        self.devices()
             .iter()
             .filter(|device| device.is_healthy && !self.owners.contains_key(&device.id))
     }

@@ -15,6 +15,24 @@ impl Device {
         Self(device.clone())
     }
 
+    /// Creates a device from the values that a driver has returned earlier, for a program that stores
+    /// them.
+    pub fn new(
+        request_names: Vec<String>,
+        pool_name: String,
+        device_name: String,
+        cdi_device_ids: Vec<String>,
+        share_id: Option<String>,
+    ) -> Self {
+        Self(v1::Device {
+            request_names,
+            pool_name,
+            device_name,
+            cdi_device_ids,
+            share_id,
+        })
+    }
+
     /// The names of the ResourceClaim's requests that this device satisfies. An empty list means
     /// all of them.
     pub fn request_names(&self) -> &[String] {

@@ -3,9 +3,12 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
+use tokio::sync::watch;
+
 use super::claim::Claim;
 use super::device::Device;
 use super::driver::Driver;
+use super::health::{Health, HealthMonitor};
 use crate::handler::Handler;
 use crate::model::{HandlerError, Reason};
 use crate::plugin::{CallError, Plugin};
@@ -37,7 +40,14 @@ use crate::runtime::lock;
 #[derive(Debug, Clone, Default)]
 pub struct Drivers {
     /// The active instance of each driver, keyed by driver name.
-    active: Arc<Mutex<HashMap<String, Driver>>>,
+    active: Arc<Mutex<HashMap<String, ActiveInstance>>>,
+    health_changes: watch::Sender<()>,
+}
+
+#[derive(Debug)]
+struct ActiveInstance {
+    driver: Driver,
+    health: HealthMonitor,
 }
 
 /// One registered socket of a DRA driver. You need this type only to write a handler that wraps
@@ -69,7 +79,29 @@ impl Drivers {
     ///
     /// Until [`Registry::synced`](crate::Registry::synced) completes, `None` means "not known yet".
     pub fn get(&self, name: &str) -> Option<Driver> {
-        lock(&self.active).get(name).cloned()
+        Some(lock(&self.active).get(name)?.driver.clone())
+    }
+
+    /// Returns a driver's current report about a device. Returns `None` if the device's health is
+    /// unknown: the driver is absent or has no health service, or its last report has expired.
+    ///
+    /// ```no_run
+    /// # async fn example(drivers: nodeplug::dra::Drivers) {
+    /// let mut changes = drivers.health_changes();
+    /// loop {
+    ///     println!("{:?}", drivers.health("gpu.example.com", "node-1", "gpu-0"));
+    ///     let _ = changes.changed().await;
+    /// }
+    /// # }
+    /// ```
+    pub fn health(&self, driver: &str, pool: &str, device: &str) -> Option<Health> {
+        lock(&self.active).get(driver)?.health.get(pool, device)
+    }
+
+    /// Returns a channel that is notified whenever the [`health`](Self::health) of any device may
+    /// have changed.
+    pub fn health_changes(&self) -> watch::Receiver<()> {
+        self.health_changes.subscribe()
     }
 
     /// Looks a driver up and calls [`Driver::prepare`]. Dropping the future cancels the call.
@@ -109,10 +141,11 @@ impl Drivers {
     fn remove(&self, instance: &Instance) {
         let plugin = instance.driver.plugin();
         let mut active = lock(&self.active);
-        if let Some(driver) = active.get(plugin.name())
-            && driver.plugin().generation() == plugin.generation()
+        if let Some(current) = active.get(plugin.name())
+            && current.driver.plugin().generation() == plugin.generation()
         {
             active.remove(plugin.name());
+            self.health_changes.send_replace(());
         }
     }
 }
@@ -126,8 +159,10 @@ impl Handler for Drivers {
     }
 
     async fn activate(&self, instance: &Instance) -> Result<(), HandlerError> {
-        let name = instance.driver.plugin().name().to_owned();
-        lock(&self.active).insert(name, instance.driver.clone());
+        let (driver, plugin) = (instance.driver.clone(), instance.driver.plugin());
+        let health = HealthMonitor::start(plugin.clone(), self.health_changes.clone());
+        lock(&self.active).insert(plugin.name().to_owned(), ActiveInstance { driver, health });
+        self.health_changes.send_replace(());
         Ok(())
     }
 

@@ -14,6 +14,7 @@ use super::error::ErrorKind;
 use super::health::{Health, MountChecker};
 use super::locking::NameGuard;
 use super::machine::{Goal, MountKind, Phase};
+use super::node_expansion::{self, NodeExpansion};
 use super::node_request::{NodeMount, NodeMountRequest};
 use super::options::ReclaimPolicy;
 use super::request::{DataAction, Definition, MountRequest, Removal, RemoveRequest, Source};
@@ -255,6 +256,26 @@ impl Manager {
             let mut guard = name_guard.into_volume()?;
             guard.entry.volume.finish_setup(&owner);
             guard.drive(&Goal::Save).await
+        })
+        .await
+    }
+
+    /// Calls `NodeExpandVolume` for a node-only volume that is mounted. `access` is the volume's
+    /// access type, which the manager does not keep.
+    ///
+    /// # Errors
+    ///
+    /// Returns an error if the driver was not called, because it is absent or the volume has no
+    /// working mount. The driver's own error is in the [`NodeExpansion`].
+    pub async fn expand_on_node(
+        &self,
+        name: &str,
+        access: csi::Access,
+        size: u64,
+        secrets: csi::Secrets,
+    ) -> Result<NodeExpansion, Error> {
+        self.run_request("expand", name, async move |name_guard| {
+            node_expansion::expand(&name_guard.into_volume()?, access, size, &secrets).await
         })
         .await
     }

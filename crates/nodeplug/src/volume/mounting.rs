@@ -148,7 +148,7 @@ async fn build_desired_node_mount(
     mount.is_setup_pending = request.needs_setup;
     Ok(DesiredMount {
         mount,
-        adopts_target: request.is_like_kubelet(),
+        adopts_target: request.adopts_target,
         is_inline: request.is_inline,
     })
 }

@@ -30,6 +30,7 @@ pub struct NodeMountRequest {
     pub(super) publish_secrets: Secrets,
     pub(super) vol_data: Option<Map>,
     pub(super) needs_setup: bool,
+    pub(super) adopts_target: bool,
 }
 
 impl NodeMountRequest {
@@ -57,6 +58,7 @@ impl NodeMountRequest {
             publish_secrets: Secrets::none(),
             vol_data: None,
             needs_setup: false,
+            adopts_target: false,
         }
     }
 
@@ -112,6 +114,14 @@ impl NodeMountRequest {
     /// `vol_data.json` next to the target.
     pub fn like_kubelet(mut self, vol_data: BTreeMap<String, String>) -> Self {
         self.vol_data = Some(vol_data);
+        self.adopt()
+    }
+
+    /// Takes over the mount that is already at the target. The driver's calls are repeated, but
+    /// nothing is undone if they fail, because the mount may be in use. The manager cannot verify
+    /// that the mount belongs to this volume.
+    pub fn adopt(mut self) -> Self {
+        self.adopts_target = true;
         self
     }
 

@@ -74,23 +74,29 @@ pub(super) async fn stats(shared: &Shared, name: &str) -> Result<csi::Stats, Err
         ));
     }
 
-    let target = build_target(volume, Some(owner));
-    let mount = &volume.mounts[owner];
-    if mount.kind == MountKind::MountPoint {
-        match MountChecker::default().check(mount).await? {
-            health if health.is_alive() => {}
-            Health::NotMounted => {
-                return Err(Error::conflict(format!(
-                    "its mount for {owner:?} is lost; mount it again"
-                )));
-            }
-            health => return Err(Error::from_health(health, &mount.target)),
-        }
-    }
+    check_mounted(volume, owner).await?;
+    let mut target = build_target(volume, Some(owner));
+    // The kubelet sends no staging path, and drivers must get the same requests for pods' volumes.
+    target.staging.take_if(|_| volume.is_node_only());
     client
         .stats(&volume.csi, &target)
         .await
         .map_err(Error::from_csi_error)
+}
+
+/// Returns an error if the owner's mount is missing or dead.
+pub(super) async fn check_mounted(volume: &Volume, owner: &str) -> Result<(), Error> {
+    let mount = &volume.mounts[owner];
+    if mount.kind != MountKind::MountPoint {
+        return Ok(());
+    }
+    match MountChecker::default().check(mount).await? {
+        health if health.is_alive() => Ok(()),
+        Health::NotMounted => Err(Error::conflict(format!(
+            "its mount for {owner:?} is lost; mount it again"
+        ))),
+        health => Err(Error::from_health(health, &mount.target)),
+    }
 }
 
 pub(super) async fn set_reclaim_policy(

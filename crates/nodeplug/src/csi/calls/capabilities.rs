@@ -36,8 +36,18 @@ pub(crate) struct ControllerCapabilities {
     pub(super) has_topology: bool,
 }
 
+/// The optional calls that a driver's node service implements.
+///
+/// ```no_run
+/// # async fn example(driver: nodeplug::csi::Client) -> Result<(), nodeplug::csi::Error> {
+/// if driver.node_capabilities().await?.stages() {
+///     println!("call stage before publish");
+/// }
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct NodeCapabilities {
+pub struct NodeCapabilities {
     pub(crate) stages: bool,
     pub(crate) expands: bool,
     pub(crate) has_stats: bool,
@@ -131,6 +141,26 @@ impl ControllerCapabilities {
 }
 
 impl NodeCapabilities {
+    /// Returns whether a volume has to be staged before it is published.
+    pub fn stages(&self) -> bool {
+        self.stages
+    }
+
+    /// Returns whether the driver implements `NodeExpandVolume`.
+    pub fn expands(&self) -> bool {
+        self.expands
+    }
+
+    /// Returns whether the driver reports volume usage through `NodeGetVolumeStats`.
+    pub fn has_stats(&self) -> bool {
+        self.has_stats
+    }
+
+    /// Returns whether the driver applies a mount group to a volume's files.
+    pub fn sets_mount_group(&self) -> bool {
+        self.sets_mount_group
+    }
+
     pub(super) fn from_reply(reply: &NodeGetCapabilitiesResponse) -> Self {
         let has = |wanted| {
             let mut calls = reply

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use nodeplug_wire::client::{self as wire, VolumeCall};
 use nodeplug_wire::proto::csi::plugin_capability::service;
@@ -13,6 +14,7 @@ use nodeplug_wire::proto::csi::{
 use super::access::Access;
 use super::capabilities::{self, Capabilities, ControllerCapabilities, NodeCapabilities};
 use super::error::{Error, ErrorKind};
+use super::observer::{CallReport, Observers};
 use super::redaction::SentSecrets;
 use super::secrets::Secrets;
 use super::volume::Volume;
@@ -69,6 +71,7 @@ pub struct Client {
 pub(crate) struct SharedState {
     pub(in crate::csi) table: Arc<Mutex<Table>>,
     pub(crate) connections: Arc<Mutex<Connections>>,
+    pub(in crate::csi) observers: Observers,
 }
 
 /// The state that is kept between calls, keyed by driver name.
@@ -119,7 +122,9 @@ impl Client {
         Self { name, shared }
     }
 
-    /// Returns the driver's capabilities. They are queried once for each connection.
+    /// Returns the capabilities of the driver's controller and node services. They are queried once
+    /// for each connection. If you make only node calls, use
+    /// [`node_capabilities`](Self::node_capabilities), which needs no controller.
     pub async fn capabilities(&self) -> Result<Capabilities, Error> {
         Ok(Capabilities {
             node: self.node_service().await?.capabilities,
@@ -128,7 +133,7 @@ impl Client {
     }
 
     /// Returns the node service's capabilities. This works even if the controller is unavailable.
-    pub(crate) async fn node_capabilities(&self) -> Result<NodeCapabilities, Error> {
+    pub async fn node_capabilities(&self) -> Result<NodeCapabilities, Error> {
         Ok(self.node_service().await?.capabilities)
     }
 
@@ -237,7 +242,7 @@ impl Client {
         connection: &wire::Client,
         request: R,
     ) -> Result<R::Reply, Error> {
-        match connection.call_csi(request).await {
+        match self.call(connection, request, "").await {
             Ok(reply) => Ok(reply),
             Err(error) if error.detail() == wire::Detail::Unimplemented => Ok(R::Reply::default()),
             Err(error) => {
@@ -256,9 +261,30 @@ impl Client {
         secrets: &Secrets,
     ) -> Result<R::Reply, Error> {
         self.remember_for_redaction(secrets);
-        let result = service.connection.call_csi(request).await;
+        let result = self
+            .call(&service.connection, request, &volume.handle)
+            .await;
         let redact = |message: &str| self.redact(message, volume, secrets);
         result.map_err(|error| Error::from_client_error(&self.name, R::METHOD, &error, redact))
+    }
+
+    /// Makes a call, and reports it to the observers.
+    async fn call<R: VolumeCall>(
+        &self,
+        connection: &wire::Client,
+        request: R,
+        volume_handle: &str,
+    ) -> Result<R::Reply, wire::Error> {
+        let started = Instant::now();
+        let result = connection.call_csi(request).await;
+        self.shared.observers.notify(&CallReport {
+            driver: &self.name,
+            method: R::PATH,
+            volume_handle,
+            error: result.as_ref().err(),
+            duration: started.elapsed(),
+        });
+        result
     }
 
     /// Like [`send`](Self::send), for a request that carries no volume's settings.

@@ -69,6 +69,19 @@ impl Error {
         self.code == Some(Code::Unimplemented)
     }
 
+    /// Returns whether the driver responded that it can never expand this volume to this size.
+    pub(crate) fn rules_out_expansion(&self) -> bool {
+        matches!(
+            self.code,
+            Some(Code::InvalidArgument | Code::OutOfRange | Code::NotFound)
+        )
+    }
+
+    /// Returns whether the driver responded that the volume's current state does not allow the call.
+    pub(crate) fn is_failed_precondition(&self) -> bool {
+        self.code == Some(Code::FailedPrecondition)
+    }
+
     /// Returns whether the driver rejected the request or its credentials. A driver does that
     /// before it starts any work.
     pub(crate) fn is_rejection(&self) -> bool {

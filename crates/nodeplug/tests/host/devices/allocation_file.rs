@@ -49,7 +49,7 @@ fn unusable_files() -> [UnusableFile; 4] {
             &VERSION_1.replace(r#"["0"]"#, r#"["0","0"]"#),
             "listed twice",
         ),
-        (r#"{"version":3}"#, "has version 3"),
+        (r#"{"version":4}"#, "has version 4"),
     ]
     .map(|(content, cause)| UnusableFile {
         content: content.to_owned(),
@@ -89,7 +89,7 @@ async fn a_version_1_file_is_rewritten_with_only_its_version_changed() {
         fs::read_to_string(node.path(FILE)).unwrap(),
         VERSION_1
             .trim_end()
-            .replace(r#""version":1"#, r#""version":2"#)
+            .replace(r#""version":1"#, r#""version":3"#)
     );
 }
 

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use nodeplug::device::{Error, Manager, Request};
+use nodeplug::device::{Error, ExistingAllocation, Manager, Request};
 use nodeplug_testkit::Script;
 use nodeplug_wire::proto::device::{NumaNode, TopologyInfo};
 use tonic::Status;
@@ -10,9 +10,10 @@ use tonic::Status;
 use super::fixture::{DeviceCounts, GPU, gpus, node_with_plugin, wait_for_counts};
 use crate::fixture::Node;
 
-/// A version 2 allocation file. Never edit it, because every later release of nodeplug must be able
-/// to read all of it.
+/// Never edit these allocation files, because every later release of nodeplug must be able to read
+/// all of them.
 const VERSION_2: &str = include_str!("../allocations-v2.json");
+const VERSION_3: &str = include_str!("../allocations-v3.json");
 
 /// Devices 0 and 1 are on NUMA node 0, and 2 and 3 on node 1.
 fn gpus_on_two_numa_nodes() -> Script {
@@ -129,23 +130,63 @@ async fn a_failed_reuse_leaves_the_device_with_its_owner() {
 
 #[tokio::test]
 async fn the_file_lists_the_owners_whose_devices_are_reused() {
-    let (node, _fake) = node_with_plugin(gpus(1)).await;
+    let (node, _fake) =
+        node_with_plugin(gpus(1).with(|script| script.options.pre_start_required = true)).await;
     let read_file = || fs::read_to_string(node.path("allocations")).unwrap();
     allocate_ids(&node, Request::new(GPU, "init", 1)).await;
 
     allocate_ids(&node, Request::new(GPU, "main", 1).reuse("init")).await;
-    assert_eq!(read_file(), VERSION_2.trim_end());
+    assert_eq!(read_file(), VERSION_3.trim_end());
 }
 
 #[tokio::test]
-async fn a_version_2_file_is_read_without_loss() {
-    let node = Node::stopped();
-    fs::write(node.path("allocations"), VERSION_2).unwrap();
+async fn files_of_versions_2_and_3_are_read_without_loss() {
+    for file in [VERSION_2, VERSION_3] {
+        let node = Node::stopped();
+        fs::write(node.path("allocations"), file).unwrap();
 
-    let allocations = Manager::open(node.path("allocations")).allocations();
+        let allocations = Manager::open(node.path("allocations")).allocations();
 
-    let stored: serde_json::Value = serde_json::from_str(VERSION_2).unwrap();
-    assert_eq!(serde_json::json!(allocations), stored["allocations"]);
+        let stored: serde_json::Value = serde_json::from_str(file).unwrap();
+        assert_eq!(serde_json::json!(allocations), stored["allocations"]);
+    }
+}
+
+#[tokio::test]
+async fn pre_start_needs_an_absent_plugin_only_if_it_required_that_call() {
+    for (file, is_required) in [(VERSION_2, false), (VERSION_3, true)] {
+        let node = Node::stopped();
+        fs::write(node.path("allocations"), file).unwrap();
+
+        let result = Manager::open(node.path("allocations"))
+            .pre_start("main")
+            .await;
+
+        assert_eq!(result.is_err(), is_required, "{result:?}");
+    }
+}
+
+#[tokio::test]
+async fn an_adopted_device_is_not_allocated_again_and_cannot_be_adopted_twice() {
+    let (node, fake) = node_with_plugin(gpus(2)).await;
+    let existing = |id: &str| ExistingAllocation::new(GPU, [id]).env("IDS", id);
+
+    let adopted = node.devices.adopt("old", existing("0"), &[]).await.unwrap();
+
+    assert_eq!(node.devices.allocate(GPU, "old", 1).await.unwrap(), adopted);
+    assert_eq!(fake.call_count("Allocate"), 0);
+    for (owner, id) in [("other", "0"), ("old", "1")] {
+        let result = node.devices.adopt(owner, existing(id), &[]).await;
+        assert!(
+            matches!(result, Err(Error::AdoptionConflict { .. })),
+            "{result:?}"
+        );
+    }
+    assert_eq!(allocate_ids(&node, Request::new(GPU, "new", 1)).await, "1");
+    assert_eq!(
+        Manager::open(node.path("allocations")).allocations_of("old"),
+        [adopted]
+    );
 }
 
 #[tokio::test]
