@@ -16,6 +16,11 @@ pub(crate) trait StatusSource: Clone + Send + 'static {
     /// Builds all metrics at each scrape, so that the measured code does not depend on the metrics
     /// library.
     fn metrics(&self) -> Registry;
+
+    /// Returns further metrics, which are already in the text format.
+    fn encoded_metrics(&self) -> String {
+        String::new()
+    }
 }
 
 pub(crate) async fn bind(address: &str) -> anyhow::Result<TcpListener> {
@@ -43,7 +48,7 @@ fn handle_request(path: &str, source: &impl StatusSource) -> Reply {
             Some(reason) => Reply::text(503, reason),
         },
         "/metrics" => {
-            let mut text = String::new();
+            let mut text = source.encoded_metrics();
             match prometheus_client::encoding::text::encode(&mut text, &source.metrics()) {
                 Ok(()) => Reply::text(200, text).content_type(OPENMETRICS),
                 Err(error) => Reply::text(500, error.to_string()),

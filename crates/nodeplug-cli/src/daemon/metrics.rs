@@ -35,6 +35,10 @@ impl StatusSource for Agent {
     fn metrics(&self) -> Registry {
         collect_metrics(self)
     }
+
+    fn encoded_metrics(&self) -> String {
+        self.node.pods().metrics()
+    }
 }
 
 fn collect_metrics(agent: &Agent) -> Registry {

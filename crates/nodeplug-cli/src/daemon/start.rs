@@ -65,6 +65,8 @@ fn set_up(
     let mut builder = Node::builder(root.path())
         .device_plugin_dir(&root.device_plugin_dir)
         .volume_plugin_dir(&root.volume_plugin_dir)
+        // `run` allocates no devices for pods, and other tools take that socket for a kubelet's.
+        .serve_pod_resources(false)
         .host(move |host| configure_host(host, &owned_settings, plugins_dir));
     if let Some(publisher) = publisher {
         builder = builder.publisher(publisher);

@@ -19,9 +19,13 @@ use crate::publish::Publisher;
 const DEFAULT_ATTACH_DEADLINE: Duration = Duration::from_secs(120);
 /// The kubelet republishes a volume whenever it syncs the pod, which is about this often.
 const DEFAULT_REPUBLISH_PERIOD: Duration = Duration::from_secs(60);
-const SHORTEST_REPUBLISH_PERIOD: Duration = Duration::from_millis(100);
-/// An upper limit, so that computing the time of the next republish cannot overflow.
-const LONGEST_REPUBLISH_PERIOD: Duration = Duration::from_secs(24 * 60 * 60);
+/// With the time that an expansion takes, a resize is then complete within 15 s.
+const DEFAULT_RESIZE_PERIOD: Duration = Duration::from_secs(10);
+/// The kubelet measures each volume every one to two minutes.
+const DEFAULT_STATS_PERIOD: Duration = Duration::from_secs(60);
+const SHORTEST_PERIOD: Duration = Duration::from_millis(100);
+/// An upper limit, so that computing the time of the next attempt cannot overflow.
+const LONGEST_PERIOD: Duration = Duration::from_secs(24 * 60 * 60);
 /// Twice the kubelet's rate, because nodeplug sends a request for some objects that the kubelet
 /// reads from its caches.
 const DEFAULT_POD_API_RATE: u32 = 100;
@@ -49,6 +53,9 @@ impl Node {
                 root,
                 attach_deadline: DEFAULT_ATTACH_DEADLINE,
                 republish_period: DEFAULT_REPUBLISH_PERIOD,
+                resize_period: DEFAULT_RESIZE_PERIOD,
+                stats_period: DEFAULT_STATS_PERIOD,
+                serves_pod_resources: true,
                 agent_resources: BTreeSet::new(),
             },
             pod_api_rate: DEFAULT_POD_API_RATE,
@@ -124,8 +131,29 @@ impl NodeBuilder {
     /// clamped to between 100 ms and one day. Jitter makes each interval up to 20 % shorter than
     /// the period. The default is 60 s.
     pub fn republish_period(mut self, period: Duration) -> Self {
-        self.pod_settings.republish_period =
-            period.clamp(SHORTEST_REPUBLISH_PERIOD, LONGEST_REPUBLISH_PERIOD);
+        self.pod_settings.republish_period = period.clamp(SHORTEST_PERIOD, LONGEST_PERIOD);
+        self
+    }
+
+    /// Sets how often the claim of each mounted volume is read, to find out whether it has been
+    /// resized. A longer period means fewer API requests and a slower expansion. The period is clamped
+    /// to between 100 ms and one day. The default is 10 s.
+    pub fn resize_period(mut self, period: Duration) -> Self {
+        self.pod_settings.resize_period = period.clamp(SHORTEST_PERIOD, LONGEST_PERIOD);
+        self
+    }
+
+    /// Sets how often each mounted volume is measured for [`Pods::metrics`]. The period is clamped to
+    /// between 100 ms and one day. The default is 60 s.
+    pub fn stats_period(mut self, period: Duration) -> Self {
+        self.pod_settings.stats_period = period.clamp(SHORTEST_PERIOD, LONGEST_PERIOD);
+        self
+    }
+
+    /// Sets whether to serve the PodResources API on `pod-resources/kubelet.sock` in the root. It is
+    /// served by default. Turn it off if your agent serves that socket itself.
+    pub fn serve_pod_resources(mut self, enabled: bool) -> Self {
+        self.pod_settings.serves_pod_resources = enabled;
         self
     }
 

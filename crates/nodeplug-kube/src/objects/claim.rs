@@ -81,6 +81,8 @@ pub struct PersistentVolumeClaimStatus {
     pub capacity: StorageSize,
     /// The conditions of a resize or a modification that is in progress.
     pub conditions: Vec<Condition>,
+    /// The size that the resizer is working towards. Only newer resizers set it.
+    pub allocated_resources: StorageSize,
     /// The state of a resize, such as `NodeResizePending`, under the key `storage`.
     pub allocated_resource_statuses: BTreeMap<String, String>,
     /// The VolumeAttributesClass that the volume has.

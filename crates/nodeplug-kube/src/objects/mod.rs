@@ -43,8 +43,8 @@ pub use meta::{Condition, Labels, Metadata, ObjectReference, OwnerReference};
 pub use node::{AttachedVolume, Node, NodeInfo, NodeSpec, NodeStatus, Taint};
 pub use node_selector::{LabelSelector, NodeSelector, Requirement};
 pub use pod::{
-    ContainerState, ContainerStatus, Pod, PodStatus, ResourceHealth, ResourceStatus, Running,
-    Terminated, Waiting,
+    ContainerState, ContainerStatus, ExtendedResourceClaimStatus, Pod, PodStatus, RequestMapping,
+    ResourceHealth, ResourceStatus, Running, Terminated, Waiting,
 };
 pub use pod_spec::{
     Container, ContainerClaim, EnvVar, PodResourceClaim, PodSecurityContext, PodSpec, Resources,

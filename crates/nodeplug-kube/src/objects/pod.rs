@@ -47,7 +47,31 @@ pub struct PodStatus {
     /// The ResourceClaims that were created from the pod's templates.
     pub resource_claim_statuses: Vec<PodResourceClaim>,
     /// Set if DRA serves the pod's requests for extended resources.
-    pub extended_resource_claim_status: Option<PodResourceClaim>,
+    pub extended_resource_claim_status: Option<ExtendedResourceClaimStatus>,
+}
+
+/// A Pod's `status.extendedResourceClaimStatus`.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct ExtendedResourceClaimStatus {
+    /// The ResourceClaim that the scheduler has created for the pod.
+    pub resource_claim_name: String,
+    /// The claim's request for each container and resource.
+    pub request_mappings: Vec<RequestMapping>,
+}
+
+/// Says which request of a ResourceClaim provides an extended resource to a container.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct RequestMapping {
+    /// The container's name.
+    pub container_name: String,
+    /// The extended resource's name.
+    pub resource_name: String,
+    /// The name of the request in the ResourceClaim.
+    pub request_name: String,
 }
 
 /// The status of one container.
@@ -92,6 +116,9 @@ pub struct ResourceHealth {
     pub resource_id: String,
     /// `Healthy`, `Unhealthy` or `Unknown`.
     pub health: String,
+    /// The DRA driver's explanation, if it has given one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
 }
 
 /// The state of a container. At most one of the fields is set.

@@ -133,6 +133,8 @@ pub struct VolumeMount {
     pub mount_path: String,
     /// The directory of the volume that is mounted. Empty means its root.
     pub sub_path: String,
+    /// Like `sub_path`, with references to environment variables, such as `$(POD_NAME)`.
+    pub sub_path_expr: String,
     /// Whether the container may only read the volume.
     pub read_only: bool,
     /// `None`, `HostToContainer` or `Bidirectional`. Empty means `None`.

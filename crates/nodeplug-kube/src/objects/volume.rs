@@ -60,6 +60,8 @@ pub struct CsiSource {
     pub node_stage_secret_ref: Option<ObjectReference>,
     /// The Secret for `NodePublishVolume`.
     pub node_publish_secret_ref: Option<ObjectReference>,
+    /// The Secret for `NodeExpandVolume`.
+    pub node_expand_secret_ref: Option<ObjectReference>,
 }
 
 /// The `flexVolume` source of a PersistentVolume or of an inline volume.
@@ -248,7 +250,7 @@ impl PersistentVolumeSpec {
 impl StorageSize {
     /// Returns the size in bytes, or `None` if it is absent or not a whole number.
     pub fn bytes(&self) -> Option<u64> {
-        self.storage.as_ref()?.count()
+        self.storage.as_ref()?.rounded_up()
     }
 }
 

@@ -11,39 +11,36 @@ use super::cluster::ObjectName;
 use super::error::{Error, ErrorKind};
 use super::pending::PendingRequest;
 use super::pod::Pod;
-use super::record::{ClaimRecord, Record};
+use super::prepared::{self, PreparedClaims};
+use super::record::{ClaimRecord, Prepared, PreparedClaim, PreparedDevice, Record};
 use super::shared::{LockKey, Shared};
 use crate::objects::{self, PodResourceClaim, ResourceClaim};
 
-/// The devices of a pod's ResourceClaims. See [`Pods`](super::Pods) for an example.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct PreparedClaims {
-    by_container: BTreeMap<String, Vec<dra::Device>>,
-}
-
-impl PreparedClaims {
-    /// Returns the devices that a container requested. Pass their CDI IDs to the container runtime.
-    pub fn of(&self, container: &str) -> &[dra::Device] {
-        self.by_container.get(container).map_or(&[], Vec::as_slice)
-    }
-}
+/// A container can request any DeviceClass as the extended resource with this prefix and its name.
+const DEVICE_CLASS_PREFIX: &str = "deviceclass.resource.kubernetes.io/";
 
 /// A claim that is allocated, and reserved for the pod.
 struct AllocatedClaim {
-    /// The claim's name in the pod's `spec.resourceClaims`, by which containers refer to it.
-    pod_claim_name: String,
+    /// The claim's name in the pod's `spec.resourceClaims`, by which containers refer to it. It
+    /// is `None` for the claim that provides the pod's extended resources.
+    pod_claim_name: Option<String>,
     record: ClaimRecord,
     drivers: BTreeSet<String>,
 }
 
 /// The prepared devices, keyed by the UID of their claim.
-type DevicesByClaim = BTreeMap<String, Vec<dra::Device>>;
+type DevicesByClaim = BTreeMap<String, Vec<PreparedDevice>>;
 
 pub(super) async fn prepare(
     shared: &Shared,
     pod: &Pod,
     request: &PendingRequest,
 ) -> Result<PreparedClaims, Error> {
+    shared.records.ensure_loaded(pod.uid()).await?;
+    // A container must be able to restart while its driver or the API server is away.
+    if let Some(claims) = prepared::recorded_claims(shared, pod.uid()) {
+        return Ok(PreparedClaims::new(pod, &claims));
+    }
     // The reads are cancellable, so that releasing the pod never waits for the API server.
     let claims = request
         .run_until_cancelled(read_claims(shared, pod))
@@ -59,7 +56,6 @@ pub(super) async fn prepare(
             driver_claims.insert(claim.record.clone());
         }
     }
-    shared.records.ensure_loaded(pod.uid()).await?;
 
     let calls = by_driver
         .iter()
@@ -74,7 +70,17 @@ pub(super) async fn prepare(
         }));
     }
     Error::join(results)?;
-    Ok(assign_to_containers(pod, &claims, &prepared))
+
+    let claims = Vec::from_iter(claims.into_iter().map(|claim| PreparedClaim {
+        devices: prepared.get(&claim.record.uid).cloned().unwrap_or_default(),
+        pod_claim_name: claim.pod_claim_name,
+        name: claim.record.name,
+    }));
+    let result = PreparedClaims::new(pod, &claims);
+    let boot_id = shared.boot_id.clone();
+    let store = |record: &mut Record| record.prepared = Some(Prepared { boot_id, claims });
+    shared.records.edit(pod.uid(), store).await?;
+    Ok(result)
 }
 
 async fn read_claims(shared: &Shared, pod: &Pod) -> Result<Vec<AllocatedClaim>, Error> {
@@ -91,7 +97,40 @@ async fn read_claims(shared: &Shared, pod: &Pod) -> Result<Vec<AllocatedClaim>, 
     {
         results.push(result.map(|claim| claims.extend(claim)));
     }
+    results.push(
+        read_extended_resource_claim(shared, pod)
+            .await
+            .map(|claim| claims.extend(claim)),
+    );
     Error::join(results).map(|()| claims)
+}
+
+/// Reads the claim that the scheduler creates if DRA provides an extended resource of the pod.
+async fn read_extended_resource_claim(
+    shared: &Shared,
+    pod: &Pod,
+) -> Result<Option<AllocatedClaim>, Error> {
+    for container in pod.spec().all_containers() {
+        for (resource, limit) in &container.resources.limits {
+            if resource.starts_with(DEVICE_CLASS_PREFIX)
+                && limit.count() != Some(0)
+                && !pod
+                    .request_mappings(&container.name)
+                    .any(|it| it.resource_name == *resource)
+            {
+                return Err(Error::not_ready(format!(
+                    "the container {} requests {resource}, but the pod's status.extendedResourceClaimStatus has no request for it; only the scheduler allocates that resource, with the feature gate DRAExtendedResource",
+                    container.name
+                )));
+            }
+        }
+    }
+    match &pod.status().extended_resource_claim_status {
+        Some(status) => read_reserved_claim(shared, pod, &status.resource_claim_name, None, false)
+            .await
+            .map(Some),
+        None => Ok(None),
+    }
 }
 
 /// Returns a copy of the pod whose status names the claims that were created from templates. The
@@ -132,7 +171,18 @@ async fn read_claim(
     let Some(name) = &resolved.resource_claim_name else {
         return Ok(None);
     };
+    read_reserved_claim(shared, pod, name, Some(pod_claim_name), is_from_template)
+        .await
+        .map(Some)
+}
 
+async fn read_reserved_claim(
+    shared: &Shared,
+    pod: &Pod,
+    name: &str,
+    pod_claim_name: Option<&str>,
+    is_from_template: bool,
+) -> Result<AllocatedClaim, Error> {
     let object_name = ObjectName::ResourceClaim(pod.namespace(), name);
     let object: ResourceClaim = shared.cluster()?.require(object_name).await?;
     let mut consumers = object.status.reserved_for.iter();
@@ -150,14 +200,14 @@ async fn read_claim(
     }
 
     let drivers = object.allocated_drivers().unwrap_or_default();
-    Ok(Some(AllocatedClaim {
-        pod_claim_name: pod_claim_name.to_owned(),
+    Ok(AllocatedClaim {
+        pod_claim_name: pod_claim_name.map(String::from),
         record: ClaimRecord {
             name: name.to_owned(),
             uid: object.metadata.uid.clone(),
         },
         drivers: drivers.into_iter().map(String::from).collect(),
-    }))
+    })
 }
 
 fn to_dra_claims(namespace: &str, claims: &BTreeSet<ClaimRecord>) -> Vec<dra::Claim> {
@@ -290,46 +340,16 @@ async fn prepare_with_driver(
     let mut failures = Vec::new();
     for (claim, result) in claims.iter().zip(results) {
         match result {
-            Ok(devices) => drop(prepared.insert(claim.uid.clone(), devices)),
+            Ok(devices) => {
+                let devices = devices
+                    .iter()
+                    .map(|device| PreparedDevice::new(driver, device));
+                prepared.insert(claim.uid.clone(), devices.collect());
+            }
             Err(error) => failures.push(Err(claim_error(namespace, claim, driver, &error))),
         }
     }
     Error::join(failures).map(|()| prepared)
-}
-
-/// Assigns the prepared devices to containers. A container refers either to a whole claim or to one
-/// request in it.
-fn assign_to_containers(
-    pod: &Pod,
-    claims: &[AllocatedClaim],
-    prepared: &DevicesByClaim,
-) -> PreparedClaims {
-    let mut by_container = BTreeMap::new();
-    for container in pod.spec().all_containers() {
-        let mut devices = Vec::new();
-        for container_claim in &container.resources.claims {
-            let Some(claim) = claims
-                .iter()
-                .find(|claim| container_claim.name == claim.pod_claim_name)
-            else {
-                continue;
-            };
-            for device in prepared.get(&claim.record.uid).into_iter().flatten() {
-                if serves_request(device, &container_claim.request) && !devices.contains(device) {
-                    devices.push(device.clone());
-                }
-            }
-        }
-        by_container.insert(container.name.clone(), devices);
-    }
-    PreparedClaims { by_container }
-}
-
-fn serves_request(device: &dra::Device, request: &str) -> bool {
-    let names = device.request_names();
-    // A subrequest is named `REQUEST/SUBREQUEST`.
-    let is_match = |name: &String| name.split('/').next() == Some(request);
-    request.is_empty() || names.is_empty() || names.iter().any(is_match)
 }
 
 pub(super) async fn unprepare(shared: &Shared, uid: &str) -> Result<(), Error> {
@@ -337,6 +357,10 @@ pub(super) async fn unprepare(shared: &Shared, uid: &str) -> Result<(), Error> {
     let Some(record) = shared.records.get(uid) else {
         return Ok(());
     };
+    shared
+        .records
+        .edit_for_teardown(uid, |record| record.prepared = None)
+        .await;
     let drivers = record.claims.iter();
     let calls =
         drivers.map(|(driver, claims)| unprepare_with_driver(shared, &record, driver, claims));

@@ -11,12 +11,14 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use http::Method;
 use nodeplug_util::backoff::Backoff;
+use nodeplug_util::token_bucket::TokenBucket;
+use nodeplug_util::{clock, lock};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, OnceCell};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::error::{Error, ErrorKind};
 use super::pod::Pod;
@@ -29,6 +31,8 @@ use crate::objects::{self, Node, ObjectReference, TokenRequest};
 /// the pod. That usually takes milliseconds, so a rejected request is retried for about a second.
 const REJECTION_BACKOFF: Backoff = Backoff::new(Duration::from_millis(4), Duration::from_secs(1));
 const REJECTION_RETRIES: usize = 8;
+/// Events and checks for a resize together may use a quarter of the rate limit.
+const BACKGROUND_BUDGET_DIVISOR: u64 = 4;
 
 const CHARS_TO_ESCAPE: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
 const CORE_API_PREFIX: &str = "/api/v1";
@@ -46,6 +50,8 @@ pub(crate) struct Cluster {
     /// The latest read of the Node. The mutex is held during a read. Of the callers that queue for
     /// the mutex meanwhile, the first reads the Node again and the others reuse its result.
     last_node_read: Mutex<Option<NodeRead>>,
+    /// The share of the rate limit for requests that no pod is waiting for.
+    background_budget: std::sync::Mutex<TokenBucket>,
 }
 
 struct NodeRead {
@@ -96,7 +102,7 @@ impl ObjectName<'_> {
                 format!("cannot parse {self}: {error}"),
             )
         };
-        serde_json::from_value(json).map_err(cannot_parse)
+        serde_path_to_error::deserialize(json).map_err(cannot_parse)
     }
 
     /// Returns the object's kind, its namespace if it has one, and its name.
@@ -159,11 +165,15 @@ impl std::fmt::Display for ObjectName<'_> {
 impl Cluster {
     pub(crate) fn new(
         client: Client,
+        requests_per_second: u32,
         node_name: String,
         migrated_plugins: BTreeSet<InTreePlugin>,
     ) -> Self {
+        let background_interval =
+            Duration::from_secs(BACKGROUND_BUDGET_DIVISOR) / requests_per_second.max(1);
         Self {
-            client,
+            client: client.rate_limited(requests_per_second),
+            background_budget: TokenBucket::new(1, background_interval).into(),
             node_name,
             migrated_plugins,
             controller: OnceCell::new(),
@@ -173,6 +183,57 @@ impl Cluster {
 
     pub(crate) fn set_controller(&mut self, controller: Option<Controller>) {
         self.controller = OnceCell::new_with(controller);
+    }
+
+    /// Returns the time by the API server's clock, in the format of an object's timestamps.
+    pub(super) fn now(&self) -> String {
+        self.client.server_time().strftime("%FT%TZ").to_string()
+    }
+
+    /// Waits until a request that no pod is waiting for may be sent.
+    pub(super) async fn wait_for_background_budget(&self) {
+        let allowed_at = {
+            let (mut budget, now) = (lock(&self.background_budget), clock::now());
+            let allowed_at = budget.available_at(now);
+            budget.spend(1, now);
+            allowed_at
+        };
+        sleep_until(allowed_at.into()).await;
+    }
+
+    /// Reads a claim from the API server's cache, with one request within the background budget.
+    pub(super) async fn poll_claim(
+        &self,
+        namespace: &str,
+        name: &str,
+    ) -> Result<Option<objects::PersistentVolumeClaim>, Error> {
+        let object = ObjectName::PersistentVolumeClaim(namespace, name);
+        let path = object.path(CORE_API_PREFIX)? + "?resourceVersion=0";
+        self.wait_for_background_budget().await;
+        let result = self.client.get(&path).await;
+        result.map_err(|error| Error::from_api(error).context(format!("cannot read {object}")))
+    }
+
+    /// Applies a JSON patch to the status of a claim, unless the claim has changed since it was read.
+    /// Returns the changed claim.
+    pub(super) async fn patch_claim_status(
+        &self,
+        claim: &objects::Metadata,
+        mut operations: Vec<Value>,
+    ) -> Result<objects::PersistentVolumeClaim, Error> {
+        let object = ObjectName::PersistentVolumeClaim(&claim.namespace, &claim.name);
+        let path = object.path(CORE_API_PREFIX)? + "/status";
+        operations.push(json!({"op": "add", "path": "/metadata/resourceVersion", "value": claim.resource_version}));
+        let error = match self
+            .client
+            .send(Method::PATCH, &path, Some(&operations.into()))
+            .await
+        {
+            Ok(Some(json)) => return object.parse(json),
+            Ok(None) => Error::not_ready("it has been deleted"),
+            Err(error) => Error::from_api(error),
+        };
+        Err(error.context(format!("cannot update the status of {object}")))
     }
 
     /// Returns this node's Node object, from a read that started after `time`.

@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use nodeplug::device::{self, Allocation, Request};
+use nodeplug::device::{self, Allocation, ExistingAllocation, Request};
 use nodeplug_wire::names::check_resource_name;
 use tokio::time::timeout;
 
@@ -46,7 +46,7 @@ pub(super) struct ContainerRequest {
     request: Request,
 }
 
-fn owner_name(uid: &str, container: &str) -> String {
+pub(super) fn owner_name(uid: &str, container: &str) -> String {
     format!("{OWNER_PREFIX}{uid}/{container}")
 }
 
@@ -66,6 +66,13 @@ pub(super) fn build_requests(
         let name = container.name.as_str();
         let owner = owner_name(pod.uid(), name);
         for (resource, count) in device_counts(container).map_err(|error| error.context(name))? {
+            // `prepare_claims` provides these.
+            if pod
+                .request_mappings(name)
+                .any(|mapping| mapping.resource_name == resource)
+            {
+                continue;
+            }
             let mut request = Request::new(resource, &owner, count).defer_pre_start();
             for init_container_owner in &init_container_owners {
                 request = request.reuse(init_container_owner);
@@ -176,6 +183,44 @@ async fn allocate_one(shared: &Shared, request: Request) -> Result<Option<Alloca
         }
         Err(error) => Err(Error::from_device(error)),
     }
+}
+
+/// Records the allocations that the pod's containers already have.
+pub(super) async fn adopt(
+    shared: &Shared,
+    pod: &Pod,
+    existing: Vec<(String, ExistingAllocation)>,
+) -> Result<(), Error> {
+    for (container, allocation) in &existing {
+        let (resource, count) = (allocation.resource(), allocation.device_ids().len());
+        let limit = device_counts(pod.container(container)?)?
+            .remove(resource)
+            .unwrap_or(0);
+        if limit != count {
+            return Err(Error::invalid(format!(
+                "the container {container} has a limit of {limit} for {resource}, but its allocation lists {count} devices"
+            )));
+        }
+    }
+
+    // An init container's allocation has to exist before a later container can share its devices.
+    let mut init_container_owners = Vec::new();
+    for container in pod.spec().all_containers() {
+        let owner = owner_name(pod.uid(), &container.name);
+        for (name, allocation) in existing.iter().filter(|(name, _)| *name == container.name) {
+            let result = shared
+                .parts
+                .devices
+                .adopt(&owner, allocation.clone(), &init_container_owners)
+                .await;
+            result
+                .map_err(|error| Error::from_device(error).context(format!("container {name}")))?;
+        }
+        if pod.spec().is_regular_init_container(container) {
+            init_container_owners.push(owner);
+        }
+    }
+    Ok(())
 }
 
 pub(super) async fn pre_start(shared: &Shared, pod: &Pod, container: &str) -> Result<(), Error> {

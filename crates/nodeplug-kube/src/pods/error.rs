@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use nodeplug::{device, volume};
+use nodeplug::{csi, device, volume};
 use nodeplug_util::text::{printable, with_causes};
 
 use crate::api;
@@ -115,11 +115,18 @@ impl Error {
         Self::new(kind, error.reason())
     }
 
+    pub(super) fn from_csi(error: csi::Error) -> Self {
+        match error.kind() {
+            csi::ErrorKind::Absent => Self::plugin_absent(error),
+            _ => Self::plugin_failed(error),
+        }
+    }
+
     pub(super) fn from_device(error: device::Error) -> Self {
         let kind = match error {
-            device::Error::InvalidRequest { .. } | device::Error::CountDiffers { .. } => {
-                ErrorKind::Invalid
-            }
+            device::Error::InvalidRequest { .. }
+            | device::Error::CountDiffers { .. }
+            | device::Error::AdoptionConflict { .. } => ErrorKind::Invalid,
             device::Error::Offline { .. } | device::Error::Awaited { .. } => {
                 ErrorKind::PluginAbsent
             }

@@ -12,10 +12,15 @@ mod claims;
 mod cluster;
 mod devices;
 mod error;
+mod events;
+mod health;
 mod manager;
+mod metrics;
 mod old_record;
 mod pending;
 mod pod;
+mod pod_resources;
+mod prepared;
 mod record;
 mod record_files;
 mod records;
@@ -23,11 +28,15 @@ mod shared;
 mod volumes;
 
 pub use by_name::MountByName;
-pub use claims::PreparedClaims;
 pub(crate) use cluster::Cluster;
 pub use devices::Allocations;
 pub use error::{Error, ErrorKind};
+pub use health::DeviceHealth;
 pub use manager::Pods;
 pub use pod::Pod;
+pub use prepared::PreparedClaims;
 pub(crate) use shared::{Parts, Settings};
-pub use volumes::{FailedVolume, MountedVolume, Volumes, attachment_name};
+pub use volumes::{
+    ContainerMount, ContainerSettings, ExistingMount, FailedVolume, MountedVolume, Volumes,
+    attachment_name,
+};

@@ -3,10 +3,10 @@
 use std::fmt;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::error::Error;
-use crate::objects::{self, PodSpec, PodStatus};
+use crate::objects::{self, Container, PodSpec, PodStatus, RequestMapping};
 
 /// Longer than any real UID, and short enough for a file name.
 const MAX_UID_LEN: usize = 128;
@@ -39,7 +39,7 @@ impl Pod {
         if !object["spec"].is_object() {
             return Err(incomplete_pod_error());
         }
-        let object = objects::Pod::deserialize(object)
+        let object = serde_path_to_error::deserialize(object)
             .map_err(|error| Error::invalid(format!("cannot parse the pod: {error}")))?;
         Self::from_object(object)
     }
@@ -85,6 +85,25 @@ impl Pod {
     /// Returns whether no container will run again.
     pub(super) fn has_terminated(&self) -> bool {
         self.0.has_terminated()
+    }
+
+    pub(super) fn container(&self, name: &str) -> Result<&Container, Error> {
+        let found = self
+            .spec()
+            .all_containers()
+            .find(|container| container.name == name);
+        found.ok_or_else(|| Error::invalid(format!("{self} has no container named {name:?}")))
+    }
+
+    /// Returns the extended resources that DRA provides to a container.
+    pub(super) fn request_mappings(
+        &self,
+        container: &str,
+    ) -> impl Iterator<Item = &RequestMapping> {
+        let claims = self.status().extended_resource_claim_status.iter();
+        claims
+            .flat_map(|claim| &claim.request_mappings)
+            .filter(move |mapping| mapping.container_name == container)
     }
 
     pub(super) fn service_account(&self) -> &str {

@@ -30,6 +30,39 @@ pub(super) struct Record<Volume = VolumeEntry> {
     pub(super) no_longer_in_use: BTreeSet<String>,
     /// The ResourceClaims that may have been prepared, keyed by the name of the DRA driver.
     pub(super) claims: BTreeMap<String, BTreeSet<ClaimRecord>>,
+    /// The result of preparing all of those claims, until their release begins.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) prepared: Option<Prepared>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub(super) struct Prepared {
+    /// A reboot undoes what the drivers have prepared, such as their CDI files.
+    pub(super) boot_id: String,
+    pub(super) claims: Vec<PreparedClaim>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub(super) struct PreparedClaim {
+    /// The claim's name in the pod's `spec.resourceClaims`. It is `None` for the claim that provides
+    /// the pod's extended resources.
+    pub(super) pod_claim_name: Option<String>,
+    /// The name of the ResourceClaim.
+    pub(super) name: String,
+    pub(super) devices: Vec<PreparedDevice>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub(super) struct PreparedDevice {
+    pub(super) driver: String,
+    pub(super) pool: String,
+    pub(super) name: String,
+    pub(super) share_id: Option<String>,
+    pub(super) request_names: Vec<String>,
+    pub(super) cdi_device_ids: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -98,6 +131,7 @@ impl Record {
             unmounting: false,
             no_longer_in_use: BTreeSet::new(),
             claims: BTreeMap::new(),
+            prepared: None,
         }
     }
 
@@ -121,6 +155,7 @@ impl Record {
             unmounting: old.unmounting,
             no_longer_in_use: old.no_longer_in_use,
             claims: old.claims,
+            prepared: None,
         }
     }
 
@@ -141,6 +176,21 @@ impl Record {
     pub(super) fn volumes_in_use(&self) -> impl Iterator<Item = &String> {
         let volumes = self.volumes.values();
         volumes.filter_map(|volume| volume.in_use_as.as_ref())
+    }
+}
+
+impl Plugin {
+    /// Returns the name of the PersistentVolume, or of the pod's volume if there is none.
+    pub(super) fn dir_name(&self) -> String {
+        match self {
+            Self::Csi(reference) => reference.name.clone(),
+            Self::Flex(mount) => mount
+                .path
+                .file_name()
+                .unwrap_or_default()
+                .to_string_lossy()
+                .into_owned(),
+        }
     }
 }
 
@@ -202,6 +252,13 @@ mod tests {
 
         assert_eq!(record.volumes_in_use().count(), 2);
         assert_eq!(record.to_json().unwrap(), VERSION_3.as_bytes());
+    }
+
+    #[test]
+    fn version_3_with_prepared_claims_round_trips_unchanged() {
+        let file = include_str!("../../tests/fixtures/pod-record-v3-prepared.json");
+
+        assert_eq!(migrate(file), file);
     }
 
     #[test]

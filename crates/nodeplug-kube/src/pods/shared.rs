@@ -2,19 +2,24 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
 use nodeplug::{Registry, csi, device, dra, flex, volume};
-use nodeplug_util::KeyedLock;
+use nodeplug_util::procfs::boot_id;
+use nodeplug_util::retry::Supervisor;
+use nodeplug_util::{KeyedLock, lock};
 use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard};
 use tokio_util::sync::CancellationToken;
 
 use super::cluster::Cluster;
 use super::error::{Error, ErrorKind};
+use super::events::Events;
+use super::metrics::Metrics;
 use super::pending::PendingRequests;
+use super::pod::Pod;
 use super::records::Records;
-use super::volumes::InUseState;
+use super::volumes::{Check, InUseState, MonitoredVolumes, find_pods_with_sub_paths};
 
 /// The components of a node that pod operations use.
 #[derive(Debug, Clone)]
@@ -35,6 +40,9 @@ pub(crate) struct Settings {
     pub(crate) root: PathBuf,
     pub(crate) attach_deadline: Duration,
     pub(crate) republish_period: Duration,
+    pub(crate) resize_period: Duration,
+    pub(crate) stats_period: Duration,
+    pub(crate) serves_pod_resources: bool,
     pub(crate) agent_resources: BTreeSet<String>,
 }
 
@@ -50,6 +58,8 @@ pub(super) enum LockKey {
     FlexDevice(PathBuf),
     /// A ResourceClaim, by driver name and claim UID. Multiple claims are locked in UID order.
     ResourceClaim(String, String),
+    /// The expansion of a CSI volume, by its name in the volume manager.
+    Expansion(String),
     /// The file tree that an `fsGroup` walk changes, by the device and inode numbers of its root.
     FileTree((u32, u32), u64),
 }
@@ -66,12 +76,38 @@ pub(super) struct Shared {
     /// The step that each volume is waiting for, keyed by the pod's `NAMESPACE/NAME` and the
     /// volume's name.
     pub(super) pending_steps: Mutex<BTreeMap<(String, String), String>>,
+    pub(super) monitored: MonitoredVolumes,
+    pub(super) checks: Supervisor<Check>,
+    /// The UIDs of the pods that may have a subPath mounted.
+    pub(super) pods_with_sub_paths: Mutex<BTreeSet<String>>,
+    /// The pods that have got their devices and have not been released, by namespace and name.
+    pub(super) admitted_pods: Mutex<BTreeMap<(String, String), Pod>>,
+    pub(super) pod_resources_warning: OnceLock<String>,
+    pub(super) events: Events,
+    pub(super) metrics: Metrics,
+    pub(super) boot_id: String,
 }
 
 impl Shared {
     /// Loads the pod records. This does blocking I/O.
     pub(super) fn open(parts: Parts, settings: Settings, cluster: Option<Cluster>) -> Self {
+        let (metrics, monitored) = (Metrics::new(), MonitoredVolumes::default());
+        let (call_metrics, volumes) = (metrics.clone(), monitored.clone());
+        parts.csi.on_call(move |call| {
+            call_metrics.record_call(
+                call,
+                volumes.is_migrated(call.driver(), call.volume_handle()),
+            )
+        });
         Self {
+            metrics,
+            monitored,
+            checks: Supervisor::default(),
+            pods_with_sub_paths: find_pods_with_sub_paths(&settings.root).into(),
+            admitted_pods: Mutex::default(),
+            pod_resources_warning: OnceLock::new(),
+            events: Events::new(),
+            boot_id: boot_id(),
             records: Records::open(settings.root.join("pod-records")),
             pending: PendingRequests::new(parts.stopped.clone()),
             parts,
@@ -90,6 +126,12 @@ impl Shared {
                  Rust set NodeBuilder::publisher",
             )
         })
+    }
+
+    /// Lists the pod in the PodResources API, in place of any earlier pod with its name.
+    pub(super) fn admit(&self, pod: &Pod) {
+        let key = (pod.namespace().to_owned(), pod.name().to_owned());
+        lock(&self.admitted_pods).insert(key, pod.clone());
     }
 
     pub(super) async fn lock(&self, lock_key: LockKey) -> OwnedMutexGuard<()> {

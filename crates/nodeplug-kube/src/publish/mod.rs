@@ -176,7 +176,8 @@ impl Publisher {
     /// per second.
     pub(crate) fn cluster_client(&self, api_rate: u32) -> Cluster {
         Cluster::new(
-            self.parts.api.client().rate_limited(api_rate),
+            self.parts.api.client(),
+            api_rate,
             self.parts.settings.node_name.clone(),
             self.migrated_plugins.clone(),
         )

@@ -153,6 +153,11 @@ impl Resource {
         &self.list.devices
     }
 
+    /// Returns the listed device with this ID.
+    pub fn device(&self, id: &str) -> Option<&Device> {
+        self.devices().iter().find(|device| device.id == id)
+    }
+
     /// The number of listed devices, healthy or not.
     pub fn capacity(&self) -> usize {
         self.devices().len()

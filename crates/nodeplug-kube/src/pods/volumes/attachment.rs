@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use http::Method;
 use nodeplug_util::backoff::Backoff;
+use nodeplug_util::lock;
 use tokio::time::{Instant, sleep};
 
 use super::in_use;
@@ -38,6 +39,7 @@ pub(super) async fn mark_in_use_and_wait(
     attachment_name: Option<&str>,
 ) -> Result<AttachmentInfo, Error> {
     in_use::add(job.shared, unique_name).await?;
+    lock(&job.progress).is_waiting_for_attachment = true;
 
     let deadline = job.shared.settings.attach_deadline;
     let cluster = job.cluster()?;
@@ -57,7 +59,10 @@ pub(super) async fn mark_in_use_and_wait(
         };
 
         match result {
-            Ok(attached) => return Ok(attached),
+            Ok(attached) => {
+                lock(&job.progress).is_waiting_for_attachment = false;
+                return Ok(attached);
+            }
             Err(reason) if is_last_try => {
                 return Err(reason.context(format!("it is not attached after {deadline:?}")));
             }

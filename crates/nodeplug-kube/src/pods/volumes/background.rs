@@ -11,7 +11,7 @@ use nodeplug_util::backoff::Backoff;
 use nodeplug_util::retry::{Job, Outcome, Supervisor};
 use nodeplug_util::{Interrupted, run_to_completion};
 
-use super::{in_use, mount, republishing, unmount};
+use super::{in_use, monitor, mount, republishing, unmount};
 use crate::objects;
 use crate::pods::cluster::ObjectName;
 use crate::pods::error::Error;
@@ -57,6 +57,7 @@ pub(in crate::pods) async fn run_background_tasks(shared: &Arc<Shared>) -> Infal
         never = schedule_operations(shared, &supervisor) => never,
         never = supervisor.run(create_job) => never,
         never = shared.records.maintain_files() => never,
+        never = monitor::run(shared) => never,
     }
 }
 

@@ -2,12 +2,13 @@
 
 use nodeplug::volume::{self, NodeMount};
 use nodeplug_util::disk::mount_point;
+use tokio::time::Instant;
 
 use super::csi_request::PodCsiVolume;
-use super::job::{MountJob, ReadyVolume};
+use super::job::{JobKind, MountJob, ReadyVolume};
 use super::ownership::{self, OnUnreadable};
 use super::source::Spec;
-use super::{attachment, cleanup, in_use, paths};
+use super::{attachment, cleanup, expansion, in_use, monitor, paths};
 use crate::objects::CsiSource;
 use crate::pods::error::Error;
 use crate::pods::record::{CsiReference, Plugin, VolumeEntry};
@@ -19,17 +20,22 @@ pub(super) async fn mount(
     spec: &Spec,
     source: &CsiSource,
 ) -> Result<ReadyVolume, Error> {
-    let manager = &job.shared.parts.volumes;
     let volume = job
         .run_until_cancelled(PodCsiVolume::read(job, spec, source))
         .await?;
+    if let JobKind::Adopt(existing) = job.kind {
+        job.run_until_cancelled(volume.check_existing_mount(existing))
+            .await?;
+    }
     let mut request = volume.base_request()?;
 
     let unique_name = volume.unique_name();
+    // A volume that is already in use is expanded in the background, where a failure stops no pod.
+    let needs_expansion = matches!(job.kind, JobKind::Mount) && expansion::is_due_at_mount(spec);
     let mut reference = CsiReference {
         volume: paths::manager_volume_name(&unique_name),
         name: spec.name.clone(),
-        unfinished: volume.requires_republish(),
+        unfinished: volume.requires_republish() || needs_expansion,
         republish: false,
     };
     let entry = VolumeEntry {
@@ -37,6 +43,13 @@ pub(super) async fn mount(
         in_use_as: volume.requires_attachment().then_some(unique_name),
     };
     job.add_to_record(entry.clone()).await?;
+    monitor::add_user(job, &reference.volume, false);
+    job.shared.monitored.with(&reference.volume, |it| {
+        it.is_migrated = spec.migrated_from.is_some();
+        it.size = it
+            .size
+            .or_else(|| spec.claim.as_ref()?.status.capacity.bytes());
+    });
 
     if let Some(unique_name) = &entry.in_use_as {
         let name = volume.attachment_name()?;
@@ -44,31 +57,75 @@ pub(super) async fn mount(
             let attached = attachment::mark_in_use_and_wait(job, unique_name, Some(&name)).await;
             attached.map_err(|error| volume.add_attachment_hint(error))
         };
-        request = request.publish_context(job.run_until_cancelled(attaching).await?.context);
+        let attached = timed(
+            job,
+            spec,
+            source,
+            "verify_controller_attached_volume",
+            job.run_until_cancelled(attaching),
+        );
+        request = request.publish_context(attached.await?.context);
     }
-    // Fetch the service account tokens only after the wait for attachment, so that they are fresh.
-    let request = job.run_until_cancelled(volume.add_secrets(request)).await?;
 
-    job.set_step(format!("waiting for {}", source.driver));
-    let mount = manager.mount_on_node(&reference.volume, request).await;
-    let mount = mount.map_err(Error::from_volume)?;
+    let publishing = async {
+        // Fetch the service account tokens only after the wait for attachment, so that they are fresh.
+        let request = job.run_until_cancelled(volume.add_secrets(request)).await?;
+        job.set_step(format!("waiting for {}", source.driver));
+        let manager = &job.shared.parts.volumes;
+        let mount = manager.mount_on_node(&reference.volume, request).await;
+        let mount = mount.map_err(Error::from_volume)?;
 
-    let mut warnings = Vec::from_iter(mount.warning().map(String::from));
-    if volume.should_apply_fs_group() && !mount.driver_applied_mount_group() {
-        warnings.extend(ownership::apply_fs_group(job, mount.path(), OnUnreadable::Fail).await?);
-    }
-    if mount.is_setup_pending() {
-        let owner = paths::mount_owner(job.pod.uid(), &spec.name);
-        let finished = manager.finish_setup(&reference.volume, &owner).await;
-        finished.map_err(Error::from_volume)?;
-    }
+        let mut warnings = Vec::from_iter(mount.warning().map(String::from));
+        if volume.should_apply_fs_group() && !mount.driver_applied_mount_group() {
+            let applying = ownership::apply_fs_group(job, mount.path(), OnUnreadable::Fail);
+            warnings
+                .extend(timed(job, spec, source, "volume_apply_access_control", applying).await?);
+        }
+        if mount.is_setup_pending() {
+            let owner = paths::mount_owner(job.pod.uid(), &spec.name);
+            let finished = manager.finish_setup(&reference.volume, &owner).await;
+            finished.map_err(Error::from_volume)?;
+        }
+        if needs_expansion {
+            // Most mounts need no expansion, so keep its large future out of theirs.
+            Box::pin(expansion::expand_at_mount(job, spec, &reference.volume)).await?;
+        }
+        Ok(to_ready_volume(&mount, warnings))
+    };
+    let operation = if spec.is_block() {
+        "map_volume"
+    } else {
+        "volume_mount"
+    };
+    let ready = timed(job, spec, source, operation, publishing).await?;
 
     // Setting `republish` in the pod's record starts the background task that repeats the mount. If
     // the volume needs no republishing, the record does not change and nothing is written.
     reference.unfinished = false;
     reference.republish = volume.requires_republish();
-    job.update_record(Plugin::Csi(reference)).await?;
-    Ok(to_ready_volume(&mount, warnings))
+    job.update_record(Plugin::Csi(reference.clone())).await?;
+    monitor::add_user(job, &reference.volume, true);
+    Ok(ready)
+}
+
+/// Runs one operation of a mount, and adds its duration to the metrics.
+async fn timed<T>(
+    job: &MountJob<'_>,
+    spec: &Spec,
+    source: &CsiSource,
+    operation: &str,
+    work: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
+    let started = Instant::now();
+    let result = work.await;
+    job.shared.metrics.record_operation(
+        operation,
+        &source.driver,
+        spec.migrated_from.is_some(),
+        result.is_ok(),
+        started.elapsed(),
+    );
+    result
 }
 
 /// Returns the volume if it is mounted and its `fsGroup` has been applied.
@@ -82,6 +139,9 @@ pub(super) async fn existing_mount(
     let is_ready = !reference.unfinished
         && !mount.is_setup_pending()
         && manager.is_mounted(&reference.volume, &owner).await;
+    if is_ready {
+        monitor::add_user(job, &reference.volume, true);
+    }
     is_ready.then(|| to_ready_volume(&mount, Vec::new()))
 }
 
@@ -104,7 +164,8 @@ pub(super) async fn unmount(
 ) -> Result<(), Error> {
     let (root, name) = (&shared.settings.root, &reference.name);
     let owner = paths::mount_owner(uid, name);
-    let targets = match shared.parts.volumes.node_mount(&reference.volume, &owner) {
+    let mount = shared.parts.volumes.node_mount(&reference.volume, &owner);
+    let targets = match &mount {
         Some(mount) => vec![mount.path().to_owned()],
         // Only the volume manager records whether this is a file system or a block volume. It has
         // no record of this mount, so use the target paths of both modes.
@@ -113,7 +174,27 @@ pub(super) async fn unmount(
             paths::csi_target(root, uid, name, true)?,
         ],
     };
-    unmount_in_manager(shared, &reference.volume, &owner).await?;
+    let started = Instant::now();
+    let result = unmount_in_manager(shared, &reference.volume, &owner).await;
+    if let Some(mount) = mount {
+        let operation = if mount.is_block() {
+            "unmap_volume"
+        } else {
+            "volume_unmount"
+        };
+        let is_migrated = shared
+            .monitored
+            .with(&reference.volume, |it| it.is_migrated)
+            == Some(true);
+        shared.metrics.record_operation(
+            operation,
+            mount.driver(),
+            is_migrated,
+            result.is_ok(),
+            started.elapsed(),
+        );
+    }
+    result?;
 
     // The volume manager undoes only the mounts that it has records of. A mount remains if its
     // volume record is lost, or if a kubelet created the mount. Return an error in that case. The

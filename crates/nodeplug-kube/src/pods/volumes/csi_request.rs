@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 
 use nodeplug::csi::{self, AccessMode};
 use nodeplug::volume::NodeMountRequest;
+use nodeplug_util::disk::mount_point;
 
-use super::job::MountJob;
+use super::existing::ExistingMount;
+use super::job::{JobKind, MountJob};
 use super::paths;
 use super::source::Spec;
 use crate::objects::{CsiDriver, CsiSource, ObjectReference};
@@ -158,19 +160,35 @@ impl<'a> PodCsiVolume<'a> {
             ("attachmentID", &self.attachment_name()?),
         ]);
 
-        let (owner, target) = (
+        let (owner, kubelet_target) = (
             paths::mount_owner(uid, name),
             paths::csi_target(root, uid, name, is_block)?,
         );
-        let request = NodeMountRequest::new(self.driver, self.csi_volume(), owner, target)
-            .like_kubelet(vol_data)
+        let (target, staging) = match self.job.kind {
+            JobKind::Adopt(existing) => (Some(existing.target.clone()), existing.staging.clone()),
+            // An adopted mount is repaired and republished at its own path.
+            _ => {
+                let volume = paths::manager_volume_name(&self.unique_name());
+                let recorded = self.job.shared.parts.volumes.node_mount(&volume, &owner);
+                (recorded.map(|mount| mount.path().to_owned()), None)
+            }
+        };
+        let target = target.unwrap_or_else(|| kubelet_target.clone());
+
+        let mut request = NodeMountRequest::new(self.driver, self.csi_volume(), owner, &target)
             .read_only(self.spec.is_read_only)
             .inline(!self.spec.is_persistent)
             .needs_setup(self.should_apply_fs_group());
-        if is_block {
-            return Ok(request.staging(paths::block_staging_dir(root, name)?));
-        }
-        Ok(request)
+        request = if target == kubelet_target {
+            request.like_kubelet(vol_data)
+        } else {
+            request.adopt()
+        };
+        Ok(match staging {
+            Some(path) => request.staging(path),
+            None if is_block => request.staging(paths::block_staging_dir(root, name)?),
+            None => request,
+        })
     }
 
     /// Returns whether the mount has to be repeated periodically.
@@ -183,9 +201,13 @@ impl<'a> PodCsiVolume<'a> {
         &self,
         request: NodeMountRequest,
     ) -> Result<NodeMountRequest, Error> {
+        let mut stage_secret = self.source.node_stage_secret_ref.as_ref();
+        if stage_secret.is_some() && !self.is_staged().await? {
+            stage_secret = None;
+        }
         let (stage_secrets, mut publish_secrets, tokens) = tokio::try_join!(
-            self.fetch_secrets(self.source.node_stage_secret_ref.as_ref()),
-            self.fetch_secrets(self.source.node_publish_secret_ref.as_ref()),
+            fetch_secrets(self.job, stage_secret),
+            fetch_secrets(self.job, self.source.node_publish_secret_ref.as_ref()),
             self.fetch_tokens(),
         )?;
         let mut attributes = self.pod_info_attributes();
@@ -201,51 +223,40 @@ impl<'a> PodCsiVolume<'a> {
     }
 
     fn csi_volume(&self) -> csi::Volume {
-        let mut access = csi::Access::block();
-        if !self.spec.is_block() {
-            access = csi::Access::file_system()
-                .fs_type(&self.source.fs_type)
-                .mount_flags(&self.spec.persistent_spec.mount_options);
-            if let Some(group) = self.job.pod.fs_group() {
-                access = access.mount_group(group);
-            }
+        let mut access = access(self.spec, self.source);
+        if let Some(group) = self.job.pod.fs_group().filter(|_| !self.spec.is_block()) {
+            access = access.mount_group(group);
         }
-        // Only the first access mode is used.
-        let mode = self.access_modes().next().unwrap_or_default();
-
-        let mut volume = csi::Volume::new(&self.handle, access.mode(mode));
+        let mut volume = csi::Volume::new(&self.handle, access);
         for (key, value) in &self.source.volume_attributes {
             volume = volume.attribute(key, value);
         }
         volume
     }
 
-    fn access_modes(&self) -> impl Iterator<Item = AccessMode> {
-        let modes = self.spec.persistent_spec.access_modes.iter();
-        modes.filter_map(|mode| mode.parse().ok())
+    /// Returns whether the volume is staged before it is published.
+    async fn is_staged(&self) -> Result<bool, Error> {
+        let driver = self.job.shared.parts.csi.client(self.driver);
+        let capabilities = driver.node_capabilities().await.map_err(Error::from_csi)?;
+        Ok(self.spec.is_persistent && capabilities.stages())
     }
 
-    async fn fetch_secrets(&self, reference: Option<&ObjectReference>) -> Result<StringMap, Error> {
-        let Some(reference) = reference else {
-            return Ok(StringMap::new());
-        };
-
-        let secret = self
-            .job
-            .cluster()?
-            .read_secret(reference, self.job.pod)
-            .await?;
-        let mut secrets = StringMap::new();
-        for (key, value) in secret.data {
-            let Ok(value) = String::from_utf8(value) else {
-                return Err(Error::not_ready(format!(
-                    "the key {key} of the Secret {} is not valid UTF-8, which CSI requires",
-                    reference.name
-                )));
-            };
-            secrets.insert(key, value);
+    /// Returns an error unless the agent's description of its mount is plausible and complete.
+    pub(super) async fn check_existing_mount(&self, existing: &ExistingMount) -> Result<(), Error> {
+        let content = mount_point::inspect(&existing.target).await;
+        if !content.map_err(Error::node)?.is_mounted() {
+            return Err(Error::invalid(format!(
+                "nothing is mounted at {}; correct the path, or call mount_volumes for a new mount",
+                existing.target.display()
+            )));
         }
-        Ok(secrets)
+        if existing.staging.is_none() && self.is_staged().await? {
+            return Err(Error::invalid(format!(
+                "{} stages its volumes; pass the staging path to ExistingMount::staged_at",
+                self.driver
+            )));
+        }
+        Ok(())
     }
 
     fn pod_info_attributes(&self) -> StringMap {
@@ -292,7 +303,13 @@ impl<'a> PodCsiVolume<'a> {
     /// Returns whether nodeplug should apply the pod's `fsGroup` to the volume, according to the
     /// CSIDriver's `fsGroupPolicy`.
     pub(super) fn should_apply_fs_group(&self) -> bool {
-        if self.job.pod.fs_group().is_none() || self.spec.is_read_only || self.spec.is_block() {
+        // The files of an adopted volume already have their group, and are in use.
+        let is_adopted = matches!(self.job.kind, JobKind::Adopt(_));
+        if self.job.pod.fs_group().is_none()
+            || is_adopted
+            || self.spec.is_read_only
+            || self.spec.is_block()
+        {
             return false;
         }
         let is_single_node_mode = |mode| {
@@ -305,9 +322,49 @@ impl<'a> PodCsiVolume<'a> {
             "None" => false,
             "File" => true,
             _ if self.source.fs_type.is_empty() => false,
-            _ => !self.spec.is_persistent || self.access_modes().any(is_single_node_mode),
+            _ => !self.spec.is_persistent || access_modes(self.spec).any(is_single_node_mode),
         }
     }
+}
+
+/// Returns how a volume is accessed, without a pod's mount group.
+pub(super) fn access(spec: &Spec, source: &CsiSource) -> csi::Access {
+    let access = if spec.is_block() {
+        csi::Access::block()
+    } else {
+        csi::Access::file_system()
+            .fs_type(&source.fs_type)
+            .mount_flags(&spec.persistent_spec.mount_options)
+    };
+    // Only the first access mode is used.
+    access.mode(access_modes(spec).next().unwrap_or_default())
+}
+
+fn access_modes(spec: &Spec) -> impl Iterator<Item = AccessMode> {
+    let modes = spec.persistent_spec.access_modes.iter();
+    modes.filter_map(|mode| mode.parse().ok())
+}
+
+pub(super) async fn fetch_secrets(
+    job: &MountJob<'_>,
+    reference: Option<&ObjectReference>,
+) -> Result<StringMap, Error> {
+    let Some(reference) = reference else {
+        return Ok(StringMap::new());
+    };
+
+    let secret = job.cluster()?.read_secret(reference, job.pod).await?;
+    let mut secrets = StringMap::new();
+    for (key, value) in secret.data {
+        let Ok(value) = String::from_utf8(value) else {
+            return Err(Error::not_ready(format!(
+                "the key {key} of the Secret {} is not valid UTF-8, which CSI requires",
+                reference.name
+            )));
+        };
+        secrets.insert(key, value);
+    }
+    Ok(secrets)
 }
 
 fn to_map<const N: usize>(pairs: [(impl Into<String>, impl Into<String>); N]) -> StringMap {

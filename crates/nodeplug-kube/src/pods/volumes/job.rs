@@ -2,10 +2,13 @@
 
 use std::fmt::Display;
 use std::path::PathBuf;
+use std::sync::Mutex;
 
 use nodeplug_util::lock;
 use nodeplug_util::text::printable;
 
+use super::existing::ExistingMount;
+use crate::objects::Volume;
 use crate::pods::cluster::Cluster;
 use crate::pods::error::Error;
 use crate::pods::pending::PendingRequest;
@@ -16,11 +19,33 @@ use crate::pods::shared::Shared;
 pub(super) struct MountJob<'a> {
     pub(super) shared: &'a Shared,
     pub(super) pod: &'a Pod,
-    /// The volume's name in the pod.
+    /// The first of the pod's volumes that share this mount.
+    pub(super) volume: &'a Volume,
+    /// That volume's name in the pod.
     pub(super) volume_name: &'a str,
     /// The names of all the pod's volumes that share this mount, because they use the same claim.
     pub(super) all_names: Vec<&'a str>,
+    /// Whether all of those volumes are read-only.
+    pub(super) is_read_only: bool,
     pub(super) request: &'a PendingRequest,
+    pub(super) kind: JobKind<'a>,
+    pub(super) progress: Mutex<Progress>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum JobKind<'a> {
+    Mount,
+    Republish,
+    Adopt(&'a ExistingMount),
+}
+
+/// How far a job has come, which determines the Event about its failure.
+#[derive(Default)]
+pub(super) struct Progress {
+    /// The name of the PersistentVolume, once it is known.
+    pub(super) volume_name: Option<String>,
+    pub(super) is_block: bool,
+    pub(super) is_waiting_for_attachment: bool,
 }
 
 /// A volume that is mounted and ready for the pod to use.
@@ -49,6 +74,28 @@ impl MountJob<'_> {
     /// next step is set or the job ends.
     pub(super) fn set_step(&self, step: impl Display) {
         lock(&self.shared.pending_steps).insert(self.step_key(), printable(&step.to_string()));
+    }
+
+    /// Returns the name by which Events refer to the volume.
+    pub(super) fn name_in_events(&self) -> String {
+        let name = lock(&self.progress).volume_name.clone();
+        name.unwrap_or_else(|| self.volume_name.to_owned())
+    }
+
+    /// Writes the Event about a failed mount. As with the kubelet, a volume that is not attached yet
+    /// gets none, because the attach/detach controller reports on that.
+    pub(super) fn report_failure(&self, error: &Error) {
+        let name = self.name_in_events();
+        let (reason, operation) = match *lock(&self.progress) {
+            Progress {
+                is_waiting_for_attachment: true,
+                ..
+            } => return,
+            Progress { is_block: true, .. } => ("FailedMapVolume", "MapVolume.MapPodDevice"),
+            _ => ("FailedMount", "MountVolume.SetUp"),
+        };
+        let prefix = format!("{operation} failed for volume {name:?} : ");
+        self.shared.events.failure(self.pod, reason, &prefix, error);
     }
 
     /// Returns the volume's entry in the pod's record.

@@ -1,14 +1,17 @@
 //! Mounts all volumes of a pod. The caller must hold the lock for the pod's volumes.
 
+use std::sync::Mutex;
+
 use futures_util::future::join_all;
 
-use super::job::{MountJob, ReadyVolume};
+use super::existing::ExistingMount;
+use super::job::{JobKind, MountJob, ReadyVolume};
 use super::results::{FailedVolume, MountedVolume, Volumes};
 use super::source::{self, Source};
-use super::{csi, flex};
+use super::{csi, flex, monitor};
 use crate::objects::Volume;
 use crate::pods::error::Error;
-use crate::pods::pending::PendingRequest;
+use crate::pods::pending::{PendingRequest, Purpose};
 use crate::pods::pod::Pod;
 use crate::pods::record::{Plugin, Record};
 use crate::pods::shared::Shared;
@@ -23,25 +26,14 @@ pub(in crate::pods) async fn mount(
     pod: &Pod,
     request: &PendingRequest,
 ) -> Result<Volumes, Error> {
-    request.check_not_cancelled()?;
-    // Do not mount for a terminated pod. The attach/detach controller detaches its volumes, and the
-    // agent may have unmounted them already, so a new mount might never be removed.
-    if pod.has_terminated() {
-        let phase = &pod.status().phase;
-        return Err(Error::invalid(format!(
-            "{pod} has terminated: its phase is {phase}"
-        )));
-    }
-    shared.records.ensure_loaded(pod.uid()).await?;
-    let cancel_unmount = |record: &mut Record| record.unmounting = false;
-    shared.records.edit(pod.uid(), cancel_unmount).await?;
+    begin(shared, pod, request).await?;
 
     let groups = group_volumes_by_claim(pod);
     let results = join_all(groups.iter().map(async |group| {
         let job = new_job(shared, pod, group, request);
         match existing_mount(&job).await {
             Some(mounted) => Ok(Some(mounted)),
-            None => mount_group(&job, group).await,
+            None => mount_group(&job).await,
         }
     }));
     let results = results.await;
@@ -60,6 +52,58 @@ pub(in crate::pods) async fn mount(
     Ok(volumes)
 }
 
+/// Takes over one CSI volume that the agent has mounted.
+pub(in crate::pods) async fn adopt(
+    shared: &Shared,
+    pod: &Pod,
+    name: &str,
+    existing: &ExistingMount,
+    request: &PendingRequest,
+) -> Result<(), Error> {
+    begin(shared, pod, request).await?;
+    let mut job = job_for_volume(shared, pod, name, request)?;
+    job.kind = JobKind::Adopt(existing);
+    match job.run_until_cancelled(source::resolve(&job)).await? {
+        Source::Csi(spec, source) => csi::mount(&job, &spec, &source).await.map(drop),
+        _ => Err(Error::invalid("only a CSI volume can be adopted")),
+    }
+}
+
+async fn begin(shared: &Shared, pod: &Pod, request: &PendingRequest) -> Result<(), Error> {
+    request.check_not_cancelled()?;
+    // Do not mount for a terminated pod. The attach/detach controller detaches its volumes, and the
+    // agent may have unmounted them already, so a new mount might never be removed.
+    if pod.has_terminated() {
+        let phase = &pod.status().phase;
+        return Err(Error::invalid(format!(
+            "{pod} has terminated: its phase is {phase}"
+        )));
+    }
+    shared.records.ensure_loaded(pod.uid()).await?;
+    let cancel_unmount = |record: &mut Record| record.unmounting = false;
+    shared.records.edit(pod.uid(), cancel_unmount).await
+}
+
+/// Starts the background checks of the volumes that were mounted before a restart.
+pub(super) fn monitor_recorded_volumes(shared: &Shared, pod: &Pod) {
+    if shared
+        .records
+        .get(pod.uid())
+        .is_none_or(|record| record.unmounting)
+    {
+        return;
+    }
+    let request = shared
+        .pending
+        .add(Purpose::Volumes, pod.to_string(), Some(pod.uid()));
+    for group in group_volumes_by_claim(pod) {
+        let job = new_job(shared, pod, &group, &request);
+        if let Some(Plugin::Csi(reference)) = job.recorded_volume().map(|entry| entry.plugin) {
+            monitor::add_user(&job, &reference.volume, !reference.unfinished);
+        }
+    }
+}
+
 /// Republishes the pod's volumes whose drivers set `requiresRepublish`.
 pub(super) async fn republish(
     shared: &Shared,
@@ -69,10 +113,11 @@ pub(super) async fn republish(
 ) -> Result<(), Error> {
     let groups = group_volumes_by_claim(pod);
     let results = groups.iter().map(async |group| {
-        let job = new_job(shared, pod, group, request);
+        let mut job = new_job(shared, pod, group, request);
+        job.kind = JobKind::Republish;
         match record.volumes.get(job.volume_name) {
             Some(volume) if volume.needs_republishing() => {
-                let result = mount_group(&job, group).await.map(drop);
+                let result = mount_group(&job).await.map(drop);
                 result.map_err(|error| error.context(format!("volume {}", job.volume_name)))
             }
             _ => Ok(()),
@@ -96,6 +141,22 @@ fn group_volumes_by_claim(pod: &Pod) -> Vec<Group<'_>> {
     groups
 }
 
+/// Returns the job for the mount that the pod's volume `name` belongs to.
+pub(super) fn job_for_volume<'a>(
+    shared: &'a Shared,
+    pod: &'a Pod,
+    name: &str,
+    request: &'a PendingRequest,
+) -> Result<MountJob<'a>, Error> {
+    let mut groups = group_volumes_by_claim(pod).into_iter();
+    match groups.find(|group| group.iter().any(|volume| volume.name == name)) {
+        Some(group) => Ok(new_job(shared, pod, &group, request)),
+        None => Err(Error::invalid(format!(
+            "{pod} has no volume named {name:?}"
+        ))),
+    }
+}
+
 fn new_job<'a>(
     shared: &'a Shared,
     pod: &'a Pod,
@@ -105,7 +166,11 @@ fn new_job<'a>(
     MountJob {
         shared,
         pod,
+        volume: group[0],
         volume_name: &group[0].name,
+        is_read_only: group.iter().all(|volume| volume.is_read_only()),
+        kind: JobKind::Mount,
+        progress: Mutex::default(),
         all_names: group.iter().map(|volume| volume.name.as_str()).collect(),
         request,
     }
@@ -121,14 +186,14 @@ async fn existing_mount(job: &MountJob<'_>) -> Option<ReadyVolume> {
 }
 
 /// Mounts one group of volumes. Returns `None` if no plugin handles the volume.
-async fn mount_group(job: &MountJob<'_>, group: &Group<'_>) -> Result<Option<ReadyVolume>, Error> {
-    let is_read_only = group.iter().all(|volume| volume.is_read_only());
-    let resolve_source = source::resolve(job, group[0], is_read_only);
-    match job.run_until_cancelled(resolve_source).await? {
-        Source::Csi(spec, source) => csi::mount(job, &spec, &source).await.map(Some),
-        Source::Flex(spec, source) => flex::mount(job, &spec, &source).await.map(Some),
-        Source::Other => Ok(None),
-    }
+async fn mount_group(job: &MountJob<'_>) -> Result<Option<ReadyVolume>, Error> {
+    let result = match job.run_until_cancelled(source::resolve(job)).await {
+        Ok(Source::Csi(spec, source)) => csi::mount(job, &spec, &source).await.map(Some),
+        Ok(Source::Flex(spec, source)) => flex::mount(job, &spec, &source).await.map(Some),
+        Ok(Source::Other) => Ok(None),
+        Err(error) => Err(error),
+    };
+    result.inspect_err(|error| job.report_failure(error))
 }
 
 fn add_result(volumes: &mut Volumes, volume: &Volume, result: &Result<Option<ReadyVolume>, Error>) {

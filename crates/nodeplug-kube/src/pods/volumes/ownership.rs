@@ -8,17 +8,21 @@
     reason = "the walk runs on a blocking thread"
 )]
 
+use std::convert::Infallible;
 use std::fmt::Display;
 use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use nodeplug_util::disk;
 use nodeplug_util::text::printable;
 use rustix::fs::{AtFlags, CWD, Gid, Mode, OFlags, StatxFlags};
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::job::MountJob;
@@ -35,6 +39,8 @@ const MAX_DEPTH: usize = 256;
 /// The deadline for a `stat` of the volume's root, which can take seconds on a busy node.
 const STAT_DEADLINE: Duration = Duration::from_secs(20);
 
+const SLOW_WALK: Duration = Duration::from_secs(30);
+
 /// What to do when a file cannot be examined or a directory cannot be listed. The kubelet fails the
 /// mount in that case for a CSI volume, but not for a Flexvolume.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -47,6 +53,8 @@ struct Walk {
     group: u32,
     on_unreadable: OnUnreadable,
     cancellation: CancellationToken,
+    /// The number of files that have been examined.
+    visited: Arc<AtomicU64>,
     failure_count: usize,
     first_failure: Option<String>,
 }
@@ -76,6 +84,7 @@ pub(super) async fn apply_fs_group(
 
     job.set_step(format!("changing the group of its files to {group}"));
     let mut walk = Walk::new(group, on_unreadable, job.request.cancellation.clone());
+    let visited = walk.visited.clone();
     let lock_and_walk = async {
         let lock_key = match file_tree_lock_key(dir).await {
             Ok(key) => key,
@@ -97,9 +106,27 @@ pub(super) async fn apply_fs_group(
         thread.await.map_err(Error::node)?
     };
     // The walk is cancellable, so that a hung mount cannot block its own unmount.
-    let warning = job.run_until_cancelled(lock_and_walk).await?;
+    let warning = tokio::select! {
+        result = job.run_until_cancelled(lock_and_walk) => result?,
+        never = report_progress(job, dir, &visited) => match never {},
+    };
     // A cancelled walk has skipped files, so it must not count as a success.
     job.request.check_not_cancelled().map(|()| warning)
+}
+
+/// Writes an Event when a walk has become slow, and then its progress, as the kubelet does.
+async fn report_progress(job: &MountJob<'_>, dir: &Path, visited: &AtomicU64) -> Infallible {
+    sleep(SLOW_WALK).await;
+    loop {
+        let (dir, count) = (dir.display(), visited.load(Ordering::Relaxed));
+        let message = format!(
+            "Setting volume ownership for {dir}, processed {count} files. With fsGroupChangePolicy: OnRootMismatch, later mounts skip this"
+        );
+        job.shared
+            .events
+            .warning(job.pod, "VolumePermissionChangeInProgress", message);
+        sleep(2 * SLOW_WALK).await;
+    }
 }
 
 /// Returns the lock key for the file tree at `dir`, without contacting the file server. All bind
@@ -131,6 +158,7 @@ impl Walk {
             group,
             on_unreadable,
             cancellation,
+            visited: Arc::default(),
             failure_count: 0,
             first_failure: None,
         }
@@ -164,6 +192,7 @@ impl Walk {
         full_path: &Path,
         depth: usize,
     ) -> Result<(), Error> {
+        self.visited.fetch_add(1, Ordering::Relaxed);
         let (file, metadata) = match open_no_follow(parent, name) {
             Ok(opened) => opened,
             // Another pod has deleted the file in the meantime.

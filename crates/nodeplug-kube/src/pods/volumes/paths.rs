@@ -34,6 +34,26 @@ pub(super) fn csi_volumes_dir(pod_dir: &Path) -> PathBuf {
     pod_dir.join("volumes").join(CSI_PLUGIN.replace('/', "~"))
 }
 
+pub(super) fn sub_paths_dir(pod_dir: &Path) -> PathBuf {
+    pod_dir.join("volume-subpaths")
+}
+
+/// Returns where the `subPath` of the entry `index` in a container's `volumeMounts` is mounted. `name`
+/// has the same meaning as in [`volume_dir`].
+pub(super) fn sub_path_target(
+    root: &Path,
+    uid: &str,
+    name: &str,
+    container: &str,
+    index: usize,
+) -> Result<PathBuf, Error> {
+    let dir = sub_paths_dir(&pod_dir(root, uid));
+    Ok(dir
+        .join(escape(name)?)
+        .join(escape(container)?)
+        .join(index.to_string()))
+}
+
 /// Returns the directory of one pod volume. `name` is the name of the PersistentVolume, or of the
 /// pod's volume if there is no PersistentVolume.
 pub(super) fn volume_dir(

@@ -5,7 +5,7 @@
 use nodeplug_util::disk::mount_point::{self, Content};
 
 use super::paths;
-use crate::pods::record::{Plugin, Record};
+use crate::pods::record::{CsiReference, Plugin, Record};
 use crate::pods::shared::{LockKey, Shared};
 
 /// Stops republishing each volume that the pod's record lists but that has been unmounted.
@@ -15,7 +15,7 @@ pub(super) async fn stop_for_unmounted_volumes(shared: &Shared, uid: &str) {
     for (name, mut volume) in volumes.unwrap_or_default() {
         if let Plugin::Csi(reference) = &mut volume.plugin
             && reference.republish
-            && was_unmounted(shared, uid, &reference.name).await
+            && was_unmounted(shared, uid, reference).await
         {
             reference.republish = false;
             reference.unfinished = true;
@@ -31,10 +31,20 @@ pub(super) async fn stop_for_unmounted_volumes(shared: &Shared, uid: &str) {
 ///
 /// The volume counts as unmounted if the parent directory of its target path is missing. An unmount
 /// removes that directory, while a lost mount or a reboot does not.
-async fn was_unmounted(shared: &Shared, uid: &str, name: &str) -> bool {
-    let Ok(mut dir) = paths::csi_target(&shared.settings.root, uid, name, false) else {
+async fn was_unmounted(shared: &Shared, uid: &str, reference: &CsiReference) -> bool {
+    let Ok(mut dir) = paths::csi_target(&shared.settings.root, uid, &reference.name, false) else {
         return true;
     };
+    // An adopted mount is elsewhere, and only the volume manager's record shows that it exists.
+    let owner = paths::mount_owner(uid, &reference.name);
+    if shared
+        .parts
+        .volumes
+        .node_mount(&reference.volume, &owner)
+        .is_some_and(|mount| mount.path() != dir)
+    {
+        return false;
+    }
     dir.pop();
     matches!(mount_point::inspect(&dir).await, Ok(Content::Missing))
 }

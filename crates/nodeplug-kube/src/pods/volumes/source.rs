@@ -1,9 +1,10 @@
 //! Resolves a volume in a pod spec to its source and to the plugin that handles it.
 
+use nodeplug_util::lock;
 use serde_json::{Map, Value, json};
 use tokio::time::Instant;
 
-use super::job::MountJob;
+use super::job::{MountJob, Progress};
 use crate::migration::{self, InTreePlugin};
 use crate::objects::{
     CsiSource, FlexSource, PersistentVolume, PersistentVolumeClaim, PersistentVolumeSpec, Volume,
@@ -31,6 +32,7 @@ pub(super) struct Spec {
     pub(super) is_read_only: bool,
     /// The in-tree plugin from which the volume was translated, if any.
     pub(super) migrated_from: Option<InTreePlugin>,
+    pub(super) claim: Option<PersistentVolumeClaim>,
 }
 
 impl Spec {
@@ -39,15 +41,12 @@ impl Spec {
     }
 }
 
-/// Resolves `volume`, which is the job's entry in the pod's `spec.volumes`.
-pub(super) async fn resolve(
-    job: &MountJob<'_>,
-    volume: &Volume,
-    mut is_read_only: bool,
-) -> Result<Source, Error> {
-    let mut persistent_volume = None;
-    if let Some(claim) = volume.claim_name(job.pod.name()) {
-        persistent_volume = Some(fetch_bound_volume(job, &claim, volume).await?);
+/// Resolves the job's entry in the pod's `spec.volumes`.
+pub(super) async fn resolve(job: &MountJob<'_>) -> Result<Source, Error> {
+    let (volume, mut is_read_only) = (job.volume, job.is_read_only);
+    let (mut claim, mut persistent_volume) = (None, None);
+    if let Some(name) = volume.claim_name(job.pod.name()) {
+        (claim, persistent_volume) = Some(fetch_bound_volume(job, &name, volume).await?).unzip();
     }
 
     let sources = persistent_volume
@@ -66,11 +65,17 @@ pub(super) async fn resolve(
         is_persistent: persistent_volume.is_some(),
         is_read_only,
         migrated_from,
+        claim,
     };
     let (csi, flex) = match persistent_volume {
         Some(persistent_volume) => {
             (spec.name, spec.persistent_spec) =
                 (persistent_volume.metadata.name, persistent_volume.spec);
+            *lock(&job.progress) = Progress {
+                volume_name: Some(spec.name.clone()),
+                is_block: spec.is_block(),
+                ..Progress::default()
+            };
             check_node_affinity(job, &spec).await?;
             (
                 spec.persistent_spec.csi.take(),
@@ -156,13 +161,13 @@ async fn check_node_affinity(job: &MountJob<'_>, spec: &Spec) -> Result<(), Erro
         })
 }
 
-/// Returns the PersistentVolume that a claim is bound to, after running the same checks as the
+/// Returns a claim and the PersistentVolume that it is bound to, after running the same checks as the
 /// kubelet.
 async fn fetch_bound_volume(
     job: &MountJob<'_>,
     claim_name: &str,
     volume: &Volume,
-) -> Result<PersistentVolume, Error> {
+) -> Result<(PersistentVolumeClaim, PersistentVolume), Error> {
     let cluster = job.cluster()?;
     let name = ObjectName::PersistentVolumeClaim(job.pod.namespace(), claim_name);
     let claim: PersistentVolumeClaim = cluster.require(name).await?;
@@ -193,7 +198,7 @@ async fn fetch_bound_volume(
         )));
     }
     check_volume_mode(job, persistent_volume.spec.is_block())?;
-    Ok(persistent_volume)
+    Ok((claim, persistent_volume))
 }
 
 fn check_volume_mode(job: &MountJob<'_>, is_block: bool) -> Result<(), Error> {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use futures_util::future::join_all;
 
-use super::{cleanup, csi, flex, paths};
+use super::{cleanup, csi, flex, paths, sub_path};
 use crate::pods::error::Error;
 use crate::pods::record::{Plugin, Record, VolumeEntry};
 use crate::pods::shared::{LockKey, Shared};
@@ -34,6 +34,13 @@ pub(in crate::pods) async fn unmount(shared: &Shared, uid: &str) -> Result<(), E
 
     let volumes = shared.records.get(uid).map(|record| record.volumes);
     let volumes = volumes.unwrap_or_default();
+    for (name, volume) in &volumes {
+        if let Plugin::Csi(reference) = &volume.plugin {
+            shared.monitored.begin_unmount(&reference.volume, uid, name);
+        }
+    }
+    // A driver would otherwise disconnect a disk that is still mounted at a subPath.
+    sub_path::unmount_all(shared, uid).await?;
     let results = volumes.iter().map(async |(name, volume)| {
         let result = unmount_one(shared, uid, name, volume).await;
         result.map_err(|error| error.context(format!("volume {name}")))
@@ -67,6 +74,7 @@ async fn unmount_one(
     match &volume.plugin {
         Plugin::Csi(reference) => {
             csi::unmount(shared, uid, reference, volume.in_use_as.as_deref()).await?;
+            shared.monitored.remove_user(&reference.volume, uid, name);
         }
         Plugin::Flex(mount) => {
             // Hold the device's lock until the pod's record is updated. Otherwise two pods that

@@ -39,7 +39,7 @@ pub(super) async fn read(reader: &Reader<'_>, installed: &InstalledPlugins, pod:
         .chain(for_extended_resources.map(|it| {
             (
                 "for extended resources".to_owned(),
-                it.resource_claim_name.clone(),
+                Some(it.resource_claim_name.clone()),
             )
         }))
         .map(|(name_in_pod, name)| read_dra_claim(reader, installed, &pod, name_in_pod, name));
