@@ -17,7 +17,7 @@ rules:
   - {apiGroups: [""], resources: [namespaces], verbs: [get]}
   - {apiGroups: [apps], resources: [daemonsets, deployments, statefulsets], verbs: [get, list]}
   - {apiGroups: [apps], resources: [replicasets], verbs: [get]}
-  - {apiGroups: [batch], resources: [jobs], verbs: [get]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [get, list]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list]}
   - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [get, list]}
   - {apiGroups: [storage.k8s.io], resources: [csidrivers, storageclasses], verbs: [list]}

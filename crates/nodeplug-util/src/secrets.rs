@@ -50,7 +50,7 @@ pub fn is_secret_key(key: &str) -> bool {
 /// credentials, and of each JSON Web Token. The ranges may overlap.
 pub fn find_labelled(text: &str) -> Vec<Range<usize>> {
     let lower_case = text.to_ascii_lowercase();
-    let separators = text.match_indices(['=', ':']).map(|(at, _)| at);
+    let separators = text.match_indices(['=', ':', ' ', '>']).map(|(at, _)| at);
     let mut found = find_each(separators, |at| value_of_secret_key(text, at));
 
     for url in words_after(text, "://") {
@@ -62,8 +62,11 @@ pub fn find_labelled(text: &str) -> Vec<Range<usize>> {
     }
     for scheme in ["bearer ", "basic "] {
         found.extend(words_after(&lower_case, scheme).into_iter().filter(|word| {
-            word.len() >= MIN_TOKEN_LENGTH
-                || lower_case[..word.start - scheme.len()].ends_with("authorization: ")
+            word.len() >= MIN_TOKEN_LENGTH || {
+                let before = lower_case[..word.start - scheme.len()]
+                    .trim_end_matches(|c: char| ":=[\"'\\ ".contains(c));
+                before.ends_with("authorization")
+            }
         }));
     }
     let starts = text.match_indices("eyJ").map(|(at, _)| at);
@@ -109,15 +112,23 @@ fn words_after(text: &str, prefix: &str) -> Vec<Range<usize>> {
     find_each(starts, |at| Some(word_at(text, at)))
 }
 
-/// Returns the value after the `=` or `:` at `separator`, if the key before it is secret.
+/// Returns the value after `separator` in `KEY=VALUE`, `KEY: VALUE`, `--KEY VALUE` or `<KEY>VALUE`, if
+/// the key is secret.
 fn value_of_secret_key(text: &str, separator: usize) -> Option<Range<usize>> {
     let (before, is_colon) = (&text[..separator], text[separator..].starts_with(':'));
-    let up_to_key = before.trim_end_matches(['"', '\'', '\\', ' ']);
+    let has_sign = text[separator..].starts_with(['=', ':']);
+    let up_to_key = before.trim_end_matches(|c: char| has_sign && "\"'\\ ".contains(c));
     let before_key =
         up_to_key.trim_end_matches(|c: char| c.is_ascii_alphanumeric() || "-_.".contains(c));
     let key = &up_to_key[before_key.len()..];
-    // In `open /etc/db/password: is a directory`, the key is the name of a file.
-    if !is_secret_key(key) || (is_colon && before_key.ends_with('/')) {
+    let is_label = match &text[separator..=separator] {
+        " " => key.starts_with("--") && !text[separator + 1..].starts_with(['-', '=']),
+        ">" => before_key.ends_with('<'),
+        // In `open /etc/db/password: is a directory`, the key is the name of a file.
+        ":" => !before_key.ends_with('/'),
+        _ => true,
+    };
+    if !is_label || !(is_secret_key(key) || key == "--key") {
         return None;
     }
 
@@ -177,6 +188,10 @@ mod tests {
             ("-o vers=3,Password={} ro", "a=bé"),
             ("AWS_SECRET_ACCESS_KEY={}", "a/b"),
             ("--api-key = {}", "abc"),
+            ("[--secret-key {} --id a]", "abc"),
+            ("rbd --key={}", "abc"),
+            ("<Password>{}", "abc"),
+            (r#""Authorization":["Bearer {}"]"#, "abc"),
             ("password={},ro", r#";a'b\c"d"#),
             ("token: {}", "0123456789abcdef"),
             ("password=\"{}", "cut off"),

@@ -79,8 +79,8 @@ pub(crate) struct PersistentVolumeFacts {
 pub(crate) struct OwnerFacts {
     pub(crate) kind: OwnerKind,
     pub(crate) owner: PodOwner,
-    /// False only if it should have pods, and has none that is pending, running or being deleted.
-    pub(crate) has_pods: bool,
+    /// Whether its controller should create a pod now, and has not done so.
+    pub(crate) is_creation_due: bool,
     pub(crate) events: ReadResult<Vec<Event>>,
 }
 

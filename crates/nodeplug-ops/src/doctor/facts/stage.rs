@@ -137,7 +137,7 @@ impl PodStage {
             Stage::ContainerStart
                 if pod
                     .container_statuses()
-                    .any(|it| it.is_crash_looping(now) && is_failing(it, now)) =>
+                    .any(|it| it.restart_count >= 2 && is_failing(it, now)) =>
             {
                 true
             }
@@ -174,12 +174,21 @@ pub(crate) fn was_rejected(pod: &Pod) -> bool {
 
 /// Whether the container cannot be created, or keeps exiting.
 pub(crate) fn is_failing(status: &ContainerStatus, now: Timestamp) -> bool {
+    // A program that should keep running may also exit with 0, again and again. An init container that
+    // has completed is ready.
+    let keeps_completing = status.restart_count >= 2
+        && !status.ready
+        && status
+            .last_state
+            .terminated
+            .as_ref()
+            .is_some_and(|exit| exit.exit_code == 0);
     let is_between_restarts = status.restart_count > 0
         && status
             .state
             .terminated
             .as_ref()
-            .is_some_and(|exit| exit.exit_code != 0);
+            .is_some_and(|exit| exit.exit_code != 0 || keeps_completing);
     let waits_after_error = status
         .waiting_reason()
         .is_some_and(|reason| !["ContainerCreating", "PodInitializing"].contains(&reason));

@@ -213,7 +213,7 @@ const KNOWN_ERRORS: [KnownError; 24] = [
 /// Completes a finding with the message `error`. If the cause of that error is known, adds the cause
 /// to the finding's message and replaces its fix. `namespace` is that of the pod or the claim.
 pub(crate) fn explain(mut finding: Finding, error: &str, namespace: &str) -> Finding {
-    let lower_case = error.to_lowercase();
+    let lower_case = with_go_status_code(error).to_lowercase();
     let key = if let Some(object) = MissingObject::parse(error, namespace) {
         finding = object.explain(finding);
         String::new()
@@ -258,7 +258,24 @@ pub(crate) fn is_transient(error: &str) -> bool {
         "is not Ready",
         "failed to fetch token",
     ];
+    let error = with_go_status_code(error);
     SIGNS.iter().any(|sign| error.contains(sign))
+}
+
+/// Whether a driver has returned this error.
+pub(crate) fn is_from_driver(error: &str) -> bool {
+    with_go_status_code(error).contains("rpc error")
+}
+
+/// Rewrites a failed call in an Event from nodeplug as the kubelet words it, which is what the signs
+/// of the known errors match.
+fn with_go_status_code(error: &str) -> String {
+    error
+        .replace("Volume failed: ", "Volume failed: rpc error: code = ")
+        .replace(
+            "Volume timed out",
+            "Volume failed: rpc error: code = DeadlineExceeded",
+        )
 }
 
 /// Returns a message without its quoted names and its numbers, so that two objects with the same
@@ -278,6 +295,25 @@ struct MissingObject<'a> {
 
 impl<'a> MissingObject<'a> {
     fn parse(error: &'a str, default_namespace: &'a str) -> Option<Self> {
+        Self::parse_from_nodeplug(error)
+            .or_else(|| Self::parse_from_go(error, default_namespace))
+            .filter(|it| check_node_name(it.name).is_ok() && check_node_name(it.namespace).is_ok())
+    }
+
+    fn parse_from_nodeplug(error: &'a str) -> Option<Self> {
+        let (full_name, _) = error
+            .split_once("the Secret ")?
+            .1
+            .split_once(" does not exist")?;
+        let (namespace, name) = full_name.split_once('/')?;
+        Some(Self {
+            kind: "Secret",
+            namespace,
+            name,
+        })
+    }
+
+    fn parse_from_go(error: &'a str, default_namespace: &'a str) -> Option<Self> {
         let (before, _) = error.rsplit_once("\" not found")?;
         let (before, name) = before.rsplit_once(" \"")?;
         let kind = match before.rsplit([' ', '[']).next()? {
@@ -293,8 +329,7 @@ impl<'a> MissingObject<'a> {
             .split_once(" namespace ")
             .and_then(|(_, it)| it.split([' ', ':']).next());
         let namespace = in_path.or(after_word).unwrap_or(default_namespace);
-        let is_valid = check_node_name(name).is_ok() && check_node_name(namespace).is_ok();
-        is_valid.then_some(Self {
+        Some(Self {
             kind,
             namespace,
             name,

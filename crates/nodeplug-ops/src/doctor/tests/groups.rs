@@ -164,7 +164,7 @@ fn a_workload_without_pods_is_an_error_unless_its_old_pod_is_still_stopping() {
     assert_only_error(
         &examine(&cluster),
         "pods-not-created",
-        &["none of its pods"],
+        &["its missing pods"],
     );
     assert!(
         !examine(&cluster.with_pod("metadata: {labels: {app: wiki}, deletionTimestamp: NOW}"))
@@ -274,4 +274,53 @@ fn a_sidecar_that_keeps_failing_a_long_startup_probe_is_listed() {
         "pod-stuck",
         &["proxy keeps exiting"],
     );
+}
+
+#[test]
+fn each_kind_of_workload_is_listed_if_its_next_pod_is_not_created() {
+    let selector = "spec: {selector: {matchLabels: {app: db}}}";
+    for (resource, stuck, waiting) in [
+        (
+            "statefulsets",
+            "{spec: {replicas: 2}, status: {replicas: 1, availableReplicas: 1}}",
+            "status: {availableReplicas: 0}",
+        ),
+        ("daemonsets", "{}", "status: {observedGeneration: 1}"),
+        ("jobs", "{}", "status: {failed: 1}"),
+    ] {
+        let cluster = Cluster::healthy()
+            .with(resource, "shop/db", selector)
+            .with(resource, "shop/db", stuck);
+        assert_only_error(
+            &cluster.examine(json!("allNamespaces")),
+            "pods-not-created",
+            &["shop/db"],
+        );
+        assert_eq!(
+            causes(
+                &cluster
+                    .with(resource, "shop/db", waiting)
+                    .examine(json!("allNamespaces"))
+            ),
+            []
+        );
+    }
+}
+
+#[test]
+fn a_container_that_keeps_exiting_is_listed_right_after_each_exit() {
+    for state in [
+        "{waiting: {reason: CrashLoopBackOff}}",
+        "{terminated: {exitCode: 0, finishedAt: JUST_NOW}}",
+    ] {
+        let cluster = Cluster::healthy()
+            .with_pod("status: {conditions: [{type: ContainersReady, status: 'False', lastTransitionTime: JUST_NOW}]}")
+            .with_pod(&format!("status: {{containerStatuses: [{{name: app, restartCount: 4, state: {state}, lastState: {{terminated: {{exitCode: 0}}}}}}]}}"));
+
+        assert_only_error(
+            &cluster.examine(json!("allNamespaces")),
+            "pod-stuck",
+            &["keeps exiting"],
+        );
+    }
 }

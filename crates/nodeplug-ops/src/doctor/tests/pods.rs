@@ -355,3 +355,21 @@ fn the_fix_for_a_deployments_pod_that_bypasses_the_scheduler_edits_the_deploymen
         .with_pod("metadata: {labels: {pod-template-hash: 5d}, ownerReferences: [{kind: ReplicaSet, name: web-5d, controller: true}]}")
         .assert_error("claim-not-allocated", &["kubectl edit -n shop deployment/web\""]);
 }
+
+#[test]
+fn an_event_from_nodeplug_is_explained_like_the_kubelets() {
+    let failing = |error: &str| {
+        Cluster::healthy().creating().with_event(
+            "shop/web",
+            "FailedMount",
+            &format!(r#"MountVolume.SetUp failed for volume "pv-data" : {error}"#),
+        )
+    };
+
+    failing("the Secret csi/login does not exist; create it")
+        .assert_error("mount-fails", &["Create Secret csi/login"]);
+    failing("disk.example.com: NodeStageVolume failed: NotFound: no disk")
+        .assert_error("mount-fails", &["cannot find the volume"]);
+    failing("disk.example.com: NodePublishVolume timed out after 120s")
+        .assert_error("mount-fails", &["call hangs"]);
+}

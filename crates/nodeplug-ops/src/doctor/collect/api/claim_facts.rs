@@ -18,6 +18,14 @@ pub(super) async fn read(
 ) -> ClaimFacts {
     let mut facts = ClaimFacts::absent(namespace, name);
     facts.claim = read_claim(reader, namespace, name).await;
+    // Nothing records when a change of class was requested, so give the resizer a moment to see it.
+    if facts
+        .known_claim()
+        .is_some_and(|it| it.is_being_modified() && it.status.modify_volume_status.is_none())
+    {
+        tokio::time::sleep(super::CONTROLLER_REACTION_TIME).await;
+        facts.claim = read_claim(reader, namespace, name).await;
+    }
     let Some(claim) = facts.known_claim().cloned() else {
         return facts;
     };

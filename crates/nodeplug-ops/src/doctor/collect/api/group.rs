@@ -11,8 +11,8 @@ use super::controller_facts::for_each_pod;
 use super::reader::Reader;
 use super::suspects::{Selection, Suspects, name_of};
 use super::{
-    attachment_facts, claim_facts, controller_facts, lists, node_facts, pod_facts, read_events,
-    scan,
+    CONTROLLER_REACTION_TIME, attachment_facts, claim_facts, controller_facts, lists, node_facts,
+    pod_facts, read_events, scan,
 };
 use crate::doctor::error::FailedStep;
 use crate::doctor::facts::group::{
@@ -289,19 +289,22 @@ async fn read_owner(
         return Ok(None);
     };
     let events = read_events(reader, &owner.metadata).await;
-    let mut has_pods = !owner.should_have_pods_but_has_none(kind);
+    let mut known_pods = owner.pod_count_if_creation_is_due(kind);
     // Nothing records when a StatefulSet was scaled up, so give its controller a moment.
-    for delay in [Duration::ZERO, Duration::from_secs(1)] {
-        if !has_pods {
+    for delay in [Duration::ZERO, CONTROLLER_REACTION_TIME] {
+        if let Some(known) = known_pods {
             sleep(delay).await;
-            let visit = |pod: Pod| has_pods |= !pod.has_terminated() || pod.is_being_deleted();
+            let mut count = 0;
+            let visit =
+                |pod: Pod| count += u32::from(!pod.has_terminated() || pod.is_being_deleted());
             for_each_pod(reader, &owner, visit).await?;
+            known_pods.take_if(|_| count > known);
         }
     }
     Ok(Some(Member::Owner(Box::new(OwnerFacts {
         kind,
         owner,
         events,
-        has_pods,
+        is_creation_due: known_pods.is_some(),
     }))))
 }

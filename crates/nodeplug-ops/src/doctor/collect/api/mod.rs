@@ -17,6 +17,8 @@ pub(crate) mod target;
 #[cfg(test)]
 mod tests;
 
+use std::time::Duration;
+
 use std::collections::BTreeMap;
 
 use nodeplug_kube::api::paths;
@@ -26,6 +28,9 @@ use crate::doctor::facts::objects::{DaemonSet, Event, Metadata};
 use crate::doctor::facts::{InstalledPlugins, PluginSpec, ReadResult};
 use node_objects::read_minor_version;
 use reader::{Reader, encode};
+
+/// How long a working controller takes to react to a change whose time no object records.
+const CONTROLLER_REACTION_TIME: Duration = Duration::from_secs(1);
 
 async fn read_installed(reader: &Reader<'_>) -> InstalledPlugins {
     let keep_plugins = |daemonset: DaemonSet| {

@@ -18,7 +18,8 @@ use crate::doctor::facts::{
 
 /// The maximum number of objects that are examined one by one.
 const MAX_EXAMINED: usize = 100;
-const OWNER_KINDS: [OwnerKind; 3] = [
+const OWNER_KINDS: [OwnerKind; 4] = [
+    OwnerKind::Job,
     OwnerKind::Deployment,
     OwnerKind::StatefulSet,
     OwnerKind::DaemonSet,

@@ -164,7 +164,7 @@ impl Suspects {
     }
 
     pub(super) fn add_owner(&mut self, kind: OwnerKind, owner: &PodOwner) {
-        if owner.replica_failure().is_some() || owner.should_have_pods_but_has_none(kind) {
+        if owner.replica_failure().is_some() || owner.pod_count_if_creation_is_due(kind).is_some() {
             let name = name_of(MemberKind::Owner(kind), &owner.metadata);
             self.add(name, Some(Stage::PodCreation), "", None);
         }

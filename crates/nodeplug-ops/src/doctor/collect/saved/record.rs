@@ -207,8 +207,13 @@ fn keep_known_fields(resource: &str, object: Value) -> Option<Value> {
             let owner = through::<objects::PodOwner>(object.clone())?;
             let mut daemonset = through::<objects::DaemonSet>(object)?;
             daemonset["spec"]["selector"] = owner["spec"]["selector"].clone();
-            daemonset["status"]["currentNumberScheduled"] =
-                owner["status"]["currentNumberScheduled"].clone();
+            for field in [
+                "currentNumberScheduled",
+                "desiredNumberScheduled",
+                "observedGeneration",
+            ] {
+                daemonset["status"][field] = owner["status"][field].clone();
+            }
             Some(daemonset)
         }
         _ => Some(json!({"metadata": through::<Metadata>(object.get("metadata")?.clone())?})),

@@ -32,6 +32,8 @@ pub(crate) struct Spec {
     template: Template,
     strategy: Strategy,
     paused: bool,
+    suspend: bool,
+    parallelism: Option<u32>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -54,7 +56,11 @@ pub(crate) struct Status {
     replicas: u32,
     desired_number_scheduled: u32,
     current_number_scheduled: u32,
+    available_replicas: u32,
+    observed_generation: Option<i64>,
     active: u32,
+    succeeded: u32,
+    failed: u32,
 }
 
 impl OwnerKind {
@@ -108,13 +114,30 @@ impl PodOwner {
         Condition::find(&self.status.conditions, "ReplicaFailure").filter(|it| it.is_true())
     }
 
-    /// This is false for a Job, which has no pod between two attempts.
-    pub(crate) fn should_have_pods_but_has_none(&self, kind: OwnerKind) -> bool {
-        kind != OwnerKind::Job
-            && !self.spec.paused
-            && !self.metadata.is_being_deleted()
-            && self.lacks_pods(kind)
-            && self.status.replicas + self.status.current_number_scheduled == 0
+    /// If the object's controller should create a pod now, returns how many pods the object has by its
+    /// status.
+    pub(crate) fn pod_count_if_creation_is_due(&self, kind: OwnerKind) -> Option<u32> {
+        let (spec, status) = (&self.spec, &self.status);
+        let is_due = match kind {
+            // A StatefulSet creates its next pod once the earlier ones are available.
+            OwnerKind::StatefulSet => {
+                self.lacks_pods(kind) && status.available_replicas == status.replicas
+            }
+            // The controller has not seen a DaemonSet that has no observed generation.
+            OwnerKind::DaemonSet => {
+                status.current_number_scheduled == 0
+                    && (self.lacks_pods(kind) || status.observed_generation.is_none())
+            }
+            // A Job has no pod between two attempts.
+            OwnerKind::Job => {
+                self.lacks_pods(kind)
+                    && status.succeeded + status.failed == 0
+                    && spec.parallelism != Some(0)
+            }
+            _ => self.lacks_pods(kind) && status.replicas == 0,
+        };
+        (is_due && !spec.paused && !spec.suspend && !self.metadata.is_being_deleted())
+            .then_some(status.replicas)
     }
 
     /// Whether the object has fewer pods than it should have.

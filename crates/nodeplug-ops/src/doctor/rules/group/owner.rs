@@ -58,10 +58,10 @@ pub(super) fn check(
             .max()
             .max(owner.metadata.creation_timestamp)
             .max(last_success);
-        if owner.should_have_pods_but_has_none(*kind)
-            && seconds_since(changed, context.now) > POD_START_SECONDS
-            && !facts.has_pods
-        {
+        if facts.is_creation_due {
+            if seconds_since(changed, context.now) <= POD_START_SECONDS {
+                return chain.stop_as_inconclusive(LINK, "its next pod has not been created yet");
+            }
             let fix = Fix::with_command(
                 "Check that kube-controller-manager is running, and read the workload's events:",
                 kubectl::command("describe", &kind.lower_case(), &owner.metadata),
@@ -69,7 +69,7 @@ pub(super) fn check(
             let finding = Finding::error(
                 CODE,
                 subject,
-                "the workload has none of its pods, and reports no error",
+                "the workload is not creating its missing pods, and reports no error",
                 fix,
             );
             return fail_link(

@@ -249,12 +249,7 @@ fn directory_finding(
         candidates.join(", or ")
     );
     let advice = "Check that each subPath exists. For a ConfigMap or a Secret, it must be one of the keys, or the kubelet mounts an empty directory in place of a file. If they all exist, read the container's log.";
-    Some(Finding::error(
-        code,
-        pod.metadata.full_name(),
-        message,
-        advice,
-    ))
+    Some(Finding::error(code, pod.metadata.full_name(), &message, advice).with_group_key(&message))
 }
 
 fn permission_advice(pod: &Pod) -> &'static str {

@@ -124,6 +124,10 @@ fn failing_container_finding(pod: &Pod, status: &ContainerStatus, stall: Stall) 
         format!("the pod's container {name} keeps exiting"),
         fix,
     );
+    let workload = pod
+        .metadata
+        .controller()
+        .map_or(&pod.metadata.name, |owner| &owner.name);
     // The kubelet has started the container, so the fault is the program's own.
     let stall = Stall {
         waits_for: None,
@@ -132,7 +136,10 @@ fn failing_container_finding(pod: &Pod, status: &ContainerStatus, stall: Stall) 
     finding
         .with_evidence(exit)
         .with_stall(stall)
-        .with_group_key("crash")
+        .with_group_key(&format!(
+            "crash of {name} in {}/{workload}",
+            pod.metadata.namespace
+        ))
 }
 
 fn rejected_finding(pod: &Pod) -> Finding {

@@ -87,7 +87,7 @@ pub(crate) fn check_bound<'f>(
         || (claim.status.is_bound() && matches!(facts.volume, Ok(None)));
     if is_lost {
         let message = format!(
-            "the claim is Lost: its PersistentVolume {volume} has been deleted, or now belongs to another claim"
+            "the claim is Lost, or soon will be: its PersistentVolume {volume} has been deleted, or now belongs to another claim"
         );
         let advice = format!(
             "If the data still exists on the storage system, recreate the PersistentVolume {volume} with the same source and with this claim in its claimRef. Otherwise recreate the claim, which gets an empty volume."

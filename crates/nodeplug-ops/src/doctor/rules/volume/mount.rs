@@ -11,10 +11,13 @@ use crate::doctor::rules::plugin::registration;
 use crate::doctor::rules::{known_errors, kubectl};
 
 const LINK: &str = "mount";
-/// Text in the kubelet's event when the driver is not registered.
-const NOT_REGISTERED: &str = "not found in the list of registered CSI drivers";
-/// Text in the kubelet's event when it cannot connect to the driver's socket.
-const NO_CONNECTION: &str = "dial unix";
+/// Text in the event when the driver is not registered, from the kubelet and from nodeplug.
+const NOT_REGISTERED: [&str; 2] = [
+    "not found in the list of registered CSI drivers",
+    "is not registered on this node",
+];
+/// Text in the event when nothing listens on the driver's socket.
+const NO_CONNECTION: [&str; 2] = ["dial unix", "the driver is unreachable"];
 pub(crate) const NOT_RETRIED_YET: &str =
     "the kubelet has not retried since the plugin started, and will retry within 2 minutes";
 
@@ -77,8 +80,9 @@ pub(crate) fn check(
     // Starting the driver resolves only two failures: that the driver was not registered, and that
     // the kubelet could not connect to it. An error that the driver itself returned still applies
     // after a restart.
-    let is_unknown_to_kubelet = event.message.contains(NOT_REGISTERED);
-    let found_no_driver = is_unknown_to_kubelet || event.message.contains(NO_CONNECTION);
+    let has_any = |signs: [&str; 2]| signs.iter().any(|sign| event.message.contains(sign));
+    let is_unknown_to_kubelet = has_any(NOT_REGISTERED);
+    let found_no_driver = is_unknown_to_kubelet || has_any(NO_CONNECTION);
     if found_no_driver && predates_registration(event, driver_pod) {
         return chain.stop_as_inconclusive(LINK, NOT_RETRIED_YET);
     }
@@ -100,7 +104,7 @@ pub(crate) fn check(
                 .with_evidence([&event.message])
         }
         _ => {
-            if let Some(pod) = driver_pod.filter(|_| event.message.contains("rpc error")) {
+            if let Some(pod) = driver_pod.filter(|_| known_errors::is_from_driver(&event.message)) {
                 finding.message += ": its call to the driver fails";
                 finding = finding.with_command(kubectl::command(
                     "logs --all-containers",
