@@ -6,6 +6,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use futures_util::Stream;
+use futures_util::future::BoxFuture;
 use nodeplug::{csi, device};
 use nodeplug_util::{lock, run_to_completion};
 
@@ -413,17 +414,21 @@ impl Pods {
     /// The wait is part of the caller's future, so a request never starts if its future is dropped
     /// while it is queued. The work runs in its own task because it must not be dropped midway:
     /// that would leave a call or a write in flight with no lock held.
-    async fn run_locked<T: Send + 'static>(
+    fn run_locked<T: Send + 'static>(
         &self,
         lock_key: LockKey,
         work: impl Future<Output = Result<T, Error>> + Send + 'static,
-    ) -> Result<T, Error> {
-        let guard = self.shared.lock(lock_key).await;
-        let task = run_to_completion(async move {
-            let _guard = guard;
-            work.await
-        });
-        task.await.map_err(Error::node)?
+    ) -> impl Future<Output = Result<T, Error>> + Send {
+        // The work's future is large. Each copy of it would end up in the caller's future, and on its stack.
+        let work: BoxFuture<'static, Result<T, Error>> = Box::pin(work);
+        async move {
+            let guard = self.shared.lock(lock_key).await;
+            let task = run_to_completion(async move {
+                let _guard = guard;
+                work.await
+            });
+            task.await.map_err(Error::node)?
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! A minimal in-memory API server. It stores objects by their paths, and applies merge patches.
+//! A minimal in-memory API server. It stores objects by their paths, and applies patches.
 
 use std::collections::BTreeMap;
 use std::error::Error;
@@ -39,6 +39,31 @@ impl ApiServer {
         self.state().merge(path, &patch);
     }
 
+    /// Returns each Event as `KIND REASON: MESSAGE`, where `KIND` is that of its object.
+    pub(crate) fn events(&self) -> Vec<String> {
+        let objects = &self.state().objects;
+        let events = objects.values().filter(|object| object["kind"] == "Event");
+        let describe = |event: &Value| {
+            format!(
+                "{} {}: {}",
+                event["involvedObject"]["kind"].as_str().unwrap(),
+                event["reason"].as_str().unwrap(),
+                event["message"].as_str().unwrap()
+            )
+        };
+        events.map(describe).collect()
+    }
+
+    /// Waits for an Event whose description in [`events`](Self::events) contains each of `parts`.
+    pub(crate) async fn wait_for_event(&self, parts: &[&str]) {
+        let exists = || {
+            self.events()
+                .iter()
+                .any(|event| parts.iter().all(|part| event.contains(part)))
+        };
+        nodeplug_testkit::eventually_async(&format!("an Event has {parts:?}"), exists).await;
+    }
+
     /// Returns the number of requests so far for paths that contain `text`.
     pub(crate) fn count_requests(&self, text: &str) -> usize {
         let requested = &self.state().requested_paths;
@@ -70,6 +95,12 @@ impl State {
             Method::POST => {
                 let name = body["metadata"]["name"].as_str()?;
                 Some(self.merge(&format!("{path}/{name}"), body))
+            }
+            _ if body.is_array() => {
+                let path = path.trim_end_matches("/status");
+                let patch: json_patch::Patch = serde_json::from_value(body.clone()).unwrap();
+                json_patch::patch(self.objects.get_mut(path)?, &patch).unwrap();
+                Some(self.merge(path, &json!({})))
             }
             _ => Some(self.merge(path.trim_end_matches("/status"), body)),
         }

@@ -13,7 +13,11 @@ async fn queued_requests_whose_futures_are_dropped_never_reach_the_driver() {
     let (world, driver) = world_with_dra_driver().await;
     allocate_claim(&world, "gpu");
     let (pods, pod) = (world.pods(), create_pod_with_claims(&world, "a", &["gpu"]));
-    driver.edit(|script| script.hanging = [PREPARE].into());
+    // A request that has succeeded would not be repeated.
+    let busy = nodeplug_wire::tonic::Status::internal("busy");
+    driver.edit(|script| {
+        (script.hanging, script.failing) = ([PREPARE].into(), [(PREPARE, busy)].into())
+    });
     let abandoning = async {
         eventually_async("the first call hangs", || driver.call_count(PREPARE) == 1).await;
         for _ in 0..1000 {
@@ -23,10 +27,10 @@ async fn queued_requests_whose_futures_are_dropped_never_reach_the_driver() {
     };
     tokio::join!(pods.prepare_claims(&pod), abandoning)
         .0
-        .unwrap();
+        .unwrap_err();
 
     // This request queues behind all earlier ones.
-    pods.prepare_claims(&pod).await.unwrap();
+    pods.prepare_claims(&pod).await.unwrap_err();
 
     assert_eq!(driver.call_count(PREPARE), 2);
 }

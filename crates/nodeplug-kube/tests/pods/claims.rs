@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::fixture::*;
 
-const GPU_DRIVER: &str = "gpu.example.com";
+pub(crate) const GPU_DRIVER: &str = "gpu.example.com";
 const PREPARE: &str = "NodePrepareResources";
 pub(crate) const UNPREPARE: &str = "NodeUnprepareResources";
 
@@ -224,11 +224,13 @@ async fn a_claim_stays_recorded_if_its_driver_exits_during_the_call() {
 }
 
 #[tokio::test]
-async fn a_prepared_claim_stays_recorded_when_a_repeated_request_finds_no_driver() {
+async fn a_claim_that_may_be_prepared_stays_recorded_when_a_repeated_request_finds_no_driver() {
     let (world, driver) = world_with_dra_driver().await;
     allocate_claim(&world, "gpu");
     let pod = create_pod_with_claims(&world, "a", &["gpu"]);
-    world.pods().prepare_claims(&pod).await.unwrap();
+    let late = nodeplug_wire::tonic::Status::deadline_exceeded("late");
+    driver.edit(|script| drop(script.failing.insert(PREPARE, late)));
+    world.pods().prepare_claims(&pod).await.unwrap_err();
     driver.shut_down();
 
     world.pods().prepare_claims(&pod).await.unwrap_err();
@@ -271,4 +273,99 @@ async fn a_hung_unprepare_does_not_block_another_claim_of_its_driver() {
     let (released, ()) = tokio::join!(pods.release_devices(first.uid()), preparing);
 
     released.unwrap();
+}
+
+#[tokio::test]
+async fn prepared_claims_need_neither_their_driver_nor_the_api_server_until_a_reboot() {
+    let (mut world, driver) = world_with_dra_driver().await;
+    allocate_claim(&world, "gpu");
+    let container = json!({"name": "main", "resources": {"claims": [{"name": "gpu"}]}});
+    create_pod_with_claims(&world, "a", &["gpu"]);
+    let pod = world.create_pod("a", json!({"containers": [container]}));
+    let prepared = world.pods().prepare_claims(&pod).await.unwrap();
+    assert_eq!(prepared.of("main").len(), 2);
+
+    driver.shut_down();
+    world.api.state().is_down = true;
+    world.restart().await;
+    assert_eq!(world.pods().prepare_claims(&pod).await.unwrap(), prepared);
+
+    world.stop().await;
+    let file = world.path("pod-records/uid-a.json");
+    let record = std::fs::read_to_string(&file).unwrap();
+    std::fs::write(
+        file,
+        record.replace(r#""bootId": ""#, r#""bootId": "earlier-"#),
+    )
+    .unwrap();
+    world.api.state().is_down = false;
+    world.start();
+    assert_error(
+        &world.pods().prepare_claims(&pod).await.unwrap_err(),
+        "is not registered",
+        true,
+    );
+}
+
+#[tokio::test]
+async fn a_claim_whose_release_has_begun_is_prepared_again() {
+    let (world, driver) = world_with_dra_driver().await;
+    allocate_claim(&world, "gpu");
+    let pod = create_pod_with_claims(&world, "a", &["gpu"]);
+    world.pods().prepare_claims(&pod).await.unwrap();
+    driver.edit(|script| {
+        drop(script.failing.insert(
+            UNPREPARE,
+            nodeplug_wire::tonic::Status::internal("half done"),
+        ))
+    });
+    world.pods().release_devices(pod.uid()).await.unwrap_err();
+
+    world.pods().prepare_claims(&pod).await.unwrap();
+
+    assert_eq!(driver.call_count(PREPARE), 2);
+}
+
+#[tokio::test]
+async fn extended_resources_that_dra_provides_are_prepared_and_not_allocated() {
+    const BY_CLASS: &str = "deviceclass.resource.kubernetes.io/gpu";
+    let (world, driver) = world_with_dra_driver().await;
+    allocate_claim(&world, "a-extended");
+    let container = |name: &str, resource: &str| json!({"name": name, "resources": {"limits": {resource: "1"}}});
+    let unscheduled = world.create_pod(
+        "a",
+        json!({"containers": [container("x", "example.com/gpu"), container("y", BY_CLASS)]}),
+    );
+    assert_error(
+        &world.pods().prepare_claims(&unscheduled).await.unwrap_err(),
+        "extendedResourceClaimStatus",
+        true,
+    );
+
+    let mapping = |container, resource, request| json!({"containerName": container, "resourceName": resource, "requestName": request});
+    let mappings = [
+        mapping("x", "example.com/gpu", "first"),
+        mapping("y", BY_CLASS, "second"),
+    ];
+    let status = json!({"extendedResourceClaimStatus": {"resourceClaimName": "a-extended", "requestMappings": mappings}});
+    world
+        .api
+        .create_or_patch("/api/v1/namespaces/shop/pods/a", json!({"status": status}));
+    let pod = world.create_pod("a", json!({}));
+
+    assert_eq!(
+        world.pods().allocate_devices(&pod).await.unwrap().of("x"),
+        []
+    );
+    let claims = world.pods().prepare_claims(&pod).await.unwrap();
+    assert_eq!(
+        ["x", "y"].map(|name| claims
+            .of(name)
+            .iter()
+            .map(|it| it.device_name())
+            .collect::<String>()),
+        ["a-extended-first", "a-extended-second"]
+    );
+    world.pods().release_devices(pod.uid()).await.unwrap();
+    assert_eq!(driver.call_count(UNPREPARE), 1);
 }

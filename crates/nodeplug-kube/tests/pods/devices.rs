@@ -125,3 +125,43 @@ async fn a_pod_that_cannot_get_all_its_devices_keeps_none() {
     );
     assert_eq!(world.node.devices().allocations(), []);
 }
+
+#[tokio::test]
+async fn a_container_restarts_without_its_plugin_unless_that_requires_pre_start() {
+    for is_required in [false, true] {
+        let mut world = World::new().await;
+        let script = Script::device(GPU_RESOURCE)
+            .devices(1)
+            .with(|it| it.options.pre_start_required = is_required);
+        let plugin = world.register_plugin(script).await;
+        let pod = world.create_pod("p", json!({"containers": [container_with_gpus("main", 1)]}));
+        let devices = world.pods().allocate_devices(&pod).await.unwrap();
+
+        plugin.shut_down();
+        world.restart().await;
+
+        assert_eq!(world.pods().allocate_devices(&pod).await.unwrap(), devices);
+        assert_eq!(
+            world.pods().pre_start(&pod, "main").await.is_err(),
+            is_required
+        );
+    }
+}
+
+#[tokio::test]
+async fn an_agents_resource_may_have_a_quantity_with_a_suffix() {
+    let mut world = World::new().await;
+    world
+        .restart_with(|builder| builder.agent_resources(["example.com/memory"]))
+        .await;
+    let container =
+        |name, size| json!({"name": name, "resources": {"limits": {"example.com/memory": size}}});
+    let pod = world.create_pod(
+        "p",
+        json!({"containers": [container("a", "1Gi"), container("b", "1.5Gi")]}),
+    );
+
+    let devices = world.pods().allocate_devices(&pod).await.unwrap();
+
+    assert_eq!(Vec::from_iter(devices.others()), ["example.com/memory"]);
+}

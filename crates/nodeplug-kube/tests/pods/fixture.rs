@@ -47,9 +47,26 @@ fn node_builder(root: &TempDir, api: &ApiServer) -> NodeBuilder {
         .republish_period(Duration::ZERO)
 }
 
+pub(crate) fn check_frequently(builder: NodeBuilder) -> NodeBuilder {
+    builder
+        .resize_period(Duration::ZERO)
+        .stats_period(Duration::ZERO)
+}
+
 impl World {
     /// Starts a node whose driver supports staging and does not require attachment.
     pub(crate) async fn new() -> Self {
+        Self::with_capabilities(&[NodeCapability::StageUnstageVolume]).await
+    }
+
+    /// Starts a node that checks its volumes ten times a second.
+    pub(crate) async fn with_frequent_checks(capabilities: &[NodeCapability]) -> Self {
+        let mut world = Self::with_capabilities(capabilities).await;
+        world.restart_with(check_frequently).await;
+        world
+    }
+
+    pub(crate) async fn with_capabilities(capabilities: &[NodeCapability]) -> Self {
         let (root, api) = (TempDir::new().unwrap(), ApiServer::default());
         api.create_or_patch(NODE_PATH, json!({"status": {}}));
         api.create_or_patch("/version", json!({"gitVersion": "v1.34.3"}));
@@ -59,7 +76,7 @@ impl World {
 
         let node = node_builder(&root, &api).build().unwrap();
         let storage = Storage {
-            node_capabilities: vec![NodeCapability::StageUnstageVolume],
+            node_capabilities: capabilities.to_vec(),
             dir: Some(root.path().join("disks")),
             ..Storage::default()
         };
@@ -80,8 +97,13 @@ impl World {
         node_task.abort();
         node_task.await.unwrap_err();
         // A new node cannot start while the previous node's socket still accepts connections.
-        let socket = self.path("device-plugins/kubelet.sock");
-        let is_closed = || !nodeplug_wire::is_listening(&socket);
+        let sockets =
+            ["device-plugins", "pod-resources"].map(|dir| self.path(dir).join("kubelet.sock"));
+        let is_closed = || {
+            !sockets
+                .iter()
+                .any(|socket| nodeplug_wire::is_listening(socket))
+        };
         nodeplug_testkit::eventually_async("the node's socket is closed", is_closed).await;
     }
 
@@ -170,8 +192,7 @@ impl World {
     /// Creates a claim that is bound to the PersistentVolume `pv-NAME`, and merges `spec` into that
     /// volume's spec. A second call with the same name patches the volume.
     pub(crate) fn bind_pvc(&self, name: &str, spec: Value) {
-        let claim =
-            json!({"spec": {"volumeName": format!("pv-{name}")}, "status": {"phase": "Bound"}});
+        let claim = json!({"metadata": {"namespace": "shop"}, "spec": {"volumeName": format!("pv-{name}")}, "status": {"phase": "Bound"}});
         self.api.create_or_patch(&pvc_path(name), claim);
         let path = format!("/api/v1/persistentvolumes/pv-{name}");
         self.api.create_or_patch(

@@ -112,3 +112,36 @@ fn a_volume_stays_staged_while_a_container_has_it_mounted() {
         assert!(world.driver.script().storage.is_idle());
     });
 }
+
+#[tokio::test]
+async fn the_stage_secret_is_not_read_for_a_driver_that_does_not_stage() {
+    let world = World::with_capabilities(&[]).await;
+    world.bind_pvc_to_disk("data");
+    world.bind_pvc(
+        "data",
+        json!({"csi": {"nodeStageSecretRef": {"name": "missing"}}}),
+    );
+
+    let _ = world
+        .mount(&world.create_pod_with_pvcs("web", &["data"]))
+        .await;
+
+    assert_eq!(world.api.count_requests("secrets"), 0);
+}
+
+#[tokio::test]
+async fn a_field_of_the_wrong_type_is_named() {
+    let world = World::new().await;
+    world.bind_pvc("data", json!({"csi": {"volumeAttributes": {"size": 5}}}));
+    let error = world
+        .mount_expecting_error(&world.create_pod_with_pvcs("web", &["data"]))
+        .await;
+    assert_error(&error, "spec.csi.volumeAttributes.size", true);
+
+    let pod = json!({"spec": {"containers": [{"volumeMounts": [{"subPath": 1}]}]}});
+    assert_error(
+        &nodeplug_kube::pods::Pod::new(&pod).unwrap_err(),
+        "spec.containers[0].volumeMounts[0].subPath",
+        false,
+    );
+}

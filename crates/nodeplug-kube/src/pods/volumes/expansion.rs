@@ -51,7 +51,9 @@ pub(super) async fn expand_at_mount(
         return Ok(());
     }
     job.set_step("expanding it");
-    job.run_until_cancelled(expand_if_due(job, volume)).await
+    // Few mounts get here, so keep this large future out of every mount's own.
+    job.run_until_cancelled(Box::pin(expand_if_due(job, volume)))
+        .await
 }
 
 /// Expands a mounted volume if its claim has been resized. Returns the delay until the next check.
@@ -96,7 +98,9 @@ pub(super) async fn check_online(shared: &Shared, volume: &str) -> Result<Durati
                 .pending
                 .add(Purpose::Volumes, user.pod.to_string(), Some(user.pod.uid()));
         let job = mount::job_for_volume(shared, &user.pod, &user.volume_name, &request)?;
-        let result = job.run_until_cancelled(expand_if_due(&job, volume)).await;
+        let result = job
+            .run_until_cancelled(Box::pin(expand_if_due(&job, volume)))
+            .await;
         // An error that an unmount has caused is not worth reporting.
         if let (Err(error), false) = (result, shared.monitored.ready_users(volume).is_empty()) {
             let prefix = format!(

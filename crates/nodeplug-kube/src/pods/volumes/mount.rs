@@ -64,7 +64,7 @@ pub(in crate::pods) async fn adopt(
     let mut job = job_for_volume(shared, pod, name, request)?;
     job.kind = JobKind::Adopt(existing);
     match job.run_until_cancelled(source::resolve(&job)).await? {
-        Source::Csi(spec, source) => csi::mount(&job, &spec, &source).await.map(drop),
+        Source::Csi(spec, source) => Box::pin(csi::mount(&job, &spec, &source)).await.map(drop),
         _ => Err(Error::invalid("only a CSI volume can be adopted")),
     }
 }
