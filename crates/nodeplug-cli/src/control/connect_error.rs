@@ -8,7 +8,7 @@ use crate::root::Root;
 use crate::terminal::exit::InconclusiveError;
 
 const DEFAULT_KUBELET_ROOT: &str = "/var/lib/kubelet";
-/// A directory that a kubelet creates in its root, but nodeplug does not.
+/// A directory that a kubelet or a node agent creates in its root, but `nodeplug run` does not.
 const KUBELET_ONLY_DIRECTORY: &str = "pod-resources";
 
 /// Explains `error`, which came from connecting to the control socket.
@@ -20,7 +20,7 @@ pub(super) async fn explain_no_host(root: &Root, error: &io::Error) -> Inconclus
         format!("the host in {root_path} has stopped accepting connections")
     } else if is_kubelet_root(root, error).await {
         format!(
-            "no host is running in {root_path}, which is a kubelet's root; \
+            "no host is running in {root_path}, which is a kubelet's root or a node agent's; \
              to see its plugins, run `nodeplug doctor --root-dir {root_path}` as root"
         )
     } else if error.kind() == ErrorKind::PermissionDenied {

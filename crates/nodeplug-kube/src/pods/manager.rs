@@ -188,8 +188,8 @@ impl Pods {
     /// # Errors
     ///
     /// The error names each volume that could not be unmounted. The node keeps retrying those
-    /// volumes in the background, even after a restart. It is not an error if the pod has no
-    /// volumes.
+    /// volumes in the background, even after a restart. If only a subPath of the agent's own volume is
+    /// busy, the caller has to retry. It is not an error if the pod has no volumes.
     pub async fn unmount_volumes(&self, uid: &str) -> Result<(), Error> {
         check_uid(uid)?;
         let (shared, uid) = (self.shared.clone(), uid.to_owned());
@@ -348,7 +348,8 @@ impl Pods {
     }
 
     /// Returns the UIDs of the pods that have a volume, a device or a ResourceClaim. Use it after a
-    /// restart to release the pods that terminated while your agent was down.
+    /// restart to release the pods that terminated while your agent was down. Set up the other pods
+    /// again, which changes nothing that works, and lists them in the PodResources API.
     pub fn uids(&self) -> BTreeSet<String> {
         let mut uids = devices::pod_uids(&self.shared);
         uids.extend(volumes::pod_uids_with_mounts(&self.shared));

@@ -48,7 +48,7 @@ const VOLUME_GAUGES: [VolumeGauge; 7] = [
     (
         "health_status_abnormal",
         "Whether the volume's condition is abnormal",
-        |it| Some(it.problem.is_some().into()),
+        |it| Some(it.is_abnormal.into()),
     ),
 ];
 
@@ -56,8 +56,8 @@ const VOLUME_GAUGES: [VolumeGauge; 7] = [
 #[derive(Debug, Clone)]
 pub(super) struct Measurement {
     pub(super) stats: Option<Stats>,
-    /// The problem that the driver has reported, or that the node has found with the mount.
-    pub(super) problem: Option<String>,
+    /// Whether the driver has reported a problem, or the node has found one with a mount.
+    pub(super) is_abnormal: bool,
 }
 
 impl Measurement {

@@ -84,7 +84,8 @@ pub(super) fn uses_of<'a>(
 /// Returns the pod's claims, if they have been prepared since the node has booted.
 pub(super) fn recorded_claims(shared: &Shared, uid: &str) -> Option<Vec<PreparedClaim>> {
     let prepared = shared.records.get(uid)?.prepared?;
-    (prepared.boot_id == shared.boot_id).then_some(prepared.claims)
+    // The ID is empty if it cannot be read.
+    (prepared.boot_id == shared.boot_id && !shared.boot_id.is_empty()).then_some(prepared.claims)
 }
 
 impl PreparedDevice {

@@ -1,4 +1,4 @@
-//! The JSON format of a pod's record, version 3. Any change to these types requires a new version.
+//! The JSON format of a pod's record, version 3. A change to a released format requires a new version.
 //! [`old_record`] reads the earlier versions.
 //!
 //! A record contains everything that is needed to release the pod without the API server, and it

@@ -161,3 +161,43 @@ async fn adopted_devices_stay_with_their_pod_although_their_plugin_comes_later()
         ["1"]
     );
 }
+
+#[tokio::test]
+async fn a_wrong_staging_path_is_refused_and_can_be_corrected() {
+    let world = World::new().await;
+    let (pod, mount) = pod_with_existing_mount(&world);
+    let adopt = async |staging: &str| {
+        let mount = mount.clone().staged_at(world.path(staging));
+        world.pods().adopt_volume(&pod, "data", mount).await
+    };
+
+    assert_error(
+        &adopt("agent/typo").await.unwrap_err(),
+        "does not exist",
+        false,
+    );
+    let refusal = nodeplug_wire::tonic::Status::failed_precondition("staged elsewhere");
+    world
+        .driver
+        .edit(|script| drop(script.failing.insert(STAGE, refusal)));
+    adopt("disks").await.unwrap_err();
+    world.clear_failures();
+
+    adopt("agent/staging").await.unwrap();
+    assert!(
+        world
+            .driver
+            .script()
+            .storage
+            .last_request(PUBLISH)
+            .contains("agent/staging")
+    );
+    assert!(
+        adopt("disks")
+            .await
+            .unwrap_err()
+            .to_string()
+            .contains("is staged at")
+    );
+    assert!(!world.take_calls().contains(&UNSTAGE));
+}

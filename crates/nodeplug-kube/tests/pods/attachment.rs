@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 
 use crate::fixture::*;
 
-const UNIQUE_VOLUME_NAME: &str = "kubernetes.io/csi/disk.example.com^vol-data";
+pub(crate) const UNIQUE_VOLUME_NAME: &str = "kubernetes.io/csi/disk.example.com^vol-data";
 
 pub(crate) async fn world_requiring_attachment() -> (World, Pod) {
     let world = World::new().await;

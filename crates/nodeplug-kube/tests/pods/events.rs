@@ -76,3 +76,23 @@ async fn a_hung_write_of_an_event_delays_no_mount() {
 
     assert_eq!(world.mount(&pod).await.mounted().len(), 1);
 }
+
+#[tokio::test]
+async fn an_attached_volume_whose_volume_attachment_is_missing_has_an_event() {
+    let (mut world, pod) = crate::attachment::world_requiring_attachment().await;
+    world
+        .restart_with(|node| node.attach_deadline(std::time::Duration::ZERO))
+        .await;
+    let attached =
+        json!({"status": {"volumesAttached": [{"name": crate::attachment::UNIQUE_VOLUME_NAME}]}});
+    world
+        .api
+        .create_or_patch(crate::fixture::NODE_PATH, attached);
+
+    world.mount_expecting_error(&pod).await;
+
+    world
+        .api
+        .wait_for_event(&["Pod FailedMount:", "does not exist"])
+        .await;
+}

@@ -268,3 +268,26 @@ async fn polling_uses_a_quarter_of_the_request_budget() {
         started.elapsed()
     );
 }
+
+#[tokio::test]
+async fn a_shared_volume_is_expanded_through_a_writable_mount() {
+    let (world, pod) = world_with_pod().await;
+    let volume =
+        json!({"name": "data", "persistentVolumeClaim": {"claimName": "data", "readOnly": true}});
+    let _ = world
+        .mount(&world.create_pod("a-reader", json!({"volumes": [volume]})))
+        .await;
+    let _ = world.mount(&pod).await;
+
+    resize(&world);
+
+    wait_until_expanded(&world).await;
+    assert!(
+        world
+            .driver
+            .script()
+            .storage
+            .last_request("NodeExpandVolume")
+            .contains(pod.uid())
+    );
+}

@@ -191,3 +191,76 @@ async fn a_volume_that_has_been_unmounted_is_not_given_to_a_container() {
         true,
     );
 }
+
+#[test]
+#[ignore = "needs namespaces: run scripts/cluster-tests"]
+fn a_busy_sub_path_of_another_volume_does_not_keep_a_disk_mounted() {
+    run_isolated(async || {
+        let world = World::new().await;
+        let (pod, volumes) = mounted_pod(
+            &world,
+            json!([{"name": "scratch", "subPath": "a"}, {"name": "data", "subPath": "a"}]),
+        )
+        .await;
+        fs::create_dir(world.path("scratch")).unwrap();
+        let settings = ContainerSettings::new().agent_volume("scratch", world.path("scratch"));
+        let mounts = world
+            .pods()
+            .container_mounts(&pod, "main", &volumes, &settings)
+            .await
+            .unwrap();
+        let in_use = fs::File::open(mounts[0].host_path()).unwrap();
+
+        world.pods().unmount_volumes("uid-web").await.unwrap_err();
+        assert!(world.driver.script().storage.is_idle());
+
+        drop(in_use);
+        world.pods().unmount_volumes("uid-web").await.unwrap();
+        assert!(!world.path("pods/uid-web").exists());
+    });
+}
+
+#[test]
+#[ignore = "needs namespaces: run scripts/cluster-tests"]
+fn a_lost_mount_concerns_only_its_pod_and_is_repaired_without_its_sub_paths() {
+    run_isolated(async || {
+        let world = World::with_frequent_checks(&[
+            nodeplug_testkit::storage::NodeCapability::GetVolumeStats,
+        ])
+        .await;
+        world.driver.edit(|script| script.storage.dir = None);
+        // The driver mounts nothing itself, so put a mount where it publishes.
+        let target = world.path("pods/uid-web/volumes/kubernetes.io~csi/pv-data/mount");
+        fs::create_dir_all(&target).unwrap();
+        rustix::mount::mount(
+            "disk",
+            &target,
+            "tmpfs",
+            rustix::mount::MountFlags::empty(),
+            None,
+        )
+        .unwrap();
+        let pod = mounted_pod(&world, json!([{"name": "data", "subPath": "a"}])).await;
+        let other = world.create_pod_with_pvcs("writer", &["data"]);
+        let _ = world.mount(&other).await;
+        let sub_path = host_paths(&world, &pod).await.unwrap().remove(0);
+
+        rustix::mount::unmount(&target, rustix::mount::UnmountFlags::DETACH).unwrap();
+
+        assert_error(
+            &host_paths(&world, &pod).await.unwrap_err(),
+            "not mounted",
+            true,
+        );
+        world
+            .api
+            .wait_for_event(&["Pod VolumeConditionAbnormal:"])
+            .await;
+        assert!(world.pods().volume_stats(pod.0.uid()).await["data"].is_err());
+        assert!(world.pods().volume_stats(other.uid()).await["data"].is_ok());
+
+        let _ = world.mount(&pod.0).await;
+        assert!(!sub_path.exists());
+        host_paths(&world, &pod).await.unwrap();
+    });
+}

@@ -260,8 +260,8 @@ impl Manager {
         .await
     }
 
-    /// Calls `NodeExpandVolume` for a node-only volume that is mounted. `access` is the volume's
-    /// access type, which the manager does not keep.
+    /// Calls `NodeExpandVolume` on an owner's mount of a node-only volume. Choose a mount that is
+    /// writable. `access` is the volume's access type, which the manager does not keep.
     ///
     /// # Errors
     ///
@@ -270,12 +270,14 @@ impl Manager {
     pub async fn expand_on_node(
         &self,
         name: &str,
+        owner: &str,
         access: csi::Access,
         size: u64,
         secrets: csi::Secrets,
     ) -> Result<NodeExpansion, Error> {
+        let owner = owner.to_owned();
         self.run_request("expand", name, async move |name_guard| {
-            node_expansion::expand(&name_guard.into_volume()?, access, size, &secrets).await
+            node_expansion::expand(&name_guard.into_volume()?, &owner, access, size, &secrets).await
         })
         .await
     }
@@ -381,8 +383,29 @@ impl Manager {
     /// Returns [`Conflict`](ErrorKind::Conflict) if the volume is not mounted. Returns the driver's
     /// error if the call fails.
     pub async fn stats(&self, name: &str) -> Result<csi::Stats, Error> {
-        let result = operations::stats(&self.shared, name).await;
+        let result = operations::stats(&self.shared, name, None).await;
         result.map_err(|error| error.with_request_prefix("measure", name))
+    }
+
+    /// Like [`stats`](Self::stats), but measures the mount of one owner.
+    ///
+    /// # Errors
+    ///
+    /// Returns the same errors as [`stats`](Self::stats).
+    pub async fn stats_of(&self, name: &str, owner: &str) -> Result<csi::Stats, Error> {
+        let result = operations::stats(&self.shared, name, Some(owner)).await;
+        result.map_err(|error| error.with_request_prefix("measure", name))
+    }
+
+    /// Checks that an owner's mount is usable. Unlike [`is_mounted`](Self::is_mounted), this accepts
+    /// the result of a driver that publishes without a mount, and explains a problem.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Conflict`](ErrorKind::Conflict) if the mount is missing or dead.
+    pub async fn check_mount(&self, name: &str, owner: &str) -> Result<(), Error> {
+        let volume = lock(&self.shared.table).get_cloned(name)?.volume;
+        operations::check_mounted(&volume, owner).await
     }
 
     /// Changes what the removal of a volume does to its data.

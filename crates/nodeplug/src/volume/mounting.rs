@@ -116,6 +116,15 @@ pub(super) async fn mount_on_node(
 
     let mut guard = get_or_create_node_only_volume(name_guard, &request)?;
     reconcile::reconcile_once(&mut guard).await?;
+    if let Some(path) = request.staging.as_ref().filter(|_| request.adopts_staging)
+        && let Some(other) = guard.entry.volume.staging_other_than(path)
+    {
+        return Err(Error::conflict(format!(
+            "it is staged at {}, and not at {}; correct the path, or adopt a volume before any other pod mounts it",
+            other.display(),
+            path.display()
+        )));
+    }
     let owner = request.owner.clone();
     guard.node_request = Some(request);
     machine::mount(&mut guard, &owner, desired).await?;

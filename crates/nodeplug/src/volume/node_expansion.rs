@@ -26,6 +26,7 @@ pub enum NodeExpansion {
 /// The request holds the volume's lock, so no unmount can begin during the call.
 pub(super) async fn expand(
     guard: &VolumeGuard,
+    owner: &str,
     access: csi::Access,
     size: u64,
     secrets: &Secrets,
@@ -36,9 +37,7 @@ pub(super) async fn expand(
             "this host manages the whole volume; use `expand` instead",
         ));
     }
-    let Some(owner) = volume.any_published_owner() else {
-        return Err(Error::conflict("it is not mounted"));
-    };
+
     // The driver would otherwise be asked to expand the node's own file system.
     check_mounted(volume, owner).await?;
     let client = guard.shared().client(&volume.driver).await;

@@ -31,6 +31,7 @@ pub struct NodeMountRequest {
     pub(super) vol_data: Option<Map>,
     pub(super) needs_setup: bool,
     pub(super) adopts_target: bool,
+    pub(super) adopts_staging: bool,
 }
 
 impl NodeMountRequest {
@@ -59,6 +60,7 @@ impl NodeMountRequest {
             vol_data: None,
             needs_setup: false,
             adopts_target: false,
+            adopts_staging: false,
         }
     }
 
@@ -80,6 +82,13 @@ impl NodeMountRequest {
     pub fn staging(mut self, path: impl Into<PathBuf>) -> Self {
         self.staging = Some(path.into());
         self
+    }
+
+    /// Sets the directory at which the caller has already staged the volume. The request fails if the
+    /// manager has staged the volume elsewhere, since one of the two would never be unstaged.
+    pub fn adopt_staging(mut self, path: impl Into<PathBuf>) -> Self {
+        self.adopts_staging = true;
+        self.staging(path)
     }
 
     /// Sets the publish context that `ControllerPublishVolume` returned.

@@ -7,7 +7,8 @@ use super::error::{Error, ErrorKind};
 use super::health::{Health, MountChecker};
 use super::locking::VolumeGuard;
 use super::machine::{
-    ExpansionService, Goal, MountKind, Origin, UnsavedChanges, Volume, with_background_retry_hint,
+    ExpansionService, Goal, MountKind, Origin, Phase, UnsavedChanges, Volume,
+    with_background_retry_hint,
 };
 use super::options::ReclaimPolicy;
 use super::reconcile;
@@ -50,13 +51,18 @@ pub(super) async fn expand(guard: &mut VolumeGuard, size: u64) -> Result<Status,
 
 /// Calls `NodeGetVolumeStats`. This changes nothing and takes no lock, so a driver that hangs in
 /// the call does not block an unmount. Dropping the future cancels the call.
-pub(super) async fn stats(shared: &Shared, name: &str) -> Result<csi::Stats, Error> {
+/// Measures the mount of `owner`, or else any mount.
+pub(super) async fn stats(
+    shared: &Shared,
+    name: &str,
+    owner: Option<&str>,
+) -> Result<csi::Stats, Error> {
     if let Some(problem) = shared.records.load_error(name) {
         return Err(Error::disk(problem));
     }
     let volume = lock(&shared.table).get_cloned(name)?.volume;
     let volume = &volume;
-    let Some(owner) = volume.any_published_owner() else {
+    let Some(owner) = owner.or_else(|| volume.any_published_owner()) else {
         return Err(Error::conflict(
             "usage is available only for a mounted volume; mount it first",
         ));
@@ -86,15 +92,18 @@ pub(super) async fn stats(shared: &Shared, name: &str) -> Result<csi::Stats, Err
 
 /// Returns an error if the owner's mount is missing or dead.
 pub(super) async fn check_mounted(volume: &Volume, owner: &str) -> Result<(), Error> {
-    let mount = &volume.mounts[owner];
+    let lost_error = || Error::conflict(format!("its mount for {owner:?} is lost; mount it again"));
+    let mount = volume
+        .mounts
+        .get(owner)
+        .filter(|mount| mount.phase == Phase::Published);
+    let mount = mount.ok_or_else(lost_error)?;
     if mount.kind != MountKind::MountPoint {
         return Ok(());
     }
     match MountChecker::default().check(mount).await? {
         health if health.is_alive() => Ok(()),
-        Health::NotMounted => Err(Error::conflict(format!(
-            "its mount for {owner:?} is lost; mount it again"
-        ))),
+        Health::NotMounted => Err(lost_error()),
         health => Err(Error::from_health(health, &mount.target)),
     }
 }

@@ -39,7 +39,6 @@ pub(super) async fn mark_in_use_and_wait(
     attachment_name: Option<&str>,
 ) -> Result<AttachmentInfo, Error> {
     in_use::add(job.shared, unique_name).await?;
-    lock(&job.progress).is_waiting_for_attachment = true;
 
     let deadline = job.shared.settings.attach_deadline;
     let cluster = job.cluster()?;
@@ -51,6 +50,13 @@ pub(super) async fn mark_in_use_and_wait(
         let wants_details = is_last_try || cluster.client.has_spare_budget();
         let node = cluster.read_node_after(last_check).await;
         last_check = Instant::now();
+        lock(&job.progress).is_waiting_for_attachment = node.as_ref().is_ok_and(|node| {
+            !node
+                .status
+                .volumes_attached
+                .iter()
+                .any(|volume| volume.name == unique_name)
+        });
         let result = match node {
             Ok(node) => {
                 check_attached(cluster, &node, unique_name, attachment_name, wants_details).await
@@ -59,10 +65,7 @@ pub(super) async fn mark_in_use_and_wait(
         };
 
         match result {
-            Ok(attached) => {
-                lock(&job.progress).is_waiting_for_attachment = false;
-                return Ok(attached);
-            }
+            Ok(attached) => return Ok(attached),
             Err(reason) if is_last_try => {
                 return Err(reason.context(format!("it is not attached after {deadline:?}")));
             }

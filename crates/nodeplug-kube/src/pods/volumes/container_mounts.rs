@@ -12,6 +12,7 @@ use crate::objects::VolumeMount;
 use crate::pods::error::Error;
 use crate::pods::pending::PendingRequest;
 use crate::pods::pod::Pod;
+use crate::pods::record::Plugin;
 use crate::pods::shared::Shared;
 
 /// What only the agent knows about a container. See
@@ -174,25 +175,52 @@ impl ContainerRequest {
             ));
         }
         let recorded = mount::job_for_volume(shared, &self.pod, name, request)?.recorded_volume();
-        let mounted = self
+        let is_unmounting = shared
+            .records
+            .get(self.pod.uid())
+            .is_some_and(|record| record.unmounting);
+        let is_ready = self
             .volumes
             .mounted()
             .iter()
-            .find(|volume| volume.name() == name);
+            .any(|volume| volume.name() == name);
         // Without its mount, the container would write to the node's own disk.
-        if let (Some(recorded), Some(mounted)) = (recorded, mounted)
-            && !matches!(
-                mount_point::inspect(mounted.path())
-                    .await
-                    .map_err(Error::node)?,
-                Content::Missing | Content::Empty
-            )
+        if let Some(recorded) = recorded.filter(|_| is_ready && !is_unmounting)
+            && let Some(path) = working_path(shared, self.pod.uid(), &recorded.plugin).await?
         {
-            return Ok((mounted.path().to_owned(), recorded.plugin.dir_name()));
+            return Ok((path, recorded.plugin.dir_name()));
         }
         Err(Error::not_ready(
             "the volume is not mounted; call mount_volumes again",
         ))
+    }
+}
+
+/// Returns the path of a recorded volume, unless its mount is missing or dead.
+async fn working_path(
+    shared: &Shared,
+    uid: &str,
+    plugin: &Plugin,
+) -> Result<Option<PathBuf>, Error> {
+    match plugin {
+        Plugin::Csi(reference) => {
+            let (manager, owner) = (
+                &shared.parts.volumes,
+                paths::mount_owner(uid, &reference.name),
+            );
+            let is_working = manager.check_mount(&reference.volume, &owner).await.is_ok();
+            let mount = manager
+                .node_mount(&reference.volume, &owner)
+                .filter(|_| is_working);
+            Ok(mount.map(|mount| mount.path().to_owned()))
+        }
+        Plugin::Flex(mount) => match mount_point::inspect(&mount.path)
+            .await
+            .map_err(Error::node)?
+        {
+            Content::Missing | Content::Empty => Ok(None),
+            _ => Ok(Some(mount.path.clone())),
+        },
     }
 }
 

@@ -8,7 +8,7 @@ use super::csi_request::PodCsiVolume;
 use super::job::{JobKind, MountJob, ReadyVolume};
 use super::ownership::{self, OnUnreadable};
 use super::source::Spec;
-use super::{attachment, cleanup, expansion, in_use, monitor, paths};
+use super::{attachment, cleanup, expansion, in_use, monitor, paths, sub_path};
 use crate::objects::CsiSource;
 use crate::pods::error::Error;
 use crate::pods::record::{CsiReference, Plugin, VolumeEntry};
@@ -43,7 +43,7 @@ pub(super) async fn mount(
         in_use_as: volume.requires_attachment().then_some(unique_name),
     };
     job.add_to_record(entry.clone()).await?;
-    monitor::add_user(job, &reference.volume, false);
+    monitor::add_user(job, &reference, false);
     job.shared.monitored.with(&reference.volume, |it| {
         it.is_migrated = spec.migrated_from.is_some();
         it.size = it
@@ -72,6 +72,14 @@ pub(super) async fn mount(
         let request = job.run_until_cancelled(volume.add_secrets(request)).await?;
         job.set_step(format!("waiting for {}", source.driver));
         let manager = &job.shared.parts.volumes;
+        let owner = paths::mount_owner(job.pod.uid(), &spec.name);
+        // A subPath would keep the dead file system in the kernel, and the driver could not mount it anew.
+        if manager.node_mount(&reference.volume, &owner).is_some()
+            && let Err(error) = manager.check_mount(&reference.volume, &owner).await
+            && error.kind() == volume::ErrorKind::Conflict
+        {
+            sub_path::unmount_volume(job.shared, job.pod.uid(), &spec.name).await?;
+        }
         let mount = manager.mount_on_node(&reference.volume, request).await;
         let mount = mount.map_err(Error::from_volume)?;
 
@@ -82,7 +90,6 @@ pub(super) async fn mount(
                 .extend(timed(job, spec, source, "volume_apply_access_control", applying).await?);
         }
         if mount.is_setup_pending() {
-            let owner = paths::mount_owner(job.pod.uid(), &spec.name);
             let finished = manager.finish_setup(&reference.volume, &owner).await;
             finished.map_err(Error::from_volume)?;
         }
@@ -104,7 +111,7 @@ pub(super) async fn mount(
     reference.unfinished = false;
     reference.republish = volume.requires_republish();
     job.update_record(Plugin::Csi(reference.clone())).await?;
-    monitor::add_user(job, &reference.volume, true);
+    monitor::add_user(job, &reference, true);
     Ok(ready)
 }
 
@@ -140,7 +147,7 @@ pub(super) async fn existing_mount(
         && !mount.is_setup_pending()
         && manager.is_mounted(&reference.volume, &owner).await;
     if is_ready {
-        monitor::add_user(job, &reference.volume, true);
+        monitor::add_user(job, reference, true);
     }
     is_ready.then(|| to_ready_volume(&mount, Vec::new()))
 }

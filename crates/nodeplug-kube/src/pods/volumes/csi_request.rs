@@ -185,7 +185,7 @@ impl<'a> PodCsiVolume<'a> {
             request.adopt()
         };
         Ok(match staging {
-            Some(path) => request.staging(path),
+            Some(path) => request.adopt_staging(path),
             None if is_block => request.staging(paths::block_staging_dir(root, name)?),
             None => request,
         })
@@ -248,6 +248,15 @@ impl<'a> PodCsiVolume<'a> {
             return Err(Error::invalid(format!(
                 "nothing is mounted at {}; correct the path, or call mount_volumes for a new mount",
                 existing.target.display()
+            )));
+        }
+        if let Some(staging) = &existing.staging
+            && mount_point::inspect(staging).await.map_err(Error::node)?
+                == mount_point::Content::Missing
+        {
+            return Err(Error::invalid(format!(
+                "the staging path {} does not exist; correct it",
+                staging.display()
             )));
         }
         if existing.staging.is_none() && self.is_staged().await? {

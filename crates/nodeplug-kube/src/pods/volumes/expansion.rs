@@ -11,6 +11,7 @@ use tokio::time::Instant;
 
 use super::csi_request::{access, fetch_secrets};
 use super::job::MountJob;
+use super::monitored::User;
 use super::resize_status::{self, Expansion, Reporting};
 use super::source::{self, Source, Spec};
 use super::{mount, paths};
@@ -59,13 +60,11 @@ pub(super) async fn expand_at_mount(
 /// Expands a mounted volume if its claim has been resized. Returns the delay until the next check.
 pub(super) async fn check_online(shared: &Shared, volume: &str) -> Result<Duration, Error> {
     let period = shared.settings.resize_period;
-    let users = shared.monitored.ready_users(volume);
-    let user = users.iter().find_map(|user| {
-        Some((
-            user,
-            user.claim_name.as_ref().filter(|_| !user.is_read_only)?,
-        ))
-    });
+    let user = find_writable_user(shared, volume).await;
+    let user = user
+        .as_ref()
+        .and_then(|user| Some((user, user.claim_name.as_ref()?)));
+
     let may_expand = shared
         .monitored
         .with(volume, |it| !it.needs_unmount_to_expand)
@@ -121,6 +120,23 @@ pub(super) async fn check_online(shared: &Shared, volume: &str) -> Result<Durati
     } else {
         period * UNSUPPORTED_PERIOD_FACTOR
     })
+}
+
+/// Returns a user through whose mount the volume can be expanded.
+async fn find_writable_user(shared: &Shared, volume: &str) -> Option<User> {
+    for user in shared.monitored.ready_users(volume) {
+        if !user.is_read_only
+            && shared
+                .parts
+                .volumes
+                .check_mount(volume, &user.owner)
+                .await
+                .is_ok()
+        {
+            return Some(user);
+        }
+    }
+    None
 }
 
 /// Returns the volume's size on this node. Until the node has expanded the volume, that is the
@@ -201,8 +217,10 @@ impl Attempt<'_> {
             };
 
         let size = self.expansion.size.bytes().unwrap_or_default();
+        let owner = paths::mount_owner(self.job.pod.uid(), &self.spec.name);
         let expanding = shared.parts.volumes.expand_on_node(
             self.volume,
+            &owner,
             access(self.spec, self.source),
             size,
             secrets,

@@ -11,12 +11,12 @@ use nodeplug_util::retry::{Job, Outcome};
 
 use super::job::MountJob;
 use super::monitored::User;
-use super::{expansion, mount, stats};
+use super::{expansion, mount, paths, stats};
 use crate::objects;
 use crate::pods::cluster::ObjectName;
 use crate::pods::error::Error;
 use crate::pods::pod::Pod;
-use crate::pods::record::Plugin;
+use crate::pods::record::{CsiReference, Plugin};
 use crate::pods::shared::{LockKey, Shared};
 
 const READ_POD_BACKOFF: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(300));
@@ -33,8 +33,10 @@ pub(in crate::pods) enum Check {
 }
 
 /// Adds the job's pod to the users of a volume. The checks start once a user is ready.
-pub(super) fn add_user(job: &MountJob<'_>, volume: &str, is_ready: bool) {
+pub(super) fn add_user(job: &MountJob<'_>, reference: &CsiReference, is_ready: bool) {
+    let volume = reference.volume.as_str();
     let user = User {
+        owner: paths::mount_owner(job.pod.uid(), &reference.name),
         pod: job.pod.clone(),
         volume_name: job.volume_name.to_owned(),
         claim_name: job.volume.claim_name(job.pod.name()),

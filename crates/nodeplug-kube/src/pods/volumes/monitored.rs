@@ -2,7 +2,7 @@
 //!
 //! This is kept only in memory. After a restart, it is filled again from each pod.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
 
 use nodeplug_util::lock;
@@ -24,6 +24,8 @@ pub(super) struct MonitoredVolume {
     /// Whether the driver has refused to expand the volume while it is mounted.
     pub(super) needs_unmount_to_expand: bool,
     pub(super) measurement: Option<Measurement>,
+    /// The owners of the mounts that had a problem at the last measurement.
+    pub(super) abnormal_owners: BTreeSet<String>,
 }
 
 /// One volume of one pod.
@@ -31,6 +33,8 @@ pub(super) struct MonitoredVolume {
 pub(super) struct User {
     pub(super) pod: Pod,
     pub(super) volume_name: String,
+    /// The owner of its mount in the volume manager.
+    pub(super) owner: String,
     pub(super) claim_name: Option<String>,
     pub(super) is_read_only: bool,
     /// False until the mount has succeeded, and again once the unmount has begun.

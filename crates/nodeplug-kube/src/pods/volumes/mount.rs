@@ -99,7 +99,7 @@ pub(super) fn monitor_recorded_volumes(shared: &Shared, pod: &Pod) {
     for group in group_volumes_by_claim(pod) {
         let job = new_job(shared, pod, &group, &request);
         if let Some(Plugin::Csi(reference)) = job.recorded_volume().map(|entry| entry.plugin) {
-            monitor::add_user(&job, &reference.volume, !reference.unfinished);
+            monitor::add_user(&job, &reference, !reference.unfinished);
         }
     }
 }

@@ -13,6 +13,7 @@ use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Component, Path, PathBuf};
+use std::time::Duration;
 
 use nodeplug_util::{FileId, disk, lock};
 use rustix::fs::{Mode, OFlags, fchmod, mkdirat, openat};
@@ -26,6 +27,8 @@ use crate::pods::shared::Shared;
 
 /// A bind mount is at `VOLUME/CONTAINER/INDEX` in the pod's directory of subPaths.
 const TARGET_DEPTH: usize = 3;
+/// A hung volume must not keep its pod locked, because a republish may bring the credentials that it needs.
+const OPEN_DEADLINE: Duration = Duration::from_secs(20);
 
 /// Mounts `sub_path` of the volume at `volume_root` on `target`. The caller must hold the lock for the
 /// pod's volumes.
@@ -47,7 +50,7 @@ pub(super) async fn mount(
 
     // Only this step reads the volume. It is cancellable, so that a hung volume can still be unmounted.
     let (root, existing) = (volume_root.to_owned(), target.to_owned());
-    let opening = disk::spawn(move || {
+    let opening = disk::run_within(OPEN_DEADLINE, volume_root, move || {
         let source = open_or_create(&root, &relative)?;
         let metadata = source.metadata()?;
         let is_mounted =
@@ -110,10 +113,9 @@ fn open_or_create(volume_root: &Path, sub_path: &Path) -> io::Result<File> {
         };
         current = File::from(next);
         if current.metadata()?.is_symlink() {
-            return Err(io::Error::other(format!(
-                "{} is a symlink that leads nowhere, or has just become a symlink",
-                name.display()
-            )));
+            return Err(io::Error::other(
+                "a part of it is a symlink that leads nowhere, or has just become a symlink",
+            ));
         }
     }
     Ok(current)
@@ -185,6 +187,21 @@ pub(super) async fn unmount_all(shared: &Shared, uid: &str) -> Result<(), Error>
     removing.await.map_err(Error::node).flatten()?;
     lock(&shared.pods_with_sub_paths).remove(uid);
     Ok(())
+}
+
+/// Unmounts the subPaths of one volume, whose directory has the name `dir_name`. The caller must hold
+/// the lock for the pod's volumes.
+pub(super) async fn unmount_volume(
+    shared: &Shared,
+    uid: &str,
+    dir_name: &str,
+) -> Result<(), Error> {
+    if !lock(&shared.pods_with_sub_paths).contains(uid) {
+        return Ok(());
+    }
+    let dir = paths::sub_paths_dir(&paths::pod_dir(&shared.settings.root, uid)).join(dir_name);
+    let removing = disk::spawn(move || remove_tree(&dir, TARGET_DEPTH - 1));
+    removing.await.map_err(Error::node).flatten()
 }
 
 /// Removes the targets that are `depth` levels below `path`, and their parents up to `path`.

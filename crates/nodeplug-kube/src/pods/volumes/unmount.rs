@@ -39,13 +39,14 @@ pub(in crate::pods) async fn unmount(shared: &Shared, uid: &str) -> Result<(), E
             shared.monitored.begin_unmount(&reference.volume, uid, name);
         }
     }
-    // A driver would otherwise disconnect a disk that is still mounted at a subPath.
-    sub_path::unmount_all(shared, uid).await?;
+    // A subPath that is busy keeps only its own volume mounted.
+    let sub_paths = sub_path::unmount_all(shared, uid).await;
     let results = volumes.iter().map(async |(name, volume)| {
         let result = unmount_one(shared, uid, name, volume).await;
         result.map_err(|error| error.context(format!("volume {name}")))
     });
     Error::join(join_all(results).await)?;
+    sub_paths?;
 
     // If the pod's record file was deleted, the volume manager may still have mounts for this pod
     // that the record does not list. Unmount those too.
@@ -70,6 +71,8 @@ async fn unmount_one(
     name: &str,
     volume: &VolumeEntry,
 ) -> Result<(), Error> {
+    // A driver would otherwise disconnect a disk that is still mounted at a subPath.
+    sub_path::unmount_volume(shared, uid, &volume.plugin.dir_name()).await?;
     let mut _device_guard = None;
     match &volume.plugin {
         Plugin::Csi(reference) => {

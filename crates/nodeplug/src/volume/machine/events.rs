@@ -1,6 +1,6 @@
 //! Updates a volume's state after the host has observed a change in the node or the driver.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::state::{
     AttachmentState, Mount, Origin, Phase, Progress, ResetLevel, StagingState, UnsavedChanges,
@@ -77,6 +77,15 @@ impl Volume {
             });
             self.mark_unsaved(UnsavedChanges::Intent);
         }
+    }
+
+    /// Returns the staging path if it is not `path`. A path that the driver has refused is forgotten
+    /// instead, because undoing that stage could disconnect the disk that is staged at `path`.
+    pub(crate) fn staging_other_than(&mut self, path: &Path) -> Option<&Path> {
+        self.staging
+            .take_if(|step| step.progress == Progress::Refused && step.path != path);
+        let staged_at = self.staging.as_ref().map(|step| step.path.as_path());
+        staged_at.filter(|&staged_at| staged_at != path)
     }
 
     /// Records that every system call on the staged mount fails. `NodeStageVolume` would find the
