@@ -53,11 +53,21 @@ pub fn find_labelled(text: &str) -> Vec<Range<usize>> {
     let separators = text.match_indices(['=', ':', ' ', '>']).map(|(at, _)| at);
     let mut found = find_each(separators, |at| value_of_secret_key(text, at));
 
-    for url in words_after(text, "://") {
+    let starts = text.match_indices("://").map(|(at, _)| at + "://".len());
+    for url in find_each(starts, |at| Some(text_until(text, at, ",\"'"))) {
         if let Some(end) = text[url.clone()].rfind('@')
             && let Some(colon) = text[url.start..url.start + end].find(':')
         {
             found.push(url.start + colon + 1..url.start + end);
+        }
+    }
+    // Go's MySQL driver has addresses of the form `USER:PASSWORD@tcp(HOST)`.
+    for word in text.split(char::is_whitespace) {
+        if let Some((login, _)) = word.split_once("@tcp(")
+            && let Some((user, _)) = login.split_once(':')
+        {
+            let start = word.as_ptr().addr() - text.as_ptr().addr();
+            found.push(start + user.len() + 1..start + login.len());
         }
     }
     for scheme in ["bearer ", "basic "] {
@@ -128,7 +138,12 @@ fn value_of_secret_key(text: &str, separator: usize) -> Option<Range<usize>> {
         ":" => !before_key.ends_with('/'),
         _ => true,
     };
-    if !is_label || !(is_secret_key(key) || key == "--key") {
+    // Protobuf's text format writes an entry of a map as `key:"KEY" value:"VALUE"`.
+    let map_key = before_key
+        .strip_suffix("\" ")
+        .filter(|_| key == "value")
+        .and_then(|it| it.rsplit('"').next());
+    if !is_label || !(is_secret_key(map_key.unwrap_or(key)) || key == "--key") {
         return None;
     }
 
@@ -138,14 +153,19 @@ fn value_of_secret_key(text: &str, separator: usize) -> Option<Range<usize>> {
         value = value.trim_start_matches(' ');
     }
     let start = text.len() - value.len();
-    if let Some(quote) = ["\"", "'", "\\\""]
-        .into_iter()
-        .find(|it| value.starts_with(it))
-    {
-        return Some(quoted_text_at(text, start + quote.len(), quote));
+    // Each level of quoting adds backslashes before the quote.
+    let unescaped = value.trim_start_matches('\\');
+    if unescaped.starts_with(['"', '\'']) {
+        let quote = &value[..=value.len() - unescaped.len()];
+        let quoted = quoted_text_at(text, start + quote.len(), quote);
+        // A shell joins the text that follows the closing quote.
+        let after = text.get(quoted.end + quote.len()..).unwrap_or_default();
+        if !after.starts_with(char::is_alphanumeric) || !quoted.is_empty() {
+            return Some(quoted);
+        }
     }
     // In `volume "db-secret" : not found`, the key is the name of an object.
-    if is_colon && up_to_key.len() < before.len() {
+    if is_colon && up_to_key.len() < before.len() && (before.ends_with(' ') || key.contains('-')) {
         return None;
     }
     // A password in a mount option may contain any character but these.
@@ -171,7 +191,12 @@ fn quoted_text_at(text: &str, start: usize, quote: &str) -> Range<usize> {
 }
 
 fn word_at(text: &str, start: usize) -> Range<usize> {
-    let ends_word = |c: char| c.is_whitespace() || ",;&\"'\\".contains(c);
+    text_until(text, start, ",;&\"'\\")
+}
+
+/// Returns the text up to the next white space or the next of the `delimiters`.
+fn text_until(text: &str, start: usize, delimiters: &str) -> Range<usize> {
+    let ends_word = |c: char| c.is_whitespace() || delimiters.contains(c);
     start
         ..text[start..]
             .find(ends_word)
@@ -203,6 +228,12 @@ mod tests {
             (r#"err="{\"token\":\"{}\"}""#, "a b"),
             ("passphrase='{}'", "a b"),
             ("smb://a:{}@nas/share", "p@ss"),
+            ("smb://a:{}@nas/share", "p;s&s"),
+            ("open u:{}@tcp(db:3306)/x", "a:b"),
+            (r#""password": {}"#, "abc"),
+            ("password={} ro", r#"""abc"#),
+            (r#"{\\\"password\\\":\\\"{}\\\"}"#, "a b"),
+            (r#"secrets:{key:"password" value:"{}"}"#, "a b"),
             ("Authorization: Basic {}", "YTpi"),
             ("sent Bearer {} to", "0123456789abcdef"),
             ("{} has expired", "eyJhbG.eyJzdW.SflKxw"),

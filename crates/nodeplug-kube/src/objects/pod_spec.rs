@@ -35,6 +35,8 @@ pub struct PodSpec {
     /// The init containers, in the order in which they start.
     #[serde(deserialize_with = "null_as_default")]
     pub init_containers: Vec<Container>,
+    /// `Always`, `OnFailure` or `Never`.
+    pub restart_policy: String,
     /// The regular containers.
     #[serde(deserialize_with = "null_as_default")]
     pub containers: Vec<Container>,

@@ -92,14 +92,14 @@ impl PodStage {
             )
         } else if pod
             .container_statuses()
-            .any(|it| is_failing(it, now) || it.state.waiting.is_some())
+            .any(|it| is_failing(pod, it, now) || it.state.waiting.is_some())
         {
             // Each init container that starts or succeeds is progress.
             let steps = pod
                 .status
                 .init_container_statuses
                 .iter()
-                .filter(|it| !is_failing(it, now));
+                .filter(|it| !is_failing(pod, it, now));
             let last_step = steps
                 .filter_map(|it| {
                     it.running_since()
@@ -137,7 +137,7 @@ impl PodStage {
             Stage::ContainerStart
                 if pod
                     .container_statuses()
-                    .any(|it| it.restart_count >= 2 && is_failing(it, now)) =>
+                    .any(|it| it.restart_count >= 2 && is_failing(pod, it, now)) =>
             {
                 true
             }
@@ -153,7 +153,7 @@ fn runs_healthy_init_container(pod: &Pod, now: Timestamp) -> bool {
         pod.container_status(&container.name).is_some_and(|it| {
             let is_running_to_completion =
                 pod.spec.is_regular_init_container(container) && it.running_since().is_some();
-            (is_running_to_completion || awaits_startup_probe(it)) && !is_failing(it, now)
+            (is_running_to_completion || awaits_startup_probe(it)) && !is_failing(pod, it, now)
         })
     })
 }
@@ -173,16 +173,10 @@ pub(crate) fn was_rejected(pod: &Pod) -> bool {
 }
 
 /// Whether the container cannot be created, or keeps exiting.
-pub(crate) fn is_failing(status: &ContainerStatus, now: Timestamp) -> bool {
-    // A program that should keep running may also exit with 0, again and again. An init container that
-    // has completed is ready.
-    let keeps_completing = status.restart_count >= 2
-        && !status.ready
-        && status
-            .last_state
-            .terminated
-            .as_ref()
-            .is_some_and(|exit| exit.exit_code == 0);
+pub(crate) fn is_failing(pod: &Pod, status: &ContainerStatus, now: Timestamp) -> bool {
+    // A program that should keep running may also exit with 0, again and again.
+    let keeps_completing =
+        status.restart_count >= 2 && is_restarted_after_success(pod, &status.name);
     let is_between_restarts = status.restart_count > 0
         && status
             .state
@@ -201,7 +195,14 @@ pub(crate) fn is_failing(status: &ContainerStatus, now: Timestamp) -> bool {
     waits_after_error
         || is_between_restarts
         || has_just_restarted
-        || keeps_failing_startup_probe(status)
+        || keeps_failing_startup_probe(status, now)
+}
+
+fn is_restarted_after_success(pod: &Pod, name: &str) -> bool {
+    match pod.spec.init_containers.iter().find(|it| it.name == name) {
+        Some(container) => !pod.spec.is_regular_init_container(container),
+        None => !["Never", "OnFailure"].contains(&pod.spec.restart_policy.as_str()),
+    }
 }
 
 fn awaits_startup_probe(status: &ContainerStatus) -> bool {
@@ -209,7 +210,7 @@ fn awaits_startup_probe(status: &ContainerStatus) -> bool {
 }
 
 /// A container that the kubelet stops for its startup probe may have run for long, and may exit with 0.
-fn keeps_failing_startup_probe(status: &ContainerStatus) -> bool {
+fn keeps_failing_startup_probe(status: &ContainerStatus, now: Timestamp) -> bool {
     // A longer run had passed its probe, and was ended by something else, such as a reboot.
     const LONGEST_PROBE_SECONDS: i64 = 3600;
     let last_run = status
@@ -217,5 +218,9 @@ fn keeps_failing_startup_probe(status: &ContainerStatus) -> bool {
         .and_then(|run| Some(seconds_between(run.started_at?, run.finished_at?)));
     awaits_startup_probe(status)
         && status.restart_count >= 2
-        && last_run.is_some_and(|seconds| seconds < LONGEST_PROBE_SECONDS)
+        && last_run.is_some_and(|seconds| {
+            // The probe ends each run after the same time, so a run that has lasted longer is different.
+            seconds < LONGEST_PROBE_SECONDS
+                && seconds_since(status.running_since(), now) <= seconds + RETRY_SECONDS
+        })
 }

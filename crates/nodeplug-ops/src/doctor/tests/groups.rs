@@ -286,7 +286,23 @@ fn each_kind_of_workload_is_listed_if_its_next_pod_is_not_created() {
             "status: {availableReplicas: 0}",
         ),
         ("daemonsets", "{}", "status: {observedGeneration: 1}"),
+        (
+            "daemonsets",
+            "status: {observedGeneration: 1, desiredNumberScheduled: 2, currentNumberScheduled: 1}",
+            "status: {desiredNumberScheduled: 1}",
+        ),
         ("jobs", "{}", "status: {failed: 1}"),
+        ("jobs", "{}", "spec: {managedBy: example.com/queue}"),
+        (
+            "jobs",
+            "{spec: {parallelism: 2}, status: {active: 1}}",
+            "status: {succeeded: 1}",
+        ),
+        (
+            "jobs",
+            "{spec: {completions: 3}, status: {succeeded: 1}}",
+            "status: {succeeded: 3}",
+        ),
     ] {
         let cluster = Cluster::healthy()
             .with(resource, "shop/db", selector)
@@ -323,4 +339,19 @@ fn a_container_that_keeps_exiting_is_listed_right_after_each_exit() {
             &["keeps exiting"],
         );
     }
+}
+
+#[test]
+fn a_container_that_exits_with_0_is_listed_only_if_it_will_be_restarted() {
+    let cluster = Cluster::healthy()
+        .with_pod("status: {conditions: [{type: ContainersReady, status: 'False', lastTransitionTime: JUST_NOW}]}")
+        .with_pod("status: {containerStatuses: [{name: app, restartCount: 4, state: {terminated: {exitCode: 0, finishedAt: JUST_NOW}}}]}");
+
+    assert_only_error(
+        &cluster.examine(json!("allNamespaces")),
+        "pod-stuck",
+        &["keeps exiting"],
+    );
+    let job = cluster.with_pod("spec: {restartPolicy: OnFailure}");
+    assert_eq!(causes(&job.examine(json!("allNamespaces"))), []);
 }

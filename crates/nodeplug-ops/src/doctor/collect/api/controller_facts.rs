@@ -54,7 +54,8 @@ async fn find(
     // Put a pod that works first, because one such pod is enough.
     let now = reader.now();
     pods.sort_by_key(|pod| {
-        let is_broken = pod.is_pending() || pod.container_statuses().any(|it| is_failing(it, now));
+        let is_broken =
+            pod.is_pending() || pod.container_statuses().any(|it| is_failing(pod, it, now));
         (pod.is_being_deleted(), is_broken)
     });
 
@@ -62,7 +63,7 @@ async fn find(
     let containers = first.into_iter().flat_map(|pod| {
         let has_useful_log = move |container: &_| Sidecar::is_any(&pod.spec, container);
         pod.spec.all_containers().filter_map(move |container| {
-            let is_failing = is_failing(pod.container_status(&container.name)?, now);
+            let is_failing = is_failing(pod, pod.container_status(&container.name)?, now);
             (is_failing || has_useful_log(container)).then_some((pod, &container.name))
         })
     });

@@ -301,6 +301,13 @@ async fn read_owner(
             known_pods.take_if(|_| count > known);
         }
     }
+    // Pods that end quickly may have come and gone in the meantime, which changes the status.
+    if known_pods.is_some() {
+        let current = reader.get::<PodOwner>(what, &path).await?;
+        known_pods.take_if(|_| {
+            current.is_none_or(|it| it.metadata.resource_version != owner.metadata.resource_version)
+        });
+    }
     Ok(Some(Member::Owner(Box::new(OwnerFacts {
         kind,
         owner,

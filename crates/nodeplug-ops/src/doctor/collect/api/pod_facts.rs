@@ -45,7 +45,8 @@ pub(super) async fn read(reader: &Reader<'_>, installed: &InstalledPlugins, pod:
         .map(|(name_in_pod, name)| read_dra_claim(reader, installed, &pod, name_in_pod, name));
     let logs = pod.spec.all_containers().filter_map(|container| {
         let status = pod.container_status(&container.name)?;
-        let has_crashed = is_failing(status, reader.now()) && status.last_termination().is_some();
+        let has_crashed =
+            is_failing(&pod, status, reader.now()) && status.last_termination().is_some();
         let log = async {
             Some((
                 container.name.clone(),

@@ -34,6 +34,9 @@ pub(crate) struct Spec {
     paused: bool,
     suspend: bool,
     parallelism: Option<u32>,
+    completions: Option<u32>,
+    #[serde(rename = "managedBy")]
+    managed_by: Option<String>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -124,20 +127,23 @@ impl PodOwner {
                 self.lacks_pods(kind) && status.available_replicas == status.replicas
             }
             // The controller has not seen a DaemonSet that has no observed generation.
-            OwnerKind::DaemonSet => {
-                status.current_number_scheduled == 0
-                    && (self.lacks_pods(kind) || status.observed_generation.is_none())
-            }
-            // A Job has no pod between two attempts.
+            OwnerKind::DaemonSet => self.lacks_pods(kind) || status.observed_generation.is_none(),
+            // A Job waits between two attempts. Another controller may run its pods elsewhere.
             OwnerKind::Job => {
+                let manager = spec.managed_by.as_deref();
                 self.lacks_pods(kind)
-                    && status.succeeded + status.failed == 0
-                    && spec.parallelism != Some(0)
+                    && status.failed == 0
+                    && manager.is_none_or(|it| it == "kubernetes.io/job-controller")
             }
             _ => self.lacks_pods(kind) && status.replicas == 0,
         };
+        let count = match kind {
+            OwnerKind::DaemonSet => status.current_number_scheduled,
+            OwnerKind::Job => status.active,
+            _ => status.replicas,
+        };
         (is_due && !spec.paused && !spec.suspend && !self.metadata.is_being_deleted())
-            .then_some(status.replicas)
+            .then_some(count)
     }
 
     /// Whether the object has fewer pods than it should have.
@@ -149,7 +155,14 @@ impl PodOwner {
             }
             // A Job that has finished or is suspended has a condition.
             OwnerKind::Job => {
-                status.active == 0 && !status.conditions.iter().any(Condition::is_true)
+                let remaining = match self.spec.completions {
+                    Some(completions) => completions.saturating_sub(status.succeeded),
+                    // Such a Job starts no more pods once one has succeeded.
+                    None if status.succeeded > 0 => 0,
+                    None => u32::MAX,
+                };
+                status.active < self.spec.parallelism.unwrap_or(1).min(remaining)
+                    && !status.conditions.iter().any(Condition::is_true)
             }
             _ => status.replicas < self.spec.replicas.unwrap_or(1),
         }

@@ -34,7 +34,7 @@ pub(crate) fn check_state(
 
     let failing = pod
         .container_statuses()
-        .find(|it| is_failing(it, context.now));
+        .find(|it| is_failing(pod, it, context.now));
     let finding = match (current.stage, failing) {
         (Stage::Admission, _) => Some(rejected_finding(pod)),
         (Stage::Termination, _) if is_overdue => Some(termination::finding(context, facts, events)),

@@ -215,7 +215,7 @@ fn find_failing_container(
     // The sidecars exit when they lose their driver, so look at the driver's container first.
     let failing = pod.spec.all_containers().filter_map(|container| {
         let status = pod.container_status(&container.name)?;
-        is_failing(status, context.now).then_some((container, status))
+        is_failing(pod, status, context.now).then_some((container, status))
     });
     let (container, status) =
         failing.min_by_key(|(container, _)| Sidecar::is_any(&pod.spec, container))?;
