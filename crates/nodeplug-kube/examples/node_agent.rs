@@ -2,8 +2,8 @@
 //!
 //! Usage: `node_agent NODE_NAME REGISTRY_DIR`. It finds its kubeconfig the same way as kubectl.
 
-use nodeplug::{Host, csi};
 use nodeplug_kube::Publisher;
+use nodeplug_kube::nodeplug::{Host, csi};
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {

@@ -7,21 +7,31 @@
 use std::collections::{BTreeSet, HashMap};
 use std::error::Error;
 use std::future::pending;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::jiff::Timestamp;
 use k8s_openapi::serde_json::json;
 use kube::api::{Patch, PatchParams};
 use kube::runtime::{WatchStreamExt, reflector, watcher};
-use nodeplug_kube::pods::{self, Pod, Pods};
+use nodeplug_kube::pods::{self, ContainerSettings, Pod, Pods};
 use nodeplug_kube::{Node, NodeHandle, Publisher};
 use tokio_util::task::AbortOnDropHandle;
 
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 /// The control plane considers a Node unreachable after 40 or 50 s without a heartbeat.
 const HEARTBEAT_PERIOD: Duration = Duration::from_secs(10);
+const FIELD_MANAGER: &str = "pod-agent";
+
+#[derive(Clone)]
+struct Agent {
+    pods: Pods,
+    /// Has a directory for each volume that no plugin handles, at `POD_UID/VOLUME`.
+    volumes_dir: PathBuf,
+}
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn Error>> {
@@ -30,14 +40,20 @@ async fn main() -> Result<(), Box<dyn Error>> {
         return Err("usage: pod_agent NODE_NAME ROOT".into());
     };
     let client = nodeplug_kube::connect().await?;
-    let publisher = Publisher::new(client.clone(), &node_name)?.yield_to_kubelet(true);
-    let node = Node::builder(root).publisher(publisher).build()?;
+    let publisher = Publisher::new(client.clone(), &node_name)?
+        .yield_to_kubelet(true)
+        .lease_field_manager(FIELD_MANAGER);
+    let node = Node::builder(&root).publisher(publisher).build()?;
 
     let handle = node.handle();
+    let agent = Agent {
+        pods: handle.pods().clone(),
+        volumes_dir: Path::new(&root).join("agent-volumes"),
+    };
     tokio::select! {
         result = node.run(pending()) => Ok(result?),
         result = keep_node_ready(client.clone(), &node_name, &handle) => result,
-        () = watch_pods(client, &node_name, handle.pods()) => Ok(()),
+        () = watch_pods(client, &node_name, &agent) => Ok(()),
     }
 }
 
@@ -53,34 +69,55 @@ async fn keep_node_ready(
     // Do not write to the Node object until `ready` returns. By then the publisher has checked that
     // no kubelet manages this Node.
     handle.ready().await?;
-    let nodes = kube::Api::<core::Node>::all(client);
     loop {
-        let ready = json!({
-            "type": "Ready",
-            "status": "True",
-            "reason": "AgentReady",
-            "lastHeartbeatTime": Timestamp::now().to_string(),
-        });
-        // The controller attaches disks only to a Node that has this annotation.
-        let annotations = json!({"volumes.kubernetes.io/controller-managed-attach-detach": "true"});
-        // A strategic merge patch preserves the Node's other conditions and its `volumesInUse`.
-        let patch = Patch::Strategic(json!({
-            "metadata": {"annotations": annotations},
-            "status": {"conditions": [ready]},
-        }));
-
-        let params = PatchParams::default();
-        let patching = nodes.patch_status(node_name, &params, &patch);
-        match tokio::time::timeout(HEARTBEAT_PERIOD, patching).await {
-            Ok(Ok(_)) => {}
-            Ok(Err(error)) => eprintln!("cannot update the Node's status: {error}"),
-            Err(_) => eprintln!("cannot update the Node's status: the request timed out"),
+        match tokio::time::timeout(HEARTBEAT_PERIOD, send_heartbeat(&client, node_name)).await {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) => eprintln!("cannot send a heartbeat: {error}"),
+            Err(_) => eprintln!("cannot send a heartbeat: the request timed out"),
         }
         tokio::time::sleep(HEARTBEAT_PERIOD).await;
     }
 }
 
-async fn watch_pods(client: kube::Client, node_name: &str, pods: &Pods) {
+/// Updates the Node's `Ready` condition, and renews its Lease.
+async fn send_heartbeat(client: &kube::Client, node_name: &str) -> Result<(), kube::Error> {
+    let now = format!("{:.6}", Timestamp::now());
+    let ready = json!({
+        "type": "Ready",
+        "status": "True",
+        "reason": "AgentReady",
+        "lastHeartbeatTime": now,
+    });
+    // The controller attaches disks only to a Node that has this annotation.
+    let annotations = json!({"volumes.kubernetes.io/controller-managed-attach-detach": "true"});
+    // A strategic merge patch preserves the Node's other conditions and its `volumesInUse`.
+    let patch = Patch::Strategic(json!({
+        "metadata": {"annotations": annotations},
+        "status": {"conditions": [ready]},
+    }));
+    let nodes = kube::Api::<core::Node>::all(client.clone());
+    nodes
+        .patch_status(node_name, &PatchParams::default(), &patch)
+        .await?;
+
+    let lease = Patch::Apply(json!({
+        "apiVersion": "coordination.k8s.io/v1",
+        "kind": "Lease",
+        "metadata": {"name": node_name},
+        "spec": {"holderIdentity": node_name, "leaseDurationSeconds": 40, "renewTime": now},
+    }));
+    let leases = kube::Api::<Lease>::namespaced(client.clone(), "kube-node-lease");
+    leases
+        .patch(
+            node_name,
+            &PatchParams::apply(FIELD_MANAGER).force(),
+            &lease,
+        )
+        .await?;
+    Ok(())
+}
+
+async fn watch_pods(client: kube::Client, node_name: &str, agent: &Agent) {
     let config = watcher::Config::default().fields(&format!("spec.nodeName={node_name}"));
     let (cache, writer) = reflector::store();
     let events = watcher(kube::Api::<core::Pod>::all(client), config);
@@ -113,18 +150,18 @@ async fn watch_pods(client: kube::Client, node_name: &str, pods: &Pods) {
             active_uids.insert(pod.uid().to_owned());
             setup_tasks
                 .entry(pod.uid().to_owned())
-                .or_insert_with(|| spawn(set_up_with_retries(pods.clone(), pod)));
+                .or_insert_with(|| spawn(look_after(agent.clone(), pod)));
         }
 
         // `pods.uids()` also includes the pods that terminated while this agent was down.
-        let mut known_uids = pods.uids();
+        let mut known_uids = agent.pods.uids();
         known_uids.extend(setup_tasks.keys().cloned());
         setup_tasks.retain(|uid, _| active_uids.contains(uid));
         release_tasks.retain(|_, task| !task.is_finished());
         for uid in known_uids.difference(&active_uids) {
             release_tasks
                 .entry(uid.clone())
-                .or_insert_with(|| spawn(release_with_retries(pods.clone(), uid.clone())));
+                .or_insert_with(|| spawn(release_with_retries(agent.clone(), uid.clone())));
         }
     }
 }
@@ -141,18 +178,30 @@ fn spawn(task: impl Future<Output = ()> + Send + 'static) -> AbortOnDropHandle<(
     AbortOnDropHandle::new(tokio::spawn(task))
 }
 
-async fn set_up_with_retries(pods: Pods, pod: Pod) {
-    loop {
-        match set_up(&pods, &pod).await {
-            Ok(()) => return println!("{pod} is ready"),
-            Err(error) if error.should_retry() => eprintln!("{pod}: {error}"),
-            Err(error) => return eprintln!("{pod} cannot run, giving up: {error}"),
+async fn look_after(agent: Agent, pod: Pod) {
+    while let Err(error) = set_up(&agent, &pod).await {
+        if !error.should_retry() {
+            return eprintln!("{pod} cannot run, giving up: {error}");
         }
+        eprintln!("{pod}: {error}");
         tokio::time::sleep(RETRY_DELAY).await;
+    }
+    println!("{pod} is ready");
+
+    // A real agent writes this to each container's `allocatedResourcesStatus`.
+    let mut changes = agent.pods.watch_device_health(&pod);
+    while let Some(health) = changes.next().await {
+        for container in pod
+            .container_names()
+            .filter(|name| !health.of(name).is_empty())
+        {
+            println!("{pod}: {container} reports {}", json!(health.of(container)));
+        }
     }
 }
 
-async fn set_up(pods: &Pods, pod: &Pod) -> Result<(), pods::Error> {
+async fn set_up(agent: &Agent, pod: &Pod) -> Result<(), pods::Error> {
+    let pods = &agent.pods;
     let volumes = pods.mount_volumes(pod).await?.complete()?;
     let devices = pods.allocate_devices(pod).await?;
     let claims = pods.prepare_claims(pod).await?;
@@ -160,10 +209,26 @@ async fn set_up(pods: &Pods, pod: &Pod) -> Result<(), pods::Error> {
     for volume in volumes.mounted() {
         println!("{pod}: {} is at {}", volume.name(), volume.path().display());
     }
+    // A real agent passes each container's whole environment, and fills each of its own volumes.
+    let mut settings = ContainerSettings::new().env("POD_NAME", pod.name());
     for name in volumes.others() {
         println!("{pod}: {name} must be set up by the agent");
+        let dir = agent.volumes_dir.join(pod.uid()).join(name);
+        if let Err(error) = std::fs::create_dir_all(&dir) {
+            eprintln!("cannot create {}: {error}", dir.display());
+        }
+        settings = settings.agent_volume(name, dir);
     }
+
+    // A real agent repeats these calls each time that it restarts a container.
     for container in pod.container_names() {
+        for mount in pods
+            .container_mounts(pod, container, &volumes, &settings)
+            .await?
+        {
+            let (source, target) = (mount.host_path().display(), mount.container_path());
+            println!("{pod}: {container} mounts {source} at {target}");
+        }
         pods.pre_start(pod, container).await?;
         for allocation in devices.of(container) {
             println!("{pod}: {container} has {:?}", allocation.device_ids());
@@ -175,7 +240,7 @@ async fn set_up(pods: &Pods, pod: &Pod) -> Result<(), pods::Error> {
     Ok(())
 }
 
-async fn release_with_retries(pods: Pods, uid: String) {
+async fn release_with_retries(Agent { pods, volumes_dir }: Agent, uid: String) {
     // This example starts no containers. A real agent must stop the pod's containers here and wait
     // until they have exited, because they use their volumes and devices throughout the pod's grace
     // period.
@@ -187,5 +252,6 @@ async fn release_with_retries(pods: Pods, uid: String) {
         }
         tokio::time::sleep(RETRY_DELAY).await;
     }
+    let _ = std::fs::remove_dir_all(volumes_dir.join(&uid));
     println!("{uid} is released");
 }

@@ -13,7 +13,7 @@ use serde_json::json;
 use crate::fixture::{CommandOutput, NODEPLUG, Root};
 use crate::pod_volumes::objects;
 
-const EXAMPLES_BUILT: &str = "NODEPLUG_TEST_EXAMPLES_BUILT";
+pub(crate) const EXAMPLES_BUILT: &str = "NODEPLUG_TEST_EXAMPLES_BUILT";
 
 /// Returns the path of an example's executable. The first call builds all examples.
 ///
@@ -167,19 +167,6 @@ fn node_agent_keeps_the_csinode_in_sync_until_it_is_interrupted() {
     });
 }
 
-/// Allocates and reserves the ResourceClaim `name` for the pod `name`, as the scheduler would.
-fn allocate_claim(name: &str) {
-    let result = json!({"request": "first", "driver": "dra", "pool": "p", "device": name});
-    let uid = &lab::get(&format!("pod/{name}"))["metadata"]["uid"];
-    let patch = json!({"status": {
-        "allocation": {"devices": {"results": [result]}},
-        "reservedFor": [{"resource": "pods", "name": name, "uid": uid}],
-    }});
-    lab::kubectl(&format!(
-        "patch resourceclaim {name} --subresource=status --type=merge -p {patch}"
-    ));
-}
-
 fn create_pod_with_volume_device_and_claim(name: &str) {
     let request = json!({"name": "first", "exactly": {"deviceClassName": "any"}});
     objects::create(
@@ -196,7 +183,7 @@ fn create_pod_with_volume_device_and_claim(name: &str) {
         "containers": [{"name": "main", "image": "none", "resources": resources}],
     });
     objects::create_pod(name, spec);
-    allocate_claim(name);
+    objects::allocate_claim(name, name);
 }
 
 #[test]
@@ -244,21 +231,35 @@ fn pod_agent_prepares_pods_and_releases_them_even_after_a_restart() {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn pod_agent_keeps_its_node_ready() {
+fn pod_agent_keeps_its_node_ready_and_yields_only_to_anothers_lease() {
     in_lab_with_example(&[], "pod_agent", |program| {
         lab::create_node();
         let root = Root::new();
         let mut command = Command::new(program);
         command.arg(lab::NODE).arg(root.path(""));
-        let _agent = Process::spawn(command.env("KUBECONFIG", lab::node_kubeconfig()));
+        let mut agent = Process::spawn(command.env("KUBECONFIG", lab::node_kubeconfig()));
         let condition = || lab::node()["status"]["conditions"][0].clone();
 
         eventually("the Node is Ready", || condition()["status"] == "True");
         let first = condition();
         assert_eq!(first["type"], "Ready");
 
+        let lease = format!("-n kube-node-lease lease/{}", lab::NODE);
+        let renewed_at = || lab::get(&lease)["spec"]["renewTime"].take();
+        eventually("the agent holds the Lease", || renewed_at().is_string());
+        agent.kill();
+        let before_restart = renewed_at();
+        let mut agent = Process::spawn(&mut command);
+        eventually("the Lease is renewed", || renewed_at() != before_restart);
         eventually("there is another heartbeat", || {
             condition()["lastHeartbeatTime"] != first["lastHeartbeatTime"]
         });
+
+        agent.kill();
+        let renewal = json!({"spec": {"renewTime": humantime::format_rfc3339_micros(std::time::SystemTime::now()).to_string(), "leaseDurationSeconds": 600}});
+        lab::kubectl(&format!(
+            "patch {lease} --field-manager=kubelet --type=merge -p {renewal}"
+        ));
+        assert_eq!(Process::spawn(&mut command).wait(), Some(1));
     });
 }

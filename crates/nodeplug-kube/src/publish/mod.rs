@@ -143,10 +143,17 @@ impl Publisher {
 
     /// Sets whether to stop with an error if the node's Lease is held, which is taken to mean that
     /// a kubelet is running the node. The Lease is checked at startup and repeatedly afterwards.
-    /// This is off by default, because an agent that embeds the publisher usually holds the Lease
-    /// itself.
+    /// This is off by default. An agent that holds the Lease itself must also set
+    /// [`lease_field_manager`](Self::lease_field_manager).
     pub fn yield_to_kubelet(mut self, enabled: bool) -> Self {
         self.parts.settings.yield_to_kubelet = enabled;
+        self
+    }
+
+    /// Sets the field manager with which the agent renews its node's Lease. A Lease that this manager
+    /// has renewed last is the agent's own, so [`yield_to_kubelet`](Self::yield_to_kubelet) ignores it.
+    pub fn lease_field_manager(mut self, name: impl Into<String>) -> Self {
+        self.parts.api.lease_field_manager = Some(name.into());
         self
     }
 

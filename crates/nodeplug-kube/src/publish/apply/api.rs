@@ -20,6 +20,7 @@ const LONGEST_RETRY_IF_FORBIDDEN: Duration = Duration::from_secs(600);
 pub(in crate::publish) struct Api {
     client: Client,
     node_name: String,
+    pub(in crate::publish) lease_field_manager: Option<String>,
 }
 
 impl Api {
@@ -27,6 +28,7 @@ impl Api {
         Self {
             client,
             node_name: node_name.into(),
+            lease_field_manager: None,
         }
     }
 
@@ -51,8 +53,23 @@ impl Api {
     /// the Lease.
     pub(super) async fn lease_seconds_left(&self) -> Result<Option<i64>, ApiError> {
         let path = paths::object(NODE_LEASES, &self.node_name);
-        let lease = self.client.get::<Lease>(&path).await?;
-        Ok(lease.and_then(|lease| lease.seconds_left(Timestamp::now())))
+        let Some(lease) = self.client.get::<Value>(&path).await? else {
+            return Ok(None);
+        };
+        // A kubelet keeps the `holderIdentity` of a Lease that it takes over, so only the field manager
+        // shows who renews it.
+        let mut managers = lease["metadata"]["managedFields"]
+            .as_array()
+            .into_iter()
+            .flatten();
+        let is_own = managers.any(|entry| {
+            self.lease_field_manager
+                .as_ref()
+                .is_some_and(|name| entry["manager"] == **name)
+                && entry["fieldsV1"]["f:spec"]["f:renewTime"].is_object()
+        });
+        let lease: Lease = serde_json::from_value(lease).map_err(ApiError::malformed)?;
+        Ok(lease.seconds_left(Timestamp::now()).filter(|_| !is_own))
     }
 
     /// Reads the Node, and the CSINode if it exists.
