@@ -7,6 +7,7 @@ mod clients;
 mod debian_package;
 mod devices;
 mod doctor;
+mod documented_programs;
 mod dra;
 mod examples;
 mod fixture;

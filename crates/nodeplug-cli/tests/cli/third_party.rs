@@ -7,9 +7,12 @@ use std::time::UNIX_EPOCH;
 use nodeplug_testkit::isolation::{external_program, in_lab};
 use nodeplug_testkit::lab::{self, KUBELET_ROOT};
 use nodeplug_testkit::{Process, eventually};
+use serde_json::json;
 
 use crate::check::{case_observation, cases_not_passed, check};
 use crate::fixture::Root;
+use crate::pod_volumes::objects;
+use crate::pod_volumes::resize_parity::{self, Case, Resize};
 
 pub(crate) const HOSTPATH: &str = "hostpath.csi.k8s.io";
 
@@ -324,4 +327,45 @@ mod check_matches_the_kubelet_for_the_generic_device_plugin {
             lab::expect_allocatable(NULL_RESOURCE, "0");
         });
     }
+}
+
+#[test]
+#[ignore = "needs the lab and NODEPLUG_TEST_PROGRAMS: see docs/testing.md"]
+fn the_hostpath_drivers_volumes_are_expanded_and_measured_as_under_the_kubelet() {
+    in_lab(&["--pods"], || {
+        lab::run_command("stop-kubelet");
+        let root = Root::at(KUBELET_ROOT);
+        let socket = root.path("csi.sock");
+        let _driver = spawn_hostpath_driver(&root, &socket);
+        let _registrar = crate::registrar::spawn_registrar(&root);
+        objects::create_csidriver(HOSTPATH, json!({"attachRequired": false}));
+
+        let mut host = root.start_host("--force");
+        root.wait_for_state(HOSTPATH, "registered");
+        let cases = [
+            ("online", Resize::AfterMount),
+            ("at-mount", Resize::BeforeMount),
+        ]
+        .map(|(name, resize)| {
+            root.run(&format!(
+                "volume create {name} --driver {HOSTPATH} --size 2Gi"
+            ))
+            .succeeds();
+            let handle = root
+                .run(&format!("volume inspect {name} -o json"))
+                .succeeds()
+                .json()["handle"]
+                .take();
+            root.run(&format!("volume forget {name}")).succeeds();
+            Case {
+                name,
+                source: json!({"driver": HOSTPATH, "volumeHandle": handle}),
+                resize,
+                last_event: "FileSystemResizeSuccessful",
+            }
+        });
+        assert_eq!(host.terminate(), Some(0));
+
+        resize_parity::compare(&root, &cases, None);
+    });
 }

@@ -1,14 +1,13 @@
 //! Runs the same pods first with nodeplug and then with a real kubelet, in the same root and with
 //! the same drivers, and compares the results.
 
-use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use nodeplug::flex::Executable;
 use nodeplug_testkit::isolation::in_lab;
-use nodeplug_testkit::{eventually, eventually_within, settles_within};
+use nodeplug_testkit::{eventually, eventually_within};
 
 use super::objects::{
     claim_volume, create_claim, create_csidriver, create_persistent_volume, create_pod,
@@ -23,7 +22,6 @@ const PLAIN_DRIVER: &str = "plain.example.com";
 const FULL_DRIVER: &str = "full.example.com";
 const EBS_DRIVER: &str = "ebs.csi.aws.com";
 const FLEX_LOG: &str = "/var/lib/flex-calls";
-const DEADLINE: Duration = Duration::from_secs(90);
 
 /// A FlexVolume driver that does not attach, and implements `mount` itself.
 const SHARE_DRIVER: &str = r#"#!/bin/sh
@@ -44,9 +42,6 @@ case $1 in
 esac
 echo "{\"status\": \"Success\", \"attached\": true, \"device\": \"/dev/of-$1\"}"
 "#;
-
-/// The observable results of a run, as lines that can be compared.
-type Observations = BTreeSet<String>;
 
 struct Drivers([FakePlugin; 3]);
 
@@ -241,22 +236,6 @@ fn mount_state(paths: &[String]) -> Observations {
         seen.insert(format!("{path}: {}", description.unwrap_or_default()));
     }
     seen
-}
-
-/// Waits until the kubelet's results have settled, and asserts that they equal nodeplug's.
-#[track_caller]
-fn expect_same(what: &str, ours: &Observations, observe_kubelet: impl Fn() -> Observations) {
-    let has_settled = settles_within(DEADLINE, || observe_kubelet() == *ours);
-    let kubelets = observe_kubelet();
-    let difference =
-        |one: &Observations, other| Vec::from_iter(one.difference(other).cloned()).join("\n");
-    assert!(
-        kubelets == *ours,
-        "{what} differ.\nOnly ours:\n{}\nOnly the kubelet's:\n{}",
-        difference(ours, &kubelets),
-        difference(&kubelets, ours)
-    );
-    assert!(has_settled, "{what} keep changing");
 }
 
 #[test]

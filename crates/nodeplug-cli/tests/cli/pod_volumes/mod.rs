@@ -2,20 +2,28 @@
 //! credentials.
 
 mod commands;
+mod container_parity;
 mod controller;
 mod kubelet_parity;
 pub(crate) mod objects;
+pub(crate) mod resize_parity;
 
+use std::collections::BTreeSet;
 use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
 use nodeplug_testkit::lab;
 use nodeplug_testkit::storage::{NodeCapability, Storage};
-use nodeplug_testkit::{FakePlugin, Script};
+use nodeplug_testkit::{FakePlugin, Script, settles_within};
 use serde_json::{Value, json};
 
 use crate::fixture::Root;
+
+const DEADLINE: Duration = Duration::from_secs(90);
+
+/// The observable results of a run, as lines that can be compared.
+type Observations = BTreeSet<String>;
 
 /// A fake external-attacher that runs until it is dropped.
 struct Attacher {
@@ -75,4 +83,20 @@ fn create_managed_node() {
     lab::create_node();
     let annotation = "volumes.kubernetes.io/controller-managed-attach-detach=true";
     lab::kubectl(&format!("annotate node {} {annotation}", lab::NODE));
+}
+
+/// Waits until the kubelet's results have settled, and asserts that they equal nodeplug's.
+#[track_caller]
+fn expect_same(what: &str, ours: &Observations, observe_kubelet: impl Fn() -> Observations) {
+    let has_settled = settles_within(DEADLINE, || observe_kubelet() == *ours);
+    let kubelets = observe_kubelet();
+    let difference =
+        |one: &Observations, other| Vec::from_iter(one.difference(other).cloned()).join("\n");
+    assert!(
+        kubelets == *ours,
+        "{what} differ.\nOnly ours:\n{}\nOnly the kubelet's:\n{}",
+        difference(ours, &kubelets),
+        difference(&kubelets, ours)
+    );
+    assert!(has_settled, "{what} keep changing");
 }

@@ -41,6 +41,7 @@ pub(super) fn create_persistent_volume(claim: &str, spec: Value) -> Value {
     json!({
         "accessModes": spec["accessModes"],
         "volumeMode": spec["volumeMode"],
+        "storageClassName": spec["storageClassName"],
         "volumeName": format!("pv-{claim}"),
         "resources": {"requests": size},
     })
@@ -90,4 +91,17 @@ pub(crate) fn create_pod(name: &str, spec: Value) {
         "containers": [container],
     });
     create("v1", "Pod", name, with_defaults(spec, defaults));
+}
+
+/// Allocates and reserves the ResourceClaim `name` for a pod, as the scheduler would.
+pub(crate) fn allocate_claim(name: &str, pod: &str) {
+    let result = json!({"request": "first", "driver": "dra", "pool": "p", "device": name});
+    let uid = &lab::get(&format!("pod/{pod}"))["metadata"]["uid"];
+    let patch = json!({"status": {
+        "allocation": {"devices": {"results": [result]}},
+        "reservedFor": [{"resource": "pods", "name": pod, "uid": uid}],
+    }});
+    lab::kubectl(&format!(
+        "patch resourceclaim {name} --subresource=status --type=merge -p {patch}"
+    ));
 }
