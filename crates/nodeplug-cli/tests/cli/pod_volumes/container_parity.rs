@@ -118,7 +118,7 @@ fn create_objects() {
     let mapping = json!({"containerName": "net", "resourceName": NIC, "requestName": "first"});
     let status = json!({"status": {
         "extendedResourceClaimStatus": {"resourceClaimName": "extended", "requestMappings": [mapping]},
-        
+
     }});
     lab::kubectl(&format!(
         "patch pod web --subresource=status --type=merge -p {status}"

@@ -1,6 +1,7 @@
 //! Tests `volume mount-pod` and `volume unmount-pod` against a real cluster, with the node's
 //! credentials.
 
+mod agent_soak;
 mod commands;
 mod container_parity;
 mod controller;

@@ -40,7 +40,7 @@ fn patch(object: &str, patch: Value) {
 }
 
 /// Does what the resizer does, once the volume has been expanded on the storage system.
-fn resize(name: &str) {
+pub(super) fn resize(name: &str) {
     let size = json!({"storage": "2Gi"});
     patch(
         &format!("pv/pv-{name}"),
