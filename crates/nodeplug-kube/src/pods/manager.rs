@@ -234,7 +234,7 @@ impl Pods {
     /// allocation comes with the name of its container. No plugin is called.
     ///
     /// Do this for all running pods before the first [`allocate_devices`](Self::allocate_devices), which
-    /// takes their devices for free until then.
+    /// treats their devices as free until then.
     ///
     /// ```no_run
     /// use nodeplug_kube::nodeplug::device::ExistingAllocation;

@@ -197,7 +197,7 @@ async fn a_wrong_staging_path_is_refused_and_can_be_corrected() {
             .await
             .unwrap_err()
             .to_string()
-            .contains("is staged at")
+            .contains("asked to stage it at")
     );
     assert!(!world.take_calls().contains(&UNSTAGE));
 }

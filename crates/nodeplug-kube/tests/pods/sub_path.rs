@@ -222,8 +222,8 @@ fn a_busy_sub_path_of_another_volume_does_not_keep_a_disk_mounted() {
 
 #[test]
 #[ignore = "needs namespaces: run scripts/cluster-tests"]
-fn a_lost_mount_concerns_only_its_pod_and_is_repaired_without_its_sub_paths() {
-    run_isolated(async || {
+fn a_lost_mount_concerns_only_its_pod_and_a_repair_removes_dead_sub_paths() {
+    let test = async {
         let world = World::with_frequent_checks(&[
             nodeplug_testkit::storage::NodeCapability::GetVolumeStats,
         ])
@@ -232,14 +232,9 @@ fn a_lost_mount_concerns_only_its_pod_and_is_repaired_without_its_sub_paths() {
         // The driver mounts nothing itself, so put a mount where it publishes.
         let target = world.path("pods/uid-web/volumes/kubernetes.io~csi/pv-data/mount");
         fs::create_dir_all(&target).unwrap();
-        rustix::mount::mount(
-            "disk",
-            &target,
-            "tmpfs",
-            rustix::mount::MountFlags::empty(),
-            None,
-        )
-        .unwrap();
+        fs::create_dir(world.path("disk")).unwrap();
+        let disk = nodeplug_testkit::disks::LoopDisk::mount("ext4", world.path("disk"));
+        rustix::mount::mount_bind(world.path("disk"), &target).unwrap();
         let pod = mounted_pod(&world, json!([{"name": "data", "subPath": "a"}])).await;
         let other = world.create_pod_with_pvcs("writer", &["data"]);
         let _ = world.mount(&other).await;
@@ -259,8 +254,23 @@ fn a_lost_mount_concerns_only_its_pod_and_is_repaired_without_its_sub_paths() {
         assert!(world.pods().volume_stats(pod.0.uid()).await["data"].is_err());
         assert!(world.pods().volume_stats(other.uid()).await["data"].is_ok());
 
+        // Only a subPath that is dead is removed, whichever pod is mounted next.
+        let _ = world.mount(&other).await;
+        assert!(sub_path.exists());
+        disk.shut_down_and_unmount();
+        let _ = world.mount(&other).await;
+        assert_eq!(mount_count(&world.path("pods")), 0);
+
         let _ = world.mount(&pod.0).await;
-        assert!(!sub_path.exists());
         host_paths(&world, &pod).await.unwrap();
+        world
+            .api
+            .wait_for_event(&["Pod VolumeConditionNormal:"])
+            .await;
+        world.pods().unmount_volumes("uid-web").await.unwrap();
+    };
+    // A loop device requires the real root user.
+    nodeplug_testkit::isolation::in_mount_namespace(|| {
+        tokio::runtime::Runtime::new().unwrap().block_on(test)
     });
 }

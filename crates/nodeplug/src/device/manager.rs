@@ -194,8 +194,8 @@ impl Manager {
     /// plugin is not called, and may be absent. The devices may also belong to the `reused_owners`,
     /// as with [`Request::reuse`].
     ///
-    /// Adopt every existing allocation before you allocate anything, because the manager takes the
-    /// devices for free until then. Dropping the future does not stop the work.
+    /// Adopt every existing allocation before you allocate anything, because the manager treats the
+    /// devices as free until then. Dropping the future does not stop the work.
     ///
     /// # Errors
     ///

@@ -120,7 +120,7 @@ pub(super) async fn mount_on_node(
         && let Some(other) = guard.entry.volume.staging_other_than(path)
     {
         return Err(Error::conflict(format!(
-            "it is staged at {}, and not at {}; correct the path, or adopt a volume before any other pod mounts it",
+            "the driver has been asked to stage it at {}, and not at {}; to change that, unmount it for every owner",
             other.display(),
             path.display()
         )));

@@ -202,7 +202,7 @@ async fn working_path(
     uid: &str,
     plugin: &Plugin,
 ) -> Result<Option<PathBuf>, Error> {
-    match plugin {
+    let path = match plugin {
         Plugin::Csi(reference) => {
             let (manager, owner) = (
                 &shared.parts.volumes,
@@ -212,16 +212,18 @@ async fn working_path(
             let mount = manager
                 .node_mount(&reference.volume, &owner)
                 .filter(|_| is_working);
-            Ok(mount.map(|mount| mount.path().to_owned()))
+            mount.map(|mount| mount.path().to_owned())
         }
-        Plugin::Flex(mount) => match mount_point::inspect(&mount.path)
-            .await
-            .map_err(Error::node)?
-        {
-            Content::Missing | Content::Empty => Ok(None),
-            _ => Ok(Some(mount.path.clone())),
-        },
-    }
+        Plugin::Flex(mount) => {
+            (!sub_path::is_dead_mount(&mount.path).await?).then(|| mount.path.clone())
+        }
+    };
+    let Some(path) = path else {
+        return Ok(None);
+    };
+    // A driver may publish files without a mount, and those may have been deleted.
+    let content = mount_point::inspect(&path).await.map_err(Error::node)?;
+    Ok((!matches!(content, Content::Missing | Content::Empty)).then_some(path))
 }
 
 /// Replaces each `$(NAME)` with its variable, and `$$` with `$`.

@@ -72,13 +72,15 @@ pub(super) async fn mount(
         let request = job.run_until_cancelled(volume.add_secrets(request)).await?;
         job.set_step(format!("waiting for {}", source.driver));
         let manager = &job.shared.parts.volumes;
-        let owner = paths::mount_owner(job.pod.uid(), &spec.name);
-        // A subPath would keep the dead file system in the kernel, and the driver could not mount it anew.
-        if manager.node_mount(&reference.volume, &owner).is_some()
-            && let Err(error) = manager.check_mount(&reference.volume, &owner).await
-            && error.kind() == volume::ErrorKind::Conflict
+        // A repair stages the volume again for all of its pods.
+        for mount in manager
+            .get(&reference.volume)
+            .iter()
+            .flat_map(|it| it.mounts())
         {
-            sub_path::unmount_volume(job.shared, job.pod.uid(), &spec.name).await?;
+            if let Some((uid, dir_name)) = mount.owner().split_once('/') {
+                sub_path::unmount_dead(job.shared, uid, dir_name).await?;
+            }
         }
         let mount = manager.mount_on_node(&reference.volume, request).await;
         let mount = mount.map_err(Error::from_volume)?;
@@ -90,6 +92,7 @@ pub(super) async fn mount(
                 .extend(timed(job, spec, source, "volume_apply_access_control", applying).await?);
         }
         if mount.is_setup_pending() {
+            let owner = paths::mount_owner(job.pod.uid(), &spec.name);
             let finished = manager.finish_setup(&reference.volume, &owner).await;
             finished.map_err(Error::from_volume)?;
         }

@@ -50,6 +50,7 @@ pub(super) async fn mount(
         in_use_as,
     };
     job.add_to_record(entry.clone()).await?;
+    super::sub_path::unmount_dead(job.shared, job.pod.uid(), &entry.plugin.dir_name()).await?;
 
     if let (Some(dir), Some(unique_name)) = (&mount.device_dir, &entry.in_use_as) {
         let attaching = async {

@@ -8,7 +8,7 @@ use super::existing::ExistingMount;
 use super::job::{JobKind, MountJob, ReadyVolume};
 use super::results::{FailedVolume, MountedVolume, Volumes};
 use super::source::{self, Source};
-use super::{csi, flex, monitor};
+use super::{csi, flex, monitor, paths};
 use crate::objects::Volume;
 use crate::pods::error::Error;
 use crate::pods::pending::{PendingRequest, Purpose};
@@ -99,7 +99,13 @@ pub(super) fn monitor_recorded_volumes(shared: &Shared, pod: &Pod) {
     for group in group_volumes_by_claim(pod) {
         let job = new_job(shared, pod, &group, &request);
         if let Some(Plugin::Csi(reference)) = job.recorded_volume().map(|entry| entry.plugin) {
-            monitor::add_user(&job, &reference, !reference.unfinished);
+            let owner = paths::mount_owner(pod.uid(), &reference.name);
+            let has_mount = shared
+                .parts
+                .volumes
+                .node_mount(&reference.volume, &owner)
+                .is_some();
+            monitor::add_user(&job, &reference, has_mount && !reference.unfinished);
         }
     }
 }

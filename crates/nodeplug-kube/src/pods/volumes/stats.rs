@@ -50,13 +50,16 @@ pub(super) async fn measure(shared: &Shared, volume: &str) {
             problems.insert(user.owner.clone(), LOST_MOUNT.to_owned());
         }
     }
-    let stats = match users
+    let result = match users
         .iter()
         .find(|user| !problems.contains_key(&user.owner))
     {
-        Some(user) => manager.stats_of(volume, &user.owner).await.ok(),
+        Some(user) => Some(manager.stats_of(volume, &user.owner).await),
         None => None,
     };
+    // A call that has failed does not show that a problem is over.
+    let has_failed = matches!(&result, Some(Err(error)) if !error.is_unsupported());
+    let stats = result.and_then(Result::ok);
     if let Some(problem) = stats.as_ref().and_then(csi::Stats::problem) {
         problems.extend(
             users
@@ -70,9 +73,7 @@ pub(super) async fn measure(shared: &Shared, volume: &str) {
         (stats.is_some() || is_abnormal).then_some(Measurement { stats, is_abnormal });
     let previous = shared.monitored.with(volume, |it| {
         it.measurement = measurement;
-        // A call that has failed does not show that a problem is over.
-        it.measurement
-            .is_some()
+        (is_abnormal || !has_failed)
             .then(|| std::mem::replace(&mut it.abnormal_owners, problems.keys().cloned().collect()))
     });
     let were_abnormal = previous.flatten().unwrap_or_default();

@@ -15,6 +15,8 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
+use nodeplug::volume::is_mount_alive;
+use nodeplug_util::disk::mount_point::{self, Content};
 use nodeplug_util::{FileId, disk, lock};
 use rustix::fs::{Mode, OFlags, fchmod, mkdirat, openat};
 use rustix::io::Errno;
@@ -204,6 +206,43 @@ pub(super) async fn unmount_volume(
     removing.await.map_err(Error::node).flatten()
 }
 
+/// Unmounts those subPaths of a volume that have lost their storage. They would keep the dead file
+/// system in the kernel, and the driver could not mount it anew. No container can use them, so this
+/// needs no lock.
+pub(super) async fn unmount_dead(shared: &Shared, uid: &str, dir_name: &str) -> Result<(), Error> {
+    if !lock(&shared.pods_with_sub_paths).contains(uid) {
+        return Ok(());
+    }
+    let dir = paths::sub_paths_dir(&paths::pod_dir(&shared.settings.root, uid)).join(dir_name);
+    let listing = disk::spawn(move || {
+        Vec::from_iter(entries_of(&dir).flat_map(|container| entries_of(&container)))
+    });
+    for target in listing.await.map_err(Error::node)? {
+        if is_dead_mount(&target).await? {
+            let removing = disk::spawn(move || remove_tree(&target, 0));
+            removing.await.map_err(Error::node).flatten()?;
+        }
+    }
+    Ok(())
+}
+
+/// Returns whether `path` has a mount that has lost its storage.
+pub(super) async fn is_dead_mount(path: &Path) -> Result<bool, Error> {
+    let content = mount_point::inspect(path).await.map_err(Error::node)?;
+    Ok(
+        content == Content::MountPoint
+            && !is_mount_alive(path).await.map_err(Error::from_volume)?,
+    )
+}
+
+fn entries_of(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(dir)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
+}
+
 /// Removes the targets that are `depth` levels below `path`, and their parents up to `path`.
 fn remove_tree(path: &Path, depth: usize) -> Result<(), Error> {
     let explain = |error: io::Error| {
@@ -229,12 +268,9 @@ fn remove_tree(path: &Path, depth: usize) -> Result<(), Error> {
 /// Returns the UIDs of the pods that have subPaths under `root`, including those that a kubelet has
 /// mounted. This does blocking I/O.
 pub(in crate::pods) fn find_pods(root: &Path) -> BTreeSet<String> {
-    let pods = fs::read_dir(paths::pods_dir(root))
-        .into_iter()
-        .flatten()
-        .flatten();
-    pods.filter(|pod| paths::sub_paths_dir(&pod.path()).is_dir())
-        .filter_map(|pod| pod.file_name().into_string().ok())
+    entries_of(&paths::pods_dir(root))
+        .filter(|pod| paths::sub_paths_dir(pod).is_dir())
+        .filter_map(|pod| Some(pod.file_name()?.to_str()?.to_owned()))
         .collect()
 }
 

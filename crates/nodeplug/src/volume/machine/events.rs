@@ -79,11 +79,12 @@ impl Volume {
         }
     }
 
-    /// Returns the staging path if it is not `path`. A path that the driver has refused is forgotten
-    /// instead, because undoing that stage could disconnect the disk that is staged at `path`.
+    /// Returns the staging path if it is not `path`. A path that the driver has refused, or has
+    /// never received, is forgotten instead, because undoing that stage could disconnect the disk that is staged at `path`.
     pub(crate) fn staging_other_than(&mut self, path: &Path) -> Option<&Path> {
-        self.staging
-            .take_if(|step| step.progress == Progress::Refused && step.path != path);
+        self.staging.take_if(|step| {
+            matches!(step.progress, Progress::Planned | Progress::Refused) && step.path != path
+        });
         let staged_at = self.staging.as_ref().map(|step| step.path.as_path());
         staged_at.filter(|&staged_at| staged_at != path)
     }
