@@ -55,6 +55,7 @@ async fn an_adopted_volume_keeps_its_paths_until_it_is_unmounted() {
     let storage = world.driver.script().storage;
     assert!(storage.is_idle() && storage.last_request(UNSTAGE).contains("agent/staging"));
     assert!(!world.path("agent/web").is_symlink());
+    assert!(world.path("agent").is_dir());
 }
 
 #[tokio::test]

@@ -113,6 +113,14 @@ impl Layout {
         dirs.find(|dir| target.starts_with(dir) || dir.starts_with(target))
     }
 
+    pub(super) fn is_in_kubelet_layout(&self, path: &Path) -> bool {
+        let in_both_roots = |name| [self.root.join(name), self.resolved_root.join(name)];
+        ["pods", "plugins/kubernetes.io"]
+            .into_iter()
+            .flat_map(in_both_roots)
+            .any(|dir| path.starts_with(dir))
+    }
+
     pub(super) fn default_targets_dir(&self) -> PathBuf {
         self.root.join("mounts")
     }

@@ -118,8 +118,8 @@ impl ContainerRequest {
             let result = self.resolve(shared, request, index, spec.clone()).await;
             mounts.push(result.map_err(|error| {
                 error.context(format!(
-                    "volumeMount {:?} of container {:?}",
-                    spec.name, self.container
+                    "volumeMount {:?} at {:?} of container {:?}",
+                    spec.name, spec.mount_path, self.container
                 ))
             })?);
         }

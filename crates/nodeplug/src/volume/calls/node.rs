@@ -272,7 +272,7 @@ impl CallContext<'_> {
             Origin::NodeOnly if volume.csi.access.is_block && !is_default_path() => {
                 fs_ops::remove_if_empty(dir).await
             }
-            Origin::NodeOnly => fs_ops::remove_with_vol_data(dir).await,
+            Origin::NodeOnly => self.clean_up_node_only(dir).await,
             _ => fs_ops::remove_with_parent(dir).await,
         }
     }
@@ -285,9 +285,18 @@ impl CallContext<'_> {
         }
         let grandparent = fs_ops::parent_or_self(fs_ops::parent_or_self(target));
         if self.volume.is_node_only() {
-            fs_ops::remove_with_vol_data(target).await;
+            self.clean_up_node_only(target).await;
         } else if grandparent == self.shared.layout.default_targets_dir() {
             fs_ops::remove_with_parent(target).await;
+        }
+    }
+
+    /// In the kubelet's layout, each mount has a parent directory of its own. Any other parent is the caller's.
+    async fn clean_up_node_only(&self, dir: &Path) {
+        if self.shared.layout.is_in_kubelet_layout(dir) {
+            fs_ops::remove_with_vol_data(dir).await;
+        } else {
+            fs_ops::remove_if_empty(dir).await;
         }
     }
 
