@@ -215,6 +215,16 @@ fn pod_agent_prepares_pods_and_releases_them_even_after_a_restart() {
             ));
         }
         assert_eq!(csi.script().storage.volumes.len(), 2);
+        let report = root.run(&format!(
+            "doctor --root-dir {} --node-name {}",
+            root.path("").display(),
+            lab::NODE
+        ));
+        assert!(
+            report.stdout.contains("example.com/gpu")
+                && !report.stdout.contains("kubelet-socket-missing"),
+            "{report:?}"
+        );
 
         lab::kubectl("delete pod a --force");
         agent.wait_for_log("is released");

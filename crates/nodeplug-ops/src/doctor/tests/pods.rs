@@ -373,3 +373,26 @@ fn an_event_from_nodeplug_is_explained_like_the_kubelets() {
     failing("disk.example.com: NodePublishVolume timed out after 120s")
         .assert_error("mount-fails", &["call hangs"]);
 }
+
+#[test]
+fn a_failure_that_a_node_agent_reports_only_as_an_event_is_explained() {
+    for (reason, stage, text) in [
+        (
+            "UnexpectedAdmissionError",
+            "admission",
+            "cannot allocate the pod's devices",
+        ),
+        (
+            "Failed",
+            "container start",
+            "cannot prepare one of the pod's containers",
+        ),
+    ] {
+        let finding = with_container("ready: false, state: {waiting: {reason: ContainerCreating}}")
+            .with_pod("status: {phase: Pending}")
+            .with_event("shop/web", reason, "the agent's error")
+            .assert_error("pod-stuck", &[text, "the agent's error"]);
+
+        assert_eq!(finding.stall.unwrap().stage, stage);
+    }
+}

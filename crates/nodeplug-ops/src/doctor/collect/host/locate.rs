@@ -100,6 +100,7 @@ impl LocalNode {
         }
 
         let detected = match &kubelet {
+            Some(kubelet) if is_node_agent(kubelet) => PluginDirs::find_in_root(&root, &view),
             Some(kubelet) => PluginDirs::from_kubelet(kubelet),
             None if given_root.is_some() || overrides.nodeplug_root.as_ref() == Some(&root) => {
                 PluginDirs::find_in_root(&root, &host)
@@ -191,6 +192,19 @@ impl PluginDirs {
         }
         dirs
     }
+}
+
+/// A node agent that is built on nodeplug serves the kubelet's sockets, but keeps the device plugin
+/// directory inside its root. A real kubelet never moves that directory.
+fn is_node_agent(kubelet: &Kubelet) -> bool {
+    let dir = kubelet.root.join("device-plugins");
+    kubelet.settings.is_none()
+        && kubelet.process.as_ref().is_some_and(|process| {
+            process
+                .listeners_in_namespace()
+                .iter()
+                .any(|socket| socket.bound_path.starts_with(&dir))
+        })
 }
 
 fn absolute(path: PathBuf) -> Result<PathBuf, FailedStep> {

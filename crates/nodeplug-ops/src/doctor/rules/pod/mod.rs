@@ -52,7 +52,13 @@ pub(crate) fn check(context: &NodeContext<'_>, facts: &PodFacts, report: &mut Re
             stuck::check_state(chain, context, facts)
         });
     }
-    if let Some(current) = current {
+    if let Some(mut current) = current {
+        let events = facts.events.as_deref().unwrap_or_default();
+        if let (Stage::Mount, Some((Stage::Admission, _))) =
+            (current.stage, stuck::agents_failure(events, context.now))
+        {
+            current.stage = Stage::Admission;
+        }
         for finding in report.findings.iter_mut().filter(|it| it.is_error()) {
             finding
                 .stall

@@ -3,6 +3,8 @@
 //!
 //! Codes: `pod-stuck`, `pod-rejected`.
 
+use k8s_openapi::jiff::Timestamp;
+
 use super::{container, termination};
 use crate::doctor::facts::objects::{
     Condition, ContainerStatus, Event, POD_START_SECONDS, Pod, seconds_since,
@@ -207,6 +209,19 @@ fn unstarted_finding(
             && it.time() >= pull.and_then(Event::time)
     });
 
+    if let Some((stage, event)) = agents_failure(events, context.now) {
+        let message = match stage {
+            Stage::Admission => "the node cannot allocate the pod's devices",
+            _ => "the node cannot prepare one of the pod's containers",
+        };
+        let finding = finding(pod, message).with_evidence([&event.message]);
+        return Some(
+            finding
+                .with_stall(stall(stage))
+                .with_group_key(&known_errors::without_names(&event.message)),
+        );
+    }
+
     let (stage, message, evidence) = match (warning, pull) {
         (Some(event), _)
             if ["FailedCreatePodSandBox", "NetworkNotReady"].contains(&event.reason.as_str()) =>
@@ -267,6 +282,28 @@ fn unstarted_finding(
         finding.fix = Fix::with_command(advice, kubectl::kubelet_log(pod));
     }
     Some(finding.with_stall(stall(stage)).with_group_key(&key))
+}
+
+/// Returns a current failure that only an event shows. A kubelet also writes these failures to the pod's
+/// status, but a node agent that is built on nodeplug may not.
+pub(super) fn agents_failure(events: &[Event], now: Timestamp) -> Option<(Stage, &Event)> {
+    let event = Event::latest_of(
+        events,
+        &[
+            "UnexpectedAdmissionError",
+            "Failed",
+            "Pulling",
+            "Pulled",
+            "Created",
+            "Started",
+        ],
+    )?;
+    let stage = match event.reason.as_str() {
+        "UnexpectedAdmissionError" => Stage::Admission,
+        "Failed" => Stage::ContainerStart,
+        _ => return None,
+    };
+    event.is_recent(now).then_some((stage, event))
 }
 
 fn describe_wait_for_volumes(facts: &PodFacts) -> String {

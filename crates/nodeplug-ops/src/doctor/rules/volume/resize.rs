@@ -81,6 +81,8 @@ pub(crate) fn check(
         };
         let advice = if status.ends_with("Infeasible") && !is_nodes_turn {
             "The driver cannot provide this size. Lower the claim's request, to no less than its current size."
+        } else if status.ends_with("Infeasible") {
+            "The driver has refused this size on the node, and the node does not try again. Fix the error above, and then request a larger size to start a new resize."
         } else {
             "Fix the error above. If the driver can only expand a volume that is not in use, stop the claim's pods. Kubernetes retries on its own."
         };
