@@ -184,3 +184,37 @@ fn an_unreadable_directory_of_a_flexvolume_causes_a_warning() {
         assert_eq!(file_mode(&target), 0o2770);
     });
 }
+
+#[test]
+#[ignore = "needs namespaces: run scripts/cluster-tests"]
+fn a_slow_walk_reports_its_progress_in_an_event() {
+    run_isolated(async || {
+        let world = World::new().await;
+        world.install_flex_driver().await;
+        let pod = create_pod_with_fs_group(
+            &world,
+            "a",
+            json!({"name": "v", "flexVolume": {"driver": FLEX_DRIVER}}),
+        );
+        let _share = HungMount::mount_at(world.path("pods/uid-a/volumes/example.com~share/v"));
+        let steps = || {
+            world
+                .pods()
+                .pending_steps(pod.namespace(), pod.name())
+                .concat()
+        };
+        let observing = async {
+            eventually_async("the walk has begun", || steps().contains("group")).await;
+            nodeplug_testkit::skip_time(Duration::from_secs(31)).await;
+            world
+                .api
+                .wait_for_event(&["Pod VolumePermissionChangeInProgress:", "processed"])
+                .await;
+        };
+
+        tokio::select! {
+            result = world.pods().mount_volumes(&pod) => panic!("{result:?}"),
+            () = observing => {}
+        }
+    });
+}
