@@ -69,6 +69,10 @@ pub(crate) fn check(
     if is_nodes_turn {
         stall = stall.waiting_for("the kubelet");
     }
+    // No component retries an infeasible resize.
+    if status.ends_with("Infeasible") {
+        stall.waits_for = None;
+    }
     let driver = facts
         .known_volume()
         .and_then(driver_of)
@@ -82,7 +86,7 @@ pub(crate) fn check(
         let advice = if status.ends_with("Infeasible") && !is_nodes_turn {
             "The driver cannot provide this size. Lower the claim's request, to no less than its current size."
         } else if status.ends_with("Infeasible") {
-            "The driver has refused this size on the node, and the node does not try again. Fix the error above, and then request a larger size to start a new resize."
+            "The driver has refused this size on the node, and the node does not try again. Fix the error above, and then change the claim's request to start a new resize."
         } else {
             "Fix the error above. If the driver can only expand a volume that is not in use, stop the claim's pods. Kubernetes retries on its own."
         };
